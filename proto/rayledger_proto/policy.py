@@ -1,0 +1,36 @@
+"""The settings that decisions depend on. Every decision records them, so that replay needs no configuration."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from rayledger_proto.base import Json, Model
+
+Mode = Literal["observe", "manage"]
+
+
+class PodDefaults(Model):
+    """Added to every Ray pod. What a manifest says wins."""
+
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    env: list[Json] = []
+    head_sidecars: list[Json] = []
+    worker_sidecars: list[Json] = []
+
+
+class Policy(Model):
+    mode: Mode = "observe"
+    cluster_domain: str = "cluster.local"
+    inject_init_container: bool = True
+    inject_probes: bool = True
+    login_shell: bool = False
+    head_cluster_ip_service: bool = False
+    deterministic_head_pod_name: bool = False
+    random_pod_delete: bool = False
+    """Whether surplus workers of an autoscaled cluster are removed without waiting for Ray to name them."""
+    redis_cleanup: bool = True
+    zero_downtime: bool = True
+    max_deletes_per_minute: int = Field(default=600, ge=0)
+    """Across the installation. 0 lifts the cap."""
+    pod_defaults: PodDefaults = PodDefaults()

@@ -1,0 +1,1 @@
+"""The reconciler: folds the stream, diagnoses, decides, and makes the Kubernetes writes."""

@@ -1,0 +1,1 @@
+"""The watcher: publishes what Kubernetes says, with secrets masked."""
