@@ -1,0 +1,90 @@
+# Installs programs from PyPI, conda-forge and Debian.
+
+UV=$CACHE/uv/bin/uv
+NATS=$CACHE/nats-server/usr/sbin
+POSTGRES=$CACHE/postgresql-18
+KUBERNETES=$CACHE/kubernetes-1.34
+NODE_DEBS=$CACHE/node-debs
+
+can_use_apt() { [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; }
+
+apt_update() { # At most hourly. One unreachable source must not stop us, so a failure is left to the download.
+  can_use_apt || return 0
+  [ -z "$(find "$CACHE/apt.updated" -mmin -60 2>/dev/null)" ] || return 0
+  apt-get update -qq >&2 || true
+  touch "$CACHE/apt.updated"
+}
+
+apt_install() {
+  say "installing $* with apt"
+  locked "$CACHE/apt.lock" apt_update
+  export DEBIAN_FRONTEND=noninteractive
+  # An interrupted install leaves packages that apt refuses to work around.
+  [ -z "$(dpkg --audit)" ] || locked "$CACHE/apt.lock" dpkg --configure -a >/dev/null
+  locked "$CACHE/apt.lock" apt-get install -qq -y --no-install-recommends -o DPkg::Lock::Timeout=300 "$@" >/dev/null
+}
+
+unpack_debs() { # unpack_debs FOLDER PACKAGE…: their files alone, so that no service is installed or started
+  local folder=$1 deb; shift
+  locked "$CACHE/apt.lock" apt_update
+  mkdir -p "$folder/debs"
+  (cd "$folder/debs" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$@")
+  for deb in "$folder"/debs/*.deb; do dpkg-deb --fsys-tarfile "$deb" | tar -x --keep-directory-symlink -C "$folder"; done
+  rm -r "$folder/debs"
+}
+
+unpack_conda() { # unpack_conda FOLDER [--prefix PATH] SPEC…
+  "$CHECKOUT/.venv/bin/python" -c 'import rattler' 2>/dev/null || install_venv
+  "$CHECKOUT/.venv/bin/python" "$CHECKOUT/dev/conda.py" --cache "$CACHE/rattler" "$@"
+}
+
+bootstrap_uv() {
+  local pip=(python3 -m pip)
+  if ! "${pip[@]}" --version >/dev/null 2>&1; then
+    if ! python3 -c 'import ensurepip' 2>/dev/null; then
+      can_use_apt || die "python3 has neither pip nor venv: install one (on Debian, python3-venv)"
+      apt_install python3-venv
+    fi
+    python3 -m venv "$1/pip"
+    pip=("$1/pip/bin/python" -m pip)
+  fi
+  PIP_ROOT_USER_ACTION=ignore "${pip[@]}" install -q --target "$1" -c "$CHECKOUT/constraints.txt" uv
+}
+
+install_uv() { cached uv bootstrap_uv; }
+
+install_venv() { locked "$CACHE/venv.lock" update_venv; }
+
+update_venv() {
+  local wanted stamp=$CHECKOUT/.venv/installed
+  cd "$CHECKOUT"
+  wanted=$(cat pyproject.toml constraints.txt | cksum)
+  [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ] || return 0
+  install_uv
+  say "installing Python packages in .venv"
+  [ -x .venv/bin/python ] || "$UV" venv -q --allow-existing .venv
+  "$UV" pip install -q --python .venv/bin/python -c constraints.txt -e . --group dev
+  echo "$wanted" >"$stamp"
+}
+
+install_nats() {
+  ! command -v nats-server >/dev/null || return 0
+  command -v apt-get >/dev/null || die "nats-server is not on PATH and there is no apt: install it (brew install nats-server)"
+  cached nats-server unpack_debs nats-server
+}
+
+install_postgres() { cached "${POSTGRES##*/}" unpack_conda postgresql=18; }
+
+install_kubernetes() {
+  cached "${KUBERNETES##*/}" unpack_conda kubernetes-server=1.34 kubernetes-client=1.34 etcd coredns cni-plugins runc
+}
+
+install_node() {
+  local program
+  for program in nft iptables conntrack ip pgrep; do
+    command -v $program >/dev/null || { apt_install nftables iptables conntrack iproute2 procps; break; }
+  done
+  cached "${NODE_DEBS##*/}" unpack_debs containerd busybox-static
+  install_kubernetes
+  install_nats
+}

@@ -1,0 +1,28 @@
+"""A real nats-server with JetStream."""
+
+import shutil
+import socket
+
+from tests.support.process import Process, free_port
+from tests.support.programs import installed
+
+
+class NatsServer(Process):
+    """Keeps its port and its data across `kill` and `start`."""
+
+    def __init__(self, folder):
+        self.port = free_port()
+        self.url = f"nats://127.0.0.1:{self.port}"
+        self.data = folder / "jetstream"
+        program = installed("nats") / "nats-server"
+        super().__init__([program, "-js", "-a", "127.0.0.1", "-p", self.port, "-sd", self.data], folder / "nats.log")
+
+    def is_ready(self):
+        with socket.create_connection(("127.0.0.1", self.port), timeout=2) as connection:
+            return connection.recv(4) == b"INFO"
+
+    def wipe(self):
+        """Kill it, delete every stream, and start it again."""
+        self.kill()
+        shutil.rmtree(self.data, ignore_errors=True)
+        self.start()

@@ -1,0 +1,78 @@
+"""A real PostgreSQL server."""
+
+import os
+import pwd
+import shutil
+import signal
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+from uuid import uuid4
+
+from tests.support.process import Process, free_port
+from tests.support.programs import installed
+
+
+class PostgresServer(Process):
+    stop_signal = signal.SIGINT  # SIGTERM would wait for clients to leave.
+
+    def __init__(self, folder):
+        self.port = free_port()
+        self._bin = installed("postgres")
+        self._address = ["-h", "127.0.0.1", "-p", str(self.port), "-U", "postgres"]
+        account = _unprivileged()
+        if account:
+            os.chown(folder, account["user"], account["group"])
+        data = folder / "data"
+        initdb = [self._bin / "initdb", "-D", data, "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "-N"]
+        _run(initdb, cwd=folder, **account)
+        command = [self._bin / "postgres", "-D", data, "-h", "127.0.0.1", "-p", self.port, "-k", "", "-F"]
+        super().__init__(command, folder / "postgres.log", cwd=folder, **account)
+
+    def is_ready(self):
+        return subprocess.run([self._bin / "pg_isready", "-q", *self._address]).returncode == 0
+
+    def sql(self, statement, database="postgres"):
+        """The rows that psql prints, one a line."""
+        return _run([self._bin / "psql", "-XAtq", *self._address, "-d", database, "-c", statement]).strip()
+
+    @contextmanager
+    def database(self):
+        """The URL of an empty database."""
+        name = f"test_{uuid4().hex[:12]}"
+        self.sql(f"CREATE DATABASE {name}")
+        try:
+            yield f"postgresql://postgres@127.0.0.1:{self.port}/{name}"
+        finally:
+            if not self.running:
+                self.start()
+            self.sql(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@contextmanager
+def running_postgres():
+    # pytest's own temporary folders are closed to other users.
+    folder = Path(tempfile.mkdtemp(prefix="rayledger-postgres-"))
+    try:
+        server = PostgresServer(folder)
+        try:
+            yield server.start()
+        finally:
+            server.stop()
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _unprivileged():
+    """PostgreSQL refuses to run as root."""
+    if os.geteuid() != 0:
+        return {}
+    nobody = pwd.getpwnam("nobody")
+    return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+
+def _run(command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, f"{command[0].name} failed: {done.stderr}"
+    return done.stdout
