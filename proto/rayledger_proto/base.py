@@ -1,7 +1,7 @@
 """Types that every event is made of."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict
 
@@ -12,7 +12,7 @@ Time = Annotated[datetime, AwareDatetime, AfterValidator(lambda value: value.ast
 class Model(BaseModel):
     """Immutable, and tolerant of fields that a later release adds."""
 
-    model_config = ConfigDict(frozen=True, extra="ignore")
+    model_config = ConfigDict(frozen=True, extra="ignore", use_attribute_docstrings=True)
 
 
 class Position(NamedTuple):
@@ -43,3 +43,33 @@ class Ref(Model):
 
     def __str__(self) -> str:
         return f"{self.kind.lower()}/{self.name}"
+
+
+class Payload(Model):
+    """The `data` of an event."""
+
+    event_type: ClassVar[str]
+    topic: ClassVar[str]
+
+    @property
+    def about(self) -> Ref | None:
+        """The object in whose history this belongs; None if it concerns the whole installation."""
+        return None
+
+    @property
+    def parent_uid(self) -> str:
+        """The object that `about` belongs to, where the event says so."""
+        return ""
+
+
+class Basis(Model):
+    """Everything that a round of decisions and diagnoses depended on, apart from the events before it."""
+
+    term: str
+    position: Position
+    """The last event folded into the view."""
+    now: Time
+    version: str
+    """Of the program."""
+    count: int
+    """How many events the round produced. Fewer in the ledger means that the reconciler was cut short."""

@@ -1,0 +1,212 @@
+"""Connecting and publishing."""
+
+import asyncio
+import re
+import uuid
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Self
+
+import nats.errors
+import structlog
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.js import api
+from nats.js.errors import APIError, NoStreamResponseError, NotFoundError
+
+from rayledger_proto.base import Payload, Position
+from rayledger_proto.envelope import CONTENT_TYPE, Event, decode, wrap
+from rayledger_proto.subjects import Subjects
+from rayledger_runtime.clock import now
+from rayledger_runtime.errors import UserError, describe
+from rayledger_runtime.settings import Settings
+
+log = structlog.get_logger()
+
+BUS_ERRORS = (nats.errors.Error, TimeoutError, OSError)
+STREAM_MAX_AGE = timedelta(days=7)
+# The client's own size check omits headers, and the server closes the connection on a message that is too large.
+HEADER_ROOM = 2048
+IN_FLIGHT = 64
+CONNECT_SECONDS = 10
+
+
+class TooLarge(Exception):
+    """The event exceeds the server's max_payload."""
+
+
+@dataclass(frozen=True)
+class StreamState:
+    created: int
+    first: int
+    last: int
+
+    @property
+    def head(self) -> Position:
+        return Position(self.created, self.last)
+
+
+class Bus:
+    def __init__(self, settings: Settings, service: str) -> None:
+        self.subjects = Subjects(settings.installation)
+        self.client = Client()
+        self.jetstream = self.client.jetstream(timeout=3)
+        self.reconnects = 0
+        self._settings = settings
+        self._service = service
+        self._last_error = ""
+
+    @classmethod
+    @asynccontextmanager
+    async def connect(cls, settings: Settings, service: str) -> AsyncIterator[Self]:
+        """Fails with advice if NATS is not there at first. After that it reconnects for ever."""
+        bus = cls(settings, service)
+        try:
+            await bus._open()
+            yield bus
+        finally:
+            with suppress(Exception):
+                await asyncio.wait_for(bus.client.close(), 1)
+
+    async def _open(self) -> None:
+        if self._settings.nats_url is None:
+            raise UserError("no NATS server is named; pass --nats-url, or use `rayledger run`, which starts one")
+        servers = [url.strip() for url in self._settings.nats_url.get_secret_value().split(",")]
+        where = ", ".join(re.sub(r"^(\w+://)?.*@", r"\1", url) for url in servers)
+
+        async def on_error(error: Exception) -> None:
+            self._last_error = describe(error)
+
+        async def on_reconnect() -> None:
+            self.reconnects += 1
+            log.info("reconnected to NATS")
+
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                await self.client.connect(
+                    servers,
+                    name=f"rayledger-{self._service}",
+                    max_reconnect_attempts=-1,
+                    reconnect_time_wait=0.5,  # type: ignore[arg-type]
+                    ping_interval=5,
+                    error_cb=on_error,
+                    reconnected_cb=on_reconnect,
+                )
+        except (*BUS_ERRORS, ValueError) as error:
+            cause = self._last_error or describe(error)
+            raise UserError(f"cannot connect to NATS at {where} ({cause}); start it, or correct --nats-url") from None
+        try:
+            await self.stream()
+        except BUS_ERRORS as error:
+            raise UserError(
+                f"cannot use JetStream at {where} ({describe(error)}); start nats-server with --jetstream, "
+                "and with room for --stream-max-megabytes"
+            ) from None
+
+    async def stream(self) -> StreamState:
+        """Makes the stream if it is missing. An existing one keeps its configuration."""
+        try:
+            info = await self.jetstream.stream_info(self.subjects.stream)
+        except NotFoundError:
+            await self.jetstream.add_stream(
+                name=self.subjects.stream,
+                subjects=self.subjects.stored,
+                storage=api.StorageType.FILE,
+                max_age=STREAM_MAX_AGE.total_seconds(),
+                max_bytes=self._settings.stream_max_megabytes << 20,
+                num_replicas=self._settings.stream_replicas,
+            )
+            info = await self.jetstream.stream_info(self.subjects.stream)
+        assert info.created is not None
+        created = (info.created - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
+        return StreamState(created, info.state.first_seq, info.state.last_seq)
+
+    def event(self, data: Payload, *, id: str | None = None, cause: str | None = None) -> Event:
+        """JetStream drops an event whose id it has seen in the last two minutes."""
+        source = f"/rayledger/{self.subjects.installation}/{self._service}"
+        return wrap(data, id=id or uuid.uuid4().hex, source=source, time=now(), cause=cause)
+
+    def fits(self, event: Event) -> bool:
+        return len(event.encode()) + HEADER_ROOM <= self.client.max_payload
+
+    async def publish(self, event: Event) -> None:
+        """Returns once JetStream has acknowledged the event, however long NATS is away."""
+        body = event.encode()
+        if len(body) + HEADER_ROOM > self.client.max_payload:
+            raise TooLarge(f"{len(body)} bytes is over NATS's max_payload of {self.client.max_payload}")
+        subject = self.subjects.for_payload(event.data)
+        headers = {"Nats-Msg-Id": event.id, "Content-Type": CONTENT_TYPE}
+        warned = False
+        while True:
+            try:
+                self._require_connection()
+                await self.jetstream.publish(subject, body, headers=headers)
+                return
+            except BUS_ERRORS as error:
+                # A timeout may still be delivered; the id makes trying again harmless.
+                if isinstance(error, NoStreamResponseError):
+                    with suppress(*BUS_ERRORS):
+                        await self.stream()
+                elif not warned:
+                    log.warning("cannot publish; waiting for NATS", error=describe(error))
+                    warned = True
+            await asyncio.sleep(0.2)
+
+    async def publish_all(self, events: Iterable[Event]) -> None:
+        """Several at a time, so only for events whose order among themselves does not matter."""
+        batch = list(events)
+        for start in range(0, len(batch), IN_FLIGHT):
+            await asyncio.gather(*map(self.publish, batch[start : start + IN_FLIGHT]))
+
+    def _require_connection(self) -> None:
+        if self.client.is_closed:
+            raise UserError(f"NATS closed the connection for good ({self._last_error}); see its log", exit_code=1)
+        if not self.client.is_connected:
+            raise ConnectionError("not connected")
+
+    async def last(self, topic: str) -> Event | None:
+        """The newest event of a topic that concerns the whole installation."""
+        try:
+            message = await self.jetstream.get_last_msg(self.subjects.stream, self.subjects.of(topic))
+        except NotFoundError:
+            return None
+        return decode(message.data or b"", now())
+
+    async def beat(self) -> None:
+        """Says that this service is alive and can see. A beat that cannot be sent is simply missed."""
+        with suppress(*BUS_ERRORS):
+            self._require_connection()
+            try:
+                await self.jetstream.publish(self.subjects.heartbeat(self._service), now().isoformat().encode())
+            except NoStreamResponseError:
+                await self.jetstream.add_stream(
+                    name=self.subjects.heartbeat_stream,
+                    subjects=[self.subjects.heartbeat("*")],
+                    max_msgs_per_subject=1,
+                    max_bytes=1 << 20,
+                    num_replicas=self._settings.stream_replicas,
+                )
+
+    async def last_beat(self) -> datetime | None:
+        """When this service, in any process, was last known to be alive."""
+        try:
+            subject = self.subjects.heartbeat(self._service)
+            message = await self.jetstream.get_last_msg(self.subjects.heartbeat_stream, subject)
+            return datetime.fromisoformat((message.data or b"").decode())
+        except (APIError, ValueError):
+            return None
+
+    async def listen(self, subject: str, on_message: Callable[[str], None]) -> None:
+        """For signals that are not stored: heartbeats and snapshot requests."""
+
+        async def deliver(message: Msg) -> None:
+            on_message(message.data.decode(errors="replace")[:200])
+
+        await self.client.subscribe(subject, cb=deliver)
+
+    async def request_snapshot(self, reason: str) -> None:
+        """Reaches the watcher only if it is running; one that starts takes a snapshot anyway."""
+        with suppress(*BUS_ERRORS):
+            await self.client.publish(self.subjects.snapshot_request, reason.encode())

@@ -1,0 +1,6 @@
+"""The Kubernetes transport: plain JSON in and out, with every reply's status checked."""
+
+from rayledger_runtime.kube.client import ApiError, Kube, Reply, Unreachable
+from rayledger_runtime.kube.resources import RESOURCES, path_of
+
+__all__ = ["RESOURCES", "ApiError", "Kube", "Reply", "Unreachable", "path_of"]

@@ -1,0 +1,119 @@
+"""Runs one or several services in a process, behind one HTTP port."""
+
+import asyncio
+import logging
+import signal
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Coroutine, Sequence
+from typing import Any, ClassVar
+
+import structlog
+from aiohttp import web
+
+from rayledger_runtime.errors import UserError
+from rayledger_runtime.settings import Settings
+
+log = structlog.get_logger()
+
+
+class Service(ABC):
+    name: ClassVar[str]
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    def routes(self) -> Sequence[web.RouteDef]:
+        return ()
+
+    @abstractmethod
+    def waiting_for(self) -> str | None:
+        """Why the service is not ready, or None if it is."""
+
+    @abstractmethod
+    async def run(self) -> None:
+        """Runs until cancelled. Raises UserError for what only a person can mend."""
+
+
+def configure_logging(settings: Settings) -> None:
+    renderer: structlog.typing.Processor = (
+        structlog.processors.JSONRenderer()
+        if settings.log_format == "json"
+        else structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), sort_keys=False, pad_event_to=0)
+    )
+    structlog.configure(
+        processors=[
+            structlog.contextvars.merge_contextvars,
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso", utc=True),
+            # Plain tracebacks: the rich ones print local variables, which may hold secrets.
+            structlog.processors.format_exc_info,
+            renderer,
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+    )
+
+
+async def first_of(*jobs: Coroutine[Any, Any, Any]) -> None:
+    """Runs the jobs until one ends, cancels the rest, and raises what that one raised."""
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        await cancel(*tasks)
+    for task in done:
+        task.result()
+
+
+async def cancel(*tasks: asyncio.Task[Any]) -> None:
+    # asyncio.wait_for, which nats-py uses, can swallow a cancellation, so ask until it takes.
+    while pending := [task for task in tasks if not task.done()]:
+        for task in pending:
+            task.cancel()
+        await asyncio.wait(pending, timeout=3)
+
+
+async def host(services: Sequence[Service], settings: Settings) -> None:
+    """Returns on SIGINT or SIGTERM."""
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    runner = web.AppRunner(_application(services), access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        address, _, port = settings.listen.rpartition(":")
+        try:
+            await web.TCPSite(runner, address.strip("[]"), int(port)).start()
+        except OSError as error:
+            raise UserError(f"cannot listen on {settings.listen} ({error.strerror}); pass another --listen") from error
+        await first_of(stop.wait(), _announce(services, settings), *map(_run, services))
+    finally:
+        await runner.cleanup()
+
+
+async def _run(service: Service) -> None:
+    structlog.contextvars.bind_contextvars(service=service.name)
+    await service.run()
+
+
+async def _announce(services: Sequence[Service], settings: Settings) -> None:
+    while any(service.waiting_for() for service in services):
+        await asyncio.sleep(0.2)
+    log.info("ready", mode=settings.mode, url=f"http://{settings.listen}")
+    await asyncio.Future()
+
+
+def _application(services: Sequence[Service]) -> web.Application:
+    async def healthz(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readyz(_: web.Request) -> web.Response:
+        waits = [f"{service.name}: waiting for {what}\n" for service in services if (what := service.waiting_for())]
+        return web.Response(status=503 if waits else 200, text="".join(waits) or "ok\n")
+
+    application = web.Application()
+    application.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz)])
+    for service in services:
+        application.add_routes(service.routes())
+    return application

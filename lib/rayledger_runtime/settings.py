@@ -1,0 +1,105 @@
+"""Every setting of the services. Each is a flag of `run` and `serve`, and a RAYLEDGER_* variable."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, SecretStr, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from rayledger_proto.policy import Mode, PodDefaults, Policy
+from rayledger_proto.subjects import DNS_LABEL, Subjects
+
+DEFAULT_LISTEN = "127.0.0.1:8470"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="RAYLEDGER_", frozen=True, use_attribute_docstrings=True)
+
+    mode: Mode = "observe"
+    """`observe` runs beside KubeRay and changes nothing; `manage` runs in its place."""
+    namespace: Annotated[list[str], NoDecode] = []
+    """A namespace to work on; repeat it, or separate several with commas. Default: all."""
+    context: str | None = None
+    """The kubeconfig context. Default: the current one, or the pod's own account."""
+    installation: str = "default"
+    """Keeps installations apart that share a NATS cluster or a database."""
+    listen: str = DEFAULT_LISTEN
+    """HOST:PORT for /healthz, /readyz and the store's API."""
+    data_dir: Path = Path("~/.local/share/rayledger")
+    """Holds the SQLite ledger, the masking key and, under `run`, NATS's files."""
+    nats_url: SecretStr | None = None
+    """NATS servers with JetStream, separated by commas. Without it, `run` starts the nats-server on PATH."""
+    database_url: SecretStr | None = None
+    """sqlite:///FILE or postgresql://USER:PASSWORD@HOST/DATABASE. Default: SQLite in the data folder."""
+    stream_replicas: int = Field(default=1, ge=1, le=5)
+    """Copies of a newly made JetStream stream."""
+    stream_max_megabytes: int = Field(default=1024, ge=16)
+    """The size of a newly made stream. It must hold whatever is published while the store is down."""
+    mask: Literal["secrets", "all"] = "secrets"
+    """Whether to mask env vars with secret-like names, or all of them."""
+    masking_key: SecretStr | None = None
+    """Keys the digests that replace secrets. Default: a random key, kept in the data folder."""
+    reach: Literal["auto", "direct", "proxy"] = "auto"
+    """How to reach Ray heads: by pod address, or through the API server. `auto` is direct only inside a pod."""
+    probe_seconds: float = Field(default=2, ge=0.2, le=60)
+    """The pause between two looks at a settled Ray head."""
+    read_tokens: bool = False
+    """In `observe`, read the Secrets that hold Ray's tokens. `manage` always does."""
+    capture_logs: bool = False
+    """Save the log tail of dying and stuck containers. Needs the right to get pods/log."""
+    kuberay_namespace: str = "default"
+    """Where KubeRay's Lease is made if it exists nowhere."""
+    cluster_domain: str = "cluster.local"
+    """The cluster's DNS suffix."""
+    inject_init_container: bool = True
+    """Make workers wait for the head before they start Ray."""
+    inject_probes: bool = True
+    """Give Ray containers liveness and readiness probes where they have none."""
+    login_shell: bool = False
+    """Start Ray from a login shell."""
+    head_cluster_ip_service: bool = False
+    """Give head Services a cluster IP instead of making them headless."""
+    deterministic_head_pod_name: bool = False
+    """Name head pods CLUSTER-head, without a suffix."""
+    random_pod_delete: bool = False
+    """Remove surplus workers of an autoscaled cluster without waiting for Ray to name them."""
+    redis_cleanup: bool = True
+    """Clear a fault-tolerant cluster's data from Redis when it is deleted."""
+    zero_downtime: bool = True
+    """Roll a RayService with no upgradeStrategy out to a new cluster when its cluster config changes."""
+    max_deletes_per_minute: int = Field(default=600, ge=0)
+    """The most objects that `manage` deletes in any minute; 0 lifts the cap."""
+    pod_defaults: PodDefaults = PodDefaults()
+    """JSON with labels, annotations, env, head_sidecars and worker_sidecars for every Ray pod."""
+    log_format: Literal["text", "json"] = "text"
+    """How log lines are written to stderr."""
+
+    @field_validator("namespace", mode="before")
+    @classmethod
+    def _split_namespaces(cls, value: Any) -> list[str]:
+        parts = [value] if isinstance(value, str) else value
+        names = sorted({name.strip() for part in parts for name in part.split(",")} - {""})
+        if bad := [name for name in names if not DNS_LABEL.fullmatch(name)]:
+            raise ValueError(f"{bad[0]!r} is not a namespace's name")
+        return names
+
+    @field_validator("installation")
+    @classmethod
+    def _check_installation(cls, value: str) -> str:
+        return Subjects(value).installation
+
+    @field_validator("listen")
+    @classmethod
+    def _check_listen(cls, value: str) -> str:
+        host, _, port = value.rpartition(":")
+        if not host or not port.isdecimal() or int(port) > 65535:
+            raise ValueError(f"expected HOST:PORT, such as {DEFAULT_LISTEN}")
+        return value
+
+    @property
+    def folder(self) -> Path:
+        return self.data_dir.expanduser().absolute()
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(**{name: getattr(self, name) for name in Policy.model_fields})

@@ -1,0 +1,85 @@
+"""What the reconciler decided, and what came of it."""
+
+from typing import ClassVar, Literal
+
+from rayledger_proto.actions import Action
+from rayledger_proto.base import Basis, Json, Model, Payload, Position, Ref
+from rayledger_proto.policy import Policy
+
+Outcome = Literal["done", "stale", "failed", "rejected", "unknown", "skipped", "deferred"]
+
+
+class TermBegan(Payload):
+    """A reconciler became the active one. Unfinished actions of earlier terms will never run."""
+
+    event_type: ClassVar[str] = "io.rayledger.decided.term-began.v1"
+    topic: ClassVar[str] = "decided"
+
+    term: str
+    version: str
+    policy: Policy
+
+
+class Decided(Payload):
+    """Acknowledged by JetStream before any of its actions runs."""
+
+    event_type: ClassVar[str] = "io.rayledger.decided.decision.v1"
+    topic: ClassVar[str] = "decided"
+
+    owner: Ref
+    generation: int
+    """Of the owner, as the planner saw it."""
+    basis: Basis
+    policy: Policy
+    inputs: str
+    """A digest of the versions of the Ray objects and pods that the planner saw."""
+    actions: tuple[Action, ...]
+    error: str = ""
+    """Set if the planner raised. The actions then only report that."""
+
+    @property
+    def about(self) -> Ref:
+        return self.owner
+
+
+class Written(Model):
+    ref: Ref
+    version: str = ""
+    """The resourceVersion that the write produced; empty for a deletion."""
+
+
+class Acted(Payload):
+    event_type: ClassVar[str] = "io.rayledger.acted.outcome.v1"
+    topic: ClassVar[str] = "acted"
+
+    decision: str
+    """The id of the decision's event."""
+    index: int
+    """Of the action within the decision."""
+    owner: Ref
+    outcome: Outcome
+    """`stale`: a live read contradicted the decision. `rejected`: Ray refused the request as invalid. `unknown`: it
+    may have taken effect. `skipped`: an earlier action in its lane was not done. `deferred`: over the delete cap."""
+    message: str = ""
+    written: tuple[Written, ...] = ()
+    pruned: tuple[str, ...] = ()
+    """Paths of status fields that the installed CRD dropped."""
+
+    @property
+    def about(self) -> Ref:
+        return self.owner
+
+
+class Checkpoint(Payload):
+    """The reconciler's memory as of a snapshot's end, so that a restart or a replay can begin at that snapshot."""
+
+    event_type: ClassVar[str] = "io.rayledger.checkpoint.memory.v1"
+    topic: ClassVar[str] = "checkpoint"
+
+    term: str
+    policy: Policy
+    began: Position
+    ended: Position
+    part: int
+    parts: int
+    entries: dict[str, Json]

@@ -1,0 +1,69 @@
+"""What the watcher saw in Kubernetes."""
+
+from typing import ClassVar, Literal
+
+from rayledger_proto.base import Json, Model, Payload, Ref
+
+
+class ServeSummary(Model):
+    """A RayService's `serveConfigV2`, as read before masking."""
+
+    config_id: str = ""
+    apps: tuple[str, ...] = ()
+    error: str = ""
+    """Why it cannot be used, beginning with the field at fault. Never quotes the text."""
+
+
+class ObjectObserved(Payload):
+    event_type: ClassVar[str] = "io.rayledger.observed.object.v1"
+    topic: ClassVar[str] = "observed"
+
+    change: Literal["listed", "added", "modified", "deleted"]
+    """`listed` is part of a snapshot, and says nothing about when the object last changed."""
+    ref: Ref
+    version: str
+    """Its resourceVersion."""
+    owner_uid: str = ""
+    """Its controller or, for a Kubernetes Event, the object that it is about."""
+    manager: str = ""
+    """The field manager that last wrote anything but its status."""
+    body: Json
+    """The object with secrets masked and without `managedFields`. Nodes and CRDs are cut down to what is used."""
+    fingerprints: dict[str, str] = {}
+    """Digests of parts of the unmasked spec."""
+    serve: ServeSummary | None = None
+    omitted: str = ""
+    """If set, why `body` holds only metadata."""
+
+    @property
+    def about(self) -> Ref:
+        return self.ref
+
+    @property
+    def parent_uid(self) -> str:
+        return self.owner_uid
+
+
+class SnapshotBegan(Payload):
+    """Every watched object follows, from a fresh list."""
+
+    event_type: ClassVar[str] = "io.rayledger.observed.snapshot-began.v1"
+    topic: ClassVar[str] = "observed"
+
+    snapshot: str
+    reason: str
+    namespaces: tuple[str, ...] = ()
+    """Empty means all."""
+
+
+class SnapshotEnded(Payload):
+    """What was not listed since the snapshot began is gone."""
+
+    event_type: ClassVar[str] = "io.rayledger.observed.snapshot-ended.v1"
+    topic: ClassVar[str] = "observed"
+
+    snapshot: str
+    counts: dict[str, int]
+    """Objects listed, by kind."""
+    unseen: dict[str, str] = {}
+    """The kinds that could not be listed, each with the reason."""

@@ -1,0 +1,61 @@
+"""What the prober learned from Ray. Only the fields named here leave the prober, and all text is scrubbed first."""
+
+from typing import ClassVar, Literal
+
+from rayledger_proto.base import Model, Payload, Ref, Time
+
+
+class ServeDeployment(Model):
+    status: str
+    message: str = ""
+    target_replicas: int = 0
+    running_replicas: int = 0
+    replica_ips: tuple[str, ...] = ()
+    """The pod addresses that hold running replicas."""
+    resources: dict[str, float] = {}
+    """What one replica asks Ray for."""
+
+
+class ServeApp(Model):
+    status: str
+    message: str = ""
+    deployed_at: Time | None = None
+    """Moves whenever a config is sent, even the same one."""
+    import_path: str = ""
+    deployments: dict[str, ServeDeployment] = {}
+
+
+class ServeState(Model):
+    config_id: str | None = None
+    """The id sent with the config that Ray runs. None if none was sent, or if this Ray does not report it."""
+    apps: dict[str, ServeApp] = {}
+    """Those deployed from a config, not by `serve.run`."""
+    proxies: dict[str, str] = {}
+    """Status by pod address."""
+
+
+class HeadProbed(Payload):
+    """Published when the answer changes, and again after each snapshot."""
+
+    event_type: ClassVar[str] = "io.rayledger.probed.head.v1"
+    topic: ClassVar[str] = "probed"
+
+    cluster: Ref
+    head: Ref
+    restarts: int
+    """Of the head's Ray container when it was asked."""
+    route: Literal["direct", "proxy"]
+    failure: Literal["unreachable", "timeout", "unauthorized", "proxy-forbidden", "error"] | None = None
+    """Why something below is unknown. `unauthorized` is Ray's refusal, `proxy-forbidden` the API server's."""
+    message: str = ""
+    incarnation: str = ""
+    """Changes when the head loses its state: Ray's session name, or else the pod's UID and restart count."""
+    ray_version: str = ""
+    serve: ServeState | None = None
+    """None is unknown. Only the clusters of a RayService are asked."""
+    proxy_healthy: bool | None = None
+    """Whether the Serve proxy on the head takes requests."""
+
+    @property
+    def about(self) -> Ref:
+        return self.cluster
