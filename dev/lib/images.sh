@@ -1,0 +1,159 @@
+# Builds container images without Docker, and loads them into the node's containerd.
+# A layer is a folder holding layer.tar and its digest; an image is a list of layers.
+
+ray_libraries_as_of() { # An old Ray breaks on today's protobuf and click, so it gets the libraries of its own time.
+  case $1 in
+    2.9.3) echo 2024-03-01 ;;
+    2.41.0) echo 2025-02-15 ;;
+    2.55.0) echo 2026-05-15 ;;
+  esac
+}
+
+pack() { # pack LAYER ROOTFS
+  tar -C "$2" -c . | tee "$1/layer.tar" |
+    python3 -c 'import hashlib, sys
+digest = hashlib.sha256()
+while block := sys.stdin.buffer.read(1 << 20): digest.update(block)
+print(digest.hexdigest())' >"$1/digest"
+}
+
+with_dependencies() { # The packages that apt would install on an empty system.
+  locked "$CACHE/apt.lock" apt_update
+  apt-get install --simulate --no-install-recommends -o Dir::State::status=/dev/null \
+    -o Dir::Cache::pkgcache= "$@" | awk '$1 == "Inst" {print $2}'
+}
+
+debian_rootfs() { # debian_rootfs ROOTFS PACKAGE…: unpacked and not configured, which takes seconds
+  local root=$1 dir packages; shift
+  for dir in bin sbin lib lib64; do mkdir -p "$root/usr/$dir"; ln -s "usr/$dir" "$root/$dir"; done
+  packages=$(with_dependencies base-files bash dash coreutils grep sed findutils hostname mawk procps "$@")
+  # shellcheck disable=SC2086
+  unpack_debs "$root" $packages
+  ln -sf mawk "$root/usr/bin/awk"
+  printf 'root:x:0:0:root:/root:/bin/bash\nray:x:1000:100::/tmp:/bin/bash\n' >"$root/etc/passwd"
+  printf 'root:x:0:\nusers:x:100:\n' >"$root/etc/group"
+  rm -rf "$root"/usr/share/{doc,man,info,locale}
+}
+
+compile_python() { # compile_python FOLDER: without bytecode, every process in every pod would compile what it imports
+  # Some packages ship templates that are not valid Python, so failures are expected.
+  "$CACHE/layers/python/rootfs/usr/local/bin/python3" -m compileall -qq -f -j0 --invalidation-mode unchecked-hash \
+    -x '/(tests?|examples|rllib|idlelib|lib2to3|tkinter|pip|setuptools)/' "$1" || true
+}
+
+busybox_layer() {
+  local root=$1/rootfs name
+  mkdir -p "$root/bin" "$root/tmp"
+  chmod 1777 "$root/tmp"
+  cp "$(PATH=$NODE_DEBS/bin:$NODE_DEBS/usr/bin; command -v busybox)" "$root/bin"
+  for name in $("$root/bin/busybox" --list); do [ -e "$root/bin/$name" ] || ln -s busybox "$root/bin/$name"; done
+  pack "$1" "$root"
+}
+
+sleeper_layer() { # Over busybox, a stand-in for Ray: `ray start` sleeps, and every check of Ray's health passes.
+  local bin=$1/rootfs/bin name
+  mkdir -p "$bin"
+  cat >"$bin/ray" <<'SH'
+#!/bin/sh
+case "${0##*/} $*" in *"ray start"*) trap 'exit 0' TERM; sleep infinity & wait ;; esac
+SH
+  chmod +x "$bin/ray"
+  for name in bash python python3; do ln -s ray "$bin/$name"; done
+  pack "$1" "$1/rootfs"
+}
+
+python_layer() { # Its rootfs stays, to install and compile Ray with.
+  local root=$1/rootfs
+  debian_rootfs "$root" wget libstdc++6
+  unpack_conda "$root/usr/local" --prefix /usr/local python=3.11
+  rm -rf "$root"/usr/local/{include,conda-meta,share/man,share/doc}
+  compile_python "$root/usr/local/lib/python3.11"
+  pack "$1" "$root"
+}
+
+ray_layer() {
+  local root=$1/rootfs version=$2 as_of script
+  local site=$root/usr/local/lib/python3.11/site-packages
+  as_of=$(ray_libraries_as_of "$version")
+  install_uv
+  "$UV" pip install -q --no-config --python "$CACHE/layers/python/rootfs/usr/local/bin/python3" --target "$site" \
+    ${as_of:+--exclude-newer "$as_of"} "ray[serve]==$version" pip setuptools redis
+  for script in "$site"/bin/*; do
+    sed '1s|^#!.*python.*|#!/usr/local/bin/python3|' "$script" | install -D /dev/stdin "$root/usr/local/bin/${script##*/}"
+  done
+  rm -rf "${site:?}/bin" "$site/ray/jars"
+  compile_python "$site"
+  pack "$1" "$root"
+  rm -rf "$root"
+}
+
+redis_layer() {
+  debian_rootfs "$1/rootfs" redis-server
+  pack "$1" "$1/rootfs"
+  rm -rf "$1/rootfs"
+}
+
+describe_image() { # describe_image IMAGE: builds what it lacks, and sets NAME, COMMAND and LAYERS
+  COMMAND='["sleep", "infinity"]'
+  case $1 in
+    busybox)
+      NAME=busybox:1.36 LAYERS=("$CACHE/layers/busybox")
+      cached layers/busybox busybox_layer
+      ;;
+    sleeper)
+      describe_image busybox
+      NAME=local/sleeper:1 LAYERS+=("$CACHE/layers/sleeper")
+      cached layers/sleeper sleeper_layer
+      ;;
+    redis)
+      NAME=redis:7 LAYERS=("$CACHE/layers/redis") COMMAND='["redis-server", "--protected-mode", "no"]'
+      cached layers/redis redis_layer
+      ;;
+    *)
+      [[ $1 =~ ^[0-9]+\.[0-9]+\.[0-9]+$ ]] || die "'$1' is neither a Ray version, such as 2.61.0, nor 'redis'"
+      NAME=rayproject/ray:$1 LAYERS=("$CACHE/layers/python" "$CACHE/layers/ray-$1")
+      cached layers/python python_layer
+      cached "layers/ray-$1" ray_layer "$1"
+      ;;
+  esac
+}
+
+json_strings() { local list; list=$(printf '"%s",' "$@"); echo "[${list%,}]"; }
+
+import_image() { # import_image NAME…: sends LAYERS to containerd, laid out as `docker save` does
+  local folder layer files=() digests=()
+  folder=$(mktemp -d -p "$STATE")
+  for layer in "${LAYERS[@]}"; do
+    files+=("${#files[@]}.tar") digests+=("sha256:$(cat "$layer/digest")")
+    ln -s "$layer/layer.tar" "$folder/${files[-1]}"
+  done
+  cat >"$folder/config.json" <<JSON
+{"architecture": "$(dpkg --print-architecture)", "os": "linux",
+ "config": {"Env": ["PATH=/usr/local/bin:/usr/bin:/bin", "RAY_USAGE_STATS_ENABLED=0"], "Cmd": $COMMAND},
+ "rootfs": {"type": "layers", "diff_ids": $(json_strings "${digests[@]}")}}
+JSON
+  cat >"$folder/manifest.json" <<JSON
+[{"Config": "config.json", "RepoTags": $(json_strings "$@"), "Layers": $(json_strings "${files[@]}")}]
+JSON
+  tar -C "$folder" -ch manifest.json config.json "${files[@]}" | ctr images import - >/dev/null
+  rm -r "$folder"
+}
+
+import_once() {
+  local marker=$STATE/loaded/${1//\//_}
+  [ $# -gt 1 ] || [ ! -e "$marker" ] || return 0
+  import_image "$@"
+  touch "$marker"
+}
+
+load_image() { # load_image IMAGE [TAG…]
+  describe_image "$1"; shift
+  locked "$STATE/loaded/${NAME//\//_}.lock" import_once "$NAME" "${@/#/${NAME%:*}:}"
+}
+
+load_folder() { # load_folder NAME ROOTFS
+  LAYERS=("$(mktemp -d -p "$STATE")") COMMAND='["sleep", "infinity"]'
+  pack "${LAYERS[0]}" "$2"
+  import_image "$1"
+  rm -r "${LAYERS[0]}"
+}
