@@ -1,0 +1,38 @@
+BIN := .venv/bin
+# Cluster tests have no route out, so the images they load are built first.
+IMAGES := 2.61.0 2.41.0 2.9.3 redis
+SELECT := -m "not full"
+
+.PHONY: test test-full lint unit cluster-test demo venv constraints
+.NOTPARALLEL:
+
+test: lint unit cluster-test
+
+test-full: SELECT :=
+test-full: test
+
+lint: venv
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+unit: venv
+	$(BIN)/pytest --ignore tests/cluster -n 2 $(SELECT) $(ARGS)
+
+cluster-test: venv
+	@dev/install postgres >/dev/null
+	@for image in $(IMAGES); do dev/cluster build $$image || exit; done
+	dev/cluster with dev/cluster exec $(BIN)/pytest tests/cluster -n 2 --maxschedchunk 1 --durations 10 $(SELECT) $(ARGS)
+
+demo: venv
+	@dev/install nats >/dev/null
+	@CONTEXT="$(CONTEXT)" $(BIN)/python dev/demo.py
+
+venv:
+	@dev/install venv >/dev/null
+
+# Pins the newest versions that pyproject.toml allows.
+constraints:
+	echo uv | "$$(dev/install uv)/uv" pip compile -q --upgrade --universal --python-version 3.11 --no-header --no-annotate \
+		pyproject.toml - --group dev -o constraints.txt
