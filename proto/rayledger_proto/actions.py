@@ -87,7 +87,7 @@ class Announce(BaseAction):
     type: Literal["Normal", "Warning"] = "Warning"
     reason: str
     key: str
-    """It is not made again while planners keep asking under this key."""
+    """It is made once for each key."""
 
 
 class SubmitServeConfig(BaseAction):

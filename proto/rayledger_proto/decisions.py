@@ -28,7 +28,8 @@ class Decided(Payload):
 
     owner: Ref
     generation: int
-    """Of the owner, as the planner saw it."""
+    version: str
+    """The owner's resourceVersion as the planner saw it. At any other, creates, updates and deletes are stale."""
     basis: Basis
     policy: Policy
     inputs: str

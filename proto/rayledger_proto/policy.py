@@ -21,6 +21,8 @@ class PodDefaults(Model):
 
 class Policy(Model):
     mode: Mode = "observe"
+    capture_logs: bool = False
+    read_tokens: bool = False
     cluster_domain: str = "cluster.local"
     inject_init_container: bool = True
     inject_probes: bool = True

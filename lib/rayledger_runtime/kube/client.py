@@ -98,7 +98,7 @@ class Kube:
             configuration = self._credentials.configuration
             return await self._session.request(
                 method,
-                URL(configuration.host + path, encoded=True),
+                URL(f"{configuration.host}".rstrip("/") + path, encoded=True),
                 headers={**await self._credentials.headers(), **headers},
                 ssl=self._credentials.tls,
                 proxy=configuration.proxy,

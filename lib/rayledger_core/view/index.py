@@ -1,0 +1,89 @@
+"""The objects of the view, and who belongs to whom."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from rayledger_core import labels
+from rayledger_core.view.objects import OWNER_KINDS, Pod, Seen
+
+Name = tuple[str, str, str]
+
+
+def _name(obj: Seen) -> Name:
+    return obj.ref.kind, obj.ref.namespace, obj.name
+
+
+def _link(obj: Seen) -> str | Name | None:
+    """The owner's UID. An object with no owner, as after a restore from backup, belongs where its labels say."""
+    if obj.owner_uid:
+        return obj.owner_uid
+    origin, kind = obj.labels.get(labels.ORIGIN_NAME), obj.labels.get(labels.ORIGIN_KIND)
+    if origin and kind in OWNER_KINDS and kind != obj.ref.kind:
+        return kind, obj.ref.namespace, origin
+    if (cluster := obj.labels.get(labels.CLUSTER)) and obj.ref.kind not in OWNER_KINDS:
+        return "RayCluster", obj.ref.namespace, cluster
+    return None
+
+
+class Index:
+    """Lists come sorted by name, so that nothing depends on the order in which objects arrived."""
+
+    def __init__(self) -> None:
+        self._by_uid: dict[str, Seen] = {}
+        self._by_name: dict[Name, Seen] = {}
+        self._by_kind: defaultdict[str, dict[str, Seen]] = defaultdict(dict)
+        self._by_link: dict[str | Name, dict[str, Seen]] = {}
+
+    def __iter__(self) -> Iterator[Seen]:
+        return iter(self._by_uid.values())
+
+    def put(self, obj: Seen) -> None:
+        self.remove(obj.uid)
+        self._by_uid[obj.uid] = self._by_name[_name(obj)] = self._by_kind[obj.ref.kind][obj.uid] = obj
+        if link := _link(obj):
+            self._by_link.setdefault(link, {})[obj.uid] = obj
+
+    def remove(self, uid: str) -> None:
+        if (obj := self._by_uid.pop(uid, None)) is None:
+            return
+        del self._by_kind[obj.ref.kind][uid]
+        if self._by_name.get(_name(obj)) is obj:
+            del self._by_name[_name(obj)]
+        if link := _link(obj):
+            del self._by_link[link][uid]
+            if not self._by_link[link]:
+                del self._by_link[link]
+
+    def get(self, uid: str) -> Seen | None:
+        return self._by_uid.get(uid)
+
+    def named(self, kind: str, namespace: str, name: str) -> Seen | None:
+        return self._by_name.get((kind, namespace, name))
+
+    def of_kind(self, *kinds: str) -> list[Seen]:
+        return sorted((obj for kind in kinds for obj in self._by_kind[kind].values()), key=_name)
+
+    def parent(self, obj: Seen) -> Seen | None:
+        link = _link(obj)
+        return None if link is None else self._by_uid.get(link) if isinstance(link, str) else self._by_name.get(link)
+
+    def lineage(self, obj: Seen) -> list[Seen]:
+        """The object and its ancestors, the topmost last."""
+        line = [obj]
+        while (parent := self.parent(line[-1])) and parent not in line:
+            line.append(parent)
+        return line
+
+    def children(self, owner: Seen, kind: str) -> list[Seen]:
+        linked = (obj for link in (owner.uid, _name(owner)) for obj in self._by_link.get(link, {}).values())
+        return sorted((obj for obj in linked if obj.ref.kind == kind), key=_name)
+
+    def pods(self, cluster: Seen) -> list[Pod]:
+        """A cluster's head and worker pods, terminating ones included."""
+        pods = self.children(cluster, "Pod")
+        return [pod for pod in pods if isinstance(pod, Pod) and (pod.is_head or pod.is_worker)]
+
+    def head(self, cluster: Seen) -> Pod | None:
+        """The head that runs or is starting, if there is exactly one."""
+        heads = [pod for pod in self.pods(cluster) if pod.is_head and not pod.deleted_at and not pod.dead]
+        return heads[0] if len(heads) == 1 else None

@@ -1,0 +1,169 @@
+"""What the planners remember about an owner: their own recent actions, and how those went.
+
+None of it is needed for safety. Losing it costs a repeated Event, a reset backoff or one redundant write.
+"""
+
+from datetime import datetime, timedelta
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from rayledger_core.digests import digest
+from rayledger_proto.actions import Action, Announce, PatchStatus, SubmitServeConfig, Update
+from rayledger_proto.base import Json, Model, Time
+from rayledger_proto.decisions import Acted, Decided, Outcome, Written
+
+T = TypeVar("T")
+
+PATIENCE = timedelta(seconds=30)
+"""How long to wait for the next outcome of a decision, or for the watcher to report a write."""
+STREAK_ENDS = timedelta(minutes=10)
+ANNOUNCEMENTS_KEPT = 32
+LANES_KEPT = 64
+
+
+class Step(Model):
+    lane: str
+    noun: str
+    do: str
+    mark: str
+    """Tells this action from others in its lane."""
+
+
+class Work(BaseModel):
+    decision: str
+    generation: int
+    until: Time
+    steps: dict[int, Step]
+
+
+class Setback(Model):
+    """The last failure in a lane."""
+
+    step: Step
+    outcome: Outcome
+    message: str
+    count: int
+    at: Time
+    generation: int
+    error: str = ""
+    """The last real failure's message, which outlasts a stale attempt."""
+
+
+class Submission(Model):
+    """A Serve config handed to the prober."""
+
+    decision: str
+    index: int
+    config_id: str
+    attempt: int
+    outcome: Outcome | None = None
+    message: str = ""
+
+
+class Streak(Model):
+    count: int
+    at: Time
+
+
+class ValidSpec(Model):
+    body: Json
+    fingerprints: dict[str, str]
+
+
+class Memory(BaseModel):
+    work: Work | None = None
+    awaited: list[Written] = []
+    awaited_until: Time | None = None
+    setbacks: dict[str, Setback] = {}
+    settled: dict[str, tuple[str, str]] = {}
+    """By lane: the mark of the last update, and the version that it produced."""
+    announced: list[str] = []
+    pruned: list[str] = []
+    deletions: dict[str, Streak] = {}
+    """By lane."""
+    submissions: dict[str, Submission] = {}
+    """By cluster UID."""
+    last_valid: ValidSpec | None = None
+    """Of a RayCluster whose spec is invalid now."""
+
+    def decided(self, decision: str, decided: Decided) -> None:
+        steps = {}
+        for index, action in enumerate(decided.actions):
+            if isinstance(action, SubmitServeConfig):
+                submission = Submission(decision=decision, index=index, config_id=action.config_id, attempt=action.attempt)
+                _put(self.submissions, action.cluster.uid, submission, limit=4)
+            else:
+                steps[index] = Step(lane=action.lane, noun=action.noun, do=action.do, mark=mark_of(action))
+        until = decided.basis.now + PATIENCE
+        self.work = Work(decision=decision, generation=decided.generation, until=until, steps=steps) if steps else None
+        self.awaited = []
+
+    def acted(self, acted: Acted, at: datetime) -> None:
+        for uid, submission in self.submissions.items():
+            if (submission.decision, submission.index) == (acted.decision, acted.index):
+                self.submissions[uid] = submission.model_copy(update={"outcome": acted.outcome, "message": acted.message})
+        work = self.work
+        if work is None or work.decision != acted.decision or (step := work.steps.pop(acted.index, None)) is None:
+            return
+        work.until = self.awaited_until = at + PATIENCE
+        self.work = work if work.steps else None
+        self.awaited += acted.written
+        if acted.outcome == "done":
+            self._succeeded(step, acted, at, last=all(other.lane != step.lane for other in work.steps.values()))
+        elif acted.outcome != "skipped":
+            self._failed(step, acted, at, work.generation)
+
+    def _succeeded(self, step: Step, acted: Acted, at: datetime, *, last: bool) -> None:
+        if last:
+            self.setbacks.pop(step.lane, None)
+        if step.do == "announce":
+            self.announced = [*self.announced, step.mark][-ANNOUNCEMENTS_KEPT:]
+        elif step.do == "delete":
+            streak = self.deletions.get(step.lane)
+            count = streak.count + 1 if streak and at - streak.at < STREAK_ENDS else 1
+            _put(self.deletions, step.lane, Streak(count=count, at=at))
+        elif step.mark and acted.written:
+            _put(self.settled, step.lane, (step.mark, acted.written[0].version))
+        if acted.pruned:
+            self.pruned = sorted({*self.pruned, *acted.pruned})
+
+    def _failed(self, step: Step, acted: Acted, at: datetime, generation: int) -> None:
+        before = self.setbacks.get(step.lane)
+        stale = acted.outcome == "stale"
+        setback = Setback(
+            step=step,
+            outcome=acted.outcome,
+            message=acted.message,
+            count=before.count + 1 if before and at - before.at < STREAK_ENDS else 1,
+            at=at,
+            generation=generation,
+            error=(before.error if before else "") if stale else acted.message,
+        )
+        _put(self.setbacks, step.lane, setback)
+
+
+def mark_of(action: Action) -> str:
+    match action:
+        case Announce():
+            return action.key
+        case Update():
+            return action.recipe.digest
+        case PatchStatus():
+            return digest(without_times(action.status))
+    return ""
+
+
+def without_times(value: object) -> object:
+    if isinstance(value, list):
+        return [without_times(item) for item in value]
+    if isinstance(value, dict):
+        return {key: without_times(item) for key, item in value.items() if not key.endswith(("Time", "Times"))}
+    return value
+
+
+def _put(table: dict[str, T], key: str, value: T, limit: int = LANES_KEPT) -> None:
+    table.pop(key, None)
+    table[key] = value
+    if len(table) > limit:
+        del table[next(iter(table))]

@@ -1,0 +1,195 @@
+"""Kubernetes objects as the view holds them."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from rayledger_core import labels
+from rayledger_proto.base import Json, Position, Ref
+from rayledger_proto.observations import ObjectObserved, ServeSummary
+
+OWNER_KINDS = ("RayService", "RayJob", "RayCluster")
+EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+def parse_time(text: Any) -> datetime | None:
+    try:
+        time = datetime.fromisoformat(text)
+        return time.astimezone(UTC) if time.tzinfo else None
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def format_time(time: datetime) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def mapping(value: Any) -> Json:
+    """The value if it is a JSON object. A CRD that keeps unknown fields lets anything through."""
+    return value if isinstance(value, dict) else {}
+
+
+class Seen:
+    """An object, masked, as of the event at `position`."""
+
+    def __init__(self, observed: ObjectObserved, position: Position) -> None:
+        metadata = observed.body.get("metadata", {})
+        self.ref: Ref = observed.ref
+        self.version = observed.version
+        self.position = position
+        self.owner_uid = observed.owner_uid
+        self.manager = observed.manager
+        self.body = observed.body
+        self.fingerprints = observed.fingerprints
+        self.serve: ServeSummary | None = observed.serve
+        self.omitted = observed.omitted
+        self.generation: int = metadata.get("generation", 0)
+        self.labels: dict[str, str] = metadata.get("labels") or {}
+        self.annotations: dict[str, str] = metadata.get("annotations") or {}
+        self.finalizers: list[str] = metadata.get("finalizers") or []
+        self.created = parse_time(metadata.get("creationTimestamp")) or EPOCH
+        self.deleted_at = parse_time(metadata.get("deletionTimestamp"))
+        """For a pod, the end of its grace period."""
+
+    @property
+    def uid(self) -> str:
+        return self.ref.uid
+
+    @property
+    def name(self) -> str:
+        return self.ref.name
+
+    @property
+    def spec(self) -> Json:
+        return mapping(self.body.get("spec"))
+
+    @property
+    def status(self) -> Json:
+        return mapping(self.body.get("status"))
+
+    def condition(self, type: str) -> Json:
+        """Empty if the object has none of that type."""
+        conditions = self.status.get("conditions")
+        found = (each for each in conditions if mapping(each).get("type") == type) if conditions else iter(())
+        return next(found, {})
+
+    def holds(self, type: str) -> bool:
+        return self.condition(type).get("status") == "True"
+
+
+@dataclass(frozen=True, slots=True)
+class Termination:
+    exit_code: int
+    reason: str
+    message: str
+    started: datetime | None
+    finished: datetime | None
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    name: str
+    image: str
+    init: bool
+    requests: Json
+    limits: Json
+    ports: dict[str, int]
+    ready: bool
+    restarts: int
+    running_since: datetime | None
+    waiting: str
+    """The reason, if it is waiting."""
+    waiting_message: str
+    terminated: Termination | None
+    last_terminated: Termination | None
+
+
+class Pod(Seen):
+    """There are thousands of these, so `body` keeps only the status's conditions, reason and message."""
+
+    def __init__(self, observed: ObjectObserved, position: Position) -> None:
+        super().__init__(observed, position)
+        spec, status = self.spec, self.status
+        self.phase: str = status.get("phase", "Pending")
+        self.ip: str = status.get("podIP", "")
+        self.node: str = spec.get("nodeName", "")
+        self.restart_policy: str = spec.get("restartPolicy", "Always")
+        self.gates = tuple(gate["name"] for gate in spec.get("schedulingGates", ()))
+        self.grace_seconds: int = self.body.get("metadata", {}).get("deletionGracePeriodSeconds", 0)
+        self.containers = _containers(spec.get("containers", ()), status.get("containerStatuses", ()), init=False)
+        self.init_containers = _containers(
+            spec.get("initContainers", ()), status.get("initContainerStatuses", ()), init=True
+        )
+        self.body = {"status": {key: status[key] for key in ("conditions", "reason", "message") if key in status}}
+
+    @property
+    def ray(self) -> Container | None:
+        """The first container, which runs Ray. None only if the pod was too large to publish."""
+        return self.containers[0] if self.containers else None
+
+    @property
+    def restarts(self) -> int:
+        return self.ray.restarts if self.ray else 0
+
+    @property
+    def is_head(self) -> bool:
+        return self.labels.get(labels.NODE_TYPE) == "head"
+
+    @property
+    def is_worker(self) -> bool:
+        return self.labels.get(labels.NODE_TYPE) == "worker"
+
+    @property
+    def group(self) -> str:
+        return self.labels.get(labels.GROUP, "")
+
+    @property
+    def ready(self) -> bool:
+        return self.phase == "Running" and self.holds("Ready")
+
+    @property
+    def dead(self) -> bool:
+        """Ray has ended in this pod, and the kubelet will not start it again."""
+        if self.phase in ("Failed", "Succeeded"):
+            return True
+        return self.restart_policy == "Never" and self.ray is not None and self.ray.terminated is not None
+
+
+def _containers(specs: list[Json], statuses: list[Json], *, init: bool) -> tuple[Container, ...]:
+    by_name = {status["name"]: status for status in statuses}
+    return tuple(_container(spec, by_name.get(spec["name"], {}), init) for spec in specs)
+
+
+def _container(spec: Json, status: Json, init: bool) -> Container:
+    state, resources = status.get("state", {}), spec.get("resources", {})
+    return Container(
+        name=spec["name"],
+        image=spec.get("image", ""),
+        init=init,
+        requests=resources.get("requests", {}),
+        limits=resources.get("limits", {}),
+        ports={port["name"]: port["containerPort"] for port in spec.get("ports", ()) if "name" in port},
+        ready=status.get("ready", False),
+        restarts=status.get("restartCount", 0),
+        running_since=parse_time(state.get("running", {}).get("startedAt")),
+        waiting=state.get("waiting", {}).get("reason", ""),
+        waiting_message=state.get("waiting", {}).get("message", ""),
+        terminated=_termination(state),
+        last_terminated=_termination(status.get("lastState", {})),
+    )
+
+
+def _termination(state: Json) -> Termination | None:
+    if not (ended := state.get("terminated")):
+        return None
+    return Termination(
+        exit_code=ended.get("exitCode", 0),
+        reason=ended.get("reason", ""),
+        message=ended.get("message", ""),
+        started=parse_time(ended.get("startedAt")),
+        finished=parse_time(ended.get("finishedAt")),
+    )
+
+
+def read(observed: ObjectObserved, position: Position) -> Seen:
+    return (Pod if observed.ref.kind == "Pod" else Seen)(observed, position)

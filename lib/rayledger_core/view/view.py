@@ -1,0 +1,204 @@
+"""The fold.
+
+A view can begin at any snapshot. Everything in it is therefore either reset by a snapshot (objects, probes) or saved
+in the checkpoint taken at the snapshot's end (`memories`, `past`). Replay depends on there being nothing else.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import datetime
+
+from rayledger_core.past import Past
+from rayledger_core.validation import validate
+from rayledger_core.view.index import Index
+from rayledger_core.view.memory import Memory, ValidSpec
+from rayledger_core.view.objects import OWNER_KINDS, Pod, Seen, read
+from rayledger_proto.base import Json, Position
+from rayledger_proto.decisions import Acted, Decided, TermBegan, Written
+from rayledger_proto.envelope import Stored
+from rayledger_proto.gaps import Gap
+from rayledger_proto.observations import ObjectObserved, SnapshotBegan, SnapshotEnded
+from rayledger_proto.probes import HeadProbed
+
+CONCERNS_EVERY_OWNER = ("CustomResourceDefinition", "Namespace", "Node")
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    answer: HeadProbed
+    position: Position
+    at: datetime
+
+
+@dataclass
+class Snapshot:
+    id: str
+    began: Position
+    namespaces: tuple[str, ...]
+    listed: int = 0
+    ended: Position | None = None
+
+
+class View:
+    def __init__(self) -> None:
+        self.position = Position(0, 0)
+        self.objects = Index()
+        self.probes: dict[str, Probe] = {}
+        """By cluster UID. `probe` gives only those that still hold."""
+        self.snapshot: Snapshot | None = None
+        """The one under way or last ended; None if something has been missed since it began."""
+        self.kinds: frozenset[str] = frozenset()
+        """The kinds that are watched. Of any other, absence means nothing."""
+        self.unseen: dict[str, str] = {}
+        self.term = ""
+        self.memories: defaultdict[str, Memory] = defaultdict(Memory)
+        self.past = Past()
+        self.touched: set[str] = set()
+        """UIDs of the objects, and of their ancestors, that changed since whoever reads this last cleared it."""
+        self._versions: dict[tuple[str, str], int] = {}
+
+    @property
+    def complete(self) -> bool:
+        """Whether an object that is not in the view can be taken not to exist."""
+        return self.snapshot is not None and self.snapshot.ended is not None
+
+    def probe(self, cluster: Seen) -> Probe | None:
+        """The last probe, if it was of the head container that runs now."""
+        probe, head = self.probes.get(cluster.uid), self.objects.head(cluster)
+        if probe and head and (probe.answer.head.uid, probe.answer.restarts) == (head.uid, head.restarts):
+            return probe
+        return None
+
+    def memory(self, owner: Seen) -> Memory:
+        return self.memories.get(owner.uid) or Memory()
+
+    def reflects(self, write: Written) -> bool:
+        """Whether the watcher has reported this write. Each kind's changes arrive in the order of their versions."""
+        if write.ref.kind not in self.kinds:
+            return True
+        obj = self.objects.get(write.ref.uid)
+        if not write.version:
+            return obj is None or obj.deleted_at is not None
+        return self._versions.get((write.ref.kind, write.ref.namespace), 0) >= _number(write.version)
+
+    def fold(self, stored: Stored) -> None:
+        if stored.position != (self.position.stream, self.position.sequence + 1):
+            self.snapshot = None
+        self.position = stored.position
+        self.past.fold(self, stored)
+        match data := stored.event.data:
+            case ObjectObserved():
+                self._observed(data)
+            case HeadProbed() if self.objects.get(data.cluster.uid):
+                self.probes[data.cluster.uid] = Probe(data, stored.position, stored.event.time)
+                self.touch(data.cluster.uid)
+            case SnapshotBegan():
+                self.snapshot = Snapshot(data.snapshot, stored.position, data.namespaces)
+                self._versions.clear()
+            case SnapshotEnded():
+                self._snapshot_ended(data, stored)
+            case TermBegan():
+                self._term_began(data)
+            case Decided() if self.objects.get(data.owner.uid):
+                self.memories[data.owner.uid].decided(stored.event.id, data)
+                self.touch(data.owner.uid)
+            case Acted() if self.objects.get(data.owner.uid):
+                self.memories[data.owner.uid].acted(data, stored.event.time)
+                self.touch(data.owner.uid)
+            case Gap(until=None):
+                self._gap_opened(data)
+
+    def touch(self, uid: str) -> None:
+        self.touched.add(uid)
+        if obj := self.objects.get(uid):
+            self.touched.update(each.uid for each in self.objects.lineage(obj))
+
+    def touch_owners(self) -> None:
+        self.touched.update(owner.uid for owner in self.objects.of_kind(*OWNER_KINDS))
+
+    def _observed(self, observed: ObjectObserved) -> None:
+        ref, before = observed.ref, self.objects.get(observed.ref.uid)
+        scope = ref.kind, ref.namespace
+        self._versions[scope] = max(self._versions.get(scope, 0), _number(observed.version))
+        if observed.change == "listed" and self.snapshot:
+            self.snapshot.listed += 1
+        elif ref.kind in CONCERNS_EVERY_OWNER:
+            self.touch_owners()
+        # Before and after, since the change may be one of owner.
+        self.touch(ref.uid)
+        if observed.change == "deleted":
+            self._forget(ref.uid)
+            return
+        obj = read(observed, self.position)
+        self.objects.put(obj)
+        self.touch(ref.uid)
+        if before and ref.kind == "RayCluster" and before.generation != obj.generation:
+            self._keep_last_valid(before, obj)
+        if before and ref.kind == "CustomResourceDefinition" and before.generation != obj.generation:
+            for memory in self.memories.values():
+                memory.pruned = []
+                memory.settled.pop("status", None)
+
+    def _keep_last_valid(self, before: Seen, after: Seen) -> None:
+        if usable(after):
+            self.memories[after.uid].last_valid = None
+        elif usable(before):
+            self.memories[after.uid].last_valid = ValidSpec(body=before.body, fingerprints=before.fingerprints)
+
+    def _forget(self, uid: str) -> None:
+        # The watcher does not report Events' expiry, so they go with their object.
+        if obj := self.objects.get(uid):
+            for event in self.objects.children(obj, "Event"):
+                self.objects.remove(event.uid)
+        self.objects.remove(uid)
+        self.probes.pop(uid, None)
+        self.memories.pop(uid, None)
+
+    def _snapshot_ended(self, ended: SnapshotEnded, stored: Stored) -> None:
+        snapshot = self.snapshot
+        if snapshot is None or snapshot.id != ended.snapshot or snapshot.listed != sum(ended.counts.values()):
+            self.snapshot = None
+            return
+        self.kinds, self.unseen = frozenset(ended.counts), ended.unseen
+        for obj in sorted((obj for obj in self.objects if obj.position < snapshot.began), key=lambda obj: obj.uid):
+            self.past.vanished(self, obj, stored)
+            self.touch(obj.uid)
+            self.objects.remove(obj.uid)
+            self.memories.pop(obj.uid, None)
+        self.probes.clear()
+        snapshot.ended = stored.position
+        self.touched.update(obj.uid for obj in self.objects if not isinstance(obj, Pod))
+
+    def _term_began(self, began: TermBegan) -> None:
+        self.term, self.snapshot = began.term, None
+        for memory in self.memories.values():
+            memory.work = None
+
+    def _gap_opened(self, gap: Gap) -> None:
+        if gap.cause == "prober-silent":
+            self.probes.clear()
+            self.touch_owners()
+        else:
+            self.snapshot = None
+
+    def save(self) -> dict[str, Json]:
+        """The entries of a checkpoint."""
+        memories = {uid: memory.model_dump(mode="json", exclude_defaults=True) for uid, memory in self.memories.items()}
+        entries = {f"memory/{uid}": memory for uid, memory in memories.items() if memory}
+        return entries | {f"past/{key}": entry for key, entry in self.past.save().items()}
+
+    def restore(self, entries: dict[str, Json]) -> None:
+        def section(prefix: str) -> dict[str, Json]:
+            return {key.removeprefix(prefix): entry for key, entry in entries.items() if key.startswith(prefix)}
+
+        self.memories = defaultdict(Memory, {uid: Memory(**entry) for uid, entry in section("memory/").items()})
+        self.past = Past.restore(section("past/"))
+
+
+def usable(owner: Seen) -> bool:
+    return not owner.omitted and all(problem.level == "warning" for problem in validate(owner.body))
+
+
+def _number(version: str) -> int:
+    # Versions of one kind are increasing integers on every API server backed by etcd.
+    return int(version) if version.isdecimal() else 0
