@@ -1,0 +1,235 @@
+"""Takes secrets out of JSON: Kubernetes objects, Serve configs and Ray's replies.
+
+The walk goes by the names of fields and not by their paths, so that a pod template is masked in the same way
+wherever it stands, also in kinds and fields that did not exist when this was written.
+"""
+
+import hmac
+import json
+from collections.abc import Callable
+from typing import Any
+
+from rayledger_core import yamltext
+from rayledger_core.masking.names import is_harmless, is_secret_name, is_switch
+from rayledger_core.masking.text import SCRUBBED, Hide, redact, spellings
+from rayledger_proto.base import Json
+
+_DROPPED = frozenset({"managedFields", "kubectl.kubernetes.io/last-applied-configuration"})
+# Changing an identifier, a label, an amount or a schema would break a reference, a selector, a sum or a check.
+_IDENTIFIERS = frozenset(
+    "apiVersion containerID generateName groupName image imageID import_path kind name namespace "  # noqa: SIM905
+    "route_prefix uid".split()
+)
+_KEPT_MAPPINGS = frozenset(
+    "allocatable capacity endpoints labels limits matchLabels nodeSelector openAPIV3Schema requests "  # noqa: SIM905
+    "resources selector".split()
+)
+_MESSAGES = frozenset({"message", "note"})
+_DEEPEST = 120
+
+Rule = Callable[["_Walk", Any, int], Any]
+
+
+def mask(obj: Json, key: bytes, *, everything: bool = False) -> Json:
+    """`obj` with each secret swapped for a keyed digest. The result shares unchanged parts with `obj`."""
+
+    def digest(secret: str) -> str:
+        return "masked:" + hmac.digest(key, secret.encode(errors="surrogatepass"), "sha256").hex()[:12]
+
+    walk = _Walk(digest, everything)
+    masked: Json = walk.fields(obj, 0)
+    # Messages come last because they may quote a secret from anywhere else in the object.
+    spelled = spellings(walk.found) if walk.messages else ()
+    for holder, name in walk.messages:
+        holder[name] = redact(holder[name], lambda _: SCRUBBED, spelled)
+    return masked
+
+
+def secrets_in(value: Any, *, everything: bool = False) -> set[str]:
+    """The raw values that masking would hide."""
+    walk = _Walk(lambda _: SCRUBBED, everything)
+    walk.fields(value, 0)
+    for holder, name in walk.messages:
+        walk.text(holder[name])
+    return walk.found
+
+
+class _Walk:
+    def __init__(self, hide: Hide, everything: bool) -> None:
+        self._hide = hide
+        self._everything = everything
+        self.found: set[str] = set()
+        self.messages: list[tuple[Json, str]] = []
+
+    def hide(self, secret: str) -> str:
+        self.found.add(secret)
+        return self._hide(secret)
+
+    def text(self, text: str) -> str:
+        return redact(text, self.hide)
+
+    def secret(self, value: Any, depth: int) -> Any:
+        """Hides every leaf."""
+        if isinstance(value, dict | list):
+            return self._each(value, depth, _Walk.secret)
+        if value is None or isinstance(value, bool) or is_harmless(str(value)):
+            return value
+        if isinstance(value, str):
+            # A message may quote only a part, such as the token of "Bearer token".
+            self.text(value)
+        return self.hide(str(value))
+
+    def fields(self, value: Any, depth: int) -> Any:
+        """A value whose keys were chosen by an API, where `secret: {...}` is a volume and not a secret."""
+        if isinstance(value, str):
+            return self.text(value)
+        if not isinstance(value, dict) or depth > _DEEPEST:
+            return self._each(value, depth, _Walk.fields)
+        result: Json = {}
+        for name, item in value.items():
+            if name in _MESSAGES and isinstance(item, str):
+                result[name] = item
+                self.messages.append((result, name))
+            elif name not in _DROPPED:
+                result[name] = self._field(value, name, item, depth + 1)
+        return result
+
+    def _field(self, holder: Json, name: Any, item: Any, depth: int) -> Any:
+        if rule := _RULES.get(name):
+            return rule(self, item, depth)
+        if _names_secret_value(holder, name):
+            return self.secret(item, depth)
+        if isinstance(item, str):
+            if name in _IDENTIFIERS:
+                return item
+            return self.secret(item, depth) if is_secret_name(str(name)) else self.text(item)
+        if name in _KEPT_MAPPINGS and isinstance(item, dict):
+            return item
+        return self.fields(item, depth)
+
+    def free(self, value: Any, depth: int) -> Any:
+        """A value whose keys were chosen by its author."""
+        if isinstance(value, str):
+            return self.text(value)
+        if depth > _DEEPEST or not isinstance(value, dict | list):
+            return self._each(value, depth, _Walk.free)
+        if isinstance(value, list):
+            return self._arguments(value, depth)
+        result: Json = {}
+        for name, item in value.items():
+            if name == "env_vars":
+                result[name] = self.env(item, depth + 1)
+            elif is_secret_name(str(name)) or _names_secret_value(value, name):
+                result[name] = self.secret(item, depth + 1)
+            else:
+                result[name] = self.free(item, depth + 1)
+        return result
+
+    def _arguments(self, words: list[Any], depth: int) -> list[Any]:
+        result = []
+        for before, word in zip([None, *words], words, strict=False):
+            flag, sign, value = word.partition("=") if isinstance(word, str) else ("", "", "")
+            if _is_secret_flag(before) and not flag.startswith("--"):
+                result.append(self.secret(word, depth + 1))
+            # With a space in it, it may be several flags: the words of a Ray container are joined for a shell.
+            elif sign and _is_secret_flag(flag) and " -" not in value:
+                result.append(f"{flag}={self.secret(value, depth + 1)}")
+            else:
+                result.append(self.free(word, depth + 1))
+        return result
+
+    def env(self, value: Any, depth: int) -> Any:
+        """A container's list of variables, or a runtime environment's mapping."""
+        if depth > _DEEPEST:
+            return SCRUBBED
+        if isinstance(value, dict):
+            return {name: self._variable(name, item, depth + 1) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self._env_entry(entry, depth + 1) for entry in value]
+        return self._variable("", value, depth)
+
+    def _env_entry(self, entry: Any, depth: int) -> Any:
+        if not (isinstance(entry, dict) and "name" in entry):
+            return self._variable("", entry, depth)
+        return {
+            name: self._variable(entry["name"], item, depth) if name == "value" else self._field({}, name, item, depth)
+            for name, item in entry.items()
+        }
+
+    def _variable(self, name: Any, value: Any, depth: int) -> Any:
+        if is_secret_name(str(name)) or (self._everything and not is_switch(str(name))):
+            return self.secret(value, depth)
+        return self.free(value, depth)
+
+    def credential(self, value: Any, depth: int) -> Any:
+        """Either a `value` or a `valueFrom`."""
+        if not isinstance(value, dict):
+            return self.secret(value, depth)
+        return {name: item if name == "valueFrom" else self.secret(item, depth + 1) for name, item in value.items()}
+
+    def annotations(self, value: Any, depth: int) -> Any:
+        if not isinstance(value, dict):
+            return self.free(value, depth)
+        return {name: self._annotation(name, item, depth + 1) for name, item in value.items() if name not in _DROPPED}
+
+    def _annotation(self, name: Any, value: Any, depth: int) -> Any:
+        if is_secret_name(str(name).rpartition("/")[2]):
+            return self.secret(value, depth)
+        # Deployment tools keep a copy of the whole object in an annotation of their own.
+        if isinstance(value, str) and value.startswith("{") and '"spec"' in value:
+            return self._embedded(value, depth, _Walk.fields, lambda copy: json.dumps(copy, separators=(",", ":")))
+        return self.free(value, depth)
+
+    def serve_config(self, value: Any, depth: int) -> Any:
+        return self._embedded(value, depth, _Walk.fields, yamltext.dump)
+
+    def runtime_env(self, value: Any, depth: int) -> Any:
+        return self._embedded(value, depth, _Walk.free, yamltext.dump)
+
+    def _embedded(self, text: Any, depth: int, rule: Rule, write: Callable[[Any], str]) -> Any:
+        """Always written anew, since comments can hold secrets too."""
+        if not isinstance(text, str):
+            return rule(self, text, depth)
+        try:
+            document = yamltext.load(text)
+        except yamltext.YamlError:
+            return self.secret(text, depth)
+        if not isinstance(document, dict):
+            return "" if document is None else self.secret(text, depth)
+        deferred = len(self.messages)
+        masked = rule(self, document, depth)
+        for holder, name in self.messages[deferred:]:
+            holder[name] = self.text(holder[name])
+        return write(masked)
+
+    def _each(self, value: Any, depth: int, rule: Rule) -> Any:
+        if not isinstance(value, dict | list):
+            return value
+        if depth > _DEEPEST:
+            return SCRUBBED
+        if isinstance(value, list):
+            return [rule(self, item, depth + 1) for item in value]
+        return {name: rule(self, item, depth + 1) for name, item in value.items()}
+
+
+_RULES: dict[str, Rule] = {
+    "annotations": _Walk.annotations,
+    "headServiceAnnotations": _Walk.annotations,
+    "env": _Walk.env,
+    "env_vars": _Walk.env,
+    "redisPassword": _Walk.credential,
+    "serveConfigV2": _Walk.serve_config,
+    "runtimeEnvYAML": _Walk.runtime_env,
+    **dict.fromkeys(("args", "command", "init_args", "init_kwargs", "runtime_env", "user_config"), _Walk.free),
+}
+
+
+def _names_secret_value(holder: Json, name: Any) -> bool:
+    """Whether this is the `value` beside a secret-like `name`, as in an HTTP header, or a Secret's content."""
+    if name == "value":
+        return isinstance(holder.get("name"), str) and is_secret_name(holder["name"])
+    return name in ("data", "stringData") and holder.get("kind") == "Secret"
+
+
+def _is_secret_flag(word: Any) -> bool:
+    return isinstance(word, str) and word.startswith("-") and not {" ", "="} & set(word) and is_secret_name(word)
