@@ -32,7 +32,7 @@ class Crds:
 
     def _present(self):
         only_metadata = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
-        items = self._kube.request("GET", self._kube.path(CRD), headers=only_metadata).json()["items"]
+        items = self._kube.request("GET", self._kube.path(CRD), headers=only_metadata).json()["items"] or []
         return {name_of(item): item["metadata"] for item in items if name_of(item).endswith(".ray.io")}
 
     def _fingerprint(self, source):

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from urllib.parse import urlsplit
 
+# An older Ray's dashboard answers 500 to a PUT with no User-Agent.
+HEADERS = {"Content-Type": "application/json", "User-Agent": "test"}
+
 
 @dataclass(frozen=True)
 class Reply:
@@ -25,7 +28,7 @@ def request(url, method="GET", body=None, *, headers=None, timeout=10, tls=None)
     target = f"{parts.path}?{parts.query}" if parts.query else parts.path
     data = None if body is None else json.dumps(body)
     try:
-        connection.request(method, target, data, {"Content-Type": "application/json", **(headers or {})})
+        connection.request(method, target, data, HEADERS | (headers or {}))
         response = connection.getresponse()
         return Reply(response.status, response.read().decode(errors="replace"))
     except HTTPException as error:

@@ -53,8 +53,7 @@ def serve_config(*names, text=None):
 
 def ray_cluster(name="ray", *, version=RAY_VERSION, workers=0, quick_probes=True):
     """A head, and a group "small" of `workers` pods."""
-    worker_probe = _http_probe(52365, "/api/local_raylet_healthz")
-    return _resource("RayCluster", name, _ray_spec(version, workers, quick_probes, worker_probe))
+    return _resource("RayCluster", name, _ray_spec(version, workers, quick_probes, _raylet_probe()))
 
 
 def ray_service(name="ray", *, apps=("hello",), version=RAY_VERSION, workers=0, quick_probes=True):
@@ -86,8 +85,7 @@ def _resource(kind, name, spec):
 
 
 def _ray_spec(version, workers, quick_probes, worker_probe):
-    head_probe = _http_probe(8265, "/api/gcs_healthz")
-    head = _ray_template("ray-head", version, "4Gi", head_probe if quick_probes else None)
+    head = _ray_template("ray-head", version, "4Gi", _raylet_probe() if quick_probes else None)
     worker = _ray_template("ray-worker", version, "2Gi", worker_probe if quick_probes else None)
     return _cluster_spec(version, workers, head, worker)
 
@@ -118,6 +116,10 @@ def _ray_template(name, version, memory, probe):
 
 def _resources(cpu, memory, requested_memory=None):
     return {"requests": {"cpu": cpu, "memory": requested_memory or memory}, "limits": {"cpu": cpu, "memory": memory}}
+
+
+def _raylet_probe():
+    return _http_probe(52365, "/api/local_raylet_healthz")
 
 
 def _http_probe(port, path):
