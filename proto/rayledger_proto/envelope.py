@@ -11,7 +11,7 @@ from rayledger_proto.decisions import Acted, Checkpoint, Decided, TermBegan
 from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import IncidentChanged
 from rayledger_proto.observations import ObjectObserved, SnapshotBegan, SnapshotEnded
-from rayledger_proto.probes import HeadProbed
+from rayledger_proto.probes import ContainerCaptured, HeadProbed
 
 CONTENT_TYPE = "application/cloudevents+json"
 
@@ -22,6 +22,7 @@ PAYLOADS: dict[str, type[Payload]] = {
         SnapshotBegan,
         SnapshotEnded,
         HeadProbed,
+        ContainerCaptured,
         TermBegan,
         Decided,
         Acted,

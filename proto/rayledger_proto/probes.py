@@ -34,6 +34,29 @@ class ServeState(Model):
     """Status by pod address."""
 
 
+class RayNode(Model):
+    ip: str
+    alive: bool
+    head: bool = False
+    death: str = ""
+    """Ray's reason, if it is dead."""
+
+
+class Demand(Model):
+    """Tasks, actors or placement groups that wait for resources."""
+
+    resources: dict[str, float]
+    count: int
+
+
+class MemoryKill(Model):
+    """A process that Ray's own memory monitor killed."""
+
+    victim: str
+    ip: str = ""
+    message: str = ""
+
+
 class HeadProbed(Payload):
     """Published when the answer changes, and again after each snapshot."""
 
@@ -55,7 +78,41 @@ class HeadProbed(Payload):
     """None is unknown. Only the clusters of a RayService are asked."""
     proxy_healthy: bool | None = None
     """Whether the Serve proxy on the head takes requests."""
+    nodes: tuple[RayNode, ...] | None = None
+    demands: tuple[Demand, ...] | None = None
+    memory_kills: tuple[MemoryKill, ...] = ()
 
     @property
     def about(self) -> Ref:
         return self.cluster
+
+
+class ContainerCaptured(Payload):
+    """The last words of a container that ended or is stuck, saved before Kubernetes discards them."""
+
+    event_type: ClassVar[str] = "io.rayledger.probed.container.v1"
+    topic: ClassVar[str] = "probed"
+
+    pod: Ref
+    owner_uid: str = ""
+    container: str
+    run: int
+    """Which run of the container this is: its restart count while it ran."""
+    state: Literal["terminated", "stuck"]
+    exit_code: int | None = None
+    reason: str = ""
+    message: str = ""
+    started_at: Time | None = None
+    finished_at: Time | None = None
+    log: str | None = None
+    """The tail, scrubbed."""
+    withheld: str = ""
+    """Why there is no log."""
+
+    @property
+    def about(self) -> Ref:
+        return self.pod
+
+    @property
+    def parent_uid(self) -> str:
+        return self.owner_uid
