@@ -1,0 +1,85 @@
+"""Compresses an event against an earlier one that resembles it, and restores its exact bytes."""
+
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import zstandard
+
+ZSTD = 1
+"""The codec: one zstd frame, with the base event's bytes, if there is a base, as its dictionary."""
+MAX_DEPTH = 16
+"""The most rows that must be read to restore another."""
+REMEMBERED_BYTES = 32 << 20
+
+
+class Undecodable(Exception):
+    """A row's body does not give back an event."""
+
+
+def compress(raw: bytes, base: bytes | None) -> bytes:
+    return zstandard.ZstdCompressor(level=3, dict_data=_dictionary(base), write_checksum=True).compress(raw)
+
+
+def decompress(codec: int, body: bytes, base: bytes | None) -> bytes:
+    if codec != ZSTD:
+        raise Undecodable(f"its codec, {codec}, is unknown")
+    try:
+        # Streaming, so that a damaged size field cannot ask for all memory.
+        frame = zstandard.ZstdDecompressor(dict_data=_dictionary(base)).decompressobj()
+        raw = frame.decompress(body)
+    except (zstandard.ZstdError, TypeError):
+        raise Undecodable("its body does not decompress") from None
+    if not frame.eof or frame.unused_data:
+        raise Undecodable("its body has the wrong length")
+    return raw
+
+
+def _dictionary(base: bytes | None) -> zstandard.ZstdCompressionDict | None:
+    return zstandard.ZstdCompressionDict(base, dict_type=zstandard.DICT_TYPE_RAWCONTENT) if base else None
+
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    number: int
+    raw: bytes
+    depth: int = 0
+
+
+class Recent:
+    """The versions that were used last, within a bound on their size."""
+
+    def __init__(self) -> None:
+        self._versions: OrderedDict[Hashable, Version] = OrderedDict()
+        self._bytes = 0
+
+    def get(self, key: Hashable) -> Version | None:
+        if version := self._versions.get(key):
+            self._versions.move_to_end(key)
+        return version
+
+    def put(self, key: Hashable, version: Version) -> None:
+        if replaced := self._versions.pop(key, None):
+            self._bytes -= len(replaced.raw)
+        self._versions[key] = version
+        self._bytes += len(version.raw)
+        while self._bytes > REMEMBERED_BYTES:
+            self._bytes -= len(self._versions.popitem(last=False)[1].raw)
+
+
+class Encoder:
+    """Picks each event's base. A new encoder refers to no earlier row."""
+
+    def __init__(self) -> None:
+        self._recent = Recent()
+
+    def encode(self, number: int, raw: bytes, own: Hashable, groups: Sequence[Hashable]) -> tuple[int | None, bytes]:
+        """The base's number and the body. The base is the last event of `own`, or else the first of a group."""
+        candidates = map(self._recent.get, (own, *groups))
+        base = next((version for version in candidates if version and version.depth < MAX_DEPTH), None)
+        version = Version(number, raw, base.depth + 1 if base else 0)
+        self._recent.put(own, version)
+        for group in groups:
+            if self._recent.get(group) is None:
+                self._recent.put(group, version)
+        return (base.number, compress(raw, base.raw)) if base else (None, compress(raw, None))

@@ -1,0 +1,109 @@
+"""Connects the store to SQLite or PostgreSQL."""
+
+import sqlite3
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import asyncpg  # type: ignore[import-untyped]
+from sqlalchemy import URL, Connection, event, make_url
+from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
+
+from rayledger_runtime.errors import UserError, describe
+from rayledger_runtime.settings import Settings
+from rayledger_store import schema
+
+T = TypeVar("T")
+
+DATABASE_ERRORS = (SQLAlchemyError, sqlite3.Error, asyncpg.PostgresError, asyncpg.InterfaceError, OSError)
+URL_FORMS = "sqlite:///FILE or postgresql://USER:PASSWORD@HOST/DATABASE, with any @ in the password written as %40"
+
+
+class Database:
+    def __init__(self, url: URL) -> None:
+        self._url = url
+        self._is_sqlite = url.drivername == "sqlite"
+        self._engine = _sqlite_engine(url) if self._is_sqlite else _postgresql_engine(url)
+        self.where = str(url.database) if self._is_sqlite else url.set(query={}).render_as_string(hide_password=True)
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, settings: Settings) -> AsyncIterator[Self]:
+        """Applies the migrations. Fails with advice if the database is not there, or is not one to write to."""
+        database = cls(_url_of(settings))
+        try:
+            await database._prepare()
+            yield database
+        finally:
+            await database._engine.dispose()
+
+    async def _prepare(self) -> None:
+        try:
+            if self._is_sqlite:
+                Path(self.where).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            await self.write(lambda connection: schema.upgrade(connection, self.where))
+            # Only now, because it rewrites the header of what might have been someone else's file.
+            if self._is_sqlite:
+                with closing(sqlite3.connect(self.where)) as file:
+                    file.execute("PRAGMA journal_mode = WAL")
+        except (*DATABASE_ERRORS, ValueError, OverflowError) as error:
+            advice = "check --data-dir and --database-url" if self._is_sqlite else "start it, or correct --database-url"
+            raise UserError(f"cannot use the database {self.where} ({self.explain(error)}); {advice}") from None
+
+    async def write(self, work: Callable[[Connection], T]) -> T:
+        async with self._engine.begin() as connection:
+            if self._is_sqlite:
+                await connection.exec_driver_sql("BEGIN IMMEDIATE")
+            return await connection.run_sync(work)
+
+    async def read(self, work: Callable[[Connection], T]) -> T:
+        async with self._engine.connect() as connection:
+            return await connection.run_sync(work)
+
+    def explain(self, error: BaseException) -> str:
+        """The driver's own words, without the statement or a password."""
+        text = describe(getattr(error, "orig", None) or error)
+        for password in (self._url.password, *self._url.normalized_query.get("password", ())):
+            text = text.replace(password, "***") if password else text
+        return text
+
+
+def _url_of(settings: Settings) -> URL:
+    if settings.database_url is None:
+        return URL.create("sqlite", database=str(settings.folder / "ledger.db"))
+    text = settings.database_url.get_secret_value()
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        raise UserError(f"--database-url must read {URL_FORMS}") from None
+    backend = url.get_backend_name()
+    if backend == "sqlite" and url.database not in (None, "", ":memory:"):
+        return URL.create("sqlite", database=str(Path(str(url.database)).expanduser().absolute()))
+    # After a second @, part of the password would be taken for the host, and be shown.
+    if backend in ("postgres", "postgresql") and "@" not in f"{url.host}{url.database}":
+        return url.set(drivername="postgresql")
+    raise UserError(f"--database-url must read {URL_FORMS}")
+
+
+def _sqlite_engine(url: URL) -> AsyncEngine:
+    # The driver's own transactions leave out CREATE TABLE and reads, so `write` begins them instead.
+    options = {"isolation_level": None, "timeout": 10}
+    engine = create_async_engine(url.set(drivername="sqlite+aiosqlite"), connect_args=options)
+
+    @event.listens_for(engine.sync_engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        with closing(connection.cursor()) as cursor:
+            cursor.execute("PRAGMA synchronous = FULL")
+            cursor.execute("PRAGMA cache_size = -16000")
+
+    return engine
+
+
+def _postgresql_engine(url: URL) -> AsyncEngine:
+    async def connect() -> Any:
+        # Given the URL itself, asyncpg honours libpq's options, such as sslmode.
+        return await asyncpg.connect(url.render_as_string(hide_password=False), timeout=10, command_timeout=300)
+
+    return create_async_engine("postgresql+asyncpg://", async_creator=connect, pool_pre_ping=True)

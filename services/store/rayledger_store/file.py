@@ -1,0 +1,55 @@
+"""Opens a SQLite ledger for reading, with no store running or beside one."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sqlalchemy import Connection, NullPool, create_engine, inspect
+from sqlalchemy.exc import DBAPIError
+
+from rayledger_runtime.errors import UserError, describe
+from rayledger_store.reader import Reader
+from rayledger_store.tables import REVISION, VERSION_TABLE
+
+
+@contextmanager
+def open_ledger(path: Path, installation: str | None) -> Iterator[Reader]:
+    """With no installation named, takes the only one, or else `default`."""
+    if not path.is_file():
+        raise UserError(f"there is no ledger file at {path}; `rayledger run` keeps one as ledger.db in its --data-dir")
+    engine = create_engine("sqlite://", creator=lambda: _connect(path), poolclass=NullPool)
+    try:
+        with engine.connect() as connection:
+            _check_schema(connection, path)
+            known = Reader(connection, "").installations()
+            installation = installation or (known[0] if len(known) == 1 else "default")
+            if known and installation not in known:
+                raise UserError(
+                    f"{path} has no installation {installation!r}; pass one of {', '.join(known)} as --installation"
+                )
+            yield Reader(connection, installation)
+    except DBAPIError as error:
+        raise UserError(f"cannot read {path} as a ledger ({describe(error.orig or error)}); check --ledger") from None
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    path = path.resolve()
+    # Reading in WAL mode makes two files beside the database, which a read-only folder does not allow.
+    connection = sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)
+    try:
+        connection.execute("PRAGMA schema_version")
+    except sqlite3.OperationalError:
+        connection.close()
+        if Path(f"{path}-wal").exists():
+            raise
+        return sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)
+    return connection
+
+
+def _check_schema(connection: Connection, path: Path) -> None:
+    if not inspect(connection).has_table(VERSION_TABLE):
+        raise UserError(f"{path} is not a ledger; check --ledger")
+    revision = connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar()
+    if revision != REVISION:
+        raise UserError(f"the ledger {path} is from a later release (schema {revision!r}); upgrade rayledger")

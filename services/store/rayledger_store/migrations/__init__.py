@@ -1,0 +1,1 @@
+"""Alembic's migrations, which the store applies when it starts."""
