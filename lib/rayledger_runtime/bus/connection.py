@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Self
+from typing import Any, Self
 
 import nats.errors
 import structlog
@@ -31,6 +31,8 @@ STREAM_MAX_AGE = timedelta(days=7)
 HEADER_ROOM = 2048
 IN_FLIGHT = 64
 CONNECT_SECONDS = 10
+NAME_IN_USE = 10058
+OVER_STREAM_LIMIT = 10054
 
 
 class TooLarge(Exception):
@@ -54,6 +56,8 @@ class Bus:
         self.client = Client()
         self.jetstream = self.client.jetstream(timeout=3)
         self.reconnects = 0
+        self.on_reconnect: set[Callable[[], None]] = set()
+        self._beat_stream_checked = -1
         self._settings = settings
         self._service = service
         self._last_error = ""
@@ -82,6 +86,8 @@ class Bus:
         async def on_reconnect() -> None:
             self.reconnects += 1
             log.info("reconnected to NATS")
+            for callback in self.on_reconnect:
+                callback()
 
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
@@ -110,18 +116,25 @@ class Bus:
         try:
             info = await self.jetstream.stream_info(self.subjects.stream)
         except NotFoundError:
-            await self.jetstream.add_stream(
+            await self._add_stream(
                 name=self.subjects.stream,
                 subjects=self.subjects.stored,
                 storage=api.StorageType.FILE,
                 max_age=STREAM_MAX_AGE.total_seconds(),
                 max_bytes=self._settings.stream_max_megabytes << 20,
-                num_replicas=self._settings.stream_replicas,
             )
             info = await self.jetstream.stream_info(self.subjects.stream)
         assert info.created is not None
         created = (info.created - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
         return StreamState(created, info.state.first_seq, info.state.last_seq)
+
+    async def _add_stream(self, **config: Any) -> None:
+        try:
+            await self.jetstream.add_stream(num_replicas=self._settings.stream_replicas, **config)
+        except APIError as error:
+            # Another service, with other settings, was first.
+            if error.err_code != NAME_IN_USE:
+                raise
 
     def event(self, data: Payload, *, id: str | None = None, cause: str | None = None) -> Event:
         """JetStream drops an event whose id it has seen in the last two minutes."""
@@ -141,17 +154,20 @@ class Bus:
         warned = False
         while True:
             try:
-                self._require_connection()
+                self.require_connection()
                 await self.jetstream.publish(subject, body, headers=headers)
                 return
             except BUS_ERRORS as error:
-                # A timeout may still be delivered; the id makes trying again harmless.
-                if isinstance(error, NoStreamResponseError):
-                    with suppress(*BUS_ERRORS):
-                        await self.stream()
-                elif not warned:
+                if isinstance(error, APIError) and error.err_code == OVER_STREAM_LIMIT:
+                    raise TooLarge(f"{len(body)} bytes is over the stream's max_msg_size") from None
+                if not warned and not isinstance(error, NoStreamResponseError):
                     log.warning("cannot publish; waiting for NATS", error=describe(error))
                     warned = True
+            # A missing stream shows only as a timeout if anyone subscribes to the subject.
+            with suppress(*BUS_ERRORS):
+                self.require_connection()
+                await self.stream()
+            # A timeout may still be delivered; the id makes trying again harmless.
             await asyncio.sleep(0.2)
 
     async def publish_all(self, events: Iterable[Event]) -> None:
@@ -160,7 +176,7 @@ class Bus:
         for start in range(0, len(batch), IN_FLIGHT):
             await asyncio.gather(*map(self.publish, batch[start : start + IN_FLIGHT]))
 
-    def _require_connection(self) -> None:
+    def require_connection(self) -> None:
         if self.client.is_closed:
             raise UserError(f"NATS closed the connection for good ({self._last_error}); see its log", exit_code=1)
         if not self.client.is_connected:
@@ -176,18 +192,16 @@ class Bus:
 
     async def beat(self) -> None:
         """Says that this service is alive and can see. A beat that cannot be sent is simply missed."""
-        with suppress(*BUS_ERRORS):
-            self._require_connection()
-            try:
-                await self.jetstream.publish(self.subjects.heartbeat(self._service), now().isoformat().encode())
-            except NoStreamResponseError:
-                await self.jetstream.add_stream(
-                    name=self.subjects.heartbeat_stream,
-                    subjects=[self.subjects.heartbeat("*")],
-                    max_msgs_per_subject=1,
-                    max_bytes=1 << 20,
-                    num_replicas=self._settings.stream_replicas,
-                )
+        try:
+            self.require_connection()
+            # Made beforehand: with a listener on the subject, publishing to no stream would only time out.
+            if self._beat_stream_checked != self.reconnects:
+                name, subjects = self.subjects.heartbeat_stream, [self.subjects.heartbeat("*")]
+                await self._add_stream(name=name, subjects=subjects, max_msgs_per_subject=1, max_bytes=1 << 20)
+                self._beat_stream_checked = self.reconnects
+            await self.jetstream.publish(self.subjects.heartbeat(self._service), now().isoformat().encode())
+        except BUS_ERRORS:
+            self._beat_stream_checked = -1
 
     async def last_beat(self) -> datetime | None:
         """When this service, in any process, was last known to be alive."""

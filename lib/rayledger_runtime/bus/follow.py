@@ -6,10 +6,11 @@ batch. So this pulls from a throwaway consumer, and on any doubt makes another, 
 
 import asyncio
 import uuid
-from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NoReturn
 
 import orjson
 import structlog
@@ -42,30 +43,34 @@ class Delivery:
         return Stored(self.position, decode(self.raw, self.time))
 
 
-async def follow(bus: Bus, after: Position | None) -> AsyncGenerator[list[Delivery]]:
+async def follow(bus: Bus, after: Position | None, time: datetime | None = None) -> AsyncGenerator[list[Delivery]]:
     """Yields, for ever, batches of what comes after `after` (None: from the start), each as soon as it arrives.
 
     A batch is empty when the stream has been idle for a while. If messages were lost, the positions show it: the
-    sequence jumps, or the stream is another.
+    sequence jumps, or the stream is another. `time` is that of the delivery at `after`, if the caller has kept it.
     """
     while True:
         try:
             async with aclosing(_consume(bus, after)) as batches:
                 async for batch in batches:
-                    after = batch[-1].position if batch else after
+                    if batch and batch[0].position == after:
+                        if time and batch[0].time != time:
+                            await _replace_stream(bus)
+                        if not (batch := batch[1:]):
+                            continue
+                    if batch:
+                        after, time = batch[-1].position, batch[-1].time
                     yield batch
         except BUS_ERRORS as error:
             log.debug("lost the stream; reading it anew", error=describe(error))
         await asyncio.sleep(0.2)
 
 
-async def _consume(bus: Bus, after: Position | None) -> AsyncGenerator[list[Delivery]]:
-    created, name = await _make_consumer(bus, after)
-    arrived: asyncio.Queue[Msg] = asyncio.Queue()
-    inbox = bus.client.new_inbox()
-    subscription = await bus.client.subscribe(inbox, cb=arrived.put, pending_bytes_limit=1 << 30)
-    delivered = wanted = 0
-    try:
+async def _consume(bus: Bus, first: Position | None) -> AsyncGenerator[list[Delivery]]:
+    """From `first` itself, if the stream still has it. Ends on any doubt."""
+    async with _inbox(bus) as (inbox, arrived):
+        created, name = await _make_consumer(bus, first)
+        delivered = wanted = 0
         while True:
             if not wanted:
                 await bus.client.publish(f"$JS.API.CONSUMER.MSG.NEXT.{bus.subjects.stream}.{name}", PULL, reply=inbox)
@@ -75,6 +80,8 @@ async def _consume(bus: Bus, after: Position | None) -> AsyncGenerator[list[Deli
             messages += [arrived.get_nowait() for _ in range(arrived.qsize())]
             batch = []
             for message in messages:
+                if message is None:
+                    return
                 if not message.reply:
                     if (message.headers or {}).get(api.Header.STATUS) != PULL_EXPIRED:
                         return
@@ -87,24 +94,38 @@ async def _consume(bus: Bus, after: Position | None) -> AsyncGenerator[list[Deli
                 position = Position(created, meta.sequence.stream)
                 batch.append(Delivery(position, message.data, meta.timestamp, meta.num_pending))
             yield batch
+
+
+@asynccontextmanager
+async def _inbox(bus: Bus) -> AsyncIterator[tuple[str, asyncio.Queue[Msg | None]]]:
+    """A subject and what arrives on it. None marks a reconnection, which the consumer may not have survived."""
+    bus.require_connection()
+    arrived: asyncio.Queue[Msg | None] = asyncio.Queue()
+
+    def interrupt() -> None:
+        arrived.put_nowait(None)
+
+    inbox = bus.client.new_inbox()
+    subscription = await bus.client.subscribe(inbox, cb=arrived.put, pending_bytes_limit=1 << 30)
+    bus.on_reconnect.add(interrupt)
+    try:
+        yield inbox, arrived
     finally:
+        bus.on_reconnect.discard(interrupt)
         with suppress(*BUS_ERRORS):
             await subscription.unsubscribe()
 
 
-async def _make_consumer(bus: Bus, after: Position | None) -> tuple[int, str]:
+async def _make_consumer(bus: Bus, first: Position | None) -> tuple[int, str]:
     state = await bus.stream()
-    start = after.sequence + 1 if after and after.stream == state.created else 1
-    if start > state.last + 1:
-        # NATS acknowledges before it syncs, so a power cut can take the tail, and the positions would be given twice.
-        log.warning("the stream lost its newest messages; starting a new one")
-        await bus.jetstream.delete_stream(bus.subjects.stream)
-        raise ConnectionError("the stream was replaced")
+    start = first.sequence if first and first.stream == state.created else 0
+    if start > state.last:
+        await _replace_stream(bus)
     name = uuid.uuid4().hex
     config = api.ConsumerConfig(
         name=name,
         deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,
-        opt_start_seq=start,
+        opt_start_seq=max(start, 1),
         ack_policy=api.AckPolicy.NONE,
         inactive_threshold=30,
         mem_storage=True,
@@ -114,3 +135,10 @@ async def _make_consumer(bus: Bus, after: Position | None) -> tuple[int, str]:
     if (await bus.stream()).created != state.created:
         raise ConnectionError("the stream was replaced")
     return state.created, name
+
+
+async def _replace_stream(bus: Bus) -> NoReturn:
+    """NATS acknowledges before it syncs, so a power cut can take the tail, and its positions would be given twice."""
+    log.warning("the stream lost its newest messages; starting a new one")
+    await bus.jetstream.delete_stream(bus.subjects.stream)
+    raise ConnectionError("the stream was replaced")
