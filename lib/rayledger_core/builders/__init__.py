@@ -1,0 +1,28 @@
+"""Pure functions from a valid manifest to the Kubernetes objects it stands for.
+
+Each result is complete and shares nothing with the arguments.
+"""
+
+from rayledger_core.builders.auth import token_reference, token_secret
+from rayledger_core.builders.autoscaler import autoscaler_rbac
+from rayledger_core.builders.budget import serving_budget
+from rayledger_core.builders.cleanup import redis_cleanup_job
+from rayledger_core.builders.clusters import service_cluster
+from rayledger_core.builders.ingress import cluster_ingress
+from rayledger_core.builders.pods import head_pod, worker_pod
+from rayledger_core.builders.services import cluster_services, service_head_service, service_serve_service
+
+__all__ = [
+    "autoscaler_rbac",
+    "cluster_ingress",
+    "cluster_services",
+    "head_pod",
+    "redis_cleanup_job",
+    "service_cluster",
+    "service_head_service",
+    "service_serve_service",
+    "serving_budget",
+    "token_reference",
+    "token_secret",
+    "worker_pod",
+]

@@ -1,0 +1,88 @@
+"""Token authentication. Ray 2.61 will not start without a token unless it is told that authentication is off."""
+
+from enum import Enum, auto
+
+from rayledger_core import labels, names, specs
+from rayledger_core.builders import containers, metadata
+from rayledger_proto.base import Json
+
+KEY = "auth_token"
+_TOKEN_FOLDER = "/var/run/secrets/rayledger.io/token"
+_ACCOUNT_FOLDER = "/var/run/secrets/ray.io/serviceaccount"
+
+
+class _Auth(Enum):
+    TOKEN = auto()
+    KUBERNETES = auto()
+    DISABLED = auto()
+    MANUAL = auto()
+    """The templates set Ray's variables themselves."""
+    UNSTATED = auto()
+    """Each release of Ray keeps its own default, and finds a token if it wants one."""
+
+
+def _auth(spec: Json) -> _Auth:
+    options = specs.mapping(spec, "authOptions")
+    if options.get("mode") == "token":
+        return _Auth.KUBERNETES if options.get("enableK8sTokenAuth") else _Auth.TOKEN
+    if options.get("mode") == "disabled":
+        return _Auth.DISABLED
+    # The head decides: a worker with other settings than its head could not join, whatever we added.
+    variables = specs.env(specs.ray_container(specs.head(spec)))
+    return _Auth.MANUAL if any(name.startswith("RAY_AUTH_") for name in variables) else _Auth.UNSTATED
+
+
+def token_secret(cluster: Json) -> Json | None:
+    """The Secret to generate, with the token left for the caller to fill in."""
+    spec = cluster["spec"]
+    if _auth(spec) not in (_Auth.TOKEN, _Auth.UNSTATED) or specs.string(spec, "authOptions", "secretName"):
+        return None
+    secret = metadata.child(cluster, "v1", "Secret", names.token_secret(cluster), {labels.CLUSTER: names.of(cluster)})
+    return secret | {"type": "Opaque"}
+
+
+def token_reference(cluster: Json) -> tuple[str, str] | None:
+    """The name and key of the Secret that holds the head's token, as far as the manifest shows."""
+    spec = specs.mapping(cluster, "spec")
+    if own := specs.env(specs.ray_container(specs.head(spec))).get("RAY_AUTH_TOKEN"):
+        source = specs.mapping(own, "valueFrom", "secretKeyRef")
+        return (specs.string(source, "name"), specs.string(source, "key")) if source else None
+    return (names.token_secret(cluster), KEY) if _auth(spec) in (_Auth.TOKEN, _Auth.UNSTATED) else None
+
+
+def configure(cluster: Json, pod: Json, container: Json) -> None:
+    """Lets a container that talks to GCS authenticate. What the container sets itself wins."""
+    match _auth(cluster["spec"]):
+        case _Auth.TOKEN:
+            containers.default_env(container, [*containers.variables(RAY_AUTH_MODE="token"), _token_variable(cluster)])
+        case _Auth.KUBERNETES:
+            variables = containers.variables(RAY_AUTH_MODE="token", RAY_ENABLE_K8S_TOKEN_AUTH="true")
+            containers.default_env(container, variables)
+            volume = {"name": "ray-token", "projected": {"sources": [{"serviceAccountToken": {"path": "token"}}]}}
+            containers.mount(pod, container, volume, _ACCOUNT_FOLDER, readOnly=True)
+        case _Auth.DISABLED:
+            containers.default_env(container, containers.variables(RAY_AUTH_MODE="disabled"))
+        case _Auth.UNSTATED:
+            _offer_token(cluster, pod, container)
+
+
+def share_with_sidecar(ray: Json, sidecar: Json) -> None:
+    """Passes on the settings that the user wrote for the head, without which GCS would refuse the sidecar."""
+    own = specs.env(ray)
+    containers.default_env(sidecar, [specs.copied(own[n]) for n in ("RAY_AUTH_MODE", "RAY_AUTH_TOKEN") if n in own])
+
+
+def _offer_token(cluster: Json, pod: Json, container: Json) -> None:
+    # Optional, because an unrelated Secret may have the cluster's name, and that must not stop a Ray that needs none.
+    if not container.get("envFrom"):
+        containers.default_env(container, [_token_variable(cluster, optional=True)])
+        return
+    # A variable of ours would override a token that arrives by `envFrom`. A file ranks below it in Ray.
+    volume = {"name": "rayledger-token", "secret": {"secretName": names.token_secret(cluster), "optional": True}}
+    containers.mount(pod, container, volume, _TOKEN_FOLDER, readOnly=True)
+    containers.default_env(container, containers.variables(RAY_AUTH_TOKEN_PATH=f"{_TOKEN_FOLDER}/{KEY}"))
+
+
+def _token_variable(cluster: Json, **options: bool) -> Json:
+    source = {"name": names.token_secret(cluster), "key": KEY, **options}
+    return {"name": "RAY_AUTH_TOKEN", "valueFrom": {"secretKeyRef": source}}

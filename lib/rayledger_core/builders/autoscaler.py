@@ -1,0 +1,85 @@
+"""Ray's autoscaler: its sidecar on the head, and its rights."""
+
+from rayledger_core import labels, names, specs
+from rayledger_core.builders import auth, containers, metadata
+from rayledger_proto.base import Json
+from rayledger_proto.policy import Policy
+
+_RBAC = "rbac.authorization.k8s.io"
+_LOGS = "/tmp/ray"
+
+
+def add_sidecar(cluster: Json, pod: Json, policy: Policy) -> None:
+    spec, ray = cluster["spec"], pod["containers"][0]
+    sidecar = _sidecar(spec, ray, policy)
+    pod["containers"].append(sidecar)
+    pod["serviceAccountName"] = names.service_account(cluster)
+    if version := specs.autoscaler_version(spec):
+        containers.force_env(ray, containers.variables(RAY_enable_autoscaler_v2=str(version == "v2").lower()))
+    _share_logs(pod, ray, sidecar)
+    auth.share_with_sidecar(specs.ray_container(specs.head(spec)), sidecar)
+    auth.configure(cluster, pod, sidecar)
+
+
+def _sidecar(spec: Json, ray: Json, policy: Policy) -> Json:
+    options = specs.copied(specs.mapping(spec, "autoscalerOptions"))
+    start = _start_command(spec)
+    sidecar: Json = {
+        "name": "autoscaler",
+        "image": ray.get("image", ""),
+        "imagePullPolicy": "IfNotPresent",
+        "command": containers.shell(policy),
+        "args": [start],
+        "resources": options.get("resources", containers.fixed_resources("500m", "512Mi")),
+        "env": [
+            containers.label_variable("RAY_CLUSTER_NAME", labels.CLUSTER),
+            containers.field_variable("RAY_CLUSTER_NAMESPACE", "metadata.namespace"),
+            containers.field_variable("RAY_HEAD_POD_NAME", "metadata.name"),
+            *containers.variables(KUBERAY_CRD_VER="v1"),
+            *options.get("env", []),
+            *containers.variables(KUBERAY_GEN_AUTOSCALER_START_CMD=start),
+        ],
+    }
+    replaceable = ("image", "imagePullPolicy", "securityContext", "command", "args", "envFrom", "volumeMounts")
+    return sidecar | {field: options[field] for field in replaceable if options.get(field)}
+
+
+def _start_command(spec: Json) -> str:
+    start = "ray kuberay-autoscaler --cluster-name $(RAY_CLUSTER_NAME) --cluster-namespace $(RAY_CLUSTER_NAMESPACE)"
+    port = specs.gcs_port(spec)
+    if port != specs.GCS_PORT and specs.ray_at_least(spec, specs.GCS_ADDRESS_FLAG_SINCE):
+        return f"{start} --gcs-address 127.0.0.1:{port}"
+    return start
+
+
+def _share_logs(pod: Json, ray: Json, sidecar: Json) -> None:
+    """The dashboard shows the autoscaler's log only if both containers see the same folder."""
+    own = containers.mount_at(ray, _LOGS) or containers.mount_at(sidecar, _LOGS)
+    for container in (ray, sidecar):
+        if own is None:
+            containers.mount(pod, container, {"name": "ray-logs", "emptyDir": {}}, _LOGS)
+        elif not containers.mount_at(container, _LOGS):
+            container.setdefault("volumeMounts", []).append(dict(own))
+
+
+def autoscaler_rbac(cluster: Json) -> list[Json]:
+    if not specs.autoscaling(cluster["spec"]):
+        return []
+    account, name = names.service_account(cluster), names.autoscaler_role(names.of(cluster))
+    role = metadata.child(cluster, f"{_RBAC}/v1", "Role", name, metadata.cluster_labels(cluster))
+    role["rules"] = [
+        {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list", "watch", "patch"]},
+        {"apiGroups": [""], "resources": ["pods/resize"], "verbs": ["patch"]},
+        {
+            "apiGroups": ["ray.io"],
+            "resources": ["rayclusters"],
+            "resourceNames": [names.of(cluster)],
+            "verbs": ["get", "patch"],
+        },
+    ]
+    binding = metadata.child(cluster, f"{_RBAC}/v1", "RoleBinding", name, metadata.cluster_labels(cluster))
+    binding["subjects"] = [{"kind": "ServiceAccount", "name": account, "namespace": names.namespace(cluster)}]
+    binding["roleRef"] = {"apiGroup": _RBAC, "kind": "Role", "name": name}
+    if names.own_service_account(cluster):
+        return [role, binding]
+    return [metadata.child(cluster, "v1", "ServiceAccount", account, metadata.cluster_labels(cluster)), role, binding]

@@ -1,0 +1,34 @@
+"""The opt-in PodDisruptionBudget of a cluster."""
+
+import re
+
+from rayledger_core import labels, names, specs
+from rayledger_core.builders import metadata
+from rayledger_proto.base import Json
+
+VALUE = re.compile(r"([0-9]{1,9})|(100|[0-9]{1,2})%")
+
+
+def serving_budget(owner: Json) -> Json | None:
+    """The budget for the cluster's present size. It has to be rebuilt when that changes."""
+    value = VALUE.fullmatch(specs.annotation(owner, labels.DISRUPTION_BUDGET))
+    if value is None or owner.get("kind") == "RayService":
+        return None
+    # Kubernetes resolves `maxUnavailable` and percentages through the owner's scale subresource. A RayCluster
+    # has none, so such a budget would refuse every eviction. Only a whole `minAvailable` works.
+    pods = 1 + sum(group.wanted_replicas * group.hosts for group in specs.groups(owner["spec"]))
+    count, percent = value.groups()
+    unavailable = int(count) if count else -(-pods * int(percent) // 100)
+    name = names.of(owner)
+    selector = {
+        "matchLabels": {labels.CLUSTER: name},
+        "matchExpressions": [{"key": labels.NODE_TYPE, "operator": "In", "values": [labels.HEAD, labels.WORKER]}],
+    }
+    spec = {
+        "minAvailable": min(max(0, pods - unavailable), specs.MAX_REPLICAS),
+        "selector": selector,
+        "unhealthyPodEvictionPolicy": "AlwaysAllow",
+    }
+    own_labels = metadata.cluster_labels(owner)
+    budget = metadata.child(owner, "policy/v1", "PodDisruptionBudget", names.serving_budget(name), own_labels)
+    return budget | {"spec": spec}

@@ -1,0 +1,40 @@
+"""The Ingress in front of a cluster's dashboard."""
+
+from rayledger_core import labels, names, specs
+from rayledger_core.builders import metadata
+from rayledger_proto.base import Json
+from rayledger_proto.policy import Policy
+
+
+def cluster_ingress(cluster: Json, policy: Policy) -> Json | None:
+    head = specs.head(cluster["spec"])
+    if not head.get("enableIngress"):
+        return None
+    options = specs.copied(specs.mapping(head, "ingressOptions"))
+    annotations = metadata.inheritable(cluster, "annotations")
+    rule = {"host": options.get("host"), "http": {"paths": [_path(cluster, options)]}}
+    spec = {
+        "ingressClassName": annotations.pop(labels.INGRESS_CLASS, None),
+        "tls": options.get("tls"),
+        "rules": [_filled(rule)],
+    }
+    name = names.of(cluster)
+    own_labels = metadata.cluster_labels(cluster) | {labels.IDENTIFIER: names.identifier(name, labels.HEAD)}
+    ingress = metadata.child(cluster, "networking.k8s.io/v1", "Ingress", names.ingress(name), own_labels, annotations)
+    return ingress | {"spec": _filled(spec)}
+
+
+def _path(cluster: Json, options: Json) -> Json:
+    head = specs.head(cluster["spec"])
+    port = specs.named_port(head, "dashboard", specs.port_param(head, "dashboard-port", 8265))
+    own = specs.sequence(head, "headService", "spec", "ports")
+    port = next((each["port"] for each in own if each.get("name") == "dashboard"), port)
+    return {
+        "path": options.get("path") or "/",
+        "pathType": options.get("pathType") or "Prefix",
+        "backend": {"service": {"name": names.head_service(cluster), "port": {"number": port}}},
+    }
+
+
+def _filled(fields: Json) -> Json:
+    return {key: value for key, value in fields.items() if value}

@@ -1,0 +1,76 @@
+"""Ownership, and the labels and annotations that children carry."""
+
+from rayledger_core import labels, names, specs
+from rayledger_proto.base import Json
+from rayledger_proto.policy import Policy
+
+# A deployment tool takes whatever carries these for its own, and would prune it or report it as drift.
+_TRACKING = (
+    "kubectl.kubernetes.io/last-applied-configuration",
+    "argocd.argoproj.io/",
+    "meta.helm.sh/",
+    "helm.sh/hook",
+    "helm.sh/resource-policy",
+    "helm.toolkit.fluxcd.io/",
+    "kustomize.toolkit.fluxcd.io/",
+    "kapp.k14s.io/",
+    "applyset.kubernetes.io/",
+    "config.k8s.io/owning-inventory",
+)
+
+
+def child(
+    owner: Json,
+    api_version: str,
+    kind: str,
+    name: str,
+    child_labels: dict[str, str],
+    annotations: dict[str, str] | None = None,
+) -> Json:
+    """An empty object that `owner` controls."""
+    reference = {
+        "apiVersion": "ray.io/v1",
+        "kind": owner.get("kind", "RayCluster"),
+        "name": names.of(owner),
+        "uid": specs.string(owner, "metadata", "uid"),
+        "controller": True,
+        "blockOwnerDeletion": True,
+    }
+    metadata = {
+        "name": name,
+        "namespace": names.namespace(owner),
+        "labels": child_labels,
+        "ownerReferences": [reference],
+    }
+    if annotations:
+        metadata["annotations"] = annotations
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata}
+
+
+def inheritable(owner: Json, field: str) -> dict[str, str]:
+    """The owner's `labels` or `annotations`, without those that speak of the owner alone."""
+    entries = specs.strings(owner, "metadata", field)
+    return {key: value for key, value in entries.items() if not key.startswith((*_TRACKING, labels.PREFIX))}
+
+
+def cluster_labels(cluster: Json) -> dict[str, str]:
+    return {labels.CLUSTER: names.of(cluster), **labels.APP}
+
+
+def origin_labels(owner: Json) -> dict[str, str]:
+    return {labels.ORIGIN_NAME: names.of(owner), labels.ORIGIN_KIND: owner.get("kind", "RayCluster")}
+
+
+def user_labels(group_spec: Json, policy: Policy) -> dict[str, str]:
+    template = specs.strings(group_spec, "template", "metadata", "labels")
+    return policy.pod_defaults.labels | template | specs.strings(group_spec, "labels")
+
+
+def head_selector(cluster: Json, policy: Policy) -> dict[str, str]:
+    """What the head pod always carries, so that no template can unhook it from its Service."""
+    chosen = labels.APP | user_labels(specs.head(cluster["spec"]), policy)
+    return cluster_labels(cluster) | {
+        labels.NODE_TYPE: labels.HEAD,
+        labels.IDENTIFIER: names.identifier(names.of(cluster), labels.HEAD),
+        labels.APP_NAME: chosen[labels.APP_NAME],
+    }

@@ -1,0 +1,33 @@
+"""Liveness and readiness probes of the Ray container."""
+
+from rayledger_core import specs
+from rayledger_core.builders.command import AGENT_PORT
+from rayledger_proto.base import Json
+
+# Bash builtins only: an image need not have wget, and a probe costs one short-lived process.
+_GET = (
+    "get() { reply=; exec 3<>/dev/tcp/localhost/$1 || return; "
+    r"printf 'GET %s HTTP/1.0\r\nHost: localhost\r\n\r\n' $2 >&3; read -r -d '' -t $3 reply <&3; "
+    r"""[[ $reply == HTTP/1.?' 200'* ]] || { echo "$2 on port $1: ${reply:9:3}${reply:+ }not healthy"; return 1; }; }"""
+)
+
+
+def add(container: Json, spec: Json, group_spec: Json, *, head: bool, serving: bool) -> None:
+    """Adds each probe that the user has not written."""
+    agent = specs.port_param(group_spec, "dashboard-agent-listen-port", AGENT_PORT)
+    checks = [f"get {agent} /api/local_raylet_healthz 2"]
+    if head and specs.string(group_spec, "rayStartParams", "include-dashboard").lower() != "false":
+        checks.append(f"get {specs.port_param(group_spec, 'dashboard-port', 8265)} /api/gcs_healthz 10")
+    unified = specs.ray_at_least(spec, specs.UNIFIED_HEALTH_SINCE)
+    alive = {"httpGet": {"path": "/api/healthz", "port": agent}} if unified else _run(checks)
+    ready, failures = specs.copied(alive), 10
+    if serving and not head:
+        # Readiness is what puts a worker behind the serve Service, so it has to follow the proxy closely.
+        ready, failures = _run([*checks, f"get {specs.named_port(group_spec, 'serve', 8000)} /-/healthz 10"]), 1
+    timing = {"periodSeconds": 5, "successThreshold": 1, "timeoutSeconds": 5 if head else 2}
+    container.setdefault("livenessProbe", {**alive, **timing, "initialDelaySeconds": 30, "failureThreshold": 120})
+    container.setdefault("readinessProbe", {**ready, **timing, "initialDelaySeconds": 10, "failureThreshold": failures})
+
+
+def _run(checks: list[str]) -> Json:
+    return {"exec": {"command": ["bash", "-c", f"{_GET}; {' && '.join(checks)}"]}}

@@ -1,0 +1,123 @@
+"""The Services of a RayCluster, and the stable ones that a RayService points at its serving cluster."""
+
+from rayledger_core import labels, names, specs
+from rayledger_core.builders import metadata
+from rayledger_core.builders.command import METRICS_PORT
+from rayledger_proto.base import Json
+from rayledger_proto.policy import Policy
+
+_SERVE_PORT = 8000
+
+
+def cluster_services(cluster: Json, policy: Policy) -> list[Json]:
+    """The head Service, then the serve and worker Services if the cluster asks for them."""
+    services = [_head_service(cluster, policy)]
+    if specs.annotation(cluster, labels.ENABLE_SERVE_SERVICE) == "true":
+        services.append(_serve_service(cluster, cluster, {labels.CLUSTER: names.of(cluster)}))
+    if any(group.hosts > 1 for group in specs.groups(cluster["spec"])):
+        services.append(_worker_service(cluster))
+    return services
+
+
+def service_head_service(service: Json, cluster: Json, policy: Policy) -> Json:
+    identity = {labels.NODE_TYPE: labels.HEAD, labels.IDENTIFIER: names.identifier(names.of(service), labels.HEAD)}
+    annotations = specs.strings(specs.head(cluster["spec"]), "headService", "metadata", "annotations")
+    own_labels = metadata.origin_labels(service) | identity
+    head = metadata.child(service, "v1", "Service", names.head_service(service), own_labels, annotations)
+    return head | {"spec": _head_spec(cluster, policy)}
+
+
+def service_serve_service(service: Json, cluster: Json, policy: Policy) -> Json:
+    return _serve_service(service, cluster, {labels.CLUSTER: names.of(cluster), labels.SERVE: "true"})
+
+
+def _head_service(cluster: Json, policy: Policy) -> Json:
+    spec = cluster["spec"]
+    template = specs.mapping(specs.head(spec), "headService", "metadata")
+    own_labels = specs.strings(template, "labels") | metadata.head_selector(cluster, policy)
+    annotations = specs.strings(template, "annotations") | specs.strings(spec, "headServiceAnnotations")
+    head = metadata.child(cluster, "v1", "Service", names.head_service(cluster), own_labels, annotations)
+    return head | {"spec": _head_spec(cluster, policy)}
+
+
+def _head_spec(cluster: Json, policy: Policy) -> Json:
+    head = specs.head(cluster["spec"])
+    template = head.get("headService")
+    spec = _base_spec(template, head, metadata.head_selector(cluster, policy))
+    declared, usual = _declared_ports(head), _usual_ports(head)
+    if declared and (spec["type"] != "ClusterIP" or spec.get("externalIPs")):
+        # Ray's ports run code for whoever reaches them, so none is added to a Service that faces outward.
+        usual = [port for port in usual if port["name"] == "metrics"]
+    own = _distinct(spec.get("ports", []))
+    added = _distinct([*own, *declared, *usual])[len(own) :]
+    spec["ports"] = own + sorted(added, key=lambda port: port["name"])
+    if template is None and spec["type"] == "ClusterIP" and not policy.head_cluster_ip_service:
+        # Workers must find the head before it is ready, and while it is not.
+        spec |= {"clusterIP": "None", "publishNotReadyAddresses": True}
+    return spec
+
+
+def _serve_service(owner: Json, cluster: Json, selector: dict[str, str]) -> Json:
+    template = specs.mapping(owner, "spec", "serveService") if owner is not cluster else {}
+    own_labels = specs.strings(template, "metadata", "labels") | metadata.origin_labels(owner)
+    own_labels[labels.SERVE] = names.identifier(names.of(owner), "serve")
+    annotations = specs.strings(template, "metadata", "annotations")
+    head = specs.head(cluster["spec"])
+    spec = _base_spec(template, head, selector)
+    spec["ports"] = _serve_ports(head, spec.get("ports", []))
+    return metadata.child(owner, "v1", "Service", names.serve_service(owner), own_labels, annotations) | {"spec": spec}
+
+
+def _serve_ports(head: Json, own: list[Json]) -> list[Json]:
+    default = [_port("serve", _SERVE_PORT)]
+    detected = [port for port in _declared_ports(head) or default if port["name"].partition("-")[0] == "serve"]
+    by_name = {port.get("name"): port for port in own}
+    chosen = [by_name.get(port["name"], port) for port in sorted(detected, key=lambda port: port["name"])]
+    return _distinct(chosen or own or default)
+
+
+def _worker_service(cluster: Json) -> Json:
+    name = names.of(cluster)
+    service = metadata.child(cluster, "v1", "Service", names.headless_service(name), {labels.HEADLESS_SERVICE: name})
+    selector = {labels.CLUSTER: name, labels.NODE_TYPE: labels.WORKER}
+    spec = {"type": "ClusterIP", "clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector}
+    return service | {"spec": spec}
+
+
+def _base_spec(template: object, head: Json, selector: dict[str, str]) -> Json:
+    spec: Json = specs.copied(specs.mapping(template, "spec"))
+    return spec | {"type": spec.get("type") or head.get("serviceType") or "ClusterIP", "selector": selector}
+
+
+def _declared_ports(head: Json) -> list[Json]:
+    return [
+        _port(port.get("name") or f"{port['containerPort']}-port", port["containerPort"], port.get("protocol") or "TCP")
+        for port in specs.sequence(specs.ray_container(head), "ports")
+    ]
+
+
+def _usual_ports(head: Json) -> list[Json]:
+    return [
+        _port("gcs-server", specs.port_param(head, "port", int(specs.GCS_PORT))),
+        _port("dashboard", specs.port_param(head, "dashboard-port", 8265)),
+        _port("client", specs.port_param(head, "ray-client-server-port", 10001)),
+        _port("metrics", specs.port_param(head, "metrics-export-port", METRICS_PORT)),
+        _port("serve", _SERVE_PORT),
+    ]
+
+
+def _port(name: str, number: int, protocol: str = "TCP") -> Json:
+    return {"name": name, "port": number, "protocol": protocol} | ({"appProtocol": "tcp"} if protocol == "TCP" else {})
+
+
+def _distinct(ports: list[Json]) -> list[Json]:
+    """The first port of each name and number, all named: the API server refuses anything else."""
+    kept: list[Json] = []
+    taken: set[object] = set()
+    for port in ports:
+        name = port.get("name") or f"{port['port']}-port"
+        claims = {name, (port["port"], port.get("protocol") or "TCP")}
+        if not claims & taken:
+            taken |= claims
+            kept.append(port | {"name": name})
+    return kept

@@ -1,0 +1,34 @@
+"""Finds what is wrong with a RayCluster or a RayService, given any JSON at all."""
+
+from collections.abc import Iterator
+
+from rayledger_core import specs
+from rayledger_core.validation import cluster, metadata, schema, service, shapes
+from rayledger_core.validation.problems import Problem, invalid
+from rayledger_proto.base import Json
+
+__all__ = ["Problem", "validate"]
+
+
+def validate(obj: Json) -> list[Problem]:
+    """The problems, those that block first. An object with nothing worse than warnings can be built."""
+    try:
+        return sorted(_problems(specs.copied(obj)), key=lambda problem: not problem.blocks)
+    except RecursionError:
+        return [invalid("spec", "is nested too deeply")]
+
+
+def _problems(obj: Json) -> Iterator[Problem]:
+    kind = specs.string(obj, "kind")
+    if kind not in schema.KINDS:
+        yield invalid("kind", "must be RayCluster or RayService")
+        return
+    malformed = list(shapes.check(obj, schema.KINDS[kind], ""))
+    yield from malformed
+    # The remaining rules take the types for granted.
+    if any(problem.blocks for problem in malformed):
+        return
+    yield from metadata.check(obj)
+    if kind == "RayService":
+        yield from service.check(obj)
+    yield from cluster.check(obj, "spec.rayClusterConfig" if kind == "RayService" else "spec")
