@@ -53,6 +53,8 @@ LEAKS = [
     {"serveConfigV2": SERVE},
     {"runtimeEnvYAML": f"env_vars:\n  MY_SECRET: {CANARY}"},
     {"runtimeEnvYAML": f"env_vars: [\n  MY_SECRET: {CANARY}"},
+    {"runtimeEnvYAML": f"env_vars: {{MY_SECRET:{CANARY}}}"},
+    {"env": [{"name": f"HF_TOKEN={CANARY}"}]},
     {"kind": "Secret", "data": {"a": CANARY}},
 ]
 

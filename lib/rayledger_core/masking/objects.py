@@ -120,10 +120,14 @@ class _Walk:
             if name == "env_vars":
                 result[name] = self.env(item, depth + 1)
             elif is_secret_name(str(name)) or _names_secret_value(value, name):
-                result[name] = self.secret(item, depth + 1)
+                result[self._key(name)] = self.secret(item, depth + 1)
             else:
-                result[name] = self.free(item, depth + 1)
+                result[self._key(name)] = self.free(item, depth + 1)
         return result
+
+    def _key(self, name: Any) -> Any:
+        """`{TOKEN:abc}` and `name: TOKEN=abc` are slips that make the value part of the name."""
+        return self.text(name) if isinstance(name, str) and (":" in name or "=" in name) else name
 
     def _arguments(self, words: list[Any], depth: int) -> list[Any]:
         result = []
@@ -143,7 +147,7 @@ class _Walk:
         if depth > _DEEPEST:
             return SCRUBBED
         if isinstance(value, dict):
-            return {name: self._variable(name, item, depth + 1) for name, item in value.items()}
+            return {self._key(name): self._variable(name, item, depth + 1) for name, item in value.items()}
         if isinstance(value, list):
             return [self._env_entry(entry, depth + 1) for entry in value]
         return self._variable("", value, depth)
@@ -153,7 +157,7 @@ class _Walk:
             return self._variable("", entry, depth)
         return {
             name: self._variable(entry["name"], item, depth) if name == "value" else self._field({}, name, item, depth)
-            for name, item in entry.items()
+            for name, item in (entry | {"name": self._key(entry["name"])}).items()
         }
 
     def _variable(self, name: Any, value: Any, depth: int) -> Any:
