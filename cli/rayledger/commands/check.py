@@ -1,0 +1,142 @@
+"""`rayledger check`: faults in manifests and dumps, with no cluster."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from typing import Annotated
+
+import typer
+
+from rayledger import manifests
+from rayledger.options import Format, Output
+from rayledger.terminal import Colour, note, say, say_json
+from rayledger_core import checks, specs
+from rayledger_core.checks.findings import field_name
+from rayledger_core.masking import scrub
+from rayledger_runtime.errors import UserError
+
+_COLOURS: dict[str, Colour] = {"error": "red", "warning": "yellow"}
+
+
+@dataclass(frozen=True)
+class Row:
+    file: str
+    line: int
+    level: str
+    code: str
+    namespace: str
+    object: str
+    field: str
+    message: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class Failure:
+    file: str
+    line: int | None
+    message: str
+
+
+@dataclass
+class Report:
+    checked: int = 0
+    skipped: int = 0
+    """Objects that do not concern Ray."""
+    findings: list[Row] = field(default_factory=list)
+    unreadable: list[Failure] = field(default_factory=list)
+
+
+def command(
+    files: Annotated[
+        list[str] | None,
+        typer.Option("--filename", "-f", metavar="FILE", help="A file, a folder, or - for standard input. Repeatable."),
+    ] = None,
+    output: Output = Format.text,
+    more: Annotated[list[str] | None, typer.Argument(metavar="[FILE]...", help="More files, as in -f *.yaml.")] = None,
+) -> None:
+    """Find faults in manifests, Helm output and `kubectl get -o yaml` dumps, with no cluster.
+
+    Exits 1 on an error-level finding, and 2 on unreadable input.
+    """
+    names = [*(files or ()), *(more or ())]
+    if not names:
+        raise UserError("say what to check: -f FILE, -f FOLDER, or -f - for standard input")
+    report = Report()
+    for name in _expanded(names, report):
+        _check_file(name, report)
+    if output is Format.json:
+        say_json(asdict(report))
+    else:
+        _print_text(report)
+    for failure in report.unreadable:
+        place = failure.file if failure.line is None else f"{failure.file}:{failure.line}"
+        note(f"{place}: unreadable: {failure.message}")
+    if report.unreadable:
+        raise typer.Exit(2)
+    if any(row.level == "error" for row in report.findings):
+        raise typer.Exit(1)
+
+
+def _expanded(names: list[str], report: Report) -> list[str]:
+    found: list[str] = []
+    for name in names:
+        try:
+            found += manifests.files_in(name)
+        except manifests.Unreadable as error:
+            report.unreadable.append(Failure(name, None, str(error)))
+    return list(dict.fromkeys(found))
+
+
+def _check_file(name: str, report: Report) -> None:
+    shown = "<stdin>" if name == manifests.STDIN else name
+    try:
+        for manifest in manifests.read(name):
+            # Where a `---` is missing, the next object overwrites one that may be Ray's.
+            if checks.concerns_ray(manifest.body) or ("kind",) in manifest.repeated():
+                report.checked += 1
+                report.findings += sorted(_rows(shown, manifest), key=lambda row: row.line)
+            else:
+                report.skipped += 1
+    except manifests.Unreadable as error:
+        report.unreadable.append(Failure(shown, error.line, str(error)))
+
+
+def _rows(file: str, manifest: manifests.Manifest) -> list[Row]:
+    body = manifest.body
+    repeated = (field_name(path) for path in manifest.repeated())
+    findings = [checks.Finding("repeated-key", each, "is written twice, and only the last counts") for each in repeated]
+    name = specs.string(body, "metadata", "name") or specs.string(body, "metadata", "generateName") or "?"
+    subject = f"{specs.string(body, 'kind').lower() or '?'}/{name}"
+    namespace = specs.string(body, "metadata", "namespace")
+    return [
+        # A field is scrubbed too: a missing space after a colon makes the value part of the key.
+        Row(file, manifest.line(f.path), f.level, f.code, namespace, subject, scrub(f.field), f.message, f.fix)
+        for f in findings + checks.check(body)
+    ]
+
+
+def _print_text(report: Report) -> None:
+    for row in report.findings:
+        subject = f"{row.object} -n {row.namespace}" if row.namespace else row.object
+        say(f"{row.file}:{row.line}: {row.level} [{row.code}] {subject}", _COLOURS.get(row.level))
+        say(f"  {row.field}: {row.message}")
+        say(f"  Fix: {row.fix}")
+        say()
+    say(_summary(report))
+
+
+def _summary(report: Report) -> str:
+    levels = Counter(row.level for row in report.findings)
+    counts = ", ".join(_count(levels[level], level) for level in ("error", "warning", "note") if levels[level])
+    sentences = [f"Checked {_count(report.checked, 'Ray object')}: {counts or 'no findings'}."]
+    if not report.checked:
+        sentences = ["Found no Ray objects."]
+    if report.skipped:
+        sentences.append(f"Skipped {_count(report.skipped, 'other object')}.")
+    if report.unreadable:
+        sentences.append(f"Could not read {_count(len(report.unreadable), 'input')}.")
+    return " ".join(sentences)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

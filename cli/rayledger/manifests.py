@@ -1,0 +1,227 @@
+"""Finds and reads manifests, however they were saved: YAML or JSON, from files, folders or standard input."""
+
+import codecs
+import functools
+import json
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rayledger_core import yamltext
+from rayledger_core.yamltext import Document, YamlError
+
+MAX_BYTES = 32 * 1024 * 1024
+STDIN = "-"
+
+_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl")
+# UTF-32 comes first because its little-endian mark begins with that of UTF-16.
+_MARKS = (
+    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+)
+_BLANK = re.compile(r"\s*")
+_LEGAL_ONLY_IN_JSON = re.compile(r"\\u[dD][89a-fA-F][0-9a-fA-F]{2}|[\x7f-\x9f\ufffe\uffff\u2028\u2029]")
+# What a file that does not parse may really be, where the parser's own words would not say.
+_MISTAKES = {
+    r"\{\{-? *(?:\.[A-Z]|include |if |range |with |toYaml )": "this is a template; check the output of `helm template`",
+    r"^```": "this is a Markdown fence; remove it",
+    r"^ *\xa0|:\xa0": "this line has a no-break space, as text copied from a page does; use a plain space",
+    r"^\s*//": "neither JSON nor YAML has // comments",
+}
+
+
+class Unreadable(Exception):
+    def __init__(self, problem: str, line: int | None = None) -> None:
+        super().__init__(problem)
+        self.line = line
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """One object, and where it was written."""
+
+    body: dict[str, Any]
+    document: Document
+    path: yamltext.Path
+    """From the top of the document to the object, which may be an item of a list."""
+    lines_before: int
+
+    def line(self, path: yamltext.Path) -> int:
+        """The line of that field or, if it is missing, of its nearest parent."""
+        place, rest = self.document.place.find(self.path + path)
+        if rest and place.block_line is not None:
+            return self.lines_before + place.block_line + self._line_in_text(path[: -len(rest)], rest) - 1
+        return self.lines_before + place.line
+
+    def repeated(self) -> list[yamltext.Path]:
+        depth = len(self.path)
+        return [path[depth:] for path in self.document.repeated if path[:depth] == self.path]
+
+    def _line_in_text(self, field: yamltext.Path, inner: yamltext.Path) -> int:
+        """For a field that itself holds YAML. If that does not parse, the line at which it stops."""
+        text: Any = self.body
+        for step in field:
+            text = text[step]
+        return _places(str(text)).find(inner)[0].line
+
+
+@functools.lru_cache(maxsize=1)
+def _places(text: str) -> yamltext.Place:
+    try:
+        yamltext.load(text)
+    except YamlError as error:
+        return yamltext.Place(min(error.line, len(text.splitlines())))
+    return next((each.place for each in yamltext.documents(text) if each.value is not None), yamltext.Place(1))
+
+
+def files_in(name: str) -> list[str]:
+    """A folder's manifests at any depth, hidden ones aside. Anything else stands for itself."""
+    if not name:
+        raise Unreadable("the file name is empty")
+    try:
+        if name == STDIN or not Path(name).is_dir():
+            return [name]
+        found = list(_walk(Path(name)))
+    except OSError as error:
+        raise Unreadable(error.strerror or "cannot be listed") from error
+    if not found:
+        raise Unreadable("this folder has no .yaml, .yml or .json files")
+    return found
+
+
+def _walk(folder: Path) -> Iterator[str]:
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith("."):
+            continue
+        if path.is_dir():
+            # Links to folders can form a loop.
+            if not path.is_symlink():
+                yield from _walk_or_name(path)
+        elif path.suffix.lower() in _SUFFIXES and not path.is_fifo():
+            yield str(path)
+
+
+def _walk_or_name(folder: Path) -> list[str]:
+    """A folder that cannot be listed is passed on like a file, so that it is reported and the rest are read."""
+    try:
+        return list(_walk(folder))
+    except OSError:
+        return [str(folder)]
+
+
+def read(name: str) -> Iterator[Manifest]:
+    """The objects in a file. Those before a fault are yielded before `Unreadable` is raised."""
+    text = _decode(_bytes(name))
+    try:
+        for document, lines_before in _documents(text):
+            yield from _objects(document.value, document, (), lines_before)
+    except YamlError as error:
+        raise _mistake(text, error.line) or Unreadable(f"column {error.column}: {error.problem}", error.line) from None
+    except Unreadable as error:
+        raise _mistake(text, error.line or 1) or error from None
+
+
+def _mistake(text: str, line: int) -> Unreadable | None:
+    """Looks on the line where reading stopped and on the one before, since a parser notices late."""
+    first = max(1, line - 1)
+    for number, written in enumerate(text.split("\n", line)[first - 1 : line], first):
+        for pattern, problem in _MISTAKES.items():
+            if re.search(pattern, written):
+                return Unreadable(problem, number)
+    return None
+
+
+def _bytes(name: str) -> bytes:
+    try:
+        if name != STDIN:
+            with Path(name).open("rb") as file:
+                data = file.read(MAX_BYTES + 1)
+        elif sys.stdin is None:
+            raise Unreadable("standard input is closed")
+        else:
+            data = sys.stdin.buffer.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise Unreadable(error.strerror or "cannot be read") from error
+    if len(data) > MAX_BYTES:
+        raise Unreadable(f"larger than {MAX_BYTES // 2**20} MiB; split it, for instance by namespace")
+    return data
+
+
+def _decode(data: bytes) -> str:
+    # Like kubectl, which does not refuse a file over a Latin-1 letter in a comment.
+    text = data.decode(_encoding(data), errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+    # Files that were joined have a mark at each seam, and `copy` on Windows appends Ctrl-Z.
+    return re.sub("(?m)^\ufeff+", "", text).rstrip("\x1a")
+
+
+def _encoding(data: bytes) -> str:
+    for marks, encoding in _MARKS:
+        if data.startswith(marks):
+            return encoding
+    # Manifests are mostly ASCII, so in UTF-16 every other byte is zero.
+    sample = data[:4096]
+    even, odd = sample[::2].count(0), sample[1::2].count(0)
+    if abs(even - odd) > len(sample) // 8:
+        return "utf-16-be" if even > odd else "utf-16-le"
+    return "utf-8"
+
+
+def _documents(text: str) -> Iterator[tuple[Document, int]]:
+    if text.lstrip()[:1] in ("{", "[") and _is_json(text):
+        return _json_documents(text)
+    # `helm install --dry-run` and `helm get all` end with free text.
+    if re.search(r"(?m)^MANIFEST:$", text):
+        text = re.split(r"(?m)^NOTES:$", text)[0]
+    return ((document, 0) for document in yamltext.documents(text))
+
+
+def _is_json(text: str) -> bool:
+    """Whether it begins with a JSON value, and is not several of them with YAML's `---` or comments between."""
+    try:
+        json.JSONDecoder().raw_decode(text.lstrip())
+    except (ValueError, RecursionError):
+        return False
+    return not re.search(r"(?m)^(?:---|#)", text)
+
+
+def _json_documents(text: str) -> Iterator[tuple[Document, int]]:
+    """Values one after another, as `jq` and `kubectl get --watch` print them."""
+    decoder, end, lines_before, counted = json.JSONDecoder(), 0, 0, 0
+    while (start := _skip_blanks(text, end)) < len(text):
+        lines_before += text.count("\n", counted, start)
+        counted = start
+        try:
+            value, end = decoder.raw_decode(text, start)
+            # Only the YAML parser knows lines, and it applies the limits.
+            [located] = yamltext.documents(_LEGAL_ONLY_IN_JSON.sub("?" * 6, text[start:end]))
+        except json.JSONDecodeError as error:
+            raise YamlError(f"not valid JSON: {error.msg}", error.lineno, error.colno) from None
+        except YamlError as error:
+            raise YamlError(error.problem, lines_before + error.line, error.column) from None
+        except (ValueError, RecursionError):
+            raise YamlError("JSON that is nested too deeply or has too long a number", lines_before + 1) from None
+        yield Document(value, located.place, located.repeated), lines_before
+
+
+def _skip_blanks(text: str, at: int) -> int:
+    blanks = _BLANK.match(text, at)
+    return blanks.end() if blanks else at
+
+
+def _objects(value: Any, document: Document, path: yamltext.Path, lines_before: int) -> Iterator[Manifest]:
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _objects(item, document, (*path, index), lines_before)
+    elif not isinstance(value, dict):
+        if value is not None and not path:
+            problem = "this is text and not a manifest; give `kubectl get` the flag `-o yaml`"
+            raise Unreadable(problem, lines_before + document.place.line)
+    elif isinstance(value.get("items"), list) and "spec" not in value:
+        yield from _objects(value["items"], document, (*path, "items"), lines_before)
+    elif value.keys() == {"type", "object"}:
+        yield from _objects(value["object"], document, (*path, "object"), lines_before)
+    else:
+        yield Manifest(value, document, path, lines_before)
