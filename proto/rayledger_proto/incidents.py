@@ -16,18 +16,54 @@ class Claim(Model):
 
 
 class Incident(Model):
+    """No text in it depends on when it is read, so an incident that does not change is not stored again."""
+
     id: str
     key: str
     """Kind, owner UID and detail. The id adds the opening time."""
+    episode: str = ""
+    """The id of the first incident that this one supersedes or repeats, or else its own. Alerts go by it."""
     kind: str
     owner: Ref
+    labels: dict[str, str] = {}
+    """The owner's."""
+    shared: bool = False
+    """Whether the cause lies outside any one Ray object: in a node, the operator, the CRDs or our own access."""
+    affected: tuple[Ref, ...] = ()
+    """Ray objects and pods, as many as fit."""
     severity: Severity
+    """As it stands while the incident is open; the worst that it reached once it is resolved."""
+    peak: Severity | None = None
     state: Literal["open", "resolved"] = "open"
+    since: Time | None = None
+    """When the trouble began. `opened_at` is when it was recognised."""
     opened_at: Time
+    quiet_since: Time | None = None
+    """Set while an incident that keeps coming back is held open, although its signs are gone."""
     resolved_at: Time | None = None
     ending: Literal["recovered", "deleted", "superseded"] | None = None
+    superseded_by: str | None = None
+    repeats: int = 0
+    """How many times in a row it has come back soon after recovering."""
     summary: str
+    impact: tuple[Claim, ...] = ()
+    cause: tuple[Claim, ...] = ()
+    """The earliest link first."""
+    stuck: tuple[Claim, ...] = ()
+    """Why waiting will not help."""
+    progress: tuple[Claim, ...] = ()
+    """What is being done about it."""
+    effects: tuple[Claim, ...] = ()
+    ruled_out: tuple[str, ...] = ()
+    unknown: tuple[str, ...] = ()
+    not_allowed: tuple[str, ...] = ()
+    """What rayledger was not allowed to see, and how to allow it."""
     remedy: str
+    """The first safe step."""
+    command: str = ""
+    """A shell command for that step."""
+    prevention: str = ""
+    runbook: str = ""
     caused_by: str | None = None
     evidence: tuple[Position, ...] = ()
 

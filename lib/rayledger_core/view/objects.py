@@ -115,6 +115,11 @@ class Pod(Seen):
         self.node: str = spec.get("nodeName", "")
         self.restart_policy: str = spec.get("restartPolicy", "Always")
         self.gates = tuple(gate["name"] for gate in spec.get("schedulingGates", ()))
+        self.dns_policy: str = spec.get("dnsPolicy", "ClusterFirst")
+        self.nameservers = tuple(spec.get("dnsConfig", {}).get("nameservers", ()))
+        self.host_network: bool = spec.get("hostNetwork", False)
+        self.head_host = _variable(spec, "FQ_RAY_IP")
+        """The name by which a worker looks for its head."""
         self.grace_seconds: int = self.body.get("metadata", {}).get("deletionGracePeriodSeconds", 0)
         self.containers = _containers(spec.get("containers", ()), status.get("containerStatuses", ()), init=False)
         self.init_containers = _containers(
@@ -153,6 +158,11 @@ class Pod(Seen):
         if self.phase in ("Failed", "Succeeded"):
             return True
         return self.restart_policy == "Never" and self.ray is not None and self.ray.terminated is not None
+
+
+def _variable(spec: Json, name: str) -> str:
+    variables = (each for container in spec.get("containers", ())[:1] for each in container.get("env", ()))
+    return next((each.get("value", "") for each in variables if each.get("name") == name), "")
 
 
 def _containers(specs: list[Json], statuses: list[Json], *, init: bool) -> tuple[Container, ...]:
