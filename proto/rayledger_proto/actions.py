@@ -7,12 +7,17 @@ from pydantic import Field
 from rayledger_proto.base import Json, Model, Ref, Time
 
 
+ServeCause = Literal["new-config", "new-head", "apps-missing", "other-config", "apps-failed", "unconfirmed"]
+
+
 class Recipe(Model):
     """How the executor builds an object from a source that it has just read."""
 
     builder: str
     source: Ref
     generation: int
+    using: Ref | None = None
+    """A second object that the builder reads."""
     kept: bool = False
     """Build from the last valid spec, which is kept in a Secret, because the source's own is invalid."""
     params: Json = {}
@@ -99,7 +104,7 @@ class SubmitServeConfig(BaseAction):
     incarnation: str
     config_id: str
     attempt: int
-    cause: Literal["new-config", "new-head", "apps-missing", "other-config", "apps-failed", "unconfirmed"]
+    cause: ServeCause
     """The prober checks with Ray that it still holds."""
     expires_at: Time
 

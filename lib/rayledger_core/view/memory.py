@@ -91,7 +91,9 @@ class Memory(BaseModel):
         steps = {}
         for index, action in enumerate(decided.actions):
             if isinstance(action, SubmitServeConfig):
-                submission = Submission(decision=decision, index=index, config_id=action.config_id, attempt=action.attempt)
+                submission = Submission(
+                    decision=decision, index=index, config_id=action.config_id, attempt=action.attempt
+                )
                 _put(self.submissions, action.cluster.uid, submission, limit=4)
             else:
                 steps[index] = Step(lane=action.lane, noun=action.noun, do=action.do, mark=mark_of(action))
@@ -102,7 +104,9 @@ class Memory(BaseModel):
     def acted(self, acted: Acted, at: datetime) -> None:
         for uid, submission in self.submissions.items():
             if (submission.decision, submission.index) == (acted.decision, acted.index):
-                self.submissions[uid] = submission.model_copy(update={"outcome": acted.outcome, "message": acted.message})
+                self.submissions[uid] = submission.model_copy(
+                    update={"outcome": acted.outcome, "message": acted.message}
+                )
         work = self.work
         if work is None or work.decision != acted.decision or (step := work.steps.pop(acted.index, None)) is None:
             return

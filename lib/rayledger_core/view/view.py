@@ -14,7 +14,7 @@ from rayledger_core.view.index import Index
 from rayledger_core.view.memory import Memory, ValidSpec
 from rayledger_core.view.objects import OWNER_KINDS, Pod, Seen, read
 from rayledger_proto.base import Json, Position
-from rayledger_proto.decisions import Acted, Decided, TermBegan, Written
+from rayledger_proto.decisions import Acted, Checkpoint, Decided, TermBegan, Written
 from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
 from rayledger_proto.observations import ObjectObserved, SnapshotBegan, SnapshotEnded
@@ -99,6 +99,8 @@ class View:
                 self._snapshot_ended(data, stored)
             case TermBegan():
                 self._term_began(data)
+            case Checkpoint():
+                self.term = data.term
             case Decided() if self.objects.get(data.owner.uid):
                 self.memories[data.owner.uid].decided(stored.event.id, data)
                 self.touch(data.owner.uid)

@@ -1,0 +1,48 @@
+"""`rayledger run`"""
+
+import asyncio
+import fcntl
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import IO
+
+from pydantic import SecretStr
+from rayledger_prober.service import Prober
+
+from rayledger.embedded_nats import embedded_nats
+from rayledger.service_flags import with_settings
+from rayledger_reconciler.service import Reconciler
+from rayledger_runtime.errors import UserError
+from rayledger_runtime.service import configure_logging, host
+from rayledger_runtime.settings import Settings
+from rayledger_store.service import Store
+from rayledger_watcher.service import Watcher
+
+
+@with_settings
+def command(settings: Settings) -> None:
+    """Run the watcher, reconciler, prober and store in one process, on all namespaces unless told."""
+    configure_logging(settings)
+    with _claim(settings.folder):
+        asyncio.run(_run(settings))
+
+
+async def _run(settings: Settings) -> None:
+    async with AsyncExitStack() as stack:
+        if settings.nats_url is None:
+            url = await stack.enter_async_context(embedded_nats(settings.folder))
+            settings = settings.model_copy(update={"nats_url": SecretStr(url)})
+        await host([service(settings) for service in (Watcher, Reconciler, Prober, Store)], settings)
+
+
+def _claim(folder: Path) -> IO[bytes]:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = (folder / "lock").open("wb")
+    except OSError as error:
+        raise UserError(f"cannot write to {folder} ({error.strerror}); pass another --data-dir") from None
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise UserError(f"another rayledger is using {folder}; stop it, or pass another --data-dir") from None
+    return lock

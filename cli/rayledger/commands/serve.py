@@ -1,0 +1,28 @@
+"""`rayledger serve`"""
+
+import asyncio
+from enum import StrEnum
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from rayledger.service_flags import with_settings
+from rayledger_runtime.service import configure_logging, host
+from rayledger_runtime.settings import Settings
+
+
+class Name(StrEnum):
+    watcher = "watcher"
+    reconciler = "reconciler"
+    prober = "prober"
+    store = "store"
+
+
+@with_settings
+def command(name: Annotated[Name, typer.Argument(show_default=False)], settings: Settings) -> None:
+    """Run one service. Give all four the same --nats-url, --mode and namespaces, and each its own --listen."""
+    configure_logging(settings)
+    # Only the one, so that no process carries another's libraries.
+    service = getattr(import_module(f"rayledger_{name}.service"), name.capitalize())
+    asyncio.run(host([service(settings)], settings))

@@ -1,0 +1,75 @@
+"""The entry point. A command's module is imported only when it is run, which keeps `--help` quick."""
+
+import os
+import sys
+from importlib import import_module
+
+from rayledger.terminal import note
+from rayledger_runtime.errors import UserError
+
+COMMANDS = {
+    "Run it": {
+        "run": "Run all services together, with their own NATS and SQLite",
+        "serve": "Run one service: watcher, reconciler, prober or store",
+        "crds": "Print the CRDs, for clusters that lack KubeRay's",
+        "doctor": "Check rights, CRDs, versions and the way to each Ray head",
+    },
+    "Ask it": {
+        "incidents": "List open and past incidents",
+        "why": "Explain an object or an incident: impact, cause, what to do",
+        "timeline": "Tell an object's history, with its children's",
+        "show": "Print an object as it was at some time",
+        "replay": "Run today's planners and diagnoses over history, and compare",
+        "verify": "Check the ledger's hash chain",
+    },
+    "With no cluster": {
+        "check": "Find faults in manifests and `kubectl get` dumps",
+    },
+}
+
+
+def usage() -> str:
+    lines = ["Usage: rayledger COMMAND [OPTIONS]", "", "Runs Ray on Kubernetes, and records why everything happened."]
+    for title, commands in COMMANDS.items():
+        lines += ["", f"{title}:", *(f"  {name:<10} {summary}" for name, summary in commands.items())]
+    return "\n".join([*lines, "", "`rayledger COMMAND --help` lists its options, `rayledger --version` the version."])
+
+
+def main() -> None:
+    try:
+        _dispatch(sys.argv[1:])
+    except UserError as error:
+        note(f"rayledger: {error}")
+        sys.exit(error.exit_code)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:
+        # Python would complain again while flushing at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+
+
+def _dispatch(arguments: list[str]) -> None:
+    if not arguments or arguments[0] in ("-h", "--help", "help"):
+        print(usage())
+        return
+    if arguments[0] in ("--version", "version"):
+        print(f"rayledger {import_module('importlib.metadata').version('rayledger')}")
+        return
+    known = [name for commands in COMMANDS.values() for name in commands]
+    # As with kubectl, -n and --context may come before the command.
+    at = 0
+    while at < len(arguments) and arguments[at] in ("-n", "--namespace", "--context"):
+        at += 2
+    name = arguments[at] if at < len(arguments) else ""
+    if name not in known:
+        near = import_module("difflib").get_close_matches(name, known, 1)
+        hint = f"did you mean `{near[0]}`?" if near else "see `rayledger --help`"
+        raise UserError(f"there is no command {name!r}; {hint}")
+    import typer
+
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.command(context_settings={"help_option_names": ["-h", "--help"]})(
+        import_module(f"rayledger.commands.{name}").command
+    )
+    app(arguments[:at] + arguments[at + 1 :], prog_name=f"rayledger {name}")

@@ -1,0 +1,56 @@
+"""The planners. Each compares what is wanted with what is seen, and reads nothing but its arguments."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+
+from rayledger_core import specs
+from rayledger_core.masking import scrub
+from rayledger_core.planners import cluster, service, status
+from rayledger_core.planners.draft import Draft
+from rayledger_core.view import Seen, View
+from rayledger_proto.actions import Action
+from rayledger_proto.policy import Policy
+
+
+@dataclass(frozen=True)
+class Plan:
+    actions: tuple[Action, ...] = ()
+    wake_at: datetime | None = None
+    error: str = ""
+
+
+def _plan_job(draft: Draft) -> None:
+    draft.announce("UnsupportedKind", "rayledger does not run RayJobs yet, so nothing is done about this one")
+
+
+PLANNERS: dict[str, Callable[[Draft], None]] = {
+    "RayCluster": cluster.plan,
+    "RayService": service.plan,
+    "RayJob": _plan_job,
+}
+
+
+def decide(view: View, owner: Seen, now: datetime, policy: Policy) -> Plan:
+    """What to do about one owner now, and when to look again if nothing changes."""
+    if not view.complete or specs.managed_elsewhere(owner.body):
+        return Plan()
+    if (until := _busy_until(view, owner)) and now < until:
+        return Plan(wake_at=until)
+    draft, error = Draft(view, owner, now, policy), ""
+    try:
+        PLANNERS[owner.ref.kind](draft)
+    except Exception as raised:
+        error = scrub(f"{type(raised).__name__}: {raised}")[:500]
+        draft = Draft(view, owner, now, policy)
+        draft.stall("PlannerError", f"rayledger cannot plan this object, and leaves it as it is: {error}")
+        status.write(draft, {}, status.progress(draft))
+    return Plan(tuple(draft.actions), draft.wake_at, error)
+
+
+def _busy_until(view: View, owner: Seen) -> datetime | None:
+    """Planning from a view that lacks our own last writes would repeat them."""
+    memory = view.memory(owner)
+    if memory.work:
+        return memory.work.until
+    return None if all(map(view.reflects, memory.awaited)) else memory.awaited_until

@@ -1,0 +1,33 @@
+"""What a cluster has beside its pods: Services, an Ingress, a disruption budget, and a copy of its spec."""
+
+from rayledger_core import names, recipes
+from rayledger_core.planners.cluster.wanted import Wanted
+from rayledger_core.planners.draft import Draft
+from rayledger_proto.actions import Update
+
+KEPT_SPEC = "kept-spec"
+
+
+def plan(draft: Draft, wanted: Wanted) -> None:
+    built = recipes.companions(wanted.body, draft.policy)
+    for obj in built:
+        # The kept spec lacks the sizes and annotations that the other kinds are built from.
+        if wanted.current or obj["kind"] == "Service":
+            given = recipes.Ingredients(wanted.body, {"kind": obj["kind"], "name": names.of(obj)}, draft.policy, {})
+            if action := draft.converge(draft.describe("companion", given, obj), obj):
+                draft.do(action)
+    if not wanted.current:
+        return
+    # Services stay, since running pods may still use an old name.
+    for kind in ("Ingress", "PodDisruptionBudget"):
+        if all(obj["kind"] != kind for obj in built):
+            own = [obj for obj in draft.view.objects.children(draft.owner, kind) if obj.owner_uid == draft.owner.uid]
+            draft.delete(f"unwanted/{kind}", kind, "the spec no longer asks for it", own)
+    _keep_spec(draft)
+
+
+def _keep_spec(draft: Draft) -> None:
+    recipe, secret = draft.recipe(KEPT_SPEC)
+    if draft.memory.settled.get(KEPT_SPEC, ("", ""))[0] != recipe.digest:
+        because = "dead pods are rebuilt from this copy if an edit makes the spec invalid"
+        draft.do(Update(lane=KEPT_SPEC, because=because, target=draft.ref(secret), recipe=recipe))

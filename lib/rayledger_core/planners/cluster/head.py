@@ -1,0 +1,63 @@
+"""Keeps exactly one head."""
+
+from datetime import timedelta
+
+from rayledger_core import labels, names, recipes, specs
+from rayledger_core.planners.cluster import pods, report
+from rayledger_core.planners.cluster.wanted import Wanted
+from rayledger_core.planners.draft import Draft
+from rayledger_core.view import Pod
+from rayledger_proto.actions import Create, PodSlot
+
+LANE = "head"
+OVERDUE = timedelta(seconds=30)
+
+
+def plan(draft: Draft, wanted: Wanted) -> None:
+    everyone = draft.view.objects.pods(draft.owner)
+    heads = [pod for pod in everyone if pod.is_head]
+    present = [pod for pod in heads if not pod.deleted_at]
+    replaceable = not (
+        report.provisioned(draft.owner) and specs.annotation(wanted.body, labels.DISABLE_HEAD_RESTART) == "true"
+    )
+    if not replaceable and all(pod.dead for pod in present):
+        draft.stall("HeadPodLost", f"the head is gone, and {labels.DISABLE_HEAD_RESTART} forbids another")
+    elif dead := [pod for pod in present if pod.dead]:
+        pods.remove_dead(draft, labels.HEAD_GROUP, dead)
+    elif len(present) > 1:
+        found = ", ".join(pod.name for pod in present)
+        draft.stall("MultipleHeadPods", f"there are several heads ({found}); delete all but the one in use")
+    elif not present:
+        if all(_out_of_the_way(draft, wanted, pod) for pod in heads):
+            _create(draft, wanted)
+    elif wanted.recreates and wanted.outdated(present[0]):
+        draft.delete("recreate", "Pod", "the head's template changed, and upgradeStrategy is Recreate", list(everyone))
+    elif wanted.recreates:
+        pods.adopt(draft, wanted, present)
+
+
+def _out_of_the_way(draft: Draft, wanted: Wanted, leaving: Pod) -> bool:
+    """A head on a lost node stays Terminating for ever, so it is not waited for long."""
+    assert leaving.deleted_at
+    name_needed = names.fixed_head_pod(wanted.body, deterministic=draft.policy.deterministic_head_pod_name)
+    stopped = leaving.dead or (leaving.ray is not None and leaving.ray.terminated is not None)
+    # Two heads that share Redis would corrupt each other's state.
+    if not name_needed and (
+        stopped or (not specs.fault_tolerant(wanted.body) and draft.due(leaving.deleted_at + OVERDUE))
+    ):
+        return True
+    draft.wait("HeadPodTerminating", f"waiting for {leaving.name} to stop; if its node is lost, force-delete it")
+    return False
+
+
+def _create(draft: Draft, wanted: Wanted) -> None:
+    first = []
+    for obj in recipes.prerequisites(wanted.body):
+        given = recipes.Ingredients(wanted.body, {"kind": obj["kind"], "name": names.of(obj)}, draft.policy, {})
+        recipe = draft.describe("prerequisite", given, obj)
+        first.append(
+            Create(lane=LANE, noun=obj["kind"], because="the head needs it", target=draft.ref(obj), recipe=recipe)
+        )
+    fixed = names.fixed_head_pod(wanted.body, deterministic=draft.policy.deterministic_head_pod_name)
+    slot = PodSlot(name=fixed or names.head_pod_prefix(draft.owner.name) + draft.suffix(LANE))
+    draft.do(*first, wanted.create_pods(draft, labels.HEAD_GROUP, [slot], lane=LANE, because="the cluster has no head"))

@@ -1,0 +1,57 @@
+"""The spec that a cluster is kept to."""
+
+from dataclasses import dataclass, replace
+
+from rayledger_core import labels, recipes, specs
+from rayledger_core.planners.draft import Draft
+from rayledger_core.view import Pod
+from rayledger_proto.actions import CreatePods, PodSlot
+from rayledger_proto.base import Json
+
+
+@dataclass(frozen=True)
+class Wanted:
+    body: Json
+    fingerprints: dict[str, str]
+    groups: list[specs.Group]
+    current: bool
+    """False if this is the last valid spec, standing in for an invalid one."""
+
+    @property
+    def spec(self) -> Json:
+        return specs.mapping(self.body, "spec")
+
+    @property
+    def recreates(self) -> bool:
+        return specs.string(self.spec, "upgradeStrategy", "type") == "Recreate"
+
+    def template(self, group: str) -> str:
+        return self.fingerprints.get(f"template/{group}", "")
+
+    def outdated(self, pod: Pod) -> bool:
+        """A pod that another operator made is taken to be current: taking over must restart nothing."""
+        template = self.template(pod.group)
+        return pod.annotations.get(labels.TEMPLATE, template) != template
+
+    def create_pods(self, draft: Draft, group: str, slots: list[PodSlot], *, lane: str, because: str) -> CreatePods:
+        given = recipes.Ingredients(self.body, {"template": self.template(group)}, draft.policy, {})
+        recipe = draft.describe("pod", given, recipes.build_pod(group, slots[0], given))
+        noun = "HeadPod" if group == labels.HEAD_GROUP else "WorkerPod"
+        return CreatePods(lane=lane, noun=noun, because=because, group=group, pods=tuple(slots), recipe=recipe)
+
+
+def wanted_of(draft: Draft, *, valid: bool) -> Wanted | None:
+    cluster, kept = draft.owner, draft.memory.last_valid
+    if valid:
+        return Wanted(cluster.body, cluster.fingerprints, specs.groups(cluster.spec), current=True)
+    if kept is None:
+        return None
+    groups = specs.groups(kept.body["spec"])
+    if specs.autoscaling(kept.body["spec"]):
+        # The autoscaler goes on writing sizes into the invalid spec.
+        live = {group.name: group for group in specs.groups(cluster.spec)}
+        sized = ((group, live.get(group.name, group)) for group in groups)
+        groups = [
+            replace(group, replicas=now.replicas, workers_to_delete=now.workers_to_delete) for group, now in sized
+        ]
+    return Wanted(kept.body, kept.fingerprints, groups, current=False)

@@ -1,0 +1,62 @@
+"""The RayService planner."""
+
+from rayledger_core import labels
+from rayledger_core.planners import status
+from rayledger_core.planners.draft import Draft
+from rayledger_core.planners.service import report, rollout, serve, suspension, traffic
+from rayledger_core.planners.service.roles import Roles, cast
+from rayledger_core.planners.service.serve_record import Config
+from rayledger_core.validation import Problem
+
+
+def plan(draft: Draft) -> None:
+    service = draft.owner
+    if paused := draft.paused_by():
+        draft.wait("Paused", f"{paused} has the annotation {labels.PAUSED}, so nothing is changed")
+        report.write(draft, cast(draft.view, service))
+    elif service.deleted_at:
+        _tear_down(draft)
+    elif labels.SERVICE_FINALIZER not in service.finalizers:
+        draft.set_finalizer(labels.SERVICE_FINALIZER, present=True, because="its clusters must not outlive it")
+        status.write(draft, {}, status.progress(draft))
+    elif suspension.asked(service):
+        suspension.plan(draft)
+    else:
+        _operate(draft, cast(draft.view, service))
+
+
+def _operate(draft: Draft, roles: Roles) -> None:
+    service = draft.owner
+    assert service.serve is not None or service.omitted
+    unreadable = []
+    if service.serve and service.serve.error:
+        field, _, message = service.serve.error.partition(": ")
+        unreadable.append(Problem(field, message, "invalid"))
+    problems = draft.check_spec(unreadable)
+    timed_out = report.timed_out(draft, roles)
+
+    target = None
+    if timed_out:
+        roles = roles.abandon()
+    elif not problems:
+        roles, target = rollout.plan(draft, roles)
+    # Only the cluster that the spec describes gets the spec's config. Any other keeps its own, and is still healed.
+    config = Config(config_id=service.serve.config_id, apps=service.serve.apps) if service.serve else None
+    for cluster in roles.in_use:
+        serve.plan(draft, cluster, config if cluster is target else None)
+        traffic.label_head(draft, cluster)
+    if not any(problem.field.startswith(("spec.serveService", "metadata")) or service.omitted for problem in problems):
+        traffic.plan(draft, roles, config if target is roles.pending else None)
+    rollout.retire(draft, roles)
+    report.write(draft, roles, invalid=bool(problems), timed_out=timed_out)
+
+
+def _tear_down(draft: Draft) -> None:
+    service = draft.owner
+    if labels.SERVICE_FINALIZER not in service.finalizers:
+        return
+    clusters = draft.view.objects.children(service, "RayCluster")
+    if clusters and "orphan" not in service.finalizers:
+        draft.delete("teardown", "RayCluster", "the service is being deleted", clusters)
+    else:
+        draft.set_finalizer(labels.SERVICE_FINALIZER, present=False, because="it has no clusters left")

@@ -1,0 +1,147 @@
+"""Keeps a head running the applications that it should.
+
+Ray cancels a running build on every submission, so a config is sent only on evidence that Ray lacks it.
+"""
+
+from datetime import timedelta
+from typing import NamedTuple
+
+from rayledger_core.planners.draft import Draft, annotate, backoff
+from rayledger_core.planners.service.serve_record import Config, Rejected, Sent, ServeRecord
+from rayledger_core.view import Seen
+from rayledger_core.view.memory import STREAK_ENDS, Submission
+from rayledger_proto.actions import Action, ServeCause, SubmitServeConfig, Update
+from rayledger_proto.probes import HeadProbed, ServeState
+
+EXPIRES = timedelta(seconds=15)
+"""The prober does not begin a submission that is older than this."""
+IN_FLIGHT = EXPIRES + timedelta(seconds=15)
+"""By then a submission whose outcome was lost shows in Ray, if it was made."""
+RETRIES = 3
+
+
+class Need(NamedTuple):
+    cause: ServeCause
+    because: str
+    pause: timedelta = timedelta()
+    """Since the last submission."""
+
+
+def plan(draft: Draft, cluster: Seen, config: Config | None) -> None:
+    """`config` is the spec's, or None if this cluster is to keep the one it has."""
+    probe = draft.view.probe(cluster)
+    head = probe.answer if probe else None
+    stored = ServeRecord.on(cluster)
+    submission = draft.memory.submissions.get(cluster.uid)
+    record = _settle(stored, submission, head)
+    if config and record.rejected and record.rejected.config_id == config.config_id:
+        draft.stall("ServeConfigRejected", f"Ray refused the config: {record.rejected.message}")
+        config = None
+    wanted = config or record.intent or record.accepted
+
+    if wanted and head and head.serve is not None and not _in_flight(draft, record, submission, head):
+        need = _need(wanted, record, head, head.serve)
+        last = record.intent or record.accepted
+        if need and (last is None or draft.due(last.at + need.pause)):
+            _submit(draft, cluster, head, record, wanted, need, from_spec=config is not None)
+            return
+    if record != stored:
+        because = "the outcome of sending the Serve config is known"
+        draft.do(annotate(cluster, record.annotation(), lane=f"serve/{cluster.name}", because=because, cas=True))
+
+
+def _settle(record: ServeRecord, submission: Submission | None, head: HeadProbed | None) -> ServeRecord:
+    """The record, once what is now known of the last submission is written into it."""
+    if (intent := record.intent) is None:
+        return record
+    ours = submission if submission and submission.attempt == intent.attempt else None
+    if ours and ours.outcome == "rejected":
+        rejected = Rejected(config_id=intent.config_id, message=ours.message, attempt=intent.attempt)
+        return ServeRecord(accepted=_unless_same(record.accepted, intent), rejected=rejected)
+    echoed = bool(head and head.serve and head.serve.config_id == intent.config_id)
+    # The echo of an earlier submission of the same config proves nothing about this one.
+    first = record.accepted is None or record.accepted.config_id != intent.config_id
+    if (ours and ours.outcome == "done") or (echoed and first and not (ours and ours.outcome is None)):
+        return ServeRecord(accepted=intent.model_copy(update={"echoed": echoed}), rejected=record.rejected)
+    return record
+
+
+def _unless_same(accepted: Sent | None, intent: Sent) -> Sent | None:
+    return None if accepted and accepted.config_id == intent.config_id else accepted
+
+
+def _in_flight(draft: Draft, record: ServeRecord, submission: Submission | None, head: HeadProbed) -> bool:
+    intent = record.intent
+    if intent is None or intent.incarnation != head.incarnation:
+        return False
+    ended = submission and submission.attempt == intent.attempt and submission.outcome not in (None, "unknown")
+    return not ended and not draft.due(intent.at + IN_FLIGHT)
+
+
+def _need(wanted: Config, record: ServeRecord, head: HeadProbed, serve: ServeState) -> Need | None:
+    last = record.intent or record.accepted
+    missing = [name for name in wanted.apps if name not in serve.apps or serve.apps[name].status == "NOT_STARTED"]
+    building = any(app.status == "DEPLOYING" and not app.deployments for app in serve.apps.values())
+    if last is None:
+        if missing:
+            return Need("new-config", "this head has no config yet")
+        return None if building else Need("unconfirmed", "the apps run, but from a config that is not known")
+    if last.config_id != wanted.config_id:
+        return Need("new-config", "serveConfigV2 changed")
+    if building:
+        return None
+    if missing and last.incarnation != head.incarnation:
+        return Need("new-head", f"the head restarted and lost its apps: {', '.join(missing)}")
+    pause = backoff(last.streak, 2, 120)
+    if missing:
+        return Need("apps-missing", f"apps are missing: {', '.join(missing)}", pause)
+    if record.intent:
+        return Need("unconfirmed", "the last submission was not confirmed", pause)
+    if last.echoed and serve.config_id != wanted.config_id:
+        return Need("other-config", "Ray runs another config", pause)
+    failed = [name for name in wanted.apps if serve.apps[name].status == "DEPLOY_FAILED"]
+    retries = last.retries if last.incarnation == head.incarnation else 0
+    if failed and retries < RETRIES:
+        because = f"retry {retries + 1} of {RETRIES} for the failed apps: {', '.join(failed)}"
+        return Need("apps-failed", because, backoff(retries + 1, 30, 600))
+    return None
+
+
+def _submit(
+    draft: Draft, cluster: Seen, head: HeadProbed, record: ServeRecord, wanted: Config, need: Need, *, from_spec: bool
+) -> None:
+    lane, last = f"serve/{cluster.name}", record.intent or record.accepted
+    again = last if last and (last.config_id, last.incarnation) == (wanted.config_id, head.incarnation) else None
+    intent = Sent(
+        config_id=wanted.config_id,
+        apps=wanted.apps,
+        incarnation=head.incarnation,
+        attempt=record.attempts + 1,
+        at=draft.now,
+        streak=again.streak + 1 if again and draft.now - again.at < STREAK_ENDS else 1,
+        retries=(again.retries if again else 0) + (need.cause == "apps-failed"),
+    )
+    steps: list[Action] = []
+    if from_spec:
+        # The accepted config stays beside the new one, in case Ray refuses that.
+        keep = [record.accepted.config_id] if record.accepted else []
+        recipe, secret = draft.recipe("serve-config", {"config_id": wanted.config_id, "keep": keep}, using=cluster)
+        because = "the cluster keeps its config, which the service no longer holds during a rollout"
+        steps.append(Update(lane=lane, because=because, target=draft.ref(secret), recipe=recipe))
+    written_ahead = record.model_copy(update={"intent": intent}).annotation()
+    draft.do(
+        *steps,
+        annotate(cluster, written_ahead, lane=lane, because="a restart must not send it twice", cas=True),
+        SubmitServeConfig(
+            lane=lane,
+            noun="ServeApplications",
+            because=need.because,
+            cluster=cluster.ref,
+            head=head.head,
+            incarnation=head.incarnation,
+            config_id=wanted.config_id,
+            attempt=intent.attempt,
+            cause=need.cause,
+            expires_at=draft.now + EXPIRES,
+        ),
+    )

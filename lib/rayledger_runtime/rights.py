@@ -1,0 +1,62 @@
+"""The Kubernetes rights that each mode cannot do without."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rayledger_proto.policy import Mode
+from rayledger_runtime.errors import UserError
+from rayledger_runtime.kube import RESOURCES, Kube
+
+
+class Right(NamedTuple):
+    verb: str
+    kind: str
+    subresource: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.verb} {RESOURCES[self.kind]}" + (f"/{self.subresource}" if self.subresource else "")
+
+
+def _each(verbs: str, kinds: str, subresource: str = "") -> tuple[Right, ...]:
+    return tuple(Right(verb, kind, subresource) for kind in kinds.split() for verb in verbs.split())
+
+
+WATCHING = _each("list watch", "RayCluster RayService Pod Service EndpointSlice")
+MANAGING = (
+    *_each("get create update patch delete", "RayCluster"),
+    *_each("get patch", "RayService"),
+    *_each("patch", "RayCluster RayService", "status"),
+    *_each("get list create patch delete", "Pod"),
+    *_each("get create update delete", "Service"),
+    *_each("get create update", "Secret"),
+    *_each("create", "Event"),
+)
+"""Rights that only some manifests need, such as to create a Role, are reported on the object that needs them."""
+
+
+def needed(mode: Mode) -> tuple[Right, ...]:
+    return tuple(dict.fromkeys(WATCHING + MANAGING)) if mode == "manage" else WATCHING
+
+
+def where(namespace: str) -> str:
+    return f"in namespace {namespace}" if namespace else "in all namespaces"
+
+
+async def missing(kube: Kube, rights: Sequence[Right], namespace: str) -> list[Right]:
+    asked = (kube.allowed(right.verb, right.kind, namespace, right.subresource) for right in rights)
+    return [right for right, allowed in zip(rights, await asyncio.gather(*asked), strict=True) if not allowed]
+
+
+def refusal(lacking: Sequence[Right], namespace: str) -> UserError:
+    shown = ", ".join(map(str, lacking[:4])) + (f" and {len(lacking) - 4} more" if len(lacking) > 4 else "")
+    narrow = "" if namespace else ", or name namespaces with -n"
+    return UserError(
+        f"this account may not {shown} {where(namespace)}; grant that (`rayledger doctor` lists all){narrow}"
+    )
+
+
+async def require(kube: Kube, rights: Sequence[Right], namespaces: Sequence[str]) -> None:
+    for namespace in namespaces or [""]:
+        if lacking := await missing(kube, rights, namespace):
+            raise refusal(lacking, namespace)

@@ -1,0 +1,93 @@
+"""Carries out decisions that JetStream has acknowledged, and publishes each outcome."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import structlog
+
+from rayledger_core.view.memory import PATIENCE
+from rayledger_proto.actions import Action, Announce, SubmitServeConfig
+from rayledger_proto.base import Ref
+from rayledger_proto.decisions import Acted, Decided
+from rayledger_proto.policy import Policy
+from rayledger_reconciler.announcer import Announcer
+from rayledger_reconciler.delete_cap import DeleteCap
+from rayledger_reconciler.writes import Result, Writer
+from rayledger_runtime.bus import Bus
+from rayledger_runtime.clock import now
+from rayledger_runtime.kube import Kube
+from rayledger_runtime.service import cancel
+
+log = structlog.get_logger()
+
+DECISIONS_AT_ONCE = 32
+HANDED_OVER_KEPT = 10_000
+
+
+class Executor:
+    def __init__(self, bus: Bus, kube: Kube, policy: Policy, leading: Callable[[], bool]) -> None:
+        self._bus, self._kube, self._leading = bus, kube, leading
+        self._announcer = Announcer(kube)
+        self._cap = DeleteCap(policy.max_deletes_per_minute)
+        self._slots = asyncio.Semaphore(DECISIONS_AT_ONCE)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._busy: set[str] = set()
+        """UIDs of the owners that have a decision in progress."""
+        self._handed_over: OrderedDict[tuple[str, int], SubmitServeConfig] = OrderedDict()
+
+    def start(self, id: str, decided: Decided) -> None:
+        self._spawn(self._carry_out(id, decided))
+
+    def heard(self, acted: Acted) -> None:
+        """The prober cannot write Events, so its outcomes are reported from here."""
+        if action := self._handed_over.pop((acted.decision, acted.index), None):
+            self._spawn(self._report(acted.owner, action, Result(acted.outcome, acted.message)))
+
+    async def stop(self) -> None:
+        await cancel(*self._tasks)
+
+    def _spawn(self, job: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(job)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _carry_out(self, id: str, decided: Decided) -> None:
+        owner = decided.owner
+        # The planner gave up waiting for the last decision, and so planned without its writes.
+        if owner.uid in self._busy:
+            await self._run(id, decided, Result("stale", "the previous decision is still being carried out"))
+            return
+        self._busy.add(owner.uid)
+        try:
+            async with self._slots:
+                late = now() > decided.basis.now + PATIENCE
+                await self._run(id, decided, Result("stale", "it waited too long to begin") if late else None)
+        finally:
+            self._busy.discard(owner.uid)
+
+    async def _run(self, id: str, decided: Decided, refusal: Result | None) -> None:
+        writer = Writer(self._kube, decided, self._cap, self._announcer, self._leading)
+        stopped: set[str] = set()
+        for index, action in enumerate(decided.actions):
+            if isinstance(action, SubmitServeConfig):
+                self._handed_over[id, index] = action
+                if len(self._handed_over) > HANDED_OVER_KEPT:
+                    self._handed_over.popitem(last=False)
+                continue
+            result = Result("skipped") if action.lane in stopped else refusal or await writer.perform(action)
+            if result.outcome != "done":
+                stopped.add(action.lane)
+            acted = Acted(decision=id, index=index, owner=decided.owner, **result._asdict())
+            await self._bus.publish(self._bus.event(acted, id=f"{id}.{index}", cause=id))
+            self._spawn(self._report(decided.owner, action, result))
+
+    async def _report(self, owner: Ref, action: Action, result: Result) -> None:
+        fields = {"object": f"{owner.namespace}/{owner}", "because": action.because}
+        if result.outcome in ("failed", "rejected", "unknown", "deferred"):
+            log.warning(f"{action.do}: {result.outcome}", **fields, error=result.message)
+        elif result.outcome == "done" and (action.noun or isinstance(action, Announce)):
+            log.info(f"{action.do} {action.noun}".strip(), **fields)
+        if action.noun and self._leading():
+            await self._announcer.outcome(owner, action, result.outcome, result.message, result.written)

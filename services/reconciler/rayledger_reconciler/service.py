@@ -1,0 +1,101 @@
+"""The reconciler service. In `observe` it has no connection to Kubernetes at all."""
+
+import asyncio
+from collections.abc import Callable
+
+import structlog
+
+from rayledger_reconciler.executor import Executor
+from rayledger_reconciler.leadership import leases
+from rayledger_reconciler.recovery import recover
+from rayledger_reconciler.silence import Silence
+from rayledger_reconciler.term import Term
+from rayledger_runtime import rights
+from rayledger_runtime.bus import Bus
+from rayledger_runtime.bus.connection import BUS_ERRORS
+from rayledger_runtime.errors import UserError, describe
+from rayledger_runtime.kube import ApiError, Kube
+from rayledger_runtime.lease import Lease
+from rayledger_runtime.service import Service, first_of
+from rayledger_runtime.settings import Settings
+
+log = structlog.get_logger()
+
+
+class Reconciler(Service):
+    name = "reconciler"
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._term: Term | None = None
+        self._leases: list[Lease] = []
+
+    def waiting_for(self) -> str | None:
+        for lease in self._leases:
+            if not lease.held:
+                return f"the Lease {lease}" + (f", which {lease.holder} holds" if lease.holder else "")
+        return None if self._term and self._term.ready else "a snapshot from the watcher"
+
+    async def run(self) -> None:
+        if self.settings.mode == "observe":
+            await self._lead(None)
+            return
+        async with Kube.connect(self.settings.context) as kube:
+            try:
+                await rights.require(kube, rights.MANAGING, self.settings.namespace)
+                self._leases = await leases(kube, self.settings)
+            except ApiError as error:
+                raise UserError(f"cannot check this account's rights and the Leases ({error}); try again") from None
+            await first_of(self._lead_while_held(kube), self._keep(self._leases))
+
+    async def _keep(self, leases: list[Lease]) -> None:
+        """In order, so that two processes cannot each hold some and wait for the rest."""
+
+        async def the_rest() -> None:
+            while True:
+                await _until(lambda: leases[0].held and len(leases) > 1)
+                await first_of(self._keep(leases[1:]), _until(lambda: not leases[0].held))
+
+        await first_of(leases[0].keep(), the_rest())
+
+    def _holds_leases(self) -> bool:
+        return all(lease.held for lease in self._leases)
+
+    async def _lead_while_held(self, kube: Kube) -> None:
+        while True:
+            await _until(self._holds_leases)
+            log.info("took the Lease", lease=", ".join(map(str, self._leases)))
+            await first_of(self._lead(kube), _until(lambda: not self._holds_leases()))
+            log.warning("lost the Lease; standing by")
+
+    async def _lead(self, kube: Kube | None) -> None:
+        async with Bus.connect(self.settings, self.name) as bus:
+            silences = Silence(bus, "watcher", "watcher-silent"), Silence(bus, "prober", "prober-silent")
+            try:
+                await first_of(self._serve_terms(bus, kube), *(silence.watch() for silence in silences))
+            finally:
+                self._term = None
+
+    async def _serve_terms(self, bus: Bus, kube: Kube | None) -> None:
+        while True:
+            try:
+                view, after = await recover(bus)
+                break
+            except BUS_ERRORS as error:
+                log.warning("cannot read the stream; trying again", error=describe(error))
+                await asyncio.sleep(1)
+        policy = self.settings.policy
+        while True:
+            executor = Executor(bus, kube, policy, self._holds_leases) if kube else None
+            self._term = Term(bus, view, after, policy, executor)
+            try:
+                await self._term.run()
+            finally:
+                if executor:
+                    await executor.stop()
+            after = self._term.after
+
+
+async def _until(check: Callable[[], bool]) -> None:
+    while not check():
+        await asyncio.sleep(0.1)

@@ -1,0 +1,78 @@
+"""The live reads behind a decision: they check that it still holds, and supply what its recipes are built from."""
+
+import base64
+
+import orjson
+
+from rayledger_core import labels, names, recipes, specs
+from rayledger_core.masking import secrets_in
+from rayledger_proto.actions import Recipe
+from rayledger_proto.base import Json, Ref
+from rayledger_proto.decisions import Decided
+from rayledger_runtime.kube import Kube
+
+
+class Stale(Exception):
+    """Kubernetes no longer looks as the planner saw it."""
+
+
+def controller_of(obj: Json) -> Json:
+    return next((each for each in obj["metadata"].get("ownerReferences", ()) if each.get("controller")), {})
+
+
+class Sources:
+    def __init__(self, kube: Kube, decided: Decided) -> None:
+        self._kube, self._decided = kube, decided
+        self._owner: Json | None = None
+        self._kept: Json | None = None
+        self.versions: dict[tuple[str, str], str] = {}
+        """From (UID, the version that the planner saw) to the version that this decision's own writes have made."""
+
+    def version(self, uid: str, seen: str) -> str:
+        return self.versions.get((uid, seen), seen)
+
+    def secrets(self) -> set[str]:
+        """The values that an API error might quote."""
+        return secrets_in([self._owner, self._kept])
+
+    async def read(self, ref: Ref) -> Json:
+        live = await self._kube.get(ref.kind, ref.namespace, ref.name)
+        if live is None or live["metadata"]["uid"] != ref.uid:
+            raise Stale(f"{ref} is gone")
+        return live
+
+    async def owner(self) -> Json:
+        """Read once. Kinds are watched apart, so the planner may have seen a pod's deletion before its owner's."""
+        ref = self._decided.owner
+        if self._owner is None:
+            live = await self.read(ref)
+            if live["metadata"]["resourceVersion"] != self.version(ref.uid, self._decided.version):
+                raise Stale(f"{ref} has changed")
+            self._owner = live
+        return self._owner
+
+    async def ingredients(self, recipe: Recipe) -> recipes.Ingredients:
+        source = await self.owner()
+        if recipe.kept:
+            source = recipes.with_kept_spec(source, await self._kept_spec())
+        using = await self.read(recipe.using) if recipe.using else {}
+        return recipes.Ingredients(source, recipe.params, self._decided.policy, using)
+
+    async def _kept_spec(self) -> Json:
+        owner = self._decided.owner
+        if self._kept is None:
+            name = names.kept_spec_secret(owner.name)
+            secret = await self._kube.get("Secret", owner.namespace, name)
+            if secret is None or controller_of(secret).get("uid") != owner.uid:
+                raise LookupError(f"the spec is invalid, and secret/{name} does not hold a valid one")
+            self._kept = orjson.loads(base64.b64decode(secret["data"][recipes.KEPT_SPEC_KEY]))
+        return self._kept
+
+    async def require_no_head(self) -> None:
+        """Two heads are the one mistake that a lagging watch must never cause."""
+        owner = self._decided.owner
+        selector = f"{labels.CLUSTER}={owner.name},{labels.NODE_TYPE}={labels.HEAD}"
+        for pod in await self._kube.all("Pod", owner.namespace, labelSelector=selector):
+            ours = controller_of(pod).get("uid", owner.uid) == owner.uid
+            if ours and not specs.at(pod, "metadata", "deletionTimestamp"):
+                raise Stale(f"the cluster already has the head {names.of(pod)}")

@@ -1,0 +1,118 @@
+"""One term as the active reconciler: fold, look, publish, act."""
+
+import asyncio
+import uuid
+from contextlib import aclosing, suppress
+from importlib.metadata import version
+
+import structlog
+
+from rayledger_core.checkpoints import checkpoint
+from rayledger_core.rounds import Agenda, Verdict
+from rayledger_core.view import View
+from rayledger_proto.base import Position
+from rayledger_proto.decisions import Acted, Decided, TermBegan
+from rayledger_proto.envelope import Event, Stored
+from rayledger_proto.incidents import IncidentChanged
+from rayledger_proto.policy import Policy
+from rayledger_reconciler.executor import Executor
+from rayledger_runtime.bus import Bus, follow
+from rayledger_runtime.clock import now
+from rayledger_runtime.errors import UserError
+from rayledger_runtime.service import first_of
+
+log = structlog.get_logger()
+
+GATHER_SECONDS = 0.02
+"""Changes come in bursts, and one look serves a whole burst."""
+ASK_AGAIN_SECONDS = 3
+
+
+class Term:
+    def __init__(self, bus: Bus, view: View, after: Position, policy: Policy, executor: Executor | None) -> None:
+        self.after = after
+        self._bus, self._view, self._policy, self._executor = bus, view, policy, executor
+        self._agenda = Agenda(uuid.uuid4().hex[:12], version("rayledger"))
+        self._begun = False
+        self._checkpointed = Position(0, 0)
+        self._unfolded: set[str] = set()
+        """Our own events that have not come back yet. Looking again without them would repeat them."""
+        self._changed = asyncio.Event()
+
+    @property
+    def ready(self) -> bool:
+        snapshot = self._view.snapshot
+        return self._begun and snapshot is not None and snapshot.ended == self._checkpointed
+
+    @property
+    def _may_look(self) -> bool:
+        return self.ready and not self._unfolded and self._bus.client.is_connected
+
+    async def run(self) -> None:
+        """Returns if the stream is made anew or loses events, either of which may have taken ours with it."""
+        began = TermBegan(term=self._agenda.term, version=self._agenda.version, policy=self._policy)
+        await self._bus.publish(self._bus.event(began))
+        await first_of(self._fold(), self._look(), self._ask_for_snapshots())
+
+    async def _fold(self) -> None:
+        async with aclosing(follow(self._bus, self.after)) as batches:
+            async for batch in batches:
+                for delivery in batch:
+                    if delivery.position != (self.after.stream, self.after.sequence + 1):
+                        self.after = Position(delivery.position.stream, delivery.position.sequence - 1)
+                        return
+                    self.after = delivery.position
+                    await self._take(delivery.decode())
+                self._changed.set()
+
+    async def _take(self, stored: Stored) -> None:
+        view, data = self._view, stored.event.data
+        view.fold(stored)
+        self._unfolded.discard(stored.event.id)
+        if isinstance(data, TermBegan):
+            if self._begun and data.term != self._agenda.term:
+                raise UserError("another reconciler took over this installation; give each its own --installation", 1)
+            self._begun = data.term == self._agenda.term
+            if self._begun:
+                await self._bus.request_snapshot("a reconciler took over")
+        elif isinstance(data, Acted) and self._executor:
+            self._executor.heard(data)
+        elif self._begun and view.snapshot and view.snapshot.ended == stored.position:
+            parts = checkpoint(view, self._agenda.term, self._policy)
+            await self._bus.publish_all(map(self._bus.event, parts))
+            # Replay starts from what was saved, so live running does too.
+            view.restore({key: entry for part in parts for key, entry in part.entries.items()})
+            self._checkpointed = stored.position
+
+    async def _ask_for_snapshots(self) -> None:
+        while True:
+            await asyncio.sleep(ASK_AGAIN_SECONDS)
+            if self._view.snapshot is None:
+                await self._bus.request_snapshot("the reconciler's view is incomplete")
+
+    async def _look(self) -> None:
+        while True:
+            wake_at = self._agenda.wake_at if self._may_look else None
+            with suppress(TimeoutError):
+                async with asyncio.timeout((wake_at - now()).total_seconds() if wake_at else None):
+                    await self._changed.wait()
+            await asyncio.sleep(GATHER_SECONDS)
+            self._changed.clear()
+            if self._may_look:
+                await self._publish(self._agenda.run(self._view, now(), self._policy))
+
+    async def _publish(self, verdicts: list[Verdict]) -> None:
+        events = list(filter(self._fits, map(self._bus.event, verdicts)))
+        self._unfolded.update(event.id for event in events)
+        await self._bus.publish_all(events)
+        for event in events:
+            if isinstance(event.data, Decided) and self._executor:
+                self._executor.start(event.id, event.data)
+            elif isinstance(change := event.data, IncidentChanged):
+                incident = change.incident
+                log.info(f"incident {change.change}", id=incident.id, kind=incident.kind, object=event.subject)
+
+    def _fits(self, event: Event) -> bool:
+        if not (fits := self._bus.fits(event)):
+            log.error("an event is over NATS's max_payload, so it is dropped", type=event.type, object=event.subject)
+        return fits

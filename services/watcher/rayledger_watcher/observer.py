@@ -1,0 +1,147 @@
+"""Turns raw objects into observations: chooses those that matter, and masks them."""
+
+from collections import OrderedDict
+from typing import Literal
+
+import orjson
+import structlog
+
+from rayledger_core import serve_config, specs
+from rayledger_core.digests import digest
+from rayledger_core.fingerprints import fingerprints
+from rayledger_core.masking import mask, scrub, secrets_in
+from rayledger_proto.base import Json, Ref
+from rayledger_proto.observations import ObjectObserved
+from rayledger_runtime.settings import Settings
+from rayledger_watcher.sources import RAY_KINDS
+from rayledger_watcher.trimming import metadata_only, trim
+
+log = structlog.get_logger()
+
+Change = Literal["listed", "added", "modified", "deleted"]
+
+BY_LABEL = ("Service", "EndpointSlice", "Job", "Ingress", "PodDisruptionBudget")
+ENVELOPE_BYTES = 16_384
+RECENT = 2000
+MAX_DEPTH = 100
+
+
+class Observer:
+    """Lives from one snapshot to the next."""
+
+    def __init__(self, settings: Settings, key: bytes, max_bytes: int) -> None:
+        self._settings, self._key, self._max_bytes = settings, key, max_bytes - ENVELOPE_BYTES
+        self._published: dict[str, str] = {}
+        """By UID, what was last published of each object, for the kinds whose versions move without a change."""
+        self._secrets: dict[str, set[str]] = {}
+        """Of each Ray object. An operator's Events about it may quote them."""
+        self._gone: OrderedDict[str, None] = OrderedDict()
+        self._early_events: OrderedDict[str, list[Json]] = OrderedDict()
+        """Kinds are watched apart, so an Event can arrive before its object."""
+
+    def observe(self, change: Change, obj: Json) -> list[ObjectObserved]:
+        uid = obj["metadata"]["uid"]
+        if obj["kind"] == "Event":
+            return self._event(change, obj)
+        if not self._matters(obj):
+            change = "deleted"
+        if change == "deleted":
+            return self._deleted(uid, obj)
+        trimmed = trim(obj)
+        mark = digest(trimmed) if trimmed else obj["metadata"]["resourceVersion"]
+        if self._published.get(uid) == mark:
+            return []
+        self._published[uid] = mark
+        if obj["kind"] in RAY_KINDS:
+            self._secrets[uid] = secrets_in(obj, everything=self._settings.mask == "all")
+        early = [each for event in self._early_events.pop(uid, ()) for each in self._event("added", event)]
+        return [self._observation(change, obj), *early]
+
+    def _matters(self, obj: Json) -> bool:
+        if obj["kind"] in BY_LABEL:
+            return any(key.startswith("ray.io/") for key in specs.mapping(obj, "metadata", "labels"))
+        if obj["kind"] == "Namespace" and self._settings.namespace:
+            return obj["metadata"]["name"] in self._settings.namespace
+        return True
+
+    def _deleted(self, uid: str, obj: Json) -> list[ObjectObserved]:
+        if self._published.pop(uid, None) is None:
+            return []
+        self._secrets.pop(uid, None)
+        self._gone[uid] = None
+        if len(self._gone) > RECENT:
+            self._gone.popitem(last=False)
+        return [self._observation("deleted", obj)]
+
+    def _event(self, change: Change, event: Json) -> list[ObjectObserved]:
+        uid, about = event["metadata"]["uid"], specs.string(event, "involvedObject", "uid")
+        if change == "deleted" or event.get("reportingInstance") == "rayledger":
+            self._published.pop(uid, None)
+            return []
+        if about not in self._published and about not in self._gone:
+            if change != "listed":
+                self._early_events[about] = [*self._early_events.get(about, ()), event][-5:]
+                if len(self._early_events) > RECENT:
+                    self._early_events.popitem(last=False)
+            return []
+        # An idle worker fails its probe for ever. Only each doubling of the count is worth a row.
+        count = specs.integer(event, "series", "count") or specs.integer(event, "count", default=1)
+        if self._published.get(uid) == (mark := str(count.bit_length())):
+            return []
+        self._published[uid] = mark
+        message = scrub(specs.string(event, "message"), self._secrets.get(about, ()))
+        return [self._observation(change, event | {"message": message})]
+
+    def _observation(self, change: Change, obj: Json) -> ObjectObserved:
+        metadata, kind = obj["metadata"], obj["kind"]
+        try:
+            body = trim(obj) or mask(obj, self._key, everything=self._settings.mask == "all")
+            prints, serve = fingerprints(obj), serve_config.summarize(obj) if kind == "RayService" else None
+            omitted = self._obstacle([body, prints, serve.apps if serve else ()], freeform=kind in RAY_KINDS)
+        except Exception as error:
+            log.error("cannot read an object", kind=kind, name=metadata["name"], error=type(error).__name__)
+            omitted = f"cannot be read ({type(error).__name__})"
+        if omitted:
+            body, prints, serve = metadata_only(obj), {}, None
+        return ObjectObserved(
+            change=change,
+            ref=Ref(kind=kind, namespace=metadata.get("namespace", ""), name=metadata["name"], uid=metadata["uid"]),
+            version=metadata["resourceVersion"],
+            owner_uid=_owner(obj),
+            manager=_manager(metadata),
+            body=body,
+            fingerprints=prints,
+            serve=serve,
+            omitted=omitted,
+        )
+
+    def _obstacle(self, content: object, *, freeform: bool) -> str:
+        text = orjson.dumps(content)
+        if len(text) > self._max_bytes:
+            return f"is {len(text)} bytes, and NATS carries at most {self._max_bytes}; shrink it, or raise max_payload"
+        return f"is nested more than {MAX_DEPTH} levels deep" if freeform and _too_deep(content) else ""
+
+
+def _too_deep(value: object) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        inner = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
+        if not (level := [item for items in inner for item in items]):
+            return False
+    return True
+
+
+def _owner(obj: Json) -> str:
+    if obj["kind"] == "Event":
+        return specs.string(obj, "involvedObject", "uid")
+    controllers = (each for each in obj["metadata"].get("ownerReferences", ()) if each.get("controller"))
+    return next((each["uid"] for each in controllers), "")
+
+
+def _manager(metadata: Json) -> str:
+    """Whoever last wrote the spec or, failing that, anything else but the status."""
+    writers = [each for each in metadata.get("managedFields") or () if not each.get("subresource")]
+    last: Json = max(
+        reversed(writers), key=lambda each: ("f:spec" in each.get("fieldsV1", ()), each.get("time", "")), default={}
+    )
+    return str(last.get("manager", ""))

@@ -1,0 +1,131 @@
+"""The watcher's life: a snapshot, then changes until something calls for another snapshot."""
+
+import asyncio
+import time
+import uuid
+from contextlib import suppress
+from datetime import datetime
+
+import structlog
+
+from rayledger_proto.gaps import Gap, GapCause
+from rayledger_runtime import rights
+from rayledger_runtime.bus import Bus
+from rayledger_runtime.bus.connection import BUS_ERRORS
+from rayledger_runtime.clock import now
+from rayledger_runtime.errors import UserError
+from rayledger_runtime.kube import ApiError, Kube
+from rayledger_runtime.service import Service, first_of
+from rayledger_runtime.settings import Settings
+from rayledger_watcher.key import masking_key
+from rayledger_watcher.observer import Observer
+from rayledger_watcher.snapshot import Snapshot
+from rayledger_watcher.watches import Expired, Watches
+
+log = structlog.get_logger()
+
+BEAT_SECONDS = 2
+SNAPSHOT_SECONDS = 24 * 3600
+GATHER_SECONDS = 0.3
+"""Services that start together each ask for a snapshot. Waiting this long lets one serve them all."""
+
+
+class Watcher(Service):
+    name = "watcher"
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._blind: str | None = "the first snapshot"
+        self._watches: Watches | None = None
+        self._wanted = asyncio.Event()
+        self._reason = "the watcher started"
+        self._missed: tuple[GapCause, str, datetime] | None = None
+        self._seeing_at = now()
+
+    def waiting_for(self) -> str | None:
+        return self._blind or ("the Kubernetes API" if self._watches and self._watches.broken else None)
+
+    async def run(self) -> None:
+        async with Kube.connect(self.settings.context) as kube, Bus.connect(self.settings, self.name) as bus:
+            with suppress(ApiError):
+                await rights.require(kube, rights.WATCHING, self.settings.namespace)
+            await bus.listen(bus.subjects.snapshot_request, self._want_snapshot)
+            if last_alive := await bus.last_beat():
+                self._missed = "downtime", "the watcher was not running", last_alive
+            await first_of(self._watch(kube, bus, masking_key(self.settings)), self._keep_pulse(bus))
+
+    def _want_snapshot(self, reason: str, cause: GapCause | None = None) -> None:
+        if cause and not self._missed:
+            self._missed = cause, reason, self._seeing_at
+        if not self._wanted.is_set():
+            self._reason = reason
+        self._wanted.set()
+
+    async def _watch(self, kube: Kube, bus: Bus, key: bytes) -> None:
+        while True:
+            await asyncio.sleep(GATHER_SECONDS)
+            observer = Observer(self.settings, key, bus.client.max_payload)
+            snapshot = Snapshot(kube, self.settings, observer)
+            try:
+                await self._publish_snapshot(bus, snapshot)
+                self._blind = None
+                await self._publish_changes(bus, snapshot, Watches(kube, observer))
+            except Expired as error:
+                self._want_snapshot(str(error), "watch-expired")
+            except (ApiError, UserError) as error:
+                # Once it has worked, a missing CRD or right may be someone's work in progress.
+                if isinstance(error, UserError) and self._watches is None:
+                    raise
+                log.warning("cannot take a snapshot; trying again", error=str(error))
+                self._blind = f"a snapshot ({error})"
+                await asyncio.sleep(2)
+
+    async def _publish_snapshot(self, bus: Bus, snapshot: Snapshot) -> None:
+        self._wanted.clear()
+        async for batch in snapshot.take(self._reason):
+            await bus.publish_all(bus.event(payload, cause=snapshot.id) for payload in batch)
+        if self._missed:
+            (cause, message, since), self._missed = self._missed, None
+            await bus.publish(
+                bus.event(Gap(id=uuid.uuid4().hex[:12], cause=cause, message=message, since=since, until=now()))
+            )
+
+    async def _publish_changes(self, bus: Bus, snapshot: Snapshot, watches: Watches) -> None:
+        async def publish() -> None:
+            while True:
+                batch = [await watches.changes.get()]
+                batch += [watches.changes.get_nowait() for _ in range(watches.changes.qsize())]
+                # One connection keeps their order. It is lost only with the connection, and a snapshot follows that.
+                await bus.publish_all(bus.event(each) for each in batch)
+                for _ in batch:
+                    watches.changes.task_done()
+
+        async def follow() -> None:
+            try:
+                await first_of(self._wanted.wait(), *(watches.follow(*each) for each in snapshot.versions.items()))
+            except Expired:
+                await watches.changes.join()
+                raise
+            await watches.changes.join()
+
+        self._watches = watches
+        await first_of(publish(), follow())
+
+    async def _keep_pulse(self, bus: Bus) -> None:
+        """Beats while the watcher can see, and notices what calls for a snapshot."""
+        stream, reconnects, daily = (await bus.stream()).created, bus.reconnects, time.monotonic() + SNAPSHOT_SECONDS
+        while True:
+            with suppress(*BUS_ERRORS):
+                created = (await bus.stream()).created
+                if created != stream:
+                    self._want_snapshot("the stream was made anew")
+                elif bus.reconnects != reconnects:
+                    self._want_snapshot("NATS could not be reached", "bus-outage")
+                elif time.monotonic() > daily:
+                    self._want_snapshot("daily")
+                    daily += SNAPSHOT_SECONDS
+                stream, reconnects = created, bus.reconnects
+                if not self.waiting_for():
+                    self._seeing_at = now()
+                    await bus.beat()
+            await asyncio.sleep(BEAT_SECONDS if not self._blind else 0.2)

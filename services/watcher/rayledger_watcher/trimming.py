@@ -1,0 +1,53 @@
+"""Cuts large or ever-changing objects down to what is used."""
+
+from rayledger_core import labels, specs
+from rayledger_proto.base import Json
+
+_IDENTITY = ("name", "namespace", "uid", "creationTimestamp", "deletionTimestamp", "generation")
+_ESSENTIAL = (*_IDENTITY, "resourceVersion", "labels", "ownerReferences", "finalizers")
+
+
+def trim(obj: Json) -> Json | None:
+    """None for the kinds that are kept whole. The result lacks `resourceVersion`, so it changes only with meaning."""
+    match obj["kind"]:
+        case "Node":
+            return _node(obj)
+        case "Namespace":
+            annotations = _only(specs.mapping(obj, "metadata", "annotations"), labels.PAUSED)
+            return _shell(obj, *_IDENTITY, annotations=annotations)
+        case "CustomResourceDefinition":
+            return _definition(obj)
+    return None
+
+
+def metadata_only(obj: Json) -> Json:
+    return _shell(obj, *_ESSENTIAL)
+
+
+def _shell(obj: Json, *fields: str, **more: Json) -> Json:
+    return {"apiVersion": obj["apiVersion"], "kind": obj["kind"], "metadata": _only(obj["metadata"], *fields) | more}
+
+
+def _node(node: Json) -> Json:
+    conditions = [
+        _only(each, "type", "status", "reason", "message", "lastTransitionTime")
+        for each in specs.sequence(node, "status", "conditions")
+    ]
+    return _shell(node, *_IDENTITY, "labels") | {
+        "spec": _only(specs.mapping(node, "spec"), "taints", "unschedulable"),
+        "status": {"conditions": conditions, "allocatable": specs.mapping(node, "status", "allocatable")},
+    }
+
+
+def _definition(crd: Json) -> Json:
+    v1: Json = next((each for each in specs.sequence(crd, "spec", "versions") if each["name"] == "v1"), {})
+
+    def fields(part: str) -> list[str] | None:
+        schema = specs.mapping(v1, "schema", "openAPIV3Schema", "properties", part)
+        return None if schema.get("x-kubernetes-preserve-unknown-fields") else sorted(schema.get("properties", ()))
+
+    return _shell(crd, *_IDENTITY) | {"statusFields": fields("status"), "specFields": fields("spec")}
+
+
+def _only(fields: Json, *names: str) -> Json:
+    return {name: fields[name] for name in names if name in fields}
