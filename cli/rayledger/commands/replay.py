@@ -1,0 +1,124 @@
+"""`rayledger replay`."""
+
+from datetime import timedelta
+from typing import Annotated
+
+import typer
+
+from rayledger import options
+from rayledger.history import History, Window, open_history
+from rayledger.lookup import find
+from rayledger.terminal import Colour, note, say, say_json
+from rayledger.times import readable, rfc3339
+from rayledger_core.replay import Difference, Replayer, Report
+from rayledger_core.timeline.words import counted
+from rayledger_core.view.objects import OWNER_KINDS
+from rayledger_proto.base import Basis, Json
+from rayledger_runtime.errors import UserError
+from rayledger_store.queries import EventQuery, ObjectQuery, RecordedObject
+
+SHOWN = 10
+DIFF_COLOURS: dict[str, Colour] = {"-": "red", "+": "green", "@": "dim"}
+CLOCK_SLACK = timedelta(minutes=1)
+
+
+def command(
+    target: Annotated[
+        list[str] | None, typer.Argument(metavar="[KIND/NAME]", help="Compare only this object and its children.")
+    ] = None,
+    namespace: options.Namespace = None,
+    all_namespaces: options.AllNamespaces = False,
+    uid: options.Uid = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    output: options.Output = options.Format.text,
+    server: options.Server = None,
+    ledger: options.Ledger = None,
+    installation: options.Installation = None,
+    context: options.Context = None,
+) -> None:
+    """Run today's code over history. Exits 0 if it decides the same, 1 if not, 3 if it cannot be replayed."""
+    with open_history(server, ledger, installation) as history:
+        window, only = history.window(since, until), None
+        if target:
+            only = _owners_among(history, find(history, target, namespace, all_namespaces, context, uid))
+        elif namespace and not all_namespaces:
+            only = _owners_in(history, namespace)
+        report = _replay(history, only, window)
+    if output == options.Format.json:
+        say_json(_as_json(report))
+    if report.unusable:
+        raise UserError(f"cannot replay: {report.unusable}", exit_code=3)
+    if output == options.Format.text:
+        _print(report)
+    if report.differences:
+        raise typer.Exit(1)
+
+
+def _owners_among(history: History, roots: list[RecordedObject]) -> set[str]:
+    if roots[0].kind not in OWNER_KINDS:
+        raise UserError(f"decisions are made for a {', a '.join(OWNER_KINDS)}; name the one that owns this object")
+    return {member.uid for root in roots for member in history.objects(ObjectQuery(family=root.uid))}
+
+
+def _owners_in(history: History, namespaces: str) -> set[str]:
+    queries = [ObjectQuery(kind=kind, namespace=each) for kind in OWNER_KINDS for each in namespaces.split(",")]
+    if not (owners := {owner.uid for query in queries for owner in history.objects(query)}):
+        raise UserError(f"the ledger has no Ray object in the namespace {namespaces!r}; check -n")
+    return owners
+
+
+def _replay(history: History, only: set[str] | None, window: Window) -> Report:
+    start = history.snapshot(window.since, checkpoint=True) if window.since else None
+    replayer = Replayer(only, window.since, window.until)
+    # Up to the present head, or a busy store could keep this going for ever.
+    for stored in history.events(EventQuery(first=start.began if start else None, last=history.head().position)):
+        # Asking the store for a range of times would leave holes, since publishers' clocks differ.
+        basis = getattr(stored.event.data, "basis", None)
+        if window.until and isinstance(basis, Basis) and basis.now > window.until + CLOCK_SLACK:
+            break
+        replayer.feed(stored)
+    return replayer.finish()
+
+
+def _as_json(report: Report) -> Json:
+    return {
+        "decisions": report.decisions,
+        "incidents": report.incidents,
+        "differences": len(report.differences),
+        "skipped": report.skipped,
+        "unusable": report.unusable or None,
+        "details": [
+            {
+                "object": each.subject and str(each.subject),
+                "namespace": each.subject and each.subject.namespace,
+                "position": str(each.position),
+                "time": rfc3339(each.now),
+                "diff": each.diff,
+            }
+            for each in report.differences
+        ],
+    }
+
+
+def _print(report: Report) -> None:
+    for difference in report.differences[:SHOWN]:
+        _print_difference(difference)
+    if len(report.differences) > SHOWN:
+        note(f"{len(report.differences) - SHOWN} more are not shown; -o json has them all.")
+    compared = f"Replayed {counted(report.decisions, 'decision')} and {counted(report.incidents, 'incident change')}"
+    if report.differences:
+        say(f"{compared}: {counted(len(report.differences), 'difference')}.", "red")
+    else:
+        say(f"{compared}: no differences.", "green")
+    if report.skipped:
+        say(f"Skipped {report.skipped}, whose inputs are not all in the ledger.", "yellow")
+
+
+def _print_difference(difference: Difference) -> None:
+    subject = difference.subject
+    who = f"{subject} -n {subject.namespace}" if subject and subject.namespace else subject or "The installation"
+    say(f"{who} at {readable(difference.now)}, position {difference.position}", "bold")
+    for line in difference.diff.split("\n"):
+        say(line, DIFF_COLOURS.get(line[:1]))
+    say()

@@ -1,0 +1,83 @@
+"""`rayledger show`."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from rayledger import options
+from rayledger.history import History, Window, open_history
+from rayledger.lookup import find
+from rayledger.terminal import note, plain, say_json
+from rayledger.times import FORMS, Moment, parse_moment, readable
+from rayledger_core.diffs import as_yaml
+from rayledger_proto.base import Position
+from rayledger_proto.envelope import Stored
+from rayledger_proto.observations import ObjectObserved
+from rayledger_runtime.clock import now
+from rayledger_runtime.errors import UserError
+from rayledger_store.queries import EventQuery, RecordedObject
+
+
+class Format(StrEnum):
+    yaml = "yaml"
+    text = "text"
+    json = "json"
+
+
+def command(
+    target: Annotated[list[str], typer.Argument(metavar="KIND/NAME", help="Of any kind that is recorded.")],
+    at: Annotated[str, typer.Option("--at", envvar="RAYLEDGER_AT", metavar="TIME", help=f"{FORMS}.")] = "now",
+    namespace: options.Namespace = None,
+    all_namespaces: options.AllNamespaces = False,
+    uid: options.Uid = None,
+    output: Annotated[
+        Format, typer.Option("--output", "-o", envvar="RAYLEDGER_OUTPUT", help="Text is YAML.")
+    ] = Format.yaml,
+    server: options.Server = None,
+    ledger: options.Ledger = None,
+    installation: options.Installation = None,
+    context: options.Context = None,
+) -> None:
+    """Print an object as it was, with secrets masked. Exits 1 if it did not exist then."""
+    moment = parse_moment(at, "--at", now())
+    with open_history(server, ledger, installation) as history:
+        named = find(history, target, namespace, all_namespaces, context, uid)
+        _warn_of_gaps(history, history.time_of(moment))
+        stored, observed = _version(history, named, moment)
+    note(f"{observed.ref} as recorded at {readable(stored.event.time)}, position {stored.position}")
+    if observed.omitted:
+        note(f"Only its metadata was recorded: {observed.omitted}")
+    if output == Format.json:
+        say_json(observed.body)
+    else:
+        # YAML escapes control characters itself.
+        print(as_yaml(observed.body), end="")
+
+
+def _warn_of_gaps(history: History, time: datetime) -> None:
+    for _, gap in history.gaps(Window(time, time)):
+        end = f"to {readable(gap.until)}" if gap.until else "on"
+        note(f"That time lies in a gap from {readable(gap.since)} {end}, so changes may be missing: {gap.message}")
+
+
+def _version(history: History, named: list[RecordedObject], moment: Moment) -> tuple[Stored, ObjectObserved]:
+    for each in reversed(named):
+        bound = {"last" if isinstance(moment, Position) else "until": moment}
+        stored = history.latest(EventQuery.model_validate({"uid": each.uid, "type": ObjectObserved.event_type} | bound))
+        if stored is None or not isinstance(observed := stored.event.data, ObjectObserved):
+            continue
+        # A deletion carries the object's last state, which its own position shows.
+        if observed.change == "deleted" and stored.position != moment:
+            raise _gone(each, moment, f"it was deleted at {readable(stored.event.time)}", stored)
+        if each.gone_how == "missing" and each.gone_at and history.time_of(moment) >= each.gone_at:
+            raise _gone(each, moment, f"it was found to be gone at {readable(each.gone_at)}", stored)
+        return stored, observed
+    first = f"it was first seen at {readable(named[0].first_seen)}"
+    raise UserError(plain(f"{named[0].ref} did not exist at {readable(moment)}, or was not recorded yet: {first}"), 1)
+
+
+def _gone(recorded: RecordedObject, moment: Moment, why: str, last: Stored) -> UserError:
+    advice = f"--at {last.position} shows its last version"
+    return UserError(plain(f"{recorded.ref} did not exist at {readable(moment)}: {why}; {advice}"), exit_code=1)

@@ -1,0 +1,103 @@
+"""`rayledger timeline`."""
+
+from typing import Annotated
+
+import typer
+
+from rayledger import options
+from rayledger.history import History, Window, open_history
+from rayledger.lookup import find
+from rayledger.terminal import Colour, note, say, say_json
+from rayledger.times import readable, rfc3339, zone
+from rayledger_core.timeline import Entry, Missing, Tone, fold, narrate, with_gaps
+from rayledger_proto.base import Json
+from rayledger_store.queries import EventQuery, ObjectQuery, RecordedObject
+
+STYLES: dict[Tone, tuple[str, Colour | None]] = {
+    "routine": (" ", "dim"),
+    "change": (" ", None),
+    "trouble": ("!", "red"),
+    "recovery": ("+", "green"),
+}
+WIDEST_NAME = 48
+
+
+def command(
+    target: Annotated[list[str], typer.Argument(metavar="KIND/NAME", help="Such as rayservice/chat.")],
+    namespace: options.Namespace = None,
+    all_namespaces: options.AllNamespaces = False,
+    uid: options.Uid = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", envvar="RAYLEDGER_VERBOSE", help="Show every entry, with its position.")
+    ] = False,
+    output: options.Output = options.Format.text,
+    server: options.Server = None,
+    ledger: options.Ledger = None,
+    installation: options.Installation = None,
+    context: options.Context = None,
+) -> None:
+    """Tell an object's history with its children's, deleted ones too."""
+    with open_history(server, ledger, installation) as history:
+        window = history.window(since, until)
+        roots = find(history, target, namespace, all_namespaces, context, uid)
+        stories = [(root, _entries(history, root, window)) for root in roots]
+        if (lag := history.head().lag or 0) > 100:
+            note(f"The store is {lag} events behind, so the latest are not shown.")
+    stories = [(root, shown) for root, entries in stories if (shown := entries if verbose else fold(entries))]
+    if output == options.Format.json:
+        say_json([_as_json(entry, root) for root, entries in stories for entry in entries])
+        return
+    if not stories:
+        note(f"Nothing of note happened to {roots[-1].ref} in that time; widen --since and --until, or add --verbose.")
+    for index, (root, entries) in enumerate(stories):
+        if index:
+            say()
+        _print(root, entries, verbose)
+
+
+def _entries(history: History, root: RecordedObject, window: Window) -> list[Entry]:
+    if window.until and root.first_seen > window.until:
+        return []
+    missing = [
+        Missing(member.gone_position, member.gone_at, member.ref)
+        for member in history.objects(ObjectQuery(family=root.uid))
+        if member.gone_how == "missing" and member.gone_position and member.gone_at
+    ]
+    # All of it, whatever the window: a sentence compares with what came before, and an outcome comes after.
+    entries = narrate(history.events(EventQuery(family=root.uid)), missing)
+    life = Window(root.first_seen, root.gone_at)
+    gaps = [(position, gap) for position, gap in history.gaps(window) if life.overlaps(gap.since, gap.until)]
+    return with_gaps([entry for entry in entries if window.overlaps(entry.time, entry.time)], gaps)
+
+
+def _as_json(entry: Entry, root: RecordedObject) -> Json:
+    return {
+        "time": rfc3339(entry.time),
+        "position": str(entry.position),
+        "object": entry.object and str(entry.object),
+        "namespace": entry.object and entry.object.namespace,
+        "uid": entry.object and entry.object.uid,
+        "root_uid": root.uid,
+        "kind": entry.kind,
+        "tone": entry.tone,
+        "text": entry.text,
+        "outcome": entry.outcome,
+        "count": entry.count,
+    }
+
+
+def _print(root: RecordedObject, entries: list[Entry], positions: bool) -> None:
+    home = f" -n {root.namespace}" if root.namespace else ""
+    end = f", gone since {readable(root.gone_at)}" if root.gone_at else ""
+    say(f"{root.ref}{home}   uid {root.uid}{end}", "bold")
+    width = min(WIDEST_NAME, max(len(str(entry.object or "")) for entry in entries))
+    day = ""
+    for entry in entries:
+        local = entry.time.astimezone()
+        if day != (day := f"{local:%Y-%m-%d}, times in {zone(local)}"):
+            say(day, "dim")
+        mark, colour = STYLES[entry.tone]
+        position = f"{entry.position!s:<23} " if positions else ""
+        say(f"{local:%H:%M:%S} {position}{mark} {entry.object or ''!s:<{width}}  {entry.text}", colour)

@@ -1,0 +1,104 @@
+"""Finds the objects that KIND/NAME stands for."""
+
+import os
+from contextlib import suppress
+from difflib import get_close_matches
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from rayledger.history import History
+from rayledger.terminal import plain
+from rayledger_runtime.errors import UserError
+from rayledger_store.queries import ObjectQuery, RecordedObject
+
+KINDS = (
+    *("RayService", "RayCluster", "RayJob", "RayCronJob", "Pod", "Service", "EndpointSlice", "Job", "Event", "Node"),
+    *("CustomResourceDefinition", "Lease", "Deployment", "Ingress", "PodDisruptionBudget", "Namespace"),
+)
+SHORT_NAMES = {
+    "po": "Pod",
+    "svc": "Service",
+    "ev": "Event",
+    "no": "Node",
+    "ns": "Namespace",
+    "crd": "CustomResourceDefinition",
+    "crds": "CustomResourceDefinition",
+    "deploy": "Deployment",
+    "ing": "Ingress",
+    "pdb": "PodDisruptionBudget",
+}
+SPELLINGS = SHORT_NAMES | {kind.lower() + end: kind for kind in KINDS for end in ("", "es" if kind[-1] == "s" else "s")}
+MOST_NAMES_COMPARED = 5000
+
+
+def parse_target(words: list[str]) -> tuple[str, str]:
+    """`KIND/NAME` or `KIND NAME`. A kind that is not listed here must be spelt as its objects spell it."""
+    kind, _, name = "/".join(words).partition("/")
+    if not kind or not name or "/" in name or not (kind + name).isprintable():
+        raise UserError(f"{' '.join(words)!r} does not name an object; write KIND/NAME, such as rayservice/chat")
+    kind = kind.partition(".")[0]
+    return SPELLINGS.get(kind.lower(), kind), name
+
+
+def find(
+    history: History, words: list[str], namespace: str | None, everywhere: bool, context: str | None, uid: str | None
+) -> list[RecordedObject]:
+    """Every object that has had the name in one namespace, oldest first."""
+    kind, name = parse_target(words)
+    named = sorted(history.objects(ObjectQuery(kind=kind, name=name)), key=lambda each: each.first_seen)
+    if not named:
+        raise UserError(plain(_unknown(history, kind, name)))
+    label, homes = named[0].ref, sorted({each.namespace for each in named})
+    found = named
+    if namespace and not everywhere:
+        found = [each for each in named if each.namespace in ("", *namespace.split(","))]
+    if not found:
+        raise UserError(plain(f"the ledger has no {label} in {namespace}; it has one in {', '.join(homes)}"))
+    if uid:
+        uids = ", ".join(each.uid for each in found[-10:])
+        if not (found := [each for each in found if each.uid.startswith(uid)]):
+            raise UserError(plain(f"no {label} has had the UID {uid}; these have: {uids}"))
+    if len(homes := sorted({each.namespace for each in found})) > 1:
+        home = None if everywhere else default_namespace(context)
+        if home not in homes:
+            raise UserError(plain(f"{label} is in several namespaces; pass one of {', '.join(homes)} as -n"))
+        found = [each for each in found if each.namespace == home]
+    return found
+
+
+def _unknown(history: History, kind: str, name: str) -> str:
+    missing = f"the ledger has no {kind.lower()}/{name}"
+    if namesakes := {str(each.ref) for each in islice(history.objects(ObjectQuery(name=name)), 20)}:
+        return f"{missing}; did you mean {' or '.join(sorted(namesakes))}?"
+    names = sorted({each.name for each in islice(history.objects(ObjectQuery(kind=kind)), MOST_NAMES_COMPARED)})
+    if near := get_close_matches(name, names) or [each for each in names if name in each][:3]:
+        return f"{missing}; did you mean {' or '.join(near)}?"
+    if names:
+        return f"{missing}; it has {', '.join(names[:5])}{' and more' if len(names) > 5 else ''}"
+    if kind not in KINDS and (near := get_close_matches(kind.lower(), SPELLINGS, 1)):
+        return f"{missing}; did you mean the kind {near[0]}?"
+    return f"{missing}, nor any other {kind}; check that rayledger watches its namespace"
+
+
+def default_namespace(context: str | None) -> str | None:
+    """The namespace that the kubeconfig's context names. No cluster is contacted."""
+    files = os.environ.get("KUBECONFIG") or "~/.kube/config"
+    configs = [_kubeconfig(Path(file).expanduser()) for file in files.split(os.pathsep) if file]
+    with suppress(AttributeError, KeyError, TypeError):
+        name = context or next((each["current-context"] for each in configs if each.get("current-context")), None)
+        for entry in (entry for each in configs for entry in each.get("contexts") or ()):
+            if entry["name"] == name:
+                return str(entry["context"].get("namespace") or "default")
+    if context:
+        raise UserError(f"the kubeconfig has no context {context!r}; check KUBECONFIG and --context, or pass -n")
+    return None
+
+
+def _kubeconfig(path: Path) -> Any:
+    try:
+        return yaml.safe_load(path.read_bytes()) or {}
+    except (OSError, yaml.YAMLError):
+        return {}

@@ -1,0 +1,34 @@
+"""Writing to the terminal. What came from a cluster is shown as text, never obeyed."""
+
+import json
+import os
+import sys
+from typing import Any, Literal
+
+Colour = Literal["red", "green", "yellow", "bold", "dim"]
+CODES = {"red": "31", "green": "32", "yellow": "33", "bold": "1", "dim": "2"}
+
+
+def plain(text: str) -> str:
+    """Spells out control characters, line breaks among them, and the marks that reorder text."""
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def say(text: str = "", colour: Colour | None = None) -> None:
+    """Prints exactly one line."""
+    text = plain(text)
+    if colour and sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
+        text = f"\x1b[{CODES[colour]}m{text}\x1b[0m"
+    encoding = sys.stdout.encoding or "ascii"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def note(text: str) -> None:
+    """A remark beside the answer, which a pipe does not get."""
+    print(plain(text), file=sys.stderr)
+
+
+def say_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))

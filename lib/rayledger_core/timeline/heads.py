@@ -1,0 +1,129 @@
+"""What one cluster's head has said over time: whether Ray answers, and how its Serve applications fare."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from rayledger_core.timeline.entries import Line, Tone
+from rayledger_core.timeline.words import counted, detail, duration, some
+from rayledger_proto.probes import HeadProbed, ServeApp
+
+FAILURES = {
+    "unreachable": "Ray's dashboard stopped answering",
+    "timeout": "Ray's dashboard stopped answering in time",
+    "unauthorized": "Ray refuses to answer without its token",
+    "proxy-forbidden": "The API server does not let rayledger reach the head",
+    "error": "Ray's dashboard answers with an error",
+}
+SILENCES = ("unreachable", "timeout")
+BROKEN = ("UNHEALTHY", "DEPLOY_FAILED")
+
+
+class HeadStory:
+    def __init__(self) -> None:
+        self._last: HeadProbed | None = None
+        self._incarnation = ""
+        self._restarted = False
+        self._lost_at: datetime | None = None
+        self._apps: dict[str, ServeApp] | None = None
+        self._down: dict[str, tuple[datetime, str]] = {}
+        """For each application that ran and no longer does: since when, and what to call that."""
+
+    def lost(self, time: datetime) -> None:
+        """The head died or fell silent. If its applications turn out to be gone, this is when they went."""
+        self._lost_at = min(self._lost_at or time, time)
+
+    def tell(self, probe: HeadProbed, time: datetime) -> Iterator[Line]:
+        yield from self._contact(probe, time)
+        if self._last:
+            yield from _casualties(self._last, probe)
+        if probe.serve is not None:
+            started = {name: app for name, app in probe.serve.apps.items() if app.status != "NOT_STARTED"}
+            yield from self._serve(started, time)
+            self._apps, self._lost_at, self._restarted = started, None, False
+        elif probe.failure:
+            self.lost(time)
+        else:
+            self._lost_at = None
+        self._last = probe
+
+    def _contact(self, probe: HeadProbed, time: datetime) -> Iterator[Line]:
+        before = self._last.failure if self._last else None
+        away = f" after {duration(time - self._lost_at)}" if self._lost_at else ""
+        if probe.incarnation and not self._incarnation:
+            yield Line("ray-up", f"{f'Ray {probe.ray_version}'.strip()} answers")
+        elif probe.incarnation and probe.incarnation != self._incarnation:
+            self._restarted = True
+            yield Line("ray-restarted", f"Ray came back{away} as a new incarnation")
+        elif before and not probe.failure:
+            tone: Tone = "recovery" if self._apps is not None or before in SILENCES else "routine"
+            yield Line("ray-answers", f"Ray answers again{away}, as the same incarnation", tone)
+        if probe.failure and probe.failure != before:
+            yield self._failure(probe, probe.failure, before)
+        self._incarnation = probe.incarnation or self._incarnation
+
+    def _failure(self, probe: HeadProbed, failure: str, before: str | None) -> Line:
+        if failure in ("unauthorized", "proxy-forbidden"):
+            return Line("ray-refuses", FAILURES[failure], "trouble")
+        # A head that is starting fails in several ways in turn.
+        if before in (*SILENCES, "error") or not self._incarnation:
+            return Line("ray-silent", f"Ray does not answer yet{detail(probe.message)}", "routine")
+        return Line("ray-silent", FAILURES[failure] + (detail(probe.message) if failure == "error" else ""), "trouble")
+
+    def _serve(self, apps: dict[str, ServeApp], time: datetime) -> Iterator[Line]:
+        before = self._apps or {}
+        gone = {name: app for name, app in before.items() if name not in apps}
+        for name, app in before.items():
+            if app.status == "RUNNING" and (name in gone or (self._restarted and apps[name].status != "RUNNING")):
+                self._down.setdefault(name, (self._lost_at or time, "down"))
+        if removed := [name for name, app in gone.items() if app.status == "DELETING"]:
+            yield Line("apps-removed", f"{_apps(removed, 'was', 'were')} removed")
+        if vanished := [name for name in gone if name not in removed]:
+            why = ": the new head has none of the old one's state" if self._restarted else ""
+            yield Line("apps-gone", f"{_apps(vanished, 'is', 'are')} gone{why}", "trouble")
+        for name, app in apps.items():
+            yield from self._app(name, before.get(name), app, time)
+
+    def _app(self, name: str, old: ServeApp | None, new: ServeApp, time: datetime) -> Iterator[Line]:
+        if old and old.status == new.status:
+            yield from _replicas(name, old, new)
+        elif new.status == "RUNNING" and name in self._down:
+            since, state = self._down.pop(name)
+            yield Line(
+                "app-back", f"Serve app {name} is RUNNING again, after {duration(time - since)} {state}", "recovery"
+            )
+        elif new.status == "RUNNING":
+            yield Line("app-running", f"Serve app {name} is RUNNING", "recovery")
+        elif new.status in BROKEN:
+            if old and old.status == "RUNNING":
+                self._down.setdefault(name, (time, "unhealthy"))
+            blamed = (each.message for each in new.deployments.values() if each.status in BROKEN and each.message)
+            yield Line("app-failed", f"Serve app {name} is {new.status}{detail(next(blamed, new.message))}", "trouble")
+        else:
+            yield Line("app-status", f"Serve app {name} is {new.status}")
+
+
+def _apps(names: list[str], singular: str, plural: str) -> str:
+    return f"Serve app {names[0]} {singular}" if len(names) == 1 else f"Serve apps {some(names)} {plural}"
+
+
+def _replicas(app: str, old: ServeApp, new: ServeApp) -> Iterator[Line]:
+    if new.deployed_at != old.deployed_at and old.deployed_at:
+        tone: Tone = "routine" if new.status == "RUNNING" else "change"
+        yield Line("app-redeployed", f"Serve app {app} was sent a config again while {new.status}", tone)
+    for name, now in new.deployments.items():
+        if (before := old.deployments.get(name)) and before.running_replicas != now.running_replicas:
+            lost = now.running_replicas < min(before.running_replicas, now.target_replicas)
+            tone = "trouble" if lost else "routine" if new.status == "DEPLOYING" else "change"
+            text = f"Serve app {app}: {name} has {now.running_replicas} of {counted(now.target_replicas, 'replica')}"
+            yield Line("replicas-changed", text, tone)
+
+
+def _casualties(old: HeadProbed, new: HeadProbed) -> Iterator[Line]:
+    if old.incarnation != new.incarnation:
+        return
+    for kill in new.memory_kills:
+        if kill not in old.memory_kills:
+            yield Line("memory-kill", f"Ray's memory monitor killed {kill.victim}{detail(kill.message)}", "trouble")
+    for node in new.nodes or ():
+        if not node.alive and old.nodes is not None and node not in old.nodes:
+            yield Line("ray-node-dead", f"Ray counts its node {node.ip} as dead{detail(node.death)}")

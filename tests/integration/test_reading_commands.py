@@ -1,0 +1,181 @@
+"""timeline, show, replay and verify, on a ledger file and through a running store."""
+
+import asyncio
+import importlib
+import json
+import sqlite3
+from contextlib import closing
+from datetime import timedelta
+from functools import partial
+
+import pytest
+import typer
+import yaml
+from typer.testing import CliRunner
+
+from rayledger_proto.gaps import Gap
+from rayledger_runtime.errors import UserError
+from rayledger_store import verification
+from tests.support.ledger import START, STREAM, Story, append, observed, ref, running_store, snapshot
+from tests.support.process import free_port
+from tests.support.stories import CLUSTER, SERVICE, outage, pod, serving
+
+ESCAPES = "\x1b]0;title\x07\x1b[31m[bold]x[/bold]\x9b"
+
+
+def run(name, *arguments):
+    """The exit code, stdout and stderr."""
+    app = typer.Typer()
+    app.command()(importlib.import_module(f"rayledger.commands.{name}").command)
+    result = CliRunner().invoke(app, [str(argument) for argument in arguments])
+    if isinstance(result.exception, UserError):
+        return result.exception.exit_code, result.stdout, f"{result.stderr}{result.exception}"
+    if not isinstance(result.exception, SystemExit | None):
+        raise result.exception
+    return result.exit_code, result.stdout, result.stderr
+
+
+@pytest.fixture(autouse=True)
+def kubeconfig(tmp_path, monkeypatch):
+    path = tmp_path / "kubeconfig"
+    path.write_text(json.dumps({"contexts": [{"name": "team", "context": {"namespace": "other"}}]}))
+    monkeypatch.setenv("KUBECONFIG", str(path))
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    return tmp_path / "ledger.db"
+
+
+@pytest.fixture
+def reading(ledger):
+    def record(story):
+        asyncio.run(append(f"sqlite:///{ledger}", story.deliveries()))
+        return lambda *arguments: run(*arguments, "--ledger", ledger)
+
+    return record
+
+
+def test_the_timeline_of_an_outage(reading):
+    story = outage(serving())
+    story.add(Gap(id="g", cause="downtime", message="the watcher was down", since=story.now))
+    story.add(story.events[-1].event.data.model_copy(update={"until": story.now + timedelta(seconds=59)}))
+    read = reading(story)
+    code, out, _ = read("timeline", "RayServices.ray.io/chat")
+    assert code == 0
+    assert "times in" in out
+    assert "! pod/chat-a-head    Head died: OOMKilled, memory limit 8Gi" in out
+    assert out.count("Gap") == out.count("Gap for 1m (downtime)") == 1
+    entries = json.loads(read("timeline", "rayservice", "chat", "--since", f"{STREAM}:11", "-o", "json")[1])
+    assert [entry["kind"] for entry in entries] == ["app-status", "app-back", "gap"]
+    assert entries[1]["text"].endswith("26s down")
+
+
+def test_namesakes_are_never_merged(reading):
+    again = ref("RayService", "chat", "second")
+    read = reading(serving().add(observed(SERVICE, "deleted"), observed(again, "added", spec={"replicas": 2})))
+    out = read("timeline", "rayservice/chat")[1]
+    assert out.count("rayservice/chat -n ml") == 2
+    assert "Spec edited" not in out
+    assert "raycluster" not in read("timeline", "rayservice/chat", "--uid", "sec")[1]
+    assert yaml.safe_load(read("show", "rayservice/chat")[1])["spec"] == {"replicas": 2}
+    assert yaml.safe_load(read("show", "rayservice/chat", "--at", "2026-03-01T14:00:02Z")[1])["spec"] == {"replicas": 1}
+
+
+def test_names_are_found_or_suggested(reading):
+    read = partial(reading(serving().add(observed(ref("RayService", "chat", "twin", "other")))), "show")
+    assert "pass one of ml, other as -n" in read("rayservice/chat")[2]
+    assert "twin" in read("rayservice/chat", "--context", "team")[1]
+    assert "several namespaces" in read("rayservice/chat", "--context", "team", "-A")[2]
+    assert "uid-chat" in read("rayservice/chat", "-n", "ml")[1]
+    assert "it has one in ml, other" in read("rayservice/chat", "-n", "x")[2]
+    assert "did you mean chat?" in read("rayservice/caht")[2]
+    assert "did you mean rayservice/chat?" in read("svc/chat")[2]
+    assert read("chat")[0] == 2
+
+
+def test_show_says_when_the_object_did_not_exist_or_was_not_watched(reading):
+    story = serving().add(pod(change="deleted"), *snapshot("s", observed(SERVICE, "listed")))
+    read = partial(reading(story.add(Gap(id="g", cause="downtime", message="", since=story.now))), "show")
+    code, out, err = read("po/chat-a-head")
+    assert (code, out) == (1, "")
+    assert f"--at {STREAM}:5 shows its last version" in err
+    assert json.loads(read("po/chat-a-head", "--at", f"{STREAM}:5", "-o", "json")[1])["kind"] == "Pod"
+    assert "first seen" in read("po/chat-a-head", "--at", START.isoformat())[2]
+    assert "found to be gone" in read(CLUSTER)[2]
+    assert "lies in a gap" in read(SERVICE)[2]
+    assert "gap" not in read(SERVICE, "--at", START.isoformat())[2]
+
+
+def test_text_from_the_cluster_stays_text(reading):
+    read = reading(serving().add(observed(SERVICE, manager=ESCAPES, spec={ESCAPES: ESCAPES})))
+    for command in ("timeline", "show"):
+        for output in ("text", "json"):
+            out = read(command, SERVICE, "-o", output)[1]
+            assert "[bold]x[/bold]" in out
+            assert out.replace("\n", "").isprintable()
+
+
+@pytest.mark.parametrize(
+    ("damage", "sequence"),
+    [
+        ("UPDATE rayledger_events SET body = x'00' WHERE number = 6", 6),
+        ("UPDATE rayledger_events SET body = 'text', hash = 7 WHERE number = 6", 6),
+        ("UPDATE rayledger_events SET base = number WHERE number = 7", 7),
+        ("UPDATE rayledger_events SET time = time + 1 WHERE number = 6", 6),
+        ("UPDATE rayledger_events SET sequence = 99 WHERE number = 6", 99),
+        ("DELETE FROM rayledger_events WHERE number = 9", 10),
+        ("DELETE FROM rayledger_events WHERE number > 10", 12),
+    ],
+)
+def test_verify_names_the_first_bad_position(reading, ledger, monkeypatch, damage, sequence):
+    monkeypatch.setattr(verification, "ROWS", 4)
+    read = reading(outage(serving()))
+    assert read("verify")[0] == 0
+    with closing(sqlite3.connect(ledger)) as file:
+        file.executescript(f"DROP TRIGGER rayledger_no_update; DROP TRIGGER rayledger_no_delete; {damage}")
+    code, out, _ = read("verify")
+    assert code == 1
+    assert f"Broken at position {STREAM}:{sequence}:" in out
+
+
+def test_verify_finds_a_head_kept_elsewhere(reading):
+    kept = json.loads(reading(serving())("verify", "-o", "json")[1])["hash"]
+    read = reading(outage(serving()))
+    assert f"that of position {STREAM}:4" in read("verify", "--head", kept)[1]
+    assert read("verify", "--head", "ab" * 32)[0] == 1
+    assert read("verify", "--head", "xyz")[0] == 2
+
+
+def test_replay_without_a_checkpoint_exits_3(reading):
+    code, out, err = reading(outage(serving()))("replay", "-o", "json")
+    assert (code, json.loads(out)["differences"]) == (3, 0)
+    assert "cannot replay" in err
+
+
+def test_an_empty_ledger_is_no_error(reading):
+    assert "0 events" in reading(Story())("verify")[1]
+
+
+def test_a_wrong_source_is_one_line(tmp_path):
+    (tmp_path / "text").write_text("words " * 100)
+    (tmp_path / "empty").touch()
+    for name in ("text", "empty", "absent", "."):
+        code, _, err = run("verify", "--ledger", tmp_path / name)
+        assert (code, err.count("\n")) == (2, 0)
+        assert "ledger" in err
+    assert "start `rayledger run`" in run("verify", "--server", f"127.0.0.1:{free_port()}")[2]
+    assert "must read http" in run("verify", "--server", f"file://{tmp_path}/text")[2]
+
+
+async def test_a_server_and_its_file_give_the_same_answers(ledger, nats_url):
+    await append(f"sqlite:///{ledger}", outage(serving()).deliveries())
+    async with running_store(nats_url=nats_url, database_url=f"sqlite:///{ledger}") as store:
+        for arguments in (["timeline", SERVICE, "-v", "--since", START.isoformat()], ["show", CLUSTER], ["verify"]):
+            served = await asyncio.to_thread(run, *arguments, "--server", store.url)
+            assert served == run(*arguments, "--ledger", ledger)
+            assert served[0] == 0
+        assert (
+            "no installation"
+            in (await asyncio.to_thread(run, "verify", "--server", store.url, "--installation", "x"))[2]
+        )
