@@ -1,5 +1,5 @@
 """The bounded memory that diagnoses need, kept per owner and saved in checkpoints."""
 
-from rayledger_core.past.past import Past
+from rayledger_core.past.past import OPERATOR, SHARED, Past
 
-__all__ = ["Past"]
+__all__ = ["OPERATOR", "SHARED", "Past"]

@@ -1,0 +1,36 @@
+"""Remembers who changed a spec, and what."""
+
+from rayledger_core import specs
+from rayledger_core.diffs import changed_paths
+from rayledger_core.past.records import Edit, History, Mark, Scaling
+from rayledger_core.view import Seen
+
+EDITS_KEPT = 8
+SCALINGS_KEPT = 24
+PATHS_KEPT = 6
+
+
+def remember(history: History, before: Seen, after: Seen, mark: Mark) -> None:
+    if before.generation == after.generation or after.deleted_at:
+        return
+    history.planner_error, history.planner_failed = "", None
+    if after.ref.kind == "RayCluster":
+        history.scalings = [*history.scalings, *_scalings(before, after, mark)][-SCALINGS_KEPT:]
+    old, new = before.fingerprints, after.fingerprints
+    parts = [part for part in sorted(old.keys() | new.keys()) if old.get(part) != new.get(part)]
+    if before.serve != after.serve:
+        parts.append("serve")
+    # What changes no fingerprint is scaling, or an operator writing the same spec in its own way.
+    if parts:
+        paths = tuple(changed_paths(before.spec, after.spec)[:PATHS_KEPT])
+        edit = Edit(**dict(mark), manager=after.manager, generation=after.generation, paths=paths, parts=tuple(parts))
+        history.edits = [*history.edits, edit][-EDITS_KEPT:]
+
+
+def _scalings(before: Seen, after: Seen, mark: Mark) -> list[Scaling]:
+    old = {group.name: group.replicas for group in specs.groups(before.spec)}
+    return [
+        Scaling(**dict(mark), manager=after.manager, group=group.name, old=old[group.name], new=group.replicas)
+        for group in specs.groups(after.spec)
+        if old.get(group.name, group.replicas) != group.replicas
+    ]

@@ -1,0 +1,203 @@
+"""Sends each event to the part of the memory that it concerns."""
+
+from datetime import timedelta
+
+from rayledger_core import names
+from rayledger_core.past import deaths, edits, roles, serving
+from rayledger_core.past.past import OPERATOR, Flag, Past
+from rayledger_core.past.records import Death, Ending, History, Mark
+from rayledger_core.view import OWNER_KINDS, Pod, Seen, View
+from rayledger_core.view.objects import read
+from rayledger_proto.decisions import Decided
+from rayledger_proto.envelope import Stored
+from rayledger_proto.incidents import Incident, IncidentChanged
+from rayledger_proto.observations import ObjectObserved, SnapshotEnded
+from rayledger_proto.probes import ContainerCaptured, HeadProbed
+
+ENDINGS_LAST = timedelta(hours=1)
+
+
+def fold(past: Past, view: View, stored: Stored) -> None:
+    match data := stored.event.data:
+        case ObjectObserved():
+            _observed(past, view, data, stored)
+        case HeadProbed():
+            _probed(past, view, data, _mark(stored))
+        case ContainerCaptured():
+            _captured(past, view, data, _mark(stored))
+        case Decided() if view.objects.get(data.owner.uid):
+            history = _history(past, data.owner.uid)
+            history.planner_error = data.error
+            history.planner_failed = (history.planner_failed or _mark(stored)) if data.error else None
+        case IncidentChanged():
+            _incident(past, data.incident, stored)
+        case SnapshotEnded():
+            _tidy(past, view)
+
+
+def gone(past: Past, view: View, obj: Seen, stored: Stored) -> None:
+    mark = _mark(stored)
+    for flagged in past.flags.values():
+        flagged.discard(obj.uid)
+    if isinstance(obj, Pod):
+        if uid := _keeper(view, obj):
+            _bury(past, view, uid, deaths.of_vanished(view, obj, mark, past.of(uid)))
+    elif obj.ref.kind in OWNER_KINDS:
+        _cluster_going(past, view, obj, mark)
+        past.histories.pop(obj.uid, None)
+        past.nodes = {name: rest for name, uids in past.nodes.items() if (rest := uids - {obj.uid})}
+    elif obj.ref.kind in ("Service", "EndpointSlice"):
+        _endpoints_changing(past, view, obj, mark)
+
+
+def _observed(past: Past, view: View, observed: ObjectObserved, stored: Stored) -> None:
+    if observed.ref.kind == "Event":
+        return
+    before, obj, mark = view.objects.get(observed.ref.uid), read(observed, stored.position), _mark(stored)
+    if roles.is_operator(obj):
+        _flag(past, "operator", obj.uid, True)
+    if isinstance(obj, Pod):
+        _pod(past, view, before if isinstance(before, Pod) else None, obj, mark)
+    elif obj.ref.kind in OWNER_KINDS:
+        _owner(past, view, before, obj, mark)
+    elif obj.ref.kind == "EndpointSlice" and before:
+        _endpoints_changing(past, view, before, mark)
+    elif obj.ref.kind == "Node" and _is_down(obj) and observed.change != "listed":
+        _note_stranded(past, view, {obj.name})
+    if observed.change == "deleted" and before:
+        gone(past, view, obj if obj.deleted_at else before, stored)
+
+
+def _pod(past: Past, view: View, before: Pod | None, pod: Pod, mark: Mark) -> None:
+    if uid := _keeper(view, pod):
+        _bury(past, view, uid, deaths.between(view, before, pod, mark, past.of(uid)))
+        if uid != OPERATOR and _is_down(view.objects.named("Node", "", pod.node)):
+            past.nodes.setdefault(pod.node, set()).add(uid)
+
+
+def _keeper(view: View, pod: Pod) -> str:
+    """Whose history a pod belongs to. While a snapshot is under way, its cluster may be yet to come."""
+    if roles.is_operator(pod):
+        return OPERATOR
+    if not (pod.is_head or pod.is_worker):
+        return ""
+    cluster = view.objects.parent(pod)
+    return cluster.uid if cluster else "" if view.complete else pod.owner_uid
+
+
+def _bury(past: Past, view: View, uid: str, ended: list[Death]) -> None:
+    for death in ended:
+        history, cluster = _history(past, uid), view.objects.get(uid)
+        deaths.remember(history, death)
+        if death.node_fault and uid != OPERATOR:
+            past.nodes.setdefault(death.node, set()).add(uid)
+        if death.head and death.main:
+            history.answering = history.failing = None
+            if cluster and not roles.keeps_state(cluster):
+                serving.lose_state(history, death)
+
+
+def _owner(past: Past, view: View, before: Seen | None, owner: Seen, mark: Mark) -> None:
+    _flag(past, "unattended", owner.uid, not owner.status and owner.ref.kind != "RayJob")
+    if owner.ref.kind == "RayCluster":
+        _flag(past, "conditionless", owner.uid, "head" in owner.status and "conditions" not in owner.status)
+        if owner.deleted_at:
+            _cluster_going(past, view, owner, mark)
+    if before:
+        edits.remember(_history(past, owner.uid), before, owner, mark)
+    for cluster in view.objects.children(owner, "RayCluster") if owner.ref.kind == "RayService" else ():
+        if (probe := view.probe(cluster)) and probe.answer.failure in roles.REFUSALS:
+            _list_apps(past, view, probe.answer, owner, cluster, mark)
+
+
+def _cluster_going(past: Past, view: View, cluster: Seen, mark: Mark) -> None:
+    service = roles.service_of(view, cluster)
+    if service and not service.deleted_at and roles.active_name(view, service) == cluster.name:
+        history = _history(past, service.uid)
+        if not (history.cluster_lost and history.cluster_lost.pod == cluster.ref):
+            history.cluster_lost = Death(**dict(mark), how="deleted", pod=cluster.ref)
+
+
+def _endpoints_changing(past: Past, view: View, before: Seen, mark: Mark) -> None:
+    front = before if before.ref.kind == "Service" else view.objects.parent(before)
+    service = view.objects.parent(front) if front else None
+    if not (front and service and service.ref.kind == "RayService" and front.name == names.serve_service(service.body)):
+        return
+    if before is front or roles.ready_endpoints(before):
+        _history(past, service.uid).endpoint_lost = mark
+
+
+def _probed(past: Past, view: View, answer: HeadProbed, mark: Mark) -> None:
+    cluster = view.objects.get(answer.cluster.uid)
+    head = view.objects.head(cluster) if cluster else None
+    # An answer may have been on its way while the head that gave it died.
+    if not (cluster and head and (head.uid, head.restarts) == (answer.head.uid, answer.restarts)):
+        return
+    if not (head.ray and head.ray.running_since):
+        return
+    _flag(past, "unreachable", cluster.uid, answer.failure not in (None, "unauthorized"))
+    serving.answered(_history(past, cluster.uid), answer, mark, durable=roles.keeps_state(cluster))
+    if service := roles.service_of(view, cluster):
+        _list_apps(past, view, answer, service, cluster, mark)
+
+
+def _list_apps(past: Past, view: View, answer: HeadProbed, service: Seen, cluster: Seen, mark: Mark) -> None:
+    if (state := roles.serve_state(answer, service, view.objects.head(cluster))) is not None:
+        config = service.serve if roles.pending_name(service) in ("", cluster.name) else None
+        serving.listed(_history(past, cluster.uid), state, mark, config.apps if config and not config.error else None)
+
+
+def _captured(past: Past, view: View, captured: ContainerCaptured, mark: Mark) -> None:
+    pod = view.objects.get(captured.pod.uid)
+    uid = _keeper(view, pod) if isinstance(pod, Pod) else captured.owner_uid
+    if uid == OPERATOR or view.objects.get(uid):
+        history = _history(past, uid)
+        died_as_head = any(death.head and death.pod.uid == captured.pod.uid for death in history.deaths)
+        deaths.remember_words(history, captured, mark, head=died_as_head or (isinstance(pod, Pod) and pod.is_head))
+        view.touch(uid)
+
+
+def _incident(past: Past, incident: Incident, stored: Stored) -> None:
+    past.file(incident)
+    past.endings.pop(incident.key, None)
+    if incident.ending == "recovered" and (at := incident.resolved_at):
+        past.endings = {key: each for key, each in past.endings.items() if stored.event.time - each.at < ENDINGS_LAST}
+        past.endings[incident.key] = Ending(key=incident.key, episode=incident.episode, repeats=incident.repeats, at=at)
+
+
+def _tidy(past: Past, view: View) -> None:
+    """Drops what belongs to nobody, and notes what could not be linked while objects came in any order."""
+    known = {uid for uid in past.histories if view.objects.get(uid)} | ({OPERATOR} if past.flagged("operator") else set())
+    past.histories = {uid: history for uid, history in past.histories.items() if uid in known}
+    past.nodes = {}
+    for uid, history in past.histories.items():
+        for death in history.deaths if uid != OPERATOR else ():
+            if death.node_fault:
+                past.nodes.setdefault(death.node, set()).add(uid)
+    if down := {node.name for node in view.objects.of_kind("Node") if _is_down(node)}:
+        _note_stranded(past, view, down)
+
+
+def _note_stranded(past: Past, view: View, nodes: set[str]) -> None:
+    for cluster in view.objects.of_kind("RayCluster"):
+        for node in nodes.intersection(pod.node for pod in view.objects.pods(cluster)):
+            past.nodes.setdefault(node, set()).add(cluster.uid)
+
+
+def _is_down(node: Seen | None) -> bool:
+    return deaths.node_fault(node) not in ("", "was drained")
+
+
+def _flag(past: Past, flag: Flag, uid: str, raised: bool) -> None:
+    flagged = past.flags.setdefault(flag, set())
+    flagged.add(uid) if raised else flagged.discard(uid)
+
+
+def _history(past: Past, uid: str) -> History:
+    if uid not in past.histories:
+        past.histories[uid] = History()
+    return past.histories[uid]
+
+
+def _mark(stored: Stored) -> Mark:
+    return Mark(at=stored.event.time, position=stored.position)

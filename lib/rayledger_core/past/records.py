@@ -1,0 +1,135 @@
+"""What is remembered. Every list is bounded, and nothing depends on the order of a dict."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from rayledger_proto.base import Model, Position, Ref, Time
+
+
+class Mark(Model):
+    """When something happened, and the event that shows it."""
+
+    at: Time
+    position: Position
+
+
+class Death(Mark):
+    """The end of one run of a container, or of a whole pod if `container` is empty."""
+
+    how: Literal["exited", "evicted", "deleted"]
+    pod: Ref
+    head: bool = False
+    group: str = ""
+    node: str = ""
+    container: str = ""
+    main: bool = True
+    """Whether the pod's first container, which runs Ray, ended."""
+    exit_code: int | None = None
+    reason: str = ""
+    message: str = ""
+    started: Time | None = None
+    memory_limit: str = ""
+    was_ready: bool = False
+    held: tuple[str, ...] = ()
+    """The Serve applications that had replicas in the pod."""
+    node_fault: str = ""
+    """What had happened to its node, if that is why."""
+
+
+class LastWords(Mark):
+    pod_uid: str
+    container: str
+    head: bool = False
+    finished: Time | None = None
+    """None if the container was stuck and had not ended."""
+    log: str = ""
+    withheld: str = ""
+
+
+class Edit(Mark):
+    manager: str = ""
+    generation: int
+    paths: tuple[str, ...] = ()
+    parts: tuple[str, ...] = ()
+    """The fingerprints that changed."""
+
+
+class Scaling(Mark):
+    manager: str = ""
+    group: str
+    old: int
+    new: int
+
+
+class Kill(Mark):
+    """A process that Ray's memory monitor killed. `at` is when Ray first reported it."""
+
+    victim: str
+    ip: str = ""
+    message: str = ""
+
+
+class App(BaseModel):
+    """One Serve application on one cluster."""
+
+    status: str = ""
+    """Empty while Ray does not list it."""
+    changed: Mark
+    """When it entered that status."""
+    serving_since: Time | None = None
+    """The start of its present or last spell of serving."""
+    down: Mark | None = None
+    """When that spell ended."""
+    short: Mark | None = None
+    """Since when it has had fewer replicas than it wants."""
+    lost_at: Time | None = None
+    """When it last went with its head's state. Outlasts the recovery."""
+    lost: bool = False
+    vanished: bool = False
+    """Ray has failed to list it at some point of this outage."""
+    requested: bool = False
+    """This outage began with a new config."""
+    deployed_at: Time | None = None
+    import_path: str = ""
+    repointed: Mark | None = None
+    """When its import path last changed."""
+    rebuilds: int = 0
+    """How often the present build was started again."""
+    ips: tuple[str, ...] = ()
+
+
+class History(BaseModel):
+    """Of one RayCluster, RayService or RayJob, or of the operator."""
+
+    deaths: list[Death] = []
+    last_words: list[LastWords] = []
+    edits: list[Edit] = []
+    scalings: list[Scaling] = []
+    planner_error: str = ""
+    planner_failed: Mark | None = None
+
+    apps: dict[str, App] = {}
+    incarnation: str = ""
+    answering: Mark | None = None
+    """Since when this incarnation of the head has answered."""
+    failing: Mark | None = None
+    """Since when the head has not."""
+    demanding: Mark | None = None
+    """Since when work has waited for resources."""
+    kills: list[Kill] = []
+    kills_reported: list[str] = []
+
+    endpoint_lost: Mark | None = None
+    """When the serve Service last had a ready endpoint."""
+    cluster_lost: Death | None = None
+    """The deletion of the cluster that served. `pod` names the cluster."""
+
+
+class Ending(Model):
+    """An incident that recovered, kept so that its return is recognised."""
+
+    key: str
+    episode: str
+    repeats: int
+    at: Time
