@@ -5,11 +5,12 @@ import logging
 import signal
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Iterable, Sequence
 from typing import Any, ClassVar
 
 import structlog
 from aiohttp import web
+from prometheus_client import Metric
 
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.settings import Settings
@@ -24,6 +25,10 @@ class Service(ABC):
         self.settings = settings
 
     def routes(self) -> Sequence[web.RouteDef]:
+        return ()
+
+    def metrics(self) -> Iterable[Metric]:
+        """Called at each scrape, so it must not wait."""
         return ()
 
     @abstractmethod

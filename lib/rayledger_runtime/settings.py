@@ -35,6 +35,14 @@ class Settings(BaseSettings):
     """Copies of a newly made JetStream stream."""
     stream_max_megabytes: int = Field(default=1024, ge=16)
     """The size of a newly made stream. It must hold whatever is published while the store is down."""
+    retain_days: float = Field(default=30, ge=0)
+    """How long the ledger keeps events; 0 is for ever."""
+    retain_incident_days: float = Field(default=365, ge=0)
+    """How long it keeps incidents and their evidence; 0 is for ever."""
+    retain_megabytes: int = Field(default=4096, ge=0)
+    """The size beyond which the oldest events are pruned early; 0 is no limit."""
+    alerts: Path | None = None
+    """A YAML file of receivers and routes. Without it, the alerter sends nothing."""
     mask: Literal["secrets", "all"] = "secrets"
     """Whether to mask env vars with secret-like names, or all of them."""
     masking_key: SecretStr | None = None

@@ -117,10 +117,10 @@ class Watcher(Service):
         while True:
             with suppress(*BUS_ERRORS):
                 created = (await bus.stream()).created
-                if created != stream:
-                    self._want_snapshot("the stream was made anew")
-                elif bus.reconnects != reconnects:
+                if bus.reconnects != reconnects:
                     self._want_snapshot("NATS could not be reached", "bus-outage")
+                elif created != stream:
+                    self._want_snapshot("the stream was made anew")
                 elif time.monotonic() > daily:
                     self._want_snapshot("daily")
                     daily += SNAPSHOT_SECONDS

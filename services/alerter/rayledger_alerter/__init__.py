@@ -1,0 +1,1 @@
+"""The alerter: delivers incidents, at least once."""
