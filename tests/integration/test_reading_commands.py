@@ -13,7 +13,12 @@ import typer
 import yaml
 from typer.testing import CliRunner
 
+from rayledger_core.checkpoints import checkpoint
+from rayledger_core.planners import PLANNERS
+from rayledger_core.rounds import Agenda
+from rayledger_core.view import View
 from rayledger_proto.gaps import Gap
+from rayledger_proto.policy import Policy
 from rayledger_runtime.errors import UserError
 from rayledger_store import verification
 from tests.support.ledger import START, STREAM, Story, append, observed, ref, running_store, snapshot
@@ -145,6 +150,42 @@ def test_verify_finds_a_head_kept_elsewhere(reading):
     assert f"that of position {STREAM}:4" in read("verify", "--head", kept)[1]
     assert read("verify", "--head", "ab" * 32)[0] == 1
     assert read("verify", "--head", "xyz")[0] == 2
+
+
+def managed(story, name):
+    """A term in which the real planners decide about one new cluster."""
+    cluster, policy, view = ref("RayCluster", name), Policy(mode="manage"), View()
+    spec = {"headGroupSpec": {"template": {"spec": {"containers": [{"name": "ray", "image": "ray"}]}}}}
+    listed = observed(cluster, "listed", apiVersion="ray.io/v1", metadata={"generation": 1}, spec=spec)
+    began, _, end = snapshot(name, listed)
+    story.add(began, listed, end.model_copy(update={"counts": {"RayCluster": 1}}))
+    for stored in story.events[-3:]:
+        view.fold(stored)
+    story.add(*checkpoint(view, name, policy))
+    return story.add(*Agenda(name, "0").run(view, story.now, policy))
+
+
+def test_replay_exits_1_with_a_diff_once_a_planner_has_changed(reading, monkeypatch):
+    story = managed(Story(), "first")
+    between = story.wait(600).now
+    managed(story.wait(1), "second")
+    read = partial(reading(story), "replay")
+
+    def decisions(*arguments):
+        code, out, err = read(*arguments, "-o", "json")
+        assert code == 0, out + err
+        return json.loads(out)["decisions"]
+
+    assert decisions() == 2
+    assert decisions("raycluster/first") == 1
+    assert decisions("--until", between.isoformat()) == 1
+    assert decisions("--since", story.events[-1].position) == 1
+    monkeypatch.setitem(PLANNERS, "RayCluster", lambda draft: None)
+    code, out, _ = read()
+    assert code == 1
+    assert "raycluster/first -n ml at " in out
+    assert "because: the cluster has no head" in out
+    assert "2 differences" in out
 
 
 def test_replay_without_a_checkpoint_exits_3(reading):
