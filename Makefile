@@ -26,7 +26,6 @@ cluster-test: venv
 	dev/cluster with dev/cluster exec $(BIN)/pytest tests/cluster -n 2 --maxschedchunk 1 --durations 10 $(SELECT) $(ARGS)
 
 demo: venv
-	@dev/install nats >/dev/null
 	@CONTEXT="$(CONTEXT)" $(BIN)/python dev/demo.py
 
 venv:

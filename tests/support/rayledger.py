@@ -30,7 +30,7 @@ class Reader:
     def cli(self, *arguments, exit_code=0):
         """What the command prints for a person. `exit_code=None` accepts any."""
         scope = ["-n", self.namespace] if self.namespace else ["-A"]
-        if {"-n", "-A"} & set(arguments):
+        if {"-n", "-A", "verify"} & set(arguments):
             scope = []
         command = [RAYLEDGER, *arguments, "--server", self.url, *scope]
         done = subprocess.run(command, capture_output=True, text=True, timeout=120, env=os.environ | {"COLUMNS": "200"})

@@ -103,7 +103,7 @@ def _need(wanted: Config, record: ServeRecord, head: HeadProbed, serve: ServeSta
     retries = last.retries if last.incarnation == head.incarnation else 0
     if failed and retries < RETRIES:
         because = f"retry {retries + 1} of {RETRIES} for the failed apps: {', '.join(failed)}"
-        return Need("apps-failed", because, backoff(retries + 1, 30, 600))
+        return Need("apps-failed", because, backoff(retries + 1, 20, 600))
     return None
 
 
