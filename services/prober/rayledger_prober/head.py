@@ -1,0 +1,180 @@
+"""Questions to one run of one Ray head."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import orjson
+
+from rayledger_core import specs
+from rayledger_prober import cluster_state
+from rayledger_prober.routes import NoAnswer, Request, Route
+from rayledger_prober.scrubber import Scrubber
+from rayledger_prober.serve_state import declared_apps, read_serve, word
+from rayledger_prober.targets import Target
+from rayledger_prober.tokens import Token, find_token
+from rayledger_proto.base import Json
+from rayledger_proto.probes import Demand, HeadProbed, MemoryKill, RayNode
+from rayledger_runtime.kube import ApiError, Kube, Reply
+from rayledger_runtime.settings import Settings
+
+T = TypeVar("T")
+
+VERSION = "/api/version"
+APPLICATIONS = "/api/serve/applications/"
+# The first question about Serve connects the dashboard to Ray, which takes seconds on a busy node.
+ASK_SECONDS = 15.0
+HEALTH_SECONDS = 5.0
+SUBMIT_SECONDS = 60.0
+TOKEN_RETRY_SECONDS = 15.0
+
+
+class Replaced(Exception):
+    """What answered is not the run that was asked for, or not from start to end."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    probe: HeadProbed
+    details: Json = field(default_factory=dict, repr=False)
+    """Serve's whole reply, secrets included."""
+
+
+class Head:
+    def __init__(self, target: Target, kube: Kube, route: Route, settings: Settings, scrubber: Scrubber) -> None:
+        self.target = target
+        self.kube = kube
+        self.scrubber = scrubber
+        self._route = route
+        self._settings = settings
+        self._token = Token()
+        self._token_due: float | None = 0
+        self._token_read_at = 0.0
+        self._version: Json | None = None
+        self._configs: list[Any] = []
+        self._confirmed: object = None
+
+    def unknown(self, error: NoAnswer) -> HeadProbed:
+        return self._probed(failure=error.failure, message=str(error))
+
+    async def read(self) -> Reading:
+        """Ray's identity and Serve's state. Raises Replaced rather than mix two incarnations."""
+        try:
+            await self._refresh_token()
+            reading = await self._read_serve() if self.target.proxy else Reading(await self._identify())
+        except NoAnswer as error:
+            self._version = None
+            return Reading(self.unknown(error))
+        await self._confirm(reading.probe)
+        return reading
+
+    async def _identify(self) -> HeadProbed:
+        self._version = await self._get(VERSION)
+        return self._identity(self._version)
+
+    def _identity(self, version: Json) -> HeadProbed:
+        incarnation = word(version, "session_name") or f"{self.target.head.uid}/{self.target.restarts}"
+        return self._probed(incarnation=incarnation, ray_version=word(version, "ray_version"))
+
+    async def _read_serve(self) -> Reading:
+        # Serve's reply names no session, so it is asked between two replies that do; the first is the last probe's.
+        before = self._identity(self._version) if self._version else await self._identify()
+        details: Json = {}
+        try:
+            details = await self._get(APPLICATIONS)
+            self._learn(details)
+            found: Json = {"serve": read_serve(details, self.scrubber)}
+        except NoAnswer as error:
+            found = {"failure": error.failure, "message": str(error)}
+        if await self._identify() != before:
+            raise Replaced
+        return Reading(before.model_copy(update=found), details)
+
+    def _learn(self, details: Json) -> None:
+        configs = [app.get("deployed_app_config") for app in declared_apps(details).values()]
+        if configs != self._configs:
+            self._configs = configs
+            self.scrubber.learn({"applications": configs})
+
+    async def _confirm(self, probe: HeadProbed) -> None:
+        """The view may lag behind a restart, so news that could come from the next run is checked against the pod."""
+        news = specs.string(self._version, "session_name") or probe
+        if news != self._confirmed:
+            # With the API server away the view is known to be doubtful, and Ray's answer is the best there is.
+            with suppress(ApiError):
+                await self._live_pod()
+            self._confirmed = news
+
+    async def _live_pod(self) -> Json:
+        pod = await self.kube.get("Pod", self.target.head.namespace, self.target.head.name)
+        if pod is None or not self.target.is_run_by(pod):
+            raise Replaced
+        return pod
+
+    async def _refresh_token(self) -> None:
+        if self._token_due is None or time.monotonic() < self._token_due:
+            return
+        try:
+            pod = await self._live_pod()
+        except ApiError:
+            raise NoAnswer("error", "the head's pod could not be read from the API server") from None
+        self.scrubber.learn(pod)
+        self._token = await find_token(self.kube, self._settings, pod)
+        self._token_due, self._token_read_at = None, time.monotonic()
+        self.scrubber.add(self._token.value)
+
+    async def proxy_is_healthy(self) -> bool | None:
+        """None if the question did not get as far as the pod's network."""
+        if self.target.proxy is None:
+            return None
+        try:
+            # No token: this port is served by the user's code.
+            reply = await self._route.send(self.target.proxy, Request("/-/healthz", {}, HEALTH_SECONDS))
+        except NoAnswer as error:
+            return False if error.failure in ("unreachable", "timeout") else None
+        return reply.status == 200
+
+    async def nodes(self) -> tuple[RayNode, ...] | None:
+        return await self._optional(cluster_state.NODES, lambda reply: cluster_state.read_nodes(reply, self.scrubber))
+
+    async def demands(self) -> tuple[Demand, ...] | None:
+        return await self._optional(cluster_state.DEMANDS, cluster_state.read_demands)
+
+    async def memory_kills(self) -> tuple[MemoryKill, ...] | None:
+        path = cluster_state.MEMORY_KILLS
+        return await self._optional(path, lambda reply: cluster_state.read_memory_kills(reply, self.scrubber))
+
+    async def submit(self, config: Json) -> Reply:
+        request = Request(APPLICATIONS, self._headers(), SUBMIT_SECONDS, "PUT", config)
+        return await self._route.send(self.target.dashboard, request)
+
+    async def _optional(self, path: str, read: Callable[[Json], T | None]) -> T | None:
+        try:
+            return read(await self._get(path))
+        except NoAnswer:
+            return None
+
+    async def _get(self, path: str) -> Json:
+        reply = await self._route.send(self.target.dashboard, Request(path, self._headers(), ASK_SECONDS))
+        if reply.status in (401, 403):
+            self._token_due = self._token_read_at + TOKEN_RETRY_SECONDS
+            lacking = self._token.lacking
+            raise NoAnswer("unauthorized", f"Ray wants a token, and {lacking}" if lacking else "Ray refused the token")
+        if reply.status != 200:
+            raise NoAnswer("error", f"Ray answered {reply.status} to GET {path}")
+        with suppress(orjson.JSONDecodeError):
+            if isinstance(body := orjson.loads(reply.body), dict):
+                return body
+        raise NoAnswer("error", f"the reply to GET {path} is not a JSON object")
+
+    def _headers(self) -> dict[str, str]:
+        # Not `Authorization`, which the API server's proxy takes for itself.
+        return {"x-ray-authorization": f"Bearer {self._token.value}"} if self._token.value else {}
+
+    def _probed(self, **found: Any) -> HeadProbed:
+        target = self.target
+        return HeadProbed(
+            cluster=target.cluster, head=target.head, restarts=target.restarts, route=self._route.name, **found
+        )

@@ -1,0 +1,55 @@
+"""Makes text from Ray and from logs fit to publish."""
+
+import re
+from typing import Any
+
+from rayledger_core.masking import scrub, secrets_in
+
+MOST_KNOWN = 2000
+MOST_CACHED = 256
+LONGEST_INPUT = 200_000
+_CONTROLS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
+
+
+class Scrubber:
+    """Knows one cluster's secrets. It outlives heads, since a dead head's log may quote the config that it ran."""
+
+    def __init__(self, *, everything: bool) -> None:
+        self.known: dict[str, None] = {}
+        """Oldest first."""
+        self._everything = everything
+        self._cache: dict[tuple[str, int], str] = {}
+
+    def learn(self, raw: Any) -> None:
+        """From an unmasked pod, RayService or Serve config."""
+        self.add(*secrets_in(raw, everything=self._everything))
+
+    def add(self, *values: str) -> None:
+        fresh = dict.fromkeys(filter(None, values))
+        if fresh.keys() - self.known.keys():
+            older = [value for value in self.known if value not in fresh]
+            self.known = dict.fromkeys(older[-MOST_KNOWN:]) | fresh
+            self._cache.clear()
+
+    def whole(self, text: str) -> str:
+        return scrub(_CONTROLS.sub("", text), self.known)
+
+    def short(self, text: str, limit: int) -> str:
+        """Cached, because a failed app repeats its traceback in every reply."""
+        if not text:
+            return ""
+        key = abridged(text, LONGEST_INPUT), limit
+        if key not in self._cache:
+            if len(self._cache) >= MOST_CACHED:
+                self._cache.clear()
+            # Scrubbed before it is cut, since half of a secret is no longer recognised.
+            self._cache[key] = abridged(self.whole(key[0]).strip(), limit)
+        return self._cache[key]
+
+
+def abridged(text: str, limit: int) -> str:
+    """Keeps both ends: a message says what failed first, and a traceback says why last."""
+    if len(text) <= limit:
+        return text
+    start = limit // 3
+    return f"{text[:start]} ... {text[len(text) - max(0, limit - start - 5) :]}"

@@ -1,0 +1,121 @@
+"""The prober: follows the stream, polls Ray's heads, and carries out the actions that are meant for them."""
+
+import asyncio
+import time
+from collections import defaultdict
+from contextlib import aclosing
+
+from rayledger_core.view import View
+from rayledger_prober.fleet import Fleet
+from rayledger_prober.head import Head
+from rayledger_prober.orders import Orders
+from rayledger_prober.poller import report
+from rayledger_prober.routes import Route, open_route
+from rayledger_prober.scrubber import Scrubber
+from rayledger_prober.targets import Target
+from rayledger_proto.decisions import Acted, Decided, TermBegan
+from rayledger_proto.envelope import Stored
+from rayledger_proto.gaps import Gap
+from rayledger_proto.observations import SnapshotEnded
+from rayledger_runtime.bus import Bus, follow
+from rayledger_runtime.clock import now
+from rayledger_runtime.kube import Kube
+from rayledger_runtime.service import Service, first_of
+from rayledger_runtime.settings import Settings
+
+BEAT_SECONDS = 2
+ASK_AGAIN_SECONDS = 4.0
+STALLED_SNAPSHOT_SECONDS = 60.0
+
+
+class Prober(Service):
+    name = "prober"
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.view = View()
+
+    def waiting_for(self) -> str | None:
+        return None if self.view.complete else "a snapshot from the watcher"
+
+    async def run(self) -> None:
+        settings = self.settings
+        async with (
+            Kube.connect(settings.context) as kube,
+            Bus.connect(settings, self.name) as bus,
+            open_route(kube, settings, read_only=settings.mode != "manage") as route,
+        ):
+            await _Work(settings, self.view, kube, bus, route).run()
+
+
+class _Work:
+    def __init__(self, settings: Settings, view: View, kube: Kube, bus: Bus, route: Route) -> None:
+        self._settings = settings
+        self._view = view
+        self._kube = kube
+        self._bus = bus
+        self._route = route
+        self._orders = Orders()
+        self._scrubbers: defaultdict[str, Scrubber] = defaultdict(lambda: Scrubber(everything=settings.mask == "all"))
+        self._fleet = Fleet(view, bus, settings.probe_seconds, self._head_at)
+
+    def _head_at(self, target: Target) -> Head:
+        return Head(target, self._kube, self._route, self._settings, self._scrubbers[target.cluster.uid])
+
+    async def run(self) -> None:
+        self._view.position = (await self._bus.stream()).head
+        # The term may have begun long before the place where this starts to read.
+        if (last := await self._bus.last(TermBegan.topic)) and isinstance(last.data, TermBegan):
+            self._view.term = last.data.term
+        try:
+            await first_of(self._follow(), self._beat(), self._ask_for_snapshots())
+        finally:
+            await self._fleet.close()
+
+    async def _follow(self) -> None:
+        async with aclosing(follow(self._bus, self._view.position)) as batches:
+            async for batch in batches:
+                for delivery in batch:
+                    self._fold(delivery.decode())
+                for order in self._orders.take_void(self._view.term, now()):
+                    await report(self._bus, order)
+                if self._view.complete:
+                    await self._catch_up()
+
+    def _fold(self, stored: Stored) -> None:
+        self._view.fold(stored)
+        match data := stored.event.data:
+            case SnapshotEnded() | Gap(cause="prober-silent", until=None):
+                self._fleet.repeat()
+            case Decided() if self._settings.mode == "manage":
+                self._orders.decided(stored.event.id, data)
+            case Acted():
+                self._orders.acted(data)
+
+    async def _catch_up(self) -> None:
+        touched, self._view.touched = self._view.touched, set()
+        for uid in touched:
+            await self._fleet.update(uid)
+            if self._view.objects.get(uid) is None:
+                self._scrubbers.pop(uid, None)
+        for order in self._orders.take_due():
+            await self._fleet.assign(order)
+
+    async def _beat(self) -> None:
+        while True:
+            await self._bus.beat()
+            await asyncio.sleep(BEAT_SECONDS)
+
+    async def _ask_for_snapshots(self) -> None:
+        await self._bus.request_snapshot("the prober started")
+        progress, since = None, time.monotonic()
+        while True:
+            await asyncio.sleep(ASK_AGAIN_SECONDS / 8)
+            snapshot = self._view.snapshot
+            # Asking while one is under way would only make the watcher list everything again.
+            state = (snapshot.id, snapshot.listed) if snapshot else None
+            if self._view.complete or state != progress:
+                progress, since = state, time.monotonic()
+            elif time.monotonic() - since > (STALLED_SNAPSHOT_SECONDS if snapshot else ASK_AGAIN_SECONDS):
+                await self._bus.request_snapshot("the prober's view is incomplete")
+                since = time.monotonic()

@@ -1,0 +1,119 @@
+"""Sends a Serve config at most once, and only after reading that it is still called for."""
+
+import asyncio
+import base64
+from collections.abc import Callable
+from contextlib import suppress
+
+import orjson
+
+from rayledger_core import names, serve_config, specs
+from rayledger_prober.causes import reason_not_to_send
+from rayledger_prober.head import Head, Replaced
+from rayledger_prober.orders import HEAD_CHANGED, Order, Result
+from rayledger_prober.routes import NoAnswer
+from rayledger_proto.actions import SubmitServeConfig
+from rayledger_proto.base import Json
+from rayledger_runtime.clock import now
+from rayledger_runtime.kube import ApiError, Reply
+
+INTENT_ANNOTATION = "rayledger.io/serve"
+
+
+class NotSent(Exception):
+    def __init__(self, result: Result) -> None:
+        self.result = result
+
+
+async def submit(head: Head, order: Order, term: Callable[[], str]) -> None:
+    """Leaves the outcome in `order.result`, which is also true at every point where this can be cancelled."""
+    try:
+        _refuse(order.obstacle(term(), now()))
+        config = await _read_kubernetes(head, order.action)
+        await _read_ray(head, order.action, config)
+        _refuse(order.obstacle(term(), now()))
+    except NotSent as refusal:
+        order.result = refusal.result
+    except Replaced:
+        order.result = HEAD_CHANGED
+    except ApiError as error:
+        order.result = Result("failed", f"nothing was sent: {head.scrubber.short(str(error), 300)}")
+    else:
+        order.result = Result("unknown", "the head went away before it answered")
+        order.result = await _send(head, config | {"config_id": order.action.config_id})
+
+
+def _refuse(result: Result | None) -> None:
+    if result:
+        raise NotSent(result)
+
+
+async def _read_kubernetes(head: Head, action: SubmitServeConfig) -> Json:
+    """Returns the config."""
+    namespace, secret_name = action.cluster.namespace, names.serve_config_secret(action.cluster.name)
+    cluster, pod, secret = await asyncio.gather(
+        head.kube.get("RayCluster", namespace, action.cluster.name),
+        head.kube.get("Pod", namespace, action.head.name),
+        head.kube.get("Secret", namespace, secret_name),
+    )
+    if not _is_live(cluster, action.cluster.uid):
+        raise NotSent(Result("stale", "the cluster is gone or being deleted"))
+    intent = specs.mapping(_json(specs.annotation(cluster or {}, INTENT_ANNOTATION)), "intent")
+    if (intent.get("config_id"), intent.get("attempt")) != (action.config_id, action.attempt):
+        raise NotSent(Result("stale", "the cluster records another intent"))
+    if not (_is_live(pod, action.head.uid) and head.target.is_run_by(pod)):
+        raise NotSent(HEAD_CHANGED)
+    config = _config_in(secret, secret_name, action)
+    head.scrubber.learn(config)
+    return config
+
+
+def _is_live(obj: Json | None, uid: str) -> bool:
+    return specs.string(obj, "metadata", "uid") == uid and not specs.at(obj, "metadata", "deletionTimestamp")
+
+
+def _config_in(secret: Json | None, name: str, action: SubmitServeConfig) -> Json:
+    owners = [specs.string(owner, "uid") for owner in specs.sequence(secret, "metadata", "ownerReferences")]
+    if secret is None:
+        problem = "does not exist"
+    elif action.cluster.uid not in owners:
+        problem = "does not belong to the cluster"
+    elif config := _json(base64.b64decode(specs.string(secret, "data", action.config_id))):
+        return config
+    else:
+        problem = f"holds no config under {action.config_id}"
+    raise NotSent(Result("failed", f"nothing was sent: the Secret {name} {problem}"))
+
+
+def _json(text: str | bytes) -> Json:
+    with suppress(orjson.JSONDecodeError):
+        return specs.mapping(orjson.loads(text))
+    return {}
+
+
+async def _read_ray(head: Head, action: SubmitServeConfig, config: Json) -> None:
+    reading = await head.read()
+    if reading.probe.incarnation not in ("", action.incarnation):
+        raise NotSent(HEAD_CHANGED)
+    if reading.probe.serve is None:
+        raise NotSent(Result("failed", f"nothing was sent, since Serve's state is unknown: {reading.probe.message}"))
+    _refuse(reason_not_to_send(action, config, reading.details))
+
+
+async def _send(head: Head, config: Json) -> Result:
+    try:
+        return _result_of(await head.submit(config), head)
+    except NoAnswer as error:
+        return Result("unknown" if error.delivered else "failed", str(error))
+
+
+def _result_of(reply: Reply, head: Head) -> Result:
+    if 200 <= reply.status < 300:
+        return Result("done")
+    if reply.status in (400, 413, 422):
+        return Result(
+            "rejected", serve_config.explain_rejection(reply.body.decode(errors="replace"), head.scrubber.known)
+        )
+    # Ray answers 501 if Serve is not installed. Any other 5xx may have come after the controller took the config.
+    refused = reply.status < 500 or reply.status == 501
+    return Result("failed" if refused else "unknown", f"Ray answered {reply.status}")

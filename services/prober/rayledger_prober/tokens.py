@@ -1,0 +1,74 @@
+"""Finds the token that a pod's Ray container was started with."""
+
+import base64
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from rayledger_core import names, specs
+from rayledger_proto.base import Json
+from rayledger_runtime.kube import ApiError, Kube
+from rayledger_runtime.settings import Settings
+
+VARIABLE = "RAY_AUTH_TOKEN"
+PATH_VARIABLE = "RAY_AUTH_TOKEN_PATH"
+
+
+class Token(NamedTuple):
+    value: str = ""
+    lacking: str = ""
+    """Why there is no value."""
+
+    def __repr__(self) -> str:
+        return f"Token(lacking={self.lacking!r})"
+
+
+class Source(NamedTuple):
+    secret: str
+    key: str
+
+
+async def find_token(kube: Kube, settings: Settings, pod: Json) -> Token:
+    if settings.mode != "manage" and not settings.read_tokens:
+        return Token(lacking="tokens are not read without --read-tokens")
+    container = specs.mapping(next(iter(specs.sequence(pod, "spec", "containers")), None))
+    if literal := specs.string(specs.env(container), VARIABLE, "value"):
+        return _usable(literal)
+    lacking = f"the head's container gets no {VARIABLE} from a value or a Secret"
+    for source in _sources(pod, container):
+        try:
+            secret = await kube.get("Secret", names.namespace(pod), source.secret)
+        except (ApiError, ValueError) as error:
+            forbidden = isinstance(error, ApiError) and error.status == 403
+            lacking = f"{'this account may not' if forbidden else 'could not'} get the Secret {source.secret}"
+            continue
+        if encoded := specs.string(secret, "data", source.key):
+            return _usable(base64.b64decode(encoded).decode(errors="replace"))
+    return Token(lacking=lacking)
+
+
+def _usable(text: str) -> Token:
+    value = text.strip()
+    return Token(value) if value.isascii() and value.isprintable() else Token(lacking="the token is not plain text")
+
+
+def _sources(pod: Json, container: Json) -> Iterator[Source]:
+    """In the order in which Kubernetes and Ray let one override the next."""
+    env = specs.env(container)
+    if reference := specs.mapping(env, VARIABLE, "valueFrom", "secretKeyRef"):
+        yield Source(specs.string(reference, "name"), specs.string(reference, "key"))
+    for entry in reversed(specs.sequence(container, "envFrom")):
+        name, prefix = specs.string(entry, "secretRef", "name"), specs.string(entry, "prefix")
+        if name and VARIABLE.startswith(prefix):
+            yield Source(name, VARIABLE.removeprefix(prefix))
+    if path := specs.string(env, PATH_VARIABLE, "value"):
+        yield from _mounted_at(PurePosixPath(path), pod, container)
+
+
+def _mounted_at(path: PurePosixPath, pod: Json, container: Json) -> Iterator[Source]:
+    volumes = {volume["name"]: specs.mapping(volume, "secret") for volume in specs.sequence(pod, "spec", "volumes")}
+    for mount in specs.sequence(container, "volumeMounts"):
+        if (volume := volumes.get(mount["name"])) and path.is_relative_to(mount["mountPath"]):
+            file = str(specs.string(mount, "subPath") / path.relative_to(mount["mountPath"]))
+            keys = {item["path"]: item["key"] for item in specs.sequence(volume, "items")}
+            yield Source(specs.string(volume, "secretName"), keys.get(file, file))
