@@ -1,0 +1,141 @@
+"""Folds a family's events into lanes: for each part, the states that it passed through."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from rayledger_core.lanes.health import reported
+from rayledger_core.lanes.states import State, app_state, pod_state, ray_state
+from rayledger_core.view.objects import Pod, Seen, read
+from rayledger_proto.base import Position, Ref
+from rayledger_proto.envelope import Stored
+from rayledger_proto.observations import ObjectObserved
+from rayledger_proto.probes import HeadProbed, ServeState
+
+Role = Literal["owner", "ray", "app", "head", "worker", "pod"]
+WITH_A_LANE = ("RayService", "RayJob", "RayCluster", "Pod")
+
+
+class Span(NamedTuple):
+    """Lasts until the next one, or until its lane ends."""
+
+    start: datetime
+    position: Position
+    state: State
+
+
+@dataclass
+class Lane:
+    key: str
+    """Begins with the UID of `ref`, so namesakes never share a lane."""
+    role: Role
+    name: str
+    ref: Ref
+    parent_uid: str
+    group: str = ""
+    spans: list[Span] = field(default_factory=list)
+    end: datetime | None = None
+    end_position: Position | None = None
+
+    def enter(self, state: State, stored: Stored) -> None:
+        self.end = self.end_position = None
+        if not self.spans or self.spans[-1].state[:2] != state[:2]:
+            # Publishers' clocks differ, and a span must not run backwards.
+            start = max(stored.event.time, self.spans[-1].start) if self.spans else stored.event.time
+            self.spans.append(Span(start, stored.position, state))
+
+    def close(self, time: datetime, position: Position) -> None:
+        if self.end is None:
+            self.end, self.end_position = max(time, self.spans[-1].start), position
+
+    def state_at(self, position: Position) -> State | None:
+        if self.end_position and self.end_position <= position:
+            return None
+        return next((span.state for span in reversed(self.spans) if span.position <= position), None)
+
+    @property
+    def was_good(self) -> bool:
+        return any(span.state.level == "good" for span in self.spans)
+
+
+def ray_key(cluster_uid: str) -> str:
+    return f"{cluster_uid}/ray"
+
+
+def app_key(cluster_uid: str, name: str) -> str:
+    return f"{cluster_uid}/app/{name}"
+
+
+class Lanes:
+    def __init__(self, root_uid: str) -> None:
+        self.by_key: dict[str, Lane] = {}
+        self._root_uid = root_uid
+        self._apps: defaultdict[str, dict[str, Lane]] = defaultdict(dict)
+        self._wanted: dict[str, tuple[str, ...]] = {}
+
+    def hear(self, stored: Stored) -> None:
+        match data := stored.event.data:
+            case ObjectObserved() if data.ref.kind in WITH_A_LANE or data.ref.uid == self._root_uid:
+                self._observed(data, stored)
+            case HeadProbed():
+                self._probed(data, stored)
+
+    def close(self, uid: str, time: datetime, position: Position) -> None:
+        """The object is gone, and with a cluster its Ray and its applications."""
+        for lane in (self.by_key.get(uid), self.by_key.get(ray_key(uid)), *self._apps.get(uid, {}).values()):
+            if lane:
+                lane.close(time, position)
+
+    def _observed(self, data: ObjectObserved, stored: Stored) -> None:
+        uid = data.ref.uid
+        lane = self.by_key.setdefault(uid, Lane(uid, "owner", data.ref.name, data.ref, data.owner_uid))
+        lane.parent_uid = data.owner_uid or lane.parent_uid
+        try:
+            state = _describe(lane, read(data, stored.position))
+        except (AttributeError, KeyError, TypeError, ValueError):
+            # One odd version must not hide the rest.
+            state = State("unknown", "unreadable")
+        if data.serve and not data.serve.error:
+            self._wanted[uid] = data.serve.apps
+        lane.enter(state, stored)
+        if data.change == "deleted":
+            self.close(uid, stored.event.time, stored.position)
+
+    def _probed(self, probe: HeadProbed, stored: Stored) -> None:
+        uid = probe.cluster.uid
+        cluster = self.by_key.get(uid)
+        # A probe can overtake the deletion of its cluster.
+        if cluster and cluster.end:
+            return
+        lane = self.by_key.setdefault(ray_key(uid), Lane(ray_key(uid), "ray", "Ray dashboard", probe.cluster, uid))
+        lane.enter(ray_state(probe, lane.was_good), stored)
+        if probe.serve is not None:
+            self._served(probe.cluster, probe.serve, self._wanted.get(cluster.parent_uid) if cluster else None, stored)
+            return
+        for app in self._apps[uid].values():
+            if app.end is None:
+                app.enter(State("unknown", "unknown"), stored)
+
+    def _served(self, cluster: Ref, serve: ServeState, wanted: tuple[str, ...] | None, stored: Stored) -> None:
+        lanes = self._apps[cluster.uid]
+        for name in serve.apps if lanes or serve.apps else wanted or ():
+            key = app_key(cluster.uid, name)
+            lanes[name] = self.by_key.setdefault(key, Lane(key, "app", name, cluster, cluster.uid))
+        for name, lane in lanes.items():
+            if name in serve.apps:
+                lane.enter(app_state(serve.apps[name]), stored)
+            elif lane.spans and (
+                lane.spans[-1].state.word.startswith("DELETING") or (wanted is not None and name not in wanted)
+            ):
+                lane.close(stored.event.time, stored.position)
+            else:
+                lane.enter(State("bad", "gone") if lane.was_good else State("idle", "not deployed"), stored)
+
+
+def _describe(lane: Lane, seen: Seen) -> State:
+    if not isinstance(seen, Pod):
+        return reported(seen)
+    lane.role = "head" if seen.is_head else "worker" if seen.is_worker else "pod"
+    lane.group = seen.group
+    return pod_state(seen, lane.was_good)

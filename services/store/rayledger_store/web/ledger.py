@@ -1,0 +1,61 @@
+"""The page's only way to the ledger."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from operator import methodcaller
+from typing import Protocol, TypeVar
+
+from aiohttp import web
+
+from rayledger_proto.base import Position
+from rayledger_proto.envelope import Stored
+from rayledger_store.queries import EventPage, EventQuery, Head, ObjectPage, ObjectQuery, RecordedObject, Source
+
+T = TypeVar("T")
+
+# The store shares its event loop with other services, which get their turn between pages.
+PAGE = 250
+
+
+class Read(Protocol):
+    def __call__(self, request: web.Request, work: Callable[[Source], T], /) -> Awaitable[T]:
+        """Runs `work` on as much of the ledger as the request's sender may see."""
+
+
+class Ledger:
+    """As one request may see it. Hides the paging."""
+
+    def __init__(self, read: Read, request: web.Request) -> None:
+        self._read = read
+        self._request = request
+
+    async def head(self) -> Head:
+        return await self._read(self._request, lambda source: source.head())
+
+    async def objects(self, query: ObjectQuery) -> list[RecordedObject]:
+        found: list[RecordedObject] = []
+        while True:
+            page: ObjectPage = await self._read(self._request, methodcaller("objects", query))
+            found += page.objects
+            if page.next is None:
+                return found
+            query = query.model_copy(update={"after": page.next})
+
+    async def events(self, query: EventQuery) -> AsyncIterator[Stored]:
+        query = query.model_copy(update={"limit": min(query.limit, PAGE)})
+        while True:
+            page: EventPage = await self._read(self._request, methodcaller("events", query))
+            for record in page.events:
+                yield record.decode()
+            if page.next is None:
+                return
+            query = query.model_copy(update={"after": page.next})
+
+    async def first(self, query: EventQuery) -> Stored | None:
+        return await anext(self.events(query.model_copy(update={"limit": 1})), None)
+
+    async def latest(self, query: EventQuery) -> Stored | None:
+        return await self.first(query.model_copy(update={"order": "newest"}))
+
+    async def at(self, position: Position) -> Stored | None:
+        stored = await self.first(EventQuery(first=position, last=position))
+        return stored if stored and stored.position == position else None
