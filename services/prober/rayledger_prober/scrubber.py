@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from rayledger_core.masking import scrub, secrets_in
+from rayledger_runtime.settings import Settings
 
 MOST_KNOWN = 2000
 MOST_CACHED = 256
@@ -45,6 +46,16 @@ class Scrubber:
             # Scrubbed before it is cut, since half of a secret is no longer recognised.
             self._cache[key] = abridged(self.whole(key[0]).strip(), limit)
         return self._cache[key]
+
+
+class Scrubbers(dict[str, Scrubber]):
+    """By cluster UID, which is empty for pods of no cluster."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._everything = settings.mask == "all"
+
+    def __missing__(self, uid: str) -> Scrubber:
+        return self.setdefault(uid, Scrubber(everything=self._everything))
 
 
 def abridged(text: str, limit: int) -> str:

@@ -2,21 +2,21 @@
 
 import asyncio
 import time
-from collections import defaultdict
 from contextlib import aclosing
 
-from rayledger_core.view import View
+from rayledger_core.view import Pod, View
+from rayledger_prober.evidence.collector import Collector
 from rayledger_prober.fleet import Fleet
 from rayledger_prober.head import Head
 from rayledger_prober.orders import Orders
 from rayledger_prober.poller import report
 from rayledger_prober.routes import Route, open_route
-from rayledger_prober.scrubber import Scrubber
+from rayledger_prober.scrubber import Scrubbers
 from rayledger_prober.targets import Target
 from rayledger_proto.decisions import Acted, Decided, TermBegan
 from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
-from rayledger_proto.observations import SnapshotEnded
+from rayledger_proto.observations import ObjectObserved, SnapshotEnded
 from rayledger_runtime.bus import Bus, follow
 from rayledger_runtime.clock import now
 from rayledger_runtime.kube import Kube
@@ -56,7 +56,8 @@ class _Work:
         self._bus = bus
         self._route = route
         self._orders = Orders()
-        self._scrubbers: defaultdict[str, Scrubber] = defaultdict(lambda: Scrubber(everything=settings.mask == "all"))
+        self._scrubbers = Scrubbers(settings)
+        self._collector = Collector(view, kube, bus, settings, self._scrubbers)
         self._fleet = Fleet(view, bus, settings.probe_seconds, self._head_at)
 
     def _head_at(self, target: Target) -> Head:
@@ -68,7 +69,7 @@ class _Work:
         if (last := await self._bus.last(TermBegan.topic)) and isinstance(last.data, TermBegan):
             self._view.term = last.data.term
         try:
-            await first_of(self._follow(), self._beat(), self._ask_for_snapshots())
+            await first_of(self._follow(), self._beat(), self._ask_for_snapshots(), self._collector.run())
         finally:
             await self._fleet.close()
 
@@ -85,6 +86,10 @@ class _Work:
     def _fold(self, stored: Stored) -> None:
         self._view.fold(stored)
         match data := stored.event.data:
+            case ObjectObserved() if data.ref.kind == "Pod":
+                # At once, whatever the state of the view. A deleted pod is no longer in it.
+                pod = self._view.objects.get(data.ref.uid)
+                self._collector.saw(pod if isinstance(pod, Pod) else Pod(data, stored.position))
             case SnapshotEnded() | Gap(cause="prober-silent", until=None):
                 self._fleet.repeat()
             case Decided() if self._settings.mode == "manage":

@@ -8,6 +8,7 @@ from contextlib import suppress
 import orjson
 
 from rayledger_core import names, serve_config, specs
+from rayledger_core.planners.service.serve_record import SERVE
 from rayledger_prober.causes import reason_not_to_send
 from rayledger_prober.head import Head, Replaced
 from rayledger_prober.orders import HEAD_CHANGED, Order, Result
@@ -16,8 +17,6 @@ from rayledger_proto.actions import SubmitServeConfig
 from rayledger_proto.base import Json
 from rayledger_runtime.clock import now
 from rayledger_runtime.kube import ApiError, Reply
-
-INTENT_ANNOTATION = "rayledger.io/serve"
 
 
 class NotSent(Exception):
@@ -58,7 +57,7 @@ async def _read_kubernetes(head: Head, action: SubmitServeConfig) -> Json:
     )
     if not _is_live(cluster, action.cluster.uid):
         raise NotSent(Result("stale", "the cluster is gone or being deleted"))
-    intent = specs.mapping(_json(specs.annotation(cluster or {}, INTENT_ANNOTATION)), "intent")
+    intent = specs.mapping(_json(specs.annotation(cluster or {}, SERVE)), "intent")
     if (intent.get("config_id"), intent.get("attempt")) != (action.config_id, action.attempt):
         raise NotSent(Result("stale", "the cluster records another intent"))
     if not (_is_live(pod, action.head.uid) and head.target.is_run_by(pod)):

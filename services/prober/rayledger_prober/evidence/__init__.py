@@ -1,0 +1,1 @@
+"""Saves the last words of containers that have ended or are stuck."""

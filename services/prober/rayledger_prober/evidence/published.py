@@ -1,0 +1,43 @@
+"""Finds the captures that earlier probers published, by their event ids."""
+
+import uuid
+
+import structlog
+from nats.js import api
+
+from rayledger_proto.probes import ContainerCaptured
+from rayledger_runtime.bus import Bus
+from rayledger_runtime.bus.connection import BUS_ERRORS
+from rayledger_runtime.errors import describe
+
+log = structlog.get_logger()
+
+PREFIX = "capture."
+BATCH = 2000
+
+
+async def published_ids(bus: Bus) -> set[str]:
+    """JetStream drops a repeated id for two minutes only. If this fails, the cost is one more copy of each."""
+    ids: set[str] = set()
+    name = uuid.uuid4().hex
+    config = api.ConsumerConfig(
+        name=name,
+        filter_subject=bus.subjects.of(ContainerCaptured.topic, "*"),
+        headers_only=True,
+        ack_policy=api.AckPolicy.NONE,
+        inactive_threshold=30,
+        mem_storage=True,
+        num_replicas=1,
+    )
+    try:
+        left = (await bus.jetstream.add_consumer(bus.subjects.stream, config)).num_pending or 0
+        subscription = await bus.jetstream.pull_subscribe_bind(name, bus.subjects.stream)
+        while left > 0:
+            messages = await subscription.fetch(min(left, BATCH), timeout=5)
+            left -= len(messages)
+            seen = ((message.headers or {}).get(api.Header.MSG_ID, "") for message in messages)
+            ids.update(id for id in seen if id.startswith(PREFIX))
+        await subscription.unsubscribe()
+    except BUS_ERRORS as error:
+        log.warning("cannot tell which containers were captured before", error=describe(error))
+    return ids
