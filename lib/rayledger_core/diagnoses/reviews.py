@@ -1,17 +1,121 @@
+"""One round of diagnoses: the shared causes first, and then each object that has changed or is due."""
+
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
+from functools import partial
 
-from rayledger_core.view import View
+from rayledger_core.diagnoses import verdicts
+from rayledger_core.diagnoses.case import Case
+from rayledger_core.diagnoses.findings import Findings
+from rayledger_core.diagnoses.lifecycle import Change, Docket
+from rayledger_core.diagnoses.shared import access, crds, nodes, operator
+from rayledger_core.diagnoses.shared.fleet import Fleet, top
+from rayledger_core.diagnoses.timer import Timer
+from rayledger_core.past import SHARED
+from rayledger_core.view import OWNER_KINDS, Seen, View
 from rayledger_proto.incidents import Incident
 from rayledger_proto.policy import Policy
+
+SharedRule = Callable[[Fleet], Findings]
+
+# By the key of their one incident. Each returns at once when all is well, so they run in every round.
+SHARED_RULES: dict[str, SharedRule] = {
+    "OperatorDegraded//": operator.degraded,
+    "VersionSkew//": crds.outdated,
+    "DashboardUnreachable//": access.heads_unreachable,
+}
 
 
 @dataclass
 class Review:
-    changes: list[tuple[Literal["opened", "updated", "resolved"], Incident]] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
     wakes: dict[str, datetime | None] = field(default_factory=dict)
+    """When to put each key into `touched`. None cancels."""
 
 
-def review(view: View, touched: set[str], now: datetime, policy: Policy) -> Review:
-    return Review()
+def review(view: View, touched: set[str], now: datetime, policy: Policy, *, glance: bool = False) -> Review:
+    """The view must be complete, and is left as it is. `glance` says that it holds one look and no history."""
+    round = _Round(view, now, policy, glance, dict(view.past.incidents.get(SHARED, {})))
+    for key, rule in _shared_rules(view, touched):
+        round.review_shared(key, rule)
+    # What is said of an object depends on which shared incidents are open, and on what they advise.
+    if round.result.changes:
+        touched = touched | {each.uid for each in view.objects.of_kind(*OWNER_KINDS)}
+    for uid in sorted(touched - {SHARED}):
+        obj = view.objects.get(uid)
+        if obj and obj.ref.kind in OWNER_KINDS and top(view, obj) is obj:
+            round.review_owner(obj)
+        elif uid in view.past.incidents:
+            round.close_file(uid)
+    return round.result
+
+
+def _shared_rules(view: View, touched: set[str]) -> Iterator[tuple[str, SharedRule]]:
+    yield from SHARED_RULES.items()
+    prefix, filed = f"{nodes.KIND}//", view.past.incidents.get(SHARED, {})
+    for name in sorted({*view.past.nodes, *(key.removeprefix(prefix) for key in filed if key.startswith(prefix))}):
+        clusters = filter(None, map(view.objects.get, view.past.nodes.get(name, ())))
+        if prefix + name in (*filed, *touched) or any(top(view, cluster).uid in touched for cluster in clusters):
+            yield prefix + name, partial(nodes.lost, name=name)
+
+
+@dataclass
+class _Round:
+    view: View
+    now: datetime
+    policy: Policy
+    glance: bool
+    shared: dict[str, Incident]
+    result: Review = field(default_factory=Review)
+
+    def review_shared(self, key: str, rule: SharedRule) -> None:
+        timer, old = Timer(self.now, glance=self.glance), self.shared.pop(key, None)
+        verdict = verdicts.gather([partial(rule, Fleet(self.view, self.policy, timer))])
+        docket = Docket(self.view, self.now, timer, {key: old} if old else {}, None)
+        for finding in verdict.findings:
+            docket.enter(finding)
+        if old and (verdict.unsure or verdict.errors):
+            docket.keep(old)
+        changes = docket.close(gone=bool(old and old.owner.kind == "Pod" and not self.view.past.flagged("operator")))
+        # An incident that has not changed stays as it was stored.
+        self.shared |= docket.after if changes else docket.before
+        self._note(key, changes, timer)
+
+    def review_owner(self, owner: Seen) -> None:
+        timer, filed = Timer(self.now, glance=self.glance), self.view.past.incidents.get(owner.uid, {})
+        standing = tuple(each for _, each in sorted(self.shared.items()) if not each.quiet_since)
+        case = Case(self.view, owner, self.policy, timer, standing)
+        try:
+            verdict = verdicts.judge(case)
+        except Exception as error:
+            verdict = verdicts.Verdict(errors=[verdicts.describe(error)])
+        docket = Docket(self.view, self.now, timer, filed, owner.ref, self.shared)
+        for finding in [*verdict.findings, *([verdicts.failure(case, verdict.errors)] if verdict.errors else [])]:
+            docket.enter(finding)
+        for key, incident in filed.items():
+            unknown = incident.kind in verdict.unsure and incident.severity != "critical"
+            if (
+                verdict.errors
+                or key == verdict.explained_by
+                or (not verdict.explained_by and self._outage_stands(case, incident))
+                or unknown
+            ):
+                docket.keep(incident)
+        successor = (self.shared | docket.after).get(verdict.explained_by)
+        self._note(owner.uid, docket.close(gone=not case.wanted, successor=successor), timer)
+
+    def close_file(self, uid: str) -> None:
+        timer = Timer(self.now)
+        self._note(uid, Docket(self.view, self.now, timer, self.view.past.incidents[uid], None).close(gone=True), timer)
+
+    def _outage_stands(self, case: Case, incident: Incident) -> bool:
+        """An outage is over only when something shows that it is."""
+        if incident.severity != "critical" or not case.wanted:
+            return False
+        site = case.active
+        return bool(case.outage) or site is None or (site.serve is None and not site.history.apps)
+
+    def _note(self, key: str, changes: list[Change], timer: Timer) -> None:
+        self.result.changes += changes
+        self.result.wakes[key] = timer.wake_at

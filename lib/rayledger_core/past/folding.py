@@ -167,7 +167,9 @@ def _incident(past: Past, incident: Incident, stored: Stored) -> None:
 
 def _tidy(past: Past, view: View) -> None:
     """Drops what belongs to nobody, and notes what could not be linked while objects came in any order."""
-    known = {uid for uid in past.histories if view.objects.get(uid)} | ({OPERATOR} if past.flagged("operator") else set())
+    known = {uid for uid in past.histories if view.objects.get(uid)} | (
+        {OPERATOR} if past.flagged("operator") else set()
+    )
     past.histories = {uid: history for uid, history in past.histories.items() if uid in known}
     past.nodes = {}
     for uid, history in past.histories.items():

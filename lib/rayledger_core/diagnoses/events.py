@@ -1,0 +1,33 @@
+"""Kubernetes Events. They outlive what they describe, so a rule must check that one is recent enough to count."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from rayledger_core import specs
+from rayledger_core.view import Seen, View
+from rayledger_core.view.objects import parse_time
+from rayledger_proto.base import Position
+
+ROUNDING = timedelta(seconds=1)
+
+
+@dataclass(frozen=True)
+class Notice:
+    reason: str
+    message: str
+    at: datetime
+    position: Position
+
+
+def notices(view: View, obj: Seen, *reasons: str, since: datetime | None = None) -> list[Notice]:
+    """Those whose reason begins with one of these, the latest first."""
+    found = (_notice(event) for event in view.objects.children(obj, "Event"))
+    wanted = (each for each in found if each.reason.startswith(reasons) and not (since and each.at < since - ROUNDING))
+    return sorted(wanted, key=lambda each: each.at, reverse=True)
+
+
+def _notice(event: Seen) -> Notice:
+    body = event.body
+    times = (specs.at(body, "series", "lastObservedTime"), body.get("lastTimestamp"), body.get("eventTime"))
+    at = next(filter(None, map(parse_time, times)), event.created)
+    return Notice(specs.string(body, "reason"), specs.string(body, "message"), at, event.position)

@@ -1,0 +1,75 @@
+"""What a rule returns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from enum import Enum, auto
+from typing import Protocol
+
+from rayledger_proto.base import Position, Ref
+from rayledger_proto.incidents import Claim, Severity
+
+
+class Part(Enum):
+    """The part that a finding plays if its service is down."""
+
+    TRIGGER = auto()
+    """It began the outage."""
+    OBSTACLE = auto()
+    """It could keep a service from serving."""
+    ASIDE = auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    kind: str
+    detail: str = ""
+    """Tells apart two causes of one kind on one owner."""
+    part: Part = Part.ASIDE
+    severity: Severity = "warning"
+    """An outage raises it."""
+    since: datetime
+    summary: str
+    cause: tuple[Claim, ...]
+    remedy: str
+    command: str = ""
+    prevention: str = ""
+    impact: tuple[Claim, ...] = ()
+    stuck: tuple[Claim, ...] = ()
+    progress: tuple[Claim, ...] = ()
+    effects: tuple[Claim, ...] = ()
+    ruled_out: tuple[str, ...] = ()
+    unknown: tuple[str, ...] = ()
+    not_allowed: tuple[str, ...] = ()
+    affected: tuple[Ref, ...] = ()
+    owner: Ref | None = None
+    """Of a finding about the whole installation."""
+    follows: str = ""
+    """The key of the incident that it comes from."""
+
+
+@dataclass(frozen=True)
+class Unsure:
+    """The rule lacks what it needs, so incidents of these kinds stay as they are."""
+
+    kinds: tuple[str, ...]
+
+
+Findings = Iterator[Finding | Unsure]
+
+
+def unsure(*kinds: str) -> Unsure:
+    return Unsure(kinds)
+
+
+class Evidence(Protocol):
+    @property
+    def position(self) -> Position: ...
+
+
+def seen(text: str, *evidence: Evidence | None, at: datetime | None = None) -> Claim:
+    return Claim(text=text, at=at, evidence=tuple(sorted({each.position for each in evidence if each})))
+
+
+def inferred(text: str, *evidence: Evidence | None) -> Claim:
+    return seen(text, *evidence).model_copy(update={"seen": False})

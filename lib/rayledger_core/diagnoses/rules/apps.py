@@ -1,0 +1,208 @@
+"""Serve applications that fail, go missing or never finish building."""
+
+import re
+
+from rayledger_core.diagnoses import casualties, resending
+from rayledger_core.diagnoses.case import Site
+from rayledger_core.diagnoses.events import Notice, notices
+from rayledger_core.diagnoses.findings import Evidence, Finding, Findings, Part, inferred, seen, unsure
+from rayledger_core.diagnoses.wording import apps, brief, clock, error_line, kubectl, sentence
+from rayledger_core.planners.service.serve_record import ServeRecord
+from rayledger_proto.incidents import Claim
+from rayledger_proto.probes import ServeApp
+
+FIRST_CONFIG_COMES = 45
+UNHEALTHY_PASSES = 10
+REBUILDS = 2
+_REFUSAL = re.compile(r"\b(400|422)\b|validation error", re.IGNORECASE)
+
+
+def missing(site: Site) -> Findings:
+    if not site.case.is_service or casualties.lost_state(site):
+        return
+    if site.serve is None:
+        yield unsure("ServeAppsMissing")
+        return
+    records = site.history.apps
+    gone = [
+        name
+        for name in site.apps
+        if name in records and records[name].vanished and records[name].status != "DEPLOY_FAILED"
+    ]
+    if gone and site.active:
+        yield _vanished(site, gone)
+    elif resending.absent(site) and not (site.case.blocker or _rejection(site)):
+        yield from _never_sent(site)
+
+
+def _vanished(site: Site, names: list[str]) -> Finding:
+    marks = [mark for name in names if (mark := site.history.apps[name].down)]
+    since, outlook = min(mark.at for mark in marks), resending.outlook(site)
+    return Finding(
+        kind="ServeAppsMissing",
+        part=Part.TRIGGER,
+        since=since,
+        summary=f"Ray dropped {apps(names)}, which the spec still asks for.",
+        cause=(
+            seen(f"Ray stopped running {apps(names)} at {clock(since)}, unasked by the spec.", *marks, at=since),
+            inferred("Someone sent Ray another config, or deleted apps through its API."),
+        ),
+        stuck=outlook.stuck,
+        progress=outlook.progress,
+        ruled_out=("a restart of the head",),
+        unknown=("Who called Ray's API.",),
+        remedy=outlook.remedy,
+        command=outlook.command,
+        prevention="Change apps only through the RayService, and keep others off the dashboard's port.",
+        affected=(site.cluster.ref,),
+    )
+
+
+def _never_sent(site: Site) -> Findings:
+    edit, up = site.case.last_edit("serve"), site.head_up_since
+    if up is None or not site.timer.passed(since := max(up, edit.at) if edit else up, FIRST_CONFIG_COMES):
+        return
+    names, outlook, failure = resending.absent(site), resending.outlook(site), _failed_submission(site)
+    cause = [seen(f"Head {site.head and site.head.name} is ready, and Ray does not run {apps(names)}.", site.probe)]
+    if failure:
+        cause.append(seen(f"The operator's attempt to send the config failed: {brief(failure.message)}", failure))
+    yield Finding(
+        kind="ServeAppsMissing",
+        part=Part.OBSTACLE if site.active else Part.ASIDE,
+        since=since,
+        summary=f"Ray answers, but does not have {apps(names)}.",
+        impact=(seen(sentence(f"Nothing serves {apps(names)} on {site.cluster.name}"), site.probe),),
+        cause=tuple(cause),
+        stuck=outlook.stuck,
+        effects=casualties.unready([pod for pod in site.workers if not pod.ready], "for want of a Serve replica"),
+        unknown=() if failure else ("Whether the operator can reach the dashboard. Its log says.",),
+        remedy=outlook.remedy,
+        command=outlook.command,
+        prevention="Let the operator reach the head's dashboard port, through any NetworkPolicy.",
+        affected=(site.cluster.ref,),
+    )
+
+
+def deploy_loop(site: Site) -> Findings:
+    looping = {name: app for name, app in sorted(site.history.apps.items()) if app.rebuilds >= REBUILDS}
+    if not looping:
+        return
+    since = min(app.changed.at for app in looping.values())
+    # Someone who edits the config during a build expects it to start again.
+    edits = sum("serve" in edit.parts and edit.at > since for edit in site.case.history.edits)
+    if (count := max(app.rebuilds for app in looping.values()) - edits) < REBUILDS:
+        return
+    yield Finding(
+        kind="ServeDeployLoop",
+        part=Part.OBSTACLE if site.active else Part.ASIDE,
+        since=since,
+        summary=f"The build of {apps(looping)} has restarted at least {count} times: its config keeps being sent.",
+        impact=(seen(sentence(f"{apps(looping)}: DEPLOYING since {clock(since)}, with nothing built"), site.probe),),
+        cause=(
+            seen(
+                f"Ray was sent a config at least {count} more times during the build, with no spec edit.",
+                site.probe,
+            ),
+            inferred("Each submission cancels the build that is under way."),
+        ),
+        stuck=(inferred("The build cannot finish until the submissions pause for as long as the import takes."),),
+        unknown=("Who sends them: an old operator, a CI job, or a `serve deploy` in a loop.",),
+        remedy="Find what sends the config, and stop it. The dashboard's log has the address of each PUT.",
+        command=kubectl("exec", site.head.ref, "-- grep -rh PUT /tmp/ray/session_latest/logs --include='dashboard*'")
+        if site.head
+        else "",
+        prevention="Load models in the deployment's constructor, not at import, and let only the operator deploy.",
+        affected=(site.cluster.ref,),
+    )
+
+
+def failed(site: Site) -> Findings:
+    if not site.case.is_service:
+        return
+    if site.serve is None:
+        yield unsure("ServeAppFailed")
+        return
+    broken = {name: app for name, app in sorted(site.serve.apps.items()) if _has_failed(site, name, app)}
+    if not broken:
+        return
+    since = min(site.history.apps[name].changed.at for name in broken)
+    name, app = next(iter(broken.items()))
+    gave_up = app.status == "DEPLOY_FAILED"
+    yield Finding(
+        kind="ServeAppFailed",
+        part=Part.OBSTACLE if site.active else Part.ASIDE,
+        since=since,
+        summary=sentence(f"{apps(broken)} {'failed to deploy' if gave_up else 'became unhealthy'}: {_error(app)}"),
+        impact=(seen(sentence(f"{apps(broken)}: {app.status} on {site.cluster.name}"), site.probe),),
+        cause=(
+            *_after_edit(site, name),
+            *(seen(f'Ray says of app "{each}": {_error(broken[each])}', site.probe) for each in list(broken)[:3]),
+        ),
+        stuck=(inferred("Ray has given up, and tries again only when it is sent a config."),) if gave_up else (),
+        effects=casualties.unready([pod for pod in site.workers if not pod.ready], "for want of a Serve replica"),
+        remedy="Read the whole error. Fix or revert the code or config; if the fault has passed, send the config again.",
+        command=kubectl("describe", site.case.owner.ref),
+        prevention="Try a config with `serve run` in the same image first, and retry passing faults in the constructor.",
+        affected=(site.cluster.ref,),
+    )
+
+
+def rejected(site: Site) -> Findings:
+    if rejection := _rejection(site):
+        message, evidence = rejection
+        edit = site.case.last_edit("serve")
+        yield Finding(
+            kind="ServeAppFailed",
+            detail="rejected",
+            since=edit.at if edit else site.cluster.created,
+            summary=sentence(f"Ray refused the Serve config: {brief(message, 160)}"),
+            impact=(inferred("The config in the spec is not deployed. Whatever ran before it runs on.", site.probe),),
+            cause=(seen(f"Ray refused the config: {brief(message)}", evidence),),
+            remedy="Correct the field that Ray names in spec.serveConfigV2.",
+            command=kubectl("edit", site.case.owner.ref),
+            prevention="Generate the config with `serve build`, using the Ray version of the image.",
+            affected=(site.cluster.ref,),
+        )
+
+
+def _has_failed(site: Site, name: str, app: ServeApp) -> bool:
+    record = site.history.apps.get(name)
+    if record is None or app.status not in ("DEPLOY_FAILED", "UNHEALTHY"):
+        return False
+    if app.status == "DEPLOY_FAILED":
+        return True
+    # Replicas that went with a pod, or were killed for memory, are not the app's failure.
+    losses = (*site.history.deaths, *site.history.kills)
+    if any(abs(each.at - record.changed.at) < casualties.NOTICED_WITHIN for each in losses):
+        return False
+    return site.timer.watched(record.changed.at, UNHEALTHY_PASSES)
+
+
+def _error(app: ServeApp) -> str:
+    messages = [each.message for each in app.deployments.values() if each.status in ("DEPLOY_FAILED", "UNHEALTHY")]
+    return error_line("\n".join([app.message, *messages[:1]])) or "it gives no reason"
+
+
+def _after_edit(site: Site, name: str) -> tuple[Claim, ...]:
+    edit, record = site.case.last_edit("serve"), site.history.apps[name]
+    if not (edit and record.status == "DEPLOY_FAILED" and edit.at <= record.changed.at):
+        return ()
+    return (seen(f"{edit.manager or 'Someone'} changed the Serve config at {clock(edit.at)}.", edit, at=edit.at),)
+
+
+def _rejection(site: Site) -> tuple[str, Evidence] | None:
+    config = site.case.owner.serve
+    if config is None or site is not site.case.sites[-1]:
+        return None
+    if (refusal := ServeRecord.on(site.cluster).rejected) and refusal.config_id == config.config_id:
+        return refusal.message, site.cluster
+    failure = _failed_submission(site)
+    return (error_line(failure.message), failure) if failure and _REFUSAL.search(failure.message) else None
+
+
+def _failed_submission(site: Site) -> Notice | None:
+    """KubeRay's last word on the present config, if that is a failure."""
+    edit = site.case.last_edit("serve")
+    reasons = ("FailedToUpdateServeApplications", "UpdatedServeApplications")
+    found = notices(site.view, site.case.owner, *reasons, since=edit.at if edit else site.cluster.created)
+    return found[0] if found and found[0].reason == reasons[0] else None

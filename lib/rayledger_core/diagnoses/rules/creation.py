@@ -1,0 +1,87 @@
+"""Children that the API server refuses to create."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from rayledger_core import specs
+from rayledger_core.diagnoses.case import Case, Site, changed_at
+from rayledger_core.diagnoses.events import notices
+from rayledger_core.diagnoses.findings import Evidence, Finding, Findings, Part, seen
+from rayledger_core.diagnoses.wording import brief, kubectl, sentence
+from rayledger_core.past import roles
+from rayledger_core.view import Seen
+
+RETRIED = 10
+_GENERATED_NAME = re.compile(r'\b(pods|Pod) "[^"]*"')
+
+
+@dataclass(frozen=True)
+class Refusal:
+    parent: Seen
+    message: str
+    since: datetime
+    evidence: Evidence
+
+
+def rejected(case: Case) -> Findings:
+    if not case.wanted or (refusal := next(_refusals(case), None)) is None:
+        return
+    if not case.timer.passed(refusal.since, RETRIED):
+        return
+    # Each attempt names a new pod, which is no news.
+    message = brief(_GENERATED_NAME.sub("the pod", refusal.message))
+    namespace, quota = case.owner.ref.namespace, "quota" in message
+    serving = case.active is None or refusal.parent in (case.owner, case.active.cluster)
+    yield Finding(
+        kind="CreateRejected",
+        part=Part.OBSTACLE if serving else Part.ASIDE,
+        since=refusal.since,
+        summary=sentence(f"Kubernetes refuses what {refusal.parent.ref} needs: {brief(message, 200)}"),
+        impact=(seen(f"{refusal.parent.ref} lacks objects that it should have.", refusal.parent),),
+        cause=(seen(sentence(f"The operator's request was refused: {message}"), refusal.evidence),),
+        remedy=("Raise the quota, or ask for less." if quota else "Correct or create what the message names.")
+        + " The operator retries by itself.",
+        command=f"kubectl -n {namespace} describe resourcequota" if quota else kubectl("describe", refusal.parent.ref),
+        prevention="Leave quota for a second cluster during rollouts." if quota and case.is_service else "",
+        affected=(refusal.parent.ref,),
+    )
+
+
+def _refusals(case: Case) -> Iterator[Refusal]:
+    if case.managed:
+        for parent in dict.fromkeys([case.owner, *(site.cluster for site in case.sites)]):
+            yield from _of_our_own(case, parent)
+        return
+    for site in case.sites:
+        yield from _of_kuberay(site)
+    if case.is_service:
+        lacks = {"RayCluster": not case.sites or bool(roles.pending_name(case.owner) and case.sites[-1].active)}
+        lacks["Service"] = roles.serve_service(case.view, case.owner) is None
+        for kind in (kind for kind, missing in lacks.items() if missing):
+            for notice in notices(case.view, case.owner, f"FailedToCreate{kind}")[:1]:
+                yield Refusal(case.owner, notice.message, case.owner.created, notice)
+
+
+def _of_our_own(case: Case, parent: Seen) -> Iterator[Refusal]:
+    for _, setback in sorted(case.view.memory(parent).setbacks.items()):
+        creating = setback.step.do in ("create", "create-pods")
+        if creating and setback.error and setback.count > 1 and setback.generation == parent.generation:
+            edit = case.last_edit()
+            yield Refusal(parent, setback.error, edit.at if edit else parent.created, parent)
+
+
+def _of_kuberay(site: Site) -> Iterator[Refusal]:
+    cluster = site.cluster
+    failure = cluster.condition("ReplicaFailure")
+    if cluster.holds("ReplicaFailure") and specs.string(failure, "reason").startswith("FailedCreate"):
+        yield Refusal(cluster, specs.string(failure, "message"), changed_at(cluster, "ReplicaFailure"), cluster)
+    # Any failure ends KubeRay's pass before the pods, so an Event counts only while some are missing.
+    wanted = 1 + sum(group.wanted_replicas * group.hosts for group in specs.groups(cluster.spec))
+    newest = max((pod.created for pod in site.pods), default=cluster.created)
+    if len(site.pods) < wanted:
+        for notice in notices(site.view, cluster, "FailedToCreate", "AutoscalerServiceAccountNotFound", since=newest)[
+            :1
+        ]:
+            yield Refusal(cluster, notice.message, newest, notice)

@@ -1,0 +1,184 @@
+"""Work that waits in Ray for pods that do not come."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from rayledger_core import specs
+from rayledger_core.diagnoses import casualties
+from rayledger_core.diagnoses.case import Site, running_since
+from rayledger_core.diagnoses.findings import Finding, Findings, Part, inferred, seen, unsure
+from rayledger_core.diagnoses.rules.drift import orphans
+from rayledger_core.diagnoses.wording import amounts, clock, kubectl, sentence
+from rayledger_proto.base import Json
+
+PLACED = 15
+SCALES = 120
+# Ray finds these on a node for itself, or makes them up for placement groups.
+_UNDECLARED = ("accelerator_type:", "node:", "TPU-", "object_store_memory", "bundle")
+
+
+@dataclass(frozen=True)
+class Want:
+    who: str
+    resources: dict[str, float]
+    since: datetime
+    replica: bool = False
+
+
+def infeasible(site: Site) -> Findings:
+    if _blind(site):
+        yield unsure("InfeasibleDemand")
+        return
+    shapes = [_shape(specs.head(site.cluster.spec))]
+    shapes += [_shape(group.spec) for group in specs.groups(site.cluster.spec) if group.max_replicas]
+    for want in _wants(site):
+        if not any(_fits(want, shape) for shape in shapes):
+            if site.timer.watched(want.since, PLACED):
+                yield _no_pod_fits(site, want, _shortfall(want, shapes))
+        elif want.replica and _full(site, want) and site.timer.watched(want.since, SCALES):
+            yield _no_pod_fits(site, want, "every pod that could hold it is full, and no more may be added")
+
+
+def autoscaler_crashed(site: Site) -> Findings:
+    own = (
+        each for each in casualties.own_deaths(site) if each.container == "autoscaler" and each.reason != "OOMKilled"
+    )
+    deaths = [each for each in own if casualties.unsettled(site, each, "AutoscalerStalled")]
+    if not (deaths and site.head and site.head_up_since) or orphans(site):
+        return
+    death = deaths[-1]
+    for_good = site.head.restart_policy == "Never"
+    if not for_good and len(casualties.run_of(site, death)) < 2 and not site.timer.glance:
+        return
+    yield Finding(
+        kind="AutoscalerStalled",
+        since=casualties.run_of(site, death)[0].at,
+        summary=f"The autoscaler {'has exited' if for_good else 'keeps exiting'} with code {death.exit_code}.",
+        impact=(inferred(f"Cluster {site.cluster.name} neither grows nor shrinks.", death),),
+        cause=casualties.account(site, death),
+        stuck=(inferred("The head's restartPolicy is Never, so it stays down.", site.head),) if for_good else (),
+        ruled_out=("the head's Ray container, which runs",),
+        not_allowed=casualties.missing_log(site.case.policy, site.last_words(death)),
+        remedy="Read the autoscaler's log. Until it is back, set the groups' replicas by hand.",
+        command=kubectl("logs", death.pod, "-c autoscaler", *([] if for_good else ["--previous"])),
+        prevention="Let the head reach the API server, and give every group a CPU limit or num-cpus.",
+        affected=(site.cluster.ref, death.pod),
+    )
+
+
+def autoscaler_idle(site: Site) -> Findings:
+    if not specs.autoscaling(site.cluster.spec) or site.head is None or orphans(site):
+        return
+    if _blind(site):
+        yield unsure("AutoscalerStalled")
+        return
+    if _growing(site):
+        return
+    moves = [each.at for each in site.history.scalings] + list(filter(None, map(running_since, site.pods)))
+    for want in _wants(site):
+        group = next((each for each in _with_room(site) if _fits(want, _shape(each.spec))), None)
+        if group and site.timer.passed(since := max([want.since, *moves]), SCALES):
+            size = f"group {group.name} stays at {group.replicas} of at most {group.max_replicas}"
+            yield Finding(
+                kind="AutoscalerStalled",
+                part=Part.OBSTACLE if site.active and want.replica else Part.ASIDE,
+                since=since,
+                summary=f"Work waits for {amounts(want.resources)}, yet {size}.",
+                impact=(seen(sentence(f"{want.who} has waited since {clock(want.since)}"), site.probe),),
+                cause=(
+                    seen(f"The work fits, yet {size}.", site.probe, site.cluster),
+                    inferred("The autoscaler is stuck."),
+                ),
+                unknown=("What holds it up. Its log says.",),
+                remedy="Read the autoscaler's log. Until it moves again, raise the group's replicas by hand.",
+                command=kubectl("logs", site.head.ref, "-c autoscaler --tail=50"),
+                affected=(site.cluster.ref,),
+            )
+
+
+def _no_pod_fits(site: Site, want: Want, shortfall: str) -> Finding:
+    return Finding(
+        kind="InfeasibleDemand",
+        part=Part.OBSTACLE if site.active and want.replica else Part.ASIDE,
+        since=want.since,
+        summary=sentence(f"{want.who} needs {amounts(want.resources)}, but {shortfall}"),
+        impact=(seen(sentence(f"{want.who} has waited since {clock(want.since)}"), site.probe),),
+        cause=(
+            seen(sentence(f"It asks Ray for {amounts(want.resources)}"), site.probe),
+            inferred(sentence(f"By the cluster's spec, {shortfall}"), site.cluster),
+        ),
+        stuck=(inferred("No pod is Pending, so more nodes would not help, and Ray waits for ever."),),
+        remedy="Ask for less, or give the cluster a worker group whose pods have that much.",
+        command=kubectl("edit", site.case.owner.ref),
+        prevention="Run `rayledger check -f` on the manifest before applying it.",
+        affected=(site.cluster.ref,),
+    )
+
+
+def _blind(site: Site) -> bool:
+    return site.probe is None or (site.probe.answer.demands is None and site.probe.answer.serve is None)
+
+
+def _wants(site: Site) -> Iterator[Want]:
+    for name, app in sorted(site.serve.apps.items()) if site.serve else ():
+        short = site.history.apps[name].short if name in site.history.apps else None
+        for deployment, each in sorted(app.deployments.items()):
+            if short and each.running_replicas < each.target_replicas and _waits_for_room(site, each.resources):
+                yield Want(
+                    f'a replica of {deployment} in app "{name}"', _stated(each.resources), short.at, replica=True
+                )
+    if site.probe and (demanding := site.history.demanding):
+        for demand in site.probe.answer.demands or ():
+            if resources := _stated(demand.resources):
+                yield Want("a task or actor", resources, demanding.at)
+
+
+def _waits_for_room(site: Site, resources: dict[str, float]) -> bool:
+    """A replica that is loading its model has been placed, and is no longer among Ray's demands."""
+    demands = site.probe.answer.demands if site.probe else None
+    if demands and any(_stated(each.resources) == _stated(resources) for each in demands):
+        return bool(_stated(resources))
+    want = Want("", _stated(resources), site.cluster.created)
+    groups = (specs.head(site.cluster.spec), *(group.spec for group in specs.groups(site.cluster.spec)))
+    return not any(_fits(want, _shape(group)) for group in groups)
+
+
+def _stated(resources: dict[str, float]) -> dict[str, float]:
+    kept = (name for name in resources if not name.startswith(_UNDECLARED) and "_group_" not in name)
+    return {name: resources[name] for name in kept if resources[name] > 0}
+
+
+def _shape(group: Json) -> dict[str, float] | None:
+    """None if the manifest does not show what such a pod offers."""
+    container = specs.ray_container(group)
+    started_by_hand = "ray start" in str([container.get("command"), container.get("args")])
+    if started_by_hand or "$" in str(group.get("rayStartParams")) or specs.at(container, "resources", "claims"):
+        return None
+    return {"CPU": math.inf, "memory": math.inf} | specs.ray_resources(group)
+
+
+def _fits(want: Want, shape: dict[str, float] | None) -> bool:
+    return shape is None or all(amount <= shape.get(name, 0) + 1e-6 for name, amount in want.resources.items())
+
+
+def _shortfall(want: Want, shapes: list[dict[str, float] | None]) -> str:
+    for name, amount in sorted(want.resources.items()):
+        if (most := max(shape.get(name, 0) for shape in shapes if shape)) < amount:
+            return f"the largest pod has {amounts({name: most})}" if most else f"no pod has any {name}"
+    return "no one pod has all of that"
+
+
+def _with_room(site: Site) -> list[specs.Group]:
+    groups = specs.groups(site.cluster.spec) if specs.autoscaling(site.cluster.spec) else []
+    return [group for group in groups if group.replicas < group.max_replicas and not group.suspended]
+
+
+def _growing(site: Site) -> bool:
+    wanted = sum(group.wanted_replicas * group.hosts for group in specs.groups(site.cluster.spec))
+    return sum(bool(running_since(pod)) for pod in site.workers) < wanted
+
+
+def _full(site: Site, want: Want) -> bool:
+    return not _growing(site) and not any(_fits(want, _shape(group.spec)) for group in _with_room(site))

@@ -1,0 +1,76 @@
+"""Pods that were taken away."""
+
+from rayledger_core.diagnoses import casualties
+from rayledger_core.diagnoses.case import Site
+from rayledger_core.diagnoses.findings import Finding, Findings, inferred, seen
+from rayledger_core.diagnoses.wording import apps, brief, kubectl, sentence
+from rayledger_core.past import roles
+from rayledger_core.past.records import Death
+from rayledger_proto.base import Ref
+from rayledger_proto.incidents import Claim
+
+
+def evicted_by_the_kubelet(site: Site) -> Findings:
+    evicted = (each for each in casualties.own_deaths(site) if each.how == "evicted")
+    if not (deaths := [each for each in evicted if casualties.unsettled(site, each, "PodEvicted")]):
+        return
+    death = deaths[-1]
+    own_limit = "exceeds" in death.message and "node was low" not in death.message
+    yield Finding(
+        kind="PodEvicted",
+        part=casualties.part(site, deaths),
+        since=casualties.run_of(site, death)[0].at,
+        summary=sentence(f"The kubelet evicted {casualties.who(death)}: {brief(death.message, 160)}"),
+        impact=casualties.toll(site, deaths),
+        cause=casualties.account(site, death),
+        effects=casualties.effects_of_head(site, death) if death.head else (),
+        ruled_out=("a kernel OOM kill", "a drain"),
+        remedy="Raise the limit that the message names." if own_limit else f"See what node {death.node} is short of.",
+        command=kubectl("edit", site.case.owner.ref)
+        if own_limit
+        else kubectl("describe", Ref(kind="Node", name=death.node)),
+        prevention="Request the memory and ephemeral storage that pods use. Ray's logs and spills fill /tmp/ray.",
+        affected=(site.cluster.ref, *(each.pod for each in deaths)),
+    )
+
+
+def removed_while_busy(site: Site) -> Findings:
+    deleted = (each for each in casualties.own_deaths(site) if each.how == "deleted")
+    if not (deaths := [each for each in deleted if casualties.cost_traffic(site, each) or _left_a_hole(site, each)]):
+        return
+    death = deaths[0]
+    held = f"replicas of {apps(death.held)}" if death.held else "the cluster's GCS" if death.head else "Serve replicas"
+    yield Finding(
+        kind="UngracefulDisruption",
+        part=casualties.part(site, deaths),
+        since=death.at,
+        summary=sentence(f"{casualties.who(death)} {casualties.fate(site, death)} while it held {held}"),
+        impact=(seen(sentence(f"{apps(death.held)} ran short of replicas"), site.probe),)
+        if death.held
+        else casualties.toll(site, deaths),
+        cause=(
+            *casualties.account(site, death),
+            (seen if death.held or death.head else inferred)(f"It held {held}, and nothing had taken over.", death),
+            *_no_budget(death),
+        ),
+        ruled_out=("a crash", "pressure on the node"),
+        unknown=("Who asked for that. The API server's audit log has it.",),
+        remedy="Wait for the replacement pod, and hold off further evictions until it serves.",
+        command=f"kubectl -n {death.pod.namespace} get pods -l ray.io/cluster={site.cluster.name} --watch",
+        prevention="Run two replicas on different pods (max_replicas_per_node: 1), under a PodDisruptionBudget.",
+        affected=(site.cluster.ref, *(each.pod for each in deaths)),
+    )
+
+
+def _left_a_hole(site: Site, death: Death) -> bool:
+    if death.head:
+        durable = site.active and death.was_ready and roles.keeps_state(site.cluster)
+        return durable and casualties.unsettled(site, death, "UngracefulDisruption")
+    marks = (site.history.apps[name].short for name in death.held if name in site.history.apps)
+    return site.active and any(mark and abs(mark.at - death.at) < casualties.NOTICED_WITHIN for mark in marks)
+
+
+def _no_budget(death: Death) -> tuple[Claim, ...]:
+    if death.reason != "EvictionByEvictionAPI":
+        return ()
+    return (inferred("No PodDisruptionBudget held the eviction back.", death),)

@@ -1,0 +1,82 @@
+"""Memory ran out, and either the kernel or Ray killed something."""
+
+from datetime import timedelta
+
+from rayledger_core.diagnoses import casualties
+from rayledger_core.diagnoses.case import Site
+from rayledger_core.diagnoses.findings import Finding, Findings, Part, inferred, seen
+from rayledger_core.diagnoses.wording import brief, clock, counted, duration, kubectl, sentence, some
+from rayledger_core.past.records import Death
+from rayledger_proto.incidents import Claim
+
+KIND = "OutOfMemory"
+YOUNG = timedelta(minutes=2)
+KILLS_END = 120
+
+
+def killed_by_the_kernel(site: Site) -> Findings:
+    # Exit code 137 is no proof: a failed liveness probe gives it too.
+    killed = (each for each in casualties.own_deaths(site) if each.reason == "OOMKilled")
+    if not (deaths := [each for each in killed if casualties.unsettled(site, each, KIND)]):
+        return
+    death = max(deaths, key=lambda each: (each.head, each.at))
+    run = casualties.run_of(site, death)
+    repeats = [seen(f"That makes {len(run)} such kills since {clock(run[0].at)}.", *run)] if len(run) > 1 else []
+    group = "the head group" if death.head else f"group {death.group}"
+    yield Finding(
+        kind=KIND,
+        part=casualties.part(site, deaths),
+        since=run[0].at,
+        summary=sentence(f"{casualties.who(death)} was OOMKilled (limit {death.memory_limit or 'none'})"),
+        impact=casualties.toll(site, deaths),
+        cause=(*casualties.account(site, death), *repeats, *_too_small_or_growing(death)),
+        effects=casualties.effects_of_head(site, death) if death.head and death.main else (),
+        unknown=() if _young(death) else ("Why its memory grew.",),
+        remedy=f"Raise the memory limit of container {death.container} in {group}.",
+        command=kubectl("edit", site.case.owner.ref),
+        prevention="Set requests equal to limits. The object store takes 30% of the limit, and an idle head up to 3Gi.",
+        affected=(site.cluster.ref, *(each.pod for each in deaths)),
+    )
+
+
+def killed_by_ray(site: Site) -> Findings:
+    outage = site.outage
+    costly = [each for each in site.history.kills if outage and abs(each.at - outage.since) < casualties.NOTICED_WITHIN]
+    if not (
+        kills := [each for each in site.history.kills if each in costly or not site.timer.passed(each.at, KILLS_END)]
+    ):
+        return
+    last = kills[-1]
+    pod = next((pod for pod in site.pods if pod.ip == last.ip), None)
+    where = pod.name if pod else last.ip or site.cluster.name
+    victims = some(dict.fromkeys(each.victim for each in kills), 3)
+    yield Finding(
+        kind=KIND,
+        detail="monitor",
+        part=Part.TRIGGER if costly else Part.ASIDE,
+        since=kills[0].at,
+        summary=f"Ray's memory monitor killed {victims} on {where}.",
+        impact=(seen(f"Ray lost {counted(len(kills), 'actor')}: {victims}.", *kills),),
+        cause=(
+            seen(f"Ray, not the kernel, killed {last.victim} on {where}: {brief(last.message)}", last, at=last.at),
+            inferred("Ray picks its victim by age and retries, so the largest process may be another."),
+        ),
+        unknown=("Why memory grew.",),
+        remedy="Find the largest process in that pod, and raise the pod's memory limit if it needs that much.",
+        command=kubectl("exec", pod.ref, "-- ps -eo rss,args --sort=-rss") if pod else "",
+        prevention="Declare `memory` for actors and replicas, so that Ray does not crowd them onto one pod.",
+        affected=(site.cluster.ref, *([pod.ref] if pod else [])),
+    )
+
+
+def _young(death: Death) -> bool:
+    return death.started is not None and death.at - death.started < YOUNG and not death.was_ready
+
+
+def _too_small_or_growing(death: Death) -> tuple[Claim, ...]:
+    if death.started is None or death.started.year < 2000:
+        return ()
+    verdict = (
+        "the limit is too small for it to start" if _young(death) else "it outgrew a limit that was enough at first"
+    )
+    return (inferred(f"It had run for {duration(death.at - death.started)}, so {verdict}.", death),)

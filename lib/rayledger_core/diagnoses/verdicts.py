@@ -1,0 +1,168 @@
+"""Runs the rules on one object, and settles which finding explains its outage."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from functools import partial
+
+from rayledger_core.diagnoses.case import Case
+from rayledger_core.diagnoses.findings import Finding, Findings, Part, Unsure, seen
+from rayledger_core.diagnoses.lifecycle import key_of
+from rayledger_core.diagnoses.outages import Outage
+from rayledger_core.diagnoses.rules import RULES, regression
+from rayledger_core.diagnoses.shared import nodes
+from rayledger_core.diagnoses.wording import brief, clock
+from rayledger_core.masking import scrub
+
+EDIT_MATTERS = timedelta(minutes=30)
+_WORTH_MISSING = ("Node", "Event", "EndpointSlice")
+
+
+@dataclass
+class Verdict:
+    findings: list[Finding] = field(default_factory=list)
+    """Causes come before what follows from them."""
+    unsure: set[str] = field(default_factory=set)
+    errors: list[str] = field(default_factory=list)
+    """Of rules that raised. Nothing is resolved on their silence."""
+    explained_by: str = ""
+    """The key of the incident that explains the outage."""
+
+
+def gather(rules: Iterable[Callable[[], Findings]]) -> Verdict:
+    verdict = Verdict()
+    for rule in rules:
+        try:
+            for found in rule():
+                if isinstance(found, Unsure):
+                    verdict.unsure.update(found.kinds)
+                else:
+                    verdict.findings.append(found)
+        except Exception as error:
+            verdict.errors.append(describe(error))
+    return verdict
+
+
+def describe(error: Exception) -> str:
+    return brief(scrub(f"{type(error).__name__}: {error}"))
+
+
+def judge(case: Case) -> Verdict:
+    verdict = gather(partial(rule, case) for rule in RULES)
+    verdict.findings = _without_wrappers(case, verdict.findings)
+    if case.outage:
+        _explain(case, case.outage, verdict)
+    withheld = not_allowed(case)
+    verdict.findings = [replace(each, not_allowed=(*each.not_allowed, *withheld)) for each in verdict.findings]
+    return verdict
+
+
+def not_allowed(case: Case) -> tuple[str, ...]:
+    unseen = case.view.unseen
+    found = [f"{kind}s: {brief(unseen[kind], 120)}" for kind in _WORTH_MISSING if kind in unseen]
+    # The last answer counts even if that head is gone, so that this does not come and go with every restart.
+    failures = {probe.answer.failure for site in case.sites if (probe := case.view.probes.get(site.cluster.uid))}
+    if "unauthorized" in failures:
+        hint = (
+            "it refused the token"
+            if case.policy.read_tokens or case.managed
+            else "rayledger runs without --read-tokens"
+        )
+        found.append(f"Ray's API, which wants a token: {hint}. App states are the operator's.")
+    if "proxy-forbidden" in failures:
+        found.append("Ray's API: rayledger may not use pods/proxy. App states are the operator's.")
+    return tuple(found)
+
+
+def _without_wrappers(case: Case, findings: list[Finding]) -> list[Finding]:
+    """Drops findings that only restate another."""
+    kinds = {each.kind for each in findings}
+    dropped = {"ServeAppFailed", "ServeAppsMissing"} if "UpgradeCrossTalk" in kinds and case.outage else set()
+    if kinds & {"InvalidSpec", "ProbeFault", "ServeDeployLoop"}:
+        dropped |= {each.kind for each in findings if each.kind == "ServeAppsMissing" and each.part != Part.TRIGGER}
+    if case.rolling_out:
+        new = case.sites[-1].cluster.ref
+        if any(new in each.affected and each.kind != "UpgradeStalled" and each.severity != "info" for each in findings):
+            dropped.add("UpgradeStalled")
+    return [each for each in findings if each.kind not in dropped]
+
+
+def _explain(case: Case, outage: Outage, verdict: Verdict) -> None:
+    findings = verdict.findings
+    obstacles = [
+        each for each in findings if each.part == Part.OBSTACLE or (not case.active and each.part == Part.ASIDE)
+    ]
+    if node := nodes.blamed(case):
+        verdict.explained_by = f"{nodes.KIND}//{node}"
+        verdict.findings = [
+            replace(each, follows=verdict.explained_by) if each in obstacles else each
+            for each in findings
+            if each.part != Part.TRIGGER
+        ]
+        return
+    first = next((each for each in (*(each for each in findings if each.part == Part.TRIGGER), *obstacles)), None)
+    if first is None and (critical := _open_critical(case)):
+        # Its cause has passed, but the service is not back yet.
+        verdict.explained_by = critical
+        return
+    if (first := first or regression.unexplained(case, outage)) is None:
+        return
+    verdict.explained_by = key = key_of(first, case.owner.uid)
+    later = [each for each in obstacles if first.part == Part.TRIGGER and each.kind != first.kind]
+    rest = [replace(each, follows=key) if each in later else each for each in findings if each is not first]
+    verdict.findings = [_critical(case, outage, first, later), *rest]
+
+
+def _open_critical(case: Case) -> str:
+    filed = case.view.past.incidents.get(case.owner.uid, {})
+    kept = (key for key, each in sorted(filed.items()) if each.severity == "critical" and not each.quiet_since)
+    return next((key for key in kept if filed[key].kind != "ServeRegressed"), "")
+
+
+def _critical(case: Case, outage: Outage, finding: Finding, obstacles: list[Finding]) -> Finding:
+    finding = replace(
+        finding,
+        severity="critical",
+        since=outage.since,
+        impact=outage.impact,
+        ruled_out=(*_ruled_out(case, outage), *finding.ruled_out),
+    )
+    if not obstacles:
+        return finding
+    # What began the outage is history. The engineer needs whatever keeps it going.
+    stuck = tuple(
+        each.cause[0].model_copy(update={"text": f"{each.kind}: {each.summary}"}) for each in obstacles if each.cause
+    )
+    return replace(finding, stuck=stuck, remedy=obstacles[0].remedy, command=obstacles[0].command)
+
+
+def _ruled_out(case: Case, outage: Outage) -> list[str]:
+    found = []
+    edit = next((each for each in case.history.edits[::-1] if each.at <= outage.since), None)
+    witnessed = (
+        not case.timer.glance and case.active and any(app.serving_since for app in case.active.history.apps.values())
+    )
+    if witnessed and (edit is None or outage.since - edit.at > EDIT_MATTERS):
+        found.append(
+            f"a spec edit (the last was on {edit.at:%Y-%m-%d} at {clock(edit.at)})"
+            if edit
+            else "a spec edit (none recorded)"
+        )
+    if len(case.sites) == 1 and case.active:
+        found.append("a rollout")
+    if "Node" in case.view.kinds:
+        found.append("node loss")
+    return found
+
+
+def failure(case: Case, errors: list[str]) -> Finding:
+    """Silence would look like health."""
+    return Finding(
+        kind="InvalidSpec",
+        detail="diagnosis",
+        severity="info",
+        since=case.owner.created,
+        summary="rayledger cannot fully diagnose this object.",
+        cause=(seen(f"A rule raised {errors[0]}", case.owner),),
+        remedy="Report the error with the manifest: it is a fault in rayledger. Other objects are unaffected.",
+    )

@@ -1,0 +1,46 @@
+"""Phrases that the rules share."""
+
+import re
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+
+from rayledger_core.timeline.words import COLOUR, brief, counted, duration, some
+from rayledger_proto.base import Ref
+
+__all__ = ["amounts", "apps", "brief", "clock", "counted", "duration", "error_line", "kubectl", "sentence", "some"]
+
+_EXCEPTION = re.compile(r"[\w.]*(?:Error|Exception)\b[\w()]*: ?\S")
+_COMPLAINT = re.compile(r"error|fail|fatal|panic|not found|no such|denied|cannot|refused", re.IGNORECASE)
+
+
+def clock(time: datetime) -> str:
+    return f"{time:%H:%M:%S}Z"
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:] + ("" if text.endswith((".", "!", "?")) else ".")
+
+
+def apps(names: Iterable[str]) -> str:
+    quoted = [f'"{name}"' for name in names]
+    return f"app {quoted[0]}" if len(quoted) == 1 else f"apps {some(quoted)}"
+
+
+def amounts(resources: Mapping[str, float]) -> str:
+    return " and ".join(
+        f"{amount / 2**30:.3g}Gi of memory" if name == "memory" else f"{amount:g} {name}"
+        for name, amount in sorted(resources.items())
+    )
+
+
+def error_line(text: str) -> str:
+    """The line of a log or a traceback that is likeliest to name the fault."""
+    lines = [line.strip() for line in COLOUR.sub("", text).splitlines() if line.strip()][::-1]
+    for matches in (_EXCEPTION.match, _EXCEPTION.search, _COMPLAINT.search):
+        if found := next((line for line in lines if matches(line[:1000])), None):
+            return brief(found, 240)
+    return brief(lines[0], 240) if lines else ""
+
+
+def kubectl(verb: str, target: Ref, *flags: str) -> str:
+    return " ".join(["kubectl", *(["-n", target.namespace] if target.namespace else []), verb, str(target), *flags])
