@@ -1,0 +1,98 @@
+"""`rayledger why`."""
+
+import asyncio
+from typing import Annotated
+
+import typer
+from pydantic import ValidationError
+
+from rayledger import options
+from rayledger.explaining import answers, incidents, page
+from rayledger.explaining.answers import Answer
+from rayledger.history import open_history
+from rayledger.lookup import default_namespace, find, parse_target
+from rayledger.remote import NoStore
+from rayledger.terminal import say_json
+from rayledger.times import FORMS, parse_moment, rfc3339
+from rayledger_proto.base import Json
+from rayledger_runtime.clock import now
+from rayledger_runtime.errors import UserError
+from rayledger_runtime.settings import Settings
+
+At = Annotated[str | None, typer.Option("--at", envvar="RAYLEDGER_AT", metavar="TIME", help=f"{FORMS}.")]
+CaptureLogs = Annotated[
+    bool,
+    typer.Option("--capture-logs", envvar="RAYLEDGER_CAPTURE_LOGS", help="With no store: read dying containers' logs."),
+]
+ReadTokens = Annotated[
+    bool, typer.Option("--read-tokens", envvar="RAYLEDGER_READ_TOKENS", help="With no store: read Ray's token Secrets.")
+]
+
+
+def command(
+    target: Annotated[
+        list[str], typer.Argument(metavar="KIND/NAME | ID", help="An object, or the start of an incident's id.")
+    ],
+    at: At = None,
+    namespace: options.Namespace = None,
+    all_namespaces: options.AllNamespaces = False,
+    uid: options.Uid = None,
+    output: options.Output = options.Format.text,
+    server: options.Server = None,
+    ledger: options.Ledger = None,
+    installation: options.Installation = None,
+    context: options.Context = None,
+    capture_logs: CaptureLogs = False,
+    read_tokens: ReadTokens = False,
+) -> None:
+    """Explain an object or an incident: impact, cause, what to do. With no store, look at the cluster once."""
+    moment = parse_moment(at, "--at", now()) if at else None
+    by_id = len(target) == 1 and "/" not in target[0]
+    try:
+        with open_history(server, ledger, installation) as history:
+            if by_id:
+                answer = answers.about_incident(history, target[0], moment)
+            else:
+                answer = answers.about_object(
+                    history, find(history, target, namespace, all_namespaces, context, uid), moment
+                )
+    except NoStore:
+        # A store that was named and is away is news, and only a store knows the past.
+        if server or by_id or moment or uid:
+            raise
+        home = None if all_namespaces else namespace or default_namespace(context)
+        answer = _look(target, home, context, capture_logs, read_tokens)
+    if output == options.Format.json:
+        say_json(incidents.as_json(answer.told[0]) | {"gaps": answer.gaps} if by_id else _as_json(answer))
+    else:
+        page.show(answer)
+
+
+def _look(target: list[str], namespace: str | None, context: str | None, logs: bool, tokens: bool) -> Answer:
+    # The Kubernetes client is slow to load, and is not needed when there is a store.
+    from rayledger.explaining.glance import look
+
+    try:
+        homes = namespace.split(",") if namespace else []
+        settings = Settings(mode="observe", namespace=homes, context=context, capture_logs=logs, read_tokens=tokens)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise UserError(f"--{str(problem['loc'][0]).replace('_', '-')}: {problem['msg']}") from None
+    return asyncio.run(look(settings, *parse_target(target)))
+
+
+def _as_json(answer: Answer) -> Json:
+    condition = answer.condition
+    return {
+        "object": str(answer.about),
+        "namespace": answer.about.namespace,
+        "uid": answer.about.uid,
+        "at": rfc3339(answer.at),
+        "history": answer.has_history,
+        "state": condition and condition.word.lower(),
+        "facts": [incidents.claim_as_json(each) for each in condition.facts] if condition else [],
+        "not_allowed": list(condition.not_allowed) if condition else [],
+        "gaps": answer.gaps,
+        "incidents": [incidents.as_json(each) for each in answer.told if each.state == "open"],
+        "earlier": [incidents.as_json(each) for each in (*answer.told, *answer.others) if each.state == "resolved"],
+    }

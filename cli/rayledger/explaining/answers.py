@@ -1,0 +1,126 @@
+"""What `why` has to say, from the ledger."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from rayledger.explaining import incidents
+from rayledger.history import History, Window
+from rayledger.times import Moment
+from rayledger_core.diagnoses.condition import Condition, condition_of
+from rayledger_core.diagnoses.findings import seen
+from rayledger_core.diagnoses.wording import clock, counted, duration
+from rayledger_core.view import OWNER_KINDS, View
+from rayledger_proto.base import Position, Ref
+from rayledger_proto.decisions import TermBegan
+from rayledger_proto.incidents import Incident
+from rayledger_proto.observations import SnapshotEnded
+from rayledger_proto.policy import Policy
+from rayledger_runtime.clock import now
+from rayledger_store.queries import EventQuery, ObjectQuery, RecordedObject
+
+RECENT = timedelta(hours=1)
+
+
+@dataclass
+class Answer:
+    about: Ref
+    at: datetime
+    source: str
+    """How far the data can be trusted, in a few words."""
+    condition: Condition | None = None
+    told: list[Incident] = field(default_factory=list)
+    """In full, the most urgent first."""
+    others: list[Incident] = field(default_factory=list)
+    """A line each."""
+    gaps: list[str] = field(default_factory=list)
+    has_history: bool = True
+
+
+def about_incident(history: History, prefix: str, moment: Moment | None) -> Answer:
+    incident, at = incidents.with_id(incidents.recorded(history), prefix), _time(history, moment)
+    known = _recorded(history, moment)
+    incident = next((each for each in known if each.id == incident.id), incident)
+    related = [each for each in known if each.id != incident.id and _related(each, incident)]
+    source, gaps = _trust(history, Window(incidents.began(incident), incident.resolved_at or at), moment)
+    return Answer(incident.owner, at, source, told=[incident], others=related, gaps=gaps)
+
+
+def about_object(history: History, namesakes: list[RecordedObject], moment: Moment | None) -> Answer:
+    at = _time(history, moment)
+    obj = next((each for each in namesakes[::-1] if each.first_seen <= at), namesakes[0])
+    line = _lineage(history, obj)
+    own = [each for each in _recorded(history, moment) if incidents.concerns(each, {each.uid for each in line})]
+    still_open = incidents.by_urgency([each for each in own if each.state == "open"])
+    gone = obj.gone_at is not None and obj.gone_at <= at
+    ended = sorted((each for each in own if each.resolved_at), key=lambda each: each.resolved_at or at, reverse=True)
+    recent = [each for each in ended if each.severity != "info" and (gone or at - (each.resolved_at or at) < RECENT)]
+    serious = [each for each in still_open if each.severity != "info"]
+    told = still_open if serious else [*still_open, *recent[:1]]
+    since = min(map(incidents.began, told), default=at)
+    source, gaps = _trust(history, Window(since, at), moment)
+    condition = _absence(obj, at) or _condition(history, line[-1], at)
+    return Answer(obj.ref, at, source, condition, told, [each for each in ended if each not in told][:5], gaps)
+
+
+def _time(history: History, moment: Moment | None) -> datetime:
+    return history.time_of(moment) if moment else now()
+
+
+def _recorded(history: History, moment: Moment | None) -> list[Incident]:
+    if moment is None:
+        return incidents.recorded(history)
+    return incidents.recorded(history, history.time_of(moment), moment if isinstance(moment, Position) else None)
+
+
+def _related(one: Incident, other: Incident) -> bool:
+    return one.episode == other.episode or other.id == one.caused_by or one.id == other.caused_by
+
+
+def _lineage(history: History, obj: RecordedObject) -> list[RecordedObject]:
+    """Incidents belong to the topmost object, whichever of its parts is asked about."""
+    queries = (ObjectQuery(kind=kind, namespace=obj.namespace) for kind in OWNER_KINDS if obj.parent_uid)
+    owners = {each.uid: each for query in queries for each in history.objects(query)}
+    line = [obj]
+    while (parent := owners.get(line[-1].parent_uid)) and parent not in line:
+        line.append(parent)
+    return line
+
+
+def _absence(obj: RecordedObject, at: datetime) -> Condition | None:
+    if obj.gone_at and obj.gone_at <= at:
+        how = "was deleted at" if obj.gone_how == "deleted" else "was found to be gone at"
+        return Condition("DELETED", (seen(f"It {how} {obj.gone_at:%Y-%m-%d} {clock(obj.gone_at)}."),))
+    if at < obj.first_seen:
+        return Condition("UNKNOWN", (seen(f"Its record begins at {obj.first_seen:%Y-%m-%d} {clock(obj.first_seen)}."),))
+    return None
+
+
+def _condition(history: History, top: RecordedObject, at: datetime) -> Condition:
+    """Folds only this object's family, from the last snapshot on."""
+    view, snapshot = View(), history.snapshot(at)
+    for stored in history.events(EventQuery(family=top.uid, first=snapshot.began if snapshot else None, until=at)):
+        view.fold(stored)
+    ending = history.latest(EventQuery(first=snapshot.ended, last=snapshot.ended)) if snapshot else None
+    if ending and isinstance(ended := ending.event.data, SnapshotEnded):
+        view.kinds, view.unseen = frozenset(ended.counts), ended.unseen
+    term = history.latest(EventQuery(uid="", type=TermBegan.event_type, until=at))
+    policy = term.event.data.policy if term and isinstance(term.event.data, TermBegan) else Policy()
+    owner = view.objects.get(top.uid)
+    if owner is None or history.gaps(Window(at, at)):
+        return Condition("UNKNOWN", (seen("The ledger does not show how it was at that time."),))
+    return condition_of(view, owner, at, policy)
+
+
+def _trust(history: History, window: Window, moment: Moment | None) -> tuple[str, list[str]]:
+    gaps = [
+        f"From {clock(gap.since)} {f'to {clock(gap.until)}' if gap.until else 'on'}: {gap.message}"
+        for _, gap in history.gaps(window)
+    ]
+    head = history.head()
+    if moment:
+        age = f"as of {window.until:%Y-%m-%d} {clock(window.until)}" if window.until else ""
+    else:
+        # At rest nothing is stored, so an old last event is no sign of stale data. A backlog is.
+        age = f"last event {duration(now() - head.time)} ago" if head.time else "no events"
+        age += f", {head.lag} not stored yet" if (head.lag or 0) > 100 else ""
+    return f"{age}, {counted(len(gaps), 'gap') if gaps else 'no gaps'}", gaps[-3:]

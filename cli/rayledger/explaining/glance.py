@@ -1,0 +1,56 @@
+"""What `why` has to say with no store: one look at the cluster."""
+
+from collections.abc import Iterable
+
+from rayledger.explaining import incidents
+from rayledger.explaining.answers import Answer
+from rayledger.terminal import plain
+from rayledger_core.diagnoses import review
+from rayledger_core.diagnoses.condition import condition_of
+from rayledger_core.diagnoses.shared.fleet import top
+from rayledger_core.view import Seen, View
+from rayledger_prober.once import look_once
+from rayledger_proto.base import Payload, Position
+from rayledger_proto.envelope import Stored, wrap
+from rayledger_proto.policy import Policy
+from rayledger_runtime.clock import now
+from rayledger_runtime.errors import UserError
+from rayledger_runtime.kube import Kube
+from rayledger_runtime.settings import Settings
+from rayledger_watcher.once import list_once
+
+
+async def look(settings: Settings, kind: str, name: str) -> Answer:
+    view = View()
+    async with Kube.connect(settings.context) as kube:
+        _fold(view, await list_once(kube, settings))
+        obj = _find(view, settings, kind, name)
+        _fold(view, await look_once(kube, settings, view))
+    return judge(view, obj, Policy(capture_logs=settings.capture_logs, read_tokens=settings.read_tokens))
+
+
+def judge(view: View, obj: Seen, policy: Policy) -> Answer:
+    at, owner = now(), top(view, obj)
+    found = (incident for _, incident in review(view, {owner.uid}, at, policy, glance=True).changes)
+    told = incidents.by_urgency([each for each in found if incidents.concerns(each, {obj.uid, owner.uid})])
+    condition = condition_of(view, owner, at, policy)
+    return Answer(obj.ref, at, "one look, no history", condition, told, has_history=False)
+
+
+def _fold(view: View, payloads: Iterable[Payload]) -> None:
+    for payload in payloads:
+        position = Position(0, view.position.sequence + 1)
+        view.fold(Stored(position, wrap(payload, id=str(position), source="/rayledger/why", time=now())))
+
+
+def _find(view: View, settings: Settings, kind: str, name: str) -> Seen:
+    candidates = view.objects.of_kind(kind)
+    found = [each for each in candidates if each.name == name]
+    if len(found) > 1:
+        homes = ", ".join(each.ref.namespace for each in found)
+        raise UserError(f"{found[0].ref} is in several namespaces; pass one of {homes} as -n")
+    if not found:
+        where = f" in {', '.join(settings.namespace)}" if settings.namespace else ""
+        others = f"; there is {', '.join(each.name for each in candidates[:5])}" if candidates else ""
+        raise UserError(plain(f"the cluster has no {kind.lower()}/{name}{where}, and there is no store to ask{others}"))
+    return found[0]

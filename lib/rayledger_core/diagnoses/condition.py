@@ -1,0 +1,86 @@
+"""How an object stands, for when there is no incident to tell of. It is worked out on request, and never stored."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from rayledger_core import specs
+from rayledger_core.diagnoses.case import Case, Site
+from rayledger_core.diagnoses.casualties import fate, who
+from rayledger_core.diagnoses.findings import seen
+from rayledger_core.diagnoses.outages import ready_endpoints
+from rayledger_core.diagnoses.timer import Timer
+from rayledger_core.diagnoses.verdicts import not_allowed
+from rayledger_core.diagnoses.wording import clock, counted, sentence
+from rayledger_core.view import OWNER_KINDS, Seen, View
+from rayledger_proto.incidents import Claim
+from rayledger_proto.policy import Policy
+
+Word = Literal["OK", "STARTING", "UPDATING", "DOWN", "STOPPED", "DELETED", "UNKNOWN"]
+APPS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Condition:
+    word: Word
+    facts: tuple[Claim, ...]
+    not_allowed: tuple[str, ...] = ()
+
+
+def condition_of(view: View, owner: Seen, now: datetime, policy: Policy) -> Condition:
+    if owner.ref.kind not in OWNER_KINDS:
+        return Condition(
+            "UNKNOWN", (seen("No open incident concerns it. Only Ray objects have a state of their own."),)
+        )
+    case = Case(view, owner, policy, Timer(now))
+    if not case.wanted:
+        why = (
+            "being deleted"
+            if owner.deleted_at
+            else "suspended"
+            if owner.spec.get("suspend")
+            else "not run here any more"
+        )
+        return Condition("STOPPED", (seen(f"It is {why}.", owner),))
+    facts = [*(case.outage.impact if case.outage else ()), *(fact for site in case.sites for fact in _facts(site))]
+    if case.is_service and case.active and (endpoints := ready_endpoints(case)) is not None:
+        facts.append(seen(f"The serve Service has {counted(endpoints, 'ready endpoint')}."))
+    return Condition(_word(case), tuple(facts) or (seen("It has no cluster yet.", owner),), not_allowed(case))
+
+
+def _word(case: Case) -> Word:
+    site = case.active
+    if case.outage:
+        return "UPDATING" if case.outage.requested else "DOWN"
+    if site is None or site.head_up_since is None:
+        return "STARTING"
+    if not case.is_service:
+        return "OK"
+    if site.serve is None:
+        return "UNKNOWN"
+    return "OK" if site.all_serving and not case.rolling_out else "UPDATING"
+
+
+def _facts(site: Site) -> Iterator[Claim]:
+    wanted = sum(group.wanted_replicas * group.hosts for group in specs.groups(site.cluster.spec))
+    head = "ready" if site.head_up_since else "not ready" if site.head else "missing"
+    workers = (
+        f"{sum(pod.ready for pod in site.workers)} of {counted(wanted, 'worker')} ready" if wanted else "no workers"
+    )
+    role = "Cluster" if site.active else "New cluster"
+    yield seen(f"{role} {site.cluster.name}: head {head}, {workers}.", site.cluster)
+    if site.case.is_service and site.serve is None and site.head_started:
+        yield seen("Ray has not said how its apps are.", site.probe)
+    for name in site.apps[:APPS_SHOWN] if site.serve else ():
+        yield seen(f'App "{name}" {_app(site, name)}.', site.probe)
+    for death in site.head_deaths[-1:]:
+        yield seen(sentence(f"{who(death)} {fate(site, death)} on {death.at:%Y-%m-%d} at {clock(death.at)}"), death)
+
+
+def _app(site: Site, name: str) -> str:
+    if site.serve is None or (app := site.serve.apps.get(name)) is None:
+        return "has not been deployed yet"
+    running = sum(each.running_replicas for each in app.deployments.values())
+    wanted = sum(each.target_replicas for each in app.deployments.values())
+    return f"is {app.status}" + (f", with {running} of {counted(wanted, 'replica')}" if wanted else "")
