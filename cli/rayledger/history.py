@@ -15,6 +15,7 @@ from rayledger_proto.gaps import Gap
 from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.settings import DEFAULT_LISTEN
+from rayledger_store import walking
 from rayledger_store.queries import (
     ChainPage,
     ChainQuery,
@@ -42,28 +43,18 @@ class History:
     """Hides the paging. Every failure is a UserError."""
 
     def __init__(self, source: Source) -> None:
-        self._source = source
+        self.source = source
 
     def head(self) -> Head:
-        return self._source.head()
+        return self.source.head()
 
     def objects(self, query: ObjectQuery) -> Iterator[RecordedObject]:
         """Deleted ones too, in no useful order."""
-        while True:
-            page = self._source.objects(query)
-            yield from page.objects
-            if page.next is None:
-                return
-            query = query.model_copy(update={"after": page.next})
+        return walking.objects(self.source, query)
 
     def events(self, query: EventQuery) -> Iterator[Stored]:
         """All that match, fetched as they are needed: `limit` is only the size of a page."""
-        while True:
-            page = self._source.events(query)
-            yield from (record.decode() for record in page.events)
-            if page.next is None:
-                return
-            query = query.model_copy(update={"after": page.next})
+        return (record.decode() for record in walking.records(self.source, query))
 
     def latest(self, query: EventQuery) -> Stored | None:
         return next(self.events(query.model_copy(update={"order": "newest", "limit": 1})), None)
@@ -76,13 +67,13 @@ class History:
 
     def snapshot(self, before: datetime | None, *, checkpoint: bool = False) -> Snapshot | None:
         """The latest complete one that ended by then. With `checkpoint`, one that a fold can start from."""
-        return self._source.snapshot(SnapshotQuery(before=before, checkpoint=checkpoint)).snapshot
+        return self.source.snapshot(SnapshotQuery(before=before, checkpoint=checkpoint)).snapshot
 
     def chain(self, find: str | None = None) -> Iterator[ChainPage]:
-        page = self._source.chain(ChainQuery(find=find))
+        page = self.source.chain(ChainQuery(find=find))
         yield page
         while page.more:
-            yield (page := self._source.chain(ChainQuery(after=page.checked, find=find)))
+            yield (page := self.source.chain(ChainQuery(after=page.checked, find=find)))
 
     def time_of(self, moment: Moment) -> datetime:
         if not isinstance(moment, Position):

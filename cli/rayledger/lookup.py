@@ -12,6 +12,7 @@ import yaml
 from rayledger.history import History
 from rayledger.terminal import plain
 from rayledger_runtime.errors import UserError
+from rayledger_store.cases import Case, cases
 from rayledger_store.queries import ObjectQuery, RecordedObject
 
 KINDS = (
@@ -67,6 +68,18 @@ def find(
             raise UserError(plain(f"{label} is in several namespaces; pass one of {', '.join(homes)} as -n"))
         found = [each for each in found if each.namespace == home]
     return found
+
+
+def find_case(history: History, id: str) -> Case:
+    """The incident with that id, or the only one whose id starts so."""
+    known, id = cases(history.source), id.strip().lower()
+    matches = [known[id]] if id in known else [case for each, case in known.items() if id and each.startswith(id)]
+    if len(matches) == 1:
+        return matches[0]
+    listed = [f"{case.incident.id} ({case.incident.kind}, {case.incident.owner})" for case in matches or known.values()]
+    problem = f"several incidents' ids start with {id!r}" if matches else f"the ledger has no incident {id!r}"
+    advice = f"the latest are {', '.join(reversed(listed[-3:]))}" if listed else "it has none at all"
+    raise UserError(plain(f"{problem}; {advice}"))
 
 
 def _unknown(history: History, kind: str, name: str) -> str:

@@ -22,7 +22,7 @@ Server = Annotated[
 ]
 Ledger = Annotated[
     Path | None,
-    typer.Option("--ledger", envvar="RAYLEDGER_LEDGER", metavar="FILE", help="Read a SQLite ledger, not a server."),
+    typer.Option("--ledger", envvar="RAYLEDGER_LEDGER", metavar="FILE", help="Read an export or a SQLite ledger."),
 ]
 Installation = Annotated[
     str | None,

@@ -44,6 +44,9 @@ def command(
             only = _owners_among(history, find(history, target, namespace, all_namespaces, context, uid))
         elif namespace and not all_namespaces:
             only = _owners_in(history, namespace)
+        elif (export := history.head().export) and export.scope.namespaces:
+            # Incidents of nodes and of the operator rest on what the export left out.
+            only = _owners_in(history, ",".join(export.scope.namespaces))
         report = _replay(history, only, window)
     if output == options.Format.json:
         say_json(_as_json(report))

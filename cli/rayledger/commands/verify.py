@@ -6,11 +6,12 @@ from typing import Annotated
 import typer
 
 from rayledger import options
-from rayledger.history import open_history
+from rayledger.history import History, open_history
 from rayledger.terminal import say, say_json
+from rayledger.times import readable
 from rayledger_core.timeline.words import counted
 from rayledger_runtime.errors import UserError
-from rayledger_store.queries import Fault
+from rayledger_store.queries import ChainPage, Damaged, Fault, Pruned
 
 REWRITTEN = "no event has the hash given as --head, so history was rewritten or cut short, or this is another ledger"
 
@@ -28,21 +29,41 @@ def command(
     """Check the ledger's hash chain. Exits 1 if it is broken."""
     if head is not None and not re.fullmatch("[0-9a-f]{64}", head := head.strip().lower()):
         raise UserError("--head must be a hash of 64 hex digits, as `rayledger verify` prints it")
-    found = None
-    with open_history(server, ledger, installation) as history:
-        for page in history.chain(head):
-            found = page.found or found
-    fault = page.fault or (Fault(position=None, reason=REWRITTEN) if head and not found else None)
+    try:
+        with open_history(server, ledger, installation) as history:
+            result, pruned = _walk(history, head), history.head().pruned
+    except Damaged as damage:
+        # An export's chain is checked as it is opened.
+        fault = Fault(position=damage.position, reason=damage.reason)
+        result, pruned = ChainPage(checked=0, position=None, hash="", fault=fault), None
+    if head and not result.fault and not result.found:
+        reason = REWRITTEN + (f", or it is from before {readable(pruned.time)} and was pruned" if pruned else "")
+        result = result.model_copy(update={"fault": Fault(position=None, reason=reason)})
     if output == options.Format.json:
-        result = page.model_copy(update={"fault": fault, "found": found})
-        say_json({"ok": fault is None, **result.model_dump(mode="json", exclude={"more"})})
-    elif fault:
-        say(f"Broken{f' at position {fault.position}' if fault.position else ''}: {fault.reason}.", "red")
+        fields = result.model_dump(mode="json", exclude={"more"})
+        say_json({"ok": result.fault is None, **fields, "pruned": pruned and pruned.model_dump(mode="json")})
     else:
-        last = f", up to position {page.position}" if page.position else ""
-        say(f"The chain holds over {counted(page.checked, 'event')}{last}.", "green")
-        say(f"Head hash: {page.hash}")
-        if found:
-            say(f"The hash given as --head is that of position {found}.")
-    if fault:
+        _print(result, pruned)
+    if result.fault:
         raise typer.Exit(1)
+
+
+def _walk(history: History, head: str | None) -> ChainPage:
+    found = None
+    for page in history.chain(head):
+        found = page.found or found
+    return page.model_copy(update={"found": found})
+
+
+def _print(result: ChainPage, pruned: Pruned | None) -> None:
+    if fault := result.fault:
+        say(f"Broken{f' at position {fault.position}' if fault.position else ''}: {fault.reason}.", "red")
+        return
+    last = f", up to position {result.position}" if result.position else ""
+    say(f"The chain holds over {counted(result.checked - (pruned.events if pruned else 0), 'event')}{last}.", "green")
+    if pruned:
+        kept = f"; the {pruned.kept} kept as incidents' evidence are sound" if pruned.kept else ""
+        say(f"It goes on from {counted(pruned.events, 'pruned event')}, of before {readable(pruned.time)}{kept}.")
+    say(f"Head hash: {result.hash}")
+    if result.found:
+        say(f"The hash given as --head is that of position {result.found}.")

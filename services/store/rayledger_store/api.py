@@ -13,6 +13,7 @@ from rayledger_store.database import DATABASE_ERRORS, Database
 from rayledger_store.queries import (
     API,
     ChainQuery,
+    Damaged,
     EventPage,
     EventQuery,
     GapQuery,
@@ -22,7 +23,6 @@ from rayledger_store.queries import (
     SnapshotQuery,
 )
 from rayledger_store.reader import Reader
-from rayledger_store.rows import Damaged
 
 Q = TypeVar("Q", bound=Query)
 

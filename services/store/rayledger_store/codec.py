@@ -11,6 +11,8 @@ ZSTD = 1
 MAX_DEPTH = 16
 """The most rows that must be read to restore another."""
 REMEMBERED_BYTES = 32 << 20
+MAX_EVENT = 64 << 20
+"""The most that NATS can be set to carry."""
 
 
 class Undecodable(Exception):
@@ -25,7 +27,8 @@ def decompress(codec: int, body: bytes, base: bytes | None) -> bytes:
     if codec != ZSTD:
         raise Undecodable(f"its codec, {codec}, is unknown")
     try:
-        # Streaming, so that a damaged size field cannot ask for all memory.
+        if not 0 <= zstandard.frame_content_size(body) <= MAX_EVENT:
+            raise Undecodable("its body claims an impossible size")
         frame = zstandard.ZstdDecompressor(dict_data=_dictionary(base)).decompressobj()
         raw = frame.decompress(body)
     except (zstandard.ZstdError, TypeError):

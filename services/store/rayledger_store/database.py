@@ -1,5 +1,6 @@
 """Connects the store to SQLite or PostgreSQL."""
 
+import asyncio
 import sqlite3
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing
@@ -7,13 +8,16 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import asyncpg  # type: ignore[import-untyped]
-from sqlalchemy import URL, Connection, event, make_url
+from sqlalchemy import URL, Connection, cast, event, func, make_url, select
+from sqlalchemy.dialects.postgresql import REGCLASS
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from rayledger_runtime.errors import UserError, describe
 from rayledger_runtime.settings import Settings
 from rayledger_store import schema
+from rayledger_store.room import Room, room_at
+from rayledger_store.tables import metadata
 
 T = TypeVar("T")
 
@@ -21,11 +25,16 @@ DATABASE_ERRORS = (SQLAlchemyError, sqlite3.Error, asyncpg.PostgresError, asyncp
 URL_FORMS = "sqlite:///FILE or postgresql://USER:PASSWORD@HOST/DATABASE, with any @ in the password written as %40"
 
 
+class NoRoom(OSError):
+    """Unlike other faults at the start, this one passes without a change of settings."""
+
+
 class Database:
     def __init__(self, url: URL) -> None:
         self._url = url
         self._is_sqlite = url.drivername == "sqlite"
         self._engine = _sqlite_engine(url) if self._is_sqlite else _postgresql_engine(url)
+        self.file = Path(str(url.database)) if self._is_sqlite else None
         self.where = str(url.database) if self._is_sqlite else url.set(query={}).render_as_string(hide_password=True)
 
     @classmethod
@@ -42,13 +51,15 @@ class Database:
     async def _prepare(self) -> None:
         try:
             if self._is_sqlite:
-                Path(self.where).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                _make_file(Path(self.where))
             await self.write(lambda connection: schema.upgrade(connection, self.where))
             # Only now, because it rewrites the header of what might have been someone else's file.
             if self._is_sqlite:
                 with closing(sqlite3.connect(self.where)) as file:
                     file.execute("PRAGMA journal_mode = WAL")
         except (*DATABASE_ERRORS, ValueError, OverflowError) as error:
+            if (room := self.room()) and room.is_short:
+                raise NoRoom(str(room)) from None
             advice = "check --data-dir and --database-url" if self._is_sqlite else "start it, or correct --database-url"
             raise UserError(f"cannot use the database {self.where} ({self.explain(error)}); {advice}") from None
 
@@ -62,12 +73,40 @@ class Database:
         async with self._engine.connect() as connection:
             return await connection.run_sync(work)
 
+    def room(self) -> Room | None:
+        """None for PostgreSQL, whose disk cannot be seen from here."""
+        return room_at(self.file) if self.file else None
+
+    async def size(self) -> int:
+        if self.file:
+            return sum(part.stat().st_size for part in (self.file, Path(f"{self.file}-wal")) if part.exists())
+        sizes = select(*(func.pg_total_relation_size(cast(name, REGCLASS)) for name in metadata.tables))
+        return await self.read(lambda connection: sum(connection.execute(sizes).one()))
+
+    async def give_back_room(self) -> None:
+        """Shrinks a SQLite file by its free pages. PostgreSQL's own vacuum makes its room reusable."""
+        if self.file:
+            await asyncio.to_thread(_shrink, self.file)
+
     def explain(self, error: BaseException) -> str:
         """The driver's own words, without the statement or a password."""
         text = describe(getattr(error, "orig", None) or error)
         for password in (self._url.password, *self._url.normalized_query.get("password", ())):
             text = text.replace(password, "***") if password else text
         return text
+
+
+def _make_file(file: Path) -> None:
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not file.exists() or not file.stat().st_size:
+        # It can only be chosen before the first table.
+        with closing(sqlite3.connect(file)) as new:
+            new.execute("PRAGMA auto_vacuum = INCREMENTAL")
+
+
+def _shrink(file: Path) -> None:
+    with closing(sqlite3.connect(file, timeout=10)) as connection:
+        connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE)")
 
 
 def _url_of(settings: Settings) -> URL:
@@ -97,6 +136,7 @@ def _sqlite_engine(url: URL) -> AsyncEngine:
         with closing(connection.cursor()) as cursor:
             cursor.execute("PRAGMA synchronous = FULL")
             cursor.execute("PRAGMA cache_size = -16000")
+            cursor.execute(f"PRAGMA journal_size_limit = {4 << 20}")
 
     return engine
 

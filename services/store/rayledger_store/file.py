@@ -1,4 +1,4 @@
-"""Opens a SQLite ledger for reading, with no store running or beside one."""
+"""Opens an export or a SQLite ledger for reading, with no store running or beside one."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -9,31 +9,47 @@ from sqlalchemy import Connection, NullPool, create_engine, inspect
 from sqlalchemy.exc import DBAPIError
 
 from rayledger_runtime.errors import UserError, describe
+from rayledger_store.exports.loading import open_export
 from rayledger_store.reader import Reader
 from rayledger_store.tables import REVISION, VERSION_TABLE
+
+SQLITE_MAGIC = b"SQLite format 3\0"
+
+
+def is_sqlite(path: Path) -> bool:
+    if not path.is_file():
+        raise UserError(f"there is no ledger file at {path}; `rayledger run` keeps one as ledger.db in its --data-dir")
+    try:
+        with path.open("rb") as file:
+            return file.read(len(SQLITE_MAGIC)) == SQLITE_MAGIC
+    except OSError as error:
+        raise UserError(f"cannot read {path} ({error.strerror}); check --ledger") from None
 
 
 @contextmanager
 def open_ledger(path: Path, installation: str | None) -> Iterator[Reader]:
     """With no installation named, takes the only one, or else `default`."""
-    if not path.is_file():
-        raise UserError(f"there is no ledger file at {path}; `rayledger run` keeps one as ledger.db in its --data-dir")
-    engine = create_engine("sqlite://", creator=lambda: _connect(path), poolclass=NullPool)
     try:
-        with engine.connect() as connection:
-            _check_schema(connection, path)
-            known = Reader(connection, "").installations()
-            installation = installation or (known[0] if len(known) == 1 else "default")
-            if known and installation not in known:
-                raise UserError(
-                    f"{path} has no installation {installation!r}; pass one of {', '.join(known)} as --installation"
-                )
-            yield Reader(connection, installation)
+        with (_open_sqlite if is_sqlite(path) else open_export)(path, installation) as reader:
+            yield reader
     except DBAPIError as error:
         raise UserError(f"cannot read {path} as a ledger ({describe(error.orig or error)}); check --ledger") from None
 
 
-def _connect(path: Path) -> sqlite3.Connection:
+@contextmanager
+def _open_sqlite(path: Path, installation: str | None) -> Iterator[Reader]:
+    with create_engine("sqlite://", creator=lambda: connect(path), poolclass=NullPool).connect() as connection:
+        _check_schema(connection, path)
+        known = Reader(connection, "").installations()
+        installation = installation or (known[0] if len(known) == 1 else "default")
+        if known and installation not in known:
+            raise UserError(
+                f"{path} has no installation {installation!r}; pass one of {', '.join(known)} as --installation"
+            )
+        yield Reader(connection, installation)
+
+
+def connect(path: Path) -> sqlite3.Connection:
     path = path.resolve()
     # Reading in WAL mode makes two files beside the database, which a read-only folder does not allow.
     connection = sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)

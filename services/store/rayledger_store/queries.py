@@ -9,6 +9,8 @@ from pydantic import BeforeValidator, ConfigDict, Field, PlainSerializer
 from rayledger_proto.base import Model, Position, Ref, Time
 from rayledger_proto.envelope import Stored, decode
 from rayledger_proto.gaps import Gap
+from rayledger_runtime.errors import UserError
+from rayledger_store import omissions
 
 API = "/api/v1"
 MAX_PAGE = 1000
@@ -26,6 +28,13 @@ Place = Annotated[Position, BeforeValidator(_read_position), PlainSerializer(str
 Limit = Annotated[int, Field(ge=1, le=MAX_PAGE)]
 
 
+class Damaged(UserError):
+    def __init__(self, position: Position, reason: str) -> None:
+        super().__init__(f"the ledger is damaged at {position} ({reason}); run `rayledger verify`", exit_code=3)
+        self.position = position
+        self.reason = reason
+
+
 class Query(Model):
     model_config = ConfigDict(extra="forbid")
 
@@ -34,6 +43,7 @@ class ObjectQuery(Query):
     kind: str | None = None
     namespace: str | None = None
     name: str | None = None
+    uid: str | None = None
     family: str | None = None
     """A UID: that object and all its descendants."""
     after: str | None = None
@@ -57,10 +67,16 @@ class EventQuery(Query):
     first: Place | None = None
     last: Place | None = None
     """All four bounds are inclusive."""
+    kept: bool = False
+    """Take in the evidence that was kept from pruned history, as any query for an object, topic or type does."""
     order: Literal["oldest", "newest"] = "oldest"
     after: Place | None = None
     """The `next` of the previous page."""
     limit: Limit = MAX_PAGE
+
+    @property
+    def is_selective(self) -> bool:
+        return any(field is not None for field in (self.family, self.uid, self.topic, self.type))
 
 
 class SnapshotQuery(Query):
@@ -109,7 +125,14 @@ class Record:
     readable: bool
 
     def decode(self) -> Stored:
-        return Stored(self.position, decode(self.raw, self.time))
+        stand_in = omissions.read(self.raw, self.time) if self.raw.startswith(omissions.PREFIX) else None
+        return Stored(self.position, stand_in or decode(self.raw, self.time))
+
+    @property
+    def omits(self) -> int:
+        """How many events this stands for, if a narrowed export left them out."""
+        data = self.decode().event.data if self.raw.startswith(omissions.PREFIX) else None
+        return data.count if isinstance(data, omissions.Omitted) else 0
 
 
 @dataclass(frozen=True)
@@ -124,14 +147,56 @@ class GapPage(Model):
     next: Place | None
 
 
+class Pruned(Model):
+    """The prefix that retention has removed."""
+
+    events: int
+    position: Place
+    hash: str
+    """Of its last row, from which the chain goes on."""
+    time: Time
+    """History is whole from this time on."""
+    kept: int
+    """How many of its events are kept as evidence."""
+
+
+class Scope(Model):
+    """What an export was narrowed to."""
+
+    since: Time | None = None
+    until: Time | None = None
+    namespaces: tuple[str, ...] = ()
+    incident: str | None = None
+
+
+class ExportHeader(Model):
+    installation: Annotated[str, Field(pattern="^[-a-z0-9]{1,63}$")]
+    made_at: Time
+    made_by: str
+    """The program's version."""
+    scope: Scope = Scope()
+    source_hash: str
+    """The head hash of the ledger that it was taken from."""
+    whole_since: Time | None = None
+    """If that ledger was pruned or cut, events before this time are only what incidents and gaps need."""
+
+
 class Head(Model):
     installation: str
     events: int
+    """All that were ever stored, the pruned ones too."""
     position: Place | None
     hash: str
     time: Time | None
     lag: int | None = None
     """How many events wait in NATS. None if that is unknown."""
+    pruned: Pruned | None = None
+    export: ExportHeader | None = None
+
+    @property
+    def whole_since(self) -> datetime | None:
+        """Before this time there is only incidents' evidence. None if nothing was pruned or left behind."""
+        return self.pruned.time if self.pruned else self.export.whole_since if self.export else None
 
 
 class Snapshot(Model):

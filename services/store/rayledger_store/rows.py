@@ -7,19 +7,11 @@ from sqlalchemy import Connection, Row, select
 
 from rayledger_proto.base import Position
 from rayledger_proto.envelope import Unreadable
-from rayledger_runtime.errors import UserError
 from rayledger_store import codec
-from rayledger_store.queries import Record
+from rayledger_store.queries import Damaged, Record
 from rayledger_store.tables import events, from_micros
 
 EventRow = Row[*tuple[Any, ...]]
-
-
-class Damaged(UserError):
-    def __init__(self, position: Position, reason: str) -> None:
-        super().__init__(f"the ledger is damaged at {position} ({reason}); run `rayledger verify`", exit_code=3)
-        self.position = position
-        self.reason = reason
 
 
 def position_of(row: EventRow) -> Position:

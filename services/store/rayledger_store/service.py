@@ -1,26 +1,32 @@
 """The store: copies the stream into SQL, and serves what it holds."""
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import aclosing
+from collections.abc import Iterable, Sequence
+from contextlib import aclosing, suppress
 from functools import partial
 from typing import ClassVar
 
 import structlog
 from aiohttp import web
+from prometheus_client import Metric
 
 from rayledger_proto.base import Position
 from rayledger_runtime.bus import Bus, Delivery, follow
-from rayledger_runtime.bus.connection import BUS_ERRORS
-from rayledger_runtime.service import Service
+from rayledger_runtime.clock import now
+from rayledger_runtime.service import Service, first_of
 from rayledger_runtime.settings import Settings
 from rayledger_store.api import Api
-from rayledger_store.database import DATABASE_ERRORS, Database
+from rayledger_store.database import DATABASE_ERRORS, Database, NoRoom
+from rayledger_store.queries import Damaged
+from rayledger_store.retention import Retention
+from rayledger_store.vitals import Vitals, measure_lag
 from rayledger_store.writer import Writer
 
 log = structlog.get_logger()
 
 RETRY_SECONDS = 0.5
+BEAT_SECONDS = 2
+RETENTION_SECONDS = 30
 STARTING = "the database and NATS"
 
 
@@ -36,6 +42,8 @@ class Store(Service):
         self._bus: Bus | None = None
         self._database_trouble: str | None = STARTING
         self._last_published = ""
+        self._stored: Position | None = None
+        self._vitals = Vitals()
 
     def routes(self) -> Sequence[web.RouteDef]:
         return self._api.routes()
@@ -43,34 +51,59 @@ class Store(Service):
     def waiting_for(self) -> str | None:
         return self._database_trouble or (None if self._bus and self._bus.client.is_connected else "NATS")
 
+    def metrics(self) -> Iterable[Metric]:
+        return self._vitals.metrics(writable=self._database_trouble is None)
+
     async def run(self) -> None:
+        while True:
+            try:
+                await self._run()
+            except NoRoom as error:
+                # Ending here would take the other services of `run` down too.
+                await self._wait_out(str(error))
+
+    async def _run(self) -> None:
         async with Database.open(self.settings) as database, Bus.connect(self.settings, self.name) as bus:
             self._api.database, self._bus = database, bus
             try:
-                while True:
-                    await self._copy_until_outage(bus, database)
+                await first_of(self._copy(bus, database), self._keep_pulse(bus, database), self._retain(bus, database))
             finally:
                 self._api.database = self._bus = None
 
+    async def _copy(self, bus: Bus, database: Database) -> None:
+        while True:
+            try:
+                await self._copy_until_outage(bus, database)
+            except DATABASE_ERRORS as error:
+                await self._wait_out(database.explain(error))
+
     async def _copy_until_outage(self, bus: Bus, database: Database) -> None:
-        try:
-            # Read anew each time: a database may come back from a failover with less than it had.
-            await database.write(self._writer.start)
-            self._api.forget_rows()
-            if self._database_trouble == STARTING or await self._nothing_waits():
-                self._database_trouble = None
-            await self._publish_owed_gaps(bus)
-            async with aclosing(follow(bus, self._writer.position, self._writer.time)) as batches:
-                async for batch in batches:
-                    if batch:
-                        await self._append(database, batch)
-                        await self._publish_owed_gaps(bus)
-        except DATABASE_ERRORS as error:
-            trouble = f"the database ({database.explain(error)})"
-            if trouble != self._database_trouble:
-                log.warning("cannot write the ledger; events wait in NATS", error=database.explain(error))
-            self._database_trouble = trouble
-            await asyncio.sleep(RETRY_SECONDS)
+        # Read anew each time: a database may come back from a failover with less than it had.
+        await database.write(self._writer.start)
+        self._stored = self._writer.position
+        self._api.forget_rows()
+        _require_room(database)
+        if self._database_trouble == STARTING or await self._nothing_waits():
+            self._recovered()
+        await self._publish_owed_gaps(bus)
+        async with aclosing(follow(bus, self._writer.position, self._writer.time)) as batches:
+            async for batch in batches:
+                _require_room(database)
+                if batch:
+                    await self._append(database, batch)
+                    await self._publish_owed_gaps(bus)
+
+    async def _wait_out(self, cause: str) -> None:
+        trouble = f"the database ({cause})"
+        if trouble != self._database_trouble:
+            log.error("cannot write the ledger; events wait in NATS", error=cause)
+        self._database_trouble = trouble
+        await asyncio.sleep(RETRY_SECONDS)
+
+    def _recovered(self) -> None:
+        if self._database_trouble not in (None, STARTING):
+            log.info("writing the ledger again")
+        self._database_trouble = None
 
     async def _nothing_waits(self) -> bool:
         """Otherwise only a stored batch shows that the database is well: a full disk still lets it be read."""
@@ -78,9 +111,8 @@ class Store(Service):
 
     async def _append(self, database: Database, batch: Sequence[Delivery]) -> None:
         await database.write(partial(self._writer.append, batch=batch))
-        if self._database_trouble:
-            log.info("writing the ledger again")
-        self._database_trouble = None
+        self._stored = self._writer.position
+        self._recovered()
 
     async def _publish_owed_gaps(self, bus: Bus) -> None:
         """Again after each further loss, which may have taken the earlier gaps' events with it."""
@@ -92,11 +124,36 @@ class Store(Service):
             self._last_published = owed[-1].id
 
     async def _waiting(self, position: Position | None) -> int | None:
-        if self._bus is None or not self._bus.client.is_connected:
-            return None
-        try:
-            state = await self._bus.stream()
-        except BUS_ERRORS:
-            return None
-        stored = position.sequence if position and position.stream == state.created else 0
-        return max(0, state.last - max(stored, state.first - 1))
+        lag = await measure_lag(self._bus, position)
+        return lag.events if lag else None
+
+    async def _keep_pulse(self, bus: Bus, database: Database) -> None:
+        """The beat stops while nothing can be stored, which is how the other services learn of it."""
+        while True:
+            if self._database_trouble is None:
+                await bus.beat()
+            self._vitals.lag = await measure_lag(bus, self._stored)
+            self._vitals.free = room.free if (room := database.room()) else None
+            with suppress(*DATABASE_ERRORS):
+                async with asyncio.timeout(BEAT_SECONDS):
+                    self._vitals.size = await database.size()
+            await asyncio.sleep(RETRY_SECONDS if self._database_trouble == STARTING else BEAT_SECONDS)
+
+    async def _retain(self, bus: Bus, database: Database) -> None:
+        retention = Retention(database, self.settings)
+        while True:
+            try:
+                await retention.prune(now())
+                if await retention.wants_snapshot():
+                    await bus.request_snapshot("the ledger needs a place to prune at")
+            except Damaged as damage:
+                log.error("cannot prune the ledger", error=str(damage))
+            except DATABASE_ERRORS as error:
+                if self._database_trouble is None:
+                    log.warning("cannot prune the ledger; trying again later", error=database.explain(error))
+            await asyncio.sleep(RETENTION_SECONDS)
+
+
+def _require_room(database: Database) -> None:
+    if (room := database.room()) and room.is_short:
+        raise NoRoom(str(room))

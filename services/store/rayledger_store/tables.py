@@ -12,6 +12,8 @@ REVISION = "0001"
 VERSION_TABLE = "rayledger_version"
 EPOCH = datetime.fromtimestamp(0, UTC)
 MAX_KEY = 320
+ROW_OVERHEAD = 350
+"""Roughly what a row's other columns and its index entries take on disk."""
 
 metadata = MetaData()
 
@@ -31,6 +33,8 @@ events = Table(
     Column("uid", Text, nullable=False),
     Column("hash", LargeBinary, nullable=False),
     Column("body", LargeBinary, nullable=False),
+    # What this row and all before it weigh, so that the size of any stretch is a subtraction.
+    Column("total_bytes", BigInteger, nullable=False),
     Index("rayledger_events_position", "installation", "stream", "sequence", unique=True),
     Index("rayledger_events_uid", "installation", "uid", "number"),
     Index("rayledger_events_topic", "installation", "topic", "number"),
@@ -67,6 +71,49 @@ heads = Table(
     Column("hash", LargeBinary, nullable=False),
     # JSON: the gaps that were found but are not yet among the events.
     Column("owed_gaps", Text, nullable=False),
+    Column("total_bytes", BigInteger, nullable=False),
+)
+
+floors = Table(
+    "rayledger_floors",
+    metadata,
+    Column("installation", Text, primary_key=True),
+    # These five are of the last row that was pruned.
+    Column("number", BigInteger, nullable=False),
+    Column("stream", BigInteger, nullable=False),
+    Column("sequence", BigInteger, nullable=False),
+    Column("hash", LargeBinary, nullable=False),
+    Column("total_bytes", BigInteger, nullable=False),
+    # When the snapshot that follows it began.
+    Column("time", BigInteger, nullable=False),
+    Column("kept_rows", BigInteger, nullable=False),
+    Column("kept_bytes", BigInteger, nullable=False),
+)
+
+evidence = Table(
+    "rayledger_evidence",
+    metadata,
+    Column("installation", Text, primary_key=True),
+    Column("number", BigInteger, primary_key=True, autoincrement=False),
+    Column("stream", BigInteger, nullable=False),
+    Column("sequence", BigInteger, nullable=False),
+    Column("time", BigInteger, nullable=False),
+    # Always null: each row expires by itself, so none may lean on another.
+    Column("base", BigInteger),
+    Column("codec", SmallInteger, nullable=False),
+    Column("topic", Text, nullable=False),
+    Column("type", Text, nullable=False),
+    Column("uid", Text, nullable=False),
+    Column("hash", LargeBinary, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    # The hash of the row that came before it, with which its own can still be checked.
+    Column("previous", LargeBinary, nullable=False),
+    # The end of the last incident that needs it.
+    Column("needed_at", BigInteger, nullable=False),
+    Index("rayledger_evidence_position", "installation", "stream", "sequence", unique=True),
+    Index("rayledger_evidence_uid", "installation", "uid", "number"),
+    Index("rayledger_evidence_topic", "installation", "topic", "number"),
+    Index("rayledger_evidence_needed_at", "installation", "needed_at", "number"),
 )
 
 

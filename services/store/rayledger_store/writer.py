@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from typing import Protocol
 
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, func, insert, select, update
@@ -11,15 +12,26 @@ from rayledger_proto.base import Json, Position
 from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
 from rayledger_proto.observations import SnapshotBegan, SnapshotEnded
-from rayledger_runtime.bus import Delivery
 from rayledger_store import chain, codec
 from rayledger_store.index import ObjectIndex
 from rayledger_store.losses import loss_between
+from rayledger_store.queries import Damaged
 from rayledger_store.reader import Reader
-from rayledger_store.rows import Damaged
-from rayledger_store.tables import events, from_micros, heads, index_columns, to_micros
+from rayledger_store.tables import ROW_OVERHEAD, events, from_micros, heads, index_columns, to_micros
 
 GAPS = TypeAdapter(list[Gap])
+
+
+class Arrival(Protocol):
+    """An event from the stream, or from an export."""
+
+    @property
+    def position(self) -> Position: ...
+    @property
+    def raw(self) -> bytes: ...
+    @property
+    def time(self) -> datetime: ...
+    def decode(self) -> Stored: ...
 
 
 class Writer:
@@ -28,12 +40,14 @@ class Writer:
     So a second store, or a batch that is tried again after a commit of unknown outcome, adds nothing twice.
     """
 
-    def __init__(self, installation: str) -> None:
+    def __init__(self, installation: str, *, finds_losses: bool = True) -> None:
+        self._finds_losses = finds_losses
         self._installation = installation
         self._encoder = codec.Encoder()
         self._number = 0
         self._hash = chain.ORIGIN
         self._time = 0
+        self._total_bytes = 0
         self.position: Position | None = None
         self.owed: list[Gap] = []
         """Losses that are not yet among the events. They are committed with the rows that revealed them."""
@@ -49,7 +63,7 @@ class Writer:
         connection.execute(empty.on_conflict_do_nothing())
         self._lock_head(connection)
 
-    def append(self, connection: Connection, batch: Sequence[Delivery]) -> None:
+    def append(self, connection: Connection, batch: Sequence[Arrival]) -> None:
         expected = self._number
         self._lock_head(connection)
         if self._number < expected:
@@ -78,6 +92,7 @@ class Writer:
             # Our last batch was rolled back, or another store wrote: the remembered bases may not be in the ledger.
             self._encoder = codec.Encoder()
         self._number, self._hash, self._time = head.number, head.hash, head.time
+        self._total_bytes = head.total_bytes
         self.position = Position(head.stream, head.sequence) if head.number else None
         self.owed = GAPS.validate_json(head.owed_gaps)
 
@@ -88,22 +103,23 @@ class Writer:
             "time": self._time,
             "hash": self._hash,
             "owed_gaps": GAPS.dump_json(self.owed).decode(),
+            "total_bytes": self._total_bytes,
         }
 
-    def _unstored(self, connection: Connection, batch: Sequence[Delivery]) -> list[Delivery]:
+    def _unstored(self, connection: Connection, batch: Sequence[Arrival]) -> list[Arrival]:
         held = {self.position.stream: self.position.sequence} if self.position else {}
         for stream in {delivery.position.stream for delivery in batch} - held.keys():
             last = select(func.max(events.c.sequence)).filter_by(installation=self._installation, stream=stream)
             held[stream] = connection.scalar(last) or 0
         return [delivery for delivery in batch if delivery.position.sequence > held[delivery.position.stream]]
 
-    def _account_for_gaps(self, stored: Stored, delivery: Delivery) -> None:
-        if gap := loss_between(self.position, self.time, delivery.position, delivery.time):
+    def _account_for_gaps(self, stored: Stored, delivery: Arrival) -> None:
+        if self._finds_losses and (gap := loss_between(self.position, self.time, delivery.position, delivery.time)):
             self.owed.append(gap)
         if isinstance(data := stored.event.data, Gap):
             self.owed = [gap for gap in self.owed if gap.id != data.id]
 
-    def _row(self, stored: Stored, delivery: Delivery) -> Json:
+    def _row(self, stored: Stored, delivery: Arrival) -> Json:
         data = stored.event.data
         if isinstance(data, SnapshotBegan):
             # No row leans on one before its snapshot, so that a prefix can be pruned.
@@ -115,6 +131,7 @@ class Writer:
         alike = (stored.event.type, data.about.kind if data.about else "")
         own, siblings = ("own", *alike, columns["uid"]), ("siblings", *alike, data.parent_uid)
         base, body = self._encoder.encode(self._number, delivery.raw, own, (siblings, alike))
+        self._total_bytes += len(body) + ROW_OVERHEAD
         return {
             "installation": self._installation,
             "number": self._number,
@@ -124,6 +141,7 @@ class Writer:
             "codec": codec.ZSTD,
             "hash": self._hash,
             "body": body,
+            "total_bytes": self._total_bytes,
             **columns,
         }
 

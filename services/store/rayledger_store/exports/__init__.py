@@ -1,0 +1,1 @@
+"""Exports: a slice of a ledger in one portable file."""

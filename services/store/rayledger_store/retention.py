@@ -1,0 +1,107 @@
+"""Keeps the ledger within its age and its size."""
+
+import time
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from functools import partial
+from typing import TypeVar
+
+import structlog
+from sqlalchemy import Connection
+
+from rayledger_runtime.settings import Settings
+from rayledger_store import cases
+from rayledger_store.database import Database
+from rayledger_store.pruning import Cut, Pruning
+from rayledger_store.queries import Damaged, Record
+from rayledger_store.reader import Reader
+
+log = structlog.get_logger()
+
+T = TypeVar("T")
+
+KEPT_AT_ONCE = 500
+SNAPSHOTS_PER_LIMIT = 8
+"""Pruning frees the stretch between two snapshots, so none should be much of the whole."""
+CHANGES_PER_SNAPSHOT = 3
+"""Yet snapshots must not be what fills the ledger."""
+ASK_AGAIN_SECONDS = 60
+LONGEST_DAYS = 365_000
+
+
+class Retention:
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self._database = database
+        self._settings = settings
+        self._limit = settings.retain_megabytes << 20
+        self._asked_at = -float(ASK_AGAIN_SECONDS)
+        self._warned = False
+
+    async def _read(self, work: Callable[[Reader], T]) -> T:
+        return await self._database.read(lambda connection: work(Reader(connection, self._settings.installation)))
+
+    def _step(self, work: Callable[[Pruning], T]) -> Callable[[Connection], T]:
+        return lambda connection: work(Pruning(connection, self._settings.installation))
+
+    async def wants_snapshot(self) -> bool:
+        if not self._limit or time.monotonic() - self._asked_at < ASK_AGAIN_SECONDS:
+            return False
+        weight = await self._database.read(self._step(Pruning.weigh))
+        if weight.since_snapshot <= max(self._limit / SNAPSHOTS_PER_LIMIT, weight.last_snapshot * CHANGES_PER_SNAPSHOT):
+            return False
+        self._asked_at = time.monotonic()
+        return True
+
+    async def prune(self, now: datetime) -> None:
+        weight = await self._database.read(self._step(Pruning.weigh))
+        excess = weight.held - self._limit if self._limit else 0
+        older_than = _ago(now, self._settings.retain_days)
+        if cut := await self._database.read(self._step(lambda pruning: pruning.cut(older_than, excess))):
+            await self._prune_to(cut, now)
+            log.info("pruned the ledger", before=cut.time.isoformat(), position=str(cut.position), hash=cut.hash.hex())
+        elif excess > 0 and not self._warned:
+            log.warning("the ledger is over --retain-megabytes, with no later checkpointed snapshot to prune to")
+        self._warned = excess > 0 and cut is None
+        await self._sweep(cut is not None)
+
+    async def _prune_to(self, cut: Cut, now: datetime) -> None:
+        expired_before = _ago(now, self._settings.retain_incident_days)
+        whole_since = (await self._read(Reader.head)).whole_since
+        for case in (await self._read(cases.cases)).values():
+            ended = case.incident.resolved_at or now
+            sealed = whole_since and case.until and case.until < whole_since and case.changes[-1].time < whole_since
+            if not sealed and not (expired_before and ended < expired_before):
+                await self._keep(await self._read(partial(_evidence, case=case, cut=cut)), cut, ended)
+        lasting_gaps = await self._read(lambda reader: cases.gaps(reader, cut.time, None))
+        await self._keep([record for record, _ in lasting_gaps], cut, now)
+        raise_floor = self._step(lambda pruning: pruning.raise_floor(cut, expired_before, self._limit // 2))
+        if early := await self._database.write(raise_floor):
+            log.warning("incidents' evidence passed half of --retain-megabytes; the oldest was dropped", events=early)
+
+    async def _keep(self, records: list[Record], cut: Cut, needed_at: datetime) -> None:
+        doomed = list({record.position: record for record in records if record.position <= cut.position}.values())
+        for start in range(0, len(doomed), KEPT_AT_ONCE):
+            some = doomed[start : start + KEPT_AT_ONCE]
+            await self._database.write(self._step(partial(Pruning.keep, records=some, needed_at=needed_at)))
+
+    async def _sweep(self, pruned: bool) -> None:
+        """Also finishes what a crash left half done."""
+        while await self._database.write(self._step(Pruning.sweep)):
+            pruned = True
+            await self._database.give_back_room()
+        if pruned:
+            await self._database.write(self._step(Pruning.forget_objects))
+
+
+def _evidence(reader: Reader, case: cases.Case, cut: Cut) -> list[Record]:
+    found: list[Record] = []
+    try:
+        found.extend(cases.evidence(reader, case) if case.since <= cut.time else cases.cited(reader, case))
+    except Damaged as damage:
+        # Otherwise one bad row would stop pruning for good, and the disk would fill.
+        log.error("some of an incident's evidence cannot be kept", id=case.incident.id, error=str(damage))
+    return found
+
+
+def _ago(now: datetime, days: float) -> datetime | None:
+    return now - timedelta(days=days) if 0 < days < LONGEST_DAYS else None
