@@ -28,7 +28,6 @@ MOST_KILLS = 10
 _DEMANDS_HEADING = re.compile(r"^(?:Pending |Total )?Demands:$", re.MULTILINE)
 _DEMAND = re.compile(r" (?P<shapes>\{.{0,2000}): (?P<count>\d{1,12})\+ pending ")
 _SHAPE = re.compile(r"(?P<resources>\{[^{}]*\})(?: \* (?P<copies>\d{1,12}))?")
-_VICTIM = re.compile(r"\bname=([^\s,]{1,200})")
 
 
 def _rows(reply: Json) -> list[Any] | None:
@@ -97,9 +96,10 @@ def _ended(row: Json) -> float:
 
 
 def _kill(row: Json, scrubber: Scrubber) -> MemoryKill:
-    # What follows lists the node's largest processes with their command lines.
-    detail = re.split(r"Top \d+ memory users|To see more information", specs.string(row, "exit_detail"))[0]
-    message = scrubber.short(detail, 1000)
-    named = _VICTIM.search(message)
-    process = f"pid {specs.integer(row, 'pid')}"
-    return MemoryKill(victim=f"{named[1]} ({process})" if named else process, ip=word(row, "ip"), message=message)
+    detail, pid = specs.string(row, "exit_detail"), specs.integer(row, "pid")
+    # Newer Ray describes every worker that it considered, so the name is the one beside this pid.
+    named = re.search(rf"\bname=([^\s,]{{1,200}}),[^\n]{{0,500}}?\bpid={pid}\b", detail)
+    victim = f"{scrubber.short(named[1], 200)} (pid {pid})" if named else f"pid {pid}"
+    # The rest is advice, statistics, and the command lines of other processes.
+    opening = "\n".join(detail.splitlines()[:2]).partition(" To see more information")[0]
+    return MemoryKill(victim=victim, ip=word(row, "ip"), message=scrubber.short(opening, 800))

@@ -25,7 +25,7 @@ T = TypeVar("T")
 VERSION = "/api/version"
 APPLICATIONS = "/api/serve/applications/"
 # The first question about Serve connects the dashboard to Ray, which takes seconds on a busy node.
-ASK_SECONDS = 15.0
+ASK_SECONDS = 10.0
 HEALTH_SECONDS = 5.0
 SUBMIT_SECONDS = 60.0
 TOKEN_RETRY_SECONDS = 15.0
@@ -80,13 +80,16 @@ class Head:
 
     async def _read_serve(self) -> Reading:
         # Serve's reply names no session, so it is asked between two replies that do; the first is the last probe's.
-        before = self._identity(self._version) if self._version else await self._identify()
+        remembered = self._version
+        before = self._identity(remembered) if remembered else await self._identify()
         details: Json = {}
         try:
             details = await self._get(APPLICATIONS)
             self._learn(details)
             found: Json = {"serve": read_serve(details, self.scrubber)}
         except NoAnswer as error:
+            if remembered and error.failure == "timeout":
+                raise  # The whole head may have hung, and asking for its session would only double the wait.
             found = {"failure": error.failure, "message": str(error)}
         if await self._identify() != before:
             raise Replaced

@@ -153,9 +153,13 @@ def _cut_off(to: Address) -> NoAnswer:
     return NoAnswer("unreachable", f"port {to.port} closed the connection without a reply")
 
 
+def uses_proxy(kube: Kube, settings: Settings) -> bool:
+    return settings.reach == "proxy" or (settings.reach == "auto" and not kube.in_cluster)
+
+
 @asynccontextmanager
 async def open_route(kube: Kube, settings: Settings, *, read_only: bool) -> AsyncIterator[Route]:
-    if settings.reach == "proxy" or (settings.reach == "auto" and not kube.in_cluster):
+    if uses_proxy(kube, settings):
         yield Proxied(kube, read_only=read_only)
         return
     # No limit on connections, or hung heads would starve the others.

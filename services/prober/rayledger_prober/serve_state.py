@@ -70,12 +70,15 @@ def _app(app: Json, scrubber: Scrubber, limit: int) -> ServeApp:
 
 
 def _deployment(deployment: Any, scrubber: Scrubber, limit: int) -> ServeDeployment:
-    running = [each for each in specs.sequence(deployment, "replicas") if specs.at(each, "state") == "RUNNING"]
+    replicas = [each for each in specs.sequence(deployment, "replicas") if word(each, "state") != "STOPPING"]
+    running = [each for each in replicas if word(each, "state") == "RUNNING"]
     config = specs.mapping(deployment, "deployment_config")
+    # Ray 2.9 reports no target, and for an autoscaled deployment no configured number either.
+    configured = specs.integer(config, "num_replicas", default=len(replicas))
     return ServeDeployment(
         status=word(deployment, "status"),
         message=scrubber.short(specs.string(deployment, "message"), limit),
-        target_replicas=specs.integer(deployment, "target_num_replicas", default=specs.integer(config, "num_replicas")),
+        target_replicas=specs.integer(deployment, "target_num_replicas", default=configured),
         running_replicas=len(running),
         replica_ips=tuple(sorted({word(replica, "node_ip") for replica in running} - {""})[:MOST_ADDRESSES]),
         resources=_replica_resources(specs.mapping(config, "ray_actor_options")),
