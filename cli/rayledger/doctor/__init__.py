@@ -1,0 +1,1 @@
+"""The checks of `rayledger doctor`. None of them changes anything."""

@@ -1,0 +1,54 @@
+"""The rights that this account lacks."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+
+from rayledger.doctor.findings import Finding
+from rayledger_core.timeline.words import some
+from rayledger_prober.routes import uses_proxy
+from rayledger_runtime import rights
+from rayledger_runtime.kube import Kube
+from rayledger_runtime.rights import Right
+from rayledger_runtime.settings import Settings
+
+LEASES = tuple(Right(verb, "Lease") for verb in ("get", "create", "update"))
+EVIDENCE = (Right("list", "Event"), Right("watch", "Event"))
+
+
+async def check_rights(kube: Kube, settings: Settings) -> list[Finding]:
+    wanted = list(dict.fromkeys([*rights.needed(settings.mode), *_for_probing(kube, settings)]))
+    lacking = await _lacking(kube, wanted, settings.namespace or [""])
+    if settings.mode == "manage":
+        lacking += await _lacking(kube, LEASES, settings.namespace or [settings.kuberay_namespace])
+    remedy = "grant that" + (", as examples/observe-rbac.yaml does" if settings.mode == "observe" else "")
+    remedy += "" if settings.namespace else ", or name namespaces with -n"
+    findings = [Finding("rights", "problem", message, remedy) for message in lacking]
+    findings = findings or [Finding("rights", "ok", f"this account has the rights that `{settings.mode}` needs")]
+    for message in await _lacking(kube, EVIDENCE, settings.namespace or [""]):
+        findings.append(Finding("rights", "warning", message, "grant that, or diagnoses will lack Kubernetes' Events"))
+    return findings
+
+
+def _for_probing(kube: Kube, settings: Settings) -> list[Right]:
+    """The proxy and the Secrets may be granted by name, so reading them is tried on the heads instead."""
+    wanted = [Right("get", "Pod")]
+    if settings.capture_logs:
+        wanted.append(Right("get", "Pod", "log"))
+    if settings.mode == "manage" and uses_proxy(kube, settings):
+        wanted.append(Right("update", "Pod", "proxy"))
+    return wanted
+
+
+async def _lacking(kube: Kube, wanted: Sequence[Right], namespaces: Sequence[str]) -> list[str]:
+    """One sentence for all the namespaces that lack the same rights."""
+    answers = await asyncio.gather(*(rights.missing(kube, wanted, namespace) for namespace in namespaces))
+    places: defaultdict[str, list[str]] = defaultdict(list)
+    for namespace, missing in zip(namespaces, answers, strict=True):
+        if missing:
+            places[", ".join(map(str, missing))].append(namespace)
+    return [f"this account may not {what} {_where(names)}" for what, names in places.items()]
+
+
+def _where(namespaces: list[str]) -> str:
+    return rights.where(namespaces[0]) if len(namespaces) == 1 else f"in namespaces {some(namespaces)}"

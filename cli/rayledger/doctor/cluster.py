@@ -1,0 +1,64 @@
+"""The checks that need Kubernetes, each as far as those before it allow."""
+
+from collections.abc import AsyncIterator
+
+from rayledger.doctor import access, heads, installed
+from rayledger.doctor.findings import Finding, from_error
+from rayledger_core import specs
+from rayledger_core.view import View
+from rayledger_prober.once import look_once
+from rayledger_proto.base import Position
+from rayledger_proto.envelope import Stored, wrap
+from rayledger_proto.probes import HeadProbed
+from rayledger_runtime.clock import now
+from rayledger_runtime.errors import UserError
+from rayledger_runtime.kube import ApiError, Kube
+from rayledger_runtime.settings import Settings
+from rayledger_watcher.once import list_once
+
+
+async def check_cluster(settings: Settings) -> list[Finding]:
+    findings = []
+    try:
+        async with Kube.connect(settings.context) as kube:
+            async for finding in _check(kube, settings):
+                findings.append(finding)
+    except UserError as error:
+        findings.append(from_error("cluster", error))
+    except ApiError as error:
+        findings.append(Finding("cluster", "problem", f"the API server failed a request ({error})", "try again"))
+    return findings
+
+
+async def _check(kube: Kube, settings: Settings) -> AsyncIterator[Finding]:
+    version = specs.string((await kube.request("GET", "/version")).checked(), "gitVersion")
+    yield Finding("cluster", "ok", f"Kubernetes {version} answers")
+    rights = await access.check_rights(kube, settings)
+    for finding in rights:
+        yield finding
+    if missing := await installed.missing_crds(kube):
+        yield missing
+        return
+    try:
+        view = await _view(kube, settings)
+    except UserError:
+        if all(finding.level != "problem" for finding in rights):
+            raise
+        yield Finding("heads", "warning", "the CRDs' age, KubeRay and the heads were not checked", "grant those rights")
+        return
+    looked = await look_once(kube, settings.model_copy(update={"capture_logs": False}), view)
+    probes = [each for each in looked if isinstance(each, HeadProbed)]
+    for finding in (
+        *installed.check_crds(view, settings.mode),
+        installed.check_operator(view, settings.mode),
+        *heads.check_heads(view, probes, settings),
+        *heads.check_versions(view, probes),
+    ):
+        yield finding
+
+
+async def _view(kube: Kube, settings: Settings) -> View:
+    view = View()
+    for sequence, payload in enumerate(await list_once(kube, settings), 1):
+        view.fold(Stored(Position(0, sequence), wrap(payload, id=str(sequence), source="/rayledger", time=now())))
+    return view

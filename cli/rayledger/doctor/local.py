@@ -1,0 +1,35 @@
+"""What `run` and the reading commands need outside Kubernetes."""
+
+from rayledger import embedded_nats
+from rayledger.doctor.findings import Finding, from_error
+from rayledger.remote import NoStore, Remote
+from rayledger_core.timeline.words import counted
+from rayledger_runtime.errors import UserError
+from rayledger_runtime.settings import Settings
+
+LAGGING = 10_000
+
+
+def nats_server(settings: Settings) -> Finding:
+    if settings.nats_url:
+        return Finding("nats", "ok", "--nats-url is set, so no nats-server is needed here")
+    try:
+        return Finding("nats", "ok", f"`run` will start {embedded_nats.find()}")
+    except UserError as error:
+        return from_error("nats", error)
+
+
+def store(server: str | None, settings: Settings) -> Finding:
+    address = server or settings.listen
+    try:
+        head = Remote(address, settings.installation if "installation" in settings.model_fields_set else None).head()
+    except UserError as error:
+        if server or not isinstance(error, NoStore):
+            return from_error("store", error)
+        # Usual before the first run.
+        remedy = "start `rayledger run`, or pass --server URL"
+        return Finding("store", "warning", f"no store answers at {address}, so there is no history", remedy)
+    if head.lag and head.lag > LAGGING:
+        message = f"the store at {address} is {head.lag} events behind NATS"
+        return Finding("store", "warning", message, "read the store's log, and check its database")
+    return Finding("store", "ok", f"the store at {address} holds {counted(head.events, 'event')}")
