@@ -1,7 +1,18 @@
 """How each part of a Ray object fared over time, and how the whole stands now."""
 
-from rayledger_core.lanes.folding import Lane, Lanes, Span, app_key, ray_key
-from rayledger_core.lanes.health import health
+from rayledger_core.lanes.folding import Lane, Lanes, Span, ray_key
+from rayledger_core.lanes.health import health, speaking_cluster
 from rayledger_core.lanes.states import WORST_FIRST, Level, State, app_state
 
-__all__ = ["WORST_FIRST", "Lane", "Lanes", "Level", "Span", "State", "app_key", "app_state", "health", "ray_key"]
+__all__ = [
+    "WORST_FIRST",
+    "Lane",
+    "Lanes",
+    "Level",
+    "Span",
+    "State",
+    "app_state",
+    "health",
+    "ray_key",
+    "speaking_cluster",
+]

@@ -119,18 +119,21 @@ class Lanes:
 
     def _served(self, cluster: Ref, serve: ServeState, wanted: tuple[str, ...] | None, stored: Stored) -> None:
         lanes = self._apps[cluster.uid]
-        for name in serve.apps if lanes or serve.apps else wanted or ():
+        for name in sorted(serve.apps if lanes or serve.apps else wanted or ()):
             key = app_key(cluster.uid, name)
             lanes[name] = self.by_key.setdefault(key, Lane(key, "app", name, cluster, cluster.uid))
         for name, lane in lanes.items():
             if name in serve.apps:
                 lane.enter(app_state(serve.apps[name]), stored)
-            elif lane.spans and (
-                lane.spans[-1].state.word.startswith("DELETING") or (wanted is not None and name not in wanted)
-            ):
+            elif _was_removed(lane, wanted):
                 lane.close(stored.event.time, stored.position)
             else:
                 lane.enter(State("bad", "gone") if lane.was_good else State("idle", "not deployed"), stored)
+
+
+def _was_removed(app: Lane, wanted: tuple[str, ...] | None) -> bool:
+    """On purpose. `wanted` is unknown in the history of a cluster alone."""
+    return app.spans[-1].state.word.startswith("DELETING") if wanted is None else app.name not in wanted
 
 
 def _describe(lane: Lane, seen: Seen) -> State:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rayledger_core.lanes.states import WORST_FIRST, Level, State, app_state
-from rayledger_core.timeline.words import brief, some
+from rayledger_core.timeline.words import brief, dig, some
 from rayledger_core.view.objects import Seen
 from rayledger_proto.incidents import Incident
 from rayledger_proto.probes import HeadProbed
@@ -28,6 +28,13 @@ def health(owner: Seen, probe: HeadProbed | None = None, incidents: Sequence[Inc
         if incident.severity != "info" and WORST_FIRST.index(level) < WORST_FIRST.index(state.level):
             state = State(level, "critical" if level == "bad" else "degraded", state.detail)
     return state
+
+
+def speaking_cluster(owner: Seen) -> str:
+    """The name of the cluster whose head answers for a RayService or a RayJob."""
+    roles = (dig(owner.status, role, "rayClusterName") for role in ("activeServiceStatus", "pendingServiceStatus"))
+    running = owner.status.get("jobDeploymentStatus") == "Running"
+    return str(next(filter(None, roles), owner.status.get("rayClusterName") if running else ""))
 
 
 def reported(owner: Seen) -> State:

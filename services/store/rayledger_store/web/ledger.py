@@ -1,5 +1,6 @@
 """The page's only way to the ledger."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from operator import methodcaller
 from typing import Protocol, TypeVar
@@ -12,8 +13,8 @@ from rayledger_store.queries import EventPage, EventQuery, Head, ObjectPage, Obj
 
 T = TypeVar("T")
 
-# The store shares its event loop with other services, which get their turn between pages.
-PAGE = 250
+# The store may share its event loop with other services, which must get their turn during a long read.
+EVENTS_A_TURN = 50
 
 
 class Read(Protocol):
@@ -41,11 +42,12 @@ class Ledger:
             query = query.model_copy(update={"after": page.next})
 
     async def events(self, query: EventQuery) -> AsyncIterator[Stored]:
-        query = query.model_copy(update={"limit": min(query.limit, PAGE)})
         while True:
             page: EventPage = await self._read(self._request, methodcaller("events", query))
-            for record in page.events:
+            for count, record in enumerate(page.events, 1):
                 yield record.decode()
+                if count % EVENTS_A_TURN == 0:
+                    await asyncio.sleep(0)
             if page.next is None:
                 return
             query = query.model_copy(update={"after": page.next})
@@ -57,5 +59,5 @@ class Ledger:
         return await self.first(query.model_copy(update={"order": "newest"}))
 
     async def at(self, position: Position) -> Stored | None:
-        stored = await self.first(EventQuery(first=position, last=position))
+        stored = await self.first(EventQuery(first=position, last=position, kept=True))
         return stored if stored and stored.position == position else None

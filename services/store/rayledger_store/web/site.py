@@ -1,23 +1,110 @@
-"""The routes."""
+"""The routes, and what every answer has in common."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from datetime import UTC
+from importlib.resources import files
+from typing import Any
 
 from aiohttp import web
 
+from rayledger_runtime.clock import now
+from rayledger_runtime.errors import UserError
+from rayledger_store.web.address import Address
 from rayledger_store.web.ledger import Ledger, Read
+from rayledger_store.web.pages import Context, Pages, Visit
+from rayledger_store.web.rendering import render
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+ASSETS = {"page.css": "text/css", "page.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
 
 def routes(read: Read, *, live: bool = True) -> list[web.RouteDef]:
     """The page under `/ui/`, and a redirect to it from `/`.
 
     `await read(request, work)` must return `work(source)`, where `source` is a `queries.Source`, such as a `Reader`,
-    that holds what the request's sender may see. It may raise `api.Refusal` or `UserError`, which the page shows.
-    In the store, that is the function through which the API's own routes read:
-
-        routes(lambda request, work: self._read(self._installation, work))
+    that holds what the request's sender may see. In the store, that is the function through which the API's own
+    routes read. If it raises a UserError, or an error with an HTTP `status`, the page shows the message.
 
     `live` is false for a file, whose present is its last event rather than the clock's time.
     """
+    site, pages = _Site(read, live), Pages()
+    return [
+        web.get("/", _redirect),
+        web.get("/ui", _redirect),
+        web.get("/ui/head", site.head),
+        site.page("", "overview", pages.overview),
+        site.page("object", "object", pages.object),
+        site.page("incident", "incident", pages.incident),
+        *(_asset(name, content_type) for name, content_type in ASSETS.items()),
+    ]
 
-    async def head(request: web.Request) -> web.Response:
-        return web.Response(text=str((await Ledger(read, request).head()).position))
 
-    return [web.get("/ui/head", head)]
+class _Site:
+    def __init__(self, read: Read, live: bool) -> None:
+        self._read = read
+        self._live = live
+
+    async def head(self, request: web.Request) -> web.Response:
+        """The script polls this, and fetches its page again when the answer changes."""
+        try:
+            head = await Ledger(self._read, request).head()
+        except Exception as error:
+            return web.Response(status=_status(error), text=str(error), headers=HEADERS)
+        return web.Response(text=str(head.position or ""), headers=HEADERS)
+
+    def page(self, path: str, template: str, gather: Callable[[Visit], Awaitable[Context]]) -> web.RouteDef:
+        async def handle(request: web.Request) -> web.Response:
+            address = Address(path, {name: value for name, value in request.query.items() if value})
+            context: dict[str, Any] = {"here": address, "live": self._live, "head": None, "zone": UTC, "open_gaps": []}
+            try:
+                context["zone"] = address.zone()
+                visit = await self._visit(request, address)
+                context |= {"head": visit.head, "now": visit.now}
+                return await _respond(template, context | await gather(visit), 200)
+            except Exception as error:
+                return await _respond("problem", context | {"message": str(error)}, _status(error))
+
+        return web.get(f"/ui/{path}", handle)
+
+    async def _visit(self, request: web.Request, address: Address) -> Visit:
+        ledger = Ledger(self._read, request)
+        head = await ledger.head()
+        last = head.time or now()
+        return Visit(request, address, ledger, head, max(last, now()) if self._live else last)
+
+
+def _status(error: Exception) -> int:
+    """Raises again any error whose message was not written for people."""
+    status = getattr(error, "status", 500 if isinstance(error, UserError) else None)
+    if not isinstance(status, int) or isinstance(error, web.HTTPException):
+        raise error
+    return status
+
+
+async def _respond(template: str, context: Context, status: int) -> web.Response:
+    text = await asyncio.to_thread(render, template, context)
+    response = web.Response(status=status, text=text, content_type="text/html", headers=HEADERS)
+    response.enable_compression()
+    return response
+
+
+async def _redirect(_: web.Request) -> web.Response:
+    return web.Response(status=302, headers={"Location": "ui/"})
+
+
+def _asset(name: str, content_type: str) -> web.RouteDef:
+    body = (files("rayledger_store.web") / "static" / name).read_bytes()
+
+    async def handle(_: web.Request) -> web.Response:
+        return web.Response(body=body, content_type=content_type, charset="utf-8", headers=HEADERS)
+
+    return web.get(f"/ui/{name}", handle)

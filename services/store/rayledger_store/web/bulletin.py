@@ -1,0 +1,65 @@
+"""The last word on every incident and every gap."""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import NamedTuple
+
+from rayledger_proto.base import Position
+from rayledger_proto.gaps import Gap
+from rayledger_proto.incidents import Incident, IncidentChanged
+from rayledger_store.queries import EventQuery
+from rayledger_store.web.ledger import Ledger
+
+SEVERITIES = ("critical", "warning", "info")
+
+
+class Revision(NamedTuple):
+    position: Position
+    time: datetime
+    change: str
+    severity: str
+    summary: str
+
+
+class Bulletin:
+    def __init__(self) -> None:
+        self.incidents: dict[str, Incident] = {}
+        self.revisions: dict[str, list[Revision]] = {}
+        self.gaps: dict[str, tuple[Position, Gap]] = {}
+        self._read: dict[str, Position] = {}
+
+    async def catch_up(self, ledger: Ledger) -> None:
+        for topic in (IncidentChanged.topic, Gap.topic):
+            async for stored in ledger.events(EventQuery(topic=topic, after=self._read.get(topic))):
+                self._read[topic] = stored.position
+                match data := stored.event.data:
+                    case IncidentChanged(incident=incident):
+                        self.incidents[incident.id] = incident
+                        self.revisions.setdefault(incident.id, []).append(
+                            Revision(
+                                stored.position, stored.event.time, data.change, incident.severity, incident.summary
+                            )
+                        )
+                    case Gap():
+                        self.gaps[data.id] = stored.position, data
+
+    def ranked(self) -> list[Incident]:
+        """Open ones first, the gravest on top and a cause before its effects; then the newest."""
+        newest = sorted(self.incidents.values(), key=lambda each: each.opened_at, reverse=True)
+        return sorted(newest, key=_urgency)
+
+    def concerning(self, uids: Collection[str]) -> list[Incident]:
+        return [each for each in self.ranked() if any(ref.uid in uids for ref in (each.owner, *each.affected))]
+
+    def open_gaps(self) -> list[Gap]:
+        return [gap for _, gap in self.gaps.values() if gap.until is None]
+
+
+def began(incident: Incident) -> datetime:
+    return incident.since or incident.opened_at
+
+
+def _urgency(incident: Incident) -> tuple[int, bool]:
+    if incident.state == "resolved":
+        return len(SEVERITIES), False
+    return SEVERITIES.index(incident.severity), incident.caused_by is not None

@@ -1,0 +1,194 @@
+"""Gathers what each page shows."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from aiohttp import web
+
+from rayledger_core.lanes import State, health, speaking_cluster
+from rayledger_core.timeline import Entry, fold, with_gaps
+from rayledger_core.view.objects import OWNER_KINDS
+from rayledger_proto.base import Position, Ref
+from rayledger_proto.envelope import Stored
+from rayledger_proto.gaps import Gap
+from rayledger_proto.incidents import Incident
+from rayledger_store.queries import Head, ObjectQuery, RecordedObject
+from rayledger_store.web import chart, panel
+from rayledger_store.web.address import Address, Problem
+from rayledger_store.web.board import Board
+from rayledger_store.web.bulletin import Bulletin, began
+from rayledger_store.web.chart import Chart, Wish
+from rayledger_store.web.family import Family
+from rayledger_store.web.kept import Kept
+from rayledger_store.web.ledger import Ledger
+from rayledger_store.web.window import Window
+
+Context = dict[str, Any]
+
+MOST_ENTRIES = 200
+MOST_EVIDENCE = 40
+MARGIN = 0.015
+LEAST_LEAD = timedelta(seconds=15)
+
+
+@dataclass(frozen=True)
+class Visit:
+    request: web.Request
+    address: Address
+    ledger: Ledger
+    head: Head
+    now: datetime
+
+
+class Pages:
+    def __init__(self) -> None:
+        self._bulletins: Kept[Bulletin] = Kept(16)
+        self._boards: Kept[Board] = Kept(16)
+        self._families: Kept[Family] = Kept(8)
+
+    async def overview(self, visit: Visit) -> Context:
+        bulletin = await self._bulletin(visit)
+        incidents, words = bulletin.ranked(), visit.address.get("find").lower().split()
+        async with self._boards.use(visit.request, visit.head, Board) as board:
+            await board.catch_up(visit.ledger, visit.head)
+            standings = [it for it in board.standings(incidents) if _fits(words, it.object.ref, it.state.word)]
+            gone = [each for each in board.owners.values() if each.gone_at and _fits(words, each.ref, "deleted")]
+        incidents = [each for each in incidents if _fits(words, each.owner, f"{each.id} {each.kind} {each.severity}")]
+        names = Counter((each.kind, each.namespace, each.name) for each in board.owners.values())
+        return {
+            "open_gaps": bulletin.open_gaps(),
+            "open": [each for each in incidents if each.state == "open"],
+            "past": [each for each in incidents if each.state != "open"],
+            "kinds": {kind: [it for it in standings if it.object.kind == kind] for kind in OWNER_KINDS},
+            "gone": sorted(gone, key=lambda each: each.gone_at or visit.now, reverse=True),
+            "shared_names": {name for name, count in names.items() if count > 1},
+        }
+
+    async def object(self, visit: Visit) -> Context:
+        address, bulletin = visit.address, await self._bulletin(visit)
+        async with self._family(visit, address.get("uid")) as family:
+            if (root := family.members.get(family.uid)) is None:
+                raise Problem(404, f"The ledger has no object with the UID {family.uid!r}. It may have been pruned.")
+            selected = await panel.select(visit.ledger, family, address, visit.now)
+            wish = _wish(visit, root, selected)
+            incidents = bulletin.concerning(family.members)
+            drawn = await _draw(family, bulletin, incidents, wish)
+            entries = await asyncio.to_thread(_story, family, list(bulletin.gaps.values()), wish)
+            state = _standing(family, root, [each for each in bulletin.concerning({root.uid}) if each.state == "open"])
+        named = await visit.ledger.objects(ObjectQuery(kind=root.kind, namespace=root.namespace, name=root.name))
+        return {
+            "open_gaps": bulletin.open_gaps(),
+            "root": root,
+            "state": state,
+            "parents": await visit.ledger.objects(ObjectQuery(uid=root.parent_uid)),
+            "namesakes": sorted((each for each in named if each.uid != root.uid), key=lambda each: each.first_seen),
+            "incidents": incidents,
+            "chart": drawn,
+            "wish": wish,
+            "entries": entries[-MOST_ENTRIES:],
+            "earlier": max(0, len(entries) - MOST_ENTRIES),
+            "panel": selected,
+        }
+
+    async def incident(self, visit: Visit) -> Context:
+        bulletin = await self._bulletin(visit)
+        if (incident := bulletin.incidents.get(visit.address.get("id"))) is None:
+            raise Problem(404, f"The ledger has no incident {visit.address.get('id')!r}. It may have been pruned.")
+        window = around(incident, visit.now)
+        async with self._family(visit, incident.owner.uid) as family:
+            recorded = family.uid in family.members
+            drawn = await _draw(family, bulletin, bulletin.concerning(family.members), Wish(window, visit.now))
+            evidence = await _evidence(visit.ledger, family, incident)
+        return {
+            "open_gaps": bulletin.open_gaps(),
+            "incident": incident,
+            "chart": drawn if recorded else None,
+            "timeline": visit.address.to(
+                "object", uid=incident.owner.uid, since=window.start, until=incident.resolved_at and window.end
+            ),
+            "cause": bulletin.incidents.get(incident.caused_by or ""),
+            "successor": bulletin.incidents.get(incident.superseded_by or ""),
+            "consequences": [each for each in bulletin.ranked() if each.caused_by == incident.id],
+            "revisions": bulletin.revisions[incident.id][-MOST_EVIDENCE:],
+            "gaps": [gap for _, gap in bulletin.gaps.values() if window.overlaps(gap.since, gap.until)],
+            "evidence": evidence,
+        }
+
+    async def _bulletin(self, visit: Visit) -> Bulletin:
+        async with self._bulletins.use(visit.request, visit.head, Bulletin) as bulletin:
+            await bulletin.catch_up(visit.ledger)
+            return bulletin
+
+    @asynccontextmanager
+    async def _family(self, visit: Visit, uid: str) -> AsyncIterator[Family]:
+        async with self._families.use(visit.request, visit.head, lambda: Family(uid), uid) as family:
+            # The empty UID would select the events about the whole installation.
+            if uid:
+                await family.catch_up(visit.ledger, visit.head)
+            yield family
+
+
+def around(incident: Incident, now: datetime) -> Window:
+    """With enough of what came before to show the cause."""
+    start, end = began(incident), incident.resolved_at or now
+    lead = max(LEAST_LEAD, (end - start) / 4)
+    return Window.between(start - lead, min(end + lead, max(now, end))).moved(0, MARGIN)
+
+
+def _fits(words: list[str], ref: Ref, more: str) -> bool:
+    text = f"{ref.namespace}/{ref.name} {ref} {ref.uid} {more}".lower()
+    return all(word in text for word in words)
+
+
+def _wish(visit: Visit, root: RecordedObject, selected: panel.Panel | None) -> Wish:
+    address, now = visit.address, visit.now
+    since, until = address.time("since", now), address.time("until", now)
+    if since and until and since > until:
+        raise Problem(400, "The start of that stretch of time is later than its end.")
+    window = Window.between(since or min(root.first_seen, until or now), until or root.gone_at or now)
+    return Wish(
+        window.moved(0 if since else -MARGIN, 0 if until else MARGIN),
+        now,
+        find=address.get("find").strip(),
+        everything=bool(address.get("all")),
+        verbose=bool(address.get("verbose")),
+        lane=address.get("lane"),
+        event=selected.stored.position if selected and selected.stored else None,
+    )
+
+
+async def _draw(family: Family, bulletin: Bulletin, incidents: list[Incident], wish: Wish) -> Chart:
+    placed = [(bulletin.revisions[each.id][-1].position, each) for each in incidents]
+    return await asyncio.to_thread(chart.draw, family, placed, list(bulletin.gaps.values()), wish)
+
+
+def _story(family: Family, gaps: list[tuple[Position, Gap]], wish: Wish) -> list[Entry]:
+    entries = chart.shown(family.entries, wish)
+    if find := wish.find.lower():
+        entries = [it for it in entries if not it.object or it.object.kind != "Pod" or find in it.object.name.lower()]
+    within = [(position, gap) for position, gap in gaps if wish.window.overlaps(gap.since, gap.until)]
+    return with_gaps(entries if wish.verbose else fold(entries), within)
+
+
+def _standing(family: Family, root: RecordedObject, incidents: list[Incident]) -> State:
+    if root.gone_at:
+        return State("idle", "deleted")
+    if family.latest is None:
+        return State("unknown", "not recorded")
+    if root.kind not in OWNER_KINDS:
+        return family.lanes.by_key[family.latest.uid].spans[-1].state
+    name = speaking_cluster(family.latest)
+    probes = (probe for probe in reversed(family.probes.values()) if probe.cluster.name == name)
+    return health(family.latest, family.probes.get(root.uid) or next(probes, None), incidents)
+
+
+async def _evidence(ledger: Ledger, family: Family, incident: Incident) -> list[tuple[Stored, list[Entry]]]:
+    claims = (*incident.impact, *incident.cause, *incident.stuck, *incident.progress, *incident.effects)
+    positions = sorted({*incident.evidence, *(position for claim in claims for position in claim.evidence)})
+    found = [await ledger.at(position) for position in positions[:MOST_EVIDENCE]]
+    return [(each, [it for it in family.entries if it.position == each.position]) for each in found if each]

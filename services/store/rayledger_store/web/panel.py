@@ -1,0 +1,135 @@
+"""What a click on the timeline shows: an object at that moment with its diff, a decision, a log, and so on."""
+
+from collections import Counter
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from rayledger_core import diffs
+from rayledger_core.lanes import WORST_FIRST, Lane, State
+from rayledger_core.timeline.decisions import deed
+from rayledger_proto.actions import Action
+from rayledger_proto.base import Json, Position
+from rayledger_proto.decisions import Acted, Decided
+from rayledger_proto.envelope import Stored
+from rayledger_proto.gaps import Gap
+from rayledger_proto.incidents import IncidentChanged
+from rayledger_proto.observations import ObjectObserved
+from rayledger_proto.probes import ContainerCaptured, HeadProbed
+from rayledger_store.queries import EventQuery
+from rayledger_store.web.address import Address
+from rayledger_store.web.family import Family
+from rayledger_store.web.ledger import Ledger
+
+# Snapshots repeat an object, and a diff looks past the repeats to the last real change.
+MOST_REPEATS = 40
+MOST_PODS_NAMED = 12
+MOST_LOGS = 10
+FORMS = {ContainerCaptured: "log", IncidentChanged: "incident", Gap: "gap"}
+
+
+class Panel(NamedTuple):
+    form: str
+    """Names its template."""
+    stored: Stored | None
+    facts: dict[str, Any]
+    asked: datetime | None = None
+    """The moment that was clicked, which lies after the event."""
+
+
+class Step(NamedTuple):
+    action: Action
+    deed: str
+    outcome: Stored | None
+
+
+async def select(ledger: Ledger, family: Family, address: Address, now: datetime) -> Panel | None:
+    asked = None
+    if address.get("event"):
+        stored = await ledger.at(address.position("event"))
+    elif lane := family.lanes.by_key.get(address.get("lane")):
+        moment = address.moment("at", now)
+        stored = await _as_of(ledger, lane, moment)
+        asked = moment if isinstance(moment, datetime) else None
+    elif address.get("lane"):
+        stored = None
+    else:
+        return None
+    if stored and isinstance(acted := stored.event.data, Acted) and acted.decision in family.decisions:
+        stored = await ledger.at(family.decisions[acted.decision])
+    if stored is None:
+        return Panel("nothing", None, {}, asked)
+    form, facts = await _describe(ledger, family, stored)
+    entries = [entry for entry in family.entries if entry.position == stored.position]
+    return Panel(form, stored, {"entries": entries, **facts}, asked)
+
+
+async def _as_of(ledger: Ledger, lane: Lane, moment: datetime | Position) -> Stored | None:
+    payload = HeadProbed if lane.role in ("ray", "app") else ObjectObserved
+    bound = {"last" if isinstance(moment, Position) else "until": moment}
+    return await ledger.latest(EventQuery.model_validate({"uid": lane.ref.uid, "type": payload.event_type} | bound))
+
+
+async def _describe(ledger: Ledger, family: Family, stored: Stored) -> tuple[str, dict[str, Any]]:
+    match data := stored.event.data:
+        case ObjectObserved():
+            logs = [each for each in family.entries if each.kind == "log-captured" and each.object == data.ref]
+            return "object", await _version(ledger, stored, data.ref.uid) | {"logs": logs[-MOST_LOGS:]}
+        case HeadProbed():
+            return "probe", await _version(ledger, stored, data.cluster.uid)
+        case Decided():
+            return "decision", _decision(family, stored, data)
+    return FORMS.get(type(data), "event"), {"body": _body(stored)}
+
+
+def _body(stored: Stored) -> Json:
+    data = stored.event.data
+    return data.body if isinstance(data, ObjectObserved) else data.model_dump(mode="json", exclude_defaults=True)
+
+
+async def _version(ledger: Ledger, stored: Stored, uid: str) -> dict[str, Any]:
+    body, query = _body(stored), EventQuery(uid=uid, type=stored.event.type, after=stored.position, limit=4)
+    before = await _different(ledger, query.model_copy(update={"order": "newest"}), body)
+    return {
+        "body": body,
+        "before": before,
+        "after": await _different(ledger, query, body),
+        "diff": diffs.unified(_body(before), body, "", "").split("\n")[2:] if before else [],
+        "changes": [
+            change
+            for change in (diffs.changes(_body(before), body) if before else ())
+            if change.path != "metadata.resourceVersion"
+        ],
+    }
+
+
+async def _different(ledger: Ledger, query: EventQuery, body: Json) -> Stored | None:
+    repeats = 0
+    async for other in ledger.events(query):
+        deleted = isinstance(data := other.event.data, ObjectObserved) and data.change == "deleted"
+        if deleted or _body(other) != body or (repeats := repeats + 1) == MOST_REPEATS:
+            return other
+    return None
+
+
+def _decision(family: Family, stored: Stored, decided: Decided) -> dict[str, Any]:
+    answers = family.outcomes.get(stored.event.id, ())
+    outcomes = {acted.index: each for each in answers if isinstance(acted := each.event.data, Acted)}
+    seen = _inputs(family, decided)
+    pods = sorted((each for each in seen if each[0].ref.kind == "Pod"), key=_salience)
+    return {
+        "steps": [Step(action, deed(action), outcomes.get(index)) for index, action in enumerate(decided.actions)],
+        "inputs": [each for each in seen if each[0].ref.kind != "Pod"] + pods[:MOST_PODS_NAMED],
+        "other_pods": Counter(state.word for _, state in pods[MOST_PODS_NAMED:]).most_common(),
+        "body": decided.model_dump(mode="json"),
+    }
+
+
+def _salience(seen: tuple[Lane, State]) -> tuple[bool, int]:
+    return seen[0].role != "head", WORST_FIRST.index(seen[1].level)
+
+
+def _inputs(family: Family, decided: Decided) -> list[tuple[Lane, State]]:
+    """The owner and what lay below it, as of the last event that the planner had folded."""
+    owners = {decided.owner.uid, *(uid for uid, each in family.members.items() if each.parent_uid == decided.owner.uid)}
+    lanes = (lane for lane in family.lanes.by_key.values() if lane.ref.uid in owners or lane.parent_uid in owners)
+    return [(lane, state) for lane in lanes if (state := lane.state_at(decided.basis.position))]

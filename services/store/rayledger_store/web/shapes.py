@@ -1,0 +1,110 @@
+"""The bars and marks of one row. However long the history, a row has no more of them than can be told apart."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from itertools import accumulate
+from typing import NamedTuple
+
+from rayledger_core.lanes import WORST_FIRST, Lane, Span
+from rayledger_core.timeline import Entry
+from rayledger_proto.base import Position
+from rayledger_store.web.window import Window
+
+# In per cent of the chart's width.
+THINNEST_BAR = 0.3
+MARK_WIDTH = 1.0
+LOUDEST_FIRST = ("failure", "spec", "trouble", "decision", "recovery", "change", "routine")
+
+
+class Bar(NamedTuple):
+    x: float
+    width: float
+    level: str
+    word: str
+    start: datetime
+    end: datetime | None
+    position: Position
+
+
+class Mark(NamedTuple):
+    x: float
+    shape: str
+    entry: Entry
+    hidden: int
+    """How many more lie under it."""
+
+
+def stretches(lane: Lane, window: Window) -> Iterator[tuple[Span, datetime | None]]:
+    """Each span in the window, with its end."""
+    ends = [*(span.start for span in lane.spans[1:]), lane.end]
+    return ((span, end) for span, end in zip(lane.spans, ends, strict=True) if window.overlaps(span.start, end))
+
+
+def bar(
+    window: Window, now: datetime, level: str, word: str, start: datetime, end: datetime | None, position: Position
+) -> Bar:
+    x = min(window.x(start), 100 - THINNEST_BAR)
+    return Bar(x, round(max(THINNEST_BAR, window.x(end or now) - x), 2), level, word, start, end, position)
+
+
+def bars(lane: Lane, window: Window, now: datetime) -> list[Bar]:
+    """Where spans are too short to draw, the worst of them shows."""
+    drawn: list[Bar] = []
+    edge = 0.0
+    for span, end in stretches(lane, window):
+        whole = bar(window, now, span.state.level, span.state.word, span.start, end, span.position)
+        if end is None or window.x(end) >= edge:
+            x = max(whole.x, edge)
+            drawn.append(whole._replace(x=x, width=round(max(THINNEST_BAR, whole.x + whole.width - x), 2)))
+            edge = round(x + drawn[-1].width, 2)
+        elif WORST_FIRST.index(span.state.level) < WORST_FIRST.index(drawn[-1].level):
+            drawn[-1] = whole._replace(x=drawn[-1].x, width=drawn[-1].width)
+    return drawn
+
+
+def shape(entry: Entry) -> str:
+    if entry.kind == "spec-changed":
+        return "spec"
+    if entry.kind in ("action-failed", "planner-failed"):
+        return "failure"
+    return "decision" if entry.kind.startswith("decided-") and entry.tone != "routine" else entry.tone
+
+
+def marks(entries: Iterable[Entry], window: Window, selected: Position | None) -> list[Mark]:
+    heaps: list[list[Entry]] = []
+    edge = -1.0
+    for entry in sorted(entries, key=lambda each: each.time):
+        if (x := window.x(entry.time)) > edge:
+            heaps.append([])
+            edge = x + MARK_WIDTH
+        heaps[-1].append(entry)
+    tops = (min(heap, key=lambda each: (each.position != selected, LOUDEST_FIRST.index(shape(each)))) for heap in heaps)
+    return [Mark(window.x(top.time), shape(top), top, len(heap) - 1) for top, heap in zip(tops, heaps, strict=True)]
+
+
+class Census(NamedTuple):
+    """How many of a group's pods existed, and how many were ready, as the points of two SVG polygons."""
+
+    existing: str
+    ready: str
+    peak: int
+
+
+def census(lanes: Sequence[Lane], window: Window, now: datetime) -> Census:
+    existing: defaultdict[float, int] = defaultdict(int)
+    ready: defaultdict[float, int] = defaultdict(int)
+    for lane in lanes:
+        for span, end in stretches(lane, window):
+            for steps in (existing, ready) if span.state.level == "good" else (existing,):
+                steps[round(window.x(span.start), 1)] += 1
+                steps[round(window.x(end or now), 1)] -= 1
+    peak = max(accumulate(existing[x] for x in sorted(existing)), default=0)
+    return Census(_outline(existing), _outline(ready), max(1, peak))
+
+
+def _outline(steps: dict[float, int]) -> str:
+    points, count = [], 0
+    for x in sorted(steps):
+        points.append(f"{x},{-count} {x},{-(count := count + steps[x])}")
+    return " ".join(points)
