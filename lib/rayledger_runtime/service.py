@@ -13,6 +13,7 @@ from aiohttp import web
 from prometheus_client import Metric
 
 from rayledger_runtime.errors import UserError
+from rayledger_runtime.metrics import CONTENT_TYPE, exposition
 from rayledger_runtime.settings import Settings
 
 log = structlog.get_logger()
@@ -84,7 +85,7 @@ async def host(services: Sequence[Service], settings: Settings) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    runner = web.AppRunner(_application(services), access_log=None, shutdown_timeout=1)
+    runner = web.AppRunner(_application(services, settings), access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
         address, _, port = settings.listen.rpartition(":")
@@ -109,7 +110,7 @@ async def _announce(services: Sequence[Service], settings: Settings) -> None:
     await asyncio.Future()
 
 
-def _application(services: Sequence[Service]) -> web.Application:
+def _application(services: Sequence[Service], settings: Settings) -> web.Application:
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
@@ -117,8 +118,11 @@ def _application(services: Sequence[Service]) -> web.Application:
         waits = [f"{service.name}: waiting for {what}\n" for service in services if (what := service.waiting_for())]
         return web.Response(status=503 if waits else 200, text="".join(waits) or "ok\n")
 
+    async def metrics(_: web.Request) -> web.Response:
+        return web.Response(body=exposition(services, settings), headers={"Content-Type": CONTENT_TYPE})
+
     application = web.Application()
-    application.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz)])
+    application.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)])
     for service in services:
         application.add_routes(service.routes())
     return application

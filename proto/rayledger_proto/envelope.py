@@ -8,8 +8,10 @@ from pydantic import SerializeAsAny, ValidationError
 
 from rayledger_proto.base import Model, Payload, Position, Time
 from rayledger_proto.decisions import Acted, Checkpoint, Decided, TermBegan
+from rayledger_proto.deliveries import DeliveryAttempted
 from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import IncidentChanged
+from rayledger_proto.jobs import JobProbed
 from rayledger_proto.observations import ObjectObserved, SnapshotBegan, SnapshotEnded
 from rayledger_proto.probes import ContainerCaptured, HeadProbed
 
@@ -22,12 +24,14 @@ PAYLOADS: dict[str, type[Payload]] = {
         SnapshotBegan,
         SnapshotEnded,
         HeadProbed,
+        JobProbed,
         ContainerCaptured,
         TermBegan,
         Decided,
         Acted,
         Checkpoint,
         IncidentChanged,
+        DeliveryAttempted,
         Gap,
     )
 }

@@ -5,20 +5,25 @@ import sys
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import create_model
+from pydantic import BaseModel, create_model
 
+from rayledger_proto.deliveries import WebhookMessage
 from rayledger_proto.envelope import PAYLOADS, Event
 
 
 def render() -> dict[str, str]:
     """The text of each schema, by file name."""
-    files = {}
+    files = {"webhook.json": _schema(WebhookMessage)}
     for event_type, payload in PAYLOADS.items():
         fields: dict[str, Any] = {"type": (Literal[event_type], ...), "data": (payload, ...)}
         model = create_model(f"{payload.__name__}Event", __base__=Event, **fields)
-        schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **model.model_json_schema()}
-        files[f"{event_type}.json"] = json.dumps(schema, indent=1) + "\n"
+        files[f"{event_type}.json"] = _schema(model)
     return files
+
+
+def _schema(model: type[BaseModel]) -> str:
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **model.model_json_schema()}
+    return json.dumps(schema, indent=1) + "\n"
 
 
 if __name__ == "__main__":

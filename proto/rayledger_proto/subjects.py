@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rayledger_proto.base import Payload
 
-TOPICS = ("observed", "probed", "decided", "acted", "checkpoint", "incident", "gap")
+TOPICS = ("observed", "probed", "decided", "acted", "checkpoint", "incident", "delivery", "gap")
 NO_NAMESPACE = "_"
 DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
@@ -40,6 +40,18 @@ class Subjects:
 
     def heartbeat(self, service: str) -> str:
         return self.of("heartbeat", service)
+
+    @property
+    def alerter_stream(self) -> str:
+        """Holds the alerter's open alerts and undelivered messages. Not part of the ledger."""
+        return f"{self.stream}_alerter"
+
+    def alerter_state(self, key: str) -> str:
+        return self.of("alerter", key)
+
+    @property
+    def roll_call(self) -> str:
+        return self.of("request", "incidents")
 
     @property
     def snapshot_request(self) -> str:

@@ -7,7 +7,8 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any, Self
+from fnmatch import fnmatchcase
+from typing import Any, ClassVar, Self
 
 import nats.errors
 import structlog
@@ -50,16 +51,25 @@ class StreamState:
         return Position(self.created, self.last)
 
 
+def _covered(subject: str, patterns: list[str]) -> bool:
+    return any(fnmatchcase(subject, pattern.replace(">", "*")) for pattern in patterns)
+
+
 class Bus:
+    opened: ClassVar[set["Bus"]] = set()
+    """This process's connections, for its metrics."""
+
     def __init__(self, settings: Settings, service: str) -> None:
         self.subjects = Subjects(settings.installation)
         self.client = Client()
         self.jetstream = self.client.jetstream(timeout=3)
+        self.service = service
         self.reconnects = 0
+        self.published = 0
+        self.beat_at: datetime | None = None
         self.on_reconnect: set[Callable[[], None]] = set()
         self._beat_stream_checked = -1
         self._settings = settings
-        self._service = service
         self._last_error = ""
 
     @classmethod
@@ -69,8 +79,10 @@ class Bus:
         bus = cls(settings, service)
         try:
             await bus._open()
+            cls.opened.add(bus)
             yield bus
         finally:
+            cls.opened.discard(bus)
             with suppress(Exception):
                 await asyncio.wait_for(bus.client.close(), 1)
 
@@ -93,7 +105,7 @@ class Bus:
             async with asyncio.timeout(CONNECT_SECONDS):
                 await self.client.connect(
                     servers,
-                    name=f"rayledger-{self._service}",
+                    name=f"rayledger-{self.service}",
                     max_reconnect_attempts=-1,
                     reconnect_time_wait=0.5,  # type: ignore[arg-type]
                     ping_interval=5,
@@ -112,11 +124,11 @@ class Bus:
             ) from None
 
     async def stream(self) -> StreamState:
-        """Makes the stream if it is missing. An existing one keeps its configuration."""
+        """Makes the stream if it is missing. An existing one keeps its configuration, but gains new topics."""
         try:
             info = await self.jetstream.stream_info(self.subjects.stream)
         except NotFoundError:
-            await self._add_stream(
+            await self.add_stream(
                 name=self.subjects.stream,
                 subjects=self.subjects.stored,
                 storage=api.StorageType.FILE,
@@ -124,11 +136,13 @@ class Bus:
                 max_bytes=self._settings.stream_max_megabytes << 20,
             )
             info = await self.jetstream.stream_info(self.subjects.stream)
+        if missing := [each for each in self.subjects.stored if not _covered(each, info.config.subjects or [])]:
+            await self.jetstream.update_stream(info.config, subjects=[*(info.config.subjects or []), *missing])
         assert info.created is not None
         created = (info.created - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
         return StreamState(created, info.state.first_seq, info.state.last_seq)
 
-    async def _add_stream(self, **config: Any) -> None:
+    async def add_stream(self, **config: Any) -> None:
         try:
             await self.jetstream.add_stream(num_replicas=self._settings.stream_replicas, **config)
         except APIError as error:
@@ -138,7 +152,7 @@ class Bus:
 
     def event(self, data: Payload, *, id: str | None = None, cause: str | None = None) -> Event:
         """JetStream drops an event whose id it has seen in the last two minutes."""
-        source = f"/rayledger/{self.subjects.installation}/{self._service}"
+        source = f"/rayledger/{self.subjects.installation}/{self.service}"
         return wrap(data, id=id or uuid.uuid4().hex, source=source, time=now(), cause=cause)
 
     def fits(self, event: Event) -> bool:
@@ -156,6 +170,7 @@ class Bus:
             try:
                 self.require_connection()
                 await self.jetstream.publish(subject, body, headers=headers)
+                self.published += 1
                 return
             except BUS_ERRORS as error:
                 if isinstance(error, APIError) and error.err_code == OVER_STREAM_LIMIT:
@@ -197,16 +212,17 @@ class Bus:
             # Made beforehand: with a listener on the subject, publishing to no stream would only time out.
             if self._beat_stream_checked != self.reconnects:
                 name, subjects = self.subjects.heartbeat_stream, [self.subjects.heartbeat("*")]
-                await self._add_stream(name=name, subjects=subjects, max_msgs_per_subject=1, max_bytes=1 << 20)
+                await self.add_stream(name=name, subjects=subjects, max_msgs_per_subject=1, max_bytes=1 << 20)
                 self._beat_stream_checked = self.reconnects
-            await self.jetstream.publish(self.subjects.heartbeat(self._service), now().isoformat().encode())
+            await self.jetstream.publish(self.subjects.heartbeat(self.service), now().isoformat().encode())
+            self.beat_at = now()
         except BUS_ERRORS:
             self._beat_stream_checked = -1
 
     async def last_beat(self) -> datetime | None:
         """When this service, in any process, was last known to be alive."""
         try:
-            subject = self.subjects.heartbeat(self._service)
+            subject = self.subjects.heartbeat(self.service)
             message = await self.jetstream.get_last_msg(self.subjects.heartbeat_stream, subject)
             return datetime.fromisoformat((message.data or b"").decode())
         except (APIError, ValueError):

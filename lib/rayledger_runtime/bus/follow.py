@@ -43,15 +43,18 @@ class Delivery:
         return Stored(self.position, decode(self.raw, self.time))
 
 
-async def follow(bus: Bus, after: Position | None, time: datetime | None = None) -> AsyncGenerator[list[Delivery]]:
+async def follow(
+    bus: Bus, after: Position | None, time: datetime | None = None, *, topic: str | None = None
+) -> AsyncGenerator[list[Delivery]]:
     """Yields, for ever, batches of what comes after `after` (None: from the start), each as soon as it arrives.
 
     A batch is empty when the stream has been idle for a while. If messages were lost, the positions show it: the
     sequence jumps, or the stream is another. `time` is that of the delivery at `after`, if the caller has kept it.
+    With a `topic` the rest is left out, so a jump means nothing.
     """
     while True:
         try:
-            async with aclosing(_consume(bus, after)) as batches:
+            async with aclosing(_consume(bus, after, topic)) as batches:
                 async for batch in batches:
                     if batch and batch[0].position == after:
                         if time and batch[0].time != time:
@@ -66,10 +69,10 @@ async def follow(bus: Bus, after: Position | None, time: datetime | None = None)
         await asyncio.sleep(0.2)
 
 
-async def _consume(bus: Bus, first: Position | None) -> AsyncGenerator[list[Delivery]]:
+async def _consume(bus: Bus, first: Position | None, topic: str | None) -> AsyncGenerator[list[Delivery]]:
     """From `first` itself, if the stream still has it. Ends on any doubt."""
     async with _inbox(bus) as (inbox, arrived):
-        created, name = await _make_consumer(bus, first)
+        created, name = await _make_consumer(bus, first, topic)
         delivered = wanted = 0
         while True:
             if not wanted:
@@ -116,7 +119,7 @@ async def _inbox(bus: Bus) -> AsyncIterator[tuple[str, asyncio.Queue[Msg | None]
             await subscription.unsubscribe()
 
 
-async def _make_consumer(bus: Bus, first: Position | None) -> tuple[int, str]:
+async def _make_consumer(bus: Bus, first: Position | None, topic: str | None) -> tuple[int, str]:
     state = await bus.stream()
     start = first.sequence if first and first.stream == state.created else 0
     if start > state.last:
@@ -126,6 +129,7 @@ async def _make_consumer(bus: Bus, first: Position | None) -> tuple[int, str]:
         name=name,
         deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,
         opt_start_seq=max(start, 1),
+        filter_subject=bus.subjects.of(topic, "*") if topic else None,
         ack_policy=api.AckPolicy.NONE,
         inactive_threshold=30,
         mem_storage=True,

@@ -1,0 +1,84 @@
+"""What /metrics serves: each service's own metrics, and those that all have."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from importlib.metadata import version
+from typing import Any, Protocol
+
+import structlog
+from prometheus_client import PROCESS_COLLECTOR, Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from rayledger_runtime.bus import Bus
+from rayledger_runtime.settings import Settings
+
+log = structlog.get_logger()
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+# Not `service`, which the Prometheus Operator puts on every target.
+COMPONENT = "component"
+
+Samples = Mapping[Any, float]
+
+
+class Measured(Protocol):
+    @property
+    def name(self) -> str: ...
+    def metrics(self) -> Iterable[Metric]: ...
+    def waiting_for(self) -> str | None: ...
+
+
+def gauge(name: str, meaning: str, labels: str, samples: Samples) -> Metric:
+    """`labels` are separated by spaces. Where there is just one, a sample's key may be its bare value."""
+    return _filled(GaugeMetricFamily(name, meaning, labels=labels.split()), samples)
+
+
+def counter(name: str, meaning: str, labels: str, samples: Samples) -> Metric:
+    return _filled(CounterMetricFamily(name, meaning, labels=labels.split()), samples)
+
+
+def _filled(family: GaugeMetricFamily | CounterMetricFamily, samples: Samples) -> Metric:
+    for key, value in samples.items():
+        family.add_metric([key] if isinstance(key, str) else key, value)
+    return family
+
+
+def exposition(services: Sequence[Measured], settings: Settings) -> bytes:
+    return generate_latest(_Process(services, settings))
+
+
+class _Process(Collector):
+    def __init__(self, services: Sequence[Measured], settings: Settings) -> None:
+        self._services, self._settings = services, settings
+
+    def collect(self) -> Iterator[Metric]:
+        identity = (_version(), self._settings.installation, self._settings.mode)
+        yield gauge("rayledger_info", "Always 1.", "version installation mode", {identity: 1})
+        ready = {service.name: service.waiting_for() is None for service in self._services}
+        yield gauge("rayledger_ready", "Whether the service passes /readyz.", COMPONENT, ready)
+        yield from _bus_metrics()
+        yield from PROCESS_COLLECTOR.collect()
+        for service in self._services:
+            try:
+                yield from service.metrics()
+            except Exception:
+                # The rest are what would show that something is wrong.
+                log.exception("cannot collect metrics", service=service.name)
+
+
+@cache
+def _version() -> str:
+    return version("rayledger")
+
+
+def _bus_metrics() -> Iterator[Metric]:
+    buses = {bus.service: bus for bus in Bus.opened}
+    connected = {name: bus.client.is_connected for name, bus in buses.items()}
+    reconnects = {name: bus.reconnects for name, bus in buses.items()}
+    published = {name: bus.published for name, bus in buses.items()}
+    beats = {name: bus.beat_at.timestamp() for name, bus in buses.items() if bus.beat_at}
+    yield gauge("rayledger_bus_connected", "Whether the service is connected to NATS.", COMPONENT, connected)
+    yield counter("rayledger_bus_reconnects", "Times that it connected again.", COMPONENT, reconnects)
+    yield counter("rayledger_bus_published", "Its events that JetStream acknowledged.", COMPONENT, published)
+    yield gauge("rayledger_heartbeat_sent_timestamp_seconds", "When it last sent a heartbeat.", COMPONENT, beats)

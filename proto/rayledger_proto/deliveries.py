@@ -1,0 +1,76 @@
+"""What the alerter told its receivers, or could not."""
+
+from typing import ClassVar, Literal
+
+from rayledger_proto.base import Model, Payload, Ref, Time
+from rayledger_proto.incidents import Severity
+
+Change = Literal["firing", "updated", "resolved"]
+
+
+class Alert(Model):
+    """An incident with its effects and repeats, as someone on call needs it."""
+
+    id: str
+    """Stays the same when the diagnosis sharpens, and when the trouble comes back soon."""
+    labels: dict[str, str]
+    """What Alertmanager knows it by. Fixed when it fires, apart from `severity`."""
+    cluster: str
+    """The Kubernetes cluster, as the receivers file names it."""
+    owner: Ref
+    incident: str
+    """The id of the incident that explains it best at present."""
+    kind: str
+    severity: Severity
+    summary: str
+    impact: str
+    since: Time
+    cause: str
+    effects: tuple[str, ...] = ()
+    remedy: str
+    """The first safe step."""
+    command: str = ""
+    """A shell command for that step."""
+    runbook: str
+    why: str
+    """A shell command that prints the whole diagnosis."""
+    ended_at: Time | None = None
+    """Also set on a message that says `firing`, if the trouble was over before that could be delivered."""
+    ending: str = ""
+    """`recovered`, `deleted`, `superseded`, or `unknown` if the incident's record was lost."""
+
+
+class WebhookMessage(Model):
+    """The body of a signed webhook."""
+
+    type: Literal["alert.firing", "alert.updated", "alert.resolved"]
+    timestamp: Time
+    """When the message was queued."""
+    data: Alert
+
+
+class DeliveryAttempted(Payload):
+    """Of a message's failures, only attempts 1, 2, 4, 8 and so on are recorded. Resends and heartbeats never are."""
+
+    event_type: ClassVar[str] = "io.rayledger.delivery.attempted.v1"
+    topic: ClassVar[str] = "delivery"
+
+    message: str
+    """The same on every attempt. A webhook gets it as `webhook-id`."""
+    receiver: str
+    """Its name, never its address."""
+    alert: str
+    incident: str
+    owner: Ref
+    kind: str
+    severity: Severity
+    change: Change
+    outcome: Literal["delivered", "failed", "abandoned"]
+    """What has `failed` is tried again."""
+    attempt: int
+    queued_at: Time
+    error: str = ""
+
+    @property
+    def about(self) -> Ref:
+        return self.owner
