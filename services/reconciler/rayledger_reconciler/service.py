@@ -1,11 +1,16 @@
 """The reconciler service. In `observe` it has no connection to Kubernetes at all."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import structlog
+from prometheus_client import Metric
 
+from rayledger_core.view import View
+from rayledger_proto.incidents import Incident
 from rayledger_reconciler.executor import Executor
+from rayledger_reconciler.gauges import open_incidents, view_metrics
 from rayledger_reconciler.leadership import leases
 from rayledger_reconciler.recovery import recover
 from rayledger_reconciler.silence import Silence
@@ -16,10 +21,14 @@ from rayledger_runtime.bus.connection import BUS_ERRORS
 from rayledger_runtime.errors import UserError, describe
 from rayledger_runtime.kube import ApiError, Kube
 from rayledger_runtime.lease import Lease
+from rayledger_runtime.metrics import gauge
+from rayledger_runtime.roll_call import answer_calls
 from rayledger_runtime.service import Service, first_of
 from rayledger_runtime.settings import Settings
 
 log = structlog.get_logger()
+
+BEAT_SECONDS = 2
 
 
 class Reconciler(Service):
@@ -28,6 +37,7 @@ class Reconciler(Service):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._term: Term | None = None
+        self._view = View()
         self._leases: list[Lease] = []
 
     def waiting_for(self) -> str | None:
@@ -35,6 +45,16 @@ class Reconciler(Service):
             if not lease.held:
                 return f"the Lease {lease}" + (f", which {lease.holder} holds" if lease.holder else "")
         return None if self._term and self._term.ready else "a snapshot from the watcher"
+
+    def metrics(self) -> Iterator[Metric]:
+        active = self._term is not None
+        yield gauge("rayledger_reconciler_active", "0 while it stands by.", "", {(): active})
+        # Also during a snapshot, or every series would flicker once a day.
+        if active and self._view.kinds:
+            yield from view_metrics(self._view)
+
+    def _open_incidents(self) -> list[Incident] | None:
+        return open_incidents(self._view) if self._term and self._term.ready else None
 
     async def run(self) -> None:
         if self.settings.mode == "observe":
@@ -71,10 +91,24 @@ class Reconciler(Service):
     async def _lead(self, kube: Kube | None) -> None:
         async with Bus.connect(self.settings, self.name) as bus:
             silences = Silence(bus, "watcher", "watcher-silent"), Silence(bus, "prober", "prober-silent")
+            await answer_calls(bus, self._open_incidents)
             try:
-                await first_of(self._serve_terms(bus, kube), *(silence.watch() for silence in silences))
+                await first_of(
+                    self._serve_terms(bus, kube), self._beat(bus), *(silence.watch() for silence in silences)
+                )
             finally:
                 self._term = None
+
+    async def _beat(self, bus: Bus) -> None:
+        """Each beat says that a complete view has caught up with where the stream ended a moment ago."""
+        while True:
+            with suppress(*BUS_ERRORS):
+                bus.require_connection()
+                head = (await bus.stream()).head
+                while not (self._term and self._term.ready and self._term.after >= head):
+                    await asyncio.sleep(0.1)
+                await bus.beat()
+            await asyncio.sleep(BEAT_SECONDS)
 
     async def _serve_terms(self, bus: Bus, kube: Kube | None) -> None:
         while True:
@@ -84,7 +118,7 @@ class Reconciler(Service):
             except BUS_ERRORS as error:
                 log.warning("cannot read the stream; trying again", error=describe(error))
                 await asyncio.sleep(1)
-        policy = self.settings.policy
+        self._view, policy = view, self.settings.policy
         while True:
             executor = Executor(bus, kube, policy, self._holds_leases) if kube else None
             self._term = Term(bus, view, after, policy, executor)

@@ -3,10 +3,13 @@
 import asyncio
 import time
 import uuid
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 
 import structlog
+from prometheus_client import Metric
 
 from rayledger_proto.gaps import Gap, GapCause
 from rayledger_runtime import rights
@@ -15,6 +18,7 @@ from rayledger_runtime.bus.connection import BUS_ERRORS
 from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.kube import ApiError, Kube
+from rayledger_runtime.metrics import counter, gauge
 from rayledger_runtime.service import Service, first_of
 from rayledger_runtime.settings import Settings
 from rayledger_watcher.key import masking_key
@@ -25,6 +29,7 @@ from rayledger_watcher.watches import Expired, Watches
 log = structlog.get_logger()
 
 BEAT_SECONDS = 2
+ASK_SECONDS = 10
 SNAPSHOT_SECONDS = 24 * 3600
 GATHER_SECONDS = 0.3
 """Services that start together each ask for a snapshot. Waiting this long lets one serve them all."""
@@ -41,9 +46,19 @@ class Watcher(Service):
         self._reason = "the watcher started"
         self._missed: tuple[GapCause, str, datetime] | None = None
         self._seeing_at = now()
+        self._api_silent = False
+        self._snapshots = 0
+        self._changes: Counter[str] = Counter()
 
     def waiting_for(self) -> str | None:
-        return self._blind or ("the Kubernetes API" if self._watches and self._watches.broken else None)
+        cut_off = self._api_silent or (self._watches and self._watches.broken)
+        return self._blind or ("the Kubernetes API" if cut_off else None)
+
+    def metrics(self) -> Iterator[Metric]:
+        broken = len(self._watches.broken) if self._watches else 0
+        yield gauge("rayledger_watcher_broken_watches", "Watches that cannot be resumed at present.", "", {(): broken})
+        yield counter("rayledger_watcher_snapshots", "Snapshots published.", "", {(): self._snapshots})
+        yield counter("rayledger_watcher_changes", "Changes seen, apart from snapshots.", "kind", self._changes)
 
     async def run(self) -> None:
         async with Kube.connect(self.settings.context) as kube, Bus.connect(self.settings, self.name) as bus:
@@ -52,7 +67,9 @@ class Watcher(Service):
             await bus.listen(bus.subjects.snapshot_request, self._want_snapshot)
             if last_alive := await bus.last_beat():
                 self._missed = "downtime", "the watcher was not running", last_alive
-            await first_of(self._watch(kube, bus, masking_key(self.settings)), self._keep_pulse(bus))
+            await first_of(
+                self._watch(kube, bus, masking_key(self.settings)), self._keep_pulse(bus), self._ask_api(kube)
+            )
 
     def _want_snapshot(self, reason: str, cause: GapCause | None = None) -> None:
         if cause and not self._missed:
@@ -84,6 +101,7 @@ class Watcher(Service):
         self._wanted.clear()
         async for batch in snapshot.take(self._reason):
             await bus.publish_all(bus.event(payload, cause=snapshot.id) for payload in batch)
+        self._snapshots += 1
         if self._missed:
             (cause, message, since), self._missed = self._missed, None
             await bus.publish(
@@ -97,7 +115,8 @@ class Watcher(Service):
                 batch += [watches.changes.get_nowait() for _ in range(watches.changes.qsize())]
                 # One connection keeps their order. It is lost only with the connection, and a snapshot follows that.
                 await bus.publish_all(bus.event(each) for each in batch)
-                for _ in batch:
+                for each in batch:
+                    self._changes[each.ref.kind] += 1
                     watches.changes.task_done()
 
         async def follow() -> None:
@@ -110,6 +129,16 @@ class Watcher(Service):
 
         self._watches = watches
         await first_of(publish(), follow())
+
+    async def _ask_api(self, kube: Kube) -> None:
+        """A watch on a hung server, or through a network that drops packets, looks just like a quiet one."""
+        while True:
+            await asyncio.sleep(1 if self._api_silent else ASK_SECONDS)
+            try:
+                await kube.request("GET", "/version", timeout=ASK_SECONDS)
+                self._api_silent = False
+            except ApiError:
+                self._api_silent = True
 
     async def _keep_pulse(self, bus: Bus) -> None:
         """Beats while the watcher can see, and notices what calls for a snapshot."""
