@@ -1,8 +1,9 @@
-"""The nats-server that `run` starts: on loopback, behind a random token, with its files in the data folder."""
+"""The nats-server that `run` starts: on loopback, behind random passwords, with its files in the data folder."""
 
 import asyncio
 import ctypes
 import json
+import re
 import secrets
 import shutil
 import signal
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import structlog
 
+from rayledger_proto.subjects import TOPICS
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.service import cancel
 
@@ -21,6 +23,11 @@ log = structlog.get_logger()
 
 START_SECONDS = 60
 PR_SET_PDEATHSIG = 1
+SUBSCRIBER_FILE = "subscriber-url"
+SUBSCRIBER_RIGHTS = {
+    "subscribe": [*(f"rayledger.*.{topic}.*" for topic in (*TOPICS, "heartbeat")), "_INBOX.>"],
+    "publish": ["$JS.API.STREAM.NAMES", "$JS.API.STREAM.INFO.*", "$JS.API.CONSUMER.>", "$JS.ACK.>", "$JS.FC.>"],
+}
 
 
 def find() -> str:
@@ -31,9 +38,9 @@ def find() -> str:
 
 
 @asynccontextmanager
-async def embedded_nats(folder: Path) -> AsyncIterator[str]:
+async def embedded_nats(folder: Path, port: int | None = None) -> AsyncIterator[str]:
     """Yields its URL. The server is started again if it ends."""
-    server = _Server(find(), folder / "nats")
+    server = _Server(find(), folder, port)
     try:
         await server.start()
         keeper = asyncio.create_task(server.keep())
@@ -46,22 +53,28 @@ async def embedded_nats(folder: Path) -> AsyncIterator[str]:
 
 
 class _Server:
-    def __init__(self, program: str, folder: Path) -> None:
-        self._program, self._config, self._log = program, folder / "server.conf", folder / "server.log"
+    def __init__(self, program: str, folder: Path, port: int | None) -> None:
+        home, subscriber_file = folder / "nats", folder / SUBSCRIBER_FILE
+        self._program, self._config, self._log = program, home / "server.conf", home / "server.log"
         self._process: asyncio.subprocess.Process | None = None
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self._port = probe.getsockname()[1]
-        token = secrets.token_hex(16)
-        self.url = f"nats://{token}@127.0.0.1:{self._port}"
+        last_port, subscriber_password = _last_subscriber(subscriber_file)
+        address, password = f"127.0.0.1:{_choose_port(port, last_port)}", secrets.token_hex(16)
+        self.url = f"nats://rayledger:{password}@{address}"
+        users = [
+            {"user": "rayledger", "password": password},
+            {"user": "subscriber", "password": subscriber_password, "permissions": SUBSCRIBER_RIGHTS},
+        ]
         config = {
-            "listen": f"127.0.0.1:{self._port}",
-            "authorization": {"token": token},
+            "listen": address,
+            "authorization": {"users": users},
             # etcd holds objects of up to 1.5 MiB.
             "max_payload": 4 << 20,
-            "jetstream": {"store_dir": str(folder)},
+            "jetstream": {"store_dir": str(home)},
         }
-        folder.mkdir(mode=0o700, exist_ok=True)
+        home.mkdir(mode=0o700, exist_ok=True)
         self._config.write_text(json.dumps(config, indent=1, ensure_ascii=False))
+        subscriber_file.touch(mode=0o600)
+        subscriber_file.write_text(f"nats://subscriber:{subscriber_password}@{address}\n")
 
     async def start(self) -> None:
         with self._log.open("wb") as output:
@@ -98,6 +111,29 @@ class _Server:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._process.wait(), 5)
                 self._process.kill()
+
+
+def _last_subscriber(file: Path) -> tuple[int, str]:
+    """The port and password of the last run, so that a subscriber's URL keeps working."""
+    with suppress(OSError, ValueError):
+        if found := re.fullmatch(r"nats://subscriber:(\w+)@127\.0\.0\.1:(\d{1,5})\s*", file.read_text()):
+            return int(found[2]), found[1]
+    return 0, secrets.token_hex(16)
+
+
+def _choose_port(wanted: int | None, last: int) -> int:
+    try:
+        return _free_port(wanted or last)
+    except (OSError, OverflowError):
+        if wanted:
+            raise UserError(f"cannot listen on port {wanted}; pass another --nats-port") from None
+    log.warning(f"NATS's last port is taken, so the URL in {SUBSCRIBER_FILE} has changed", port=last)
+    return _free_port(0)
+
+
+def _free_port(port: int) -> int:
+    with socket.create_server(("127.0.0.1", port)) as probe:
+        return int(probe.getsockname()[1])
 
 
 def _end_with_parent() -> None:

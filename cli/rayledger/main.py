@@ -10,20 +10,25 @@ from rayledger_runtime.errors import UserError
 COMMANDS = {
     "Run it": {
         "run": "Run all services together, with their own NATS and SQLite",
-        "serve": "Run one service: watcher, reconciler, prober or store",
+        "serve": "Run one service: watcher, reconciler, prober, store or alerter",
         "crds": "Print the CRDs, for clusters that lack KubeRay's",
         "doctor": "Check rights, CRDs, versions and the way to each Ray head",
     },
     "Ask it": {
         "incidents": "List open and past incidents",
         "why": "Explain an object or an incident: impact, cause, what to do",
+        "watch": "Follow incidents as they open, change and resolve",
+        "alerts": "List the alerts that were sent, or that a receivers file would have sent",
+        "postmortem": "Write an incident's report in Markdown",
         "timeline": "Tell an object's history, with its children's",
         "show": "Print an object as it was at some time",
         "replay": "Run today's planners and diagnoses over history, and compare",
+        "export": "Save a slice of the ledger as a portable file",
         "verify": "Check the ledger's hash chain",
     },
     "With no cluster": {
         "check": "Find faults in manifests and `kubectl get` dumps",
+        "ui": "Serve the web page over an export",
     },
 }
 

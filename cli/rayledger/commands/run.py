@@ -4,13 +4,15 @@ import asyncio
 import fcntl
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import IO
+from typing import IO, Annotated
 
+import typer
 from pydantic import SecretStr
-from rayledger_prober.service import Prober
 
 from rayledger.embedded_nats import embedded_nats
 from rayledger.service_flags import with_settings
+from rayledger_alerter.service import Alerter
+from rayledger_prober.service import Prober
 from rayledger_reconciler.service import Reconciler
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.service import configure_logging, host
@@ -18,21 +20,26 @@ from rayledger_runtime.settings import Settings
 from rayledger_store.service import Store
 from rayledger_watcher.service import Watcher
 
+PORT_HELP = "The loopback port of the NATS that this starts. Default: a free one, and then the same on each run."
+NatsPort = Annotated[
+    int | None, typer.Option("--nats-port", envvar="RAYLEDGER_NATS_PORT", min=1, max=65535, metavar="N", help=PORT_HELP)
+]
+
 
 @with_settings
-def command(settings: Settings) -> None:
-    """Run the watcher, reconciler, prober and store in one process, on all namespaces unless told."""
+def command(settings: Settings, nats_port: NatsPort = None) -> None:
+    """Run the watcher, reconciler, prober, store and alerter in one process, on all namespaces unless told."""
     configure_logging(settings)
     with _claim(settings.folder):
-        asyncio.run(_run(settings))
+        asyncio.run(_run(settings, nats_port))
 
 
-async def _run(settings: Settings) -> None:
+async def _run(settings: Settings, nats_port: int | None) -> None:
     async with AsyncExitStack() as stack:
         if settings.nats_url is None:
-            url = await stack.enter_async_context(embedded_nats(settings.folder))
+            url = await stack.enter_async_context(embedded_nats(settings.folder, nats_port))
             settings = settings.model_copy(update={"nats_url": SecretStr(url)})
-        await host([service(settings) for service in (Watcher, Reconciler, Prober, Store)], settings)
+        await host([service(settings) for service in (Watcher, Reconciler, Prober, Store, Alerter)], settings)
 
 
 def _claim(folder: Path) -> IO[bytes]:

@@ -17,11 +17,12 @@ class Name(StrEnum):
     reconciler = "reconciler"
     prober = "prober"
     store = "store"
+    alerter = "alerter"
 
 
 @with_settings
 def command(name: Annotated[Name, typer.Argument(show_default=False)], settings: Settings) -> None:
-    """Run one service. Give all four the same --nats-url, --mode and namespaces, and each its own --listen."""
+    """Run one service. Give all five the same --nats-url, --mode and namespaces, and each its own --listen."""
     configure_logging(settings)
     # Only the one, so that no process carries another's libraries.
     service = getattr(import_module(f"rayledger_{name}.service"), name.capitalize())

@@ -1,0 +1,143 @@
+"""`rayledger alerts`: what was sent, or what would have been."""
+
+from collections import Counter, defaultdict
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rayledger import options
+from rayledger.history import History, Window, open_history
+from rayledger.terminal import note, say, say_json
+from rayledger.times import readable, rfc3339
+from rayledger_alerter import config_file
+from rayledger_alerter.config import Config
+from rayledger_alerter.rehearsal import Sent, rehearse
+from rayledger_alerter.wording import place
+from rayledger_core.timeline.words import counted, duration
+from rayledger_proto.base import Json, Ref
+from rayledger_proto.deliveries import DeliveryAttempted
+from rayledger_proto.incidents import IncidentChanged
+from rayledger_runtime.clock import now
+from rayledger_store.queries import EventQuery
+
+FILE_HELP = "A dry run: what this receivers file would have sent. Sends nothing, and needs none of its secrets."
+CHECK_HELP = "Only check the file and its secrets, as the alerter does when it starts."
+
+
+def command(
+    alerts: Annotated[Path | None, typer.Option("--alerts", "-f", metavar="FILE", help=FILE_HELP)] = None,
+    check: Annotated[bool, typer.Option("--check", help=CHECK_HELP)] = False,
+    since: options.Since = "7d",
+    until: options.Until = None,
+    namespace: Annotated[
+        str | None,
+        typer.Option("--namespace", "-n", envvar="RAYLEDGER_NAMESPACE", metavar="NAME", help="Default: all."),
+    ] = None,
+    all_namespaces: options.AllNamespaces = False,
+    output: options.Output = options.Format.text,
+    server: options.Server = None,
+    ledger: options.Ledger = None,
+    installation: options.Installation = None,
+    context: options.Context = None,
+) -> None:
+    """List the deliveries and failures in the ledger or, with --alerts, what a receivers file would have sent."""
+    if check and not alerts:
+        raise typer.BadParameter("name the file with --alerts", param_hint="--check")
+    config = config_file.load(alerts, context or installation or "default", secrets=check) if alerts else None
+    if check and config:
+        say(f"The file is sound. Its receivers: {', '.join(each.name for each in config.receivers) or 'none'}.")
+        return
+    namespace, as_json = None if all_namespaces else namespace, output == options.Format.json
+    with open_history(server, ledger, installation) as history:
+        window = history.window(since, until)
+        if config:
+            _dry_run(history, window, config, namespace, as_json)
+        else:
+            _deliveries(history, window, namespace, as_json)
+
+
+def _within(owner: Ref, namespace: str | None) -> bool:
+    return not namespace or owner.namespace in (namespace, "")
+
+
+def _deliveries(history: History, window: Window, namespace: str | None, as_json: bool) -> None:
+    events = history.events(EventQuery(topic=DeliveryAttempted.topic, since=window.since, until=window.until))
+    attempts = [
+        (stored.event.time, data)
+        for stored in events
+        if isinstance(data := stored.event.data, DeliveryAttempted) and _within(data.owner, namespace)
+    ]
+    if as_json:
+        say_json([{"time": rfc3339(time), **attempt.model_dump(mode="json")} for time, attempt in attempts])
+        return
+    if not attempts:
+        note("Nothing was sent in that time. With --alerts FILE, this says what would have been.")
+    for time, each in attempts:
+        detail = f"  attempt {each.attempt}: {each.error}" if each.error else ""
+        what = f"{each.change:<8} {each.alert} {place(each.owner)}  {each.kind}"
+        say(f"{readable(time)}  {each.outcome:<9} to {each.receiver}  {what}{detail}", "red" if each.error else None)
+
+
+def _dry_run(history: History, window: Window, config: Config, namespace: str | None, as_json: bool) -> None:
+    # From the start, so that what was already firing is not counted as a page.
+    events = history.events(EventQuery(topic=IncidentChanged.topic, until=window.until))
+    sent = [
+        each
+        for each in rehearse(events, config, window.until or now() + config.wait)
+        if window.overlaps(each.message.queued_at, each.message.queued_at)
+        and _within(each.message.alert.owner, namespace)
+    ]
+    pages: defaultdict[tuple[datetime, str], list[Sent]] = defaultdict(list)
+    for each in (each for each in sent if each.pages):
+        pages[each.message.queued_at, each.message.alert.id].append(each)
+    if as_json:
+        say_json({"pages": len(pages), "messages": [_as_json(each) for each in sent]})
+    else:
+        _print_pages(list(pages.values()), sent, window, config)
+    _note_blind_spots(history, window)
+
+
+def _as_json(sent: Sent) -> Json:
+    message = sent.message
+    facts = {"time": rfc3339(message.queued_at), "receiver": sent.receiver, "change": message.change}
+    return facts | {"pages": sent.pages, "alert": message.alert.model_dump(mode="json")}
+
+
+def _print_pages(pages: list[list[Sent]], sent: list[Sent], window: Window, config: Config) -> None:
+    span = f"Since {readable(window.since)}" if window.since else "In all"
+    span += f" and until {readable(window.until)}" if window.until else ""
+    if not pages:
+        say(f"{span}, this would have paged nobody.")
+        return
+    say(f"{span}, this would have paged {counted(len(pages), 'time')}, for these:", "bold")
+    for page in pages:
+        message, alert = page[0].message, page[0].message.alert
+        told = ", ".join(each.receiver for each in page)
+        say()
+        say(f"{readable(message.queued_at)}  {alert.severity}  {place(alert.owner)}  {alert.kind}  to {told}")
+        say(f"    {alert.summary}")
+        say(f"    {'Escalated. ' * (message.change == 'updated')}{_outcome(page[0], sent)}  {alert.why}", "dim")
+    counts = Counter(each.receiver for page in pages for each in page)
+    say()
+    say("By receiver: " + ", ".join(f"{each.name} {counts[each.name]}" for each in config.receivers))
+
+
+def _outcome(page: Sent, sent: list[Sent]) -> str:
+    for each in sent:
+        message, alert = each.message, each.message.alert
+        same = (each.receiver, alert.id) == (page.receiver, page.message.alert.id)
+        if same and message.change == "resolved" and message.queued_at >= page.message.queued_at:
+            return f"Lasted {duration((alert.ended_at or message.queued_at) - alert.since)}."
+    return "Still open."
+
+
+def _note_blind_spots(history: History, window: Window) -> None:
+    first = next(history.events(EventQuery(limit=1)), None)
+    if first is None:
+        note("The ledger is empty.")
+    elif window.since and first.event.time - window.since > timedelta(minutes=1):
+        note(f"The ledger only goes back to {readable(first.event.time)}.")
+    if gaps := history.gaps(window):
+        note(f"It has {counted(len(gaps), 'gap')} in that time, in which incidents may have been missed.")

@@ -1,0 +1,139 @@
+"""Reads the receivers file, and refuses a bad one by line and field."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from difflib import get_close_matches
+from pathlib import Path
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+from yarl import URL
+
+from rayledger_alerter import config as form
+from rayledger_alerter.config import Alertmanager, Config
+from rayledger_alerter.wording import OWN_LABELS, label_name
+from rayledger_core import yamltext
+from rayledger_runtime.errors import UserError
+
+Steps = tuple[str | int, ...]
+Problem = tuple[Steps, str]
+
+TYPES = ("alertmanager", "webhook", "slack")
+SECTIONS = (Config, form.Alertmanager, form.Webhook, form.Slack, form.Route, form.Heartbeat)
+FIELDS = sorted({name for section in SECTIONS for name in section.model_fields})
+WORDING = {
+    "missing": "is required",
+    "too_short": "must not be empty",
+    "model_type": "expected a mapping of fields",
+    "model_attributes_type": "expected a mapping of fields",
+}
+
+
+def load(path: Path, cluster: str, *, secrets: bool = True) -> Config:
+    """`cluster` is the name to use if the file gives none. Without `secrets`, no variable or other file is read."""
+    path = path.expanduser()
+    document = _document(path)
+    try:
+        context = {"folder": path.parent, "secrets": secrets}
+        config = Config.model_validate({"cluster": cluster} | document.value, context=context)
+        problems = [*((steps, "is given twice") for steps in document.repeated), *_conflicts(config)]
+    except ValidationError as error:
+        # A misspelt field also shows as a missing one, and the misspelling is the better hint.
+        errors = sorted(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        problems = [_problem(each) for each in errors]
+    if not problems:
+        return config
+    steps, message = problems[0]
+    place, rest = document.place.find(steps)
+    if rest == (0,):
+        steps = steps[:-1]
+    raise UserError(f"{path}, line {place.line}: {_spelt(steps)}: {message}")
+
+
+def _document(path: Path) -> yamltext.Document:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(yamltext.MAX_CHARACTERS + 1)
+        if len(raw) > yamltext.MAX_CHARACTERS:
+            raise UserError(f"{path} is too large for a receivers file; correct --alerts")
+        text = raw.decode("utf-16" if raw[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+        documents = [each for each in yamltext.documents(text) if each.value is not None]
+    except OSError as error:
+        raise UserError(f"cannot read {path} ({error.strerror}); correct --alerts") from None
+    except UnicodeError:
+        raise UserError(f"{path} is not UTF-8; save it as that") from None
+    except yamltext.YamlError as error:
+        raise UserError(f"{path}, {error}") from None
+    if len(documents) != 1 or not isinstance(documents[0].value, dict):
+        raise UserError(f"{path}: expected one YAML mapping, with `receivers` in it")
+    return documents[0]
+
+
+def _problem(error: ErrorDetails) -> Problem:
+    steps = tuple(step for step in error["loc"] if step != "[key]")
+    if steps[0] == "receivers" and len(steps) > 2:
+        # pydantic names the receiver's type as if it were a field.
+        steps = steps[:2] + steps[3:]
+    if error["type"].startswith("union_tag"):
+        return (*steps, "type"), f"must be one of {', '.join(TYPES)}"
+    if error["type"] == "extra_forbidden":
+        near = [name for name in get_close_matches(str(steps[-1]), FIELDS, 1) if name != steps[-1]]
+        return steps, "there is no such field here" + (f"; did you mean `{near[0]}`?" if near else "")
+    return steps, WORDING.get(error["type"]) or error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+
+
+def _spelt(steps: Steps) -> str:
+    def spell(step: str | int) -> str:
+        if isinstance(step, int):
+            return f"[{step}]"
+        return f".{step}" if re.fullmatch(r"(?!whsec_)[A-Za-z_./-]{1,40}", step) else ".(a key)"
+
+    return "".join(map(spell, steps)).removeprefix(".")
+
+
+def _conflicts(config: Config) -> Iterator[Problem]:
+    if not config.receivers and not config.heartbeat:
+        yield ("receivers",), "is required"
+    yield from _receiver_conflicts(config)
+    yield from _route_conflicts(config)
+    yield from _heartbeat_conflicts(config)
+    taken = set(OWN_LABELS)
+    for index, key in enumerate(config.copy_labels):
+        if label_name(key) in taken:
+            yield ("copy_labels", index), f"alerts already have a label {label_name(key)}"
+        taken.add(label_name(key))
+
+
+def _receiver_conflicts(config: Config) -> Iterator[Problem]:
+    names = [receiver.name for receiver in config.receivers]
+    for index, receiver in enumerate(config.receivers):
+        if receiver.name in names[:index]:
+            yield ("receivers", index, "name"), "another receiver has this name"
+        urls = receiver.url if isinstance(receiver, Alertmanager) else [receiver.url]
+        if receiver.token and any(URL(url.get_secret_value()).user is not None for url in urls):
+            yield ("receivers", index, "token"), "cannot be used with a user and password in the URL"
+
+
+def _route_conflicts(config: Config) -> Iterator[Problem]:
+    if config.routes is None:
+        return
+    names = [receiver.name for receiver in config.receivers]
+    for index, route in enumerate(config.routes):
+        if set(route.to) - set(names):
+            yield ("routes", index, "to"), f"names an unknown receiver; there are: {', '.join(names) or 'none'}"
+        if not route.to and not route.stop:
+            yield ("routes", index, "to"), "is empty; to mute what the route matches, add `stop: true`"
+    used = {name for each in (*config.routes, config.heartbeat) if each for name in each.to}
+    for index, name in enumerate(names):
+        if name not in used:
+            yield ("receivers", index, "name"), "no route leads to this receiver; add one, or remove it"
+
+
+def _heartbeat_conflicts(config: Config) -> Iterator[Problem]:
+    if (heartbeat := config.heartbeat) is None:
+        return
+    if not heartbeat.url and not heartbeat.to:
+        yield ("heartbeat",), "needs `url` or `to`"
+    if set(heartbeat.to) - {each.name for each in config.receivers if isinstance(each, Alertmanager)}:
+        yield ("heartbeat", "to"), "must name receivers of type alertmanager"

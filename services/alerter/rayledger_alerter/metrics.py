@@ -1,0 +1,31 @@
+"""The alerter's metrics."""
+
+from collections.abc import Iterator
+
+from prometheus_client import Metric
+
+from rayledger_alerter.courier import Courier
+from rayledger_alerter.heartbeat import Pulse
+from rayledger_runtime.clock import now
+from rayledger_runtime.metrics import COMPONENT, counter, gauge
+
+
+def pulse_metrics(pulse: Pulse) -> Iterator[Metric]:
+    yield gauge("rayledger_heartbeat_age_seconds", "Since the alerter heard the service.", COMPONENT, pulse.ages)
+    yield gauge("rayledger_heartbeat_failing", "Whether passing the heartbeat on last failed.", "to", pulse.failing)
+
+
+def delivery_metrics(couriers: list[Courier]) -> Iterator[Metric]:
+    outcomes = {(each.name, str(outcome)): count for each in couriers for outcome, count in each.outcomes.items()}
+    firing = {each.name: sum(bool(thread.episodes) for thread in each.threads) for each in couriers}
+    queued = {each.name: [m.queued_at for thread in each.threads for m in thread.outbox] for each in couriers}
+    counts = {name: len(times) for name, times in queued.items()}
+    ages = {name: (now() - min(times)).total_seconds() if times else 0 for name, times in queued.items()}
+    failing = {each.name: each.failing for each in couriers}
+    yield counter("rayledger_alert_deliveries", "Attempts to deliver a message.", "receiver outcome", outcomes)
+    yield gauge("rayledger_alerts_firing", "Alerts that are open.", "receiver", firing)
+    yield gauge("rayledger_alert_queue_messages", "Messages that wait to be delivered.", "receiver", counts)
+    yield gauge("rayledger_alert_queue_age_seconds", "How long the oldest of them has waited.", "receiver", ages)
+    yield gauge(
+        "rayledger_alert_receiver_failing", "Whether it is unreachable or refuses a message.", "receiver", failing
+    )

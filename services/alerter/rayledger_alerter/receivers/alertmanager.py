@@ -1,0 +1,119 @@
+"""Alertmanager's API v2. It keeps alerts only in memory, and lets them expire, so what is firing is sent again."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+import orjson
+from pydantic import SecretStr
+from yarl import URL
+
+from rayledger_alerter import config
+from rayledger_alerter.posting import Poster, Undelivered
+from rayledger_alerter.records import Message, Thread
+from rayledger_alerter.wording import place
+from rayledger_proto.base import Json
+from rayledger_proto.deliveries import Alert
+from rayledger_runtime.clock import now
+
+PATH = "/api/v2/alerts"
+LIFETIME = timedelta(hours=1)
+"""Long, since an alert that expires while rayledger is down reads as a recovery, and then pages again."""
+REPEAT_ENDS = timedelta(minutes=5)
+BATCH = 200
+
+
+class Alertmanager:
+    def __init__(self, settings: config.Alertmanager) -> None:
+        self.settings = settings
+        self._poster = Poster(settings)
+        self._urls = [_endpoint(url) for url in settings.url]
+        self._ended: list[tuple[Alert, datetime]] = []
+        """Sent again for a while, for a replica that missed them."""
+        self._stragglers: set[asyncio.Task[Undelivered | None]] = set()
+
+    def ready_at(self, thread: Thread) -> datetime | None:
+        """Alertmanager tells nobody of an alert that ends within its group_wait."""
+        ends = thread.outbox[0].change == "resolved"
+        return thread.shown_at + self.settings.linger if ends and thread.shown_at else None
+
+    async def send(self, message: Message, thread: Thread) -> None:
+        time, alert = now(), message.alert
+        firing = [] if message.change == "resolved" else [alert]
+        ended = [] if firing else [(alert, time)]
+        if thread.shown and thread.shown.labels != alert.labels:
+            # Severity has to be a label for Alertmanager to route by it, and other labels make another alert.
+            ended.append((thread.shown, time))
+        await self._post([*(_body(each, time + LIFETIME) for each in firing), *(_body(*each) for each in ended)])
+        self._ended = [each for each in self._ended if each[0].labels != alert.labels] + ended
+
+    async def resend(self, firing: Sequence[Alert]) -> None:
+        time = now()
+        self._ended = [each for each in self._ended if time - each[1] < REPEAT_ENDS]
+        bodies = [*(_body(each, time + LIFETIME) for each in firing), *(_body(*each) for each in self._ended)]
+        # Even with nothing to say, so that a wrong address shows before the first incident.
+        for start in range(0, len(bodies) or 1, BATCH):
+            await self._post(bodies[start : start + BATCH])
+
+    async def beat(self, cluster: str, lifetime: timedelta) -> None:
+        labels = {"alertname": "RayledgerHeartbeat", "cluster": cluster, "severity": "none"}
+        annotations = {"summary": "Fires for as long as rayledger works. Route it to a dead man's switch."}
+        await self._post(
+            [{"labels": labels, "annotations": annotations, "startsAt": now(), "endsAt": now() + lifetime}]
+        )
+
+    async def _post(self, alerts: list[Json]) -> None:
+        """To every replica. One that takes them is enough, and a slow one is not waited for."""
+        tasks = [asyncio.create_task(self._try(url, orjson.dumps(alerts))) for url in self._urls]
+        for task in tasks:
+            self._stragglers.add(task)
+            task.add_done_callback(self._stragglers.discard)
+        failures = []
+        for attempt in asyncio.as_completed(tasks):
+            if (failure := await attempt) is None:
+                return
+            failures.append(failure)
+        raise failures[0]
+
+    async def _try(self, url: SecretStr, body: bytes) -> Undelivered | None:
+        try:
+            await self._poster.post(url, body)
+        except Undelivered as failure:
+            return failure
+        return None
+
+
+def _endpoint(address: SecretStr) -> SecretStr:
+    url = URL(address.get_secret_value())
+    return SecretStr(str(url.with_path(url.path.rstrip("/").removesuffix(PATH) + PATH).with_query(url.query)))
+
+
+def _body(alert: Alert, ends_at: datetime) -> Json:
+    since, ended = (f"{time:%Y-%m-%dT%H:%M:%SZ}" if time else "" for time in (alert.since, alert.ended_at))
+    facts = {
+        "impact": alert.impact,
+        "since": since,
+        "ended": ended and f"{ended} ({alert.ending})",
+        "cause": alert.cause,
+        "effects": "\n".join(alert.effects),
+        "first_step": alert.remedy,
+        "command": alert.command,
+        "why": alert.why,
+    }
+    annotations = facts | {
+        "summary": f"{alert.cluster}: {place(alert.owner)}: {alert.summary}",
+        # Most notification templates show only the summary and this.
+        "description": "\n".join(
+            f"{name.replace('_', ' ').capitalize()}: {text}" for name, text in facts.items() if text
+        ),
+        "kind": alert.kind,
+        "incident": alert.incident,
+        "runbook_url": alert.runbook,
+    }
+    return {
+        "labels": alert.labels,
+        "annotations": {name: text for name, text in annotations.items() if text},
+        # A node's clock may be ahead of ours, and an alert that ends before it starts is refused.
+        "startsAt": min(alert.since, ends_at, now()),
+        "endsAt": ends_at,
+    }

@@ -1,0 +1,84 @@
+"""Slack's incoming webhooks. Only `text` is used, which is all that their imitators have in common."""
+
+import html
+import re
+from datetime import datetime
+
+import orjson
+
+from rayledger_alerter import config
+from rayledger_alerter.posting import Poster
+from rayledger_alerter.records import Message, Thread
+from rayledger_alerter.wording import OWN_LABELS, place
+from rayledger_core.timeline.words import duration
+from rayledger_proto.deliveries import Alert
+
+MARKS = {"critical": ":red_circle:", "warning": ":warning:", "info": ":information_source:"}
+ENDINGS = {
+    "recovered": "It recovered",
+    "deleted": "The object was deleted",
+    "unknown": "Its record was lost and it has not been found again, so it was closed",
+}
+
+
+class Slack:
+    def __init__(self, settings: config.Slack) -> None:
+        self.settings = settings
+        self._poster = Poster(settings)
+
+    async def send(self, message: Message, thread: Thread) -> None:
+        await self._poster.post(self.settings.url, orjson.dumps({"text": render(message), "unfurl_links": False}))
+
+
+def render(message: Message) -> str:
+    """What came from the cluster is set as code, where it can neither format, link nor mention."""
+    alert = message.alert
+    subject = f"{_inline(f'{alert.cluster}: {place(alert.owner)}')} {_inline(alert.summary)}"
+    if message.change == "resolved":
+        mark = ":arrow_right: *MERGED*" if alert.ending == "superseded" else ":white_check_mark: *RESOLVED*"
+        return f"{mark} {subject}\n{_ending(alert)} {_inline(alert.why)}"
+    remark = " (already over)" if alert.ended_at else " (update)" if message.change == "updated" else ""
+    lines = [f"{MARKS[alert.severity]} *{alert.severity.upper()}*{remark} {subject}", _block(_facts(alert))]
+    if re.fullmatch(r"https?://[^\s<>|]+", alert.runbook):
+        lines.append(f"<{_escaped(alert.runbook)}|Runbook for {_escaped(alert.kind)}>")
+    elif alert.runbook:
+        lines.append(f"Runbook: {_inline(alert.runbook)}")
+    return "\n".join(lines)
+
+
+def _facts(alert: Alert) -> list[tuple[str, str]]:
+    copied = ", ".join(f"{name}={value}" for name, value in alert.labels.items() if name not in OWN_LABELS)
+    return [
+        ("Impact", alert.impact),
+        ("Since", _time(alert.since)),
+        ("Ended", _ending(alert) if alert.ended_at else ""),
+        ("Cause", f"{alert.kind}: {alert.cause}"),
+        *(("" if index else "Effects", effect) for index, effect in enumerate(alert.effects)),
+        ("Do first", alert.remedy),
+        ("", "" if "```" in alert.command else alert.command),
+        ("More", alert.why),
+        ("Labels", copied),
+    ]
+
+
+def _ending(alert: Alert) -> str:
+    if alert.ended_at is None or alert.ending not in ENDINGS:
+        return "It goes on as part of another incident."
+    return f"{ENDINGS[alert.ending]} at {_time(alert.ended_at)}, after {duration(alert.ended_at - alert.since)}."
+
+
+def _time(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def _block(facts: list[tuple[str, str]]) -> str:
+    text = "\n".join(f"{title:<9}{fact}" for title, fact in facts if fact)
+    return "```\n" + _escaped(re.sub("`{3,}", "'''", text)) + "\n```"
+
+
+def _inline(text: str) -> str:
+    return "`" + _escaped(text.replace("`", "'")) + "`"
+
+
+def _escaped(text: str) -> str:
+    return html.escape(text, quote=False)

@@ -1,0 +1,26 @@
+"""Standard Webhooks."""
+
+import standardwebhooks
+
+from rayledger_alerter import config
+from rayledger_alerter.posting import Poster
+from rayledger_alerter.records import Message, Thread
+from rayledger_proto.deliveries import WebhookMessage
+from rayledger_runtime.clock import now
+
+
+class Webhook:
+    def __init__(self, settings: config.Webhook) -> None:
+        self.settings = settings
+        self._poster = Poster(settings)
+        self._signers = [standardwebhooks.Webhook(secret.get_secret_value()) for secret in settings.secret]
+
+    async def send(self, message: Message, thread: Thread) -> None:
+        fields = {"type": f"alert.{message.change}", "timestamp": message.queued_at, "data": message.alert}
+        body, time = WebhookMessage.model_validate(fields).model_dump_json(), now()
+        headers = {
+            "webhook-id": message.id,
+            "webhook-timestamp": str(int(time.timestamp())),
+            "webhook-signature": " ".join(signer.sign(message.id, time, body) for signer in self._signers),
+        }
+        await self._poster.post(self.settings.url, body.encode(), headers)

@@ -1,0 +1,102 @@
+"""One spell as the alerter that delivers: read incidents, fold them, send, save."""
+
+import asyncio
+import time
+from contextlib import aclosing, suppress
+
+import structlog
+
+from rayledger_alerter.audit import Audit
+from rayledger_alerter.config import Config
+from rayledger_alerter.courier import Courier, receipt
+from rayledger_alerter.folding import Folder
+from rayledger_alerter.receivers import receiver_for
+from rayledger_alerter.saving import Saver
+from rayledger_alerter.shelf import Shelf
+from rayledger_proto.incidents import IncidentChanged
+from rayledger_runtime.bus import Bus, Delivery, follow
+from rayledger_runtime.bus.connection import BUS_ERRORS
+from rayledger_runtime.clock import now
+from rayledger_runtime.errors import describe
+from rayledger_runtime.service import first_of
+
+log = structlog.get_logger()
+
+STALE_SECONDS = 10
+GATHER_SECONDS = 0.05
+
+
+class Shift:
+    def __init__(self, bus: Bus, shelf: Shelf, config: Config) -> None:
+        self.folder = Folder(config)
+        self.saver = Saver(bus, shelf, self.folder)
+        self.couriers = [Courier(receiver_for(each), self.folder, self.saver.record) for each in config.receivers]
+        self._bus = bus
+        self._changed = asyncio.Event()
+        self._caught_up = asyncio.Event()
+        self._read_at = float("-inf")
+
+    @property
+    def current(self) -> bool:
+        """Whether it has just seen the end of the stream."""
+        return time.monotonic() - self._read_at < STALE_SECONDS
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self.saver.load()
+                break
+            except BUS_ERRORS as error:
+                log.warning("cannot load the alerts' state; trying again", error=describe(error))
+                await asyncio.sleep(1)
+        self._abandon_removed_receivers()
+        audit = Audit(self._bus, self.folder, self._changed.set)
+        await first_of(
+            self._read(), self._fold(), audit.run(), self.saver.run(), *(each.run() for each in self.couriers)
+        )
+
+    def _abandon_removed_receivers(self) -> None:
+        names = {courier.name for courier in self.couriers}
+        for thread in [each for each in self.folder.threads.values() if each.receiver not in names]:
+            while thread.outbox:
+                self.saver.record(receipt(thread, "abandoned", "the receiver is no longer configured"))
+                del thread.outbox[0]
+            del self.folder.threads[thread.key]
+            self.folder.changed_threads.add(thread.key)
+
+    async def _read(self) -> None:
+        cursor = self.saver.cursor
+        async with aclosing(follow(self._bus, cursor.position, cursor.time, topic=IncidentChanged.topic)) as batches:
+            async for batch in batches:
+                for delivery in batch:
+                    self._take(delivery)
+                if batch or not self._caught_up.is_set():
+                    self._changed.set()
+                if not batch or not batch[-1].pending:
+                    self._read_at = time.monotonic()
+                    self._caught_up.set()
+
+    def _take(self, delivery: Delivery) -> None:
+        cursor = self.saver.cursor
+        if isinstance(data := delivery.decode().event.data, IncidentChanged):
+            # By the earlier of two clocks, so that one that runs ahead holds no page back.
+            seen_at = min(delivery.time, now())
+            self.folder.take(data.incident, delivery.position, seen_at, news=delivery.time >= cursor.first_start)
+        else:
+            log.error("cannot read an incident; is the reconciler newer?", position=str(delivery.position))
+        self.saver.cursor = cursor.model_copy(update={"position": delivery.position, "time": delivery.time})
+
+    async def _fold(self) -> None:
+        # Half-way through a backlog, an effect may lack its cause, and an old incident its end.
+        await self._caught_up.wait()
+        while True:
+            self._changed.clear()
+            self.folder.advance(now())
+            self.saver.wake.set()
+            for courier in self.couriers:
+                courier.wake.set()
+            wake_at = self.folder.wake_at
+            with suppress(TimeoutError):
+                async with asyncio.timeout((wake_at - now()).total_seconds() if wake_at else None):
+                    await self._changed.wait()
+            await asyncio.sleep(GATHER_SECONDS)
