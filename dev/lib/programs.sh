@@ -2,6 +2,7 @@
 
 UV=$CACHE/uv/bin/uv
 NATS=$CACHE/nats-server/usr/sbin
+MONITORING=$CACHE/monitoring-debs
 POSTGRES=$CACHE/postgresql-18
 KUBERNETES=$CACHE/kubernetes-1.34
 NODE_DEBS=$CACHE/node-debs
@@ -71,6 +72,19 @@ install_nats() {
   ! command -v nats-server >/dev/null || return 0
   command -v apt-get >/dev/null || die "nats-server is not on PATH and there is no apt: install it (brew install nats-server)"
   cached nats-server unpack_debs nats-server
+}
+
+install_monitoring() {
+  command -v apt-get >/dev/null || die "the tests of alerting need Debian's Alertmanager and promtool, and there is no apt"
+  cached "${MONITORING##*/}" unpack_monitoring
+}
+
+unpack_monitoring() { # Debian 13 moved promtool into a package of its own.
+  locked "$CACHE/apt.lock" apt_update
+  unpack_debs "$1" prometheus-alertmanager prometheus $(apt-cache pkgnames promtool)
+  # Debian's build reads its templates from a fixed folder. This copy finds them when it is run from its own.
+  LC_ALL=C sed -i 's|/usr/share/prometheus/alertmanager|./../share/prometheus/alertmanager|g' \
+    "$1/usr/bin/prometheus-alertmanager"
 }
 
 install_postgres() { cached "${POSTGRES##*/}" unpack_conda postgresql=18; }
