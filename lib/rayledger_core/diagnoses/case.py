@@ -10,6 +10,7 @@ from rayledger_core import specs
 from rayledger_core.diagnoses import outages
 from rayledger_core.diagnoses.timer import Timer
 from rayledger_core.past import roles
+from rayledger_core.past.deaths import is_down
 from rayledger_core.past.records import Death, Edit, History, LastWords
 from rayledger_core.view import Pod, Probe, Seen, View
 from rayledger_core.view.objects import parse_time
@@ -44,7 +45,11 @@ class Case:
         """Whether anything is meant to be running."""
         owner = self.owner
         ended = owner.status.get("jobDeploymentStatus") in ("Complete", "Failed")
-        return not (owner.deleted_at or ended or owner.spec.get("suspend") or specs.managed_elsewhere(owner.body))
+        # Its owner has gone, and the garbage collector will follow.
+        disowned = owner.owner_uid and owner.ref.kind == "RayCluster" and specs.creator_kind(owner.body) != "RayCluster"
+        namespace = self.view.objects.named("Namespace", "", owner.ref.namespace)
+        stopped = owner.deleted_at or owner.spec.get("suspend") or (namespace and namespace.deleted_at)
+        return not (stopped or ended or disowned or specs.managed_elsewhere(owner.body))
 
     @cached_property
     def active_name(self) -> str:
@@ -136,6 +141,9 @@ class Site:
         """None unless Ray's container in the head is ready."""
         head, started = self.head, self.head_started
         if not (head and head.ray and head.ray.ready and started):
+            return None
+        # Nobody updates the containers' status on a node that has fallen silent.
+        if is_down(self.view.objects.named("Node", "", head.node)):
             return None
         return max(started, changed_at(head, "Ready")) if head.ready else started
 

@@ -16,9 +16,13 @@ from rayledger_proto.policy import Policy
 
 SETTLES = 30
 """Seconds that a restarted container must run before its death is taken to be over."""
+OVERTAKEN = 2
+"""Seconds. A pod's deletion can be reported before that of the object that owned it."""
 NOTICED_WITHIN = timedelta(minutes=3)
 """How far apart a death and its effect may be. Ray can take that long to give up on a silent node."""
 LOOP_WINDOW = timedelta(minutes=15)
+STOPPED_BY_SIGNAL = (0, 1, 137, 143)
+"""Exit codes. `ray start` answers SIGTERM with 1."""
 _STORE_FAULT = re.compile(
     r"redis.{0,200}(fail|error|refused|reset|closed|timed? ?out|broken)|(fail|error|unable).{0,200}redis"
 )
@@ -89,7 +93,9 @@ def follows_head(site: Site, death: Death) -> bool:
 
 def own_deaths(site: Site) -> list[Death]:
     """Those that no other incident tells of: a lost node's, or that of a service whose head lost its state."""
-    told = site.head_deaths if lost_state(site) else []
+    returns = [app.serving_since for app in site.history.apps.values() if app.lost_at and app.serving_since]
+    lost = lost_state(site)
+    told = [each for each in site.head_deaths if lost or any(each.at <= back for back in returns)]
     return [each for each in site.history.deaths if not (each.node_fault or each in told or follows_head(site, each))]
 
 
@@ -125,10 +131,15 @@ def _short_of_pods(site: Site, death: Death) -> bool:
 
 def liveness_kill(site: Site, death: Death) -> Notice | None:
     pod = site.pod(death)
-    kills = notices(site.view, pod, "Killing", since=death.started) if pod and death.how == "exited" else []
-    return next(
-        (each for each in kills if "probe" in each.message and each.at <= death.at + timedelta(seconds=2)), None
-    )
+    if pod is None or death.how != "exited" or death.reason == "OOMKilled":
+        return None
+    for kill in notices(site.view, pod, "Killing"):
+        during_run = death.started is None or kill.at >= death.started
+        # Not every repeat is reported, so a habit stands for the kills in between.
+        habitual = death.exit_code in STOPPED_BY_SIGNAL and kill.count > 1 and 2 * kill.count >= pod.restarts
+        if "probe" in kill.message and kill.first <= death.at + timedelta(seconds=2) and (during_run or habitual):
+            return kill
+    return None
 
 
 def store_fault(site: Site, death: Death) -> str:

@@ -16,7 +16,10 @@ class Notice:
     reason: str
     message: str
     at: datetime
+    """Of its last repeat that we know of. The watcher reports a repeat only when the count has doubled."""
     position: Position
+    first: datetime
+    count: int
 
 
 def notices(view: View, obj: Seen, *reasons: str, since: datetime | None = None) -> list[Notice]:
@@ -30,4 +33,6 @@ def _notice(event: Seen) -> Notice:
     body = event.body
     times = (specs.at(body, "series", "lastObservedTime"), body.get("lastTimestamp"), body.get("eventTime"))
     at = next(filter(None, map(parse_time, times)), event.created)
-    return Notice(specs.string(body, "reason"), specs.string(body, "message"), at, event.position)
+    first = parse_time(body.get("firstTimestamp")) or min(at, event.created)
+    count = specs.integer(body, "series", "count") or specs.integer(body, "count", default=1)
+    return Notice(specs.string(body, "reason"), specs.string(body, "message"), at, event.position, first, count)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 ENDPOINTS_MOVE = 5
 """Seconds. A Service has no endpoints for a moment when it is pointed at another cluster."""
+PODS_APPEAR = 10
 CLAIMS_SHOWN = 5
 
 
@@ -81,6 +82,8 @@ def _apps_found_stopped(site: Site) -> Outage | None:
     if not site.apps or any(app.serving_since for app in records.values()):
         return _found_unhealthy(site)
     if site.serve is None and (site.head_started or roles.keeps_state(site.cluster)):
+        return None
+    if not site.timer.passed(site.cluster.created, PODS_APPEAR):
         return None
     death = site.head_deaths[-1] if site.head_deaths else None
     first_seen = site.history.answering.at if site.history.answering else site.cluster.created

@@ -6,12 +6,14 @@ from datetime import timedelta
 from rayledger_core import specs
 from rayledger_core.past.records import Death, History, LastWords, Mark
 from rayledger_core.view import Container, Pod, Seen, Termination, View
+from rayledger_core.view.objects import EPOCH
 from rayledger_proto.probes import ContainerCaptured
 
 DEATHS_KEPT = 8
 """Of heads, and again of workers, so that a crowd of workers cannot push out their head's."""
 CAPTURES_KEPT = 3
 LOG_CHARACTERS = 8000
+STARTS_WITHIN = timedelta(minutes=5)
 
 _NODE_DISRUPTIONS = {"DeletionByTaintManager": "stopped answering", "DeletionByPodGC": "went away"}
 
@@ -74,6 +76,10 @@ def node_fault(node: Seen | None) -> str:
     return "was drained" if node.spec.get("unschedulable") else ""
 
 
+def is_down(node: Seen | None) -> bool:
+    return node_fault(node) not in ("", "was drained")
+
+
 def _same(one: Death, other: Death) -> bool:
     if one.pod.uid != other.pod.uid:
         return False
@@ -104,8 +110,14 @@ def _exit(pod: Pod, container: Container, end: Termination, mark: Mark) -> dict[
         "reason": end.reason,
         "message": end.message[-500:],
         "started": end.started,
+        # A container that hangs turns unready before it ends.
+        **({"was_ready": True} if _ran_long(end) else {}),
         "memory_limit": str(container.limits.get("memory", "")),
     }
+
+
+def _ran_long(end: Termination) -> bool:
+    return bool(end.started and end.finished and end.started > EPOCH and end.finished - end.started > STARTS_WITHIN)
 
 
 def _whole(view: View, before: Pod | None, pod: Pod, mark: Mark, history: History) -> Death:

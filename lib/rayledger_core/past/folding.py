@@ -44,6 +44,7 @@ def gone(past: Past, view: View, obj: Seen, stored: Stored) -> None:
             _bury(past, view, uid, deaths.of_vanished(view, obj, mark, past.of(uid)))
     elif obj.ref.kind in OWNER_KINDS:
         _cluster_going(past, view, obj, mark)
+        _touch_clusters(view, obj)
         past.histories.pop(obj.uid, None)
         past.nodes = {name: rest for name, uids in past.nodes.items() if (rest := uids - {obj.uid})}
     elif obj.ref.kind in ("Service", "EndpointSlice"):
@@ -62,7 +63,7 @@ def _observed(past: Past, view: View, observed: ObjectObserved, stored: Stored) 
         _owner(past, view, before, obj, mark)
     elif obj.ref.kind == "EndpointSlice" and before:
         _endpoints_changing(past, view, before, mark)
-    elif obj.ref.kind == "Node" and _is_down(obj) and observed.change != "listed":
+    elif obj.ref.kind == "Node" and deaths.is_down(obj) and observed.change != "listed":
         _note_stranded(past, view, {obj.name})
     if observed.change == "deleted" and before:
         gone(past, view, obj if obj.deleted_at else before, stored)
@@ -71,7 +72,7 @@ def _observed(past: Past, view: View, observed: ObjectObserved, stored: Stored) 
 def _pod(past: Past, view: View, before: Pod | None, pod: Pod, mark: Mark) -> None:
     if uid := _keeper(view, pod):
         _bury(past, view, uid, deaths.between(view, before, pod, mark, past.of(uid)))
-        if uid != OPERATOR and _is_down(view.objects.named("Node", "", pod.node)):
+        if uid != OPERATOR and deaths.is_down(view.objects.named("Node", "", pod.node)):
             past.nodes.setdefault(pod.node, set()).add(uid)
 
 
@@ -105,9 +106,16 @@ def _owner(past: Past, view: View, before: Seen | None, owner: Seen, mark: Mark)
             _cluster_going(past, view, owner, mark)
     if before:
         edits.remember(_history(past, owner.uid), before, owner, mark)
+    else:
+        _touch_clusters(view, owner)
     for cluster in view.objects.children(owner, "RayCluster") if owner.ref.kind == "RayService" else ():
         if (probe := view.probe(cluster)) and probe.answer.failure in roles.REFUSALS:
             _list_apps(past, view, probe.answer, owner, cluster, mark)
+
+
+def _touch_clusters(view: View, owner: Seen) -> None:
+    """A cluster is diagnosed with its owner or by itself, so it matters when that owner comes or goes."""
+    view.touched.update(cluster.uid for cluster in view.objects.children(owner, "RayCluster"))
 
 
 def _cluster_going(past: Past, view: View, cluster: Seen, mark: Mark) -> None:
@@ -176,7 +184,7 @@ def _tidy(past: Past, view: View) -> None:
         for death in history.deaths if uid != OPERATOR else ():
             if death.node_fault:
                 past.nodes.setdefault(death.node, set()).add(uid)
-    if down := {node.name for node in view.objects.of_kind("Node") if _is_down(node)}:
+    if down := {node.name for node in view.objects.of_kind("Node") if deaths.is_down(node)}:
         _note_stranded(past, view, down)
 
 
@@ -184,10 +192,6 @@ def _note_stranded(past: Past, view: View, nodes: set[str]) -> None:
     for cluster in view.objects.of_kind("RayCluster"):
         for node in nodes.intersection(pod.node for pod in view.objects.pods(cluster)):
             past.nodes.setdefault(node, set()).add(cluster.uid)
-
-
-def _is_down(node: Seen | None) -> bool:
-    return deaths.node_fault(node) not in ("", "was drained")
 
 
 def _flag(past: Past, flag: Flag, uid: str, raised: bool) -> None:

@@ -140,9 +140,9 @@ def failed(site: Site) -> Findings:
         ),
         stuck=(inferred("Ray has given up, and tries again only when it is sent a config."),) if gave_up else (),
         effects=casualties.unready([pod for pod in site.workers if not pod.ready], "for want of a Serve replica"),
-        remedy="Read the whole error. Fix or revert the code or config; if the fault has passed, send the config again.",
+        remedy="Read the whole error. Fix or revert the code or config; if the fault has passed, resend the config.",
         command=kubectl("describe", site.case.owner.ref),
-        prevention="Try a config with `serve run` in the same image first, and retry passing faults in the constructor.",
+        prevention="Try a config with `serve run` in the same image, and retry passing faults in the constructor.",
         affected=(site.cluster.ref,),
     )
 

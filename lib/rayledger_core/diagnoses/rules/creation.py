@@ -14,6 +14,7 @@ from rayledger_core.past import roles
 from rayledger_core.view import Seen
 
 RETRIED = 10
+_PREAMBLE = re.compile(r"^FailedCreate\w+\s+")
 _GENERATED_NAME = re.compile(r'\b(pods|Pod) "[^"]*"')
 
 
@@ -31,7 +32,7 @@ def rejected(case: Case) -> Findings:
     if not case.timer.passed(refusal.since, RETRIED):
         return
     # Each attempt names a new pod, which is no news.
-    message = brief(_GENERATED_NAME.sub("the pod", refusal.message))
+    message = brief(_GENERATED_NAME.sub("the pod", _PREAMBLE.sub("", refusal.message)))
     namespace, quota = case.owner.ref.namespace, "quota" in message
     serving = case.active is None or refusal.parent in (case.owner, case.active.cluster)
     yield Finding(

@@ -36,6 +36,7 @@ def evicted_by_the_kubelet(site: Site) -> Findings:
 
 def removed_while_busy(site: Site) -> Findings:
     deleted = (each for each in casualties.own_deaths(site) if each.how == "deleted")
+    deleted = (each for each in deleted if site.timer.passed(each.at, casualties.OVERTAKEN))
     if not (deaths := [each for each in deleted if casualties.cost_traffic(site, each) or _left_a_hole(site, each)]):
         return
     death = deaths[0]

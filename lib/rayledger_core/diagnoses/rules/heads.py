@@ -11,8 +11,6 @@ from rayledger_core.past.records import Death
 from rayledger_proto.incidents import Claim
 
 KIND = "HeadStateLost"
-OVERTAKEN = 2
-"""Seconds. A pod's deletion can be reported before that of the object that owned it."""
 FAULT_TOLERANCE = "turn on GCS fault tolerance (gcsFaultToleranceOptions), so that Serve outlives its head"
 
 
@@ -22,7 +20,9 @@ def service_lost_its_head(site: Site) -> Findings:
         return
     deaths = [each for each in site.head_deaths if each.at >= outage.since - casualties.NOTICED_WITHIN]
     first = next((each for each in deaths if casualties.cost_traffic(site, each)), deaths[0] if deaths else None)
-    if first and (first.node_fault or (first.how == "deleted" and not site.timer.passed(first.at, OVERTAKEN))):
+    if first and (
+        first.node_fault or (first.how == "deleted" and not site.timer.passed(first.at, casualties.OVERTAKEN))
+    ):
         return
     again = [each for each in deaths if first and each.at > first.at]
     outlook = resending.outlook(site)
@@ -49,7 +49,8 @@ def service_lost_its_head(site: Site) -> Findings:
 
 def service_lost_its_cluster(case: Case) -> Findings:
     lost = case.history.cluster_lost
-    if case.outage and not case.active and lost and lost.pod.name == case.active_name:
+    gone = case.outage and not case.active
+    if gone and lost and lost.pod.name == case.active_name and case.timer.passed(lost.at, casualties.OVERTAKEN):
         yield Finding(
             kind=KIND,
             part=Part.TRIGGER,
@@ -77,7 +78,7 @@ def cluster_lost_its_head(site: Site) -> Findings:
     edit = site.case.last_edit()
     if death.how == "deleted" and edit and abs(death.at - edit.at).total_seconds() < 10:
         return
-    if site.timer.passed(death.at, OVERTAKEN) and casualties.unsettled(site, death, KIND):
+    if site.timer.passed(death.at, casualties.OVERTAKEN) and casualties.unsettled(site, death, KIND):
         yield Finding(
             kind=KIND,
             since=death.at,

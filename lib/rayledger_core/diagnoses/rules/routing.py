@@ -27,7 +27,7 @@ def serve_service_misses(site: Site) -> Findings:
     front = roles.serve_service(site.view, case.owner)
     if not site.all_serving or not (fault := _serve_fault(site, front)):
         return
-    since = case.outage.since if case.outage else _serving_since(site)
+    since = case.outage.since if case.outage else _unrouted_since(site)
     if not case.outage and not site.timer.watched(since, OPERATOR_ROUTES):
         return
     name = names.serve_service(case.owner.body)
@@ -108,8 +108,10 @@ def _mismatch(front: Seen, pods: list[Pod]) -> str:
     return f"selects {', '.join(nearest)}, which no working pod has" if nearest else ""
 
 
-def _serving_since(site: Site) -> datetime:
-    return max(filter(None, (app.serving_since for app in site.history.apps.values())), default=site.cluster.created)
+def _unrouted_since(site: Site) -> datetime:
+    lost = None if outages.ready_endpoints(site.case) else site.case.history.endpoint_lost
+    times = [*(app.serving_since for app in site.history.apps.values()), lost.at if lost else None]
+    return max(filter(None, times), default=site.cluster.created)
 
 
 def _repair(site: Site, front: Seen | None) -> tuple[str, str]:

@@ -123,7 +123,7 @@ def _reading(site: Site, death: Death, log: str) -> tuple[str, str, str]:
         death.head
         and death.main
         and _lacks_token(site)
-        and (_NO_TOKEN.search(log) or (not log.strip() and _wants_token(site)))
+        and (_NO_TOKEN.search(log) or (death.exit_code == 1 and not log.strip() and _wants_token(site)))
     ):
         reason = "Ray 2.61 and later do not start without an auth token, and the manifest gives none."
         return KIND, reason, "Set authOptions.mode: token in the cluster's spec, so that the operator makes a token."
@@ -139,9 +139,7 @@ def _lacks_token(site: Site) -> bool:
 
 def _wants_token(site: Site) -> bool:
     tag = specs.string(specs.ray_container(specs.head(site.cluster.spec)), "image").rpartition(":")[2]
-    return specs.ray_at_least(site.cluster.spec, TOKEN_BY_DEFAULT) or specs.ray_at_least(
-        {"rayVersion": tag}, TOKEN_BY_DEFAULT
-    )
+    return specs.ray_at_least({"rayVersion": tag}, TOKEN_BY_DEFAULT)
 
 
 def _crashed(site: Site, death: Death) -> bool:

@@ -7,9 +7,9 @@ from rayledger_core.diagnoses.case import Case, Site, changed_at
 from rayledger_core.diagnoses.findings import Finding, Findings, seen
 from rayledger_core.diagnoses.shared.fleet import Fleet
 from rayledger_core.diagnoses.wording import apps, clock, counted, kubectl, some
-from rayledger_core.past.deaths import node_fault
+from rayledger_core.past.deaths import is_down, node_fault
 from rayledger_core.past.records import Death
-from rayledger_core.view import Pod, Seen
+from rayledger_core.view import Pod
 from rayledger_proto.base import Ref
 from rayledger_proto.incidents import Claim
 
@@ -37,7 +37,7 @@ def lost(fleet: Fleet, name: str) -> Findings:
         return
     node, deaths = fleet.view.objects.named("Node", "", name), [death for hit in hits for death in hit.deaths]
     fault = deaths[0].node_fault if deaths else node_fault(node)
-    since = min([each.at for each in deaths] + ([changed_at(node, "Ready")] if node and _is_down(node) else []))
+    since = min([each.at for each in deaths] + ([changed_at(node, "Ready")] if node and is_down(node) else []))
     pods, down = [pod for hit in hits for pod in hit.pods], [hit for hit in hits if hit.down]
     drained, ref = fault == "was drained", node.ref if node else Ref(kind="Node", name=name)
     yield Finding(
@@ -75,7 +75,7 @@ def _hit(site: Site, name: str) -> Hit | None:
     node, outage = site.view.objects.named("Node", "", name), site.outage
     own = (each for each in site.history.deaths if each.node == name and each.node_fault)
     deaths = [each for each in own if casualties.unsettled(site, each, KIND)]
-    stranded = [pod for pod in site.pods if pod.node == name] if node and _is_down(node) else []
+    stranded = [pod for pod in site.pods if pod.node == name] if node and is_down(node) else []
     down = any(casualties.cost_traffic(site, each) for each in deaths)
     if node and outage and stranded:
         down = down or outage.since > changed_at(node, "Ready") - casualties.NOTICED_WITHIN
@@ -93,10 +93,6 @@ def _outlasted(death: Death, site: Site) -> bool:
         and site.outage is not None
         and site.outage.since <= death.at <= site.outage.since + casualties.LOOP_WINDOW
     )
-
-
-def _is_down(node: Seen) -> bool:
-    return node_fault(node) not in ("", "was drained")
 
 
 def _impact(hit: Hit) -> Claim:

@@ -1,0 +1,88 @@
+"""What real clusters were seen to do, and today's rules run over it."""
+
+import lzma
+from pathlib import Path
+
+from rayledger_core.diagnoses import review
+from rayledger_core.view import View
+from rayledger_core.view.objects import EPOCH
+from rayledger_proto.base import Basis, Position
+from rayledger_proto.decisions import Checkpoint, Decided, TermBegan
+from rayledger_proto.envelope import Stored, decode, wrap
+from rayledger_proto.incidents import IncidentChanged
+from rayledger_proto.policy import Policy
+
+FOLDER = Path(__file__).parent.parent / "recordings"
+
+
+def save(file, events):
+    """Keeps what diagnoses read. What they concluded is left out, so that it cannot be relied on."""
+    kept = (each.event for each in events if not isinstance(each.event.data, IncidentChanged | Checkpoint))
+    file.write_bytes(lzma.compress(b"\n".join(event.encode() for event in kept)))
+
+
+def load(name):
+    return [decode(line, EPOCH) for line in lzma.decompress((FOLDER / f"{name}.jsonl.xz").read_bytes()).splitlines()]
+
+
+class Rounds:
+    """Stands in for the reconciler: a round after every event, and at every time that a rule asks for."""
+
+    def __init__(self, policy=None):
+        self.view = View()
+        self.policy = policy or Policy()
+        self.changes = []
+        self.events = []
+        self.now = None
+        self._wakes = {}
+
+    @classmethod
+    def over(cls, name):
+        rounds = cls()
+        for event in load(name):
+            rounds.feed(event)
+        return rounds
+
+    @property
+    def incidents(self):
+        """The last word on each, in the order of opening."""
+        return list({each.incident.id: each.incident for each in self.changes}.values())
+
+    def versions(self, name, kind):
+        return [
+            each.incident for each in self.changes if (each.incident.owner.name, each.incident.kind) == (name, kind)
+        ]
+
+    def feed(self, event):
+        self.advance(event.time)
+        if isinstance(event.data, TermBegan | Decided):
+            self.policy = event.data.policy
+        self._fold(event)
+        self._round()
+
+    def advance(self, time):
+        while self.view.complete and (due := min(self._wakes.values(), default=None)) and due <= time:
+            self.now = max(self.now, due)
+            self._round()
+        self.now = max(self.now or time, time)
+
+    def _fold(self, event):
+        self.events.append(Stored(Position(1, len(self.events) + 1), event))
+        self.view.fold(self.events[-1])
+
+    def _round(self):
+        if not self.view.complete:
+            return
+        touched, self.view.touched = self.view.touched, set()
+        due = {key for key, time in self._wakes.items() if time <= self.now}
+        reviewed = review(self.view, touched | due, self.now, self.policy)
+        wakes = {key: time for key, time in self._wakes.items() if key not in due} | reviewed.wakes
+        self._wakes = {key: time for key, time in wakes.items() if time}
+        basis = Basis(term="test", position=self.view.position, now=self.now, version="0", count=len(reviewed.changes))
+        for change, incident in reviewed.changes:
+            self.changes.append(IncidentChanged(change=change, incident=incident, basis=basis))
+            self._fold(wrap(self.changes[-1], id=f"i{len(self.changes)}", source="/test", time=self.now))
+        # Replay looks at more objects than the reconciler did, and must find nothing more to say.
+        everything = {obj.uid for obj in self.view.objects}
+        again = review(self.view, everything, self.now, self.policy).changes
+        assert not again, f"a second look changed {again[0]}"
