@@ -14,6 +14,7 @@ HEADLESS_SERVICE = "ray.io/headless-worker-svc"
 ORIGIN_NAME = "ray.io/originated-from-cr-name"
 ORIGIN_KIND = "ray.io/originated-from-crd"
 GANG_SCHEDULING = "ray.io/gang-scheduling-enabled"
+SUBMISSION_MODE = "ray.io/job-submission-mode"
 APP_NAME = "app.kubernetes.io/name"
 CREATED_BY = "app.kubernetes.io/created-by"
 
@@ -53,3 +54,4 @@ UPGRADE_DEADLINE = "rayledger.io/upgrade-deadline"
 # Finalizers
 REDIS_CLEANUP_FINALIZER = "ray.io/gcs-ft-redis-cleanup-finalizer"
 SERVICE_FINALIZER = "ray.io/rayservice-finalizer"
+JOB_FINALIZER = "ray.io/rayjob-finalizer"

@@ -74,6 +74,16 @@ def _service_cluster(given: Ingredients) -> Json:
     return _annotated(cluster, {BUILT_FROM: given.params["built_from"]})
 
 
+def _without_workers(given: Ingredients) -> Json:
+    spec = specs.copied(given.using["spec"])
+    for group in spec.get("workerGroupSpecs", ()):
+        group["suspend"] = True
+    annotations = specs.strings(given.using, "metadata", "annotations")
+    return metadata.child(given.source, "ray.io/v1", "RayCluster", names.of(given.using), {}, annotations) | {
+        "spec": spec
+    }
+
+
 def _one_of(build_all: Callable[[Ingredients], list[Json]]) -> Callable[[Ingredients], Json]:
     def pick(given: Ingredients) -> Json:
         wanted = given.params["kind"], given.params["name"]
@@ -99,6 +109,9 @@ _BUILDERS: dict[str, Callable[[Ingredients], Json]] = {
     "kept-spec": _kept_spec,
     "redis-cleanup": lambda given: builders.redis_cleanup_job(given.source, given.policy),
     "service-cluster": _service_cluster,
+    "job-cluster": lambda given: builders.job_cluster(given.source, given.policy, **given.params),
+    "submitter": lambda given: builders.submitter_job(given.source, given.using, given.policy, **given.params),
+    "without-workers": _without_workers,
     "serve-config": _serve_config,
     "head-service": lambda given: builders.service_head_service(given.source, given.using, given.policy),
     "serve-service": lambda given: builders.service_serve_service(given.source, given.using, given.policy),

@@ -12,6 +12,7 @@ from typing import Any
 from rayledger_core import labels, quantities
 from rayledger_proto.base import Json
 
+CLUSTER_FIELDS = {"RayService": "rayClusterConfig", "RayJob": "rayClusterSpec"}
 MAX_REPLICAS = 2**31 - 1
 GCS_PORT = "6379"
 TPU_KEY = "google.com/tpu"
@@ -112,8 +113,9 @@ def _group(index: int, spec: Json) -> Group:
 
 
 def cluster_spec(obj: Json) -> Json:
-    """The spec of a RayCluster, or the one that a RayService gives its clusters."""
-    return mapping(obj, "spec", "rayClusterConfig") if obj.get("kind") == "RayService" else mapping(obj, "spec")
+    """The spec of a RayCluster, or the one that a RayService or RayJob gives its clusters."""
+    field = CLUSTER_FIELDS.get(string(obj, "kind"))
+    return mapping(obj, "spec", field) if field else mapping(obj, "spec")
 
 
 def head(spec: Json) -> Json:

@@ -75,6 +75,8 @@ class Settings(BaseSettings):
     """Clear a fault-tolerant cluster's data from Redis when it is deleted."""
     zero_downtime: bool = True
     """Roll a RayService with no upgradeStrategy out to a new cluster when its cluster config changes."""
+    delete_finished_jobs: bool = False
+    """Make shutdownAfterJobFinishes delete the RayJob itself, not only its cluster."""
     max_deletes_per_minute: int = Field(default=600, ge=0)
     """The most objects that `manage` deletes in any minute; 0 lifts the cap."""
     pod_defaults: PodDefaults = PodDefaults()

@@ -6,7 +6,6 @@ from pydantic import Field
 
 from rayledger_proto.base import Json, Model, Ref, Time
 
-
 ServeCause = Literal["new-config", "new-head", "apps-missing", "other-config", "apps-failed", "unconfirmed"]
 
 
@@ -95,21 +94,47 @@ class Announce(BaseAction):
     """It is made once for each key."""
 
 
-class SubmitServeConfig(BaseAction):
+class RayAction(BaseAction):
     """Carried out by the prober, once the actions before it in its lane are done."""
 
-    do: Literal["submit-serve-config"] = "submit-serve-config"
     cluster: Ref
     head: Ref
+    expires_at: Time
+
+
+class SubmitServeConfig(RayAction):
+    do: Literal["submit-serve-config"] = "submit-serve-config"
     incarnation: str
     config_id: str
     attempt: int
     cause: ServeCause
     """The prober checks with Ray that it still holds."""
-    expires_at: Time
+
+
+class SubmitJob(RayAction):
+    """Submits the decision's RayJob, unless Ray knows it already or the head is another incarnation."""
+
+    do: Literal["submit-job"] = "submit-job"
+    job_id: str
+    incarnation: str
+    generation: int
+
+
+class StopJob(RayAction):
+    do: Literal["stop-job"] = "stop-job"
+    job_id: str
 
 
 Action = Annotated[
-    Create | CreatePods | Update | PatchMetadata | PatchStatus | Delete | Announce | SubmitServeConfig,
+    Create
+    | CreatePods
+    | Update
+    | PatchMetadata
+    | PatchStatus
+    | Delete
+    | Announce
+    | SubmitServeConfig
+    | SubmitJob
+    | StopJob,
     Field(discriminator="do"),
 ]

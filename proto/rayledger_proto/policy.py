@@ -33,6 +33,7 @@ class Policy(Model):
     """Whether surplus workers of an autoscaled cluster are removed without waiting for Ray to name them."""
     redis_cleanup: bool = True
     zero_downtime: bool = True
+    delete_finished_jobs: bool = False
     max_deletes_per_minute: int = Field(default=600, ge=0)
     """Across the installation. 0 lifts the cap."""
     pod_defaults: PodDefaults = PodDefaults()

@@ -116,10 +116,10 @@ def test_config_edits_are_applied_in_place_and_bad_ones_harm_nothing(kube, ray_i
     assert answer(kube) == "second"
 
     refused = yaml.safe_load(serve_config("hello"))
-    refused["applications"][0] |= {"route_prefix": "no-slash", "runtime_env": {"env_vars": {"API_KEY": CANARY}}}
+    refused["applications"][0] |= {"deployments": "many", "runtime_env": {"env_vars": {"API_KEY": CANARY}}}
     edit(yaml.safe_dump(refused))
     eventually(lambda: stalled()["reason"] == "ServeConfigRejected")
-    assert "spec.serveConfigV2.applications[0].route_prefix" in stalled()["message"]
+    assert "spec.serveConfigV2.applications[0].deployments" in stalled()["message"]
     assert kube.events("ray", "ServeConfigRejected")
     assert CANARY not in str(kube.events()) + str(stalled())
 
@@ -138,7 +138,7 @@ def test_at_rest_nothing_is_written_or_stored(kube, ray_image, rayledger):
 
     def state():
         with sqlite3.connect(ledger.data_dir / "ledger.db") as database:
-            [rows] = database.execute("select count(*) from events").fetchone()
+            [rows] = database.execute("select count(*) from rayledger_events").fetchone()
         objects = [
             each for kind in ("rayservice", "raycluster", "pod", "service", "secret") for each in kube.list(kind)
         ]

@@ -1,8 +1,10 @@
-"""The RayCluster behind a RayService."""
+"""The RayCluster behind a RayService or a RayJob."""
 
 from rayledger_core import labels, specs
-from rayledger_core.builders import metadata
+from rayledger_core.builders import metadata, submitter
+from rayledger_core.job_spec import JobSpec
 from rayledger_proto.base import Json
+from rayledger_proto.policy import Policy
 
 _PASSED_ON = (labels.DISRUPTION_BUDGET, labels.ROLLING_UPDATE)
 
@@ -17,4 +19,14 @@ def service_cluster(service: Json, *, name: str) -> Json:
     annotations.pop(labels.NUM_WORKER_GROUPS, None)
     own_labels = metadata.inheritable(service, "labels") | metadata.origin_labels(service)
     cluster = metadata.child(service, "ray.io/v1", "RayCluster", name, own_labels, annotations)
-    return cluster | {"spec": specs.copied(service["spec"]["rayClusterConfig"])}
+    return cluster | {"spec": specs.copied(specs.cluster_spec(service))}
+
+
+def job_cluster(job: Json, policy: Policy, *, name: str, job_id: str) -> Json:
+    cluster, mode = service_cluster(job, name=name), JobSpec.of(job).mode
+    cluster["metadata"]["labels"][labels.SUBMISSION_MODE] = mode
+    if mode == "SidecarMode":
+        # A second run of the sidecar, in this pod or another, would be a second run of the job.
+        cluster["metadata"]["annotations"][labels.DISABLE_HEAD_RESTART] = "true"
+        submitter.add_sidecar(job, cluster, policy, job_id=job_id)
+    return cluster

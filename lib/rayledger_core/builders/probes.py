@@ -5,9 +5,10 @@ from rayledger_core.builders.command import AGENT_PORT
 from rayledger_proto.base import Json
 
 # Bash builtins only: an image need not have wget, and a probe costs one short-lived process.
+# The dashboard of older Ray answers 500 to a request with no User-Agent.
 _GET = (
     "get() { reply=; exec 3<>/dev/tcp/localhost/$1 || return; "
-    r"printf 'GET %s HTTP/1.0\r\nHost: localhost\r\n\r\n' $2 >&3; read -r -d '' -t $3 reply <&3; "
+    r"printf 'GET %s HTTP/1.0\r\nHost: localhost\r\nUser-Agent: probe\r\n\r\n' $2 >&3; read -r -d '' -t $3 reply <&3; "
     r"""[[ $reply == HTTP/1.?' 200'* ]] || { echo "$2 on port $1: ${reply:9:3}${reply:+ }not healthy"; return 1; }; }"""
 )
 

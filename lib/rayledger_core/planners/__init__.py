@@ -6,7 +6,7 @@ from datetime import datetime
 
 from rayledger_core import specs
 from rayledger_core.masking import scrub
-from rayledger_core.planners import cluster, service, status
+from rayledger_core.planners import cluster, job, service, status
 from rayledger_core.planners.draft import Draft
 from rayledger_core.view import Seen, View
 from rayledger_proto.actions import Action
@@ -20,14 +20,10 @@ class Plan:
     error: str = ""
 
 
-def _plan_job(draft: Draft) -> None:
-    draft.announce("UnsupportedKind", "rayledger does not run RayJobs yet, so nothing is done about this one")
-
-
 PLANNERS: dict[str, Callable[[Draft], None]] = {
     "RayCluster": cluster.plan,
     "RayService": service.plan,
-    "RayJob": _plan_job,
+    "RayJob": job.plan,
 }
 
 

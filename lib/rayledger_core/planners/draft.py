@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Literal
 
 from rayledger_core import labels, names, recipes, updates
 from rayledger_core.digests import digest
@@ -56,19 +57,28 @@ class Draft:
 
     def do(self, *actions: Action) -> None:
         """Adds the actions of one lane, unless the lane is backing off after a failure."""
-        setback = self.memory.setbacks.get(actions[0].lane)
-        if setback and setback.generation == self.owner.generation:
-            if setback.error and not isinstance(actions[0], Announce):
-                self.waits.insert(0, Reason(_failure(setback), setback.error))
-            if not self.due(retry_at(setback)):
-                return
-        self.actions += actions
+        setback = self.note_setback(actions[0])
+        if setback is None or self.due(retry_at(setback)):
+            self.actions += actions
 
-    def announce(self, reason: str, message: str, *, key: object = "") -> None:
-        """A Warning Event, made once for each reason and key."""
+    def note_setback(self, action: Action) -> Setback | None:
+        """Reports the last failure in this action's lane, unless the spec has changed since."""
+        setback = self.memory.setbacks.get(action.lane)
+        if setback is None or setback.generation != self.owner.generation:
+            return None
+        if setback.error and not isinstance(action, Announce):
+            self.waits.insert(0, Reason(_failure(setback), setback.error))
+        return setback
+
+    def announce(
+        self, reason: str, message: str, *, key: object = "", type: Literal["Normal", "Warning"] = "Warning"
+    ) -> None:
+        """A Kubernetes Event, made once for each reason and key."""
         mark = f"{reason}/{digest(key)}"
         if mark not in self.memory.announced:
-            self.do(Announce(lane=f"event/{reason}", reason=reason, because=message[:MESSAGE_LENGTH], key=mark))
+            self.do(
+                Announce(lane=f"event/{reason}", type=type, reason=reason, because=message[:MESSAGE_LENGTH], key=mark)
+            )
 
     def stall(self, reason: str, message: str) -> None:
         self.stalls.append(Reason(reason, message))

@@ -43,7 +43,14 @@ def write(draft: Draft, fields: Json, conditions: Conditions) -> None:
     # Other writes are about to change what there is to say.
     if not all(isinstance(action, Announce) for action in draft.actions):
         return
-    wanted = fields | {"observedGeneration": owner.generation, "conditions": _conditions(draft, conditions) or None}
+    wanted, stamp = fields | {"observedGeneration": owner.generation}, {"lastUpdateTime": format_time(draft.now)}
+    if owner.ref.kind != "RayJob":
+        wanted["conditions"] = _conditions(draft, conditions) or None
+    else:
+        # Its CRD has neither conditions nor an update time.
+        stamp = {}
+        if troubles := [*draft.stalls, *draft.waits]:
+            wanted["message"] = fields.get("message") or troubles[0].message[:MESSAGE_LENGTH]
     seen = {key: value for key, value in owner.status.items() if key in wanted}
     if not (patch := _difference(seen, wanted, "", memory.pruned)):
         return
@@ -51,7 +58,7 @@ def write(draft: Draft, fields: Json, conditions: Conditions) -> None:
         lane="status",
         because="the status is out of date",
         target=owner.ref,
-        status=patch | {"lastUpdateTime": format_time(draft.now)},
+        status=patch | stamp,
         version=owner.version,
     )
     if memory.settled.get("status") != (mark_of(action), owner.version):

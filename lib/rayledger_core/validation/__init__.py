@@ -1,9 +1,9 @@
-"""Finds what is wrong with a RayCluster or a RayService, given any JSON at all."""
+"""Finds what is wrong with a RayCluster, a RayService or a RayJob, given any JSON at all."""
 
 from collections.abc import Iterator
 
 from rayledger_core import specs
-from rayledger_core.validation import cluster, metadata, schema, service, shapes
+from rayledger_core.validation import cluster, job, metadata, schema, service, shapes
 from rayledger_core.validation.problems import Problem, invalid
 from rayledger_proto.base import Json
 
@@ -21,7 +21,7 @@ def validate(obj: Json) -> list[Problem]:
 def _problems(obj: Json) -> Iterator[Problem]:
     kind = specs.string(obj, "kind")
     if kind not in schema.KINDS:
-        yield invalid("kind", "must be RayCluster or RayService")
+        yield invalid("kind", "must be RayCluster, RayService or RayJob")
         return
     malformed = list(shapes.check(obj, schema.KINDS[kind], ""))
     yield from malformed
@@ -31,4 +31,8 @@ def _problems(obj: Json) -> Iterator[Problem]:
     yield from metadata.check(obj)
     if kind == "RayService":
         yield from service.check(obj)
-    yield from cluster.check(obj, "spec.rayClusterConfig" if kind == "RayService" else "spec")
+    if kind == "RayJob":
+        yield from job.check(obj)
+    if specs.cluster_spec(obj):
+        field = specs.CLUSTER_FIELDS.get(kind)
+        yield from cluster.check(obj, f"spec.{field}" if field else "spec")

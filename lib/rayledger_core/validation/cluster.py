@@ -1,4 +1,4 @@
-"""Rules for a cluster's spec, whether a RayCluster or a RayService holds it."""
+"""Rules for a cluster's spec, whichever kind holds it."""
 
 from rayledger_core import labels, specs
 from rayledger_core.validation import autoscaling, groups
@@ -20,9 +20,11 @@ def check(obj: Json, path: str) -> Problems:
     for field, feature in _NOT_BUILT.items():
         if specs.at(spec, *field) not in (None, False):
             yield unsupported(".".join((path, *field)), feature)
-    has_parent = obj["kind"] == "RayService" or specs.creator_kind(obj) != "RayCluster"
+    has_parent = obj["kind"] != "RayCluster" or specs.creator_kind(obj) != "RayCluster"
     if has_parent and specs.at(spec, "upgradeStrategy", "type"):
         yield invalid(f"{path}.upgradeStrategy.type", "is only for a RayCluster that stands alone")
+    if obj["kind"] != "RayCluster" and specs.at(spec, "authOptions", "enableK8sTokenAuth"):
+        yield invalid(f"{path}.authOptions.enableK8sTokenAuth", "is only for a RayCluster that stands alone")
     yield from groups.check(obj, path)
     yield from autoscaling.check(spec, path)
     yield from _redis_options(obj, path)

@@ -11,7 +11,7 @@ from rayledger_core.validation.problems import Problems, invalid, unsupported, w
 from rayledger_proto.base import Json
 
 # Room is left for the suffixes of the children, whose names may have 63 characters.
-_LONGEST_NAME = {"RayCluster": 53, "RayService": 47}
+_LONGEST_NAME = {"RayCluster": 53, "RayService": 47, "RayJob": 47}
 _SCHEDULER_LABELS = (
     labels.GANG_SCHEDULING,
     "ray.io/scheduler-name",

@@ -1,6 +1,7 @@
-"""The fields of a RayCluster and a RayService, and the parts of Kubernetes' types that the builders read."""
+"""The fields of a RayCluster, a RayService and a RayJob, and the parts of Kubernetes' types that the builders read."""
 
 from rayledger_core.validation.shapes import (
+    AMOUNT,
     ANYTHING,
     BOOLEAN,
     OBJECT,
@@ -90,8 +91,9 @@ _SERVICE = Record(
     }
 )
 
+_TEMPLATE = Record({"metadata": _METADATA, "spec": _POD}, required=("spec",))
 _ANY_GROUP: dict[str, Shape] = {
-    "template": Record({"metadata": _METADATA, "spec": _POD}, required=("spec",)),
+    "template": _TEMPLATE,
     "rayStartParams": _STRING_MAP,
     "resources": _STRING_MAP,
     "labels": _LABELS,
@@ -190,8 +192,36 @@ _SERVICE_SPEC = Record(
     },
     required=("rayClusterConfig",),
 )
+_POLICY = one_of("DeleteCluster", "DeleteWorkers", "DeleteSelf", "DeleteNone")
+_WHEN = Record(
+    {"jobStatus": one_of("SUCCEEDED", "FAILED"), "jobDeploymentStatus": one_of("Failed"), "ttlSeconds": _COUNT}
+)
+_DELETION = Record(
+    {
+        **dict.fromkeys(("onSuccess", "onFailure"), Record({"policy": _POLICY}, required=("policy",))),
+        "deletionRules": ListOf(Record({"policy": _POLICY, "condition": _WHEN}, required=("policy", "condition"))),
+    }
+)
+_JOB_SPEC = Record(
+    {
+        **dict.fromkeys(("entrypoint", "runtimeEnvYAML", "entrypointResources"), STRING),
+        **dict.fromkeys(("entrypointNumCpus", "entrypointNumGpus"), AMOUNT),
+        **dict.fromkeys(("activeDeadlineSeconds", "preRunningDeadlineSeconds"), whole(1)),
+        **dict.fromkeys(("backoffLimit", "ttlSecondsAfterFinished"), _COUNT),
+        **dict.fromkeys(("shutdownAfterJobFinishes", "suspend"), BOOLEAN),
+        "jobId": matching("at most 200 characters, with no '/', space or leading '.'", r"(?!\.)[^/\s]{0,200}"),
+        "metadata": _STRING_MAP,
+        "submissionMode": one_of("K8sJobMode", "HTTPMode", "InteractiveMode", "SidecarMode"),
+        "rayClusterSpec": CLUSTER_SPEC,
+        "clusterSelector": _STRING_MAP,
+        "submitterPodTemplate": _TEMPLATE,
+        "submitterConfig": Record({"backoffLimit": _COUNT}),
+        "deletionStrategy": _DELETION,
+        "managedBy": _MANAGED_BY,
+    }
+)
 
 KINDS = {
     kind: Record({"metadata": _METADATA, "spec": spec}, required=("metadata", "spec"), open=True)
-    for kind, spec in (("RayCluster", CLUSTER_SPEC), ("RayService", _SERVICE_SPEC))
+    for kind, spec in (("RayCluster", CLUSTER_SPEC), ("RayService", _SERVICE_SPEC), ("RayJob", _JOB_SPEC))
 }

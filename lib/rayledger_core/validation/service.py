@@ -23,8 +23,6 @@ def check(service: Json) -> Problems:
 
 
 def _cluster_config(config: Json) -> Problems:
-    if specs.at(config, "authOptions", "enableK8sTokenAuth"):
-        yield invalid(f"{_CONFIG}.authOptions.enableK8sTokenAuth", "is only for a RayCluster that stands alone")
     if specs.at(config, "headGroupSpec", "headService", "metadata", "name"):
         yield invalid(
             f"{_CONFIG}.headGroupSpec.headService.metadata.name",

@@ -66,6 +66,7 @@ QUANTITY = Scalar(
     "a quantity that is not negative, such as 2, 500m or 4Gi",
     lambda value: is_masked(value) or ((amount := quantities.parse(value)) is not None and amount >= 0),
 )
+AMOUNT = Scalar("a number that is not negative", lambda value: type(value) in (int, float) and value >= 0)  # type: ignore[operator]
 OBJECT = Record({}, open=True)
 
 

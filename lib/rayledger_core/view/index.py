@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from rayledger_core import labels
+from rayledger_core import labels, specs
 from rayledger_core.view.objects import OWNER_KINDS, Pod, Seen
 
 Name = tuple[str, str, str]
@@ -25,6 +25,12 @@ def _link(obj: Seen) -> str | Name | None:
     return None
 
 
+def _host(obj: Seen) -> Name | None:
+    """The cluster that a RayJob runs on without owning it."""
+    name = specs.string(obj.spec, "clusterSelector", labels.CLUSTER) if obj.ref.kind == "RayJob" else ""
+    return ("RayCluster", obj.ref.namespace, name) if name else None
+
+
 class Index:
     """Lists come sorted by name, so that nothing depends on the order in which objects arrived."""
 
@@ -33,6 +39,7 @@ class Index:
         self._by_name: dict[Name, Seen] = {}
         self._by_kind: defaultdict[str, dict[str, Seen]] = defaultdict(dict)
         self._by_link: dict[str | Name, dict[str, Seen]] = {}
+        self._guests: dict[Name, set[str]] = {}
 
     def __iter__(self) -> Iterator[Seen]:
         return iter(self._by_uid.values())
@@ -42,6 +49,8 @@ class Index:
         self._by_uid[obj.uid] = self._by_name[_name(obj)] = self._by_kind[obj.ref.kind][obj.uid] = obj
         if link := _link(obj):
             self._by_link.setdefault(link, {})[obj.uid] = obj
+        if host := _host(obj):
+            self._guests.setdefault(host, set()).add(obj.uid)
 
     def remove(self, uid: str) -> None:
         if (obj := self._by_uid.pop(uid, None)) is None:
@@ -53,6 +62,10 @@ class Index:
             del self._by_link[link][uid]
             if not self._by_link[link]:
                 del self._by_link[link]
+        if host := _host(obj):
+            self._guests[host].discard(uid)
+            if not self._guests[host]:
+                del self._guests[host]
 
     def get(self, uid: str) -> Seen | None:
         return self._by_uid.get(uid)
@@ -77,6 +90,14 @@ class Index:
     def children(self, owner: Seen, kind: str) -> list[Seen]:
         linked = (obj for link in (owner.uid, _name(owner)) for obj in self._by_link.get(link, {}).values())
         return sorted((obj for obj in linked if obj.ref.kind == kind), key=_name)
+
+    def left_by(self, uid: str, kind: str) -> list[Seen]:
+        """What an owner that is gone has left for the garbage collector."""
+        return sorted((obj for obj in self._by_link.get(uid, {}).values() if obj.ref.kind == kind), key=_name)
+
+    def guests(self, cluster: Seen) -> set[str]:
+        """UIDs of the RayJobs that select this cluster."""
+        return self._guests.get(_name(cluster), set())
 
     def pods(self, cluster: Seen) -> list[Pod]:
         """A cluster's head and worker pods, terminating ones included."""

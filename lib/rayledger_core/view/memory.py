@@ -9,7 +9,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from rayledger_core.digests import digest
-from rayledger_proto.actions import Action, Announce, PatchStatus, SubmitServeConfig, Update
+from rayledger_proto.actions import Action, Announce, PatchStatus, RayAction, SubmitServeConfig, Update
 from rayledger_proto.base import Json, Model, Time
 from rayledger_proto.decisions import Acted, Decided, Outcome, Written
 
@@ -61,6 +61,20 @@ class Submission(Model):
     message: str = ""
 
 
+class Errand(Model):
+    """The last action of a lane that was handed to the prober, for a job."""
+
+    decision: str
+    index: int
+    at: Time
+    count: int
+    outcome: Outcome | None = None
+    message: str = ""
+
+
+HandedOver = TypeVar("HandedOver", Submission, Errand)
+
+
 class Streak(Model):
     count: int
     at: Time
@@ -84,8 +98,10 @@ class Memory(BaseModel):
     """By lane."""
     submissions: dict[str, Submission] = {}
     """By cluster UID."""
+    errands: dict[str, Errand] = {}
+    """By lane."""
     last_valid: ValidSpec | None = None
-    """Of a RayCluster whose spec is invalid now."""
+    """Of a RayCluster or RayJob whose spec is invalid now."""
 
     def decided(self, decision: str, decided: Decided) -> None:
         steps = {}
@@ -95,6 +111,10 @@ class Memory(BaseModel):
                     decision=decision, index=index, config_id=action.config_id, attempt=action.attempt
                 )
                 _put(self.submissions, action.cluster.uid, submission, limit=4)
+            elif isinstance(action, RayAction):
+                count = self.errands[action.lane].count + 1 if action.lane in self.errands else 1
+                errand = Errand(decision=decision, index=index, at=decided.basis.now, count=count)
+                _put(self.errands, action.lane, errand, limit=4)
             else:
                 steps[index] = Step(lane=action.lane, noun=action.noun, do=action.do, mark=mark_of(action))
         until = decided.basis.now + PATIENCE
@@ -102,11 +122,8 @@ class Memory(BaseModel):
         self.awaited = []
 
     def acted(self, acted: Acted, at: datetime) -> None:
-        for uid, submission in self.submissions.items():
-            if (submission.decision, submission.index) == (acted.decision, acted.index):
-                self.submissions[uid] = submission.model_copy(
-                    update={"outcome": acted.outcome, "message": acted.message}
-                )
+        _note_outcome(self.submissions, acted)
+        _note_outcome(self.errands, acted)
         work = self.work
         if work is None or work.decision != acted.decision or (step := work.steps.pop(acted.index, None)) is None:
             return
@@ -145,6 +162,12 @@ class Memory(BaseModel):
             error=(before.error if before else "") if stale else acted.message,
         )
         _put(self.setbacks, step.lane, setback)
+
+
+def _note_outcome(table: dict[str, HandedOver], acted: Acted) -> None:
+    for key, each in table.items():
+        if (each.decision, each.index) == (acted.decision, acted.index):
+            table[key] = each.model_copy(update={"outcome": acted.outcome, "message": acted.message})
 
 
 def mark_of(action: Action) -> str:

@@ -8,15 +8,17 @@ from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 
+from rayledger_core import labels, specs
 from rayledger_core.past import Past
 from rayledger_core.validation import validate
 from rayledger_core.view.index import Index
 from rayledger_core.view.memory import Memory, ValidSpec
-from rayledger_core.view.objects import OWNER_KINDS, Pod, Seen, read
+from rayledger_core.view.objects import EPOCH, OWNER_KINDS, Pod, Seen, read
 from rayledger_proto.base import Json, Position
 from rayledger_proto.decisions import Acted, Checkpoint, Decided, TermBegan, Written
 from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
+from rayledger_proto.jobs import JobProbed
 from rayledger_proto.observations import ObjectObserved, SnapshotBegan, SnapshotEnded
 from rayledger_proto.probes import HeadProbed
 
@@ -26,6 +28,13 @@ CONCERNS_EVERY_OWNER = ("CustomResourceDefinition", "Namespace", "Node")
 @dataclass(frozen=True, slots=True)
 class Probe:
     answer: HeadProbed
+    position: Position
+    at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class JobProbe:
+    answer: JobProbed
     position: Position
     at: datetime
 
@@ -45,11 +54,15 @@ class View:
         self.objects = Index()
         self.probes: dict[str, Probe] = {}
         """By cluster UID. `probe` gives only those that still hold."""
+        self.job_probes: dict[str, JobProbe] = {}
+        """By RayJob UID. The head that answered may be gone by now."""
         self.snapshot: Snapshot | None = None
         """The one under way or last ended; None if something has been missed since it began."""
         self.kinds: frozenset[str] = frozenset()
         """The kinds that are watched. Of any other, absence means nothing."""
         self.unseen: dict[str, str] = {}
+        self.complete_since = EPOCH
+        """When the last snapshot ended, which is also when the probes were forgotten."""
         self.term = ""
         self.memories: defaultdict[str, Memory] = defaultdict(Memory)
         self.past = Past()
@@ -89,9 +102,9 @@ class View:
         match data := stored.event.data:
             case ObjectObserved():
                 self._observed(data)
-            case HeadProbed() if self.objects.get(data.cluster.uid):
-                self.probes[data.cluster.uid] = Probe(data, stored.position, stored.event.time)
-                self.touch(data.cluster.uid)
+            case HeadProbed() | JobProbed() | Decided() | Acted() if self.objects.get(data.about.uid):
+                self._about_owner(data, stored)
+                self.touch(data.about.uid)
             case SnapshotBegan():
                 self.snapshot = Snapshot(data.snapshot, stored.position, data.namespaces)
                 self._versions.clear()
@@ -101,27 +114,35 @@ class View:
                 self._term_began(data)
             case Checkpoint():
                 self.term = data.term
-            case Decided() if self.objects.get(data.owner.uid):
-                self.memories[data.owner.uid].decided(stored.event.id, data)
-                self.touch(data.owner.uid)
-            case Acted() if self.objects.get(data.owner.uid):
-                self.memories[data.owner.uid].acted(data, stored.event.time)
-                self.touch(data.owner.uid)
             case Gap(until=None):
                 self._gap_opened(data)
 
+    def _about_owner(self, data: HeadProbed | JobProbed | Decided | Acted, stored: Stored) -> None:
+        match data:
+            case HeadProbed():
+                self.probes[data.cluster.uid] = Probe(data, stored.position, stored.event.time)
+            case JobProbed():
+                self.job_probes[data.job.uid] = JobProbe(data, stored.position, stored.event.time)
+            case Decided():
+                self.memories[data.owner.uid].decided(stored.event.id, data)
+            case Acted():
+                self.memories[data.owner.uid].acted(data, stored.event.time)
+
     def touch(self, uid: str) -> None:
         self.touched.add(uid)
-        if obj := self.objects.get(uid):
-            self.touched.update(each.uid for each in self.objects.lineage(obj))
+        for each in self.objects.lineage(obj) if (obj := self.objects.get(uid)) else ():
+            self.touched.add(each.uid)
+            self.touched.update(self.objects.guests(each))
 
     def touch_owners(self) -> None:
         self.touched.update(owner.uid for owner in self.objects.of_kind(*OWNER_KINDS))
 
     def _observed(self, observed: ObjectObserved) -> None:
         ref, before = observed.ref, self.objects.get(observed.ref.uid)
-        scope = ref.kind, ref.namespace
-        self._versions[scope] = max(self._versions.get(scope, 0), _number(observed.version))
+        # Other pods come by watches of their own, which say nothing of how far that of Ray's pods has got.
+        if ref.kind != "Pod" or labels.NODE_TYPE in specs.mapping(observed.body, "metadata", "labels"):
+            scope = ref.kind, ref.namespace
+            self._versions[scope] = max(self._versions.get(scope, 0), _number(observed.version))
         if observed.change == "listed" and self.snapshot:
             self.snapshot.listed += 1
         elif ref.kind in CONCERNS_EVERY_OWNER:
@@ -134,7 +155,7 @@ class View:
         obj = read(observed, self.position)
         self.objects.put(obj)
         self.touch(ref.uid)
-        if before and ref.kind == "RayCluster" and before.generation != obj.generation:
+        if before and ref.kind in ("RayCluster", "RayJob") and before.generation != obj.generation:
             self._keep_last_valid(before, obj)
         if before and ref.kind == "CustomResourceDefinition" and before.generation != obj.generation:
             for memory in self.memories.values():
@@ -154,6 +175,7 @@ class View:
                 self.objects.remove(event.uid)
         self.objects.remove(uid)
         self.probes.pop(uid, None)
+        self.job_probes.pop(uid, None)
         self.memories.pop(uid, None)
 
     def _snapshot_ended(self, ended: SnapshotEnded, stored: Stored) -> None:
@@ -167,9 +189,13 @@ class View:
             self.touch(obj.uid)
             self.objects.remove(obj.uid)
             self.memories.pop(obj.uid, None)
-        self.probes.clear()
-        snapshot.ended = stored.position
+        self._forget_probes()
+        snapshot.ended, self.complete_since = stored.position, stored.event.time
         self.touched.update(obj.uid for obj in self.objects if not isinstance(obj, Pod))
+
+    def _forget_probes(self) -> None:
+        self.probes.clear()
+        self.job_probes.clear()
 
     def _term_began(self, began: TermBegan) -> None:
         self.term, self.snapshot = began.term, None
@@ -178,7 +204,7 @@ class View:
 
     def _gap_opened(self, gap: Gap) -> None:
         if gap.cause == "prober-silent":
-            self.probes.clear()
+            self._forget_probes()
             self.touch_owners()
         else:
             self.snapshot = None

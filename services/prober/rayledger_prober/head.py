@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import orjson
 
@@ -23,6 +24,7 @@ from rayledger_runtime.settings import Settings
 T = TypeVar("T")
 
 VERSION = "/api/version"
+JOBS = "/api/jobs/"
 APPLICATIONS = "/api/serve/applications/"
 # The first question about Serve connects the dashboard to Ray, which takes seconds on a busy node.
 ASK_SECONDS = 10.0
@@ -153,6 +155,19 @@ class Head:
         request = Request(APPLICATIONS, self._headers(), SUBMIT_SECONDS, "PUT", config)
         return await self._route.send(self.target.dashboard, request)
 
+    async def job(self, job_id: str) -> Json | None:
+        """Ray's whole record of a job, secrets included. None if it knows no such job."""
+        reply = await self._ask(_job_path(job_id))
+        return None if reply.status == 404 else _object(reply, JOBS)
+
+    async def submit_job(self, submission: Json) -> Reply:
+        request = Request(JOBS, self._headers(), SUBMIT_SECONDS, "POST", submission)
+        return await self._route.send(self.target.dashboard, request)
+
+    async def stop_job(self, job_id: str) -> Reply:
+        request = Request(f"{_job_path(job_id)}/stop", self._headers(), ASK_SECONDS, "POST")
+        return await self._route.send(self.target.dashboard, request)
+
     async def _optional(self, path: str, read: Callable[[Json], T | None]) -> T | None:
         try:
             return read(await self._get(path))
@@ -160,17 +175,15 @@ class Head:
             return None
 
     async def _get(self, path: str) -> Json:
+        return _object(await self._ask(path), path)
+
+    async def _ask(self, path: str) -> Reply:
         reply = await self._route.send(self.target.dashboard, Request(path, self._headers(), ASK_SECONDS))
         if reply.status in (401, 403):
             self._token_due = self._token_read_at + TOKEN_RETRY_SECONDS
             lacking = self._token.lacking
             raise NoAnswer("unauthorized", f"Ray wants a token, and {lacking}" if lacking else "Ray refused the token")
-        if reply.status != 200:
-            raise NoAnswer("error", f"Ray answered {reply.status} to GET {path}")
-        with suppress(orjson.JSONDecodeError):
-            if isinstance(body := orjson.loads(reply.body), dict):
-                return body
-        raise NoAnswer("error", f"the reply to GET {path} is not a JSON object")
+        return reply
 
     def _headers(self) -> dict[str, str]:
         # Not `Authorization`, which the API server's proxy takes for itself.
@@ -181,3 +194,19 @@ class Head:
         return HeadProbed(
             cluster=target.cluster, head=target.head, restarts=target.restarts, route=self._route.name, **found
         )
+
+
+def _object(reply: Reply, path: str) -> Json:
+    if reply.status != 200:
+        raise NoAnswer("error", f"Ray answered {reply.status} to GET {path}")
+    with suppress(orjson.JSONDecodeError):
+        if isinstance(body := orjson.loads(reply.body), dict):
+            return body
+    raise NoAnswer("error", f"the reply to GET {path} is not a JSON object")
+
+
+def _job_path(job_id: str) -> str:
+    """The id is a user's text, which must not lead to another route."""
+    if "/" in job_id or not job_id.strip("."):
+        raise NoAnswer("error", "the job's id cannot be part of a URL", delivered=False)
+    return JOBS + quote(job_id, safe="")

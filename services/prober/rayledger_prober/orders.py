@@ -1,11 +1,11 @@
-"""Serve submissions, from the decision that asks for one until its turn has come."""
+"""Actions meant for Ray, from the decision that asks for one until its turn has come."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from rayledger_proto.actions import SubmitServeConfig
+from rayledger_proto.actions import RayAction
 from rayledger_proto.base import Ref
 from rayledger_proto.decisions import Acted, Decided, Outcome
 
@@ -26,7 +26,7 @@ class Order:
     index: int
     owner: Ref
     term: str
-    action: SubmitServeConfig
+    action: RayAction
     awaited: set[int]
     """The earlier actions of its lane that are not done yet."""
     blocked: bool = False
@@ -52,7 +52,7 @@ class Orders:
 
     def decided(self, decision: str, decided: Decided) -> None:
         for index, action in enumerate(decided.actions):
-            if isinstance(action, SubmitServeConfig):
+            if isinstance(action, RayAction):
                 earlier = {at for at, other in enumerate(decided.actions[:index]) if other.lane == action.lane}
                 self._waiting.append(Order(decision, index, decided.owner, decided.basis.term, action, earlier))
 

@@ -74,7 +74,7 @@ class Poller:
 
     async def _carry_out(self, order: Order) -> None:
         await submit(self.head, order, self._term)
-        log.info("Serve config", cluster=order.action.cluster.name, cause=order.action.cause, **order.result._asdict())
+        log.info("Serve config", cluster=order.action.cluster.name, **order.result._asdict())
         self._eager_until = time.monotonic() + EAGER_SECONDS
         # The probe goes first, or the planner would judge the outcome by what Ray said before it.
         changed = NoAnswer("error", "the head restarted while it was being asked")

@@ -43,7 +43,7 @@ class Request:
     path: str
     headers: Mapping[str, str]
     timeout: float
-    method: Literal["GET", "PUT"] = "GET"
+    method: Literal["GET", "PUT", "POST"] = "GET"
     body: Json | None = None
 
 
@@ -131,7 +131,7 @@ def _refusal_by_api_server(reply: Reply, to: Address, request: Request) -> NoAns
         return None
     message = specs.string(status, "message")
     if reply.status == 403:
-        verb = "get" if request.method == "GET" else "update"
+        verb = {"GET": "get", "PUT": "update", "POST": "create"}[request.method]
         return NoAnswer("proxy-forbidden", f"this account may not {verb} pods/proxy", delivered=False)
     if "dial tcp" in message or reply.status in (400, 404):
         return _not_connected(to, refused="connection refused" in message)

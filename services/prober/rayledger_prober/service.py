@@ -8,11 +8,13 @@ from rayledger_core.view import Pod, View
 from rayledger_prober.evidence.collector import Collector
 from rayledger_prober.fleet import Fleet
 from rayledger_prober.head import Head
+from rayledger_prober.jobs.followers import Followers
 from rayledger_prober.orders import Orders
 from rayledger_prober.poller import report
 from rayledger_prober.routes import Route, open_route
 from rayledger_prober.scrubber import Scrubbers
 from rayledger_prober.targets import Target
+from rayledger_proto.actions import SubmitServeConfig
 from rayledger_proto.decisions import Acted, Decided, TermBegan
 from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
@@ -59,6 +61,7 @@ class _Work:
         self._scrubbers = Scrubbers(settings)
         self._collector = Collector(view, kube, bus, settings, self._scrubbers)
         self._fleet = Fleet(view, bus, settings.probe_seconds, self._head_at)
+        self._followers = Followers(view, bus, settings.probe_seconds, self._head_at)
 
     def _head_at(self, target: Target) -> Head:
         return Head(target, self._kube, self._route, self._settings, self._scrubbers[target.cluster.uid])
@@ -72,6 +75,7 @@ class _Work:
             await first_of(self._follow(), self._beat(), self._ask_for_snapshots(), self._collector.run())
         finally:
             await self._fleet.close()
+            await self._followers.close()
 
     async def _follow(self) -> None:
         async with aclosing(follow(self._bus, self._view.position)) as batches:
@@ -92,6 +96,7 @@ class _Work:
                 self._collector.saw(pod if isinstance(pod, Pod) else Pod(data, stored.position))
             case SnapshotEnded() | Gap(cause="prober-silent", until=None):
                 self._fleet.repeat()
+                self._followers.repeat()
             case Decided() if self._settings.mode == "manage":
                 self._orders.decided(stored.event.id, data)
             case Acted():
@@ -101,10 +106,11 @@ class _Work:
         touched, self._view.touched = self._view.touched, set()
         for uid in touched:
             await self._fleet.update(uid)
+            await self._followers.update(uid)
             if self._view.objects.get(uid) is None:
                 self._scrubbers.pop(uid, None)
         for order in self._orders.take_due():
-            await self._fleet.assign(order)
+            await (self._fleet if isinstance(order.action, SubmitServeConfig) else self._followers).assign(order)
 
     async def _beat(self) -> None:
         while True:

@@ -26,6 +26,7 @@ class NotSent(Exception):
 
 async def submit(head: Head, order: Order, term: Callable[[], str]) -> None:
     """Leaves the outcome in `order.result`, which is also true at every point where this can be cancelled."""
+    assert isinstance(order.action, SubmitServeConfig)
     try:
         _refuse(order.obstacle(term(), now()))
         config = await _read_kubernetes(head, order.action)

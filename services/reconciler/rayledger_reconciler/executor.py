@@ -8,7 +8,7 @@ from typing import Any
 import structlog
 
 from rayledger_core.view.memory import PATIENCE
-from rayledger_proto.actions import Action, Announce, SubmitServeConfig
+from rayledger_proto.actions import Action, Announce, RayAction
 from rayledger_proto.base import Ref
 from rayledger_proto.decisions import Acted, Decided
 from rayledger_proto.policy import Policy
@@ -35,7 +35,7 @@ class Executor:
         self._tasks: set[asyncio.Task[None]] = set()
         self._busy: set[str] = set()
         """UIDs of the owners that have a decision in progress."""
-        self._handed_over: OrderedDict[tuple[str, int], SubmitServeConfig] = OrderedDict()
+        self._handed_over: OrderedDict[tuple[str, int], Action] = OrderedDict()
 
     def start(self, id: str, decided: Decided) -> None:
         self._spawn(self._carry_out(id, decided))
@@ -71,7 +71,7 @@ class Executor:
         writer = Writer(self._kube, decided, self._cap, self._announcer, self._leading)
         stopped: set[str] = set()
         for index, action in enumerate(decided.actions):
-            if isinstance(action, SubmitServeConfig):
+            if isinstance(action, RayAction):
                 self._handed_over[id, index] = action
                 if len(self._handed_over) > HANDED_OVER_KEPT:
                     self._handed_over.popitem(last=False)

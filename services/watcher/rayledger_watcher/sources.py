@@ -29,6 +29,7 @@ def sources(settings: Settings) -> list[Source]:
     """Owners come before what they own, and Events last, since only those about a known object are kept."""
     namespaces = settings.namespace or [""]
     pods = {"labelSelector": labels.NODE_TYPE}
+    submitters = {"labelSelector": f"{labels.ORIGIN_KIND}=RayJob,!{labels.NODE_TYPE}"}
     operator = {"labelSelector": "=".join(OPERATOR_LABEL)}
     # A label selector cannot say "any ray.io label", so most kinds are filtered here rather than by the server.
     kinds = (*RAY_KINDS, "Pod", "Service", "EndpointSlice", "Job", "Ingress", "PodDisruptionBudget")
@@ -40,6 +41,7 @@ def sources(settings: Settings) -> list[Source]:
         Source("Namespace"),
         Source("Node"),
         *(Source(kind, namespace, pods if kind == "Pod" else {}) for kind in kinds for namespace in namespaces),
+        *(Source("Pod", namespace, submitters) for namespace in namespaces),
         *(Source(kind, "", operator, name=OPERATOR) for kind in ("Deployment", "Pod")),
         *(Source("Event", namespace) for namespace in namespaces),
     ]

@@ -90,7 +90,7 @@ def _trouble(draft: Draft, cluster: Seen) -> Reason | None:
 
 
 def _held_up(cluster: Seen) -> Reason | None:
-    ordinary = (None, "HeadPodNotFound", "HeadPodNotReady", "WorkersMissing", "WorkersNotReady")
+    ordinary = (None, "HeadPodNotFound", "HeadPodNotReady", "HeadPodTerminating", "WorkersMissing", "WorkersNotReady")
     for condition in map(cluster.condition, ("Stalled", "Reconciling")):
         if condition.get("reason") not in ordinary:
             return Reason(condition["reason"], condition.get("message", ""))
@@ -130,7 +130,7 @@ def _explain(draft: Draft, roles: Roles, cluster: Seen, trouble: Reason | None) 
     message = f"{cluster.name}: {trouble.message}"
     deadline = _duration(draft.owner, labels.UPGRADE_DEADLINE) or UPGRADE_DEADLINE
     if cluster is roles.pending and roles.active and draft.due(cluster.created + deadline):
-        draft.stall("UpgradeStalled", f"{roles.active.name} still serves, because of {message}")
+        draft.stall("UpgradeStalled", f"traffic stays on {roles.active.name}; the new cluster {message}")
     elif trouble.reason == "AppFailed":
         draft.stall(trouble.reason, message)
     else:
@@ -150,7 +150,9 @@ def _ready(draft: Draft, roles: Roles, serving: int, *, invalid: bool, timed_out
     """As in KubeRay, it says only whether requests have somewhere to go."""
     if serving:
         return Condition(True, "NonZeroServeEndpoints")
-    why = next(iter([*draft.stalls, *draft.waits]), Reason("")).message
+    # What ails a serving cluster comes before a stalled upgrade or a bad edit, which did not cause it.
+    reasons = [*draft.waits, *draft.stalls] if roles.active else [*draft.stalls, *draft.waits]
+    why = reasons[0].message if reasons else ""
     before = draft.owner.condition("Ready").get("reason")
     if timed_out:
         return Condition(False, TIMED_OUT, why)

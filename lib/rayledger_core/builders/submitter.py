@@ -1,0 +1,78 @@
+"""A job's submitter: a Kubernetes Job, or a sidecar of the head. Its log is the driver's."""
+
+import json
+
+from rayledger_core import job_spec, labels, names, specs
+from rayledger_core.builders import auth, containers, metadata
+from rayledger_core.builders.submitter_script import LOST, SCRIPT
+from rayledger_proto.base import Json
+from rayledger_proto.policy import Policy
+
+NAME = "ray-job-submitter"
+BACKOFF_LIMIT = 2
+
+
+def dashboard_port(cluster: Json) -> int:
+    head = specs.head(cluster["spec"])
+    return specs.named_port(head, "dashboard", specs.port_param(head, "dashboard-port", 8265))
+
+
+def dashboard_address(cluster: Json, policy: Policy) -> str:
+    return f"{names.head_host(cluster, policy.cluster_domain)}:{dashboard_port(cluster)}"
+
+
+def submitter_job(job: Json, cluster: Json, policy: Policy, *, job_id: str, incarnation: str) -> Json:
+    template = specs.copied(specs.mapping(job, "spec", "submitterPodTemplate")) or {"spec": _default_pod(cluster)}
+    pod = template["spec"]
+    container = pod["containers"][0]
+    pod["restartPolicy"] = pod.get("restartPolicy") or "Never"
+    ours = not container.get("command")
+    _equip(job, cluster, pod, container, policy, job_id, dashboard_address(cluster, policy))
+    containers.force_env(container, containers.variables(RAYLEDGER_INCARNATION=_literal(incarnation)))
+    own_labels = metadata.origin_labels(job) | {labels.CREATED_BY: labels.APP[labels.CREATED_BY]}
+    pod_labels = specs.strings(template, "metadata", "labels") | own_labels
+    template["metadata"] = specs.mapping(template, "metadata") | {"labels": pod_labels}
+    spec = {"backoffLimit": specs.integer(job, "spec", "submitterConfig", "backoffLimit", default=BACKOFF_LIMIT)}
+    rules: Json = {}
+    if ours and pod["restartPolicy"] == "Never":
+        lost = {"containerName": container["name"], "operator": "In", "values": [LOST]}
+        rules = {"podFailurePolicy": {"rules": [{"action": "FailJob", "onExitCodes": lost}]}}
+    return metadata.child(job, "batch/v1", "Job", names.of(job), own_labels) | {
+        "spec": spec | rules | {"template": template}
+    }
+
+
+def add_sidecar(job: Json, cluster: Json, policy: Policy, *, job_id: str) -> None:
+    pod = specs.head(cluster["spec"])["template"]["spec"]
+    [container] = _default_pod(cluster)["containers"]
+    _equip(job, cluster, pod, container, policy, job_id, f"127.0.0.1:{dashboard_port(cluster)}")
+    pod["containers"].append(container)
+    pod["restartPolicy"] = "Never"
+
+
+def _default_pod(cluster: Json) -> Json:
+    head = specs.head(cluster["spec"])
+    ray = specs.ray_container(head)
+    resources = {"requests": {"cpu": "500m", "memory": "200Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}}
+    inherited = {key: ray[key] for key in ("image", "imagePullPolicy") if key in ray}
+    pod: Json = {"containers": [{"name": NAME, **inherited, "resources": resources}]}
+    if pull_secrets := specs.sequence(head, "template", "spec", "imagePullSecrets"):
+        pod["imagePullSecrets"] = specs.copied(pull_secrets)
+    return pod
+
+
+def _equip(job: Json, cluster: Json, pod: Json, container: Json, policy: Policy, job_id: str, address: str) -> None:
+    variables = {"PYTHONUNBUFFERED": "1", "RAY_DASHBOARD_ADDRESS": address, "RAY_JOB_SUBMISSION_ID": _literal(job_id)}
+    if not container.get("command"):
+        # The request never passes through a shell. Its variable's name makes the watcher mask all of it.
+        variables["RAYLEDGER_SECRET_REQUEST"] = _literal(json.dumps(job_spec.submission(job, job_id)))
+        container["command"] = containers.shell(policy)
+        container["args"] = ['exec python -c "$0"', SCRIPT]
+    containers.force_env(container, containers.variables(**variables))
+    auth.share_with_sidecar(specs.ray_container(specs.head(cluster["spec"])), container)
+    auth.configure(cluster, pod, container)
+
+
+def _literal(text: str) -> str:
+    """The kubelet expands `$(NAME)` in a variable's value, and turns `$$` into `$`."""
+    return text.replace("$", "$$")

@@ -1,0 +1,41 @@
+"""What the prober learned from Ray about a RayJob."""
+
+from typing import ClassVar
+
+from rayledger_proto.base import Model, Payload, Ref, Time
+
+ENDED = ("SUCCEEDED", "FAILED", "STOPPED")
+
+
+class JobState(Model):
+    status: str
+    message: str = ""
+    error_type: str = ""
+    exit_code: int | None = None
+    """The driver's."""
+    entrypoint: str = ""
+    """As Ray received it, scrubbed."""
+    started_at: Time | None = None
+    ended_at: Time | None = None
+
+
+class JobProbed(Payload):
+    """Published when the answer changes, and again after each snapshot."""
+
+    event_type: ClassVar[str] = "io.rayledger.probed.job.v1"
+    topic: ClassVar[str] = "probed"
+
+    job: Ref
+    job_id: str
+    cluster: Ref
+    head: Ref
+    restarts: int
+    """Of the head's Ray container when it was asked."""
+    incarnation: str = ""
+    failure: str = ""
+    """Why there is no answer. Without a failure, a missing `state` means that Ray does not know the job."""
+    state: JobState | None = None
+
+    @property
+    def about(self) -> Ref:
+        return self.job

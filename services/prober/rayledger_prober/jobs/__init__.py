@@ -1,0 +1,1 @@
+"""Following RayJobs in Ray, and submitting and stopping them."""

@@ -1,0 +1,72 @@
+"""What Ray says of one job."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from rayledger_core import specs
+from rayledger_core.view import Seen, View
+from rayledger_prober.head import Head, Replaced
+from rayledger_prober.routes import NoAnswer
+from rayledger_prober.scrubber import Scrubber
+from rayledger_prober.serve_state import word
+from rayledger_prober.targets import Target, target_of
+from rayledger_proto.base import Json, Ref
+from rayledger_proto.jobs import JobProbed, JobState
+
+MESSAGE_LENGTH = 2000
+LATEST_MILLISECONDS = 4e12
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A job, on one run of a head."""
+
+    job: Ref
+    job_id: str
+    target: Target
+
+
+def subject_of(view: View, job: Seen) -> Subject | None:
+    job_id = specs.string(job.status, "jobId")
+    cluster = view.objects.named("RayCluster", job.ref.namespace, specs.string(job.status, "rayClusterName"))
+    begun = job.status.get("jobDeploymentStatus") in ("Running", "Complete", "Failed")
+    target = target_of(view, cluster) if cluster and job_id and begun else None
+    return Subject(job.ref, job_id, replace(target, proxy=None)) if target else None
+
+
+async def read_job(head: Head, subject: Subject) -> JobProbed:
+    """A job's record names no incarnation, so it is asked for between two replies that do. Raises Replaced."""
+    target = subject.target
+    probed = JobProbed(
+        job=subject.job, job_id=subject.job_id, cluster=target.cluster, head=target.head, restarts=target.restarts
+    )
+    before = (await head.read()).probe
+    if before.failure:
+        return probed.model_copy(update={"failure": before.message})
+    try:
+        record = await head.job(subject.job_id)
+    except NoAnswer as error:
+        return probed.model_copy(update={"failure": str(error)})
+    if (await head.read()).probe.incarnation != before.incarnation:
+        raise Replaced
+    state = _state(record, head.scrubber) if record is not None else None
+    return probed.model_copy(update={"incarnation": before.incarnation, "state": state})
+
+
+def _state(record: Json, scrubber: Scrubber) -> JobState:
+    scrubber.learn({"runtime_env": record.get("runtime_env"), "entrypoint": record.get("entrypoint")})
+    exit_code = record.get("driver_exit_code")
+    return JobState(
+        status=word(record, "status"),
+        message=scrubber.short(specs.string(record, "message"), MESSAGE_LENGTH),
+        error_type=word(record, "error_type"),
+        exit_code=exit_code if type(exit_code) is int and abs(exit_code) < 2**31 else None,
+        entrypoint=scrubber.short(specs.string(record, "entrypoint"), MESSAGE_LENGTH),
+        started_at=_time(record, "start_time"),
+        ended_at=_time(record, "end_time"),
+    )
+
+
+def _time(record: Json, field: str) -> datetime | None:
+    milliseconds = specs.integer(record, field)
+    return datetime.fromtimestamp(milliseconds / 1000, UTC) if 0 < milliseconds < LATEST_MILLISECONDS else None
