@@ -35,11 +35,13 @@ class Lane:
     parent_uid: str
     group: str = ""
     spans: list[Span] = field(default_factory=list)
+    was_good: bool = False
     end: datetime | None = None
     end_position: Position | None = None
 
     def enter(self, state: State, stored: Stored) -> None:
         self.end = self.end_position = None
+        self.was_good |= state.level == "good"
         if not self.spans or self.spans[-1].state[:2] != state[:2]:
             # Publishers' clocks differ, and a span must not run backwards.
             start = max(stored.event.time, self.spans[-1].start) if self.spans else stored.event.time
@@ -53,10 +55,6 @@ class Lane:
         if self.end_position and self.end_position <= position:
             return None
         return next((span.state for span in reversed(self.spans) if span.position <= position), None)
-
-    @property
-    def was_good(self) -> bool:
-        return any(span.state.level == "good" for span in self.spans)
 
 
 def ray_key(cluster_uid: str) -> str:
@@ -73,6 +71,7 @@ class Lanes:
         self._root_uid = root_uid
         self._apps: defaultdict[str, dict[str, Lane]] = defaultdict(dict)
         self._wanted: dict[str, tuple[str, ...]] = {}
+        self._answers: dict[str, HeadProbed] = {}
 
     def hear(self, stored: Stored) -> None:
         match data := stored.event.data:
@@ -92,7 +91,9 @@ class Lanes:
         lane = self.by_key.setdefault(uid, Lane(uid, "owner", data.ref.name, data.ref, data.owner_uid))
         lane.parent_uid = data.owner_uid or lane.parent_uid
         try:
-            state = _describe(lane, read(data, stored.position))
+            state = _describe(lane, seen := read(data, stored.position))
+            if isinstance(seen, Pod) and self._voids_answer(seen, data.change == "deleted"):
+                self._doubt(stored, self.by_key[ray_key(seen.owner_uid)], *self._apps[seen.owner_uid].values())
         except (AttributeError, KeyError, TypeError, ValueError):
             # One odd version must not hide the rest.
             state = State("unknown", "unreadable")
@@ -102,6 +103,18 @@ class Lanes:
         if data.change == "deleted":
             self.close(uid, stored.event.time, stored.position)
 
+    def _voids_answer(self, pod: Pod, deleted: bool) -> bool:
+        """What a head said no longer holds once it has died, which the prober notices only later."""
+        answer = self._answers.get(pod.owner_uid)
+        if answer is None or answer.failure or answer.head.uid != pod.uid:
+            return False
+        return deleted or pod.restarts > answer.restarts or (pod.ray is not None and pod.ray.terminated is not None)
+
+    def _doubt(self, stored: Stored, *lanes: Lane) -> None:
+        for lane in lanes:
+            if lane.end is None:
+                lane.enter(State("unknown", "unknown"), stored)
+
     def _probed(self, probe: HeadProbed, stored: Stored) -> None:
         uid = probe.cluster.uid
         cluster = self.by_key.get(uid)
@@ -109,13 +122,12 @@ class Lanes:
         if cluster and cluster.end:
             return
         lane = self.by_key.setdefault(ray_key(uid), Lane(ray_key(uid), "ray", "Ray dashboard", probe.cluster, uid))
+        self._answers[uid] = probe
         lane.enter(ray_state(probe, lane.was_good), stored)
         if probe.serve is not None:
             self._served(probe.cluster, probe.serve, self._wanted.get(cluster.parent_uid) if cluster else None, stored)
-            return
-        for app in self._apps[uid].values():
-            if app.end is None:
-                app.enter(State("unknown", "unknown"), stored)
+        else:
+            self._doubt(stored, *self._apps[uid].values())
 
     def _served(self, cluster: Ref, serve: ServeState, wanted: tuple[str, ...] | None, stored: Stored) -> None:
         lanes = self._apps[cluster.uid]

@@ -8,6 +8,7 @@ from rayledger_core.view.objects import Seen
 from rayledger_proto.incidents import Incident
 from rayledger_proto.probes import HeadProbed
 
+UNREADABLE = State("unknown", "unreadable status")
 JOB_LEVELS: dict[str, Level] = {
     "Complete": "good",
     "Running": "good",
@@ -48,7 +49,7 @@ def reported(owner: Seen) -> State:
         return rule(owner) if owner.status else State("unknown", "no status")
     except (TypeError, ValueError):
         # A CRD that keeps unknown fields lets any shape through.
-        return State("unknown", "unreadable status")
+        return UNREADABLE
 
 
 def _service(service: Seen) -> State:
@@ -90,7 +91,7 @@ def _job(job: Seen) -> State:
 
 
 def _with_probe(state: State, owner: Seen, probe: HeadProbed | None) -> State:
-    if probe is None or state.level == "idle":
+    if probe is None or state.level == "idle" or state == UNREADABLE:
         return state
     if probe.failure:
         doubted = State("unknown", "unconfirmed") if state.level == "good" else state

@@ -71,4 +71,4 @@ def app_state(app: ServeApp) -> State:
     level = APP_LEVELS.get(app.status, "unknown")
     if level == "good" and target and not running:
         level = "bad"
-    return State(level, f"{app.status} {running}/{target}" if target else app.status)
+    return State(level, f"{app.status} {running}/{target}" if target and level not in ("busy", "idle") else app.status)

@@ -12,7 +12,6 @@ from rayledger_store.queries import MAX_INTEGER
 
 SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 AMOUNT = r"(\d{1,6})([smhdw])"
-ON_EVERY_PAGE = ("tz", "installation")
 SELECTION = dict.fromkeys(("event", "lane", "at"))
 
 
@@ -44,7 +43,7 @@ class Address:
         return Address(self.page, {name: _written(value) for name, value in merged.items() if value})
 
     def to(self, page: str, **parameters: object) -> "Address":
-        return Address(page, {}).but(**parameters, **{name: self.get(name) for name in ON_EVERY_PAGE})
+        return Address(page, {}).but(**parameters, tz=self.get("tz"))
 
     def selecting(self, **selection: object) -> "Address":
         return self.but(**{**SELECTION, **selection})

@@ -32,7 +32,8 @@ class Board:
         self._probes: dict[str, HeadProbed | None] = {}
         self._head: Head | None = None
 
-    async def catch_up(self, ledger: Ledger, head: Head) -> None:
+    async def catch_up(self, ledger: Ledger) -> None:
+        head = await ledger.head()
         if self._head and self._head.position == head.position:
             return
         if self._head and head.events - self._head.events <= MOST_FOLLOWED:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from datetime import datetime
+from itertools import groupby
 from typing import NamedTuple
 
 from rayledger_proto.base import Position
@@ -42,6 +43,11 @@ class Bulletin:
                         )
                     case Gap():
                         self.gaps[data.id] = stored.position, data
+
+    def turns(self, id: str) -> list[Revision]:
+        """The revisions that changed an incident's state, severity or summary."""
+        runs = groupby(self.revisions[id], lambda each: (each.change == "resolved", each.severity, each.summary))
+        return [next(run) for _, run in runs]
 
     def ranked(self) -> list[Incident]:
         """Open ones first, the gravest on top and a cause before its effects; then the newest."""

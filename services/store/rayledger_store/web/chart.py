@@ -38,6 +38,10 @@ class Wish(NamedTuple):
     lane: str = ""
     event: Position | None = None
 
+    def covers(self, start: datetime, end: datetime | None) -> bool:
+        """What has not ended lasts until now, not into the future."""
+        return self.window.overlaps(start, end or self.now)
+
 
 @dataclass
 class Row:
@@ -70,7 +74,7 @@ def draw(
     gap_bars = [
         shapes.bar(wish.window, wish.now, "gap", gap.cause, gap.since, gap.until, position)
         for position, gap in gaps
-        if wish.window.overlaps(gap.since, gap.until)
+        if wish.covers(gap.since, gap.until)
     ]
     top = [*_incident_rows(incidents, wish), *([Row("gaps", "Gaps", bars=gap_bars)] if gap_bars else [])]
     top += drawing.loose("decisions", "Decisions")
@@ -84,7 +88,7 @@ def draw(
 def _incident_rows(incidents: Sequence[tuple[Position, Incident]], wish: Wish) -> list[Row]:
     rows: list[Row] = []
     for position, incident in sorted(incidents, key=lambda each: began(each[1])):
-        if wish.window.overlaps(began(incident), incident.resolved_at):
+        if wish.covers(began(incident), incident.resolved_at):
             level = INCIDENT_LEVELS[incident.severity]
             bar = shapes.bar(
                 wish.window, wish.now, level, incident.kind, began(incident), incident.resolved_at, position
@@ -102,7 +106,7 @@ class _Drawing:
         self._lanes = family.lanes.by_key
         self._sections: defaultdict[str, list[Lane]] = defaultdict(list)
         for lane in self._lanes.values():
-            if wish.window.overlaps(lane.spans[0].start, lane.end):
+            if wish.covers(lane.spans[0].start, lane.end):
                 self._sections[self._section_of(lane)].append(lane)
         self._entries: defaultdict[str, list[Entry]] = defaultdict(list)
         for entry in shown(family.entries, wish):

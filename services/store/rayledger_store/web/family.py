@@ -39,7 +39,8 @@ class Family:
     def entries(self) -> list[Entry]:
         return self._narrator.entries
 
-    async def catch_up(self, ledger: Ledger, head: Head) -> None:
+    async def catch_up(self, ledger: Ledger) -> None:
+        head = await ledger.head()
         if await self._has_news(ledger, head):
             members = await ledger.objects(ObjectQuery(family=self.uid))
             if await self._joined_late(ledger, members):

@@ -10,18 +10,15 @@ from typing import Generic, TypeVar
 
 from aiohttp import web
 
-from rayledger_store.queries import Head
-
 T = TypeVar("T")
 
-# Pruning and changed rights do not show in new events, so nothing is trusted for long.
+# Pruning, a restored backup and changed rights do not show in new events, so nothing is trusted for long.
 LIFE_SECONDS = 300
 
 
 @dataclass
 class _Slot(Generic[T]):
     value: T
-    events: int = 0
     made: float = field(default_factory=monotonic)
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -32,16 +29,16 @@ class Kept(Generic[T]):
         self._slots: OrderedDict[Hashable, _Slot[T]] = OrderedDict()
 
     @asynccontextmanager
-    async def use(self, request: web.Request, head: Head, make: Callable[[], T], name: str = "") -> AsyncIterator[T]:
+    async def use(self, request: web.Request, make: Callable[[], T], name: str = "") -> AsyncIterator[T]:
         """Requests share a value only if they bear the same credentials, since those decide what was read."""
-        key = request.headers.get("Authorization"), request.headers.get("Cookie"), head.installation, name
+        key = (
+            request.headers.get("Authorization"),
+            request.headers.get("Cookie"),
+            name,
+        )
         for old in [old for old, slot in self._slots.items() if monotonic() - slot.made > LIFE_SECONDS]:
             del self._slots[old]
-        slot = self._slots.pop(key, None)
-        # A ledger that has shrunk was restored from a backup.
-        if slot is None or head.events < slot.events:
-            slot = _Slot(make())
-        self._slots[key], slot.events = slot, head.events
+        slot = self._slots[key] = self._slots.pop(key, None) or _Slot(make())
         if len(self._slots) > self._most:
             self._slots.popitem(last=False)
         async with slot.lock:

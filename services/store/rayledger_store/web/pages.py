@@ -29,9 +29,10 @@ from rayledger_store.web.ledger import Ledger
 from rayledger_store.web.window import Window
 
 Context = dict[str, Any]
+Evidence = list[tuple[Stored, list[Entry]]]
 
-MOST_ENTRIES = 200
 MOST_EVIDENCE = 40
+MOST_LOGS = 3
 MARGIN = 0.015
 LEAST_LEAD = timedelta(seconds=15)
 
@@ -54,8 +55,8 @@ class Pages:
     async def overview(self, visit: Visit) -> Context:
         bulletin = await self._bulletin(visit)
         incidents, words = bulletin.ranked(), visit.address.get("find").lower().split()
-        async with self._boards.use(visit.request, visit.head, Board) as board:
-            await board.catch_up(visit.ledger, visit.head)
+        async with self._boards.use(visit.request, Board) as board:
+            await board.catch_up(visit.ledger)
             standings = [it for it in board.standings(incidents) if _fits(words, it.object.ref, it.state.word)]
             gone = [each for each in board.owners.values() if each.gone_at and _fits(words, each.ref, "deleted")]
         incidents = [each for each in incidents if _fits(words, each.owner, f"{each.id} {each.kind} {each.severity}")]
@@ -77,8 +78,7 @@ class Pages:
             selected = await panel.select(visit.ledger, family, address, visit.now)
             wish = _wish(visit, root, selected)
             incidents = bulletin.concerning(family.members)
-            drawn = await _draw(family, bulletin, incidents, wish)
-            entries = await asyncio.to_thread(_story, family, list(bulletin.gaps.values()), wish)
+            drawn, story = await _draw(family, bulletin, incidents, wish)
             state = _standing(family, root, [each for each in bulletin.concerning({root.uid}) if each.state == "open"])
         named = await visit.ledger.objects(ObjectQuery(kind=root.kind, namespace=root.namespace, name=root.name))
         return {
@@ -90,8 +90,7 @@ class Pages:
             "incidents": incidents,
             "chart": drawn,
             "wish": wish,
-            "entries": entries[-MOST_ENTRIES:],
-            "earlier": max(0, len(entries) - MOST_ENTRIES),
+            "story": story,
             "panel": selected,
         }
 
@@ -102,8 +101,8 @@ class Pages:
         window = around(incident, visit.now)
         async with self._family(visit, incident.owner.uid) as family:
             recorded = family.uid in family.members
-            drawn = await _draw(family, bulletin, bulletin.concerning(family.members), Wish(window, visit.now))
-            evidence = await _evidence(visit.ledger, family, incident)
+            drawn, story = await _draw(family, bulletin, bulletin.concerning(family.members), Wish(window, visit.now))
+            evidence = await _evidence(visit.ledger, family, incident, window)
         return {
             "open_gaps": bulletin.open_gaps(),
             "incident": incident,
@@ -114,22 +113,23 @@ class Pages:
             "cause": bulletin.incidents.get(incident.caused_by or ""),
             "successor": bulletin.incidents.get(incident.superseded_by or ""),
             "consequences": [each for each in bulletin.ranked() if each.caused_by == incident.id],
-            "revisions": bulletin.revisions[incident.id][-MOST_EVIDENCE:],
+            "revisions": bulletin.turns(incident.id)[-MOST_EVIDENCE:],
             "gaps": [gap for _, gap in bulletin.gaps.values() if window.overlaps(gap.since, gap.until)],
             "evidence": evidence,
+            "story": story,
         }
 
     async def _bulletin(self, visit: Visit) -> Bulletin:
-        async with self._bulletins.use(visit.request, visit.head, Bulletin) as bulletin:
+        async with self._bulletins.use(visit.request, Bulletin) as bulletin:
             await bulletin.catch_up(visit.ledger)
             return bulletin
 
     @asynccontextmanager
     async def _family(self, visit: Visit, uid: str) -> AsyncIterator[Family]:
-        async with self._families.use(visit.request, visit.head, lambda: Family(uid), uid) as family:
+        async with self._families.use(visit.request, lambda: Family(uid), uid) as family:
             # The empty UID would select the events about the whole installation.
             if uid:
-                await family.catch_up(visit.ledger, visit.head)
+                await family.catch_up(visit.ledger)
             yield family
 
 
@@ -162,16 +162,17 @@ def _wish(visit: Visit, root: RecordedObject, selected: panel.Panel | None) -> W
     )
 
 
-async def _draw(family: Family, bulletin: Bulletin, incidents: list[Incident], wish: Wish) -> Chart:
+async def _draw(family: Family, bulletin: Bulletin, incidents: list[Incident], wish: Wish) -> tuple[Chart, list[Entry]]:
     placed = [(bulletin.revisions[each.id][-1].position, each) for each in incidents]
-    return await asyncio.to_thread(chart.draw, family, placed, list(bulletin.gaps.values()), wish)
+    gaps = list(bulletin.gaps.values())
+    return await asyncio.to_thread(lambda: (chart.draw(family, placed, gaps, wish), _story(family, gaps, wish)))
 
 
 def _story(family: Family, gaps: list[tuple[Position, Gap]], wish: Wish) -> list[Entry]:
     entries = chart.shown(family.entries, wish)
     if find := wish.find.lower():
         entries = [it for it in entries if not it.object or it.object.kind != "Pod" or find in it.object.name.lower()]
-    within = [(position, gap) for position, gap in gaps if wish.window.overlaps(gap.since, gap.until)]
+    within = [(position, gap) for position, gap in gaps if wish.covers(gap.since, gap.until)]
     return with_gaps(entries if wish.verbose else fold(entries), within)
 
 
@@ -187,8 +188,11 @@ def _standing(family: Family, root: RecordedObject, incidents: list[Incident]) -
     return health(family.latest, family.probes.get(root.uid) or next(probes, None), incidents)
 
 
-async def _evidence(ledger: Ledger, family: Family, incident: Incident) -> list[tuple[Stored, list[Entry]]]:
+async def _evidence(ledger: Ledger, family: Family, incident: Incident, window: Window) -> Evidence:
     claims = (*incident.impact, *incident.cause, *incident.stuck, *incident.progress, *incident.effects)
     positions = sorted({*incident.evidence, *(position for claim in claims for position in claim.evidence)})
-    found = [await ledger.at(position) for position in positions[:MOST_EVIDENCE]]
+    # A log is often saved only after the diagnosis was made.
+    saved = (each for each in family.entries if each.kind == "log-captured" and each.tone != "routine")
+    logs = [each.position for each in saved if window.overlaps(each.time, each.time)]
+    found = [await ledger.at(position) for position in sorted({*positions[:MOST_EVIDENCE], *logs[:MOST_LOGS]})]
     return [(each, [it for it in family.entries if it.position == each.position]) for each in found if each]

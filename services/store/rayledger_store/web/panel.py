@@ -1,12 +1,14 @@
 """What a click on the timeline shows: an object at that moment with its diff, a decision, a log, and so on."""
 
+import asyncio
 from collections import Counter
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from rayledger_core import diffs
 from rayledger_core.lanes import WORST_FIRST, Lane, State
-from rayledger_core.timeline.decisions import deed
+from rayledger_core.timeline.decisions import deed, tell_action
+from rayledger_core.view.objects import mapping
 from rayledger_proto.actions import Action
 from rayledger_proto.base import Json, Position
 from rayledger_proto.decisions import Acted, Decided
@@ -39,6 +41,7 @@ class Panel(NamedTuple):
 class Step(NamedTuple):
     action: Action
     deed: str
+    minor: bool
     outcome: Stored | None
 
 
@@ -89,17 +92,21 @@ def _body(stored: Stored) -> Json:
 async def _version(ledger: Ledger, stored: Stored, uid: str) -> dict[str, Any]:
     body, query = _body(stored), EventQuery(uid=uid, type=stored.event.type, after=stored.position, limit=4)
     before = await _different(ledger, query.model_copy(update={"order": "newest"}), body)
+    old, new = _comparable(_body(before) if before else body), _comparable(body)
     return {
         "body": body,
         "before": before,
         "after": await _different(ledger, query, body),
-        "diff": diffs.unified(_body(before), body, "", "").split("\n")[2:] if before else [],
-        "changes": [
-            change
-            for change in (diffs.changes(_body(before), body) if before else ())
-            if change.path != "metadata.resourceVersion"
-        ],
+        # Comparing two large objects takes long enough to hold up the event loop.
+        "diff": (await asyncio.to_thread(diffs.unified, old, new, "", "")).split("\n")[2:],
+        "paths": diffs.changed_paths(old, new),
     }
+
+
+def _comparable(body: Json) -> Json:
+    """Without the resourceVersion, which would be in every diff."""
+    metadata = {field: value for field, value in mapping(body.get("metadata")).items() if field != "resourceVersion"}
+    return body | {"metadata": metadata} if metadata else body
 
 
 async def _different(ledger: Ledger, query: EventQuery, body: Json) -> Stored | None:
@@ -117,11 +124,15 @@ def _decision(family: Family, stored: Stored, decided: Decided) -> dict[str, Any
     seen = _inputs(family, decided)
     pods = sorted((each for each in seen if each[0].ref.kind == "Pod"), key=_salience)
     return {
-        "steps": [Step(action, deed(action), outcomes.get(index)) for index, action in enumerate(decided.actions)],
+        "steps": [_step(action, outcomes.get(index)) for index, action in enumerate(decided.actions)],
         "inputs": [each for each in seen if each[0].ref.kind != "Pod"] + pods[:MOST_PODS_NAMED],
         "other_pods": Counter(state.word for _, state in pods[MOST_PODS_NAMED:]).most_common(),
         "body": decided.model_dump(mode="json"),
     }
+
+
+def _step(action: Action, outcome: Stored | None) -> Step:
+    return Step(action, deed(action), tell_action(action).tone == "routine", outcome)
 
 
 def _salience(seen: tuple[Lane, State]) -> tuple[bool, int]:

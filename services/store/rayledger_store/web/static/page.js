@@ -101,7 +101,7 @@ async function poll() {
   const started = Date.now();
   try {
     if (!document.hidden && !drag && !pending) {
-      const response = await get(`head${location.search}`);
+      const response = await get("head");
       const position = await response.text();
       if (!response.ok) throw new Error(position);
       const { head, live } = byId("page").dataset;

@@ -1,0 +1,27 @@
+"""One Chromium for all of these tests, and ledgers served to it."""
+
+from contextlib import AsyncExitStack
+
+import pytest_asyncio
+
+from tests.support.browser import running_browser, watched_page
+from tests.web.serving import served
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def browser():
+    async with running_browser() as browser:
+        yield browser
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def page(browser):
+    async with watched_page(browser) as page:
+        yield page
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def serve(tmp_path):
+    """`await serve(story)` is the URL of a page over that story."""
+    async with AsyncExitStack() as stack:
+        yield lambda story: stack.enter_async_context(served(tmp_path / "ledger.db", story))
