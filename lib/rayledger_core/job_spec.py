@@ -50,6 +50,12 @@ class JobSpec:
             rules=_rules(specs.mapping(spec, "deletionStrategy"), ttl),
         )
 
+    def rules_for(self, status: Json) -> list[Rule]:
+        """Those that match how the job ended. `shutdownAfterJobFinishes` is one for every other ending."""
+        matching = [rule for rule in self.rules if status.get(rule.field) == rule.value]
+        shutdown = self.shutdown and not self.selected_cluster
+        return matching or ([Rule("DeleteCluster", "", "", self.ttl)] if shutdown else [])
+
 
 def _rules(strategy: Json, ttl: int) -> tuple[Rule, ...]:
     rules = []

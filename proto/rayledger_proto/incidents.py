@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 from rayledger_proto.base import Basis, Model, Payload, Position, Ref, Time
 
 Severity = Literal["critical", "warning", "info"]
+Blame = Literal["user", "platform", "unknown"]
 
 
 class Claim(Model):
@@ -45,6 +46,8 @@ class Incident(Model):
     superseded_by: str | None = None
     repeats: int = 0
     """How many times in a row it has come back soon after recovering."""
+    blame: Blame | None = None
+    """Whose fault it is that a job failed."""
     summary: str
     impact: tuple[Claim, ...] = ()
     cause: tuple[Claim, ...] = ()

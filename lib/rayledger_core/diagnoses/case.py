@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
 from rayledger_core import specs
 from rayledger_core.diagnoses import outages
+from rayledger_core.diagnoses.findings import Part, Unsure
+from rayledger_core.diagnoses.lifecycle import AFFECTED_KEPT, key_of
 from rayledger_core.diagnoses.timer import Timer
 from rayledger_core.past import roles
 from rayledger_core.past.deaths import is_down
@@ -41,15 +44,18 @@ class Case:
         return self.policy.mode == "manage"
 
     @property
+    def ended(self) -> bool:
+        return self.owner.status.get("jobDeploymentStatus") in ("Complete", "Failed")
+
+    @property
     def wanted(self) -> bool:
         """Whether anything is meant to be running."""
         owner = self.owner
-        ended = owner.status.get("jobDeploymentStatus") in ("Complete", "Failed")
         # Its owner has gone, and the garbage collector will follow.
         disowned = owner.owner_uid and owner.ref.kind == "RayCluster" and specs.creator_kind(owner.body) != "RayCluster"
         namespace = self.view.objects.named("Namespace", "", owner.ref.namespace)
         stopped = owner.deleted_at or owner.spec.get("suspend") or (namespace and namespace.deleted_at)
-        return not (stopped or ended or disowned or specs.managed_elsewhere(owner.body))
+        return not (stopped or self.ended or disowned or specs.managed_elsewhere(owner.body))
 
     @cached_property
     def active_name(self) -> str:
@@ -88,15 +94,20 @@ class Case:
     def blocker(self) -> Incident | None:
         """The open incident that keeps KubeRay from looking after this object."""
         blocking = (each for each in self.shared if each.kind in ("OperatorDegraded", "VersionSkew"))
-        return None if self.managed else next(blocking, None)
+        own = (each for each in blocking if self.owner.ref in each.affected or len(each.affected) == AFFECTED_KEPT)
+        return None if self.managed else next((each for each in own if each.kind != "VersionSkew" or each.stuck), None)
 
     def last_edit(self, *parts: str) -> Edit | None:
         """The last to change a fingerprint that begins with one of these, or any."""
         edits = reversed(self.history.edits)
         return next((edit for edit in edits if any(part.startswith(parts or "") for part in edit.parts)), None)
 
-    def is_open(self, kind: str) -> bool:
-        return any(each.kind == kind for each in self.view.past.incidents.get(self.owner.uid, {}).values())
+    def is_open(self, kind: str, detail: str = "") -> bool:
+        return key_of(Unsure(kind, detail), self.owner.uid) in self.view.past.incidents.get(self.owner.uid, {})
+
+    def overdue(self, kind: str, detail: str, since: datetime, seconds: float) -> bool:
+        """For a wait that starts again with every edit, which must not end an incident that is open."""
+        return self.is_open(kind, detail) or self.timer.passed(since, seconds)
 
 
 @dataclass
@@ -170,6 +181,20 @@ class Site:
     def all_serving(self) -> bool:
         serve = self.serve
         return serve is not None and bool(self.apps) and all(roles.serves(serve.apps.get(name)) for name in self.apps)
+
+    @property
+    def any_serving(self) -> bool:
+        return self.serve is not None and any(map(roles.serves, self.serve.apps.values()))
+
+    @property
+    def part(self) -> Part:
+        """That of a fault in this cluster's pods."""
+        return Part.OBSTACLE if self.active else Part.ASIDE
+
+    def part_of(self, apps: Iterable[str]) -> Part:
+        """That of a fault in these apps. One that never served is not why others are down."""
+        outage = self.outage
+        return self.part if outage and (set(apps) & set(outage.apps) or not self.any_serving) else Part.ASIDE
 
     @property
     def outage(self) -> outages.Outage | None:

@@ -34,6 +34,11 @@ def condition_of(view: View, owner: Seen, now: datetime, policy: Policy) -> Cond
             "UNKNOWN", (seen("No open incident concerns it. Only Ray objects have a state of their own."),)
         )
     case = Case(view, owner, policy, Timer(now))
+    if case.ended and not owner.deleted_at:
+        result = (
+            f"{owner.status['jobDeploymentStatus']}, and Ray last had it as {owner.status.get('jobStatus', 'unknown')}"
+        )
+        return Condition("STOPPED", (seen(f"The job is {result}.", owner),))
     if not case.wanted:
         why = (
             "being deleted"

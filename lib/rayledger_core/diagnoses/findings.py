@@ -7,7 +7,7 @@ from enum import Enum, auto
 from typing import Protocol
 
 from rayledger_proto.base import Position, Ref
-from rayledger_proto.incidents import Claim, Severity
+from rayledger_proto.incidents import Blame, Claim, Severity
 
 
 class Part(Enum):
@@ -32,6 +32,7 @@ class Finding:
     summary: str
     cause: tuple[Claim, ...]
     remedy: str
+    blame: Blame | None = None
     command: str = ""
     prevention: str = ""
     impact: tuple[Claim, ...] = ()
@@ -50,16 +51,13 @@ class Finding:
 
 @dataclass(frozen=True)
 class Unsure:
-    """The rule lacks what it needs, so incidents of these kinds stay as they are."""
+    """The rule lacks what it needs, so its incident stays as it is."""
 
-    kinds: tuple[str, ...]
+    kind: str
+    detail: str = ""
 
 
 Findings = Iterator[Finding | Unsure]
-
-
-def unsure(*kinds: str) -> Unsure:
-    return Unsure(kinds)
 
 
 class Evidence(Protocol):

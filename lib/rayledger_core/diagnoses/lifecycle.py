@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal
 
-from rayledger_core.diagnoses.findings import Finding
+from rayledger_core.diagnoses.findings import Finding, Unsure
 from rayledger_core.diagnoses.timer import Timer
 from rayledger_core.digests import digest
 from rayledger_core.view import View
@@ -23,7 +23,7 @@ SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
 _CLAIMS = ("impact", "cause", "stuck", "progress", "effects")
 
 
-def key_of(finding: Finding, owner_uid: str) -> str:
+def key_of(finding: Finding | Unsure, owner_uid: str) -> str:
     return f"{finding.kind}/{owner_uid}/{finding.detail}"
 
 
@@ -106,7 +106,11 @@ class Docket:
     def _heir(self, incident: Incident, successor: Incident | None) -> Incident | None:
         if incident.severity == "critical":
             return successor
-        born = (each for key, each in self.after.items() if key not in self.before and each.severity != "info")
+        born = [each for key, each in self.after.items() if key not in self.before]
+        # An attempt's failure takes over from whatever ailed it, down to pods that the failure does not name.
+        if failure := next((each for each in born if each.blame), None):
+            return failure
+        born = [each for each in born if each.severity != "info"]
         return next((each for each in born if set(each.affected) & set(incident.affected)), None)
 
     def _news(self) -> Iterator[Change]:

@@ -8,7 +8,7 @@ from functools import partial
 from rayledger_core.diagnoses import verdicts
 from rayledger_core.diagnoses.case import Case
 from rayledger_core.diagnoses.findings import Findings
-from rayledger_core.diagnoses.lifecycle import Change, Docket
+from rayledger_core.diagnoses.lifecycle import Change, Docket, key_of
 from rayledger_core.diagnoses.shared import access, crds, nodes, operator
 from rayledger_core.diagnoses.shared.fleet import Fleet, top
 from rayledger_core.diagnoses.timer import Timer
@@ -94,28 +94,31 @@ class _Round:
         for finding in [*verdict.findings, *([verdicts.failure(case, verdict.errors)] if verdict.errors else [])]:
             docket.enter(finding)
         for key, incident in filed.items():
-            unknown = incident.kind in verdict.unsure and incident.severity != "critical"
-            if (
-                verdict.errors
-                or key == verdict.explained_by
-                or (not verdict.explained_by and self._outage_stands(case, incident))
-                or unknown
-            ):
+            if _stands(case, verdict, key, incident):
                 docket.keep(incident)
         successor = (self.shared | docket.after).get(verdict.explained_by)
-        self._note(owner.uid, docket.close(gone=not case.wanted, successor=successor), timer)
+        self._note(
+            owner.uid,
+            docket.close(gone=not (case.wanted or (case.ended and not owner.deleted_at)), successor=successor),
+            timer,
+        )
 
     def close_file(self, uid: str) -> None:
         timer = Timer(self.now)
         self._note(uid, Docket(self.view, self.now, timer, self.view.past.incidents[uid], None).close(gone=True), timer)
 
-    def _outage_stands(self, case: Case, incident: Incident) -> bool:
-        """An outage is over only when something shows that it is."""
-        if incident.severity != "critical" or not case.wanted:
-            return False
-        site = case.active
-        return bool(case.outage) or site is None or (site.serve is None and not site.history.apps)
-
     def _note(self, key: str, changes: list[Change], timer: Timer) -> None:
         self.result.changes += changes
         self.result.wakes[key] = timer.wake_at
+
+
+def _stands(case: Case, verdict: verdicts.Verdict, key: str, incident: Incident) -> bool:
+    """Whether an incident stays open although no rule finds it now. It is over only when something shows that."""
+    if verdict.errors or key == verdict.explained_by:
+        return True
+    if incident.severity != "critical":
+        return key in (key_of(each, case.owner.uid) for each in verdict.unsure)
+    if verdict.explained_by or not case.wanted:
+        return False
+    site = case.active
+    return bool(case.outage) or site is None or (site.serve is None and not site.history.apps)

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from rayledger_core import names
-from rayledger_core.past import deaths, edits, roles, serving
+from rayledger_core.past import deaths, edits, jobs, roles, serving
 from rayledger_core.past.past import OPERATOR, Flag, Past
 from rayledger_core.past.records import Death, Ending, History, Mark
 from rayledger_core.view import OWNER_KINDS, Pod, Seen, View
@@ -11,6 +11,7 @@ from rayledger_core.view.objects import read
 from rayledger_proto.decisions import Decided
 from rayledger_proto.envelope import Stored
 from rayledger_proto.incidents import Incident, IncidentChanged
+from rayledger_proto.jobs import JobProbed
 from rayledger_proto.observations import ObjectObserved, SnapshotEnded
 from rayledger_proto.probes import ContainerCaptured, HeadProbed
 
@@ -23,6 +24,8 @@ def fold(past: Past, view: View, stored: Stored) -> None:
             _observed(past, view, data, stored)
         case HeadProbed():
             _probed(past, view, data, _mark(stored))
+        case JobProbed() if job := view.objects.get(data.job.uid):
+            jobs.probed(_history(past, job.uid), job, data, _mark(stored))
         case ContainerCaptured():
             _captured(past, view, data, _mark(stored))
         case Decided() if view.objects.get(data.owner.uid):
@@ -104,6 +107,9 @@ def _owner(past: Past, view: View, before: Seen | None, owner: Seen, mark: Mark)
         _flag(past, "conditionless", owner.uid, "head" in owner.status and "conditions" not in owner.status)
         if owner.deleted_at:
             _cluster_going(past, view, owner, mark)
+    if owner.ref.kind == "RayJob":
+        host = view.objects.named("RayCluster", owner.ref.namespace, str(owner.status.get("rayClusterName")))
+        jobs.changed(_history(past, owner.uid), view, past.of(host.uid if host else ""), owner, mark)
     if before:
         edits.remember(_history(past, owner.uid), before, owner, mark)
     else:

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from rayledger_proto.base import Model, Position, Ref, Time
+from rayledger_proto.jobs import JobState
 
 
 class Mark(Model):
@@ -99,6 +100,32 @@ class App(BaseModel):
     ips: tuple[str, ...] = ()
 
 
+class JobSighting(Mark):
+    """The last that Ray said of a job that it knew."""
+
+    job_id: str
+    cluster: str
+    state: JobState
+    rerun: Mark | None = None
+    """When the same id was seen to have started again."""
+    asked: str = ""
+    """The spec's entrypoint, if Ray received another."""
+
+
+class JobFailure(Mark):
+    attempt: int
+    final: bool
+    job_id: str
+    cluster: str
+    job_status: str
+    reason: str
+    message: str
+    deaths: tuple[Death, ...] = ()
+    """Of its cluster's pods during the attempt, the head's first."""
+    obstacle: str = ""
+    """The incident that was open at the time."""
+
+
 class History(BaseModel):
     """Of one RayCluster, RayService or RayJob, or of the operator."""
 
@@ -124,6 +151,9 @@ class History(BaseModel):
     """When the serve Service last had a ready endpoint."""
     cluster_lost: Death | None = None
     """The deletion of the cluster that served. `pod` names the cluster."""
+
+    job: JobSighting | None = None
+    job_failure: JobFailure | None = None
 
 
 class Ending(Model):

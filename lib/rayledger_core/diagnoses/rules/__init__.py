@@ -14,6 +14,7 @@ from rayledger_core.diagnoses.rules import (
     disruptions,
     drift,
     heads,
+    jobs,
     joining,
     memory,
     probes,
@@ -47,6 +48,9 @@ def _in_rollout(case: Case, finding: Finding) -> Finding:
 
 # Where several could explain an outage, the first one does.
 RULES: tuple[Rule, ...] = (
+    jobs.failed,
+    jobs.ran_again,
+    per_site(routing.serve_service_misses),
     heads.service_lost_its_cluster,
     per_site(heads.service_lost_its_head),
     per_site(heads.cluster_lost_its_head),
@@ -59,7 +63,6 @@ RULES: tuple[Rule, ...] = (
     per_site(disruptions.removed_while_busy),
     per_site(probes.kills_a_container),
     per_site(apps.missing),
-    per_site(routing.serve_service_misses),
     per_site(apps.deploy_loop),
     per_site(apps.failed),
     per_site(apps.rejected),
@@ -86,4 +89,7 @@ RULES: tuple[Rule, ...] = (
     validity.invalid,
     validity.unplannable,
     cleanup.stuck,
+    jobs.mangled,
+    jobs.submitter_stuck,
+    jobs.cluster_kept,
 )

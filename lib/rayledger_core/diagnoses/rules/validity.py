@@ -3,7 +3,7 @@
 from rayledger_core.diagnoses.case import Case
 from rayledger_core.diagnoses.events import notices
 from rayledger_core.diagnoses.findings import Finding, Findings, inferred, seen
-from rayledger_core.diagnoses.wording import brief, clock, kubectl, sentence
+from rayledger_core.diagnoses.wording import brief, clock, kubectl, sentence, writer
 from rayledger_core.validation import validate
 from rayledger_core.view import Seen
 from rayledger_proto.incidents import Claim
@@ -12,10 +12,10 @@ KIND = "InvalidSpec"
 
 
 def invalid(case: Case) -> Findings:
-    if not case.wanted or case.owner.ref.kind == "RayJob" or not (faults := _faults(case)):
+    if not case.wanted or not (faults := _faults(case)):
         return
     edit = case.last_edit()
-    edited = [seen(f"{edit.manager or 'Someone'} edited it at {clock(edit.at)}.", edit, at=edit.at)] if edit else []
+    edited = [seen(f"{writer(edit.manager)} edited it at {clock(edit.at)}.", edit, at=edit.at)] if edit else []
     harm = "What already runs is still looked after" if case.managed else "KubeRay also stops repairing what runs"
     yield Finding(
         kind=KIND,
@@ -72,7 +72,9 @@ def _refused(case: Case, obj: Seen) -> list[Claim]:
     ready, edits = obj.condition("Ready"), case.view.past.of(obj.uid).edits
     if ready.get("reason") == "ValidationFailed":
         return [seen(brief(ready.get("message")), obj)]
-    if obj.ref.kind == "RayService" or (obj.status and not edits):
+    if obj.status.get("jobDeploymentStatus") == "ValidationFailed":
+        return [seen(brief(obj.status.get("message")), obj)]
+    if obj.ref.kind != "RayCluster" or (obj.status and not edits):
         return []
     found = notices(case.view, obj, "InvalidRayCluster", since=edits[-1].at if edits else None)
     return [seen(brief(each.message), each) for each in found[:1]]

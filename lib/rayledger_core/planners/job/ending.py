@@ -54,15 +54,12 @@ def _stop(run: Run, because: str) -> None:
 
 
 def _rules(run: Run) -> list[Rule]:
-    """Those that match how the job ended."""
-    spec, status = run.spec, run.job.status
-    matching = [rule for rule in spec.rules if status.get(rule.field) == rule.value]
-    if matching or spec.selected_cluster:
-        return matching
-    if spec.shutdown:
-        return [Rule("DeleteSelf" if run.draft.policy.delete_finished_jobs else "DeleteCluster", "", "", spec.ttl)]
+    rules = run.spec.rules_for(run.job.status)
+    if run.draft.policy.delete_finished_jobs:
+        rules = [rule if rule.field else rule._replace(policy="DeleteSelf") for rule in rules]
     # A cluster is kept so that the job can be looked at, and this one has nothing left to show.
-    return [Rule("DeleteCluster", "", "", spec.ttl)] if status.get("reason") == "HeadLost" else []
+    lost = run.job.status.get("reason") == "HeadLost"
+    return rules or ([Rule("DeleteCluster", "", "", run.spec.ttl)] if lost else [])
 
 
 def _apply_rules(run: Run) -> None:

@@ -1,0 +1,65 @@
+"""What became of a RayJob's attempts. It is kept with the job, since each attempt's cluster is soon gone."""
+
+import re
+
+from rayledger_core import specs
+from rayledger_core.past.records import History, JobFailure, JobSighting, Mark
+from rayledger_core.view import Seen, View
+from rayledger_core.view.objects import parse_time
+from rayledger_proto.jobs import ENDED, JobProbed
+
+DEATHS_KEPT = 3
+_HIDDEN = re.compile(r"masked| \.\.\. ")
+
+
+def probed(history: History, job: Seen, probe: JobProbed, mark: Mark) -> None:
+    state, before = probe.state, history.job
+    if state is None:
+        return
+    same = before if before and (before.job_id, before.cluster) == (probe.job_id, probe.cluster.name) else None
+    if same and same.state == state:
+        return
+    asked = specs.string(job.spec, "entrypoint")
+    started_anew = same is not None and same.state.started_at != state.started_at and same.state.status not in ENDED
+    history.job = JobSighting(
+        **dict(mark),
+        job_id=probe.job_id,
+        cluster=probe.cluster.name,
+        state=state,
+        rerun=mark if started_anew else same.rerun if same else None,
+        # Judged once, because the spec may be edited afterwards.
+        asked=same.asked if same else asked if _differs(asked, state.entrypoint) else "",
+    )
+
+
+def _differs(asked: str, received: str) -> bool:
+    """Ray's CLI joins words under its own quoting, so only the words themselves are compared."""
+    if not asked or _HIDDEN.search(asked + received):
+        return False
+    return re.sub(r"[\"'\\\s]", "", asked) != re.sub(r"[\"'\\\s]", "", received)
+
+
+def changed(history: History, view: View, cluster_history: History, job: Seen, mark: Mark) -> None:
+    status = job.status
+    if status.get("jobDeploymentStatus") not in ("Failed", "Retrying"):
+        return
+    attempt, final = specs.integer(status, "failed", default=1), status["jobDeploymentStatus"] == "Failed"
+    if history.job_failure and (history.job_failure.attempt, history.job_failure.final) == (attempt, final):
+        return
+    start, end = parse_time(status.get("startTime")) or job.created, parse_time(status.get("endTime")) or mark.at
+    deaths = [each for each in cluster_history.deaths if each.main and start <= each.at <= max(end, mark.at)]
+    open_now = (each for _, each in sorted(view.past.incidents.get(job.uid, {}).items()) if each.severity != "info")
+    obstacle = next((each for each in open_now if each.kind not in ("JobFailed", "SubmitterMisread")), None)
+    history.job_failure = JobFailure(
+        at=end,
+        position=mark.position,
+        attempt=attempt,
+        final=final,
+        job_id=specs.string(status, "jobId"),
+        cluster=specs.string(status, "rayClusterName"),
+        job_status=specs.string(status, "jobStatus"),
+        reason=specs.string(status, "reason"),
+        message=specs.string(status, "message")[-2000:],
+        deaths=tuple(sorted(deaths, key=lambda each: (not each.head, each.at))[:DEATHS_KEPT]),
+        obstacle=f"{obstacle.kind}: {obstacle.summary}" if obstacle else "",
+    )
