@@ -12,6 +12,7 @@ from rayledger_proto.envelope import Stored, decode, wrap
 from rayledger_proto.incidents import IncidentChanged
 from rayledger_proto.policy import Policy
 
+STREAM = 1772373000000000
 FOLDER = Path(__file__).parent.parent / "recordings"
 
 
@@ -67,7 +68,7 @@ class Rounds:
         self.now = max(self.now or time, time)
 
     def _fold(self, event):
-        self.events.append(Stored(Position(1, len(self.events) + 1), event))
+        self.events.append(Stored(Position(STREAM, len(self.events) + 1), event))
         self.view.fold(self.events[-1])
 
     def _round(self):

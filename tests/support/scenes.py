@@ -43,6 +43,13 @@ class World(Rounds):
     def open(self):
         return [each for each in self.incidents if each.state == "open"]
 
+    def seen_afresh(self):
+        """The same objects, as a rayledger that starts only now finds them."""
+        world = World()
+        world.objects, world._owners, world.now = self.objects, self._owners, self.now
+        world.snapshot()
+        return world
+
     def publish(self, payload):
         self.feed(wrap(payload, id=str(len(self.events)), source="/test", time=self.now))
 

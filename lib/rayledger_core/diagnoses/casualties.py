@@ -20,9 +20,11 @@ OVERTAKEN = 2
 """Seconds. A pod's deletion can be reported before that of the object that owned it."""
 NOTICED_WITHIN = timedelta(minutes=3)
 """How far apart a death and its effect may be. Ray can take that long to give up on a silent node."""
+ENDPOINT_LEAVES = timedelta(seconds=15)
 LOOP_WINDOW = timedelta(minutes=15)
 STOPPED_BY_SIGNAL = (0, 1, 137, 143)
 """Exit codes. `ray start` answers SIGTERM with 1."""
+_GCS_GAVE_UP = re.compile(r"gcs_server \[exit code=(?!-9\]|-15\]|0\])[^\]]{1,20}\]")
 _STORE_FAULT = re.compile(
     r"redis.{0,200}(fail|error|refused|reset|closed|timed? ?out|broken)|(fail|error|unable).{0,200}redis"
 )
@@ -32,6 +34,9 @@ def cost_traffic(site: Site, death: Death) -> bool:
     """Whether this death accounts for the present outage."""
     outage = site.outage
     if not outage or not death.main or abs(death.at - outage.since) > NOTICED_WITHIN:
+        return False
+    # A pod leaves its Service at once, so an earlier death cannot be why the endpoints went.
+    if not outage.apps and outage.since - death.at > ENDPOINT_LEAVES:
         return False
     spells = [site.history.apps[name].serving_since for name in outage.apps if name in site.history.apps]
     if spells and all(spell and spell > death.at + timedelta(seconds=2) for spell in spells):
@@ -43,12 +48,12 @@ def cost_traffic(site: Site, death: Death) -> bool:
     return (death.was_ready or site.timer.glance) and not (outage.apps and located)
 
 
-def unsettled(site: Site, death: Death, kind: str) -> bool:
+def unsettled(site: Site, death: Death, kind: str, detail: str = "") -> bool:
     if cost_traffic(site, death) or not site.timer.passed(death.at, SETTLES):
         return True
     pod = site.pod(death)
     if pod is None:
-        return site.case.is_open(kind) and _short_of_pods(site, death)
+        return site.case.is_open(kind, detail) and _short_of_pods(site, death)
     container = next((each for each in (*pod.init_containers, *pod.containers) if each.name == death.container), None)
     if container is None:
         return pod.dead
@@ -143,11 +148,13 @@ def liveness_kill(site: Site, death: Death) -> Notice | None:
 
 
 def store_fault(site: Site, death: Death) -> str:
-    """The line in a head's last words that blames Redis."""
+    """What points at Redis in a head's last words. GCS logs to a file, so they may only say that it gave up."""
     words = site.last_words(death)
-    if not (words and death.head and death.reason != "OOMKilled" and roles.keeps_state(site.cluster)):
+    if not (words and death.head and death.main and death.reason != "OOMKilled" and roles.keeps_state(site.cluster)):
         return ""
-    return brief(next((line for line in words.log.splitlines() if _STORE_FAULT.search(line[:1000].lower())), ""), 240)
+    blaming = (line for line in words.log.splitlines()[::-1] if _STORE_FAULT.search(line[:1000].lower()))
+    gave_up = _GCS_GAVE_UP.search(words.log)
+    return brief(next(blaming, gave_up[0] if gave_up else ""), 240)
 
 
 def who(death: Death) -> str:

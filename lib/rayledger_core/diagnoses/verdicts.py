@@ -22,7 +22,7 @@ _WORTH_MISSING = ("Node", "Event", "EndpointSlice")
 class Verdict:
     findings: list[Finding] = field(default_factory=list)
     """Causes come before what follows from them."""
-    unsure: set[str] = field(default_factory=set)
+    unsure: list[Unsure] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     """Of rules that raised. Nothing is resolved on their silence."""
     explained_by: str = ""
@@ -35,7 +35,7 @@ def gather(rules: Iterable[Callable[[], Findings]]) -> Verdict:
         try:
             for found in rule():
                 if isinstance(found, Unsure):
-                    verdict.unsure.update(found.kinds)
+                    verdict.unsure.append(found)
                 else:
                     verdict.findings.append(found)
         except Exception as error:

@@ -7,7 +7,19 @@ from datetime import datetime
 from rayledger_core.timeline.words import COLOUR, brief, counted, duration, some
 from rayledger_proto.base import Ref
 
-__all__ = ["amounts", "apps", "brief", "clock", "counted", "duration", "error_line", "kubectl", "sentence", "some"]
+__all__ = [
+    "amounts",
+    "apps",
+    "brief",
+    "clock",
+    "counted",
+    "duration",
+    "error_line",
+    "kubectl",
+    "sentence",
+    "some",
+    "writer",
+]
 
 _EXCEPTION = re.compile(r"[\w.]*(?:Error|Exception)\b[\w()]*: ?\S")
 _COMPLAINT = re.compile(r"error|fail|fatal|panic|not found|no such|denied|cannot|refused", re.IGNORECASE)
@@ -21,6 +33,10 @@ def sentence(text: str) -> str:
     """Leaves the case of a first word that is a name."""
     first = text[:1].upper() if text.partition(" ")[0].isalpha() else text[:1]
     return first + text[1:] + ("" if text.endswith((".", "!", "?")) else ".")
+
+
+def writer(manager: str) -> str:
+    return f'Field manager "{manager}"' if manager else "Someone"
 
 
 def apps(names: Iterable[str]) -> str:

@@ -190,10 +190,8 @@ def test_an_operator_that_is_scaled_to_zero():
 def test_an_outage_that_began_before_we_looked():
     earlier = World().serve()
     earlier.restart("chat-a-head", 137, "OOMKilled")
-    world = World()
-    world.objects, world._owners, world.now = earlier.objects, earlier._owners, earlier.now
-    world.wait(600)
-    world.snapshot()
+    earlier.wait(600)
+    world = earlier.seen_afresh()
     world.probe()
     assert (only(world).kind, only(world).severity) == ("HeadStateLost", "critical")
     assert "OOMKilled" in only(world).summary

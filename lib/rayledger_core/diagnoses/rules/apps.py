@@ -5,8 +5,8 @@ import re
 from rayledger_core.diagnoses import casualties, resending
 from rayledger_core.diagnoses.case import Site
 from rayledger_core.diagnoses.events import Notice, notices
-from rayledger_core.diagnoses.findings import Evidence, Finding, Findings, Part, inferred, seen, unsure
-from rayledger_core.diagnoses.wording import apps, brief, clock, error_line, kubectl, sentence
+from rayledger_core.diagnoses.findings import Evidence, Finding, Findings, Part, Unsure, inferred, seen
+from rayledger_core.diagnoses.wording import apps, brief, clock, error_line, kubectl, sentence, writer
 from rayledger_core.planners.service.serve_record import ServeRecord
 from rayledger_proto.incidents import Claim
 from rayledger_proto.probes import ServeApp
@@ -21,7 +21,7 @@ def missing(site: Site) -> Findings:
     if not site.case.is_service or casualties.lost_state(site):
         return
     if site.serve is None:
-        yield unsure("ServeAppsMissing")
+        yield Unsure("ServeAppsMissing")
         return
     records = site.history.apps
     gone = [
@@ -68,7 +68,7 @@ def _never_sent(site: Site) -> Findings:
         cause.append(seen(f"The operator's attempt to send the config failed: {brief(failure.message)}", failure))
     yield Finding(
         kind="ServeAppsMissing",
-        part=Part.OBSTACLE if site.active else Part.ASIDE,
+        part=site.part_of(names),
         since=since,
         summary=f"Ray answers, but does not have {apps(names)}.",
         impact=(seen(sentence(f"Nothing serves {apps(names)} on {site.cluster.name}"), site.probe),),
@@ -94,7 +94,7 @@ def deploy_loop(site: Site) -> Findings:
         return
     yield Finding(
         kind="ServeDeployLoop",
-        part=Part.OBSTACLE if site.active else Part.ASIDE,
+        part=site.part_of(looping),
         since=since,
         summary=f"The build of {apps(looping)} has restarted at least {count} times: its config keeps being sent.",
         impact=(seen(sentence(f"{apps(looping)}: DEPLOYING since {clock(since)}, with nothing built"), site.probe),),
@@ -120,7 +120,7 @@ def failed(site: Site) -> Findings:
     if not site.case.is_service:
         return
     if site.serve is None:
-        yield unsure("ServeAppFailed")
+        yield Unsure("ServeAppFailed")
         return
     broken = {name: app for name, app in sorted(site.serve.apps.items()) if _has_failed(site, name, app)}
     if not broken:
@@ -130,7 +130,7 @@ def failed(site: Site) -> Findings:
     gave_up = app.status == "DEPLOY_FAILED"
     yield Finding(
         kind="ServeAppFailed",
-        part=Part.OBSTACLE if site.active else Part.ASIDE,
+        part=site.part_of(broken),
         since=since,
         summary=sentence(f"{apps(broken)} {'failed to deploy' if gave_up else 'became unhealthy'}: {_error(app)}"),
         impact=(seen(sentence(f"{apps(broken)}: {app.status} on {site.cluster.name}"), site.probe),),
@@ -184,10 +184,12 @@ def _error(app: ServeApp) -> str:
 
 
 def _after_edit(site: Site, name: str) -> tuple[Claim, ...]:
-    edit, record = site.case.last_edit("serve"), site.history.apps[name]
-    if not (edit and record.status == "DEPLOY_FAILED" and edit.at <= record.changed.at):
+    record = site.history.apps[name]
+    edits = [each for each in site.case.history.edits if "serve" in each.parts and each.at <= record.changed.at]
+    if not (edits and record.status == "DEPLOY_FAILED"):
         return ()
-    return (seen(f"{edit.manager or 'Someone'} changed the Serve config at {clock(edit.at)}.", edit, at=edit.at),)
+    edit = edits[-1]
+    return (seen(f"{writer(edit.manager)} changed the Serve config at {clock(edit.at)}.", edit, at=edit.at),)
 
 
 def _rejection(site: Site) -> tuple[str, Evidence] | None:

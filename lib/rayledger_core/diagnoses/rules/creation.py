@@ -29,7 +29,7 @@ class Refusal:
 def rejected(case: Case) -> Findings:
     if not case.wanted or (refusal := next(_refusals(case), None)) is None:
         return
-    if not case.timer.passed(refusal.since, RETRIED):
+    if not case.overdue("CreateRejected", "", refusal.since, RETRIED):
         return
     # Each attempt names a new pod, which is no news.
     message = brief(_GENERATED_NAME.sub("the pod", _PREAMBLE.sub("", refusal.message)))

@@ -2,7 +2,7 @@
 
 from rayledger_core import specs
 from rayledger_core.diagnoses.case import Site
-from rayledger_core.diagnoses.findings import Finding, Findings, inferred, seen, unsure
+from rayledger_core.diagnoses.findings import Finding, Findings, Unsure, inferred, seen
 from rayledger_core.diagnoses.wording import brief, clock, kubectl, sentence
 
 KIND = "DashboardUnreachable"
@@ -14,7 +14,7 @@ def unreachable(site: Site) -> Findings:
     if up is None or site.head is None or any(each.kind == KIND for each in site.case.shared):
         return
     if probe is None:
-        yield unsure(KIND, "VersionSkew")
+        yield from (Unsure(KIND), Unsure("VersionSkew", "api"))
         return
     turned_off = specs.string(specs.head(site.cluster.spec), "rayStartParams", "include-dashboard").lower() == "false"
     if not failing or probe.answer.failure not in ("unreachable", "timeout", "error") or turned_off:

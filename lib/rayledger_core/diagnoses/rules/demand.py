@@ -8,7 +8,7 @@ from datetime import datetime
 from rayledger_core import specs
 from rayledger_core.diagnoses import casualties
 from rayledger_core.diagnoses.case import Site, running_since
-from rayledger_core.diagnoses.findings import Finding, Findings, Part, inferred, seen, unsure
+from rayledger_core.diagnoses.findings import Finding, Findings, Part, Unsure, inferred, seen
 from rayledger_core.diagnoses.rules.drift import orphans
 from rayledger_core.diagnoses.wording import amounts, clock, kubectl, sentence
 from rayledger_proto.base import Json
@@ -24,12 +24,13 @@ class Want:
     who: str
     resources: dict[str, float]
     since: datetime
-    replica: bool = False
+    app: str = ""
+    """If it is a Serve replica."""
 
 
 def infeasible(site: Site) -> Findings:
     if _blind(site):
-        yield unsure("InfeasibleDemand")
+        yield Unsure("InfeasibleDemand")
         return
     shapes = [_shape(specs.head(site.cluster.spec))]
     shapes += [_shape(group.spec) for group in specs.groups(site.cluster.spec) if group.max_replicas]
@@ -37,7 +38,7 @@ def infeasible(site: Site) -> Findings:
         if not any(_fits(want, shape) for shape in shapes):
             if site.timer.watched(want.since, PLACED):
                 yield _no_pod_fits(site, want, _shortfall(want, shapes))
-        elif want.replica and _full(site, want) and site.timer.watched(want.since, SCALES):
+        elif want.app and _full(site, want) and site.timer.watched(want.since, SCALES):
             yield _no_pod_fits(site, want, "every pod that could hold it is full, and no more may be added")
 
 
@@ -72,9 +73,9 @@ def autoscaler_idle(site: Site) -> Findings:
     if not specs.autoscaling(site.cluster.spec) or site.head is None or orphans(site):
         return
     if _blind(site):
-        yield unsure("AutoscalerStalled")
+        yield Unsure("AutoscalerStalled", "idle")
         return
-    if _growing(site):
+    if _growing(site) or any(each.name == "autoscaler" and not each.running_since for each in site.head.containers):
         return
     moves = [each.at for each in site.history.scalings] + list(filter(None, map(running_since, site.pods)))
     for want in _wants(site):
@@ -83,7 +84,8 @@ def autoscaler_idle(site: Site) -> Findings:
             size = f"group {group.name} stays at {group.replicas} of at most {group.max_replicas}"
             yield Finding(
                 kind="AutoscalerStalled",
-                part=Part.OBSTACLE if site.active and want.replica else Part.ASIDE,
+                detail="idle",
+                part=site.part_of([want.app]) if want.app else Part.ASIDE,
                 since=since,
                 summary=f"Work waits for {amounts(want.resources)}, yet {size}.",
                 impact=(seen(sentence(f"{want.who} has waited since {clock(want.since)}"), site.probe),),
@@ -101,7 +103,7 @@ def autoscaler_idle(site: Site) -> Findings:
 def _no_pod_fits(site: Site, want: Want, shortfall: str) -> Finding:
     return Finding(
         kind="InfeasibleDemand",
-        part=Part.OBSTACLE if site.active and want.replica else Part.ASIDE,
+        part=site.part_of([want.app]) if want.app else Part.ASIDE,
         since=want.since,
         summary=sentence(f"{want.who} needs {amounts(want.resources)}, but {shortfall}"),
         impact=(seen(sentence(f"{want.who} has waited since {clock(want.since)}"), site.probe),),
@@ -126,9 +128,7 @@ def _wants(site: Site) -> Iterator[Want]:
         short = site.history.apps[name].short if name in site.history.apps else None
         for deployment, each in sorted(app.deployments.items()):
             if short and each.running_replicas < each.target_replicas and _waits_for_room(site, each.resources):
-                yield Want(
-                    f'a replica of {deployment} in app "{name}"', _stated(each.resources), short.at, replica=True
-                )
+                yield Want(f'a replica of {deployment} in app "{name}"', _stated(each.resources), short.at, name)
     if site.probe and (demanding := site.history.demanding):
         for demand in site.probe.answer.demands or ():
             if resources := _stated(demand.resources):

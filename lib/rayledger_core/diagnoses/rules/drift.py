@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from rayledger_core import labels, quantities, specs
 from rayledger_core.diagnoses.case import Case, Site
-from rayledger_core.diagnoses.findings import Finding, Findings, inferred, seen
-from rayledger_core.diagnoses.wording import clock, counted, kubectl, sentence, some
+from rayledger_core.diagnoses.findings import Finding, Findings, Unsure, inferred, seen
+from rayledger_core.diagnoses.wording import clock, counted, kubectl, sentence, some, writer
 from rayledger_core.past import roles
 from rayledger_core.past.records import Edit
 from rayledger_core.view import Pod
@@ -19,13 +19,16 @@ APPLIED = 20
 
 def service_edit_ignored(case: Case) -> Findings:
     site, edit = case.active, case.last_edit("base", "group", "soft")
-    if not (case.is_service and site) or roles.pending_name(case.owner) or case.blocker:
+    if not (case.is_service and site):
+        return
+    if roles.pending_name(case.owner) or case.blocker:
+        yield Unsure(KIND, "cluster")
         return
     bounds = list(_other_bounds(case, site))
     # Admission webhooks also make a cluster differ from its service, so only an edit that we saw counts.
     unseen = edit and edit.at > site.cluster.created and _differs(case, site, edit)
     since = edit.at if edit else site.cluster.created
-    if not (bounds or unseen) or not case.timer.passed(since, APPLIED) or not usable(case.owner):
+    if not (bounds or unseen) or not case.overdue(KIND, "cluster", since, APPLIED) or not usable(case.owner):
         return
     difference = (
         bounds[0] if bounds else f"the edit of {some(edit.paths if edit else (), 2)} is not in the live cluster"
@@ -55,7 +58,7 @@ def service_edit_ignored(case: Case) -> Findings:
 
 def group_left_behind(site: Site) -> Findings:
     pods, edit = orphans(site), site.case.last_edit("group")
-    if not pods or not site.timer.passed(since := edit.at if edit else pods[0].created, APPLIED):
+    if not pods or not site.case.overdue(KIND, "orphans", since := edit.at if edit else pods[0].created, APPLIED):
         return
     groups = sorted({pod.group for pod in pods})
     crashes = [each for each in site.history.deaths if each.container == "autoscaler" and each.at >= since]
@@ -96,7 +99,7 @@ def pods_run_an_old_template(site: Site) -> Findings:
             (each for each in edits[::-1] if f"template/{pod.group}" in each.parts and each.at > pod.created), None
         )
         difference = next(_differences(pod, templates[pod.group]), "") if edit or site.timer.glance else ""
-        if (difference or edit) and site.timer.passed(edit.at if edit else pod.created, APPLIED):
+        if (difference or edit) and site.case.overdue(KIND, "pods", edit.at if edit else pod.created, APPLIED):
             stale.append((pod, difference, edit))
     if not stale:
         return
@@ -157,7 +160,5 @@ def _differences(pod: Pod, group: Json) -> Iterator[str]:
 def _edited(edit: Edit | None) -> tuple[Claim, ...]:
     if edit is None:
         return ()
-    text = (
-        f"{edit.manager or 'Someone'} changed {some(edit.paths, 2)} at {clock(edit.at)} (generation {edit.generation})."
-    )
+    text = f"{writer(edit.manager)} changed {some(edit.paths, 2)} at {clock(edit.at)} (generation {edit.generation})."
     return (seen(text, edit, at=edit.at),)

@@ -31,7 +31,7 @@ def service_lost_its_head(site: Site) -> Findings:
         kind=KIND,
         part=Part.TRIGGER,
         since=outage.since,
-        summary=f"The head {casualties.fate(site, first) if first else 'was replaced'} and lost {apps(lost)}.",
+        summary=f"The head {casualties.fate(site, first) if first else 'was replaced'}, taking {apps(lost)} along.",
         cause=(*(casualties.account(site, first) if first else _unwitnessed(site)), _no_store(site)),
         stuck=outlook.stuck,
         progress=outlook.progress,
@@ -103,7 +103,9 @@ def gcs_store_fault(site: Site) -> Findings:
             kind="GcsStoreFault",
             part=casualties.part(site, deaths),
             since=casualties.run_of(site, death)[0].at,
-            summary="The head exited because GCS cannot use Redis.",
+            summary="The head exited because GCS cannot use Redis."
+            if "redis" in casualties.store_fault(site, death).lower()
+            else "The head exited because GCS gave up, most likely on Redis.",
             impact=casualties.toll(site, deaths),
             cause=(*casualties.account(site, death), inferred("GCS stops when it cannot reach its store.", death)),
             effects=casualties.effects_of_head(site, death),

@@ -127,7 +127,7 @@ def ran_again(case: Case) -> Findings:
         )[-2:],
         remedy="Check the job's side effects for doubles.",
         command=_timeline(case),
-        prevention="Make the job safe to run twice, or use rayledger's `manage`, which counts a lost head as an attempt.",
+        prevention="Make the job safe to run twice, or use `manage`, which counts a lost head as an attempt.",
         affected=_concerned(case),
     )
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from rayledger_core import names, specs
 from rayledger_core.diagnoses import casualties
 from rayledger_core.diagnoses.case import Site
-from rayledger_core.diagnoses.findings import Finding, Findings, Part, inferred, seen
+from rayledger_core.diagnoses.findings import Finding, Findings, inferred, seen
 from rayledger_core.diagnoses.rules import routing
 from rayledger_core.diagnoses.rules.starting import lacking
 from rayledger_core.diagnoses.wording import brief, clock, kubectl, sentence
@@ -51,7 +51,7 @@ def cannot_join(site: Site) -> Findings:
     step, clues = _failing_step(site, pod, host)
     yield Finding(
         kind="WorkerCannotJoin",
-        part=Part.OBSTACLE if site.active else Part.ASIDE,
+        part=site.part,
         since=max(up, _waiting_since(pod) or up),
         summary=f"The head is up, but workers wait in init: {_SUMMARIES[step].format(host=host, port=port)}.",
         impact=lacking(site, pods),

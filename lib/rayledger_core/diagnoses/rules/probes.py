@@ -5,7 +5,7 @@ import re
 from rayledger_core.diagnoses import casualties
 from rayledger_core.diagnoses.case import Site, changed_at, running_since
 from rayledger_core.diagnoses.events import Notice, notices
-from rayledger_core.diagnoses.findings import Finding, Findings, Part, inferred, seen, unsure
+from rayledger_core.diagnoses.findings import Finding, Findings, Unsure, inferred, seen
 from rayledger_core.diagnoses.outages import ready_endpoints
 from rayledger_core.diagnoses.wording import brief, kubectl, sentence, some
 from rayledger_core.view import Pod
@@ -15,6 +15,8 @@ BECOMES_READY = 45
 _CANNOT_RUN = re.compile(
     r"command not found|executable file not found|: not found|no such file or directory", re.IGNORECASE
 )
+# The runtime's words for a probe of a container that has just ended.
+_TOO_LATE = re.compile(r"code = NotFound|CONTAINER_EXITED|stopped (container|state)|no running task")
 _LOOSEN = "Correct the probe in the pod template, or remove it so that the operator's own applies."
 
 
@@ -47,7 +49,7 @@ def holds_back_a_pod(site: Site) -> Findings:
     faulty = [(pod, failure) for pod, failure in waiting if failure and _wrongly(site, pod, failure)]
     if not faulty:
         if waiting and site.probe is None:
-            yield unsure(KIND)
+            yield Unsure(KIND)
         return
     pods, (pod, failure) = [pod for pod, _ in faulty], faulty[0]
     fine = (
@@ -55,7 +57,7 @@ def holds_back_a_pod(site: Site) -> Findings:
     )
     yield Finding(
         kind=KIND,
-        part=Part.OBSTACLE if site.active else Part.ASIDE,
+        part=site.part,
         since=changed_at(pod, "Ready"),
         summary=sentence(f"A faulty probe keeps {some([each.name for each in pods], 2)} unready"),
         impact=(seen(f"Services send nothing to {some([each.name for each in pods], 3)}.", *pods[:3]),),
@@ -70,7 +72,7 @@ def holds_back_a_pod(site: Site) -> Findings:
 def idle_worker(site: Site) -> Findings:
     waiting = [pod for pod in _long_unready(site) if pod.is_worker] if site.case.is_service else []
     if waiting and site.serve is None:
-        yield unsure("IdleWorkerNotReady")
+        yield Unsure("IdleWorkerNotReady")
     if not site.all_serving or site.outage:
         return
     if not (pods := [pod for pod in waiting if _idle(site, pod) and not _cannot_run(_failure(site, pod, "Readiness"))]):
@@ -101,6 +103,7 @@ def _long_unready(site: Site) -> list[Pod]:
 
 def _failure(site: Site, pod: Pod, *probes: str) -> Notice | None:
     failures = [each for each in notices(site.view, pod, "Unhealthy") if each.message.startswith(probes)]
+    failures = [each for each in failures if not _TOO_LATE.search(each.message)]
     return next((each for each in failures if _cannot_run(each)), failures[0] if failures else None)
 
 

@@ -7,8 +7,8 @@ from rayledger_core import labels, names, specs
 from rayledger_core.diagnoses import casualties, outages
 from rayledger_core.diagnoses.case import Site
 from rayledger_core.diagnoses.events import notices
-from rayledger_core.diagnoses.findings import Finding, Findings, Part, inferred, seen, unsure
-from rayledger_core.diagnoses.wording import brief, kubectl
+from rayledger_core.diagnoses.findings import Finding, Findings, Part, Unsure, inferred, seen
+from rayledger_core.diagnoses.wording import brief, kubectl, writer
 from rayledger_core.past import roles
 from rayledger_core.view import Pod, Seen
 
@@ -22,13 +22,14 @@ def serve_service_misses(site: Site) -> Findings:
     if not (case.is_service and site.active) or incremental or outages.ready_endpoints(case) is None:
         return
     if site.serve is None:
-        yield unsure(KIND)
+        yield Unsure(KIND)
         return
     front = roles.serve_service(site.view, case.owner)
-    if not site.all_serving or not (fault := _serve_fault(site, front)):
+    if not site.any_serving or not (fault := _serve_fault(site, front)):
         return
-    since = case.outage.since if case.outage else _unrouted_since(site)
-    if not case.outage and not site.timer.watched(since, OPERATOR_ROUTES):
+    cut_off = case.outage if case.outage and not case.outage.apps else None
+    since = cut_off.since if cut_off else _unrouted_since(site)
+    if not cut_off and not site.timer.watched(since, OPERATOR_ROUTES):
         return
     name = names.serve_service(case.owner.body)
     refusals = notices(
@@ -37,16 +38,16 @@ def serve_service_misses(site: Site) -> Findings:
     remedy, command = _repair(site, front)
     yield Finding(
         kind=KIND,
-        part=Part.TRIGGER,
+        part=Part.TRIGGER if cut_off else Part.ASIDE,
         since=since,
         summary=f"The apps run, but Service {name} {fault}.",
         impact=(inferred(f"Requests to {name} do not reach the apps.", front),),
         cause=(
             *(seen(f"The operator's write was refused: {brief(each.message)}", each) for each in refusals[:1]),
             seen(f"Service {name} {fault}.", front, case.history.endpoint_lost),
-            *([seen(f"It was last written by {front.manager}.", front)] if front and front.manager else []),
+            *([seen(f"{writer(front.manager)} wrote it last.", front)] if front and front.manager else []),
         ),
-        ruled_out=("the apps, which are running",),
+        ruled_out=("a fault in the apps",),
         remedy=remedy,
         command=command,
         prevention="Change the Service through spec.serveService, and keep other tools from writing it.",
@@ -63,7 +64,7 @@ def head_service_misses(site: Site) -> Findings:
     yield Finding(
         kind=KIND,
         detail="head",
-        part=Part.OBSTACLE if site.active else Part.ASIDE,
+        part=site.part,
         since=up,
         summary=f"The head is up, but Service {name} {fault}.",
         impact=(inferred("New workers, clients and KubeRay cannot find the head.", front),),

@@ -3,7 +3,7 @@
 from rayledger_core import specs
 from rayledger_core.diagnoses import casualties
 from rayledger_core.diagnoses.case import Site, changed_at
-from rayledger_core.diagnoses.findings import Finding, Findings, Part, inferred, seen
+from rayledger_core.diagnoses.findings import Finding, Findings, inferred, seen
 from rayledger_core.diagnoses.rules.starting import lacking
 from rayledger_core.diagnoses.wording import brief, counted, kubectl, sentence, some
 from rayledger_core.view import Pod
@@ -29,7 +29,7 @@ def unschedulable(site: Site) -> Findings:
     waiting = [each for each in site.workers if each.node and not each.ready] if pod.is_head else []
     yield Finding(
         kind="PodUnschedulable",
-        part=Part.OBSTACLE if site.active else Part.ASIDE,
+        part=site.part,
         since=min(each.created for each in pods),
         summary=sentence(
             f"{'The head' if pod.is_head else counted(len(pods), 'worker')} cannot be scheduled: {reason}"

@@ -7,7 +7,7 @@ from rayledger_core import specs
 from rayledger_core.diagnoses import casualties
 from rayledger_core.diagnoses.case import Site, changed_at
 from rayledger_core.diagnoses.events import notices
-from rayledger_core.diagnoses.findings import Finding, Findings, Part, inferred, seen
+from rayledger_core.diagnoses.findings import Finding, Findings, inferred, seen
 from rayledger_core.diagnoses.wording import brief, clock, counted, kubectl, sentence, some
 from rayledger_core.past.records import Death
 from rayledger_core.view import Container, Pod
@@ -75,7 +75,7 @@ def no_sandbox(site: Site) -> Findings:
 
 def crashing(site: Site) -> Findings:
     deaths = [each for each in casualties.own_deaths(site) if _crashed(site, each) and _repeats(site, each)]
-    if not (deaths := [each for each in deaths if casualties.unsettled(site, each, KIND)]):
+    if not (deaths := [each for each in deaths if casualties.unsettled(site, each, KIND, "crash")]):
         return
     death = max(deaths, key=lambda each: (each.head, each.at))
     run, words = casualties.run_of(site, death), site.last_words(death)
@@ -84,7 +84,7 @@ def crashing(site: Site) -> Findings:
     yield Finding(
         kind=kind,
         detail="crash",
-        part=Part.OBSTACLE if site.active else Part.ASIDE,
+        part=site.part,
         since=run[0].at,
         summary=f"Container {death.container} of {group} keeps exiting with code {death.exit_code}. {reason}".strip(),
         impact=lacking(site, list(filter(None, map(site.pod, deaths)))) or casualties.toll(site, deaths),
@@ -190,7 +190,7 @@ def _finding(
     return Finding(
         kind=KIND,
         detail=detail,
-        part=Part.OBSTACLE if site.active else Part.ASIDE,
+        part=site.part,
         since=min(pod.created for pod in pods),
         summary=summary,
         impact=lacking(site, pods),

@@ -1,6 +1,6 @@
 """We cannot reach the heads. That is one fault of ours, not one in each cluster."""
 
-from rayledger_core.diagnoses.findings import Finding, Findings, inferred, seen, unsure
+from rayledger_core.diagnoses.findings import Finding, Findings, Unsure, inferred, seen
 from rayledger_core.diagnoses.rules.dashboard import ANSWERS, KIND
 from rayledger_core.diagnoses.shared.fleet import Fleet, named
 from rayledger_core.diagnoses.wording import brief, counted, sentence, some
@@ -15,7 +15,7 @@ def heads_unreachable(fleet: Fleet) -> Findings:
     clusters = forbidden or _all_silent(fleet, list(probes))
     if not clusters:
         if len(probes) < len(failing):
-            yield unsure(KIND)
+            yield Unsure(KIND)
         return
     owners, probe = fleet.tops(clusters), probes[clusters[0]]
     marks = filter(None, (view.past.of(cluster.uid).failing for cluster in clusters))

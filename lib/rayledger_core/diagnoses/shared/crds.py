@@ -41,7 +41,8 @@ def outdated(fleet: Fleet) -> Findings:
     name = next(iter(lacking), CLUSTERS)
     crd = fleet.view.objects.named("CustomResourceDefinition", "", name)
     owners = fleet.everyone()
-    waiting = [] if managed or (lacking and CLUSTERS not in lacking) else _left_waiting(fleet, owners)
+    blocks = not managed and name == CLUSTERS and (version is None or version >= WAITS_FOR_CONDITIONS)
+    waiting = _left_waiting(fleet, owners) if blocks else []
     yield Finding(
         kind="VersionSkew",
         owner=crd.ref if crd else Ref(kind="CustomResourceDefinition", name=name),

@@ -6,7 +6,7 @@ from datetime import datetime
 from rayledger_core import specs
 from rayledger_core.diagnoses.case import changed_at, last_words, running_since
 from rayledger_core.diagnoses.casualties import LOOP_WINDOW, missing_log
-from rayledger_core.diagnoses.findings import Finding, Findings, inferred, seen, unsure
+from rayledger_core.diagnoses.findings import Finding, Findings, Unsure, inferred, seen
 from rayledger_core.diagnoses.shared.fleet import Fleet, named
 from rayledger_core.diagnoses.wording import brief, clock, counted, error_line, kubectl, some
 from rayledger_core.past import OPERATOR
@@ -49,7 +49,7 @@ def _down(fleet: Fleet, pods: list[Pod], deployment: Seen | None) -> Findings:
     since = changed_at(subject, "Ready") if pods else deaths[-1].at if deaths else changed_at(subject, "Available")
     if not fleet.timer.passed(since, RESTARTS):
         # A replacement that has yet to prove itself does not end the incident.
-        yield unsure(KIND)
+        yield Unsure(KIND)
         return
     state = _state(subject)
     cause = (seen(f"{subject.ref} {state}.", subject, at=since),)
