@@ -28,9 +28,8 @@ def kube_event(reason, message, type="Normal", count=1, change="modified"):
 def test_a_serve_regression_after_a_restart_reads_plainly():
     assert told(outage(serving())) == [
         "Head died: OOMKilled, memory limit 8Gi",
-        "Ray's dashboard stopped answering",
         "Head was restarted in the same pod",
-        "Ray came back after 13s as a new incarnation",
+        "Ray is back after 13s, started afresh",
         "Serve app fruit is gone: the new head has none of the old one's state",
         "Decided to resend the Serve config to raycluster/chat-a: this head lacks the current config (done)",
         "Serve app fruit is DEPLOYING",
@@ -62,7 +61,7 @@ def test_silence_is_not_taken_for_lost_applications():
     story = serving().add(probe(failure="timeout")).wait(4).add(probe("one", fruit="RUNNING"))
     assert told(story) == [
         "Ray's dashboard stopped answering in time",
-        "Ray answers again after 5s, as the same incarnation",
+        "Ray answers again after 5s, in the same session",
     ]
     story.wait(600).add(probe("one", fruit="NOT_STARTED"), probe("one", fruit="RUNNING"))
     assert told(story)[2:] == ["Serve app fruit is gone", "Serve app fruit is RUNNING again, after 1s down"]

@@ -17,7 +17,7 @@ from rayledger_proto.envelope import Stored
 from rayledger_proto.observations import ObjectObserved
 from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError
-from rayledger_store.queries import EventQuery, RecordedObject
+from rayledger_store.queries import EventQuery, Head, RecordedObject
 
 
 class Format(StrEnum):
@@ -45,7 +45,10 @@ def command(
     with open_history(server, ledger, installation) as history:
         named = find(history, target, namespace, all_namespaces, context, uid)
         _warn_of_gaps(history, history.time_of(moment))
+        _warn_of_limits(history.head(), history.time_of(moment))
         stored, observed = _version(history, named, moment)
+    if len(named) > 1:
+        note(f"{len(named)} objects have had this name. This is {observed.ref.uid}; --uid picks another.")
     note(f"{observed.ref} as recorded at {readable(stored.event.time)}, position {stored.position}")
     if observed.omitted:
         note(f"Only its metadata was recorded: {observed.omitted}")
@@ -62,6 +65,15 @@ def _warn_of_gaps(history: History, time: datetime) -> None:
         note(f"That time lies in a gap from {readable(gap.since)} {end}, so changes may be missing: {gap.message}")
 
 
+def _warn_of_limits(head: Head, time: datetime) -> None:
+    if head.whole_since and time < head.whole_since:
+        note(
+            f"Of the time before {readable(head.whole_since)} only incidents' evidence is kept, so it may have changed."
+        )
+    elif head.export and head.time and time > head.time:
+        note(f"The export ends at {readable(head.time)}.")
+
+
 def _version(history: History, named: list[RecordedObject], moment: Moment) -> tuple[Stored, ObjectObserved]:
     for each in reversed(named):
         bound = {"last" if isinstance(moment, Position) else "until": moment}
@@ -74,6 +86,10 @@ def _version(history: History, named: list[RecordedObject], moment: Moment) -> t
         if each.gone_how == "missing" and each.gone_at and history.time_of(moment) >= each.gone_at:
             raise _gone(each, moment, f"it was found to be gone at {readable(each.gone_at)}", stored)
         return stored, observed
+    if (whole := history.head().whole_since) and named[0].first_seen <= history.time_of(moment) < whole:
+        raise UserError(
+            plain(f"no version of {named[0].ref} is kept from that time; try --at '{readable(whole)}' or later"), 1
+        )
     first = f"it was first seen at {readable(named[0].first_seen)}"
     raise UserError(plain(f"{named[0].ref} did not exist at {readable(moment)}, or was not recorded yet: {first}"), 1)
 

@@ -7,11 +7,12 @@ import typer
 from rayledger import options
 from rayledger.history import History, Window, open_history
 from rayledger.lookup import find
+from rayledger.narration import entries_of
 from rayledger.terminal import Colour, note, say, say_json
 from rayledger.times import readable, rfc3339, zone
-from rayledger_core.timeline import Entry, Missing, Tone, fold, narrate, with_gaps
+from rayledger_core.timeline import Entry, Tone, fold, with_gaps
 from rayledger_proto.base import Json
-from rayledger_store.queries import EventQuery, ObjectQuery, RecordedObject
+from rayledger_store.queries import Head, RecordedObject
 
 STYLES: dict[Tone, tuple[str, Colour | None]] = {
     "routine": (" ", "dim"),
@@ -43,8 +44,7 @@ def command(
         window = history.window(since, until)
         roots = find(history, target, namespace, all_namespaces, context, uid)
         stories = [(root, _entries(history, root, window)) for root in roots]
-        if (lag := history.head().lag or 0) > 100:
-            note(f"The store is {lag} events behind, so the latest are not shown.")
+        _note_limits(history.head(), roots, window)
     stories = [(root, shown) for root, entries in stories if (shown := entries if verbose else fold(entries))]
     if output == options.Format.json:
         say_json([_as_json(entry, root) for root, entries in stories for entry in entries])
@@ -57,19 +57,20 @@ def command(
         _print(root, entries, verbose)
 
 
+def _note_limits(head: Head, roots: list[RecordedObject], window: Window) -> None:
+    if (head.lag or 0) > 100:
+        note(f"The store is {head.lag} events behind, so the latest are not shown.")
+    whole = head.whole_since
+    if whole and roots[0].first_seen < whole and window.overlaps(roots[0].first_seen, whole):
+        note(f"Of the time before {readable(whole)}, only incidents' evidence is kept.")
+
+
 def _entries(history: History, root: RecordedObject, window: Window) -> list[Entry]:
     if window.until and root.first_seen > window.until:
         return []
-    missing = [
-        Missing(member.gone_position, member.gone_at, member.ref)
-        for member in history.objects(ObjectQuery(family=root.uid))
-        if member.gone_how == "missing" and member.gone_position and member.gone_at
-    ]
-    # All of it, whatever the window: a sentence compares with what came before, and an outcome comes after.
-    entries = narrate(history.events(EventQuery(family=root.uid)), missing)
     life = Window(root.first_seen, root.gone_at)
     gaps = [(position, gap) for position, gap in history.gaps(window) if life.overlaps(gap.since, gap.until)]
-    return with_gaps([entry for entry in entries if window.overlaps(entry.time, entry.time)], gaps)
+    return with_gaps(entries_of(history, root, window), gaps)
 
 
 def _as_json(entry: Entry, root: RecordedObject) -> Json:

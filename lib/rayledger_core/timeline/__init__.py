@@ -2,6 +2,6 @@
 
 from rayledger_core.timeline.entries import Entry, Tone
 from rayledger_core.timeline.folding import fold
-from rayledger_core.timeline.narrator import Missing, narrate, with_gaps
+from rayledger_core.timeline.narrator import Missing, Narrator, narrate, with_gaps
 
-__all__ = ["Entry", "Missing", "Tone", "fold", "narrate", "with_gaps"]
+__all__ = ["Entry", "Missing", "Narrator", "Tone", "fold", "narrate", "with_gaps"]

@@ -13,10 +13,13 @@ from rayledger_proto.actions import (
     Delete,
     PatchMetadata,
     PatchStatus,
+    StopJob,
+    SubmitJob,
     SubmitServeConfig,
     Update,
 )
 from rayledger_proto.decisions import Acted
+from rayledger_proto.deliveries import DeliveryAttempted
 from rayledger_proto.incidents import IncidentChanged
 
 NO_OUTCOME = " (no outcome recorded)"
@@ -34,6 +37,10 @@ def deed(action: Action) -> str:
         case SubmitServeConfig():
             verb = "send" if action.cause == "new-config" and action.attempt <= 1 else "resend"
             return f"{verb} the Serve config to {action.cluster}"
+        case SubmitJob():
+            return f"submit job {action.job_id} to {action.cluster}"
+        case StopJob():
+            return f"stop job {action.job_id} on {action.cluster}"
         case CreatePods():
             return f"create {counted(len(action.pods), 'pod')} in group {action.group}"
         case Create() | Update():
@@ -50,11 +57,17 @@ def deed(action: Action) -> str:
     return str(action.do).replace("-", " ")
 
 
+def reason(action: Action) -> str:
+    """Without naming the target a second time."""
+    named = f"{action.target} " if isinstance(action, Create | Update) else ""
+    return f"it {action.because.removeprefix(named)}" if named and action.because.startswith(named) else action.because
+
+
 def tell_action(action: Action) -> Line:
     bookkeeping = isinstance(action, PatchStatus | PatchMetadata | Announce) or (
         isinstance(action, Create | Update) and action.target.kind not in ("RayCluster", "Service", "Job")
     )
-    text = f"Decided to {deed(action)}{detail(action.because)}{NO_OUTCOME}"
+    text = f"Decided to {deed(action)}{detail(reason(action))}{NO_OUTCOME}"
     return Line(f"decided-{action.do}", text, "routine" if bookkeeping else "change")
 
 
@@ -76,13 +89,31 @@ def tell_outcome(acted: Acted, action: Action | None) -> Line | None:
     return None
 
 
-def tell_incident(changed: IncidentChanged) -> Line:
+def tell_delivery(delivery: DeliveryAttempted) -> Line:
+    what = f"The alert for incident {delivery.incident} ({delivery.change})"
+    if delivery.outcome == "delivered":
+        tone: Tone = "change" if delivery.change == "firing" else "routine"
+        return Line("alert-delivered", f"{what} reached {delivery.receiver}", tone)
+    how = "was given up" if delivery.outcome == "abandoned" else "failed"
+    return Line("alert-failed", f"{what} to {delivery.receiver} {how}{detail(delivery.error)}", "trouble")
+
+
+def tell_incident(changed: IncidentChanged, severity_before: str | None = None) -> Line:
     incident = changed.incident
     name = f"Incident {incident.id} ({incident.kind})"
     if changed.change == "resolved":
-        lasted = duration((incident.resolved_at or changed.basis.now) - incident.opened_at)
-        return Line("incident-resolved", f"{name} ended after {lasted}: {incident.ending or 'resolved'}", "recovery")
+        lasted = duration(
+            (incident.resolved_at or changed.basis.now) - min(incident.since or incident.opened_at, incident.opened_at)
+        )
+        recovered = incident.ending == "recovered" and incident.severity != "info"
+        text = f"{name} ended after {lasted}: {incident.ending or 'resolved'}"
+        return Line("incident-resolved", text, "recovery" if recovered else "change")
     text = f"{name} {changed.change}, {incident.severity}: {brief(incident.summary)}"
     if changed.change == "updated":
-        return Line("incident-updated", text, "routine")
+        worse = incident.severity == "critical" and severity_before not in (None, "critical")
+        return Line(
+            "incident-updated",
+            text.replace(" updated, ", " is now ", 1) if worse else text,
+            "trouble" if worse else "routine",
+        )
     return Line("incident-opened", text, "change" if incident.severity == "info" else "trouble")

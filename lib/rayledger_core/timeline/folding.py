@@ -1,6 +1,6 @@
 """Takes the noise out of a timeline."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
@@ -12,6 +12,8 @@ REPEATING = ("-died", "-restarted", "-waiting", "-failed", "-event", "-kill", "-
 REPEAT_WITHIN = timedelta(minutes=15)
 SIBLINGS_WITHIN = timedelta(seconds=30)
 SIBLINGS_SHOWN = 3
+ECHO_WITHIN = timedelta(seconds=10)
+ECHO_ENTRIES = 20
 
 
 @dataclass
@@ -27,7 +29,16 @@ class _Run:
 
 def fold(entries: Iterable[Entry]) -> list[Entry]:
     """Drops what is routine, and tells once what happened many times, or to many pods."""
-    return _fold_siblings(_fold_repeats(entry for entry in entries if entry.tone != "routine"))
+    return _fold_siblings(_fold_repeats(_without_echoes([entry for entry in entries if entry.tone != "routine"])))
+
+
+def _without_echoes(entries: list[Entry]) -> Iterator[Entry]:
+    """A Service's endpoints are news only where no operator reports them as the RayService's readiness."""
+    for index, entry in enumerate(entries):
+        near = entries[max(0, index - ECHO_ENTRIES) : index + ECHO_ENTRIES] if entry.kind == "endpoints-changed" else []
+        said = "ready" if entry.tone == "recovery" else "not-ready"
+        if not any(each.kind == said and abs(each.time - entry.time) <= ECHO_WITHIN for each in near):
+            yield entry
 
 
 def _repeats(entry: Entry) -> bool:
@@ -40,7 +51,8 @@ def _fold_repeats(entries: Iterable[Entry]) -> list[Entry]:
     runs: list[_Run] = []
     recent: dict[Hashable, _Run] = {}
     for entry in entries:
-        if not _repeats(entry):
+        # What rayledger says about a loop does not interrupt it.
+        if not _repeats(entry) and not entry.kind.startswith(("incident-opened", "incident-updated", "alert-")):
             recent.clear()
         run = recent.get(key := (entry.object, entry.text))
         if run and entry.time - run.last.time <= REPEAT_WITHIN:

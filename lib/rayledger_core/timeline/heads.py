@@ -53,10 +53,10 @@ class HeadStory:
             yield Line("ray-up", f"{f'Ray {probe.ray_version}'.strip()} answers")
         elif probe.incarnation and probe.incarnation != self._incarnation:
             self._restarted = True
-            yield Line("ray-restarted", f"Ray came back{away} as a new incarnation")
+            yield Line("ray-restarted", f"Ray is back{away}, started afresh")
         elif before and not probe.failure:
             tone: Tone = "recovery" if self._apps is not None or before in SILENCES else "routine"
-            yield Line("ray-answers", f"Ray answers again{away}, as the same incarnation", tone)
+            yield Line("ray-answers", f"Ray answers again{away}, in the same session", tone)
         if probe.failure and probe.failure != before:
             yield self._failure(probe, probe.failure, before)
         self._incarnation = probe.incarnation or self._incarnation
@@ -64,8 +64,8 @@ class HeadStory:
     def _failure(self, probe: HeadProbed, failure: str, before: str | None) -> Line:
         if failure in ("unauthorized", "proxy-forbidden"):
             return Line("ray-refuses", FAILURES[failure], "trouble")
-        # A head that is starting fails in several ways in turn.
-        if before in (*SILENCES, "error") or not self._incarnation:
+        # A head that is starting fails in several ways in turn, and of one that died, the death is the news.
+        if before in (*SILENCES, "error") or not self._incarnation or (self._lost_at and not before):
             return Line("ray-silent", f"Ray does not answer yet{detail(probe.message)}", "routine")
         return Line("ray-silent", FAILURES[failure] + (detail(probe.message) if failure == "error" else ""), "trouble")
 
@@ -80,8 +80,21 @@ class HeadStory:
         if vanished := [name for name in gone if name not in removed]:
             why = ": the new head has none of the old one's state" if self._restarted else ""
             yield Line("apps-gone", f"{_apps(vanished, 'is', 'are')} gone{why}", "trouble")
+        for status in sorted({app.status for app in apps.values()}):
+            yield from self._progress([name for name, app in apps.items() if app.status == status], status, time)
         for name, app in apps.items():
             yield from self._app(name, before.get(name), app, time)
+
+    def _progress(self, names: list[str], status: str, time: datetime) -> Iterator[Line]:
+        """One line for the applications that took an ordinary step together."""
+        before = {name: app.status for name, app in (self._apps or {}).items()}
+        moved = [name for name in names if before.get(name) != status]
+        if status == "RUNNING" and (fresh := [name for name in moved if name not in self._down]):
+            yield Line("app-running", f"{_apps(fresh, 'is', 'are')} RUNNING", "recovery")
+        elif moved and status not in ("RUNNING", *BROKEN):
+            yield Line("app-status", f"{_apps(moved, 'is', 'are')} {status}")
+        if status == "DELETING":
+            self._down |= {name: (time, "away") for name in moved if before.get(name) == "RUNNING"}
 
     def _app(self, name: str, old: ServeApp | None, new: ServeApp, time: datetime) -> Iterator[Line]:
         if old and old.status == new.status:
@@ -91,15 +104,11 @@ class HeadStory:
             yield Line(
                 "app-back", f"Serve app {name} is RUNNING again, after {duration(time - since)} {state}", "recovery"
             )
-        elif new.status == "RUNNING":
-            yield Line("app-running", f"Serve app {name} is RUNNING", "recovery")
         elif new.status in BROKEN:
             if old and old.status == "RUNNING":
                 self._down.setdefault(name, (time, "unhealthy"))
             blamed = (each.message for each in new.deployments.values() if each.status in BROKEN and each.message)
             yield Line("app-failed", f"Serve app {name} is {new.status}{detail(next(blamed, new.message))}", "trouble")
-        else:
-            yield Line("app-status", f"Serve app {name} is {new.status}")
 
 
 def _apps(names: list[str], singular: str, plural: str) -> str:

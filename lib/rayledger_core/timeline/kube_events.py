@@ -11,7 +11,9 @@ from rayledger_proto.base import Ref
 PROBE_KILL = re.compile(r"Container (\S+) failed (liveness|startup) probe")
 NOTABLE = ("Preempted", "TaintManagerEviction")
 # The pod's status tells these, once.
-TOLD_BY_THE_POD = re.compile(r"(BackOff|FailedScheduling|Evicted):|Unhealthy: (Readiness|Startup)|Failed: Error: \w+$")
+TOLD_BY_THE_POD = re.compile(
+    r"(BackOff|FailedScheduling|Evicted|ErrImageNeverPull):|Unhealthy: (Readiness|Startup)|Failed: Error: \w+$"
+)
 
 
 def occurrence(event: Seen) -> object:

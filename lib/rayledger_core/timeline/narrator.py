@@ -9,14 +9,17 @@ from rayledger_core.diffs import changed_paths
 from rayledger_core.timeline import decisions, kube_events, objects, pods
 from rayledger_core.timeline.entries import Entry, Line, Tone
 from rayledger_core.timeline.heads import HeadStory
+from rayledger_core.timeline.jobs import JobStories
 from rayledger_core.timeline.words import detail, duration, earlier, some
 from rayledger_core.view.objects import EPOCH, OWNER_KINDS, Pod, Seen, read
-from rayledger_proto.actions import Action, Delete
+from rayledger_proto.actions import Action, Create, Delete, Update
 from rayledger_proto.base import Position, Ref
 from rayledger_proto.decisions import Acted, Decided
+from rayledger_proto.deliveries import DeliveryAttempted
 from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import IncidentChanged
+from rayledger_proto.jobs import JobProbed
 from rayledger_proto.observations import ObjectObserved
 from rayledger_proto.probes import ContainerCaptured, HeadProbed
 
@@ -34,7 +37,7 @@ class Missing(NamedTuple):
 
 def narrate(events: Iterable[Stored], missing: Iterable[Missing] = ()) -> list[Entry]:
     """Every entry, the routine ones too, in the ledger's order."""
-    narrator = _Narrator()
+    narrator = Narrator()
     waiting = sorted(missing, key=lambda each: each.position, reverse=True)
     for stored in events:
         while waiting and waiting[-1].position < stored.position:
@@ -56,12 +59,18 @@ def with_gaps(entries: Sequence[Entry], gaps: Iterable[tuple[Position, Gap]]) ->
     return result
 
 
-class _Narrator:
+class Narrator:
+    """Hears events one at a time, for a reader that follows the ledger."""
+
     def __init__(self) -> None:
         self.entries: list[Entry] = []
         self._seen: dict[str, Seen] = {}
         self._pods = pods.PodStories()
         self._heads: defaultdict[str, HeadStory] = defaultdict(HeadStory)
+        self._jobs = JobStories()
+        self._severities: dict[str, str] = {}
+        self._names: set[tuple[str, str]] = set()
+        """The kind and name of every Service that was seen, and of every RayCluster that was decided on."""
         self._actions: dict[tuple[str, int], tuple[Action, int, Entry]] = {}
 
     def hear(self, stored: Stored) -> None:
@@ -98,14 +107,28 @@ class _Narrator:
             case Acted():
                 return self._acted(data)
             case IncidentChanged():
-                return [decisions.tell_incident(data)]
+                before, self._severities[data.incident.id] = (
+                    self._severities.get(data.incident.id),
+                    data.incident.severity,
+                )
+                return [decisions.tell_incident(data, before)]
+            case JobProbed():
+                return [self._jobs.tell(data)]
+            case DeliveryAttempted():
+                return [decisions.tell_delivery(data)]
         return [Line("other", f"An event of type {stored.event.type}", "routine")]
 
     def _observed(self, data: ObjectObserved, stored: Stored) -> list[Line]:
         old, new = self._seen.pop(data.ref.uid, None), read(data, stored.position)
         if data.change != "deleted":
             self._seen[new.uid] = new
+        if data.change == "deleted" or new.deleted_at or new.spec.get("suspend"):
+            self._pods.owners_going.add(new.uid)
+        else:
+            self._pods.owners_going.discard(new.uid)
         lines = list(self._changes(data, old, new, stored.event.time))
+        if new.ref.kind == "Service":
+            self._names.add((new.ref.kind, new.name))
         if any(line.kind in HEAD_LOSSES for line in lines):
             self._heads[new.owner_uid].lost(stored.event.time)
         if lines:
@@ -121,11 +144,15 @@ class _Narrator:
             yield from self._kube_event(old, new, deleted, time)
             return
         if old is None:
-            yield _appearance(data, new, time)
+            line = _appearance(data, new, time)
+            decided = data.change == "added" and (new.ref.kind, new.name) in self._names
+            yield line._replace(tone="routine") if decided else line
         if isinstance(new, Pod):
             yield from self._pods.tell(old if isinstance(old, Pod) else None, new, deleted, time)
         elif deleted:
-            yield Line("deleted", f"{new.ref.kind} was deleted", "routine" if new.ref.kind in MINOR_KINDS else "change")
+            follows = new.ref.kind == "Service" and new.owner_uid in self._pods.owners_going
+            minor = follows or new.ref.kind in MINOR_KINDS
+            yield Line("deleted", f"{new.ref.kind} was deleted", "routine" if minor else "change")
         elif old is not None:
             yield from objects.tell(old, new)
 
@@ -139,11 +166,22 @@ class _Narrator:
 
     def _decided(self, decided: Decided, stored: Stored) -> list[Line]:
         for index, action in enumerate(decided.actions):
-            self._add(stored, decisions.tell_action(action))
+            self._add(stored, self._action(action))
             self._actions[stored.event.id, index] = action, len(self.entries) - 1, self.entries[-1]
             if isinstance(action, Delete):
                 self._pods.deleted_by_us.update(target.uid for target in action.targets)
         return [Line("planner-failed", f"Planning failed{detail(decided.error)}", "trouble")] if decided.error else []
+
+    def _action(self, action: Action) -> Line:
+        line = decisions.tell_action(action)
+        if not isinstance(action, Create | Update):
+            return line
+        name = action.target.kind, action.target.name
+        if action.target.kind == "RayCluster":
+            self._names.add(name)
+        # Every cluster gets its Services. Only making one again is news.
+        is_first = action.target.kind == "Service" and not action.target.uid and name not in self._names
+        return line._replace(tone="routine") if is_first else line
 
     def _acted(self, acted: Acted) -> list[Line]:
         action = None
@@ -154,6 +192,9 @@ class _Narrator:
             spared = {target.uid for target in action.targets} - {written.ref.uid for written in acted.written}
             self._pods.deleted_by_us -= spared
         return [line] if (line := decisions.tell_outcome(acted, action)) else []
+
+
+_Narrator = Narrator
 
 
 def _appearance(data: ObjectObserved, new: Seen, time: datetime) -> Line:

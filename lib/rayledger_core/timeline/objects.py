@@ -6,17 +6,14 @@ from typing import Any
 
 from rayledger_core import labels, yamltext
 from rayledger_core.diffs import Change, changes
+from rayledger_core.timeline import conditions
 from rayledger_core.timeline.entries import Line, Tone
 from rayledger_core.timeline.words import counted, detail, dig, some, value
-from rayledger_core.view.objects import OWNER_KINDS, Seen, mapping
+from rayledger_core.view.objects import OWNER_KINDS, Seen
 
 YAML_FIELDS = ("serveConfigV2", "runtimeEnvYAML")
-# The head pod's own lines say the same, with the reason.
-REPEATED_CONDITIONS = ("HeadPodReady",)
-BAD_NEWS = ("Fail", "Invalid", "Error", "Timeout", "Unsupported")
+PADDING = ("metadata", "resources", "scaleStrategy", "rayStartParams")
 STATUS_FIELDS = (
-    (("activeServiceStatus", "rayClusterName"), "active-cluster", "The active cluster"),
-    (("pendingServiceStatus", "rayClusterName"), "pending-cluster", "The pending cluster"),
     (("jobDeploymentStatus",), "state-changed", "The job's deployment"),
     (("jobStatus",), "state-changed", "The job"),
 )
@@ -32,8 +29,19 @@ def tell(old: Seen, new: Seen) -> Iterator[Line]:
         yield from _endpoints(old, new)
     else:
         yield from _edits(old, new)
-        yield from _conditions(old, new)
+        yield from conditions.tell(old, new)
+        yield from _clusters(old, new)
         yield from _status(old, new)
+
+
+def substance(spec: Any) -> Any:
+    """Without the empty fields that KubeRay adds whenever it writes an object, and a manifest takes away again."""
+    if isinstance(spec, list):
+        return [substance(item) for item in spec]
+    if not isinstance(spec, dict):
+        return spec
+    fields = ((name, substance(item)) for name, item in spec.items())
+    return {name: item for name, item in fields if item is not None and (item != {} or name not in PADDING)}
 
 
 def _edits(old: Seen, new: Seen) -> Iterator[Line]:
@@ -41,7 +49,9 @@ def _edits(old: Seen, new: Seen) -> Iterator[Line]:
     cluster = dig(new.spec, "selector", labels.CLUSTER) if new.ref.kind == "Service" else None
     if cluster and cluster != dig(old.spec, "selector", labels.CLUSTER):
         yield Line("traffic-switched", f"Service was pointed at cluster {cluster}{by}")
-    elif edits := [inner for change in changes(old.spec, new.spec) for inner in _within_yaml(change)]:
+    elif edits := [
+        inner for change in changes(substance(old.spec), substance(new.spec)) for inner in _within_yaml(change)
+    ]:
         yield Line("spec-changed", f"Spec edited{by}: {some(map(_edit, edits), 6, '; ')}")
     if (paused := new.annotations.get(labels.PAUSED)) != old.annotations.get(labels.PAUSED):
         yield Line("metadata-changed", f"Annotated{by}: {_edit(Change(labels.PAUSED, None, paused))}")
@@ -69,24 +79,20 @@ def _is_short(item: Any) -> bool:
     return not isinstance(item, dict) and len(str(item)) <= 60 and "\n" not in str(item)
 
 
-def _conditions(old: Seen, new: Seen) -> Iterator[Line]:
-    for condition in map(mapping, new.status.get("conditions") or ()):
-        name, status, reason = (str(condition.get(field) or "") for field in ("type", "status", "reason"))
-        before = old.condition(name)
-        if (before.get("status"), before.get("reason") or "") != (status, reason):
-            why = f" ({reason})" if reason else ""
-            text = f"{name} is {status}{why}{detail(condition.get('message'))}"
-            yield Line("condition-changed", text, _condition_tone(name, before.get("status"), status, reason))
-
-
-def _condition_tone(name: str, before: str | None, status: str, reason: str) -> Tone:
-    if name in REPEATED_CONDITIONS:
-        return "routine"
-    if any(word in reason for word in BAD_NEWS) or (name, before, status) == ("Ready", "True", "False"):
-        return "trouble"
-    if (before or "False") == status:
-        return "routine"
-    return "recovery" if (name, status) == ("Ready", "True") else "change"
+def _clusters(old: Seen, new: Seen) -> Iterator[Line]:
+    was_active, was_pending, active, pending = (
+        dig(each.status, f"{role}ServiceStatus", "rayClusterName")
+        for each in (old, new)
+        for role in ("active", "pending")
+    )
+    if active and active != was_active:
+        text = f"Cluster {active} took over from {was_active}" if was_active else f"Cluster {active} is the active one"
+        yield Line("active-cluster", text, "change" if was_active else "routine")
+    if pending and pending != was_pending:
+        text = f"A rollout from cluster {active} to {pending} began" if active else f"Cluster {pending} is the first"
+        yield Line("pending-cluster", text, "change" if active else "routine")
+    elif was_pending and not pending and active and active == was_active:
+        yield Line("rollout-abandoned", f"The rollout to cluster {was_pending} was abandoned")
 
 
 def _status(old: Seen, new: Seen) -> Iterator[Line]:
@@ -94,7 +100,8 @@ def _status(old: Seen, new: Seen) -> Iterator[Line]:
         return
     for path, kind, noun in STATUS_FIELDS:
         if (now := dig(new.status, *path)) and now != dig(old.status, *path):
-            yield Line(kind, f"{noun} is now {value(now)}")
+            why = detail(new.status.get("message") or new.status.get("reason")) if now == "Failed" else ""
+            yield Line(kind, f"{noun} is now {value(now)}{why}", "trouble" if why else "change")
     for field in ("state", "serviceStatus"):
         if (now := new.status.get(field) or "") != (old.status.get(field) or ""):
             # Conditions say more, where the CRD has them.

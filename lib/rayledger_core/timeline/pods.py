@@ -23,6 +23,8 @@ class PodStories:
     def __init__(self) -> None:
         self._probe_kills: dict[tuple[str, str], tuple[str, datetime]] = {}
         self.deleted_by_us: set[str] = set()
+        self.owners_going: set[str] = set()
+        """Those that are deleted or suspended, so that their pods are meant to go."""
 
     def note_probe_kill(self, pod_uid: str, container: str, probe: str, time: datetime) -> None:
         """A pod's status does not say that a probe was why a container ended. Only an Event does."""
@@ -53,7 +55,8 @@ class PodStories:
             yield Line(f"{role}-evicted", f"{who} {why}", "trouble")
         elif (deleted or new.deleted_at) and not was_leaving:
             ours = new.uid in self.deleted_by_us
-            tone: Tone = "trouble" if new.is_head and not ours else "change"
+            meant = ours or new.owner_uid in self.owners_going
+            tone: Tone = "trouble" if new.is_head and not meant else "change"
             yield Line(f"{role}-deleted", f"{who} was deleted{' by rayledger' if ours else ''}", tone)
         elif deleted:
             yield Line("pod-gone", f"{who} is gone", "routine")
