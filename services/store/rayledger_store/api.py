@@ -21,10 +21,12 @@ from rayledger_store.queries import (
     ObjectQuery,
     Query,
     SnapshotQuery,
+    Source,
 )
 from rayledger_store.reader import Reader
 
 Q = TypeVar("Q", bound=Query)
+T = TypeVar("T")
 
 
 class Refusal(Exception):
@@ -69,8 +71,12 @@ class Api:
 
         return web.get(f"{API}/{name}", handle)
 
-    async def _read(self, installation: str, answer: Callable[[Reader], Model | EventPage]) -> Model | EventPage:
-        def work(connection: Connection) -> Model | EventPage:
+    async def read(self, _: web.Request, work: Callable[[Source], T], /) -> T:
+        """How the web page reads."""
+        return await self._read(self._installation, work)
+
+    async def _read(self, installation: str, answer: Callable[[Reader], T]) -> T:
+        def work(connection: Connection) -> T:
             if installation == self._installation:
                 return answer(Reader(connection, installation, self._recent))
             reader = Reader(connection, installation)

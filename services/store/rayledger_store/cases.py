@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import pairwise
 
+from rayledger_core.timeline.objects import substance
 from rayledger_proto.base import Position
+from rayledger_proto.decisions import TermBegan
 from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import Incident, IncidentChanged
 from rayledger_proto.observations import ObjectObserved
@@ -75,8 +77,15 @@ def cited(source: Source, case: Case) -> Iterator[Record]:
     incidents = [changed.incident for changed in changes if isinstance(changed, IncidentChanged)]
     positions: set[Position] = {position for incident in incidents for position in incident.evidence}
     yield from filter(None, (walking.record_at(source, position) for position in positions))
+    yield from term(source, case.incident.opened_at)
     for root in roots(source, case.incident):
         yield from last_edit(source, root.uid, case.incident.opened_at) or ()
+
+
+def term(source: Source, at: datetime) -> list[Record]:
+    """The event that says in which mode, and with which settings, the reconciler ran at the time."""
+    found = walking.latest(source, EventQuery(uid="", type=TermBegan.event_type, until=at))
+    return [found] if found else []
 
 
 def story(source: Source, uid: str, case: Case) -> list[Record]:
@@ -120,7 +129,7 @@ def last_edit(source: Source, uid: str, before: datetime) -> tuple[Record, Recor
 def _specs(records: Iterable[Record]) -> Iterator[tuple[Record, object]]:
     for record in records:
         if isinstance(data := record.decode().event.data, ObjectObserved) and not data.omitted:
-            yield record, data.body.get("spec")
+            yield record, substance(data.body.get("spec"))
 
 
 def gaps(source: Source, since: datetime | None, until: datetime | None) -> list[tuple[Record, Gap]]:

@@ -72,8 +72,7 @@ class Retention:
             sealed = whole_since and case.until and case.until < whole_since and case.changes[-1].time < whole_since
             if not sealed and not (expired_before and ended < expired_before):
                 await self._keep(await self._read(partial(_evidence, case=case, cut=cut)), cut, ended)
-        lasting_gaps = await self._read(lambda reader: cases.gaps(reader, cut.time, None))
-        await self._keep([record for record, _ in lasting_gaps], cut, now)
+        await self._keep(await self._read(partial(_still_in_force, cut=cut)), cut, now)
         raise_floor = self._step(lambda pruning: pruning.raise_floor(cut, expired_before, self._limit // 2))
         if early := await self._database.write(raise_floor):
             log.warning("incidents' evidence passed half of --retain-megabytes; the oldest was dropped", events=early)
@@ -101,6 +100,10 @@ def _evidence(reader: Reader, case: cases.Case, cut: Cut) -> list[Record]:
         # Otherwise one bad row would stop pruning for good, and the disk would fill.
         log.error("some of an incident's evidence cannot be kept", id=case.incident.id, error=str(damage))
     return found
+
+
+def _still_in_force(reader: Reader, cut: Cut) -> list[Record]:
+    return [*cases.term(reader, cut.time), *(record for record, _ in cases.gaps(reader, cut.time, None))]
 
 
 def _ago(now: datetime, days: float) -> datetime | None:

@@ -15,6 +15,7 @@ from rayledger_runtime.bus import Bus, Delivery, follow
 from rayledger_runtime.clock import now
 from rayledger_runtime.service import Service, first_of
 from rayledger_runtime.settings import Settings
+from rayledger_store import web as web_page
 from rayledger_store.api import Api
 from rayledger_store.database import DATABASE_ERRORS, Database, NoRoom
 from rayledger_store.queries import Damaged
@@ -46,7 +47,7 @@ class Store(Service):
         self._vitals = Vitals()
 
     def routes(self) -> Sequence[web.RouteDef]:
-        return self._api.routes()
+        return [*self._api.routes(), *web_page.routes(self._api.read)]
 
     def waiting_for(self) -> str | None:
         return self._database_trouble or (None if self._bus and self._bus.client.is_connected else "NATS")

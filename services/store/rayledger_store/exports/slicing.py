@@ -47,6 +47,7 @@ def _checkpoint(source: Source, snapshot: Snapshot) -> Iterator[Record]:
 def _context(source: Source, scope: Scope, start: Snapshot | None, first: Record | None) -> Iterator[Record]:
     """Gaps and incidents that reach into the time, and what was kept of it through pruning."""
     yield from (record for record, _ in cases.gaps(source, scope.since, scope.until))
+    yield from cases.term(source, start.time) if start else ()
     for case in cases.cases(source).values() if scope.since else ():
         if case.incident.id == scope.incident:
             yield from cases.cited(source, case) if start else cases.evidence(source, case)

@@ -1,0 +1,111 @@
+"""`rayledger postmortem`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from rayledger import options
+from rayledger.history import History, Window, open_history
+from rayledger.lookup import find_case
+from rayledger.narration import entries_of
+from rayledger.terminal import say_json
+from rayledger.times import rfc3339
+from rayledger_core.postmortem import Course, Material, course_of, write
+from rayledger_core.timeline import with_gaps
+from rayledger_proto.base import Json
+from rayledger_proto.decisions import TermBegan
+from rayledger_proto.envelope import Stored
+from rayledger_proto.incidents import Incident
+from rayledger_proto.policy import Policy
+from rayledger_store import cases, walking
+from rayledger_store.queries import EventQuery, ObjectQuery
+
+
+def command(
+    id: Annotated[str, typer.Argument(metavar="ID", help="An incident's id or its start, from `rayledger incidents`.")],
+    since: options.Since = None,
+    until: options.Until = None,
+    output: options.Output = options.Format.text,
+    namespace: options.Namespace = None,
+    all_namespaces: options.AllNamespaces = False,
+    server: options.Server = None,
+    ledger: options.Ledger = None,
+    installation: options.Installation = None,
+    context: options.Context = None,
+) -> None:
+    """Write an incident's report as Markdown. It covers from 15 minutes before to 5 after, unless told."""
+    with open_history(server, ledger, installation) as history:
+        material = _gather(history, find_case(history, id).incident, history.window(since, until))
+    if output == options.Format.json:
+        say_json(_as_json(material))
+    else:
+        # Markdown is UTF-8, whatever the terminal's locale.
+        sys.stdout.buffer.write(write(material).encode())
+
+
+def _gather(history: History, incident: Incident, asked: Window) -> Material:
+    known = [case.incident for case in cases.cases(history.source).values()]
+    course, head, owner = course_of(incident, known), history.head(), incident.owner
+    since = asked.since or course.started - cases.LEAD
+    window = Window(since, asked.until or (course.ended and course.ended + cases.TAIL))
+    roots = cases.roots(history.source, incident)
+    entries = sorted((each for root in roots for each in entries_of(history, root, window)), key=lambda e: e.position)
+    edit = cases.last_edit(history.source, roots[0].uid, course.detected) if roots else None
+    named = list(history.objects(ObjectQuery(kind=owner.kind, namespace=owner.namespace, name=owner.name)))
+    itself = next((each for each in named if each.uid == owner.uid), None)
+    gaps = history.gaps(window)
+    return Material(
+        incident=incident,
+        course=course,
+        related=[each for each in known if each not in course.incidents and _related(each, incident)],
+        since=since,
+        until=window.until,
+        events=_events(history, incident, [root.uid for root in roots], window),
+        entries=with_gaps(entries, gaps),
+        edit=(edit[0].decode(), edit[1].decode()) if edit else None,
+        gaps=[gap for _, gap in gaps],
+        policy=_policy(history, course),
+        first_seen=itself.first_seen if itself else None,
+        gone_at=itself.gone_at if itself else None,
+        namesakes=[each.uid for each in named if each is not itself and itself],
+        whole_since=head.whole_since,
+        last_event=head.time,
+        head_hash=head.hash,
+    )
+
+
+def _related(other: Incident, incident: Incident) -> bool:
+    same_episode = bool(incident.episode) and other.episode == incident.episode
+    return same_episode or other.id == incident.caused_by or other.caused_by == incident.id
+
+
+def _events(history: History, incident: Incident, families: list[str], window: Window) -> list[Stored]:
+    """Pods' versions are most of a family's events, and the timeline tells those."""
+    queries = (EventQuery(family=uid, since=window.since, until=window.until) for uid in families)
+    found = [stored for query in queries for stored in history.events(query) if not _is_pod_version(stored)]
+    cited = filter(None, (walking.record_at(history.source, position) for position in incident.evidence))
+    distinct = {stored.position: stored for stored in (*found, *(record.decode() for record in cited))}
+    return [distinct[position] for position in sorted(distinct)]
+
+
+def _is_pod_version(stored: Stored) -> bool:
+    data = stored.event.data
+    return data.topic == "observed" and data.about is not None and data.about.kind == "Pod"
+
+
+def _policy(history: History, course: Course) -> Policy | None:
+    term = history.latest(EventQuery(uid="", type=TermBegan.event_type, until=course.detected))
+    return term.event.data.policy if term and isinstance(term.event.data, TermBegan) else None
+
+
+def _as_json(material: Material) -> Json:
+    course = material.course
+    return {
+        "id": material.incident.id,
+        "kind": material.incident.kind,
+        "started_at": rfc3339(course.started),
+        "detected_at": rfc3339(course.detected),
+        "ended_at": course.ended and rfc3339(course.ended),
+        "markdown": write(material),
+    }

@@ -1,0 +1,35 @@
+"""Wording that the sections share."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from rayledger_core.postmortem.markdown import code, text
+from rayledger_core.timeline.words import counted
+from rayledger_proto.incidents import Claim, Incident
+
+ROWS_AT_EACH_END = 60
+
+
+def utc(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def clock(time: datetime, day: datetime) -> str:
+    """With the date only if it is not that of `day`."""
+    return f"{time:%H:%M:%S}" if time.date() == day.date() else f"{time:%Y-%m-%d %H:%M:%S}"
+
+
+def claim(each: Claim) -> str:
+    where = f", at {code(each.evidence[0])}" if each.evidence else ""
+    return f"{text(each.text)} *({'seen' if each.seen else 'inferred'}{where})*"
+
+
+def named(incident: Incident) -> str:
+    return f"{code(incident.id)} ({text(incident.kind)})"
+
+
+def abridged(rows: Sequence[Sequence[str]]) -> list[Sequence[str]]:
+    if (excess := len(rows) - 2 * ROWS_AT_EACH_END) <= 1:
+        return list(rows)
+    remark = [*[""] * (len(rows[0]) - 1), f"*{counted(excess, 'row')} left out*"]
+    return [*rows[:ROWS_AT_EACH_END], remark, *rows[-ROWS_AT_EACH_END:]]
