@@ -11,7 +11,7 @@ from rayledger_core.diagnoses.lifecycle import key_of
 from rayledger_core.diagnoses.outages import Outage
 from rayledger_core.diagnoses.rules import RULES, regression
 from rayledger_core.diagnoses.shared import nodes
-from rayledger_core.diagnoses.wording import brief, clock
+from rayledger_core.diagnoses.wording import brief, duration
 from rayledger_core.masking import scrub
 
 EDIT_MATTERS = timedelta(minutes=30)
@@ -63,11 +63,8 @@ def not_allowed(case: Case) -> tuple[str, ...]:
     # The last answer counts even if that head is gone, so that this does not come and go with every restart.
     failures = {probe.answer.failure for site in case.sites if (probe := case.view.probes.get(site.cluster.uid))}
     if "unauthorized" in failures:
-        hint = (
-            "it refused the token"
-            if case.policy.read_tokens or case.managed
-            else "rayledger runs without --read-tokens"
-        )
+        tried = case.policy.read_tokens or case.managed
+        hint = "it refused ours" if tried else "rayledger runs without --read-tokens"
         found.append(f"Ray's API, which wants a token: {hint}. App states are the operator's.")
     if "proxy-forbidden" in failures:
         found.append("Ray's API: rayledger may not use pods/proxy. App states are the operator's.")
@@ -88,29 +85,31 @@ def _without_wrappers(case: Case, findings: list[Finding]) -> list[Finding]:
 
 
 def _explain(case: Case, outage: Outage, verdict: Verdict) -> None:
-    findings = verdict.findings
-    obstacles = [
-        each for each in findings if each.part == Part.OBSTACLE or (not case.active and each.part == Part.ASIDE)
-    ]
+    triggers = [each for each in verdict.findings if each.part == Part.TRIGGER]
+    # With no cluster to serve from, whatever holds up the next one holds up the service.
+    hindering = (Part.OBSTACLE,) if case.active else (Part.OBSTACLE, Part.ASIDE)
+    obstacles = [each for each in verdict.findings if each.part in hindering and each.severity != "info"]
+    asides = [each for each in verdict.findings if each not in (*triggers, *obstacles)]
     if node := nodes.blamed(case):
         verdict.explained_by = f"{nodes.KIND}//{node}"
-        verdict.findings = [
-            replace(each, follows=verdict.explained_by) if each in obstacles else each
-            for each in findings
-            if each.part != Part.TRIGGER
-        ]
-        return
-    first = next((each for each in (*(each for each in findings if each.part == Part.TRIGGER), *obstacles)), None)
-    if first is None and (critical := _open_critical(case)):
+        verdict.findings = [*_following(obstacles, verdict.explained_by), *asides]
+    elif triggers:
+        first, *others = triggers
+        verdict.explained_by = key_of(first, case.owner.uid)
+        # Workers that were removed together with their head add nothing to its loss.
+        others = [each for each in others if (first.kind, each.kind) != ("HeadStateLost", "UngracefulDisruption")]
+        later = _following([*others, *obstacles], verdict.explained_by)
+        verdict.findings = [_kept_down_by(obstacles, _critical(case, outage, first)), *later, *asides]
+    elif not obstacles and (critical := _open_critical(case)):
         # Its cause has passed, but the service is not back yet.
         verdict.explained_by = critical
-        return
-    if (first := first or regression.unexplained(case, outage)) is None:
-        return
-    verdict.explained_by = key = key_of(first, case.owner.uid)
-    later = [each for each in obstacles if first.part == Part.TRIGGER and each.kind != first.kind]
-    rest = [replace(each, follows=key) if each in later else each for each in findings if each is not first]
-    verdict.findings = [_critical(case, outage, first, later), *rest]
+    elif cause := obstacles[0] if obstacles else regression.unexplained(case, outage):
+        verdict.explained_by = key_of(cause, case.owner.uid)
+        verdict.findings = [_critical(case, outage, cause), *obstacles[1:], *asides]
+
+
+def _following(findings: list[Finding], key: str) -> list[Finding]:
+    return [replace(each, follows=key) for each in findings]
 
 
 def _open_critical(case: Case) -> str:
@@ -119,35 +118,26 @@ def _open_critical(case: Case) -> str:
     return next((key for key in kept if filed[key].kind != "ServeRegressed"), "")
 
 
-def _critical(case: Case, outage: Outage, finding: Finding, obstacles: list[Finding]) -> Finding:
-    finding = replace(
-        finding,
-        severity="critical",
-        since=outage.since,
-        impact=outage.impact,
-        ruled_out=(*_ruled_out(case, outage), *finding.ruled_out),
-    )
-    if not obstacles:
+def _critical(case: Case, outage: Outage, finding: Finding) -> Finding:
+    ruled_out = (*_ruled_out(case, outage), *finding.ruled_out)
+    return replace(finding, severity="critical", since=outage.since, impact=outage.impact, ruled_out=ruled_out)
+
+
+def _kept_down_by(obstacles: list[Finding], finding: Finding) -> Finding:
+    """What began the outage is history. The engineer needs whatever keeps it going."""
+    if not (others := [each for each in obstacles if each.kind != finding.kind]):
         return finding
-    # What began the outage is history. The engineer needs whatever keeps it going.
-    stuck = tuple(
-        each.cause[0].model_copy(update={"text": f"{each.kind}: {each.summary}"}) for each in obstacles if each.cause
-    )
-    return replace(finding, stuck=stuck, remedy=obstacles[0].remedy, command=obstacles[0].command)
+    stuck = tuple(each.cause[0].model_copy(update={"text": f"{each.kind}: {each.summary}"}) for each in others)
+    return replace(finding, stuck=stuck, remedy=others[0].remedy, command=others[0].command)
 
 
 def _ruled_out(case: Case, outage: Outage) -> list[str]:
     found = []
     edit = next((each for each in case.history.edits[::-1] if each.at <= outage.since), None)
-    witnessed = (
-        not case.timer.glance and case.active and any(app.serving_since for app in case.active.history.apps.values())
-    )
-    if witnessed and (edit is None or outage.since - edit.at > EDIT_MATTERS):
-        found.append(
-            f"a spec edit (the last was on {edit.at:%Y-%m-%d} at {clock(edit.at)})"
-            if edit
-            else "a spec edit (none recorded)"
-        )
+    records = case.active.history.apps.values() if case.active and not case.timer.glance else ()
+    if any(app.serving_since for app in records) and (edit is None or outage.since - edit.at > EDIT_MATTERS):
+        last = f"none in the {duration(outage.since - edit.at)} before" if edit else "none recorded"
+        found.append(f"a spec edit ({last})")
     if len(case.sites) == 1 and case.active:
         found.append("a rollout")
     if "Node" in case.view.kinds:

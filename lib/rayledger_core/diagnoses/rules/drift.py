@@ -82,25 +82,8 @@ def group_left_behind(site: Site) -> Findings:
 
 
 def pods_run_an_old_template(site: Site) -> Findings:
-    """Only pods older than an edit count, or every webhook that rewrites pods would."""
-    edits = site.history.edits
-    if (
-        site.cluster.generation < 2
-        or site.cluster.annotations.get(labels.ROLLING_UPDATE)
-        or not (edits or site.timer.glance)
-    ):
-        return
-    templates = {labels.HEAD_GROUP: specs.head(site.cluster.spec)} | {
-        each.name: each.spec for each in specs.groups(site.cluster.spec)
-    }
-    stale: list[tuple[Pod, str, Edit | None]] = []
-    for pod in (pod for pod in site.pods if pod.group in templates):
-        edit = next(
-            (each for each in edits[::-1] if f"template/{pod.group}" in each.parts and each.at > pod.created), None
-        )
-        difference = next(_differences(pod, templates[pod.group]), "") if edit or site.timer.glance else ""
-        if (difference or edit) and site.case.overdue(KIND, "pods", edit.at if edit else pod.created, APPLIED):
-            stale.append((pod, difference, edit))
+    edited = site.history.edits or (site.timer.glance and site.cluster.generation > 1)
+    stale = list(_stale_pods(site)) if edited and not site.cluster.annotations.get(labels.ROLLING_UPDATE) else []
     if not stale:
         return
     pod, difference, edit = stale[0]
@@ -122,6 +105,18 @@ def pods_run_an_old_template(site: Site) -> Findings:
 def orphans(site: Site) -> list[Pod]:
     groups = {group.name for group in specs.groups(site.cluster.spec)}
     return [pod for pod in site.workers if pod.group not in groups]
+
+
+def _stale_pods(site: Site) -> Iterator[tuple[Pod, str, Edit | None]]:
+    """Only pods older than an edit count, or every webhook that rewrites pods would."""
+    templates = {group.name: group.spec for group in specs.groups(site.cluster.spec)}
+    templates[labels.HEAD_GROUP] = specs.head(site.cluster.spec)
+    for pod in (pod for pod in site.pods if pod.group in templates):
+        edits = [each for each in site.history.edits if f"template/{pod.group}" in each.parts and each.at > pod.created]
+        edit = edits[-1] if edits else None
+        difference = next(_differences(pod, templates[pod.group]), "") if edit or site.timer.glance else ""
+        if (difference or edit) and site.case.overdue(KIND, "pods", edit.at if edit else pod.created, APPLIED):
+            yield pod, difference, edit
 
 
 def _other_bounds(case: Case, site: Site) -> Iterator[str]:

@@ -27,9 +27,7 @@ def unexplained(case: Case, outage: Outage) -> Finding | None:
         part=Part.TRIGGER,
         since=outage.since,
         summary=sentence(f"{what}: cause unknown"),
-        cause=(*casualties.account(site, deaths[0]), *_rays_account(site, outage))
-        if site and deaths
-        else _rays_account(site, outage),
+        cause=(*(casualties.account(site, deaths[0]) if site and deaths else ()), *_rays_account(site, outage)),
         unknown=("The cause. No known kind of failure fits.",),
         not_allowed=casualties.missing_log(case.policy, None) if deaths else (),
         remedy="Read what happened just before it, and then the Serve logs in the pods, under /tmp/ray.",

@@ -23,40 +23,31 @@ _RELEASE = re.compile(r"v?(\d{1,3})\.(\d{1,3})(?:\.\d{1,3})?")
 
 
 def outdated(fleet: Fleet) -> Findings:
+    view, managed = fleet.view, fleet.policy.mode == "manage"
     lacking = {name: fields for name in FIELDS if (fields := _lacking(fleet, name))}
-    stripped = fleet.existing(fleet.view.past.flagged("conditionless"))
-    if not lacking and (not stripped or fleet.view.objects.named("CustomResourceDefinition", "", CLUSTERS)):
+    stripped = fleet.existing(view.past.flagged("conditionless"))
+    if not lacking and (not stripped or _crd(fleet, CLUSTERS)):
         return
-    managed = fleet.policy.mode == "manage"
     release = None if managed else _operator_release(fleet)
     version = (int(release[1]), int(release[2])) if release else None
-    causes = [claim for name, fields in lacking.items() for claim in _drops(fleet, name, fields, version)]
-    if not lacking and (managed or (version and version >= WAITS_FOR_CONDITIONS)):
-        causes = [
-            inferred(f"{stripped[0].ref} has a status without conditions, so {CLUSTERS} drops them.", stripped[0])
-        ]
-    # An operator as old as its CRDs is no fault, and with no sign of any operator there is nothing to compare with.
-    if not causes or not (managed or version or stripped):
+    # With no sign of any operator there is nothing to compare with.
+    if not (managed or version or stripped) or not (causes := _causes(fleet, lacking, stripped, version)):
         return
-    name = next(iter(lacking), CLUSTERS)
-    crd = fleet.view.objects.named("CustomResourceDefinition", "", name)
-    owners = fleet.everyone()
+    name, owners = next(iter(lacking), CLUSTERS), fleet.everyone()
+    crd = _crd(fleet, name)
     blocks = not managed and name == CLUSTERS and (version is None or version >= WAITS_FOR_CONDITIONS)
     waiting = _left_waiting(fleet, owners) if blocks else []
+    hit = [site.cluster for site in waiting] or owners or list(filter(None, [crd]))
+    idle = [pod for site in waiting for pod in site.workers if not pod.ready]
     yield Finding(
         kind="VersionSkew",
         owner=crd.ref if crd else Ref(kind="CustomResourceDefinition", name=name),
-        since=min(
-            (site.cluster.created for site in waiting),
-            default=min((each.created for each in owners), default=crd.created if crd else stripped[0].created),
-        ),
+        since=min(each.created for each in hit),
         summary=f"The CRD {name} is older than the operator, and drops {_paths(lacking.get(name, ['conditions']))}.",
         impact=_impact(waiting, owners),
         cause=(*causes, *_consequence(waiting, release[0] if release else "")),
         stuck=(inferred("The condition can never appear, so waiting will not help."),) if waiting else (),
-        effects=casualties.unready(
-            [pod for site in waiting for pod in site.workers if not pod.ready], "for want of Serve"
-        ),
+        effects=casualties.unready(idle, "for want of Serve"),
         remedy="Upgrade the CRDs to the operator's release. Running clusters are not disturbed. Never delete a CRD.",
         command=_upgrade_command(managed, release[0] if release else ""),
         prevention="Helm does not upgrade CRDs: apply them with every upgrade of the operator.",
@@ -64,15 +55,30 @@ def outdated(fleet: Fleet) -> Findings:
     )
 
 
+def _crd(fleet: Fleet, name: str) -> Seen | None:
+    return fleet.view.objects.named("CustomResourceDefinition", "", name)
+
+
+def _causes(
+    fleet: Fleet, lacking: dict[str, list[str]], stripped: list[Seen], version: tuple[int, int] | None
+) -> list[Claim]:
+    """An operator that is as old as its CRDs is no fault. Where we may not read them, their effect shows."""
+    if lacking:
+        return [claim for name, fields in lacking.items() for claim in _drops(fleet, name, fields, version)]
+    if fleet.policy.mode == "manage" or (version and version >= WAITS_FOR_CONDITIONS):
+        return [inferred(f"{stripped[0].ref} has a status without conditions, so its CRD drops them.", stripped[0])]
+    return []
+
+
 def _lacking(fleet: Fleet, name: str) -> list[str]:
-    crd = fleet.view.objects.named("CustomResourceDefinition", "", name)
+    crd = _crd(fleet, name)
     present = crd.body.get("statusFields") if crd else None
     return [field for field in FIELDS[name] if field not in present] if isinstance(present, list) else []
 
 
 def _drops(fleet: Fleet, name: str, fields: list[str], version: tuple[int, int] | None) -> list[Claim]:
     written = [field for field in fields if version is None or version >= FIELDS[name][field]]
-    crd = fleet.view.objects.named("CustomResourceDefinition", "", name)
+    crd = _crd(fleet, name)
     return (
         [seen(f"The CRD {name} has no {_paths(written)}, so the API server drops what is written there.", crd)]
         if written
