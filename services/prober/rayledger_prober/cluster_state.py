@@ -101,5 +101,5 @@ def _kill(row: Json, scrubber: Scrubber) -> MemoryKill:
     named = re.search(rf"\bname=([^\s,]{{1,200}}),[^\n]{{0,500}}?\bpid={pid}\b", detail)
     victim = f"{scrubber.short(named[1], 200)} (pid {pid})" if named else f"pid {pid}"
     # The rest is advice, statistics, and the command lines of other processes.
-    opening = "\n".join(detail.splitlines()[:2]).partition(" To see more information")[0]
+    opening = re.split(r";? [Tt]o see more information", "\n".join(detail.splitlines()[:2]))[0]
     return MemoryKill(victim=victim, ip=word(row, "ip"), message=scrubber.short(opening, 800))
