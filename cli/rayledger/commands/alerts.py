@@ -14,10 +14,12 @@ from rayledger.times import readable, rfc3339
 from rayledger_alerter import config_file
 from rayledger_alerter.config import Config
 from rayledger_alerter.rehearsal import Sent, rehearse
+from rayledger_alerter.routing import routes_of
 from rayledger_alerter.wording import place
 from rayledger_core.timeline.words import counted, duration
 from rayledger_proto.base import Json, Ref
 from rayledger_proto.deliveries import DeliveryAttempted
+from rayledger_proto.envelope import Stored
 from rayledger_proto.incidents import IncidentChanged
 from rayledger_runtime.clock import now
 from rayledger_store.queries import EventQuery
@@ -82,7 +84,7 @@ def _deliveries(history: History, window: Window, namespace: str | None, as_json
 
 def _dry_run(history: History, window: Window, config: Config, namespace: str | None, as_json: bool) -> None:
     # From the start, so that what was already firing is not counted as a page.
-    events = history.events(EventQuery(topic=IncidentChanged.topic, until=window.until))
+    events = list(history.events(EventQuery(topic=IncidentChanged.topic, until=window.until)))
     sent = [
         each
         for each in rehearse(events, config, window.until or now() + config.wait)
@@ -96,6 +98,7 @@ def _dry_run(history: History, window: Window, config: Config, namespace: str | 
         say_json({"pages": len(pages), "messages": [_as_json(each) for each in sent]})
     else:
         _print_pages(list(pages.values()), sent, window, config)
+    _note_idle_routes(events, config)
     _note_blind_spots(history, window)
 
 
@@ -131,6 +134,14 @@ def _outcome(page: Sent, sent: list[Sent]) -> str:
         if same and message.change == "resolved" and message.queued_at >= page.message.queued_at:
             return f"Lasted {duration((alert.ended_at or message.queued_at) - alert.since)}."
     return "Still open."
+
+
+def _note_idle_routes(events: list[Stored], config: Config) -> None:
+    """A misspelt kind or label looks just like a quiet week."""
+    incidents = [data.incident for stored in events if isinstance(data := stored.event.data, IncidentChanged)]
+    used = {index for incident in incidents for index in routes_of(incident, config.routes)}
+    if incidents and (idle := [f"routes[{index}]" for index in range(len(config.routes)) if index not in used]):
+        note(f"No recorded incident matches {', '.join(idle)}.")
 
 
 def _note_blind_spots(history: History, window: Window) -> None:

@@ -50,7 +50,7 @@ async def follow(
 
     A batch is empty when the stream has been idle for a while. If messages were lost, the positions show it: the
     sequence jumps, or the stream is another. `time` is that of the delivery at `after`, if the caller has kept it.
-    With a `topic` the rest is left out, so a jump means nothing.
+    With a `topic` the rest is left out, so a jump means nothing; and if nothing waits, an empty batch says so at once.
     """
     while True:
         try:
@@ -59,7 +59,8 @@ async def follow(
                     if batch and batch[0].position == after:
                         if time and batch[0].time != time:
                             await _replace_stream(bus)
-                        if not (batch := batch[1:]):
+                        more, batch = batch[0].pending, batch[1:]
+                        if not batch and (more or not topic):
                             continue
                     if batch:
                         after, time = batch[-1].position, batch[-1].time
@@ -72,7 +73,9 @@ async def follow(
 async def _consume(bus: Bus, first: Position | None, topic: str | None) -> AsyncGenerator[list[Delivery]]:
     """From `first` itself, if the stream still has it. Ends on any doubt."""
     async with _inbox(bus) as (inbox, arrived):
-        created, name = await _make_consumer(bus, first, topic)
+        created, name, pending = await _make_consumer(bus, first, topic)
+        if topic and not pending:
+            yield []
         delivered = wanted = 0
         while True:
             if not wanted:
@@ -119,7 +122,7 @@ async def _inbox(bus: Bus) -> AsyncIterator[tuple[str, asyncio.Queue[Msg | None]
             await subscription.unsubscribe()
 
 
-async def _make_consumer(bus: Bus, first: Position | None, topic: str | None) -> tuple[int, str]:
+async def _make_consumer(bus: Bus, first: Position | None, topic: str | None) -> tuple[int, str, int | None]:
     state = await bus.stream()
     start = first.sequence if first and first.stream == state.created else 0
     if start > state.last:
@@ -135,10 +138,10 @@ async def _make_consumer(bus: Bus, first: Position | None, topic: str | None) ->
         mem_storage=True,
         num_replicas=1,
     )
-    await bus.jetstream.add_consumer(bus.subjects.stream, config)
+    consumer = await bus.jetstream.add_consumer(bus.subjects.stream, config)
     if (await bus.stream()).created != state.created:
         raise ConnectionError("the stream was replaced")
-    return state.created, name
+    return state.created, name, consumer.num_pending
 
 
 async def _replace_stream(bus: Bus) -> NoReturn:

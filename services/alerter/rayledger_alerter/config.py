@@ -7,9 +7,18 @@ import ssl
 from base64 import b64decode
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationInfo,
+    model_validator,
+)
 from yarl import URL
 
 from rayledger_proto.incidents import Severity
@@ -185,6 +194,13 @@ class Route(Section):
     labels: dict[LabelKey, Annotated[list[LabelValue], Some, Listed]] = {}
     stop: bool = False
 
+    @model_validator(mode="before")
+    @classmethod
+    def _mute_everything(cls, fields: Any) -> Any:
+        """Or a later route for `info` would still send what this one is there to mute."""
+        mutes = isinstance(fields, dict) and fields.get("to") == []
+        return {"severity": list(get_args(Severity))} | fields if mutes else fields
+
 
 class Heartbeat(Endpoint):
     url: Address | None = None
@@ -195,7 +211,7 @@ class Heartbeat(Endpoint):
 class Config(Section):
     cluster: Annotated[Text, _shaped(r"[\w.:/@ -]{1,120}", "a short name, such as prod-eu")]
     receivers: list[Annotated[Receiver, Field(discriminator="type")]] = []
-    routes: Annotated[list[Route], Some] | None = None
+    routes: Annotated[list[Route], Some, Listed] = []
     copy_labels: Annotated[list[LabelKey], Listed] = []
     server: Link | None = None
     runbook: Link | None = None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from pathlib import Path
 
-from pydantic import ValidationError
+from pydantic import SecretStr, ValidationError
 from pydantic_core import ErrorDetails
 from yarl import URL
 
@@ -111,12 +111,16 @@ def _receiver_conflicts(config: Config) -> Iterator[Problem]:
         if receiver.name in names[:index]:
             yield ("receivers", index, "name"), "another receiver has this name"
         urls = receiver.url if isinstance(receiver, Alertmanager) else [receiver.url]
-        if receiver.token and any(URL(url.get_secret_value()).user is not None for url in urls):
-            yield ("receivers", index, "token"), "cannot be used with a user and password in the URL"
+        yield from _token_conflicts(("receivers", index), receiver, urls)
+
+
+def _token_conflicts(steps: Steps, endpoint: form.Endpoint, urls: list[SecretStr]) -> Iterator[Problem]:
+    if endpoint.token and any(URL(url.get_secret_value()).user is not None for url in urls):
+        yield (*steps, "token"), "cannot be used with a user and password in the URL"
 
 
 def _route_conflicts(config: Config) -> Iterator[Problem]:
-    if config.routes is None:
+    if not config.routes:
         return
     names = [receiver.name for receiver in config.receivers]
     for index, route in enumerate(config.routes):
@@ -133,7 +137,8 @@ def _route_conflicts(config: Config) -> Iterator[Problem]:
 def _heartbeat_conflicts(config: Config) -> Iterator[Problem]:
     if (heartbeat := config.heartbeat) is None:
         return
-    if not heartbeat.url and not heartbeat.to:
+    if heartbeat.url is None and not heartbeat.to:
         yield ("heartbeat",), "needs `url` or `to`"
+    yield from _token_conflicts(("heartbeat",), heartbeat, [heartbeat.url] if heartbeat.url else [])
     if set(heartbeat.to) - {each.name for each in config.receivers if isinstance(each, Alertmanager)}:
         yield ("heartbeat", "to"), "must name receivers of type alertmanager"

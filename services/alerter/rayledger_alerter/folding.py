@@ -26,6 +26,8 @@ class Folder:
         self.changed_threads: set[tuple[str, str]] = set()
         """Both since whoever saves them last cleared them."""
         self.wake_at: datetime | None = None
+        self._stirred: set[str] = set()
+        """The episodes that changed since the last advance."""
         self._by_incident: dict[str, str] = {}
         self._by_key: dict[str, str] = {}
 
@@ -68,8 +70,10 @@ class Folder:
         """Queues what is due, and sets `wake_at`."""
         self._place_owed(now)
         for thread in self.threads.values():
-            if thread.episodes:
+            if thread.episodes and self._may_have_changed(thread):
+                self._inherit(thread)
                 self._revise(thread, now)
+        self._stirred.clear()
         self._forget(now)
         times = (each for episode in self.episodes.values() for each in self._deadlines(episode))
         self.wake_at = min((time for time in times if time > now), default=None)
@@ -88,6 +92,7 @@ class Folder:
 
     def _index(self, episode: Episode) -> None:
         self.episodes[episode.id] = episode
+        self._stirred.add(episode.id)
         self._by_incident.update(dict.fromkeys(episode.ids, episode.id))
         self._by_key.update({each.key: episode.id for each in episode.incidents})
 
@@ -139,6 +144,7 @@ class Folder:
             self.changed_threads.add(thread.key if thread else (receiver, root))
             for episode in episodes:
                 episode.owed.discard(receiver)
+                self._stirred.add(episode.id)
                 self.changed_episodes.add(episode.id)
 
     def _fire(self, receiver: str, root: str, episodes: list[Episode], now: datetime) -> None:
@@ -147,6 +153,20 @@ class Folder:
         thread = self.threads.setdefault((receiver, root), Thread(receiver=receiver, alert=alert))
         thread.alert, thread.episodes = alert, [each.id for each in episodes]
         self._queue(thread, "firing", now)
+
+    def _may_have_changed(self, thread: Thread) -> bool:
+        members = self._members(thread)
+        stirred = (each.id in self._stirred for member in members for each in self._chain(member))
+        return not members or any(member.ended for member in members) or any(stirred)
+
+    def _inherit(self, thread: Thread) -> None:
+        """Trouble that goes on under another name must stay firing, even where that name is not routed."""
+        for member in self._members(thread):
+            heir = self._by_incident.get(member.lead.superseded_by or "")
+            ours = (each for each in self.threads.values() if each.receiver == thread.receiver)
+            if heir and not any(heir in each.episodes for each in ours):
+                thread.episodes.append(heir)
+                self.changed_threads.add(thread.key)
 
     def _revise(self, thread: Thread, now: datetime) -> None:
         before, members = thread.alert, self._members(thread)

@@ -79,6 +79,6 @@ class Thread(BaseModel):
 
 class Cursor(Model):
     first_start: Time
-    """What was over before the alerter first ran is history, not news."""
+    """What was over well before the alerter first ran is history, not news."""
     position: Position | None = None
     time: Time | None = None

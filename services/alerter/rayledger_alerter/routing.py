@@ -1,5 +1,6 @@
 """Who is told of an incident."""
 
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from rayledger_alerter.config import Config, Route
@@ -7,28 +8,28 @@ from rayledger_proto.incidents import Incident
 
 
 def receivers_of(incident: Incident, config: Config) -> set[str]:
-    """Those of every route that matches, up to the first that says `stop`."""
-    found: set[str] = set()
-    for route in config.routes or [Route(to=[receiver.name for receiver in config.receivers])]:
-        if _matches(route, incident):
-            found.update(route.to)
-            if route.stop:
-                break
-    return found
+    routes = config.routes or [Route(to=[receiver.name for receiver in config.receivers])]
+    return {name for index in routes_of(incident, routes) for name in routes[index].to}
 
 
-def _matches(route: Route, incident: Incident) -> bool:
+def routes_of(incident: Incident, routes: list[Route]) -> Iterator[int]:
+    """Those that match, up to the first that says `stop`."""
+    # One namespace at a time, so that muting a sandbox does not mute a lost node that also hit production.
+    for namespace in {ref.namespace for ref in (incident.owner, *incident.affected)} - {""} or {""}:
+        for index, route in enumerate(routes):
+            if _matches(route, incident, namespace):
+                yield index
+                if route.stop:
+                    break
+
+
+def _matches(route: Route, incident: Incident, namespace: str) -> bool:
     return (
         incident.severity in route.severity
         and _fits(incident.kind.lower(), [kind.lower() for kind in route.kind])
-        and any(_fits(namespace, route.namespace) for namespace in _namespaces(incident))
+        and _fits(namespace, route.namespace)
         and all(key in incident.labels and _fits(incident.labels[key], each) for key, each in route.labels.items())
     )
-
-
-def _namespaces(incident: Incident) -> set[str]:
-    """A lost node is in no namespace, but concerns each one that it hit."""
-    return {incident.owner.namespace, *(ref.namespace for ref in incident.affected)}
 
 
 def _fits(value: str, patterns: list[str]) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import aclosing, suppress
+from datetime import timedelta
 
 import structlog
 
@@ -24,6 +25,8 @@ log = structlog.get_logger()
 
 STALE_SECONDS = 10
 GATHER_SECONDS = 0.05
+STILL_NEWS = timedelta(minutes=15)
+"""An alerter may first start later than the rest, or while NATS is wiped."""
 
 
 class Shift:
@@ -80,8 +83,8 @@ class Shift:
         cursor = self.saver.cursor
         if isinstance(data := delivery.decode().event.data, IncidentChanged):
             # By the earlier of two clocks, so that one that runs ahead holds no page back.
-            seen_at = min(delivery.time, now())
-            self.folder.take(data.incident, delivery.position, seen_at, news=delivery.time >= cursor.first_start)
+            seen_at, news = min(delivery.time, now()), delivery.time >= cursor.first_start - STILL_NEWS
+            self.folder.take(data.incident, delivery.position, seen_at, news=news)
         else:
             log.error("cannot read an incident; is the reconciler newer?", position=str(delivery.position))
         self.saver.cursor = cursor.model_copy(update={"position": delivery.position, "time": delivery.time})
