@@ -20,7 +20,9 @@ from rayledger_proto.observations import ObjectObserved
 from rayledger_proto.policy import Policy
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.settings import Settings
-from rayledger_store.queries import EventQuery
+from rayledger_store.exports import layout
+from rayledger_store.exports.slicing import slice_of
+from rayledger_store.queries import EventQuery, ExportHeader
 from tests.support.ledger import running_store
 from tests.support.nats import NatsServer
 from tests.support.postgres import running_postgres
@@ -128,6 +130,17 @@ def read(ledger: Path) -> None:
         print(f"Reading in order: {rate:.0f} events a second, {cost * 1e6:.0f} us of CPU each")
 
 
+def travel(ledger: Path, events: int) -> None:
+    file, cpu = ledger.with_suffix(".rayledger"), time.process_time()
+    with open_history(None, ledger, None) as history, file.open("wb") as out:
+        header = ExportHeader(installation="default", made_at=datetime.now(UTC), made_by="bench", source_hash="")
+        layout.write(out, header, slice_of(history.source, header.scope))
+    cost, cpu = (time.process_time() - cpu) / events, time.process_time()
+    print(f"Exporting: {cost * 1e6:.0f} us of CPU and {file.stat().st_size // events} bytes each")
+    with open_history(None, file, None):
+        print(f"Opening the export: {(time.process_time() - cpu) / events * 1e6:.0f} us of CPU each")
+
+
 def main(events: int) -> None:
     with tempfile.TemporaryDirectory() as folder, running_postgres() as postgres, postgres.database() as url:
         nats, ledger = NatsServer(Path(folder)), Path(folder, "ledger.db")
@@ -140,6 +153,7 @@ def main(events: int) -> None:
         finally:
             nats.kill()
         read(ledger)
+        travel(ledger, events)
 
 
 if __name__ == "__main__":

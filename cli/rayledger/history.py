@@ -7,14 +7,13 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from rayledger.remote import Remote
+from rayledger.remote import DEFAULT_SERVER, Remote
 from rayledger.times import Moment, parse_moment
 from rayledger_proto.base import Position
 from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
 from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError
-from rayledger_runtime.settings import DEFAULT_LISTEN
 from rayledger_store import walking
 from rayledger_store.queries import (
     ChainPage,
@@ -47,6 +46,11 @@ class History:
 
     def head(self) -> Head:
         return self.source.head()
+
+    def present(self) -> datetime:
+        """The time that the history speaks for: for an export, when it ends, and otherwise the clock's."""
+        head = self.head()
+        return min(head.export.made_at, head.export.scope.until or head.export.made_at) if head.export else now()
 
     def objects(self, query: ObjectQuery) -> Iterator[RecordedObject]:
         """Deleted ones too, in no useful order."""
@@ -97,7 +101,7 @@ def open_history(server: str | None, ledger: Path | None, installation: str | No
     """If both are named, the file wins, unless only the server was named on the command line."""
     inherited = ledger == Path(os.environ.get("RAYLEDGER_LEDGER", "")) and server != os.environ.get("RAYLEDGER_SERVER")
     if ledger is None or (server and inherited):
-        yield History(Remote(server or DEFAULT_LISTEN, installation))
+        yield History(Remote(server or DEFAULT_SERVER, installation))
         return
     # SQLAlchemy takes half a second to load, which a server's client need not wait for.
     from rayledger_store.file import open_ledger

@@ -5,15 +5,17 @@ from contextlib import suppress
 from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
 from rayledger.history import History
 from rayledger.terminal import plain
 from rayledger_runtime.errors import UserError
-from rayledger_store.cases import Case, cases
 from rayledger_store.queries import ObjectQuery, RecordedObject
+
+if TYPE_CHECKING:
+    from rayledger_store.cases import Case
 
 KINDS = (
     *("RayService", "RayCluster", "RayJob", "RayCronJob", "Pod", "Service", "EndpointSlice", "Job", "Event", "Node"),
@@ -70,8 +72,10 @@ def find(
     return found
 
 
-def find_case(history: History, id: str) -> Case:
+def find_case(history: History, id: str) -> "Case":
     """The incident with that id, or the only one whose id starts so."""
+    from rayledger_store.cases import cases  # Most commands never need it.
+
     known, id = cases(history.source), id.strip().lower()
     matches = [known[id]] if id in known else [case for each, case in known.items() if id and each.startswith(id)]
     if len(matches) == 1:

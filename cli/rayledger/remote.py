@@ -15,6 +15,8 @@ from rayledger_store import queries, wire
 
 T = TypeVar("T")
 
+DEFAULT_SERVER = "127.0.0.1:8470"
+"""Where `run` listens. Not taken from the settings, which are slow to load."""
 TIMEOUT_SECONDS = 60
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 

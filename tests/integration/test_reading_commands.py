@@ -1,43 +1,33 @@
 """timeline, show, replay and verify, on a ledger file and through a running store."""
 
 import asyncio
-import importlib
 import json
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from datetime import timedelta
 from functools import partial
 
 import pytest
-import typer
 import yaml
-from typer.testing import CliRunner
 
+from rayledger.remote import DEFAULT_SERVER
 from rayledger_core.checkpoints import checkpoint
 from rayledger_core.planners import PLANNERS
 from rayledger_core.rounds import Agenda
+from rayledger_core.timeline import Narrator
 from rayledger_core.view import View
 from rayledger_proto.gaps import Gap
 from rayledger_proto.policy import Policy
-from rayledger_runtime.errors import UserError
+from rayledger_runtime.settings import DEFAULT_LISTEN
 from rayledger_store import verification
 from tests.support.ledger import START, STREAM, Story, append, observed, ref, running_store, snapshot
+from tests.support.outages import run, weeks
 from tests.support.process import free_port
 from tests.support.stories import CLUSTER, SERVICE, outage, pod, serving
 
 ESCAPES = "\x1b]0;title\x07\x1b[31m[bold]x[/bold]\x9b"
-
-
-def run(name, *arguments):
-    """The exit code, stdout and stderr."""
-    app = typer.Typer()
-    app.command()(importlib.import_module(f"rayledger.commands.{name}").command)
-    result = CliRunner().invoke(app, [str(argument) for argument in arguments])
-    if isinstance(result.exception, UserError):
-        return result.exception.exit_code, result.stdout, f"{result.stderr}{result.exception}"
-    if not isinstance(result.exception, SystemExit | None):
-        raise result.exception
-    return result.exit_code, result.stdout, result.stderr
 
 
 @pytest.fixture(autouse=True)
@@ -192,6 +182,23 @@ def test_replay_without_a_checkpoint_exits_3(reading):
     code, out, err = reading(outage(serving()))("replay", "-o", "json")
     assert (code, json.loads(out)["differences"]) == (3, 0)
     assert "cannot replay" in err
+
+
+def test_a_servers_client_loads_neither_sql_nor_the_services_libraries():
+    commands = "; ".join(f"import rayledger.commands.{name}" for name in ("timeline", "show", "export", "postmortem"))
+    loaded = subprocess.check_output([sys.executable, "-c", f"{commands}; import sys; print(*sys.modules)"], text=True)
+    assert not {"sqlalchemy", "aiohttp", "nats", "kubernetes_asyncio", "pydantic_settings"} & set(loaded.split())
+    assert DEFAULT_SERVER == DEFAULT_LISTEN
+
+
+def test_since_reads_from_a_snapshot_and_tells_the_same(reading, monkeypatch):
+    story = weeks()
+    read, since = partial(reading(story), "timeline", SERVICE, "-o", "json"), "2026-03-03T00:00:00Z"
+    expected = [entry for entry in json.loads(read()[1]) if entry["time"] > since]
+    heard, hear = [], Narrator.hear
+    monkeypatch.setattr(Narrator, "hear", lambda self, stored: heard.append(stored.event.time) or hear(self, stored))
+    assert json.loads(read("--since", since)[1]) == expected
+    assert min(heard) > START + timedelta(days=1)
 
 
 def test_an_empty_ledger_is_no_error(reading):

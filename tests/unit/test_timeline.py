@@ -142,3 +142,37 @@ def test_a_gap_stands_where_it_began_and_an_unseen_deletion_where_it_was_found()
         "ray-silent",
         "missing",
     ]
+
+
+def service(active=None, pending=None, spec=None, **conditions):
+    status = {
+        "activeServiceStatus": {"rayClusterName": active},
+        "pendingServiceStatus": {"rayClusterName": pending},
+        "conditions": [{"type": name, "status": str(holds), "reason": "R"} for name, holds in conditions.items()],
+    }
+    return observed(SERVICE, manager="kubectl", spec={"replicas": 1, **(spec or {})}, status=status)
+
+
+def test_a_rollout_and_a_suspension_take_a_line_for_each_step():
+    story = serving().add(service("a", Ready=True), service("a", "b", Ready=True, UpgradeInProgress=True))
+    story.add(
+        service("b", Ready=True, UpgradeInProgress=False), service("b", "c", Ready=True), service("b", Ready=True)
+    )
+    story.add(service(spec={"suspend": True}, Ready=False, Suspending=True), observed(CLUSTER, "deleted", SERVICE))
+    story.add(pod(change="deleted"), service(spec={"suspend": True}, Ready=False, Suspended=True))
+    assert told(story) == [
+        "RayService is ready",
+        "A rollout from cluster a to b began",
+        "Cluster b took over from a",
+        "A rollout from cluster b to c began",
+        "The rollout to cluster c was abandoned",
+        "Spec edited by kubectl: suspend set to true",
+        "RayCluster was deleted",
+        "Head pod was deleted",
+        "RayService is suspended",
+    ]
+    assert "trouble" not in {entry.tone for entry in narrate(story.events)}
+
+
+def test_the_empty_fields_that_kuberay_adds_are_no_edit():
+    assert told(serving().add(service(spec={"scaleStrategy": {}, "metadata": {"creationTimestamp": None}}))) == []

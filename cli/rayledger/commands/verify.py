@@ -9,7 +9,6 @@ from rayledger import options
 from rayledger.history import History, open_history
 from rayledger.terminal import say, say_json
 from rayledger.times import readable
-from rayledger_core.timeline.words import counted
 from rayledger_runtime.errors import UserError
 from rayledger_store.queries import ChainPage, Damaged, Fault, Pruned
 
@@ -55,15 +54,19 @@ def _walk(history: History, head: str | None) -> ChainPage:
     return page.model_copy(update={"found": found})
 
 
+def _events(count: int) -> str:
+    return f"{count:,} event{'s' * (count != 1)}"
+
+
 def _print(result: ChainPage, pruned: Pruned | None) -> None:
     if fault := result.fault:
         say(f"Broken{f' at position {fault.position}' if fault.position else ''}: {fault.reason}.", "red")
         return
     last = f", up to position {result.position}" if result.position else ""
-    say(f"The chain holds over {counted(result.checked - (pruned.events if pruned else 0), 'event')}{last}.", "green")
+    say(f"The chain holds over {_events(result.checked - (pruned.events if pruned else 0))}{last}.", "green")
     if pruned:
         kept = f"; the {pruned.kept} kept as incidents' evidence are sound" if pruned.kept else ""
-        say(f"It goes on from {counted(pruned.events, 'pruned event')}, of before {readable(pruned.time)}{kept}.")
+        say(f"It goes on from {_events(pruned.events)} that were pruned, of before {readable(pruned.time)}{kept}.")
     say(f"Head hash: {result.hash}")
     if result.found:
         say(f"The hash given as --head is that of position {result.found}.")

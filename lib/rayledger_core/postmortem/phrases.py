@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from rayledger_core.postmortem.markdown import code, text
-from rayledger_core.timeline.words import counted
+from rayledger_core.timeline.words import counted, duration
 from rayledger_proto.incidents import Claim, Incident
 
 ROWS_AT_EACH_END = 60
@@ -12,6 +12,11 @@ ROWS_AT_EACH_END = 60
 
 def utc(time: datetime) -> str:
     return f"{time:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def between(start: datetime, end: datetime) -> str:
+    """In whole seconds, so that it agrees with the two times as they are printed."""
+    return duration(end.replace(microsecond=0) - start.replace(microsecond=0))
 
 
 def clock(time: datetime, day: datetime) -> str:

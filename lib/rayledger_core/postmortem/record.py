@@ -6,11 +6,11 @@ from datetime import datetime, timedelta
 from rayledger_core.diffs import unified
 from rayledger_core.postmortem.markdown import block, bullets, code, table, text
 from rayledger_core.postmortem.material import Material
-from rayledger_core.postmortem.phrases import abridged, clock, utc
+from rayledger_core.postmortem.phrases import abridged, between, clock, utc
 from rayledger_core.timeline import fold
 from rayledger_core.timeline.decisions import deed, reason, tell_action
 from rayledger_core.timeline.objects import substance
-from rayledger_core.timeline.words import brief, counted, detail, dig, duration
+from rayledger_core.timeline.words import brief, counted, detail, dig
 from rayledger_core.view.objects import OWNER_KINDS
 from rayledger_proto.decisions import Acted, Decided
 from rayledger_proto.observations import ObjectObserved
@@ -18,7 +18,7 @@ from rayledger_proto.probes import ContainerCaptured
 
 DIFF_LINES = 80
 LOG_LINES = 40
-LOG_WIDTH = 400
+LOG_WIDTH = 300
 LOGS_SHOWN = 6
 DECISIONS_LEAD = timedelta(minutes=1)
 
@@ -30,7 +30,7 @@ def spec_change(material: Material) -> Iterator[str]:
         yield f"None is recorded. The object's record begins at {utc(start)}." if start else "None is recorded."
         return
     edited, time, started = new.event.data, new.event.time, material.course.started
-    when = f"{duration(abs(started - time))} {'before' if time <= started else 'after'} the start"
+    when = f"{between(*sorted((started, time)))} {'before' if time <= started else 'after'} the start"
     by = f" by {code(edited.manager)}" if edited.manager else ""
     if edited.change == "listed":
         yield f"{code(edited.ref)} was edited{by} while nobody watched, between {utc(old.event.time)} and {utc(time)}."

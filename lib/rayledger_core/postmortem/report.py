@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from rayledger_core.postmortem import record
 from rayledger_core.postmortem.markdown import block, bullets, code, numbered, table, text
 from rayledger_core.postmortem.material import Material
-from rayledger_core.postmortem.phrases import claim, named, utc
-from rayledger_core.timeline.words import duration, some
+from rayledger_core.postmortem.phrases import between, claim, named, utc
+from rayledger_core.timeline.words import some
 from rayledger_proto.incidents import Incident
 
 ENDINGS = {"recovered": "Recovered", "deleted": "Ended by deletion or suspension", "superseded": "Superseded"}
@@ -39,15 +39,15 @@ def _overview(material: Material) -> Iterator[str]:
         ("Object", f"{code(owner)}{home}" + (f", UID {code(owner.uid)}" if owner.uid else "")),
         ("Severity", incident.peak or incident.severity),
         ("Started", utc(course.started)),
-        ("Detected", f"{utc(course.detected)}, {duration(course.detected - course.started)} after the start"),
+        ("Detected", f"{utc(course.detected)}, {between(course.started, course.detected)} after the start"),
     ]
     if course.ended:
         rows.append((ENDINGS[course.incidents[-1].ending or "recovered"], utc(course.ended)))
-        rows.append(("Duration", duration(course.ended - course.started)))
+        rows.append(("Duration", between(course.started, course.ended)))
     else:
         last = max(material.last_event or course.detected, course.detected)
         rows.append(("Recovered", f"Not by the last recorded event, at {utc(last)}"))
-        rows.append(("Duration", f"At least {duration(last - course.started)}"))
+        rows.append(("Duration", f"At least {between(course.started, last)}"))
     yield table(("Incident", code(incident.id)), rows)
     if len(course.incidents) > 1:
         steps = ", then ".join(named(each) for each in course.incidents)

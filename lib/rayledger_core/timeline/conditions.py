@@ -43,7 +43,7 @@ def _in_words(obj: Seen, name: str, holds: bool, reason: str, message: object) -
 
 def _literally(name: str, status: str, reason: str, message: object, flipped: bool) -> Line:
     text = f"{name} is {status}{f' ({reason})' if reason else ''}{detail(message)}"
-    bad = any(word in reason for word in BAD_NEWS) and name not in ("HeadPodReady", "Reconciling", "AppsRunning")
+    bad = any(word in reason for word in BAD_NEWS) and name not in (*REPEATED, "Ready")
     if bad or (name in TROUBLES and status == "True"):
         return Line("condition-changed", text, "trouble")
     return Line("condition-changed", text, "change" if flipped and name not in (*REPEATED, "Ready") else "routine")

@@ -35,7 +35,7 @@ def deed(action: Action) -> str:
     """Completes "Decided to"."""
     match action:
         case SubmitServeConfig():
-            verb = "send" if action.cause == "new-config" and action.attempt <= 1 else "resend"
+            verb = "send" if action.cause == "new-config" else "resend"
             return f"{verb} the Serve config to {action.cluster}"
         case SubmitJob():
             return f"submit job {action.job_id} to {action.cluster}"

@@ -2,14 +2,13 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from sqlalchemy import Connection, NullPool, create_engine, inspect
 from sqlalchemy.exc import DBAPIError
 
 from rayledger_runtime.errors import UserError, describe
-from rayledger_store.exports.loading import open_export
 from rayledger_store.reader import Reader
 from rayledger_store.tables import REVISION, VERSION_TABLE
 
@@ -30,10 +29,17 @@ def is_sqlite(path: Path) -> bool:
 def open_ledger(path: Path, installation: str | None) -> Iterator[Reader]:
     """With no installation named, takes the only one, or else `default`."""
     try:
-        with (_open_sqlite if is_sqlite(path) else open_export)(path, installation) as reader:
+        with (_open_sqlite if is_sqlite(path) else _open_export)(path, installation) as reader:
             yield reader
     except DBAPIError as error:
         raise UserError(f"cannot read {path} as a ledger ({describe(error.orig or error)}); check --ledger") from None
+
+
+def _open_export(path: Path, installation: str | None) -> AbstractContextManager[Reader]:
+    # It writes a ledger, and loads all that this takes.
+    from rayledger_store.exports.loading import open_export
+
+    return open_export(path, installation)
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from rayledger_store.queries import MAX_INTEGER, Damaged, ExportHeader, Record
 
 FORMAT = "rayledger-export"
 VERSION = 1
+OPENING = b'{"format":"rayledger-'
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 EVENT = b',"event":'
 
@@ -69,8 +70,6 @@ class Reading:
     def _header(self, line: bytes) -> ExportHeader:
         fields = _object(line.removeprefix(b"\xef\xbb\xbf"))
         if fields.get("format") != FORMAT:
-            if line and line.startswith(f'{{"format":"{FORMAT}"'.encode()):
-                raise self._cut_short()
             raise UserError(f"{self._name} is neither an export nor a SQLite ledger; check --ledger")
         if isinstance(version := fields.get("version"), int) and version > VERSION:
             raise UserError(f"{self._name} is from a later release (export format {version}); upgrade rayledger")
@@ -115,16 +114,16 @@ class Reading:
             raise self._damaged("something follows its last line")
 
     def _split(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        rest = bytearray()
+        rest, begun = bytearray(), False
         for chunk in chunks:
             rest += chunk
             if b"\n" in chunk:
-                *lines, rest = rest.split(b"\n")
+                (*lines, rest), begun = rest.split(b"\n"), True
                 yield from (bytes(whole) for line in lines if (whole := self._bounded(line).strip()))
             self._bounded(rest)
         if _object(bytes(rest)):
             yield bytes(rest).strip()
-        elif rest.strip() and hasattr(self, "header"):
+        elif rest.strip() and (begun or rest.startswith(OPENING)):
             raise self._cut_short()
 
     def _bounded(self, line: bytearray) -> bytearray:
