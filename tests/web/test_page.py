@@ -178,6 +178,7 @@ async def test_a_thousand_pods_stay_usable(page, serve):
 
     await timed("first load", page.goto(url + CHAT), ".row.worker", 20)
     await expect(page.locator(".row.worker").first).to_contain_text("gpu-worker-0777")
+    await expect(page.locator(".census")).to_have_text("999 of 1000 ready at the end")
     await timed("reload", page.reload(), ".row.worker", 20)
     await timed("select", page.locator(".row.worker .mark.trouble").click(), "#panel")
     await timed("zoom", page.keyboard.press("+"), ".row.worker .mark.trouble", 0)

@@ -34,16 +34,17 @@ class Board:
 
     async def catch_up(self, ledger: Ledger) -> None:
         head = await ledger.head()
-        if self._head and self._head.position == head.position:
-            return
         if self._head and head.events - self._head.events <= MOST_FOLLOWED:
             await self._follow(ledger, self._head.position)
         else:
             self._seen, self._probes = {}, {}
         self.owners = {each.uid: each for kind in OWNER_KINDS for each in await ledger.objects(ObjectQuery(kind=kind))}
-        for owner in self.owners.values():
-            if owner.gone_at is None and owner.uid not in self._seen:
-                await self._look_up(ledger, owner)
+        present = {uid for uid, owner in self.owners.items() if owner.gone_at is None}
+        for uid in self._seen.keys() - present:
+            del self._seen[uid]
+            self._probes.pop(uid, None)
+        for uid in present - self._seen.keys():
+            await self._look_up(ledger, self.owners[uid])
         self._head = head
 
     async def _follow(self, ledger: Ledger, after: Position | None) -> None:

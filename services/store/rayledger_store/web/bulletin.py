@@ -1,7 +1,7 @@
 """The last word on every incident and every gap."""
 
 from collections.abc import Collection
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import groupby
 from typing import NamedTuple
 
@@ -10,8 +10,11 @@ from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import Incident, IncidentChanged
 from rayledger_store.queries import EventQuery
 from rayledger_store.web.ledger import Ledger
+from rayledger_store.web.window import MARGIN, Window
 
 SEVERITIES = ("critical", "warning", "info")
+LEAST_LEAD = timedelta(seconds=15)
+LONGEST_FUSE = timedelta(minutes=15)
 
 
 class Revision(NamedTuple):
@@ -63,6 +66,14 @@ class Bulletin:
 
 def began(incident: Incident) -> datetime:
     return incident.since or incident.opened_at
+
+
+def around(incident: Incident, now: datetime) -> Window:
+    """With enough of what came before to show the cause."""
+    start, end = began(incident), incident.resolved_at or now
+    start = min([start, *(claim.at for claim in incident.cause if claim.at and start - claim.at < LONGEST_FUSE)])
+    lead = max(LEAST_LEAD, (end - start) / 4)
+    return Window.between(start - lead, min(end + lead, max(now, end))).moved(0, MARGIN)
 
 
 def _urgency(incident: Incident) -> tuple[int, bool]:

@@ -61,6 +61,9 @@ class Chart:
     gaps: list[Bar]
     clusters_left_out: int
 
+    def in_gap(self, time: datetime) -> bool:
+        return any(gap.start <= time <= (gap.end or time) for gap in self.gaps)
+
 
 def shown(entries: Iterable[Entry], wish: Wish) -> list[Entry]:
     start, end = wish.window
@@ -76,6 +79,8 @@ def draw(
         for position, gap in gaps
         if wish.covers(gap.since, gap.until)
     ]
+    # Gaps overlap, and a long one must not cover a short one.
+    gap_bars.sort(key=lambda bar: -bar.width)
     top = [*_incident_rows(incidents, wish), *([Row("gaps", "Gaps", bars=gap_bars)] if gap_bars else [])]
     top += drawing.loose("decisions", "Decisions")
     clusters = drawing.clusters()

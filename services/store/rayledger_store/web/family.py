@@ -4,8 +4,7 @@ from collections import defaultdict
 from datetime import datetime
 
 from rayledger_core.lanes import Lanes
-from rayledger_core.timeline import Entry, Missing
-from rayledger_core.timeline.narrator import _Narrator as Narrator
+from rayledger_core.timeline import Entry, Missing, Narrator
 from rayledger_core.view.objects import Seen
 from rayledger_proto.base import Position
 from rayledger_proto.decisions import Acted, Decided

@@ -12,7 +12,7 @@ from aiohttp import web
 
 T = TypeVar("T")
 
-# Pruning, a restored backup and changed rights do not show in new events, so nothing is trusted for long.
+# Pruning, a restored backup and changed rights do not show in new events, so little is trusted for long.
 LIFE_SECONDS = 300
 
 
@@ -24,7 +24,8 @@ class _Slot(Generic[T]):
 
 
 class Kept(Generic[T]):
-    def __init__(self, most: int) -> None:
+    def __init__(self, most: int, seconds: float = LIFE_SECONDS) -> None:
+        self._seconds = seconds
         self._most = most
         self._slots: OrderedDict[Hashable, _Slot[T]] = OrderedDict()
 
@@ -36,7 +37,7 @@ class Kept(Generic[T]):
             request.headers.get("Cookie"),
             name,
         )
-        for old in [old for old, slot in self._slots.items() if monotonic() - slot.made > LIFE_SECONDS]:
+        for old in [old for old, slot in self._slots.items() if monotonic() - slot.made > self._seconds]:
             del self._slots[old]
         slot = self._slots[key] = self._slots.pop(key, None) or _Slot(make())
         if len(self._slots) > self._most:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from aiohttp import web
@@ -21,20 +21,18 @@ from rayledger_store.queries import Head, ObjectQuery, RecordedObject
 from rayledger_store.web import chart, panel
 from rayledger_store.web.address import Address, Problem
 from rayledger_store.web.board import Board
-from rayledger_store.web.bulletin import Bulletin, began
+from rayledger_store.web.bulletin import Bulletin, around
 from rayledger_store.web.chart import Chart, Wish
 from rayledger_store.web.family import Family
 from rayledger_store.web.kept import Kept
 from rayledger_store.web.ledger import Ledger
-from rayledger_store.web.window import Window
+from rayledger_store.web.window import MARGIN, Window
 
 Context = dict[str, Any]
 Evidence = list[tuple[Stored, list[Entry]]]
 
 MOST_EVIDENCE = 40
 MOST_LOGS = 3
-MARGIN = 0.015
-LEAST_LEAD = timedelta(seconds=15)
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,8 @@ class Visit:
 class Pages:
     def __init__(self) -> None:
         self._bulletins: Kept[Bulletin] = Kept(16)
-        self._boards: Kept[Board] = Kept(16)
+        # A board is slow to make, and asks at each request which objects it may show.
+        self._boards: Kept[Board] = Kept(16, seconds=86400)
         self._families: Kept[Family] = Kept(8)
 
     async def overview(self, visit: Visit) -> Context:
@@ -131,13 +130,6 @@ class Pages:
             if uid:
                 await family.catch_up(visit.ledger)
             yield family
-
-
-def around(incident: Incident, now: datetime) -> Window:
-    """With enough of what came before to show the cause."""
-    start, end = began(incident), incident.resolved_at or now
-    lead = max(LEAST_LEAD, (end - start) / 4)
-    return Window.between(start - lead, min(end + lead, max(now, end))).moved(0, MARGIN)
 
 
 def _fits(words: list[str], ref: Ref, more: str) -> bool:

@@ -12,7 +12,7 @@ from rayledger_core.diffs import as_yaml
 from rayledger_core.lanes import app_state
 from rayledger_core.timeline import words
 from rayledger_store.web import chart, shapes
-from rayledger_store.web.bulletin import began
+from rayledger_store.web.bulletin import around, began
 
 # Control characters, and those that reorder or hide the text around them.
 DECEPTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -52,6 +52,7 @@ ENVIRONMENT.filters |= {
     "brief": words.brief,
     "value": words.value,
     "yaml": as_yaml,
+    "around": around,
     "began": began,
     "shape": shapes.shape,
     "app_state": app_state,

@@ -89,6 +89,7 @@ class Census(NamedTuple):
     existing: str
     ready: str
     peak: int
+    caption: str
 
 
 def census(lanes: Sequence[Lane], window: Window, now: datetime) -> Census:
@@ -100,7 +101,14 @@ def census(lanes: Sequence[Lane], window: Window, now: datetime) -> Census:
                 steps[round(window.x(span.start), 1)] += 1
                 steps[round(window.x(end or now), 1)] -= 1
     peak = max(accumulate(existing[x] for x in sorted(existing)), default=0)
-    return Census(_outline(existing), _outline(ready), max(1, peak))
+    return Census(_outline(existing), _outline(ready), max(1, peak), _caption(lanes, window, peak))
+
+
+def _caption(lanes: Sequence[Lane], window: Window, peak: int) -> str:
+    lasting = (each for lane in lanes for each in stretches(lane, window) if each[1] is None or each[1] > window.end)
+    levels = [span.state.level for span, _ in lasting]
+    caption = f"{levels.count('good')} of {len(levels)} ready at the end"
+    return f"{caption}; {peak} at most" if peak > len(levels) else caption
 
 
 def _outline(steps: dict[float, int]) -> str:

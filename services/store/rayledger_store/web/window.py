@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import NamedTuple
 
+MARGIN = 0.015
 SHORTEST = timedelta(seconds=1)
 WIDEST_MARGIN = timedelta(days=365)
 MOST_TICKS = 8
