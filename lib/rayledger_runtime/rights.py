@@ -39,6 +39,11 @@ def needed(mode: Mode) -> tuple[Right, ...]:
     return tuple(dict.fromkeys(WATCHING + MANAGING)) if mode == "manage" else WATCHING
 
 
+def probing(mode: Mode, *, proxied: bool) -> tuple[Right, ...]:
+    """Reading through the proxy is left out: without it, `observe` still records Kubernetes, and says what it lacks."""
+    return _each("get", "Pod") + (_each("get update", "Pod", "proxy") if proxied and mode == "manage" else ())
+
+
 def where(namespace: str) -> str:
     return f"in namespace {namespace}" if namespace else "in all namespaces"
 

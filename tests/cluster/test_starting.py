@@ -59,6 +59,8 @@ def test_a_missing_right(kube, crds, refusal, tmp_path):
     kube.kubectl("create", "serviceaccount", "weak")
     token = kube.kubectl("create", "token", "weak").strip()
     config = kubeconfig(tmp_path, lambda config: config["users"][0].update(user={"token": token}))
+    kube.kubectl("create", "role", "probe", "--verb=get,update", "--resource=pods,pods/proxy")
+    kube.kubectl("create", "rolebinding", "probe", "--role=probe", f"--serviceaccount={kube.namespace}:weak")
     line = refusal("-n", kube.namespace, KUBECONFIG=config)
     assert "may not list rayclusters.ray.io" in line
     assert f"in namespace {kube.namespace}" in line

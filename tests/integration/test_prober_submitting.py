@@ -80,10 +80,11 @@ async def test_an_order_that_no_longer_holds_sends_nothing(world):
     ("reply", "outcome"),
     [(replying(401), "failed"), (replying(500), "unknown"), (hanging, "unknown"), (hanging_up, "unknown")],
 )
-async def test_a_failure_is_never_retried(world, monkeypatch, reply, outcome):
+@pytest.mark.parametrize("reach", ["direct", "proxy"])
+async def test_a_failure_is_never_retried(world, monkeypatch, reply, outcome, reach):
     monkeypatch.setattr(head, "SUBMIT_SECONDS", 1)
     world.ray.instead["PUT", APPLICATIONS] = reply
-    await world.start()
+    await world.start(reach=reach)
     assert (await submit(world)).outcome == outcome
     assert len(world.ray.puts) == 1
 

@@ -32,12 +32,8 @@ async def check_rights(kube: Kube, settings: Settings) -> list[Finding]:
 
 def _for_probing(kube: Kube, settings: Settings) -> list[Right]:
     """The proxy and the Secrets may be granted by name, so reading them is tried on the heads instead."""
-    wanted = [Right("get", "Pod")]
-    if settings.capture_logs:
-        wanted.append(Right("get", "Pod", "log"))
-    if settings.mode == "manage" and uses_proxy(kube, settings):
-        wanted.append(Right("update", "Pod", "proxy"))
-    return wanted
+    logs = [Right("get", "Pod", "log")] if settings.capture_logs else []
+    return [*rights.probing(settings.mode, proxied=uses_proxy(kube, settings)), *logs]
 
 
 async def _lacking(kube: Kube, wanted: Sequence[Right], namespaces: Sequence[str]) -> list[str]:

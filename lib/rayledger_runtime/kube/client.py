@@ -55,6 +55,12 @@ class Reply:
         raise ApiError(self.status, f"HTTP {self.status}: {self.body[:200].decode(errors='replace').strip()}")
 
 
+def never_resending(session: aiohttp.ClientSession) -> aiohttp.ClientSession:
+    """aiohttp repeats a PUT whose connection drops, which would cancel a Serve build. It has no public switch."""
+    session._retry_connection = False
+    return session
+
+
 async def read_reply(response: aiohttp.ClientResponse, limit: int) -> Reply:
     body = bytearray()
     async for chunk in response.content.iter_any():
@@ -79,7 +85,7 @@ class Kube:
         connector = aiohttp.TCPConnector(limit=0)
         agent = {"User-Agent": f"rayledger/{version('rayledger')}"}
         async with aiohttp.ClientSession(connector=connector, headers=agent, trust_env=True) as session:
-            kube = cls(context, found, session)
+            kube = cls(context, found, never_resending(session))
             try:
                 (await kube.request("GET", "/version", timeout=10)).checked()
             except (ApiError, orjson.JSONDecodeError) as error:

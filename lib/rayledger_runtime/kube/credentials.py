@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.config import load_incluster_config, load_kube_config
+from kubernetes_asyncio.config import kube_config, load_incluster_config, load_kube_config
 
 from rayledger_runtime.errors import UserError, describe
 
@@ -40,6 +40,9 @@ async def load(context: str | None) -> Credentials:
         # A YAML error quotes the file, which holds keys.
         cause = "it is not valid YAML" if hasattr(error, "problem_mark") else describe(error)
         raise UserError(f"cannot use the kubeconfig {files} ({cause}); check KUBECONFIG and --context") from None
+    finally:
+        # The library copies embedded keys to temporary files, which a killed process would leave behind.
+        kube_config._cleanup_temp_files()
 
 
 def _tls(configuration: Configuration) -> ssl.SSLContext:

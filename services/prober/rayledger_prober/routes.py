@@ -13,7 +13,7 @@ from yarl import URL
 from rayledger_core import specs
 from rayledger_proto.base import Json, Ref
 from rayledger_runtime.kube import Kube, Reply, Unreachable, path_of
-from rayledger_runtime.kube.client import read_reply
+from rayledger_runtime.kube.client import never_resending, read_reply
 from rayledger_runtime.settings import Settings
 
 Failure = Literal["unreachable", "timeout", "unauthorized", "proxy-forbidden", "error"]
@@ -165,6 +165,4 @@ async def open_route(kube: Kube, settings: Settings, *, read_only: bool) -> Asyn
     # No limit on connections, or hung heads would starve the others.
     connector = aiohttp.TCPConnector(limit=0)
     async with aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar()) as session:
-        # aiohttp repeats a PUT whose connection drops, which would cancel a build. It has no public switch for that.
-        session._retry_connection = False
-        yield Direct(session, read_only=read_only)
+        yield Direct(never_resending(session), read_only=read_only)

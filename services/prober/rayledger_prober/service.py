@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 from rayledger_core.view import Pod, View
 from rayledger_prober.evidence.collector import Collector
@@ -19,9 +19,10 @@ from rayledger_proto.decisions import Acted, Decided, TermBegan
 from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
 from rayledger_proto.observations import ObjectObserved, SnapshotEnded
+from rayledger_runtime import rights
 from rayledger_runtime.bus import Bus, follow
 from rayledger_runtime.clock import now
-from rayledger_runtime.kube import Kube
+from rayledger_runtime.kube import ApiError, Kube
 from rayledger_runtime.service import Service, first_of
 from rayledger_runtime.settings import Settings
 
@@ -47,6 +48,9 @@ class Prober(Service):
             Bus.connect(settings, self.name) as bus,
             open_route(kube, settings, read_only=settings.mode != "manage") as route,
         ):
+            with suppress(ApiError):
+                needed = rights.probing(settings.mode, proxied=route.name == "proxy")
+                await rights.require(kube, needed, settings.namespace)
             await _Work(settings, self.view, kube, bus, route).run()
 
 
