@@ -1,6 +1,7 @@
 """What real clusters were seen to do, and today's rules run over it."""
 
 import lzma
+from datetime import timedelta
 from pathlib import Path
 
 from rayledger_core.diagnoses import review
@@ -42,6 +43,8 @@ class Rounds:
         rounds = cls()
         for event in load(name):
             rounds.feed(event)
+        # A scenario may end on an incident that the clock opened, after the last event.
+        rounds.advance(rounds.now + timedelta(seconds=15))
         return rounds
 
     @property

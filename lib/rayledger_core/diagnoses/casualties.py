@@ -24,7 +24,8 @@ ENDPOINT_LEAVES = timedelta(seconds=15)
 LOOP_WINDOW = timedelta(minutes=15)
 STOPPED_BY_SIGNAL = (0, 1, 137, 143)
 """Exit codes. `ray start` answers SIGTERM with 1."""
-_GCS_GAVE_UP = re.compile(r"gcs_server \[exit code=(?!-9\]|-15\]|0\])[^\]]{1,20}\]")
+# How `ray start --block` names a process that died: in a list, and in newer releases around the tail of its log.
+_PROCESS_ENDED = re.compile(r"(\w+)(?: \[|\.\w+ tail \()exit code(?:\(s\))?=(-?\d+)")
 _STORE_FAULT = re.compile(
     r"redis.{0,200}(fail|error|refused|reset|closed|timed? ?out|broken)|(fail|error|unable).{0,200}redis"
 )
@@ -152,9 +153,11 @@ def store_fault(site: Site, death: Death) -> str:
     words = site.last_words(death)
     if not (words and death.head and death.main and death.reason != "OOMKilled" and roles.keeps_state(site.cluster)):
         return ""
+    code = _ended_processes(words).get("gcs_server")
+    if code in (0, -9, -15):
+        return ""
     blaming = (line for line in words.log.splitlines()[::-1] if _STORE_FAULT.search(line[:1000].lower()))
-    gave_up = _GCS_GAVE_UP.search(words.log)
-    return brief(next(blaming, gave_up[0] if gave_up else ""), 240)
+    return brief(next(blaming, _last_line(words) if code else ""), 240)
 
 
 def who(death: Death) -> str:
@@ -195,9 +198,15 @@ def account(site: Site, death: Death) -> tuple[Claim, ...]:
 
 
 def _last_line(words: LastWords) -> str:
-    # `ray start --block` lists the processes that died, and then says only that it is giving up.
-    died = re.findall(r"(\w+ \[exit code=[^\]]{1,40}\])", words.log)
-    return f"a Ray process ended unexpectedly: {some(dict.fromkeys(died))}" if died else error_line(words.log)
+    ended = [
+        f"{name} was killed by signal {-code}" if code < 0 else f"{name} exited with code {code}"
+        for name, code in _ended_processes(words).items()
+    ]
+    return f"Ray's process {some(ended)}." if ended else error_line(words.log)
+
+
+def _ended_processes(words: LastWords) -> dict[str, int]:
+    return {name: int(code) for name, code in _PROCESS_ENDED.findall(words.log)}
 
 
 def log_command(site: Site, death: Death) -> str:

@@ -72,8 +72,8 @@ def _stopped(name: str, app: App) -> Claim:
         spell = duration(app.down.at - app.serving_since)
         text = f'App "{name}" stopped serving at {clock(app.down.at)}, after at least {spell} of serving.'
         return seen(text, app.down, at=app.down.at)
-    back = f" and came back at {clock(app.serving_since)}" if app.serving_since else ""
-    return seen(f'App "{name}" stopped too{back}.', app.changed)
+    times = [clock(time) for time in (app.lost_at, app.serving_since) if time]
+    return seen(f'App "{name}" stopped serving at {" and came back at ".join(times)}.', app.changed, at=app.lost_at)
 
 
 def _apps_found_stopped(site: Site) -> Outage | None:

@@ -18,6 +18,8 @@ def remember(history: History, before: Seen, after: Seen, mark: Mark) -> None:
         history.scalings = [*history.scalings, *_scalings(before, after, mark)][-SCALINGS_KEPT:]
     old, new = before.fingerprints, after.fingerprints
     parts = [part for part in sorted(old.keys() | new.keys()) if old.get(part) != new.get(part)]
+    # The template of a group that is new has no pods to be out of date.
+    parts = [part for part in parts if part in old or not part.startswith("template/")]
     if before.serve != after.serve:
         parts.append("serve")
     # What changes no fingerprint is scaling, or an operator writing the same spec in its own way.

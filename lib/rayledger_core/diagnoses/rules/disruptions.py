@@ -24,7 +24,7 @@ def evicted_by_the_kubelet(site: Site) -> Findings:
         impact=casualties.toll(site, deaths),
         cause=casualties.account(site, death),
         effects=casualties.effects_of_head(site, death) if death.head else (),
-        ruled_out=("a kernel OOM kill", "a drain"),
+        ruled_out=("its memory limit", "a drain"),
         remedy="Raise the limit that the message names." if own_limit else f"See what node {death.node} is short of.",
         command=kubectl("edit", site.case.owner.ref)
         if own_limit

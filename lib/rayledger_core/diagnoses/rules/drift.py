@@ -1,6 +1,7 @@
 """Edits that were accepted, and never reached what runs."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 
 from rayledger_core import labels, quantities, specs
 from rayledger_core.diagnoses.case import Case, Site
@@ -15,6 +16,7 @@ from rayledger_proto.incidents import Claim
 
 KIND = "SpecNotApplied"
 APPLIED = 20
+HEARD_WITHIN = timedelta(seconds=10)
 
 
 def service_edit_ignored(case: Case) -> Findings:
@@ -115,7 +117,9 @@ def _stale_pods(site: Site) -> Iterator[tuple[Pod, str, Edit | None]]:
         edits = [each for each in site.history.edits if f"template/{pod.group}" in each.parts and each.at > pod.created]
         edit = edits[-1] if edits else None
         difference = next(_differences(pod, templates[pod.group]), "") if edit or site.timer.glance else ""
-        if (difference or edit) and site.case.overdue(KIND, "pods", edit.at if edit else pod.created, APPLIED):
+        # An edit is dated by when we heard of it, which may be just after the pods that it caused.
+        clearly_older = edit and edit.at - pod.created > HEARD_WITHIN
+        if (difference or clearly_older) and site.case.overdue(KIND, "pods", edit.at if edit else pod.created, APPLIED):
             yield pod, difference, edit
 
 

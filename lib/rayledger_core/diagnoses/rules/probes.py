@@ -35,7 +35,7 @@ def kills_a_container(site: Site) -> Findings:
         impact=casualties.toll(site, deaths),
         cause=(*([seen(brief(failure.message), failure)] if failure else []), *casualties.account(site, death)[:1]),
         effects=casualties.effects_of_head(site, death) if death.head else (),
-        ruled_out=("a kernel OOM kill", "a crash"),
+        ruled_out=("its memory limit", "a crash"),
         unknown=() if broken else ("Whether Ray had really hung, or the probe is wrong or too impatient.",),
         remedy=_LOOSEN,
         command=kubectl("describe", death.pod),

@@ -95,7 +95,7 @@ def crashing(site: Site) -> Findings:
             *([inferred(reason, death, words)] if reason else []),
         ),
         effects=casualties.effects_of_head(site, death) if death.head else (),
-        ruled_out=("a kernel OOM kill",),
+        ruled_out=("its memory limit",),
         not_allowed=casualties.missing_log(site.case.policy, words),
         remedy=remedy,
         command=casualties.log_command(site, death),

@@ -1,0 +1,86 @@
+"""A namespace run by rayledger or by the real KubeRay, and the incidents that rayledger finds in it."""
+
+import os
+import re
+import time
+from pathlib import Path
+
+import pytest
+
+from rayledger.history import History
+from rayledger.remote import Remote
+from rayledger_store.queries import EventQuery
+from tests.support import recordings
+from tests.support.process import Process
+
+
+class Scene:
+    """An expectation that is not met is reported at the end, since each scenario is costly to reach."""
+
+    def __init__(self, ledger, operator):
+        self.ledger, self.operator, self.unmet = ledger, operator, []
+        self._history = History(Remote(ledger.url, None))
+
+    def events(self, **query):
+        return self._history.events(EventQuery(**query))
+
+    def incidents(self):
+        changes = (each.event.data.incident for each in self.events(topic="incident"))
+        return list({incident.id: incident for incident in changes}.values())
+
+    def expect(self, name, kind, saying="", *, timeout=90, **fields):
+        """Waits for an incident about `name`, or about anything if that is None, whose text matches `saying`."""
+        deadline = time.monotonic() + timeout
+        while time.monotonic() < deadline:
+            for each in self.incidents()[::-1]:
+                agrees = each.kind == kind and all(getattr(each, field) == value for field, value in fields.items())
+                if agrees and name in (None, each.owner.name) and re.search(saying, each.model_dump_json()):
+                    return each
+            time.sleep(1)
+        self.unmet.append(f"{kind} about {name}, saying {saying!r}, with {fields}")
+        return None
+
+    def check(self, holds, what):
+        self.unmet += [] if holds else [what]
+
+    def describe(self):
+        return "\n".join(
+            f"{e.owner} {e.kind} {e.severity} {e.ending or e.state}: {e.summary}" for e in self.incidents()
+        )
+
+    def conclude(self):
+        assert not self.unmet, "not as expected: " + "; ".join(self.unmet)
+        replayed = self.ledger.json("replay")
+        assert replayed["incidents"] > 0
+        assert replayed["differences"] == 0
+
+
+@pytest.fixture
+def scene(request, kube, rayledger, evidence, tmp_path):
+    """`scene("manage")`, `scene("kuberay")`, or `scene(None)` to observe with no operator at all."""
+    program, peers, scenes = os.environ.get("KUBERAY_OPERATOR"), [], []
+
+    def start(operator):
+        if operator == "kuberay":
+            if not program:
+                pytest.skip("needs the real KubeRay: set KUBERAY_OPERATOR to its program (see docs/incidents.md)")
+            flags = ["--watch-namespace", kube.namespace, "--enable-leader-election=false"]
+            ports = ["--metrics-addr", "127.0.0.1:0", "--health-probe-bind-address", "127.0.0.1:0"]
+            peers.append(Process([program, *flags, *ports], tmp_path / "kuberay.log").start())
+            evidence["kuberay"] = lambda: peers[0].log(15)
+        ledger = rayledger("--capture-logs", "--read-tokens", mode="manage" if operator == "manage" else "observe")
+        scenes.append(Scene(ledger, operator))
+        evidence["incidents"] = scenes[0].describe
+        return scenes[0]
+
+    yield start
+    for peer in peers:
+        peer.kill()
+    if scenes and (folder := os.environ.get("SAVE_RECORDINGS")):
+        name = re.sub(r"\W+", "-", request.node.name.removeprefix("test_")).strip("-").replace("_", "-")
+        recordings.save(Path(folder) / f"{name}.jsonl.xz", scenes[0].events())
+
+
+def pytest_generate_tests(metafunc):
+    if "operator" in metafunc.fixturenames:
+        metafunc.parametrize("operator", ["manage", pytest.param("kuberay", marks=pytest.mark.full)])
