@@ -1,5 +1,6 @@
 """What the routes answer, with no browser."""
 
+import re
 import signal
 import subprocess
 
@@ -10,7 +11,7 @@ from rayledger_runtime.errors import UserError
 from rayledger_store.queries import EventPage, ObjectPage
 from tests.support.ledger import STREAM, Story, append, observed, ref, snapshot
 from tests.support.programs import RAYLEDGER
-from tests.support.stories import CLUSTER, SERVICE, pod, serving
+from tests.support.stories import CLUSTER, SERVICE, pod, probe, serving
 from tests.web.serving import served
 from tests.web.stories import bad_night, incident
 
@@ -124,3 +125,13 @@ def test_the_command_refuses_a_foreign_file(ledger):
     done = subprocess.run([RAYLEDGER, "ui", "--ledger", ledger], capture_output=True, text=True)
     assert done.returncode == 2
     assert str(ledger) in done.stderr
+
+
+async def test_a_rollout_and_a_pods_namesake_get_lanes_of_their_own(ledger):
+    successor, namesake = ref("RayCluster", "chat-b"), ref("Pod", "chat-a-head", uid="second")
+    story = serving().add(pod(change="deleted"), pod(namesake, "added"), observed(successor, "added", SERVICE))
+    story.add(probe("two", fruit="RUNNING").model_copy(update={"cluster": successor}))
+    async with served(ledger, story.add(observed(CLUSTER, "deleted", SERVICE))) as url:
+        text = await get(url + CHAT)
+    assert re.findall('data-lane="uid-(.*?)/app/fruit"', text) == ["chat-a", "chat-b"]
+    assert "head (second)" in text

@@ -39,7 +39,10 @@ class Kept(Generic[T]):
         )
         for old in [old for old, slot in self._slots.items() if monotonic() - slot.made > self._seconds]:
             del self._slots[old]
-        slot = self._slots[key] = self._slots.pop(key, None) or _Slot(make())
+        if key not in self._slots:
+            self._slots[key] = _Slot(make())
+        self._slots.move_to_end(key)
+        slot = self._slots[key]
         if len(self._slots) > self._most:
             self._slots.popitem(last=False)
         async with slot.lock:
