@@ -34,6 +34,8 @@ class Alert(Model):
     runbook: str
     why: str
     """A shell command that prints the whole diagnosis."""
+    page: str = ""
+    """The incident on the store's web page, if the receivers file names the `server`."""
     ended_at: Time | None = None
     """Also set on a message that says `firing`, if the trouble was over before that could be delivered."""
     ending: str = ""

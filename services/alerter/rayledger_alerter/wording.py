@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Sequence
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import quote, urljoin, urlsplit
 
 from rayledger_alerter.config import Config
 from rayledger_proto.base import Ref
@@ -60,6 +60,7 @@ def compose(lead: Incident, others: Sequence[Incident], labels: dict[str, str], 
         command=lead.command if len(lead.command) <= LONGEST_TEXT and lead.command.isprintable() else "",
         runbook=_runbook(lead, config),
         why=shlex.join(["rayledger", "why", lead.id, *server]),
+        page=f"{config.server.rstrip('/')}/ui/incident?id={quote(lead.id)}" if config.server else "",
     )
 
 

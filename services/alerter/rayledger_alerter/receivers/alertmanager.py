@@ -116,4 +116,5 @@ def _body(alert: Alert, ends_at: datetime) -> Json:
         # A node's clock may be ahead of ours, and an alert that ends before it starts is refused.
         "startsAt": min(alert.since, ends_at, now()),
         "endsAt": ends_at,
+        **({"generatorURL": alert.page} if alert.page else {}),
     }

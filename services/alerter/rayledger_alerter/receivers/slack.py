@@ -43,6 +43,8 @@ def render(message: Message) -> str:
         lines.append(f"<{_escaped(alert.runbook)}|Runbook for {_escaped(alert.kind)}>")
     elif alert.runbook:
         lines.append(f"Runbook: {_inline(alert.runbook)}")
+    if alert.page:
+        lines.append(f"<{_escaped(alert.page)}|Open the incident>")
     return "\n".join(lines)
 
 
