@@ -5,10 +5,13 @@ import json
 import threading
 import time
 from base64 import b64encode
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import jsonschema
+import pytest
 import yaml
 
 from rayledger_proto.base import Basis, Position
@@ -17,9 +20,9 @@ from rayledger_runtime.bus import Bus
 from rayledger_runtime.clock import now
 from rayledger_runtime.settings import Settings
 from tests.support import http
-from tests.support.ledger import ref
+from tests.support.ledger import START, Story, ref
 from tests.support.process import Process, free_port
-from tests.support.programs import installed
+from tests.support.programs import CHECKOUT, installed
 from tests.support.rayledger import Server
 
 SECRET = "whsec_" + b64encode(b"thirty-two bytes for the tests!!").decode()
@@ -49,9 +52,22 @@ def ended(before, ending="recovered", at=None, **fields):
     return before.model_copy(update={"state": "resolved", "resolved_at": at or now(), "ending": ending, **fields})
 
 
-def changed(about):
-    basis = Basis(term="t", position=Position(1, 1), now=now(), version="0", count=1)
+def changed(about, at=None):
+    basis = Basis(term="t", position=Position(1, 1), now=at or now(), version="0", count=1)
     return IncidentChanged(change="opened" if about.state == "open" else "resolved", incident=about, basis=basis)
+
+
+def history(*timed):
+    """From pairs of seconds since START and an incident."""
+    story = Story()
+    for seconds, about in timed:
+        story.now = START + timedelta(seconds=seconds)
+        story.add(changed(about, story.now))
+    return story
+
+
+def check_schema(document, name=None):
+    jsonschema.validate(document, json.loads((CHECKOUT / f"proto/schemas/{name or document['type']}.json").read_text()))
 
 
 def publish(nats_url, *incidents):
@@ -70,8 +86,8 @@ def receivers_file(folder, *receivers, **fields):
     return path
 
 
-def service(name, nats_url, folder, *flags, log=None):
-    return Server(["serve", name, "--nats-url", nats_url, *flags], None, folder / f"{log or name}.log")
+def recorded(store, topic):
+    return [each["event"] for each in http.request(f"{store.url}/api/v1/events?topic={topic}").json()["events"]]
 
 
 def metric(server, sample):
@@ -179,3 +195,45 @@ class Alertmanager(Process):
     def alerts(self, name="RayIncident"):
         listed = http.request(f"{self.url}/api/v2/alerts").json()
         return [alert for alert in listed if alert["labels"]["alertname"] == name]
+
+
+class Rig:
+    """Starts what a test of alerting needs, and ends it all."""
+
+    def __init__(self, nats, folders, evidence, stack):
+        self.nats = nats
+        self._folders, self._evidence, self._stack = folders, evidence, stack
+
+    def start(self, process):
+        self._evidence[str(process.log_file)] = lambda: process.log(40)
+        self._stack.callback(process.kill)
+        return process.start()
+
+    def inbox(self, answer=None, *, start=True):
+        inbox = Inbox()
+        inbox.answer = answer or inbox.answer
+        self._stack.callback(inbox.stop)
+        return inbox.start() if start else inbox
+
+    def alertmanager(self, pager):
+        return self.start(Alertmanager(self._folders.mktemp("alertmanager"), pager))
+
+    def alerter(self, *receivers, **fields):
+        folder = self._folders.mktemp("alerter")
+        return self._serve("alerter", folder, "--alerts", receivers_file(folder, *receivers, **fields))
+
+    def store(self):
+        folder = self._folders.mktemp("store")
+        return self._serve("store", folder, "--data-dir", folder)
+
+    def publish(self, *incidents):
+        publish(self.nats.url, *incidents)
+
+    def _serve(self, name, folder, *flags):
+        return self.start(Server(["serve", name, "--nats-url", self.nats.url, *flags], None, folder / f"{name}.log"))
+
+
+@pytest.fixture
+def rig(nats_server, tmp_path_factory, evidence):
+    with ExitStack() as stack:
+        yield Rig(nats_server, tmp_path_factory, evidence, stack)
