@@ -128,7 +128,7 @@ class _Drawing:
             return "incidents"
         if entry.kind.startswith(DECIDED):
             return "decisions"
-        if entry.kind.startswith(FROM_RAY):
+        if entry.kind.startswith(FROM_RAY) and ray_key(uid) in self._lanes:
             apps = (lane for lane in self._sections.get(uid, ()) if lane.role == "app")
             named = (app for app in apps if entry.text.startswith((f"Serve app {app.name} ", f"Serve app {app.name}:")))
             return next((app.key for app in named), ray_key(uid))
