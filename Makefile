@@ -2,6 +2,8 @@ BIN := .venv/bin
 # Cluster tests have no route out, so the images they load are built first.
 IMAGES := 2.61.0 2.41.0 2.9.3 redis
 SELECT := -m "not full"
+# Some machines set this, which would have every process that a test starts compile its libraries anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test test-full lint unit cluster-test demo venv constraints
 .NOTPARALLEL:
