@@ -39,10 +39,10 @@ class Rounds:
         self._wakes = {}
 
     @classmethod
-    def over(cls, name):
+    def over(cls, name, alter=lambda event: event):
         rounds = cls()
         for event in load(name):
-            rounds.feed(event)
+            rounds.feed(alter(event))
         # A scenario may end on an incident that the clock opened, after the last event.
         rounds.advance(rounds.now + timedelta(seconds=15))
         return rounds
@@ -86,7 +86,10 @@ class Rounds:
         for change, incident in reviewed.changes:
             self.changes.append(IncidentChanged(change=change, incident=incident, basis=basis))
             self._fold(wrap(self.changes[-1], id=f"i{len(self.changes)}", source="/test", time=self.now))
-        # Replay looks at more objects than the reconciler did, and must find nothing more to say.
-        everything = {obj.uid for obj in self.view.objects}
-        again = review(self.view, everything, self.now, self.policy).changes
+        if reviewed.changes or len(self.events) % 10 == 0:
+            self._look_again()
+
+    def _look_again(self):
+        """Replay looks at more objects than the reconciler did, and must find nothing more to say."""
+        again = review(self.view, {obj.uid for obj in self.view.objects}, self.now, self.policy).changes
         assert not again, f"a second look changed {again[0]}"

@@ -117,6 +117,7 @@ class World(Rounds):
             spec=self.objects[service]["spec"]["rayClusterConfig"],
             status={"state": "ready"},
         )
+        self.add("Service", f"{name}-head-svc", name, spec={"selector": {"ray.io/cluster": name}})
         self.pod(name, "head", node)
         self.pod(name, "worker", node)
 

@@ -175,7 +175,8 @@ class Site:
         config = self.case.owner.serve
         if config and not config.error and not (self.active and roles.pending_name(self.case.owner)):
             return config.apps
-        return tuple(sorted(name for name, app in self.history.apps.items() if app.serving_since))
+        served = tuple(sorted(name for name, app in self.history.apps.items() if app.serving_since))
+        return served or (config.apps if config else ())
 
     @property
     def all_serving(self) -> bool:

@@ -17,7 +17,7 @@ from rayledger_core.view import OWNER_KINDS, Seen, View
 from rayledger_proto.incidents import Claim
 from rayledger_proto.policy import Policy
 
-Word = Literal["OK", "STARTING", "UPDATING", "DOWN", "STOPPED", "DELETED", "UNKNOWN"]
+Word = Literal["OK", "STARTING", "UPDATING", "DEGRADED", "DOWN", "STOPPED", "DELETED", "UNKNOWN"]
 APPS_SHOWN = 10
 
 
@@ -64,7 +64,9 @@ def _word(case: Case) -> Word:
         return "OK"
     if site.serve is None:
         return "UNKNOWN"
-    return "OK" if site.all_serving and not case.rolling_out else "UPDATING"
+    if site.all_serving:
+        return "UPDATING" if case.rolling_out else "OK"
+    return "UPDATING" if any(app.status == "DEPLOYING" for app in site.serve.apps.values()) else "DEGRADED"
 
 
 def _facts(site: Site) -> Iterator[Claim]:

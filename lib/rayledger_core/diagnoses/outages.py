@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 ENDPOINTS_MOVE = 5
 """Seconds. A Service has no endpoints for a moment when it is pointed at another cluster."""
 PODS_APPEAR = 10
+HEAD_RETURNS = 600
 CLAIMS_SHOWN = 5
 
 
@@ -81,7 +82,7 @@ def _apps_found_stopped(site: Site) -> Outage | None:
     records = site.history.apps
     if not site.apps or any(app.serving_since for app in records.values()):
         return _found_unhealthy(site)
-    if site.serve is None and (site.head_started or roles.keeps_state(site.cluster)):
+    if site.serve is None and not _head_just_went(site):
         return None
     if not site.timer.passed(site.cluster.created, PODS_APPEAR):
         return None
@@ -94,6 +95,16 @@ def _apps_found_stopped(site: Site) -> Outage | None:
     )
     deploying = any(app.status == "DEPLOYING" for app in records.values())
     return Outage(since, site.apps, impact, requested=deploying and not death)
+
+
+def _head_just_went(site: Site) -> bool:
+    """Whether the apps must be gone, though Ray cannot be asked."""
+    if roles.keeps_state(site.cluster):
+        return False
+    if site.head_started is None:
+        return True
+    recent = bool(site.head_deaths) and not site.timer.passed(site.head_deaths[-1].at, HEAD_RETURNS)
+    return recent and (site.head_up_since is None or ready_endpoints(site.case) == 0)
 
 
 def _found_unhealthy(site: Site) -> Outage | None:

@@ -141,7 +141,7 @@ class History(BaseModel):
     answering: Mark | None = None
     """Since when this incarnation of the head has answered."""
     failing: Mark | None = None
-    """Since when the head has not."""
+    """Since when it has not, for any reason but a lack of rights."""
     demanding: Mark | None = None
     """Since when work has waited for resources."""
     kills: list[Kill] = []

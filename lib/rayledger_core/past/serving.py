@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from rayledger_core.digests import digest
 from rayledger_core.past.records import App, History, Kill, Mark
-from rayledger_core.past.roles import serves
+from rayledger_core.past.roles import REFUSALS, serves
 from rayledger_proto.probes import HeadProbed, ServeApp, ServeState
 
 APPS_KEPT = 200
@@ -14,7 +14,7 @@ CLOCK_SLACK = timedelta(seconds=2)
 
 
 def answered(history: History, answer: HeadProbed, mark: Mark, *, durable: bool) -> None:
-    history.failing = (history.failing or mark) if answer.failure else None
+    history.failing = (history.failing or mark) if answer.failure not in (None, *REFUSALS) else None
     if answer.incarnation and not answer.failure:
         if history.incarnation not in ("", answer.incarnation):
             history.answering = None

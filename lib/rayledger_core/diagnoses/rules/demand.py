@@ -38,7 +38,7 @@ def infeasible(site: Site) -> Findings:
         if not any(_fits(want, shape) for shape in shapes):
             if site.timer.watched(want.since, PLACED):
                 yield _no_pod_fits(site, want, _shortfall(want, shapes))
-        elif want.app and _full(site, want) and site.timer.watched(want.since, SCALES):
+        elif want.app and _full(site, want) and site.timer.passed(want.since, SCALES):
             yield _no_pod_fits(site, want, "every pod that could hold it is full, and no more may be added")
 
 

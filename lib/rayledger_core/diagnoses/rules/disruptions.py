@@ -36,7 +36,7 @@ def evicted_by_the_kubelet(site: Site) -> Findings:
 
 def removed_while_busy(site: Site) -> Findings:
     deleted = (each for each in casualties.own_deaths(site) if each.how == "deleted")
-    deleted = (each for each in deleted if site.timer.passed(each.at, casualties.OVERTAKEN))
+    deleted = (each for each in deleted if site.timer.watched(each.at, casualties.OVERTAKEN))
     if not (deaths := [each for each in deleted if casualties.cost_traffic(site, each) or _left_a_hole(site, each)]):
         return
     death = deaths[0]
@@ -67,6 +67,15 @@ def _left_a_hole(site: Site, death: Death) -> bool:
     if death.head:
         durable = site.active and death.was_ready and roles.keeps_state(site.cluster)
         return durable and casualties.unsettled(site, death, "UngracefulDisruption")
+    # Where Ray will not say what ran in a pod, that a service's worker was ready shows that something did.
+    if (
+        site.case.is_service
+        and death.was_ready
+        and death.reason
+        and site.probe
+        and site.probe.answer.failure in roles.REFUSALS
+    ):
+        return site.active and casualties.unsettled(site, death, "UngracefulDisruption")
     marks = (site.history.apps[name].short for name in death.held if name in site.history.apps)
     return site.active and any(mark and abs(mark.at - death.at) < casualties.NOTICED_WITHIN for mark in marks)
 

@@ -21,7 +21,7 @@ def service_lost_its_head(site: Site) -> Findings:
     deaths = [each for each in site.head_deaths if each.at >= outage.since - casualties.NOTICED_WITHIN]
     first = next((each for each in deaths if casualties.cost_traffic(site, each)), deaths[0] if deaths else None)
     if first and (
-        first.node_fault or (first.how == "deleted" and not site.timer.passed(first.at, casualties.OVERTAKEN))
+        first.node_fault or (first.how == "deleted" and not site.timer.watched(first.at, casualties.OVERTAKEN))
     ):
         return
     again = [each for each in deaths if first and each.at > first.at]
@@ -50,7 +50,7 @@ def service_lost_its_head(site: Site) -> Findings:
 def service_lost_its_cluster(case: Case) -> Findings:
     lost = case.history.cluster_lost
     gone = case.outage and not case.active
-    if gone and lost and lost.pod.name == case.active_name and case.timer.passed(lost.at, casualties.OVERTAKEN):
+    if gone and lost and lost.pod.name == case.active_name and case.timer.watched(lost.at, casualties.OVERTAKEN):
         yield Finding(
             kind=KIND,
             part=Part.TRIGGER,
@@ -78,7 +78,7 @@ def cluster_lost_its_head(site: Site) -> Findings:
     edit = site.case.last_edit()
     if death.how == "deleted" and edit and abs(death.at - edit.at).total_seconds() < 10:
         return
-    if site.timer.passed(death.at, casualties.OVERTAKEN) and casualties.unsettled(site, death, KIND):
+    if site.timer.watched(death.at, casualties.OVERTAKEN) and casualties.unsettled(site, death, KIND):
         yield Finding(
             kind=KIND,
             since=death.at,

@@ -64,7 +64,7 @@ def cannot_join(site: Site) -> Findings:
             ),
         ),
         stuck=(inferred(f"{WAITER} has no deadline, so it will wait for ever."),),
-        ruled_out=("the head", "its Service's endpoints"),
+        ruled_out=("the head",),
         unknown=() if step else ("Which step fails: the name, the connection or GCS's health.",),
         not_allowed=casualties.missing_log(site.case.policy, _words(site, pod)),
         remedy=_REMEDIES[step],
@@ -93,7 +93,18 @@ def _failing_step(site: Site, pod: Pod, host: str) -> tuple[str, tuple[Claim, ..
     if (odd := _odd_resolver(pod)) and step in ("", "name"):
         verdict = inferred(f"So they do not use the cluster's DNS, and {host} does not resolve in them.", pod)
         return "name", (seen(sentence(f"These pods have {odd}"), pod), *(clues or [verdict]))
+    if step in ("", "name") and (odd_name := _odd_name(site, pod, host)):
+        return "name", (odd_name, *clues)
     return step, tuple(clues)
+
+
+def _odd_name(site: Site, pod: Pod, host: str) -> Claim | None:
+    service, domain = host.partition(".")[0], host.partition(".svc.")[2]
+    if not site.view.objects.named("Service", pod.ref.namespace, service):
+        return seen(f"Workers look for {host}, and there is no Service {service}.", pod)
+    if domain not in ("", usual := site.case.policy.cluster_domain):
+        return inferred(f"Workers were given the domain {domain}, where this cluster's is taken to be {usual}.", pod)
+    return None
 
 
 def _odd_resolver(pod: Pod) -> str:
