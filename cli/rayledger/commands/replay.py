@@ -15,6 +15,8 @@ from rayledger_core.timeline.words import counted
 from rayledger_core.view.objects import OWNER_KINDS
 from rayledger_proto.base import Basis, Json
 from rayledger_runtime.errors import UserError
+from rayledger_store.cases import cases
+from rayledger_store.exports.replaying import NarrowedReplayer
 from rayledger_store.queries import EventQuery, ObjectQuery, RecordedObject
 
 SHOWN = 10
@@ -44,9 +46,6 @@ def command(
             only = _owners_among(history, find(history, target, namespace, all_namespaces, context, uid))
         elif namespace and not all_namespaces:
             only = _owners_in(history, namespace)
-        elif (export := history.head().export) and export.scope.namespaces:
-            # Incidents of nodes and of the operator rest on what the export left out.
-            only = _owners_in(history, ",".join(export.scope.namespaces))
         report = _replay(history, only, window)
     if output == options.Format.json:
         say_json(_as_json(report))
@@ -73,7 +72,7 @@ def _owners_in(history: History, namespaces: str) -> set[str]:
 
 def _replay(history: History, only: set[str] | None, window: Window) -> Report:
     start = history.snapshot(window.since, checkpoint=True) if window.since else None
-    replayer = Replayer(only, window.since, window.until)
+    replayer = _replayer(history, only, window)
     # Up to the present head, or a busy store could keep this going for ever.
     for stored in history.events(EventQuery(first=start.began if start else None, last=history.head().position)):
         # Asking the store for a range of times would leave holes, since publishers' clocks differ.
@@ -82,6 +81,16 @@ def _replay(history: History, only: set[str] | None, window: Window) -> Report:
             break
         replayer.feed(stored)
     return replayer.finish()
+
+
+def _replayer(history: History, only: set[str] | None, window: Window) -> Replayer:
+    export = history.head().export
+    if export is None or not export.scope.namespaces:
+        return Replayer(only, window.since, window.until)
+    recorded = [case.incident for case in cases(history.source).values()]
+    if any(incident.shared for incident in recorded):
+        note("This export lacks other namespaces, so incidents are not compared while one that they share lasts.")
+    return NarrowedReplayer(only, window.since, window.until, recorded)
 
 
 def _as_json(report: Report) -> Json:

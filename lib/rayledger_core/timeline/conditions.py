@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rayledger_core.timeline.entries import Line
+from rayledger_core.timeline.entries import Line, Tone
 from rayledger_core.timeline.words import detail
 from rayledger_core.view.objects import Seen, mapping
 
@@ -37,8 +37,10 @@ def _in_words(obj: Seen, name: str, holds: bool, reason: str, message: object) -
     if holds:
         return Line("ready", f"{kind} is ready", "recovery")
     meant = obj.spec.get("suspend") or obj.deleted_at
+    # A cluster is also not ready while it merely grows.
+    tone: Tone = "routine" if meant else "change" if kind == "RayCluster" else "trouble"
     why = PLAIN_REASONS.get(reason, message or reason)
-    return Line("not-ready", f"{kind} is not ready{detail(why)}", "routine" if meant else "trouble")
+    return Line("not-ready", f"{kind} is not ready{detail(why)}", tone)
 
 
 def _literally(name: str, status: str, reason: str, message: object, flipped: bool) -> Line:

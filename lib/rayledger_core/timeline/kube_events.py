@@ -12,7 +12,8 @@ PROBE_KILL = re.compile(r"Container (\S+) failed (liveness|startup) probe")
 NOTABLE = ("Preempted", "TaintManagerEviction")
 # The pod's status tells these, once.
 TOLD_BY_THE_POD = re.compile(
-    r"(BackOff|FailedScheduling|Evicted|ErrImageNeverPull):|Unhealthy: (Readiness|Startup)|Failed: Error: \w+$"
+    r"(BackOff|FailedScheduling|Evicted|ErrImageNeverPull):"
+    r"|Unhealthy: (Readiness|Startup)|Failed: (Error: \w+$|Failed to pull image)"
 )
 
 

@@ -27,7 +27,7 @@ log = structlog.get_logger()
 
 RETRY_SECONDS = 0.5
 BEAT_SECONDS = 2
-RETENTION_SECONDS = 30
+RETENTION_SECONDS = 30.0
 STARTING = "the database and NATS"
 
 
@@ -143,16 +143,18 @@ class Store(Service):
     async def _retain(self, bus: Bus, database: Database) -> None:
         retention = Retention(database, self.settings)
         while True:
+            pause = RETENTION_SECONDS
             try:
                 await retention.prune(now())
                 if await retention.wants_snapshot():
                     await bus.request_snapshot("the ledger needs a place to prune at")
+                    pause /= 5
             except Damaged as damage:
                 log.error("cannot prune the ledger", error=str(damage))
             except DATABASE_ERRORS as error:
                 if self._database_trouble is None:
                     log.warning("cannot prune the ledger; trying again later", error=database.explain(error))
-            await asyncio.sleep(RETENTION_SECONDS)
+            await asyncio.sleep(pause)
 
 
 def _require_room(database: Database) -> None:

@@ -108,6 +108,8 @@ class Reading:
             raise self._damaged(f"event {number} cannot be read") from None
 
     def _check_end(self, end: Json, count: int, last: bytes) -> None:
+        if not end:
+            raise self._damaged("its last line cannot be read")
         if (end.get("events"), end.get("hash")) != (count, last.hex()):
             raise self._damaged(f"its {count} events do not lead to its last line, so the newest were removed")
         if next(self._lines, None) is not None:
