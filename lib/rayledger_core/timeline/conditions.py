@@ -8,7 +8,7 @@ from rayledger_core.view.objects import Seen, mapping
 
 REPEATED = (
     *("HeadPodReady", "RayClusterProvisioned", "AppsRunning", "Reconciling", "UpgradeInProgress"),
-    *("Suspending", "RayClusterSuspending"),
+    *("Suspending", "RayClusterSuspending", "SuccessCriteriaMet", "FailureTarget"),
 )
 SUSPENDED = ("Suspended", "RayClusterSuspended")
 TROUBLES = ("Stalled", "ReplicaFailure", "Failed")

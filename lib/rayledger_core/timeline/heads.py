@@ -22,7 +22,7 @@ class HeadStory:
     def __init__(self) -> None:
         self._last: HeadProbed | None = None
         self._incarnation = ""
-        self._restarted = False
+        self._restarted = self._has_answered = False
         self._lost_at: datetime | None = None
         self._apps: dict[str, ServeApp] | None = None
         self._down: dict[str, tuple[datetime, str]] = {}
@@ -44,7 +44,7 @@ class HeadStory:
             self.lost(time)
         else:
             self._lost_at = None
-        self._last = probe
+        self._last, self._has_answered = probe, self._has_answered or not probe.failure
 
     def _contact(self, probe: HeadProbed, time: datetime) -> Iterator[Line]:
         before = self._last.failure if self._last else None
@@ -55,7 +55,8 @@ class HeadStory:
             self._restarted = True
             yield Line("ray-restarted", f"Ray is back{away}, started afresh")
         elif before and not probe.failure:
-            tone: Tone = "recovery" if self._apps is not None or before in SILENCES else "routine"
+            # A head that is starting answers some questions before it answers all.
+            tone: Tone = "recovery" if self._has_answered else "routine"
             yield Line("ray-answers", f"Ray answers again{away}, in the same session", tone)
         if probe.failure and probe.failure != before:
             yield self._failure(probe, probe.failure, before)

@@ -154,7 +154,12 @@ class Narrator:
             minor = follows or new.ref.kind in MINOR_KINDS
             yield Line("deleted", f"{new.ref.kind} was deleted", "routine" if minor else "change")
         elif old is not None:
-            yield from objects.tell(old, new)
+            routine = new.ref.kind == "EndpointSlice" and self._is_going(new.owner_uid)
+            yield from (line._replace(tone="routine") if routine else line for line in objects.tell(old, new))
+
+    def _is_going(self, service_uid: str) -> bool:
+        service = self._seen.get(service_uid)
+        return not self._pods.owners_going.isdisjoint((service_uid, service.owner_uid if service else ""))
 
     def _kube_event(self, old: Seen | None, new: Seen, deleted: bool, time: datetime) -> Iterator[Line]:
         if deleted:
@@ -192,9 +197,6 @@ class Narrator:
             spared = {target.uid for target in action.targets} - {written.ref.uid for written in acted.written}
             self._pods.deleted_by_us -= spared
         return [line] if (line := decisions.tell_outcome(acted, action)) else []
-
-
-_Narrator = Narrator
 
 
 def _appearance(data: ObjectObserved, new: Seen, time: datetime) -> Line:

@@ -87,8 +87,10 @@ class Reading:
                 return
             record = self._record(line, count + 1)
             count, last = count + 1, chain.link(last, record.position, record.raw)
-            if record.hash != last.hex() or record.position.sequence <= reached.get(record.position.stream, 0):
+            if record.hash != last.hex():
                 raise Damaged(record.position, "its hash does not follow from its content and the event before it")
+            if record.position.sequence - max(1, record.omits) < reached.get(record.position.stream, 0):
+                raise Damaged(record.position, "it is out of order")
             if count > MAX_EVENTS:
                 raise self._too_large(f"it holds over {MAX_EVENTS:,} events")
             reached[record.position.stream] = record.position.sequence
