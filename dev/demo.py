@@ -179,14 +179,14 @@ def run(context: str) -> None:
             step("Cleaning up")
 
 
-def main() -> int:
+def main() -> None:
     context = os.environ.get("CONTEXT", "")
     if context or "--inside" in sys.argv:
         os.environ["PATH"] += os.pathsep + installed("nats")
         if not shutil.which("kubectl"):
             os.environ["PATH"] += os.pathsep + installed("kubernetes")
         run(context)
-        return 0
+        return
     if subprocess.run([CLUSTER, "check"]).returncode:
         raise Failed("no throwaway cluster can be started here; use one of yours with `make demo CONTEXT=name`")
     if "--cluster-is-up" in sys.argv:
@@ -200,7 +200,7 @@ def main() -> int:
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        sys.exit(main())
+        main()
     except (Failed, subprocess.CalledProcessError) as error:
         sys.exit(f"demo: {error}")
     except KeyboardInterrupt:

@@ -1,16 +1,18 @@
 """Which Ray CRDs the cluster has."""
 
+import os
 import subprocess
 import time
 
 from tests.support.kube import Kube, condition, name_of
-from tests.support.kuberay import kuberay_crds, parse_manifests
+from tests.support.kuberay import FOLDER, kuberay_crds, parse_manifests
 from tests.support.node import STATE
 from tests.support.programs import RAYLEDGER
 from tests.support.turns import lock
 from tests.support.waiting import eventually
 
-DEFAULT = "v1.7.0"
+# In CI, missing data must fail the run.
+DEFAULT = "v1.7.0" if FOLDER.is_dir() or os.environ.get("CI") else "own"
 CRD = "customresourcedefinition"
 # Parsing KubeRay's CRDs takes seconds, so this file says which are installed.
 INSTALLED = STATE / "crds"
