@@ -17,6 +17,7 @@ from tests.support.ledger import START
 from tests.support.manifests import ray_cluster, ray_service, serve_config
 
 SEEDS = int(os.environ.get("SEEDS", "10"))
+ONCE_FAILED = (31,)
 
 
 class Simulation:
@@ -83,7 +84,7 @@ class Simulation:
         assert self.node.runs[self.job["metadata"]["uid"]] <= status.get("failed", 0) + 1, "an uncounted run"
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", sorted({*range(SEEDS), *ONCE_FAILED}))
 async def test_it_stays_safe_converges_goes_quiet_and_replays(seed):
     world = Simulation(seed)
     for _ in range(200):

@@ -26,8 +26,8 @@ def _link(obj: Seen) -> str | Name | None:
 
 
 def _host(obj: Seen) -> Name | None:
-    """The cluster that a RayJob runs on without owning it."""
-    name = specs.string(obj.spec, "clusterSelector", labels.CLUSTER) if obj.ref.kind == "RayJob" else ""
+    """The cluster that a RayJob runs on, which need not be its own, nor exist."""
+    name = specs.string(obj.status, "rayClusterName") if obj.ref.kind == "RayJob" else ""
     return ("RayCluster", obj.ref.namespace, name) if name else None
 
 
@@ -95,9 +95,10 @@ class Index:
         """What an owner that is gone has left for the garbage collector."""
         return sorted((obj for obj in self._by_link.get(uid, {}).values() if obj.ref.kind == kind), key=_name)
 
-    def guests(self, cluster: Seen) -> set[str]:
-        """UIDs of the RayJobs that select this cluster."""
-        return self._guests.get(_name(cluster), set())
+    def guests(self, obj: Seen) -> set[str]:
+        """UIDs of the RayJobs that run on this cluster, or on the cluster of this pod."""
+        name = obj.name if obj.ref.kind == "RayCluster" else obj.labels.get(labels.CLUSTER, "")
+        return self._guests.get(("RayCluster", obj.ref.namespace, name), set())
 
     def pods(self, cluster: Seen) -> list[Pod]:
         """A cluster's head and worker pods, terminating ones included."""

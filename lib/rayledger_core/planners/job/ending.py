@@ -26,8 +26,6 @@ def release(run: Run) -> Json:
     draft.delete("release/submitter", "RayJobSubmitter", because, submitters)
     pods = draft.view.objects.left_by(run.attempt.cluster_uid, "Pod") if run.attempt else []
     if run.own_clusters or submitters or (pods and not run.spec.selected_cluster):
-        # Nothing links these pods to the job any more, so their going does not wake it.
-        draft.due(draft.now + timedelta(seconds=1))
         return {}
     return dict.fromkeys(_OF_THE_ATTEMPT) | {"jobDeploymentStatus": "Suspended" if run.state == "Suspending" else None}
 
