@@ -50,7 +50,7 @@ class Scene:
 
     def conclude(self):
         assert not self.unmet, "not as expected: " + "; ".join(self.unmet)
-        replayed = self.ledger.json("replay")
+        replayed = self.ledger.json("replay", "-A")
         assert replayed["incidents"] > 0
         assert replayed["differences"] == 0
 
@@ -58,27 +58,32 @@ class Scene:
 @pytest.fixture
 def scene(request, kube, rayledger, evidence, tmp_path):
     """`scene("manage")`, `scene("kuberay")`, or `scene(None)` to observe with no operator at all."""
-    program, peers, scenes = os.environ.get("KUBERAY_OPERATOR"), [], []
+    peers, scenes = [], []
 
-    def start(operator):
+    def start(operator, kube=kube):
         if operator == "kuberay":
-            if not program:
-                pytest.skip("needs the real KubeRay: set KUBERAY_OPERATOR to its program (see docs/incidents.md)")
-            flags = ["--watch-namespace", kube.namespace, "--enable-leader-election=false"]
-            ports = ["--metrics-addr", "127.0.0.1:0", "--health-probe-bind-address", "127.0.0.1:0"]
-            peers.append(Process([program, *flags, *ports], tmp_path / "kuberay.log").start())
-            evidence["kuberay"] = lambda: peers[0].log(15)
-        ledger = rayledger("--capture-logs", "--read-tokens", mode="manage" if operator == "manage" else "observe")
+            peers.append(peer := start_kuberay(kube.namespace, tmp_path / "kuberay.log"))
+            evidence["kuberay"] = lambda: peer.log(15)
+        mode = "manage" if operator == "manage" else "observe"
+        ledger = rayledger("--capture-logs", "--read-tokens", mode=mode, namespace=kube.namespace)
         scenes.append(Scene(ledger, operator))
-        evidence["incidents"] = scenes[0].describe
-        return scenes[0]
+        evidence[f"incidents in {kube.namespace}"] = scenes[-1].describe
+        return scenes[-1]
 
     yield start
     for peer in peers:
         peer.kill()
-    if scenes and (folder := os.environ.get("SAVE_RECORDINGS")):
-        name = re.sub(r"\W+", "-", request.node.name.removeprefix("test_")).strip("-").replace("_", "-")
-        recordings.save(Path(folder) / f"{name}.jsonl.xz", scenes[0].events())
+    for each in scenes if (folder := os.environ.get("SAVE_RECORDINGS")) else ():
+        name = request.node.originalname.removeprefix("test_").replace("_", "-")
+        recordings.save(Path(folder) / f"{name}-{each.operator or 'alone'}.jsonl.xz", each.events())
+
+
+def start_kuberay(namespace, log_file):
+    if not (program := os.environ.get("KUBERAY_OPERATOR")):
+        pytest.skip("needs the real KubeRay: set KUBERAY_OPERATOR to its program (see docs/incidents.md)")
+    flags = ["--watch-namespace", namespace, "--enable-leader-election=false"]
+    ports = ["--metrics-addr", "127.0.0.1:0", "--health-probe-bind-address", "127.0.0.1:0"]
+    return Process([program, *flags, *ports], log_file).start()
 
 
 def pytest_generate_tests(metafunc):

@@ -108,7 +108,7 @@ def test_founding_incidents(kube, scene, operator, ray_image):
 
 
 @pytest.mark.full
-def test_a_long_day_beside_kuberay(kube, scene, ray_image):
+def test_a_long_day(kube, scene, ray_image):
     ray_image()
     here = scene("kuberay")
     service = chat(["hello"], workers=1)

@@ -1,6 +1,8 @@
-"""Causes that hit every object at once. Any rayledger on the cluster would see them, so these tests run alone."""
+"""Causes that hit every object at once. Any rayledger on the cluster would see them, so this test runs alone."""
 
 import json
+import os
+import time
 
 import pytest
 
@@ -31,44 +33,57 @@ def sleeping_service(name):
     return service
 
 
-@pytest.mark.parametrize("beside", [None, pytest.param("kuberay", marks=pytest.mark.full)])
-def test_a_crashing_operator(kube, scene, beside):
-    here = scene(beside)
-    kube.apply(sleeping_cluster("limits-only"), sleeping_cluster("bystander"), crashing_operator(kube.namespace))
-
-    here.expect(
-        "kuberay-operator", "OperatorDegraded", "nil map.*RayCluster [a-z0-9-]+/limits-only", severity="critical"
-    )
-
-    assert "OperatorDegraded" in here.ledger.cli("why", "raycluster/bystander")
-    (incident,) = here.incidents()
-    assert {each.name for each in incident.affected} == {"limits-only", "bystander"}
-    here.conclude()
+def evict_all(kube):
+    for pod in map(name_of, kube.pods()):
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+        kube.request("POST", kube.path("pod", pod, "eviction"), eviction)
 
 
-def test_outdated_crds_and_a_drain(kube, crds, scene, operator, ray_image):
-    crds.use("v1.1.1")
-    here = scene(operator)
-    if operator == "kuberay":
-        ray_image("2.41.0")
-        kube.apply(app_code("hello"), ray_service("chat", version="2.41.0", workers=1), sleeping_service("search"))
-        here.expect("rayclusters.ray.io", "VersionSkew", "rayservice/chat.*HeadPodReady.*chat-[a-z0-9]+-small-worker")
-    else:
-        kube.apply(sleeping_service("chat"), sleeping_service("search"))
-    here.expect("rayclusters.ray.io", "VersionSkew", "status.conditions")
-    eventually(lambda: sum("nodeName" in pod["spec"] for pod in kube.pods()) == 4, 90)
-
+def drain(scenes):
+    kube = next(iter(scenes.values()))
     node = name_of(kube.list("node")[0])
     kube.patch("node", node, {"spec": {"unschedulable": True}})
     try:
-        for pod in map(name_of, kube.pods()):
-            eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
-            kube.request("POST", kube.path("pod", pod, "eviction"), eviction)
-        here.expect(node, "NodeLost", "was drained, with 4 Ray pods", timeout=20)
+        time.sleep(1)  # Kinds are watched apart, and a real drain does not evict within the same instant either.
+        for each in scenes.values():
+            evict_all(each)
+        for here in scenes:
+            here.expect(node, "NodeLost", "was drained, with 4 Ray pods", timeout=20)
     finally:
         kube.patch("node", node, {"spec": {"unschedulable": False}})
 
+
+def test_shared_causes(kube, new_namespace, crds, scene, ray_image):
+    """One turn serves both modes: a namespace that rayledger manages, and one that it observes."""
+    crds.use("v1.1.1")
+    managed, real = new_namespace(), "KUBERAY_OPERATOR" in os.environ
+    managing, observing = scene("manage", managed), scene("kuberay" if real else None)
+    managed.apply(sleeping_service("chat"), sleeping_service("search"))
+    scenes = {managing: managed}
+    if real:
+        ray_image("2.41.0")
+        kube.apply(app_code("hello"), ray_service("chat", version="2.41.0", workers=1), sleeping_service("search"))
+        observing.expect(
+            "rayclusters.ray.io", "VersionSkew", "rayservice/chat.*HeadPodReady.*chat-[a-z0-9]+-small-worker"
+        )
+        scenes[observing] = kube
+    else:
+        kube.apply(sleeping_service("chat"), sleeping_service("search"))
+    managing.expect("rayclusters.ray.io", "VersionSkew", "status.conditions")
+
+    for each in scenes.values():
+        eventually(lambda each=each: sum("nodeName" in pod["spec"] for pod in each.pods()) == 4, 90)
+    drain(scenes)
     crds.use("v1.7.0")
-    here.expect("rayclusters.ray.io", "VersionSkew", ending="recovered", timeout=20)
-    assert sorted(each.kind for each in here.incidents() if each.shared) == ["NodeLost", "VersionSkew"]
-    here.conclude()
+    for here in scenes:
+        here.expect("rayclusters.ray.io", "VersionSkew", ending="recovered", timeout=20)
+
+    kube.apply(sleeping_cluster("limits-only"), crashing_operator(kube.namespace))
+    panic = "heals 3 Ray objects.*nil map.*RayCluster [a-z0-9-]+/limits-only"
+    observing.expect("kuberay-operator", "OperatorDegraded", panic, severity="critical")
+    assert "OperatorDegraded" in observing.ledger.cli("why", "rayservice/search")
+
+    assert sorted(each.kind for each in managing.incidents() if each.shared) == ["NodeLost", "VersionSkew"]
+    assert [each.kind for each in observing.incidents() if each.severity == "critical"] == ["OperatorDegraded"]
+    managing.conclude()
+    observing.conclude()
