@@ -1,7 +1,7 @@
 """Turns findings into incidents: opens them, keeps them up to date, and says how they ended."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Literal
 
@@ -63,6 +63,9 @@ class Docket:
         owner = old.owner if old else self.owner or finding.owner
         assert owner
         obj, cause = self.view.objects.get(owner.uid), (self.others | self.after).get(finding.follows)
+        if old and old.peak == "critical" and finding.severity != "critical":
+            # The outage is over and its cause is not. What it cost stays on the record.
+            finding = replace(finding, impact=(*(claim for claim in old.impact if claim.at), *finding.impact))
         claims = [claim for name in _CLAIMS for claim in getattr(finding, name)]
         told = {name: value for name, value in vars(finding).items() if name in Incident.model_fields}
         return Incident.model_validate(
@@ -101,7 +104,8 @@ class Docket:
             "ending": "deleted" if gone else "superseded" if heir else "recovered",
             "superseded_by": heir.id if heir else None,
         }
-        yield "resolved", incident.model_copy(update=outcome)
+        height = self.view.past.heights.get(incident.key, incident)
+        yield "resolved", height.model_copy(update=outcome | {"peak": incident.peak, "repeats": incident.repeats})
 
     def _heir(self, incident: Incident, successor: Incident | None) -> Incident | None:
         if incident.severity == "critical":

@@ -174,9 +174,17 @@ def _captured(past: Past, view: View, captured: ContainerCaptured, mark: Mark) -
 def _incident(past: Past, incident: Incident, stored: Stored) -> None:
     past.file(incident)
     past.endings.pop(incident.key, None)
+    height = past.heights.pop(incident.key, incident)
+    if incident.shared and incident.state == "open":
+        past.heights[incident.key] = max(incident, height, key=_extent)
     if incident.ending == "recovered" and (at := incident.resolved_at):
         past.endings = {key: each for key, each in past.endings.items() if stored.event.time - each.at < ENDINGS_LAST}
         past.endings[incident.key] = Ending(key=incident.key, episode=incident.episode, repeats=incident.repeats, at=at)
+
+
+def _extent(incident: Incident) -> tuple[bool, bool, int, int]:
+    claims = len(incident.cause) + len(incident.effects)
+    return incident.severity == "critical", bool(incident.stuck), len(incident.affected), claims
 
 
 def _tidy(past: Past, view: View) -> None:

@@ -29,6 +29,8 @@ class Past:
         """By UID."""
         self.incidents: dict[str, dict[str, Incident]] = {}
         """Those that are open, by their owner's UID or SHARED, and then by key."""
+        self.heights: dict[str, Incident] = {}
+        """By key, each open shared incident as it was at its worst, since they shrink as objects recover."""
         self.endings: dict[str, Ending] = {}
         self.flags: dict[str, set[str]] = {}
         """UIDs, so that rules about the whole installation need not search it."""
@@ -62,6 +64,10 @@ class Past:
         entries = {
             **{f"history/{uid}": history for uid, history in histories.items() if history},
             **{f"incident/{each.key}": each.model_dump(mode="json", exclude_defaults=True) for each in incidents},
+            **{
+                f"height/{key}": each.model_dump(mode="json", exclude_defaults=True)
+                for key, each in self.heights.items()
+            },
             **{f"ending/{key}": ending.model_dump(mode="json") for key, ending in self.endings.items()},
             **{f"flag/{flag}": {"uids": sorted(uids)} for flag, uids in self.flags.items() if uids},
             **{f"node/{name}": {"uids": sorted(uids)} for name, uids in self.nodes.items() if uids},
@@ -92,6 +98,8 @@ class Past:
                 self.histories[key] = History.model_validate(entry)
             case "incident":
                 self.file(Incident.model_validate(entry))
+            case "height":
+                self.heights[key] = Incident.model_validate(entry)
             case "ending":
                 self.endings[key] = Ending.model_validate(entry)
             case "flag":

@@ -110,7 +110,7 @@ def unasked(case: Case) -> Findings:
         impact=(seen(f"{new.name} is being built beside {old.name}, and will take its traffic.", new),),
         cause=(
             seen(f"The two clusters have the same spec. Operator versions on them: {some(versions)}.", old, new),
-            inferred("The operator no longer gets the hash stored on the old one, as happens after it is upgraded."),
+            inferred("The spec hashes differently now, as it does after the operator or its CRDs are upgraded."),
         ),
         ruled_out=("a spec edit",),
         remedy="Let it finish: the old cluster serves until the new one can. Check that there is room for both.",

@@ -48,7 +48,10 @@ def outdated(fleet: Fleet) -> Findings:
         cause=(*causes, *_consequence(waiting, release[0] if release else "")),
         stuck=(inferred("The condition can never appear, so waiting will not help."),) if waiting else (),
         effects=casualties.unready(idle, "for want of Serve"),
-        remedy="Upgrade the CRDs to the operator's release. Running clusters are not disturbed. Never delete a CRD.",
+        remedy="Upgrade the CRDs in place; never delete one."
+        + (
+            "" if managed else " Their new defaults can make KubeRay roll out RayServices, so check that there is room."
+        ),
         command=_upgrade_command(managed, release[0] if release else ""),
         prevention="Helm does not upgrade CRDs: apply them with every upgrade of the operator.",
         affected=tuple(each.ref for each in owners),
