@@ -116,13 +116,13 @@ def test_a_lost_head_is_a_failed_attempt_and_the_retry_gets_a_new_cluster(kube, 
     assert runs(folder, "job") == 1
     ledger.start()
 
-    second = await_status(kube, "job", jobStatus="RUNNING", failed=1)
+    second = await_status(kube, "job", jobDeploymentStatus="Running", jobStatus="RUNNING", failed=1)
     assert (
         [name_of(each) for each in kube.list("raycluster")] == [second["rayClusterName"]] != [first["rayClusterName"]]
     )
     eventually(lambda: runs(folder, "job") == 2)
     kube.delete("pod", name_of(head_pod(kube)), grace=0)
-    await_status(kube, "job", jobDeploymentStatus="Failed", reason="HeadLost", failed=2)
+    await_status(kube, "job", jobDeploymentStatus="Failed", jobStatus="FAILED", reason="HeadLost", failed=2)
     eventually(lambda: not kube.list("raycluster"))
     assert runs(folder, "job") == 2
     assert first["rayClusterName"] in ledger.cli("timeline", "rayjob/job")

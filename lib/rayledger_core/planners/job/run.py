@@ -84,6 +84,9 @@ class Run:
         failed = specs.integer(self.job.status, "failed") + 1
         again = failed <= self.spec.backoff_limit and reason != "DeadlineExceeded"
         fields = {"failed": failed, "reason": reason, "message": message or reason}
+        if reason == "HeadLost":
+            # Ray will never say so itself, and `RUNNING` would stay there for ever.
+            fields["jobStatus"] = "FAILED"
         if again:
             return fields | {"jobDeploymentStatus": "Retrying"}
         return fields | {"jobDeploymentStatus": "Failed", "endTime": format_time(self.draft.now)}
