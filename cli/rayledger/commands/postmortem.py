@@ -51,7 +51,7 @@ def _gather(history: History, incident: Incident, asked: Window) -> Material:
     window = Window(since, asked.until or (course.ended and course.ended + cases.TAIL))
     roots = cases.roots(history.source, incident)
     entries = sorted((each for root in roots for each in entries_of(history, root, window)), key=lambda e: e.position)
-    edit = cases.last_edit(history.source, roots[0].uid, course.detected) if roots else None
+    edit = cases.last_edit(history.source, roots, course.detected)
     named = list(history.objects(ObjectQuery(kind=owner.kind, namespace=owner.namespace, name=owner.name)))
     itself = next((each for each in named if each.uid == owner.uid), None)
     gaps = history.gaps(window)

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 
 from rayledger_core.timeline.objects import substance
+from rayledger_core.view.objects import OWNER_KINDS
 from rayledger_proto.base import Position
 from rayledger_proto.decisions import TermBegan
 from rayledger_proto.gaps import Gap
@@ -78,8 +79,7 @@ def cited(source: Source, case: Case) -> Iterator[Record]:
     positions: set[Position] = {position for incident in incidents for position in incident.evidence}
     yield from filter(None, (walking.record_at(source, position) for position in positions))
     yield from term(source, case.incident.opened_at)
-    for root in roots(source, case.incident):
-        yield from last_edit(source, root.uid, case.incident.opened_at) or ()
+    yield from last_edit(source, roots(source, case.incident), case.incident.opened_at) or ()
 
 
 def term(source: Source, at: datetime) -> list[Record]:
@@ -116,8 +116,13 @@ def _stretch(source: Source, uid: str, since: datetime, until: datetime) -> list
     return [*before.values(), *opening, *closing]
 
 
-def last_edit(source: Source, uid: str, before: datetime) -> tuple[Record, Record] | None:
-    """The versions before and after the object's last change of spec."""
+def last_edit(source: Source, among: Iterable[RecordedObject], before: datetime) -> tuple[Record, Record] | None:
+    """The versions before and after the last change of a Ray object's spec. A pod's changes when it is scheduled."""
+    edits = (_last_edit_of(source, each.uid, before) for each in among if each.kind in OWNER_KINDS)
+    return max(filter(None, edits), key=lambda edit: edit[1].position, default=None)
+
+
+def _last_edit_of(source: Source, uid: str, before: datetime) -> tuple[Record, Record] | None:
     query = EventQuery(uid=uid, type=ObjectObserved.event_type, until=before, order="newest", limit=100)
     versions = zip(range(MOST_VERSIONS_SEARCHED), _specs(walking.records(source, query)), strict=False)
     for (_, (new, new_spec)), (_, (old, old_spec)) in pairwise(versions):
