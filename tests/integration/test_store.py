@@ -18,6 +18,7 @@ from rayledger_store.database import Database
 from rayledger_store.queries import ChainQuery, EventQuery, ObjectQuery, SnapshotQuery
 from rayledger_store.reader import Reader
 from rayledger_store.tables import REVISION, metadata
+from tests.support import http
 from tests.support.ledger import STREAM, Story, append, observed, ref, running_store, snapshot, soon
 from tests.support.process import free_port
 
@@ -167,6 +168,7 @@ async def test_bad_requests_are_told_what_is_wrong(nats_url, tmp_path):
         await store.get("events", status=400, since="0001-01-01T00:00:00+10:00")
         assert "has default" in (await store.get("head", status=404, installation="other"))["error"]
         assert (await store.get("snapshot"))["snapshot"] is None
+        assert (await asyncio.to_thread(http.request, f"{store.url}/ui/")).status == 200
     assert (tmp_path / "new" / "ledger.db").exists()
 
 

@@ -12,6 +12,7 @@ from rayledger_core.timeline.words import counted, detail, dig, some, value
 from rayledger_core.view.objects import OWNER_KINDS, Seen
 
 YAML_FIELDS = ("serveConfigV2", "runtimeEnvYAML")
+FAILED = ("Failed", "ValidationFailed")
 PADDING = ("metadata", "resources", "scaleStrategy", "rayStartParams")
 STATUS_FIELDS = (
     (("jobDeploymentStatus",), "state-changed", "The job's deployment"),
@@ -100,7 +101,7 @@ def _status(old: Seen, new: Seen) -> Iterator[Line]:
         return
     for path, kind, noun in STATUS_FIELDS:
         if (now := dig(new.status, *path)) and now != dig(old.status, *path):
-            why = detail(new.status.get("message") or new.status.get("reason")) if now == "Failed" else ""
+            why = detail(new.status.get("message") or new.status.get("reason")) if now in FAILED else ""
             yield Line(kind, f"{noun} is now {value(now)}{why}", "trouble" if why else "change")
     for field in ("state", "serviceStatus"):
         if (now := new.status.get(field) or "") != (old.status.get(field) or ""):
