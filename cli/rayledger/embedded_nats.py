@@ -22,6 +22,7 @@ from rayledger_runtime.service import cancel
 log = structlog.get_logger()
 
 START_SECONDS = 60
+FULL_BYTES = 1 << 20
 PR_SET_PDEATHSIG = 1
 SUBSCRIBER_FILE = "subscriber-url"
 SUBSCRIBER_RIGHTS = {
@@ -43,11 +44,11 @@ async def embedded_nats(folder: Path, port: int | None = None) -> AsyncIterator[
     server = _Server(find(), folder, port)
     try:
         await server.start()
-        keeper = asyncio.create_task(server.keep())
+        keepers = [asyncio.create_task(job) for job in (server.keep(), server.revive_after_full_disk())]
         try:
             yield server.url
         finally:
-            await cancel(keeper)
+            await cancel(*keepers)
     finally:
         await server.stop()
 
@@ -101,8 +102,20 @@ class _Server:
             await asyncio.sleep(1)
             try:
                 await self.start()
-            except UserError as error:
+            except (UserError, OSError) as error:
                 log.error(str(error))
+
+    async def revive_after_full_disk(self) -> None:
+        """nats-server 2.9 hangs after a write that finds no room, even once there is room again."""
+        was_full = False
+        while True:
+            await asyncio.sleep(1)
+            with suppress(OSError):
+                free = shutil.disk_usage(self._log.parent).free
+                was_full |= free < FULL_BYTES
+                if was_full and free > 8 * FULL_BYTES and self._process:
+                    was_full = False
+                    self._process.kill()
 
     async def stop(self) -> None:
         if self._process and self._process.returncode is None:

@@ -71,14 +71,12 @@ def test_a_full_disk_harms_no_workload_and_passes(kube, supervise, tmp_path):
         assert "cannot write the ledger" in ledger.log()
         assert "Gap" not in ledger.cli("timeline", "raycluster/ray")
 
-        # With no room at all, nats-server hangs until it is started again.
+        # With no room at all, nats-server hangs until `run` starts it again.
         disk.fill()
         change(kube, f"{GROUP}/replicas", 3)
         consistently(lambda: ledger.running and pods <= set(map(name_of, kube.pods(ready=True))), 3)
 
         disk.empty()
-        ledger.stop()
-        ledger.start()
         await_ready(kube, 3)
         assert ledger.json("verify")["ok"]
         ledger.kill()

@@ -14,7 +14,6 @@ from rayledger.lookup import find
 from rayledger.terminal import Colour, note, say, say_json
 from rayledger_core.diagnoses.wording import duration
 from rayledger_proto.incidents import Incident
-from rayledger_runtime.clock import now
 
 HEADINGS = ("ID", "STATE", "SEVERITY", "BEGAN", "LASTED", "NAMESPACE", "OBJECT", "KIND")
 COLOURS: dict[str, Colour] = {"critical": "red", "warning": "yellow"}
@@ -49,7 +48,8 @@ def command(
         if target:
             uids = {each.uid for each in find(history, target, namespace, all_namespaces, context, None)}
             found = [each for each in found if incidents.concerns(each, uids)]
-        for _, gap in history.gaps(Window(now(), None)):
+        present = history.present()
+        for _, gap in history.gaps(Window(present, None)):
             note(f"Incidents may be missing or out of date: {gap.message}")
     if namespace and not all_namespaces:
         found = [each for each in found if incidents.in_namespaces(each, namespace.split(","))]
@@ -57,7 +57,7 @@ def command(
     if output == options.Format.json:
         say_json([incidents.as_json(each) for each in found])
     elif found:
-        _print(found, now())
+        _print(found, present)
     else:
         say("No open incidents." if only_open else "No incidents.")
 
@@ -67,14 +67,15 @@ def _print(found: list[Incident], at: datetime) -> None:
     still_open = incidents.by_urgency([each for each in found if each.state == "open"])
     ordered = [*(each for each in found if each.state != "open"), *still_open[::-1]]
     rows = [_row(each, at) for each in ordered]
-    widths = [max(map(len, column)) for column in zip(HEADINGS, *rows, strict=True)]
+    headings = tuple(each.replace("BEGAN", f"BEGAN ({at.astimezone():%Z})") for each in HEADINGS)
+    widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
     room = max(SHORTEST_SUMMARY, shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths))
 
     def line(cells: tuple[str, ...], summary: str) -> str:
         shown = f"{summary[: room - 3]}..." if sys.stdout.isatty() and len(summary) > room else summary
         return "  ".join([*(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)), shown])
 
-    say(line(HEADINGS, "SUMMARY"), "bold")
+    say(line(headings, "SUMMARY"), "bold")
     for incident, row in zip(ordered, rows, strict=True):
         say(line(row, incident.summary), COLOURS.get(incident.severity) if incident.state == "open" else "dim")
 

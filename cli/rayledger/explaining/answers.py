@@ -63,7 +63,7 @@ def about_object(history: History, namesakes: list[RecordedObject], moment: Mome
 
 
 def _time(history: History, moment: Moment | None) -> datetime:
-    return history.time_of(moment) if moment else now()
+    return history.time_of(moment) if moment else history.present()
 
 
 def _recorded(history: History, moment: Moment | None) -> list[Incident]:
@@ -119,6 +119,8 @@ def _trust(history: History, window: Window, moment: Moment | None) -> tuple[str
     head = history.head()
     if moment:
         age = f"as of {window.until:%Y-%m-%d} {clock(window.until)}" if window.until else ""
+    elif head.export:
+        age = f"exported on {history.present():%Y-%m-%d} at {clock(history.present())}"
     else:
         # At rest nothing is stored, so an old last event is no sign of stale data. A backlog is.
         age = f"last event {duration(now() - head.time)} ago" if head.time else "no events"
