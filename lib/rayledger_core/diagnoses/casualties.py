@@ -226,8 +226,14 @@ def effects_of_head(site: Site, death: Death | None) -> tuple[Claim, ...]:
     """What a head that is away does to its workers."""
     restarted = [each for each in site.history.deaths if death and each.at >= death.at and follows_head(site, each)]
     names = list(dict.fromkeys(each.pod.name for each in restarted))
-    waiting = [pod for pod in site.workers if not pod.ready and pod.name not in names]
+    # A raylet can take a minute to notice, by when the apps may be back.
+    orphaned = [pod for pod in site.workers if death and (since := running_since(pod)) and since < death.at]
+    orphaned = [] if roles.keeps_state(site.cluster) else [pod for pod in orphaned if pod.name not in names]
+    waiting = [pod for pod in site.workers if not pod.ready and pod.name not in names and pod not in orphaned]
     effects = [seen(sentence(f"{workers(names)} restarted after losing the head"), *restarted)] if names else []
+    if orphaned:
+        text = f"{workers([pod.name for pod in orphaned])} had joined the old head, and must restart to join the new"
+        effects.append(inferred(sentence(text), *orphaned[:3]))
     return (*effects, *unready(waiting, "for want of a working head"))
 
 

@@ -7,8 +7,8 @@ from typing import Literal
 
 from rayledger_core import specs
 from rayledger_core.diagnoses.case import Case, Site
-from rayledger_core.diagnoses.casualties import fate, who
-from rayledger_core.diagnoses.findings import seen
+from rayledger_core.diagnoses.casualties import fate, follows_head, who, workers
+from rayledger_core.diagnoses.findings import inferred, seen
 from rayledger_core.diagnoses.outages import ready_endpoints
 from rayledger_core.diagnoses.timer import Timer
 from rayledger_core.diagnoses.verdicts import not_allowed
@@ -83,6 +83,14 @@ def _facts(site: Site) -> Iterator[Claim]:
         yield seen(f'App "{name}" {_app(site, name)}.', site.probe)
     for death in site.head_deaths[-1:]:
         yield seen(sentence(f"{who(death)} {fate(site, death)} on {death.at:%Y-%m-%d} at {clock(death.at)}"), death)
+        yield from _echoes(site)
+
+
+def _echoes(site: Site) -> Iterator[Claim]:
+    """A worker's restart is what people notice first, and it often comes after the incident has ended."""
+    if restarts := [death for death in site.history.deaths if follows_head(site, death)]:
+        names = workers(list(dict.fromkeys(death.pod.name for death in restarts)))
+        yield inferred(sentence(f"{names} restarted at {clock(restarts[-1].at)} as an effect of that"), *restarts)
 
 
 def _app(site: Site, name: str) -> str:

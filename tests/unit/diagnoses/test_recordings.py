@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from rayledger_core.diagnoses.condition import condition_of
 from rayledger_core.past import Past
 from rayledger_proto.probes import HeadProbed
 from tests.support.programs import CHECKOUT
@@ -119,6 +120,14 @@ def test_a_shared_incident_is_remembered_as_it_was_at_its_worst():
     crds, drain, *_ = replayed("shared-causes-kuberay").incidents
     assert "HeadPodReady" in crds.cause[-1].text and "-small-worker-" in crds.effects[0].text
     assert "4 Ray pods" in drain.summary
+
+
+def test_a_workers_late_restart_is_told_as_an_effect_of_the_heads():
+    rounds = replayed("founding-incidents-manage")
+    assert "-small-worker-" in rounds.versions("chat", "HeadStateLost")[-1].effects[0].text
+    (service,) = rounds.view.objects.of_kind("RayService")
+    facts = condition_of(rounds.view, service, rounds.now, rounds.policy).facts
+    assert any("restarted" in fact.text and "as an effect" in fact.text for fact in facts)
 
 
 def test_the_ordinary_part_of_the_day_raises_only_a_note():

@@ -70,7 +70,7 @@ def killed_by_ray(site: Site) -> Findings:
 
 
 def _young(death: Death) -> bool:
-    return death.started is not None and death.at - death.started < YOUNG and not death.was_ready
+    return death.started is not None and death.at - death.started < (YOUNG / 4 if death.was_ready else YOUNG)
 
 
 def _too_small_or_growing(death: Death) -> tuple[Claim, ...]:
