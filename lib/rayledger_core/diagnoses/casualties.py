@@ -39,7 +39,9 @@ def cost_traffic(site: Site, death: Death) -> bool:
     # A pod leaves its Service at once, so an earlier death cannot be why the endpoints went.
     if not outage.apps and outage.since - death.at > ENDPOINT_LEAVES:
         return False
-    spells = [site.history.apps[name].serving_since for name in outage.apps if name in site.history.apps]
+    # Apps that have come back since had got over it.
+    hit = [name for name in outage.apps if name in death.held] or outage.apps
+    spells = [site.history.apps[name].serving_since for name in hit if name in site.history.apps]
     if spells and all(spell and spell > death.at + timedelta(seconds=2) for spell in spells):
         return False
     if death.head or set(death.held) & set(outage.apps):
@@ -142,7 +144,8 @@ def liveness_kill(site: Site, death: Death) -> Notice | None:
     for kill in notices(site.view, pod, "Killing"):
         during_run = death.started is None or kill.at >= death.started
         # Not every repeat is reported, so a habit stands for the kills in between.
-        habitual = death.exit_code in STOPPED_BY_SIGNAL and kill.count > 1 and 2 * kill.count >= pod.restarts
+        looping = kill.count > 1 or death.at - kill.at < timedelta(minutes=1)
+        habitual = death.exit_code in STOPPED_BY_SIGNAL and looping and 2 * kill.count >= pod.restarts
         if "probe" in kill.message and kill.first <= death.at + timedelta(seconds=2) and (during_run or habitual):
             return kill
     return None
@@ -157,7 +160,7 @@ def store_fault(site: Site, death: Death) -> str:
     if code in (0, -9, -15):
         return ""
     blaming = (line for line in words.log.splitlines()[::-1] if _STORE_FAULT.search(line[:1000].lower()))
-    return brief(next(blaming, _last_line(words) if code else ""), 240)
+    return error_line(next(blaming, _last_line(words) if code else ""))
 
 
 def who(death: Death) -> str:

@@ -22,6 +22,8 @@ __all__ = [
 ]
 
 _EXCEPTION = re.compile(r"[\w.]*(?:Error|Exception)\b[\w()]*: ?\S")
+# Ray's C++ checks open with a request to report a bug, whatever the cause.
+_PREAMBLE = re.compile(r"^.*(?:Status not OK|Check failed): ")
 _COMPLAINT = re.compile(r"error|fail|fatal|panic|not found|no such|denied|cannot|refused", re.IGNORECASE)
 
 
@@ -56,7 +58,7 @@ def error_line(text: str) -> str:
     lines = [line.strip() for line in COLOUR.sub("", text).splitlines() if line.strip()][::-1]
     for matches in (_EXCEPTION.match, _EXCEPTION.search, _COMPLAINT.search):
         if found := next((line for line in lines if matches(line[:1000])), None):
-            return brief(found, 240)
+            return brief(_PREAMBLE.sub("", found), 240)
     return brief(lines[0], 240) if lines else ""
 
 

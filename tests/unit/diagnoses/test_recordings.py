@@ -44,6 +44,7 @@ EXPECTED = {
         *BROKEN_PODS,
         ("edited", "SpecNotApplied", "warning", None, "has no group small"),
         ("no-token", "PodCannotStart", "warning", None, "auth token"),
+        ("no-redis", "GcsStoreFault", "warning", None, "says: RedisError: Could not establish connection"),
     ],
     "founding-incidents-manage": [*FOUNDING, ("chat", "WorkerCannotJoin", "warning", None, "name: cannot resolve")],
     "founding-incidents-kuberay": [*FOUNDING, ("chat", "WorkerCannotJoin", "warning", None, "dnsPolicy None")],
