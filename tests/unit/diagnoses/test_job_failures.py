@@ -1,0 +1,75 @@
+"""Whose fault a job's failure is, and what else can be wrong with a job."""
+
+import pytest
+
+from rayledger_proto.jobs import JobProbed, JobState
+from tests.support.manifests import ray_cluster
+from tests.support.scenes import World
+
+EXITED = "Job entrypoint command failed with exit code {}, last available logs (truncated to 20,000 chars):\n{}"
+
+
+def running(**spec):
+    world = World()
+    status = {"jobDeploymentStatus": "Running", "jobId": "id", "rayClusterName": "job-a", "startTime": world.stamp}
+    cluster = ray_cluster()["spec"]
+    world.add("RayJob", "job", spec={"entrypoint": "python a.py", "rayClusterSpec": cluster} | spec, status=status)
+    world.add(
+        "RayCluster", "job-a", "job", {"ray.io/originated-from-crd": "RayJob"}, spec=cluster, status={"state": "ready"}
+    )
+    world.pod("job-a", "head")
+    world.pod("job-a", "worker")
+    ray_says(world, "RUNNING")
+    world.wait(60)
+    return world
+
+
+def ray_says(world, status, message=""):
+    state = JobState(status=status, message=message, entrypoint="python a.py")
+    refs = {"job": world.ref("job"), "cluster": world.ref("job-a"), "head": world.ref("job-a-head")}
+    world.publish(JobProbed(job_id="id", restarts=0, state=state, **refs))
+
+
+def end(world, state="Failed", **status):
+    status = {"jobDeploymentStatus": state, "failed": 1, "endTime": world.stamp} | status
+    world.change("job", lambda job: job["status"].update(status))
+
+
+@pytest.mark.parametrize(
+    ("message", "worker_died", "blame"),
+    [
+        (EXITED.format(1, "KeyError: 'x'"), False, "user"),
+        (EXITED.format(1, "KeyError: 'x'"), True, "user"),
+        (EXITED.format(1, "ray.exceptions.NodeDiedError: lost"), True, "platform"),
+        (EXITED.format(-9, ""), False, "unknown"),
+        ("runtime_env setup failed: no such package", False, "user"),
+        ("Job supervisor actor died", False, "unknown"),
+    ],
+)
+def test_a_failure_is_classed_with_rays_message_and_is_never_critical(message, worker_died, blame):
+    world = running()
+    if worker_died:
+        world.restart("job-a-worker", 137, "OOMKilled")
+    ray_says(world, "FAILED", message)
+    end(world, jobStatus="FAILED", reason="AppFailed")
+    [incident] = world.open
+    assert (incident.kind, incident.blame, incident.severity) == ("JobFailed", blame, "warning")
+    assert message[:25] in " ".join(claim.text for claim in incident.cause)
+
+
+def test_a_retried_attempt_is_only_of_note_and_recovers():
+    world = running()
+    end(world, "Retrying", jobStatus="FAILED", reason="AppFailed", message=EXITED.format(2, ""))
+    assert [(each.severity, each.blame) for each in world.open] == [("info", "user")]
+    end(world, "Complete", jobStatus="SUCCEEDED")
+    assert [each.ending for each in world.incidents] == ["recovered"]
+
+
+def test_a_cluster_that_no_rule_matches_is_reported_until_it_goes():
+    rules = [{"policy": "DeleteCluster", "condition": {"jobStatus": "FAILED"}}]
+    world = running(deletionStrategy={"deletionRules": rules})
+    end(world, jobStatus="RUNNING", reason="DeadlineExceeded")
+    world.wait(60)
+    assert [each.kind for each in world.open] == ["JobFailed", "CleanupStuck"]
+    world.delete("job-a")
+    assert [each.kind for each in world.open] == ["JobFailed"]
