@@ -230,7 +230,8 @@ def test_nothing_is_lost_in_a_storm_of_failures(rig):
     expected = {each.id: "resolved" if each.id in over else "firing" for each in incidents}
     soon(lambda: {id: change for change, id in hook.story} == expected, 60)
     assert {id for change, id in hook.story if change == "firing"} == expected.keys()
-    assert len(hook.story) - len(set(hook.story)) < 30
+    # How many were delivered since the last save depends on the machine. Each repeat must be known by its id.
+    assert len({request.headers["webhook-id"] for request in hook.requests}) == len(set(hook.story))
 
 
 @pytest.mark.full
