@@ -46,6 +46,7 @@ OUR_VERSION = "rayledger"
 # Our annotations
 PREFIX = "rayledger.io/"
 TEMPLATE = "rayledger.io/template"
+HAD_HEAD = "rayledger.io/had-head"
 PAUSED = "rayledger.io/paused"
 DISRUPTION_BUDGET = "rayledger.io/disruption-budget"
 ROLLING_UPDATE = "rayledger.io/rolling-update"

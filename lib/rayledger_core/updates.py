@@ -21,6 +21,11 @@ def up_to_date(live: Json, built: Json) -> bool:
     )
 
 
+def must_be_recreated(live: Json, built: Json) -> bool:
+    headless = specs.string(live, "spec", "clusterIP") == "None"
+    return headless and specs.string(built, "spec", "type") not in ("", "ClusterIP")
+
+
 def _within(wanted: object, live: object) -> bool:
     """The API server adds defaults, and drops what is empty."""
     if live is None:

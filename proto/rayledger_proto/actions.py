@@ -33,7 +33,7 @@ class BaseAction(Model):
 
 
 class Create(BaseAction):
-    """An object of that name that already has the right owner counts as created."""
+    """A Secret or RBAC object of that name that already has the right owner counts as created."""
 
     do: Literal["create"] = "create"
     target: Ref

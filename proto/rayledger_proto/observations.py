@@ -33,7 +33,7 @@ class ObjectObserved(Payload):
     """Digests of parts of the unmasked spec."""
     serve: ServeSummary | None = None
     omitted: str = ""
-    """If set, why `body` holds only metadata."""
+    """If set, why `body` lacks its spec, and perhaps its status."""
 
     @property
     def about(self) -> Ref:

@@ -27,7 +27,7 @@ def test_an_object_too_large_or_too_deep_is_published_as_a_reason():
         cluster["spec"]["extra"] = extra
         [observed] = observer(100_000).observe("added", cluster)
         assert reason in observed.omitted
-        assert "spec" not in observed.body
+        assert observed.body["spec"] == {}
 
 
 def test_an_event_waits_for_its_object_and_repeats_only_when_its_count_doubles():

@@ -18,12 +18,14 @@ _DROPPED = frozenset({"managedFields", "kubectl.kubernetes.io/last-applied-confi
 # Changing an identifier, a label, an amount or a schema would break a reference, a selector, a sum or a check.
 _IDENTIFIERS = frozenset(
     "apiVersion containerID generateName groupName image imageID import_path kind name namespace "  # noqa: SIM905
-    "route_prefix uid".split()
+    "route_prefix uid jobId podName rayClusterName serviceName".split()
 )
 _KEPT_MAPPINGS = frozenset(
     "allocatable capacity endpoints labels limits matchLabels nodeSelector openAPIV3Schema requests "  # noqa: SIM905
-    "resources selector".split()
+    "resources selector clusterSelector scaleStrategy".split()
 )
+# The planners write these themselves, from what is masked already, and must read them back whole.
+_OUR_STATE = frozenset({"rayledger.io/attempt", "rayledger.io/built-from", "rayledger.io/serve"})
 _MESSAGES = frozenset({"message", "note"})
 _DEEPEST = 120
 
@@ -177,6 +179,8 @@ class _Walk:
         return {name: self._annotation(name, item, depth + 1) for name, item in value.items() if name not in _DROPPED}
 
     def _annotation(self, name: Any, value: Any, depth: int) -> Any:
+        if name in _OUR_STATE:
+            return value
         if is_secret_name(str(name).rpartition("/")[2]):
             return self.secret(value, depth)
         # Deployment tools keep a copy of the whole object in an annotation of their own.

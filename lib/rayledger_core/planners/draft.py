@@ -57,6 +57,9 @@ class Draft:
 
     def do(self, *actions: Action) -> None:
         """Adds the actions of one lane, unless the lane is backing off after a failure."""
+        if paused := next(filter(None, map(self._paused_target, actions)), None):
+            self.report_pause(paused)
+            return
         setback = self.note_setback(actions[0])
         if setback is None or self.due(retry_at(setback)):
             self.actions += actions
@@ -104,6 +107,18 @@ class Draft:
         holders = [*objects.lineage(self.owner), objects.named("Namespace", "", self.owner.ref.namespace)]
         return next((each.ref for each in holders if each and each.annotations.get(labels.PAUSED) == "true"), None)
 
+    def report_pause(self, holder: Ref) -> None:
+        self.wait("Paused", f"{holder} has the annotation {labels.PAUSED}, so it is not changed")
+
+    def _paused_target(self, action: Action) -> Ref | None:
+        """An owner that is not paused itself must still leave a paused cluster alone."""
+        objects = self.view.objects
+        refs = action.targets if isinstance(action, Delete) else ()
+        refs = (action.target,) if isinstance(action, Update | PatchMetadata) else refs
+        lines = (objects.lineage(obj) for ref in refs if (obj := objects.get(ref.uid)))
+        clusters = (each for line in lines for each in line if each.ref.kind == "RayCluster")
+        return next((each.ref for each in clusters if each.annotations.get(labels.PAUSED) == "true"), None)
+
     def suffix(self, *parts: object) -> str:
         """Differs in each decision, so that no name is used twice."""
         return names.suffix(self.owner.uid, self.view.position, self.now.timestamp(), *parts)
@@ -140,6 +155,10 @@ class Draft:
         live = self.view.objects.named(target.kind, target.namespace, target.name)
         if live is None or self.view.objects.parent(live) is not self.owner:
             return Create(lane=lane, noun=noun, because=f"{target} does not exist", target=target, recipe=recipe)
+        if updates.must_be_recreated(live.body, built):
+            return Delete(
+                lane=lane, noun=noun, because="a headless Service cannot change its type", targets=(live.ref,)
+            )
         # A webhook may undo our update. Making it again at the same version would go on for ever.
         if updates.up_to_date(live.body, built) or self.memory.settled.get(lane) == (recipe.digest, live.version):
             return None

@@ -20,7 +20,8 @@ def _link(obj: Seen) -> str | Name | None:
     origin, kind = obj.labels.get(labels.ORIGIN_NAME), obj.labels.get(labels.ORIGIN_KIND)
     if origin and kind in OWNER_KINDS and kind != obj.ref.kind:
         return kind, obj.ref.namespace, origin
-    if (cluster := obj.labels.get(labels.CLUSTER)) and obj.ref.kind not in OWNER_KINDS:
+    cluster = obj.labels.get(labels.CLUSTER) or obj.labels.get(labels.HEADLESS_SERVICE)
+    if cluster and obj.ref.kind not in OWNER_KINDS:
         return "RayCluster", obj.ref.namespace, cluster
     return None
 

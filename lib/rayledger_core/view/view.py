@@ -155,7 +155,7 @@ class View:
         obj = read(observed, self.position)
         self.objects.put(obj)
         self.touch(ref.uid)
-        if before and ref.kind in ("RayCluster", "RayJob") and before.generation != obj.generation:
+        if before and ref.kind in ("RayCluster", "RayJob") and _validated(before) != _validated(obj):
             self._keep_last_valid(before, obj)
         if before and ref.kind == "CustomResourceDefinition" and before.generation != obj.generation:
             for memory in self.memories.values():
@@ -225,6 +225,11 @@ class View:
 
 def usable(owner: Seen) -> bool:
     return not owner.omitted and all(problem.level == "warning" for problem in validate(owner.body))
+
+
+def _validated(owner: Seen) -> object:
+    """Changes whenever what validation looks at does."""
+    return owner.generation, owner.labels, owner.annotations, owner.omitted
 
 
 def _number(version: str) -> int:

@@ -18,6 +18,7 @@ from yarl import URL
 from rayledger_proto.base import Json
 from rayledger_runtime.errors import UserError, describe
 from rayledger_runtime.kube import credentials
+from rayledger_runtime.kube.parsing import loads
 from rayledger_runtime.kube.resources import RESOURCES, path_of
 
 MERGE_PATCH = "application/merge-patch+json"
@@ -48,7 +49,7 @@ class Reply:
 
     def checked(self) -> Json:
         if self.status < 300:
-            return orjson.loads(self.body)  # type: ignore[no-any-return]
+            return loads(self.body)  # type: ignore[no-any-return]
         with suppress(orjson.JSONDecodeError, KeyError, TypeError):
             status = orjson.loads(self.body)
             raise ApiError(self.status, status["message"], status.get("reason", ""))
@@ -191,7 +192,7 @@ class Kube:
                 partial = b""
                 async for chunk in response.content.iter_any():
                     *lines, partial = (partial + chunk).split(b"\n")
-                    for change in map(orjson.loads, filter(None, lines)):
+                    for change in map(loads, filter(None, lines)):
                         if change["type"] == "ERROR":
                             raise ApiError(change["object"].get("code", 500), change["object"].get("message", ""))
                         yield change["type"], change["object"]

@@ -20,6 +20,8 @@ from rayledger_runtime.kube import ApiError, Kube, Unreachable, path_of
 
 T = TypeVar("T")
 
+UNWATCHED = ("Secret", "ServiceAccount", "Role", "RoleBinding")
+"""The planner cannot know whether these exist, so it asks for them in any case."""
 WIDEST = 32
 BULK_SECONDS = 10
 """A bulk action stops after this long, well before the planner gives up on it. The next decision does the rest."""
@@ -114,6 +116,8 @@ class Writer:
             if live is None:
                 raise Stale("an object of that name has just been deleted") from None
             _require_ours(live, obj, may_share=token or obj["kind"] == "ServiceAccount")
+            if obj["kind"] not in UNWATCHED:
+                raise Stale("it exists already") from None
 
     async def _create_pods(self, action: actions.CreatePods) -> None:
         given = await self._sources.ingredients(action.recipe)

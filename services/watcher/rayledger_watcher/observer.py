@@ -14,7 +14,7 @@ from rayledger_proto.base import Json, Ref
 from rayledger_proto.observations import ObjectObserved
 from rayledger_runtime.settings import Settings
 from rayledger_watcher.sources import RAY_KINDS
-from rayledger_watcher.trimming import metadata_only, trim
+from rayledger_watcher.trimming import metadata_only, trim, without_spec
 
 log = structlog.get_logger()
 
@@ -100,9 +100,11 @@ class Observer:
             omitted = self._obstacle([body, prints, serve.apps if serve else ()], freeform=kind in RAY_KINDS)
         except Exception as error:
             log.error("cannot read an object", kind=kind, name=metadata["name"], error=type(error).__name__)
-            omitted = f"cannot be read ({type(error).__name__})"
+            body, omitted = {}, f"cannot be read ({type(error).__name__})"
         if omitted:
-            body, prints, serve = metadata_only(obj), {}, None
+            prints, serve, rest = {}, None, without_spec(body)
+            fits = body and kind in RAY_KINDS and not self._obstacle(rest, freeform=True)
+            body = rest if fits else metadata_only(obj)
         return ObjectObserved(
             change=change,
             ref=Ref(kind=kind, namespace=metadata.get("namespace", ""), name=metadata["name"], uid=metadata["uid"]),

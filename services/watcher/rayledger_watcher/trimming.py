@@ -21,7 +21,15 @@ def trim(obj: Json) -> Json | None:
 
 
 def metadata_only(obj: Json) -> Json:
-    return _shell(obj, *_ESSENTIAL)
+    return _shell(obj, *_ESSENTIAL, annotations=_only(specs.mapping(obj, "metadata", "annotations"), labels.PAUSED))
+
+
+def without_spec(masked: Json) -> Json:
+    """Keeps the switches, since losing `suspend` or `managedBy` would start something."""
+    spec = specs.mapping(masked, "spec")
+    return masked | {
+        "spec": {key: value for key, value in spec.items() if isinstance(value, bool) or key == "managedBy"}
+    }
 
 
 def _shell(obj: Json, *fields: str, **more: Json) -> Json:

@@ -9,7 +9,7 @@ from rayledger_core.planners.draft import Draft
 def plan(draft: Draft) -> None:
     cluster = draft.owner
     if paused := draft.paused_by():
-        draft.wait("Paused", f"{paused} has the annotation {labels.PAUSED}, so nothing is changed")
+        draft.report_pause(paused)
         report.write(draft, wanted_of(draft, valid=not draft.check_spec()))
         return
     if cluster.deleted_at:

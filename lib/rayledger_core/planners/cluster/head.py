@@ -5,7 +5,7 @@ from datetime import timedelta
 from rayledger_core import labels, names, recipes, specs
 from rayledger_core.planners.cluster import pods, report
 from rayledger_core.planners.cluster.wanted import Wanted
-from rayledger_core.planners.draft import Draft
+from rayledger_core.planners.draft import Draft, annotate
 from rayledger_core.view import Pod
 from rayledger_proto.actions import Create, PodSlot
 
@@ -17,10 +17,7 @@ def plan(draft: Draft, wanted: Wanted) -> None:
     everyone = draft.view.objects.pods(draft.owner)
     heads = [pod for pod in everyone if pod.is_head]
     present = [pod for pod in heads if not pod.deleted_at]
-    replaceable = not (
-        report.provisioned(draft.owner) and specs.annotation(wanted.body, labels.DISABLE_HEAD_RESTART) == "true"
-    )
-    if not replaceable and all(pod.dead for pod in present):
+    if not _replaceable(draft, wanted, heads) and all(pod.dead for pod in present):
         draft.stall("HeadPodLost", f"the head is gone, and {labels.DISABLE_HEAD_RESTART} forbids another")
     elif dead := [pod for pod in present if pod.dead]:
         pods.remove_dead(draft, labels.HEAD_GROUP, dead)
@@ -34,6 +31,19 @@ def plan(draft: Draft, wanted: Wanted) -> None:
         draft.delete("recreate", "Pod", "the head's template changed, and upgradeStrategy is Recreate", list(everyone))
     elif wanted.recreates:
         pods.adopt(draft, wanted, present)
+
+
+def _replaceable(draft: Draft, wanted: Wanted, heads: list[Pod]) -> bool:
+    cluster = draft.owner
+    if specs.annotation(wanted.body, labels.DISABLE_HEAD_RESTART) != "true":
+        return True
+    if cluster.labels.get(labels.SUBMISSION_MODE) != "SidecarMode":
+        return not report.provisioned(cluster)
+    # A sidecar submits without waiting for the workers, so its first head is its last.
+    if heads and labels.HAD_HEAD not in cluster.annotations:
+        because = "a second head would run the job again"
+        draft.do(annotate(cluster, {labels.HAD_HEAD: "true"}, lane="had-head", because=because, cas=True))
+    return not (heads or labels.HAD_HEAD in cluster.annotations or report.provisioned(cluster))
 
 
 def _out_of_the_way(draft: Draft, wanted: Wanted, leaving: Pod) -> bool:

@@ -52,16 +52,25 @@ def _plan_group(draft: Draft, wanted: Wanted, group: specs.Group, members: list[
         _roll(draft, wanted, group, whole)
 
 
+def _replicas(group: specs.Group, members: list[Pod]) -> list[Replica]:
+    replicas: defaultdict[object, Replica] = defaultdict(list)
+    unlabelled = count()
+    for pod in sorted(members, key=lambda pod: pod.created):
+        if labels.REPLICA_NAME in pod.labels or labels.REPLICA_INDEX in pod.labels:
+            replicas[pod.labels.get(labels.REPLICA_NAME, pod.name)].append(pod)
+        else:
+            # An older KubeRay does not say which pods belong together, and made them in order.
+            replicas[next(unlabelled) // group.hosts].append(pod)
+    return list(replicas.values())
+
+
 def _sort_out(group: specs.Group, members: list[Pod]) -> tuple[list[Replica], ...]:
-    replicas: defaultdict[str, Replica] = defaultdict(list)
-    for pod in members:
-        replicas[pod.labels.get(labels.REPLICA_NAME, pod.name)].append(pod)
     doomed = set(group.workers_to_delete)
     named: list[Replica] = []
     dead: list[Replica] = []
     broken: list[Replica] = []
     whole: list[Replica] = []
-    for replica in replicas.values():
+    for replica in _replicas(group, members):
         if any(pod.name in doomed for pod in replica):
             named.append(replica)
         elif any(pod.dead for pod in replica):
@@ -121,7 +130,7 @@ def _roll(draft: Draft, wanted: Wanted, group: specs.Group, replicas: list[Repli
     draft.wait("RollingUpdate", f"{len(outdated)} replicas of {group.name} still run an earlier template")
     if budget:
         up = [replica for replica in replicas if all(_available(draft, pod) for pod in replica)]
-        room = max(0, int(budget) - (len(replicas) - len(up)))
+        room = max(0, int(budget) - (group.wanted_replicas - len(up)))
         outdated = [each for each in outdated if each not in up] + [each for each in outdated if each in up][:room]
     _delete(draft, f"roll/{group.name}", f"the template of {group.name} changed", outdated)
 

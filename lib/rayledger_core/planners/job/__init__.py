@@ -27,8 +27,12 @@ STEPS: dict[str, Callable[[Run], Json]] = {
 def plan(draft: Draft) -> None:
     job = draft.owner
     fields: Json = {}
+    if job.omitted and "status" not in job.body and not job.deleted_at:
+        # Its state is unknown, which must not read as that of a new job.
+        draft.check_spec()
+        return
     if paused := draft.paused_by():
-        draft.wait("Paused", f"{paused} has the annotation {labels.PAUSED}, so nothing is changed")
+        draft.report_pause(paused)
         fields = {"message": job.status.get("message") if Run.is_over(job) else None}
     elif job.deleted_at:
         ending.let_go(Run(draft, valid=True))

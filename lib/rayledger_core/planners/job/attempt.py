@@ -11,6 +11,7 @@ ATTEMPT = "rayledger.io/attempt"
 
 
 class Attempt(Model):
+    job_uid: str
     cluster: str
     cluster_uid: str
     head_uid: str
@@ -23,9 +24,9 @@ class Attempt(Model):
 
     @classmethod
     def on(cls, job: Seen) -> Self | None:
-        """None also if the annotation is left from an earlier attempt."""
+        """None also if the annotation is left from an earlier attempt, or was copied from another job."""
         try:
             attempt = cls.model_validate_json(job.annotations.get(ATTEMPT, ""))
         except ValidationError:
             return None
-        return attempt if attempt.cluster == job.status.get("rayClusterName") else None
+        return attempt if (attempt.job_uid, attempt.cluster) == (job.uid, job.status.get("rayClusterName")) else None

@@ -66,6 +66,7 @@ class Run:
 
     def bind(self, cluster: Seen, head: Pod, incarnation: str) -> None:
         attempt = Attempt(
+            job_uid=self.job.uid,
             cluster=cluster.name,
             cluster_uid=cluster.uid,
             head_uid=head.uid,

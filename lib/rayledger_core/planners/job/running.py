@@ -4,9 +4,10 @@ from datetime import timedelta
 
 from rayledger_core import specs
 from rayledger_core.builders.submitter_script import RESULT_PREFIX
+from rayledger_core.planners.cluster.pods import trouble
 from rayledger_core.planners.job import submitting
 from rayledger_core.planners.job.run import Run
-from rayledger_core.planners.job.starting import SUSPENDING
+from rayledger_core.planners.job.starting import SUSPENDING, interruption
 from rayledger_core.view import Pod
 from rayledger_core.view.objects import format_time, parse_time
 from rayledger_core.view.view import usable
@@ -27,6 +28,10 @@ def follow(run: Run) -> Json:
         return fields | _conclude(run, result, fields.get("message") or specs.string(run.job.status, "message"))
     if loss := _loss(run):
         return fields | run.fail("HeadLost", loss)
+    if run.spec.mode == "SidecarMode" and run.head and run.head.phase == "Pending":
+        stuck = trouble(run.head)
+        run.draft.wait("HeadStarting", stuck.message if stuck else f"waiting for {run.head.name} to start")
+        return fields | (interruption(run) or {"message": None})
     if _may_interrupt(run):
         if run.spec.suspend:
             return SUSPENDING
@@ -46,8 +51,9 @@ def _reported(state: JobState) -> Json:
 
 
 def _result(run: Run, state: JobState | None) -> str | None:
-    """Ray's final word: as it says now, as stored, or as the submitter heard it before the head went."""
-    relayed = [each.message.removeprefix(RESULT_PREFIX) for each in run.submitter_exits()] if _loss(run) else []
+    """Ray's final word: as it says now, as stored, or as the submitter heard it."""
+    unheard = state is None or _loss(run)
+    relayed = [each.message.removeprefix(RESULT_PREFIX) for each in run.submitter_exits()] if unheard else []
     return next((each for each in (state.status if state else "", run.job_status, *relayed) if each in ENDED), None)
 
 

@@ -1,6 +1,6 @@
 """From a new RayJob to one that may be submitted."""
 
-from rayledger_core import specs
+from rayledger_core import labels, specs
 from rayledger_core.builders.submitter import dashboard_address
 from rayledger_core.planners.job.run import Run
 from rayledger_core.view import Seen
@@ -33,7 +33,8 @@ def await_resume(run: Run) -> Json:
     return {"message": None} if run.spec.suspend or not run.valid else {"jobDeploymentStatus": None}
 
 
-def _interruption(run: Run) -> Json | None:
+def interruption(run: Run) -> Json | None:
+    """What, if anything, ends the wait of a job that has not started."""
     spec = run.spec
     if spec.suspend:
         return SUSPENDING
@@ -53,14 +54,16 @@ def initialize(run: Run) -> Json:
     incarnation = _incarnation(run, cluster) if cluster else None
     # A sidecar does not wait for us, so its job may be running or over by now.
     started = run.spec.mode == "SidecarMode" and head is not None
+    if cluster and head is None and labels.HAD_HEAD in cluster.annotations:
+        return run.fail("HeadLost", "the head is gone, and its sidecar may have run the job")
     if cluster is None and run.spec.selected_cluster:
         draft.announce("RayClusterNotFound", f"there is no RayCluster {run.cluster_name} yet", key=run.cluster_name)
         draft.wait("RayClusterNotFound", f"there is no RayCluster {run.cluster_name}")
     create = _creation(run) if cluster is None else None
     if create:
         draft.note_setback(create)
-    if not started and (interruption := _interruption(run)):
-        return interruption
+    if not started and (stop := interruption(run)):
+        return stop
     if create:
         draft.do(create)
     if cluster is None or head is None or not (started or incarnation):
@@ -106,8 +109,8 @@ def await_submission(run: Run) -> Json:
     if run.spec.job_id and not run.spec.suspend:
         return {"jobDeploymentStatus": "Running", "jobId": run.spec.job_id, "message": None}
     run.draft.wait("Waiting", "submit the job, then write its id to spec.jobId")
-    if interruption := _interruption(run):
-        return interruption
+    if stop := interruption(run):
+        return stop
     if run.cluster is None:
         return run.fail("HeadLost", f"the cluster {run.cluster_name} was deleted")
     return {}

@@ -9,8 +9,8 @@ from rayledger_core.planners.job.run import EXPIRES, Run
 from rayledger_proto.actions import Create, SubmitJob
 from rayledger_proto.base import Json
 
-SETTLE = timedelta(seconds=10)
-"""Longer than the prober takes to notice a job that the submitter handed in just before it ended."""
+SETTLE = timedelta(seconds=30)
+"""Longer than the prober takes to notice a job that the submitter handed in last thing, or that Ray is silent."""
 UNHEARD_OF = timedelta(minutes=5)
 
 

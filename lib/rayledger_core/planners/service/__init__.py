@@ -12,7 +12,7 @@ from rayledger_core.validation import Problem
 def plan(draft: Draft) -> None:
     service = draft.owner
     if paused := draft.paused_by():
-        draft.wait("Paused", f"{paused} has the annotation {labels.PAUSED}, so nothing is changed")
+        draft.report_pause(paused)
         report.write(draft, cast(draft.view, service))
     elif service.deleted_at:
         _tear_down(draft)

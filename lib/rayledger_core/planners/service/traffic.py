@@ -2,7 +2,7 @@
 
 from rayledger_core import labels, specs
 from rayledger_core.planners.draft import Draft, annotate
-from rayledger_core.planners.service.roles import PROMOTED_AT, Roles
+from rayledger_core.planners.service.roles import PROMOTED_AT, Roles, serve_service
 from rayledger_core.planners.service.serve_record import Config, ServeRecord
 from rayledger_core.view import Seen, View
 from rayledger_core.view.objects import format_time
@@ -33,6 +33,15 @@ def plan(draft: Draft, roles: Roles, config: Config | None) -> None:
             because = f"it must match the spec and select {roles.active.name}"
             if action := draft.converge(*draft.recipe(builder, using=roles.active), because):
                 draft.do(action)
+        if current := serve_service(draft.view, draft.owner):
+            renamed = [each for each in _fronts(draft.view, draft.owner) if each is not current]
+            # One that only carries our labels may be the user's own.
+            renamed = [each for each in renamed if each.owner_uid == draft.owner.uid]
+            draft.delete("renamed", "Service", f"the serve Service is now {current.name}", renamed)
+
+
+def _fronts(view: View, service: Seen) -> list[Seen]:
+    return [each for each in view.objects.children(service, "Service") if labels.SERVE in each.labels]
 
 
 def _serves(view: View, cluster: Seen, config: Config) -> bool:
@@ -59,7 +68,6 @@ def _promote(draft: Draft, cluster: Seen) -> None:
 
 def endpoints(view: View, service: Seen) -> int:
     """How many pods are ready behind the serve Service."""
-    fronts = [each for each in view.objects.children(service, "Service") if labels.SERVE in each.labels]
-    slices = [piece for front in fronts for piece in view.objects.children(front, "EndpointSlice")]
+    slices = [piece for front in _fronts(view, service) for piece in view.objects.children(front, "EndpointSlice")]
     listed = [endpoint for piece in slices for endpoint in specs.sequence(piece.body, "endpoints")]
     return len({specs.at(each, "targetRef", "uid") for each in listed if specs.at(each, "conditions", "ready")})

@@ -26,6 +26,7 @@ log = structlog.get_logger()
 PAUSE_AFTER_FAULT = 5
 EAGER_SECONDS = 600
 SLOW_PAUSE = 60
+UNSUBMITTED_PAUSE = 2
 
 
 class Follower:
@@ -73,7 +74,8 @@ class Follower:
             self.orders.popleft()
 
     async def _publish(self, probed: JobProbed) -> None:
-        hiccup = probed.failure and not self._failing and self.published is not None
+        # "Ray does not know it" must not be left standing, since a job can be failed on that.
+        hiccup = probed.failure and not self._failing and self.published and self.published.state
         self._failing = bool(probed.failure)
         if probed != self.published and not hiccup:
             self.published = probed
@@ -84,7 +86,7 @@ class Follower:
         if state and state.status in ENDED:
             return None
         long_over = self.over_since is not None and time.monotonic() - self.over_since > EAGER_SECONDS
-        return SLOW_PAUSE if long_over else self._pause
+        return SLOW_PAUSE if long_over else self._pause if state else min(self._pause, UNSUBMITTED_PAUSE)
 
 
 class Followers:
