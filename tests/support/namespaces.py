@@ -36,7 +36,8 @@ def _remove(kube):
             if item["metadata"].get("finalizers"):
                 with suppress(ApiError):
                     kube.patch(kind, name_of(item), {"metadata": {"finalizers": None}})
-    for kind in ("rayservice", "rayjob", "raycluster", "pod"):
+    # A killed operator leaves its Lease, which would look live to the next test.
+    for kind in ("rayservice", "rayjob", "raycluster", "pod", "lease"):
         kube.delete(kind, grace=0)
     eventually(lambda: not kill_containers(kube.namespace))
     with suppress(ApiError):
