@@ -12,6 +12,7 @@ from rayledger_core.view import Pod
 
 KIND = "ProbeFault"
 BECOMES_READY = 45
+PROBE_PERIOD = 6
 _CANNOT_RUN = re.compile(
     r"command not found|executable file not found|: not found|no such file or directory", re.IGNORECASE
 )
@@ -77,6 +78,13 @@ def idle_worker(site: Site) -> Findings:
         return
     if not (pods := [pod for pod in waiting if _idle(site, pod) and not _cannot_run(_failure(site, pod, "Readiness"))]):
         return
+    # A worker's readiness trails the start of its first replica.
+    starts = filter(None, (app.serving_since for app in site.history.apps.values()))
+    if not (
+        site.case.is_open("IdleWorkerNotReady")
+        or site.timer.watched(max(starts, default=site.cluster.created), PROBE_PERIOD)
+    ):
+        return
     names = casualties.workers([pod.name for pod in pods])
     single = ready_endpoints(site.case) == 1 and site.active
     located = site.probe is not None and site.probe.answer.serve is not None
@@ -132,4 +140,6 @@ def _holds_replica(site: Site, pod: Pod) -> bool:
 
 def _idle(site: Site, pod: Pod) -> bool:
     listed = site.probe is not None and site.probe.answer.nodes is not None
-    return not _holds_replica(site, pod) and (_alive(site, pod) or not listed)
+    started = running_since(pod)
+    joined_old_head = any(started and started < death.at for death in site.head_deaths)
+    return not _holds_replica(site, pod) and (_alive(site, pod) or not (listed or joined_old_head))
