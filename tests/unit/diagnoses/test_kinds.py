@@ -195,3 +195,14 @@ def test_an_outage_that_began_before_we_looked():
     world.probe()
     assert (only(world).kind, only(world).severity) == ("HeadStateLost", "critical")
     assert "OOMKilled" in only(world).summary
+
+
+def test_a_missing_app_is_found_at_first_sight_if_the_head_has_had_a_config():
+    world = World().serve()
+    world.change("chat", lambda service: service["spec"].update(serveConfigV2=serve_config("hello", "other")))
+    world.delete("chat-a-head")
+    world.pod("chat-a", "head")
+    world.wait(20)
+    fresh = world.seen_afresh()
+    fresh.probe(hello=app())
+    assert only(fresh).kind == "ServeAppsMissing"

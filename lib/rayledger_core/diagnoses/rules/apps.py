@@ -60,7 +60,12 @@ def _vanished(site: Site, names: list[str]) -> Finding:
 
 def _never_sent(site: Site) -> Findings:
     edit, up = site.case.last_edit("serve"), site.head_up_since
-    if up is None or not site.timer.passed(since := max(up, edit.at) if edit else up, FIRST_CONFIG_COMES):
+    if up is None:
+        return
+    since = max(up, edit.at) if edit else up
+    # A head that runs some apps has had its first config, so only an edit can still be on its way.
+    expected_from = (edit.at if edit else None) if site.serve and site.serve.apps else since
+    if expected_from and not site.timer.passed(expected_from, FIRST_CONFIG_COMES):
         return
     names, outlook, failure = resending.absent(site), resending.outlook(site), _failed_submission(site)
     cause = [seen(f"Head {site.head and site.head.name} is ready, and Ray does not run {apps(names)}.", site.probe)]
