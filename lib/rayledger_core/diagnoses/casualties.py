@@ -44,6 +44,9 @@ def cost_traffic(site: Site, death: Death) -> bool:
     spells = [site.history.apps[name].serving_since for name in hit if name in site.history.apps]
     if spells and all(spell and spell > death.at + timedelta(seconds=2) for spell in spells):
         return False
+    returns = [site.history.apps[name].serving_since for name in death.held if name in site.history.apps]
+    if not outage.apps and returns and all(back and death.at < back <= outage.since for back in returns):
+        return False
     if death.head or set(death.held) & set(outage.apps):
         return True
     # A service's worker is ready only while it has a replica, which is all we know where Ray will not say.

@@ -206,3 +206,18 @@ def test_a_missing_app_is_found_at_first_sight_if_the_head_has_had_a_config():
     fresh = world.seen_afresh()
     fresh.probe(hello=app())
     assert only(fresh).kind == "ServeAppsMissing"
+
+
+def test_a_death_that_the_apps_got_over_is_not_blamed_for_the_next_outage():
+    world = World().serve()
+    world.delete("chat-a-worker")
+    world.probe(hello=app(running=0))
+    world.wait(5)
+    world.pod("chat-a", "worker", name="chat-a-next")
+    world.wait(5)
+    world.probe(hello=app())
+    assert [(each.kind, each.ending) for each in world.incidents] == [("UngracefulDisruption", "recovered")]
+    world.change("chat-serve-svc", lambda service: service["spec"]["selector"].update(tier="gold"), spec=True)
+    world.endpoints(0)
+    world.wait(10)
+    assert only(world).kind == "ServiceMisrouted"
