@@ -46,6 +46,8 @@ def _flag(name: str, field: FieldInfo) -> object:
         return Annotated[bool | None, typer.Option(f"--{flag}/--no-{flag}", help=f"{text} Default: {state}.")]
     if name == "namespace":
         return Annotated[list[str] | None, typer.Option("--namespace", "-n", metavar="NAME", help=text)]
+    if get_origin(field.annotation) is list:
+        return Annotated[list[str] | None, typer.Option(f"--{flag}", metavar="NAME", help=text)]
     if field.default is not None and not isinstance(field.default, BaseModel):
         text += f" Default: {field.default}."
     choices = "|".join(get_args(field.annotation)) if get_origin(field.annotation) is Literal else None

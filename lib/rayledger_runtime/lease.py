@@ -19,12 +19,13 @@ DURATION = 15
 RENEW_DEADLINE = 10
 """The holder stops acting this long after its last renewal, which is before anyone else may take over."""
 RETRY = 2
+PREFIX = "rayledger-"
 
 
 class Lease:
     def __init__(self, kube: Kube, namespace: str, name: str) -> None:
         self.namespace, self.name = namespace, name
-        self.identity = f"rayledger-{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
+        self.identity = f"{PREFIX}{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
         self.holder = ""
         self._kube = kube
         self._held_until = 0.0
@@ -36,6 +37,10 @@ class Lease:
     @property
     def held(self) -> bool:
         return time.monotonic() < self._held_until
+
+    @property
+    def held_by_peer(self) -> bool:
+        return self.holder.startswith(PREFIX) and self.holder != self.identity
 
     async def keep(self) -> None:
         """Takes the Lease whenever it is free and renews it, until cancelled. Then it gives the Lease up."""

@@ -6,13 +6,15 @@ import signal
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine, Iterable, Sequence
+from contextlib import AsyncExitStack
 from typing import Any, ClassVar
 
 import structlog
 from aiohttp import web
 from prometheus_client import Metric
 
-from rayledger_runtime.errors import UserError
+from rayledger_runtime import tls
+from rayledger_runtime.listening import listening
 from rayledger_runtime.metrics import CONTENT_TYPE, exposition
 from rayledger_runtime.settings import Settings
 
@@ -85,17 +87,14 @@ async def host(services: Sequence[Service], settings: Settings) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    runner = web.AppRunner(_application(services, settings), access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    try:
-        address, _, port = settings.listen.rpartition(":")
-        try:
-            await web.TCPSite(runner, address.strip("[]"), int(port)).start()
-        except OSError as error:
-            raise UserError(f"cannot listen on {settings.listen} ({error.strerror}); pass another --listen") from error
+    main, monitor = web.Application(), web.Application()
+    main.add_routes(route for service in services for route in service.routes())
+    (monitor if settings.monitor_listen else main).add_routes(_monitoring(services, settings))
+    async with AsyncExitStack() as stack:
+        await stack.enter_async_context(listening(main, settings.listen, "--listen", tls.for_listening(settings)))
+        if settings.monitor_listen:
+            await stack.enter_async_context(listening(monitor, settings.monitor_listen, "--monitor-listen"))
         await first_of(stop.wait(), _announce(services, settings), *map(_run, services))
-    finally:
-        await runner.cleanup()
 
 
 async def _run(service: Service) -> None:
@@ -106,11 +105,11 @@ async def _run(service: Service) -> None:
 async def _announce(services: Sequence[Service], settings: Settings) -> None:
     while any(service.waiting_for() for service in services):
         await asyncio.sleep(0.2)
-    log.info("ready", mode=settings.mode, url=f"http://{settings.listen}")
+    log.info("ready", mode=settings.mode, url=f"{'https' if settings.tls_cert else 'http'}://{settings.listen}")
     await asyncio.Future()
 
 
-def _application(services: Sequence[Service], settings: Settings) -> web.Application:
+def _monitoring(services: Sequence[Service], settings: Settings) -> list[web.RouteDef]:
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
@@ -121,8 +120,4 @@ def _application(services: Sequence[Service], settings: Settings) -> web.Applica
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=exposition(services, settings), headers={"Content-Type": CONTENT_TYPE})
 
-    application = web.Application()
-    application.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)])
-    for service in services:
-        application.add_routes(service.routes())
-    return application
+    return [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)]

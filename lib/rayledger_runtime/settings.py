@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, SecretStr, field_validator
+from pydantic import Field, SecretStr, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from rayledger_proto.policy import Mode, PodDefaults, Policy
@@ -24,11 +24,33 @@ class Settings(BaseSettings):
     installation: str = "default"
     """Keeps installations apart that share a NATS cluster or a database."""
     listen: str = DEFAULT_LISTEN
-    """HOST:PORT for /healthz, /readyz and the store's API."""
+    """HOST:PORT for /healthz, /readyz, /metrics and the store's API."""
+    monitor_listen: str | None = None
+    """Moves /healthz, /readyz and /metrics, which ask for no token, to a HOST:PORT of their own, with no TLS."""
+    auth: Literal["auto", "kubernetes", "none"] = "auto"
+    """Whether the store asks for a Kubernetes token. `auto` does unless it listens on loopback."""
+    tls_cert: Path | None = None
+    """A PEM certificate, with which --listen serves HTTPS."""
+    tls_key: Path | None = None
+    """Its key."""
     data_dir: Path = Path("~/.local/share/rayledger")
     """Holds the SQLite ledger, the masking key and, under `run`, NATS's files."""
     nats_url: SecretStr | None = None
     """NATS servers with JetStream, separated by commas. Without it, `run` starts the nats-server on PATH."""
+    nats_user: str | None = None
+    """With --nats-password, the NATS user, in place of any in the URL."""
+    nats_password: SecretStr | None = None
+    """Its password."""
+    nats_ca: Path | None = None
+    """The PEM certificates that NATS's must be signed by. With them, or a tls:// URL, plain text is refused."""
+    nats_cert: Path | None = None
+    """A PEM certificate to show to NATS."""
+    nats_key: Path | None = None
+    """Its key."""
+    nats_wait_seconds: float = Field(default=10, gt=0)
+    """How long to wait for NATS at the start. After that, a service waits for ever."""
+    subscriber: Annotated[list[str], NoDecode] = []
+    """The name of a durable NATS consumer of incidents, which the store keeps in being. Repeat it, or use commas."""
     database_url: SecretStr | None = None
     """sqlite:///FILE or postgresql://USER:PASSWORD@HOST/DATABASE. Default: SQLite in the data folder."""
     stream_replicas: int = Field(default=1, ge=1, le=5)
@@ -51,6 +73,12 @@ class Settings(BaseSettings):
     """How to reach Ray heads: by pod address, or through the API server. `auto` is direct only inside a pod."""
     probe_seconds: float = Field(default=2, ge=0.2, le=60)
     """The pause between two looks at a settled Ray head."""
+    shards: int = Field(default=1, ge=1, le=64)
+    """How many probers share the Ray heads."""
+    shard: int = Field(default=0, ge=0)
+    """Which of them this one is, from 0."""
+    lease_namespace: str | None = None
+    """In `observe`, where reconcilers keep a Lease of their own, so that all but one can stand by."""
     read_tokens: bool = False
     """In `observe`, read the Secrets that hold Ray's tokens. `manage` always does."""
     capture_logs: bool = False
@@ -84,13 +112,13 @@ class Settings(BaseSettings):
     log_format: Literal["text", "json"] = "text"
     """How log lines are written to stderr."""
 
-    @field_validator("namespace", mode="before")
+    @field_validator("namespace", "subscriber", mode="before")
     @classmethod
-    def _split_namespaces(cls, value: Any) -> list[str]:
+    def _split_names(cls, value: Any, info: ValidationInfo) -> list[str]:
         parts = [value] if isinstance(value, str) else value
         names = sorted({name.strip() for part in parts for name in part.split(",")} - {""})
         if bad := [name for name in names if not DNS_LABEL.fullmatch(name)]:
-            raise ValueError(f"{bad[0]!r} is not a namespace's name")
+            raise ValueError(f"{bad[0]!r} is not a {info.field_name}'s name")
         return names
 
     @field_validator("installation")
@@ -98,9 +126,18 @@ class Settings(BaseSettings):
     def _check_installation(cls, value: str) -> str:
         return Subjects(value).installation
 
-    @field_validator("listen")
+    @field_validator("shard")
     @classmethod
-    def _check_listen(cls, value: str) -> str:
+    def _check_shard(cls, value: int, info: ValidationInfo) -> int:
+        if value >= (shards := info.data.get("shards", 1)):
+            raise ValueError(f"it must be less than --shards, which is {shards}")
+        return value
+
+    @field_validator("listen", "monitor_listen")
+    @classmethod
+    def _check_listen(cls, value: str | None) -> str | None:
+        if value is None:
+            return None
         host, _, port = value.rpartition(":")
         if not host or not port.isdecimal() or int(port) > 65535:
             raise ValueError(f"expected HOST:PORT, such as {DEFAULT_LISTEN}")

@@ -79,14 +79,14 @@ def test_no_crds(crds, refusal):
 
 def test_a_standby_acts_only_once_the_leader_is_gone(kube, rayledger):
     leader = rayledger()
-    standby = rayledger(wait=False)
-    eventually(lambda: "waiting for the Lease" in http.request(f"{standby.url}/readyz").text)
+    standby = rayledger()
+    assert "rayledger_reconciler_active 0" in http.request(f"{standby.url}/metrics").text
     kube.apply(sleeping_cluster(workers=1))
     eventually(lambda: len(kube.pods()) == 2)
     assert "create-pods" not in standby.log()
 
     assert leader.stop() == 0
-    standby.wait_ready(10)
+    eventually(lambda: "rayledger_reconciler_active 1" in http.request(f"{standby.url}/metrics").text, 10)
     kube.delete("pod", grace=0)
     eventually(lambda: len(kube.pods()) == 2 and "create-pods" in standby.log())
 

@@ -160,9 +160,10 @@ async def test_the_last_event_of_a_topic_is_found(bus):
     assert (await bus.last("gap")).data.id == "b"
 
 
-async def test_no_server_is_one_line_without_the_password(monkeypatch):
-    monkeypatch.setattr(connection, "CONNECT_SECONDS", 0.2)
+async def test_no_server_is_one_line_without_the_password():
     with pytest.raises(UserError, match="cannot connect to NATS") as refusal:
-        async with Bus.connect(Settings(nats_url=f"nats://me:hunter2@127.0.0.1:{free_port()}"), "test"):
+        async with Bus.connect(
+            Settings(nats_url=f"nats://me:hunter2@127.0.0.1:{free_port()}", nats_wait_seconds=0.2), "test"
+        ):
             pass
     assert "hunter2" not in str(refusal.value)

@@ -29,6 +29,8 @@ NatsPort = Annotated[
 @with_settings
 def command(settings: Settings, nats_port: NatsPort = None) -> None:
     """Run the watcher, reconciler, prober, store and alerter in one process, on all namespaces unless told."""
+    if settings.shards > 1:
+        raise UserError("--shards is for `serve prober`; `run` has one prober, which must take every head")
     configure_logging(settings)
     with _claim(settings.folder):
         asyncio.run(_run(settings, nats_port))

@@ -20,6 +20,7 @@ from nats.js.errors import APIError, NoStreamResponseError, NotFoundError
 from rayledger_proto.base import Payload, Position
 from rayledger_proto.envelope import CONTENT_TYPE, Event, decode, wrap
 from rayledger_proto.subjects import Subjects
+from rayledger_runtime import tls
 from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError, describe
 from rayledger_runtime.settings import Settings
@@ -31,8 +32,8 @@ STREAM_MAX_AGE = timedelta(days=7)
 # The client's own size check omits headers, and the server closes the connection on a message that is too large.
 HEADER_ROOM = 2048
 IN_FLIGHT = 64
-CONNECT_SECONDS = 10
 NAME_IN_USE = 10058
+NO_ROOM = 10047
 OVER_STREAM_LIMIT = 10054
 
 
@@ -53,6 +54,14 @@ class StreamState:
 
 def _covered(subject: str, patterns: list[str]) -> bool:
     return any(fnmatchcase(subject, pattern.replace(">", "*")) for pattern in patterns)
+
+
+def _advice(cause: str) -> str:
+    if "authorization" in cause.lower():
+        return "check --nats-user and --nats-password"
+    if re.search("ssl|tls|certificate|secure", cause.lower()):
+        return "check the server's TLS, --nats-ca and --nats-cert"
+    return "start it, or correct --nats-url"
 
 
 class Bus:
@@ -87,12 +96,16 @@ class Bus:
                 await asyncio.wait_for(bus.client.close(), 1)
 
     async def _open(self) -> None:
-        if self._settings.nats_url is None:
+        settings = self._settings
+        if settings.nats_url is None:
             raise UserError("no NATS server is named; pass --nats-url, or use `rayledger run`, which starts one")
-        servers = [url.strip() for url in self._settings.nats_url.get_secret_value().split(",")]
+        servers = [url.strip() for url in settings.nats_url.get_secret_value().split(",")]
         where = ", ".join(re.sub(r"^(\w+://)?.*@", r"\1", url) for url in servers)
 
         async def on_error(error: Exception) -> None:
+            # To the caller it is only a timeout.
+            if "permissions violation" in describe(error).lower() and describe(error) != self._last_error:
+                log.error("NATS refused a request", error=describe(error))
             self._last_error = describe(error)
 
         async def on_reconnect() -> None:
@@ -101,11 +114,18 @@ class Bus:
             for callback in self.on_reconnect:
                 callback()
 
+        password = settings.nats_password.get_secret_value() if settings.nats_password else None
+        context, deadline = tls.for_nats(settings), asyncio.get_running_loop().time() + settings.nats_wait_seconds
         try:
-            async with asyncio.timeout(CONNECT_SECONDS):
+            async with asyncio.timeout_at(deadline):
                 await self.client.connect(
                     servers,
                     name=f"rayledger-{self.service}",
+                    user=settings.nats_user,
+                    password=password,
+                    tls=context,
+                    # Its own, so that permissions can keep one service from reading another's replies.
+                    inbox_prefix=f"_INBOX.{self.service}",
                     max_reconnect_attempts=-1,
                     reconnect_time_wait=0.5,  # type: ignore[arg-type]
                     ping_interval=5,
@@ -114,14 +134,25 @@ class Bus:
                 )
         except (*BUS_ERRORS, ValueError) as error:
             cause = self._last_error or describe(error)
-            raise UserError(f"cannot connect to NATS at {where} ({cause}); start it, or correct --nats-url") from None
-        try:
-            await self.stream()
-        except BUS_ERRORS as error:
-            raise UserError(
-                f"cannot use JetStream at {where} ({describe(error)}); start nats-server with --jetstream, "
-                "and with room for --stream-max-megabytes"
-            ) from None
+            raise UserError(f"cannot connect to NATS at {where} ({cause}); {_advice(cause)}") from None
+        await self._await_jetstream(where, deadline)
+
+    async def _await_jetstream(self, where: str, deadline: float) -> None:
+        """A cluster that is starting takes connections before it has a leader."""
+        while True:
+            try:
+                await self.stream()
+                return
+            except BUS_ERRORS as error:
+                lasting = getattr(error, "err_code", None) == NO_ROOM
+                if lasting or asyncio.get_running_loop().time() > deadline:
+                    refused = self._last_error if "permissions" in self._last_error.lower() else ""
+                    advice = "start nats-server with --jetstream, and with room for --stream-max-megabytes"
+                    raise UserError(
+                        f"cannot use JetStream at {where} ({refused or describe(error)}); "
+                        + ("grant that to this service's NATS user" if refused else advice)
+                    ) from None
+            await asyncio.sleep(0.5)
 
     async def stream(self) -> StreamState:
         """Makes the stream if it is missing. An existing one keeps its configuration, but gains new topics."""
@@ -205,16 +236,16 @@ class Bus:
             return None
         return decode(message.data or b"", now())
 
-    async def beat(self) -> None:
-        """Says that this service is alive and can see. A beat that cannot be sent is simply missed."""
+    async def beat(self, name: str = "") -> None:
+        """Says that this service, or the part of it with that name, is alive and can see. A beat may be missed."""
         try:
             self.require_connection()
             # Made beforehand: with a listener on the subject, publishing to no stream would only time out.
             if self._beat_stream_checked != self.reconnects:
-                name, subjects = self.subjects.heartbeat_stream, [self.subjects.heartbeat("*")]
-                await self.add_stream(name=name, subjects=subjects, max_msgs_per_subject=1, max_bytes=1 << 20)
+                stream, subjects = self.subjects.heartbeat_stream, [self.subjects.heartbeat("*")]
+                await self.add_stream(name=stream, subjects=subjects, max_msgs_per_subject=1, max_bytes=1 << 20)
                 self._beat_stream_checked = self.reconnects
-            await self.jetstream.publish(self.subjects.heartbeat(self.service), now().isoformat().encode())
+            await self.jetstream.publish(self.subjects.heartbeat(name or self.service), now().isoformat().encode())
             self.beat_at = now()
         except BUS_ERRORS:
             self._beat_stream_checked = -1

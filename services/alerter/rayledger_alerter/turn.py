@@ -8,11 +8,10 @@ from contextlib import suppress
 from nats.js.errors import APIError
 
 from rayledger_alerter.shelf import MAX_BYTES, Shelf
-from rayledger_runtime.bus.connection import BUS_ERRORS
+from rayledger_runtime.bus.connection import BUS_ERRORS, NO_ROOM
 from rayledger_runtime.errors import UserError
 
 KEY = "turn"
-NO_ROOM = 10047
 TICK_SECONDS = 0.5
 PATIENCE = 8
 """Ticks without a renewal, after which the holder is taken for dead. No two clocks are compared."""

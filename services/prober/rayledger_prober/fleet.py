@@ -9,6 +9,7 @@ from rayledger_core.view import View
 from rayledger_prober.head import Head
 from rayledger_prober.orders import Order, Result
 from rayledger_prober.poller import Poller, report
+from rayledger_prober.shards import Shard
 from rayledger_prober.targets import Target, target_of
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.errors import UserError
@@ -20,7 +21,8 @@ PAUSE_AFTER_FAULT = 5
 
 
 class Fleet:
-    def __init__(self, view: View, bus: Bus, pause: float, head_at: Callable[[Target], Head]) -> None:
+    def __init__(self, view: View, bus: Bus, pause: float, head_at: Callable[[Target], Head], shard: Shard) -> None:
+        self._shard = shard
         self._view = view
         self._bus = bus
         self._pause = pause
@@ -35,7 +37,7 @@ class Fleet:
             poller, task = self._running.pop(uid)
             await cancel(task)
             await self._give_up(poller)
-        if target and uid not in self._running:
+        if target and uid not in self._running and self._shard.has(target.cluster.namespace, target.cluster.name):
             poller = Poller(self._head_at(target), self._bus, self._pause, lambda: self._view.term)
             self._running[uid] = poller, asyncio.create_task(self._keep_running(poller))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
+from rayledger_prober.shards import Shard
 from rayledger_proto.actions import RayAction
 from rayledger_proto.base import Ref
 from rayledger_proto.decisions import Acted, Decided, Outcome
@@ -47,12 +48,13 @@ class Order:
 
 
 class Orders:
-    def __init__(self) -> None:
+    def __init__(self, shard: Shard) -> None:
+        self._shard = shard
         self._waiting: list[Order] = []
 
     def decided(self, decision: str, decided: Decided) -> None:
         for index, action in enumerate(decided.actions):
-            if isinstance(action, RayAction):
+            if isinstance(action, RayAction) and self._shard.has(action.cluster.namespace, action.cluster.name):
                 earlier = {at for at, other in enumerate(decided.actions[:index]) if other.lane == action.lane}
                 self._waiting.append(Order(decision, index, decided.owner, decided.basis.term, action, earlier))
 

@@ -13,6 +13,7 @@ from rayledger_prober.orders import Orders
 from rayledger_prober.poller import report
 from rayledger_prober.routes import Route, open_route
 from rayledger_prober.scrubber import Scrubbers
+from rayledger_prober.shards import Shard
 from rayledger_prober.targets import Target
 from rayledger_proto.actions import SubmitServeConfig
 from rayledger_proto.decisions import Acted, Decided, TermBegan
@@ -61,11 +62,12 @@ class _Work:
         self._kube = kube
         self._bus = bus
         self._route = route
-        self._orders = Orders()
+        self._shard = Shard(settings.shard, settings.shards)
+        self._orders = Orders(self._shard)
         self._scrubbers = Scrubbers(settings)
-        self._collector = Collector(view, kube, bus, settings, self._scrubbers)
-        self._fleet = Fleet(view, bus, settings.probe_seconds, self._head_at)
-        self._followers = Followers(view, bus, settings.probe_seconds, self._head_at)
+        self._collector = Collector(view, kube, bus, settings, self._scrubbers, self._shard)
+        self._fleet = Fleet(view, bus, settings.probe_seconds, self._head_at, self._shard)
+        self._followers = Followers(view, bus, settings.probe_seconds, self._head_at, self._shard)
 
     def _head_at(self, target: Target) -> Head:
         return Head(target, self._kube, self._route, self._settings, self._scrubbers[target.cluster.uid])
@@ -117,8 +119,9 @@ class _Work:
             await (self._fleet if isinstance(order.action, SubmitServeConfig) else self._followers).assign(order)
 
     async def _beat(self) -> None:
+        await self._shard.listen(self._bus)
         while True:
-            await self._bus.beat()
+            await self._shard.beat(self._bus)
             await asyncio.sleep(BEAT_SECONDS)
 
     async def _ask_for_snapshots(self) -> None:

@@ -20,6 +20,8 @@ _WATCH_FLAG = re.compile(r"--?watch-namespace[= ]([^-\s]\S*)")
 
 
 async def leases(kube: Kube, settings: Settings) -> list[Lease]:
+    if settings.mode == "observe" and settings.lease_namespace:
+        return [Lease(kube, settings.lease_namespace, f"rayledger-{settings.installation}-observer")]
     theirs = await _find(kube, KUBERAY_LEASE, [settings.kuberay_namespace, *settings.namespace])
     if settings.namespace:
         for lease in filter(_live, theirs):

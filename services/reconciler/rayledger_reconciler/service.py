@@ -1,4 +1,4 @@
-"""The reconciler service. In `observe` it has no connection to Kubernetes at all."""
+"""The reconciler service. In `observe` it has no connection to Kubernetes, unless for a Lease of its own."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -42,6 +42,9 @@ class Reconciler(Service):
 
     def waiting_for(self) -> str | None:
         for lease in self._leases:
+            # A standby is ready, or a rolling update would wait for it for ever.
+            if lease.held_by_peer:
+                return None
             if not lease.held:
                 return f"the Lease {lease}" + (f", which {lease.holder} holds" if lease.holder else "")
         return None if self._term and self._term.ready else "a snapshot from the watcher"
@@ -57,16 +60,17 @@ class Reconciler(Service):
         return open_incidents(self._view) if self._term and self._term.ready else None
 
     async def run(self) -> None:
-        if self.settings.mode == "observe":
+        managing = self.settings.mode == "manage"
+        if not managing and not self.settings.lease_namespace:
             await self._lead(None)
             return
         async with Kube.connect(self.settings.context) as kube:
             try:
-                await rights.require(kube, rights.MANAGING, self.settings.namespace)
+                await rights.require(kube, rights.MANAGING if managing else (), self.settings.namespace)
                 self._leases = await leases(kube, self.settings)
             except ApiError as error:
                 raise UserError(f"cannot check this account's rights and the Leases ({error}); try again") from None
-            await first_of(self._lead_while_held(kube), self._keep(self._leases))
+            await first_of(self._lead_while_held(kube if managing else None), self._keep(self._leases))
 
     async def _keep(self, leases: list[Lease]) -> None:
         """In order, so that two processes cannot each hold some and wait for the rest."""
@@ -81,7 +85,7 @@ class Reconciler(Service):
     def _holds_leases(self) -> bool:
         return all(lease.held for lease in self._leases)
 
-    async def _lead_while_held(self, kube: Kube) -> None:
+    async def _lead_while_held(self, kube: Kube | None) -> None:
         while True:
             await _until(self._holds_leases)
             log.info("took the Lease", lease=", ".join(map(str, self._leases)))

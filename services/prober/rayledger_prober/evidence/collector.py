@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 import structlog
 
+from rayledger_core import labels
 from rayledger_core.view import Pod, Seen, View
 from rayledger_prober.evidence import suspects
 from rayledger_prober.evidence.capture import capture
@@ -13,6 +14,7 @@ from rayledger_prober.evidence.published import PREFIX, published_ids
 from rayledger_prober.evidence.suspects import Suspect
 from rayledger_prober.evidence.tails import meaning
 from rayledger_prober.scrubber import Scrubbers
+from rayledger_prober.shards import Shard
 from rayledger_proto.probes import ContainerCaptured, HeadProbed
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.clock import now
@@ -30,7 +32,10 @@ AT_ONCE = 8
 
 
 class Collector:
-    def __init__(self, view: View, kube: Kube, bus: Bus, settings: Settings, scrubbers: Scrubbers) -> None:
+    def __init__(
+        self, view: View, kube: Kube, bus: Bus, settings: Settings, scrubbers: Scrubbers, shard: Shard
+    ) -> None:
+        self._shard = shard
         self._view = view
         self._kube = kube
         self._bus = bus
@@ -83,6 +88,8 @@ class Collector:
         return time - self._demand_since.setdefault(cluster.uid, time) >= STARVED
 
     def _take(self, suspect: Suspect) -> None:
+        if not self._shard.has(suspect.pod.ref.namespace, suspect.pod.labels.get(labels.CLUSTER, "")):
+            return
         if suspect.key not in self._taken[suspect.pod.uid]:
             self._taken[suspect.pod.uid].add(suspect.key)
             task = asyncio.create_task(self._collect(suspect))

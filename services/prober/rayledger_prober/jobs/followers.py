@@ -14,6 +14,7 @@ from rayledger_prober.jobs.errands import carry_out
 from rayledger_prober.jobs.reading import Subject, read_job, subject_of
 from rayledger_prober.orders import Order
 from rayledger_prober.poller import report
+from rayledger_prober.shards import Shard
 from rayledger_prober.targets import Target
 from rayledger_proto.jobs import ENDED, JobProbed
 from rayledger_runtime.bus import Bus
@@ -90,7 +91,8 @@ class Follower:
 
 
 class Followers:
-    def __init__(self, view: View, bus: Bus, pause: float, head_at: Callable[[Target], Head]) -> None:
+    def __init__(self, view: View, bus: Bus, pause: float, head_at: Callable[[Target], Head], shard: Shard) -> None:
+        self._shard = shard
         self._view, self._bus, self._pause, self._head_at = view, bus, pause, head_at
         self._running: dict[str, tuple[Follower, asyncio.Task[None]]] = {}
 
@@ -103,7 +105,7 @@ class Followers:
             await cancel(task)
             for order in follower.orders:
                 await report(self._bus, order)
-        if job is None or subject is None:
+        if job is None or subject is None or not self._shard.has(job.ref.namespace, subject.target.cluster.name):
             return
         over = job.status.get("jobDeploymentStatus") != "Running"
         if uid not in self._running:
