@@ -2,10 +2,14 @@
 
 import pytest
 
-from tests.support.nats import NatsServer
+from tests.support.nats import BUILDS, NatsServer
 from tests.support.postgres import running_postgres
 
 EVIDENCE = pytest.StashKey[dict]()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--nats", choices=BUILDS, default=BUILDS[0], help="The build of nats-server that tests start.")
 
 
 @pytest.fixture
@@ -27,8 +31,14 @@ def pytest_runtest_makereport(item, call):
 
 
 @pytest.fixture
-def nats_server(tmp_path_factory, evidence):
-    server = NatsServer(tmp_path_factory.mktemp("nats"))
+def nats_build(request):
+    """Parametrize this with `BUILDS` to run a test on each."""
+    return request.config.getoption("--nats")
+
+
+@pytest.fixture
+def nats_server(tmp_path_factory, evidence, nats_build):
+    server = NatsServer(tmp_path_factory.mktemp("nats"), nats_build)
     evidence["nats-server"] = lambda: server.log(20)
     try:
         yield server.start()

@@ -1,4 +1,4 @@
-"""The bus on a real nats-server."""
+"""The bus on a real nats-server, old and current."""
 
 import asyncio
 import shutil
@@ -13,7 +13,10 @@ from rayledger_runtime.errors import UserError
 from rayledger_runtime.service import cancel
 from rayledger_runtime.settings import Settings
 from tests.support.ledger import START, soon
+from tests.support.nats import BUILDS
 from tests.support.process import free_port
+
+pytestmark = pytest.mark.parametrize("nats_build", BUILDS)
 
 
 @pytest.fixture
@@ -160,7 +163,7 @@ async def test_the_last_event_of_a_topic_is_found(bus):
     assert (await bus.last("gap")).data.id == "b"
 
 
-async def test_no_server_is_one_line_without_the_password():
+async def test_no_server_is_one_line_without_the_password(nats_build):
     with pytest.raises(UserError, match="cannot connect to NATS") as refusal:
         async with Bus.connect(
             Settings(nats_url=f"nats://me:hunter2@127.0.0.1:{free_port()}", nats_wait_seconds=0.2), "test"

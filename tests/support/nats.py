@@ -6,15 +6,18 @@ import socket
 from tests.support.process import Process, free_port
 from tests.support.programs import installed
 
+# As `dev/install` names them: Debian's, or else the one on PATH; and a recent release.
+BUILDS = ("nats", "nats-current")
+
 
 class NatsServer(Process):
     """Keeps its port and its data across `kill` and `start`."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, build="nats"):
         self.port = free_port()
         self.url = f"nats://127.0.0.1:{self.port}"
         self.data = folder / "jetstream"
-        program = installed("nats") / "nats-server"
+        program = installed(build) / "nats-server"
         super().__init__([program, "-js", "-a", "127.0.0.1", "-p", self.port, "-sd", self.data], folder / "nats.log")
 
     def is_ready(self):
