@@ -8,7 +8,7 @@ from rayledger_prober.evidence import collector
 from rayledger_prober.once import look_once
 from rayledger_proto.probes import ContainerCaptured, HeadProbed
 from rayledger_runtime.kube import Kube
-from tests.support.probing import ago, observed, open_world, ray_pod, until
+from tests.support.probing import ago, observed, open_world, ray_pod, resource, until
 
 
 @pytest.fixture
@@ -59,6 +59,21 @@ async def test_a_death_is_saved_once_whatever_restarts(world):
     await world.snapshot()
     await world.start(capture_logs=True)
     await captures(world, 1)
+
+
+async def test_a_submitters_log_is_scrubbed_of_its_jobs_secrets_and_its_clusters(world):
+    world.cluster["spec"] = {"workerGroupSpecs": [{"env": [{"name": "DB_PASSWORD", "value": "from-a-worker"}]}]}
+    spec = {"entrypoint": "train --api-key from-the-job"}
+    job = resource("RayJob", "train", spec=spec, status={"rayClusterName": "chat"})
+    submitter = resource("Job", "submitter", job)
+    world.api.put(job)
+    world.api.put(submitter)
+    await world.start(capture_logs=True)
+    pod = crashed(world)
+    pod["metadata"] |= {"labels": {}, "ownerReferences": [{"uid": submitter["metadata"]["uid"]}]}
+    world.api.logs["chat-worker", "ray", False] = log(20, "tried from-the-job and from-a-worker")
+    await world.change(pod)
+    assert (await captures(world, 1))[0].log == "tried [masked] and [masked]"
 
 
 async def test_the_log_is_of_the_run_that_ended_although_the_next_has_begun(world):

@@ -194,3 +194,14 @@ async def test_messages_are_scrubbed_and_bounded(world):
     said = (await world.probed()).serve.apps["chat"].message
     assert said.startswith("Failed.") and said.endswith("ValueError: [masked] [masked] [masked]")
     assert len(said) <= 2000
+
+
+async def test_a_workers_secret_is_scrubbed_also_if_its_group_was_added_later(world):
+    await world.start()
+    await world.probed()
+    world.cluster["spec"] = {"workerGroupSpecs": [{"env": [{"name": "DB_PASSWORD", "value": "from-a-worker"}]}]}
+    world.cluster["metadata"]["generation"] = 2
+    await world.change(world.cluster)
+    await more_polls(world.ray)
+    world.ray.apps = {"chat": serve_app("chat", "DEPLOY_FAILED", message="refused: from-a-worker")}
+    assert (await world.probed(lambda probe: probe.serve.apps)).serve.apps["chat"].message == "refused: [masked]"

@@ -63,3 +63,50 @@ def test_the_manager_is_whoever_last_wrote_the_spec():
     [observed] = observer().observe("added", live(ray_cluster(), managedFields=managed))
     assert observed.manager == "argocd"
     assert "managedFields" not in observed.body["metadata"]
+
+
+def owned_by(uid):
+    return [{"uid": uid, "controller": True}]
+
+
+def with_secret(manifest, value):
+    manifest["spec"]["runtimeEnvYAML"] = f"env_vars: {{API_TOKEN: {value}}}"
+    return manifest
+
+
+def saying(kind, text, **metadata):
+    return live({"kind": kind, "status": {"message": text}}, labels={"ray.io/cluster": "ray"}, **metadata)
+
+
+def test_a_message_is_scrubbed_of_its_owners_secrets_and_its_host_clusters():
+    watcher = observer()
+    watcher.observe("added", live(with_secret(ray_cluster(), "of-the-cluster")))
+    job = with_secret({"kind": "RayJob", "spec": {}, "status": {"rayClusterName": "ray"}}, "of-the-job")
+    watcher.observe("added", live(job))
+    watcher.observe("added", saying("Job", "", ownerReferences=owned_by("RayJob")))
+    text = "cannot log in with of-the-job or of-the-cluster"
+    [pod] = watcher.observe("added", saying("Pod", text, ownerReferences=owned_by("Job")))
+    [about] = watcher.observe("added", live({"kind": "Event", "involvedObject": {"uid": "Pod"}, "message": text}))
+    assert pod.body["status"]["message"] == about.body["message"] == "cannot log in with [masked] or [masked]"
+
+
+def test_a_secret_stays_known_after_it_is_replaced_and_after_its_object_is_deleted():
+    watcher = observer()
+    watcher.observe("added", live(with_secret(ray_cluster(), "the-old-one")))
+    edited = live(with_secret(ray_cluster(), "the-new-one") | {"status": {"message": "refused: the-old-one"}}, 2)
+    [cluster] = watcher.observe("modified", edited)
+    watcher.observe("deleted", edited)
+    [about] = watcher.observe("added", event(1) | {"message": "refused: the-new-one"})
+    assert cluster.body["status"]["message"] == about.body["message"] == "refused: [masked]"
+
+
+def test_an_owner_in_another_namespace_is_no_owner():
+    watcher = observer()
+    watcher.observe("added", live(with_secret(ray_cluster(), "a-good-guess")))
+    [pod] = watcher.observe(
+        "added", saying("Pod", "a-good-guess", namespace="other", ownerReferences=owned_by("RayCluster"))
+    )
+    # Masking the guess would confirm it.
+    assert (pod.owner_uid, pod.body["status"]["message"]) == ("", "a-good-guess")
+    [about] = watcher.observe("added", event(1) | {"metadata": event(1)["metadata"] | {"namespace": "other"}})
+    assert about.owner_uid == ""

@@ -6,7 +6,7 @@ wherever it stands, also in kinds and fields that did not exist when this was wr
 
 import hmac
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from rayledger_core import yamltext
@@ -32,8 +32,11 @@ _DEEPEST = 120
 Rule = Callable[["_Walk", Any, int], Any]
 
 
-def mask(obj: Json, key: bytes, *, everything: bool = False) -> Json:
-    """`obj` with each secret swapped for a keyed digest. The result shares unchanged parts with `obj`."""
+def mask(obj: Json, key: bytes, *, everything: bool = False, known: Collection[str] = ()) -> Json:
+    """`obj` with each secret swapped for a keyed digest. The result shares unchanged parts with `obj`.
+
+    `known` are other objects' secrets that its messages may quote.
+    """
 
     def digest(secret: str) -> str:
         return "masked:" + hmac.digest(key, secret.encode(errors="surrogatepass"), "sha256").hex()[:12]
@@ -41,7 +44,7 @@ def mask(obj: Json, key: bytes, *, everything: bool = False) -> Json:
     walk = _Walk(digest, everything)
     masked: Json = walk.fields(obj, 0)
     # Messages come last because they may quote a secret from anywhere else in the object.
-    spelled = spellings(walk.found) if walk.messages else ()
+    spelled = spellings(walk.found.union(known)) if walk.messages else ()
     for holder, name in walk.messages:
         holder[name] = redact(holder[name], lambda _: SCRUBBED, spelled)
     return masked

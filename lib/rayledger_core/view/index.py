@@ -96,6 +96,11 @@ class Index:
         """What an owner that is gone has left for the garbage collector."""
         return sorted((obj for obj in self._by_link.get(uid, {}).values() if obj.ref.kind == kind), key=_name)
 
+    def host(self, job: Seen) -> Seen | None:
+        """The cluster that a RayJob runs on."""
+        name = _host(job)
+        return self._by_name.get(name) if name else None
+
     def guests(self, obj: Seen) -> set[str]:
         """UIDs of the RayJobs that run on this cluster, or on the cluster of this pod."""
         name = obj.name if obj.ref.kind == "RayCluster" else obj.labels.get(labels.CLUSTER, "")

@@ -65,6 +65,7 @@ class Head:
         """Ray's identity and Serve's state. Raises Replaced rather than mix two incarnations."""
         try:
             await self._refresh_token()
+            await self.scrubber.study_owners(self.kube)
             reading = await self._read_serve() if self.target.proxy else Reading(await self._identify())
         except NoAnswer as error:
             self._version = None

@@ -27,7 +27,7 @@ MOST_CAPTURES = 100
 
 async def look_once(kube: Kube, settings: Settings, view: View) -> list[Payload]:
     """A probe of each running head, then the newest captures. Sends Ray only GETs, and leaves the view as it is."""
-    scrubbers = Scrubbers(settings)
+    scrubbers = Scrubbers(settings, view)
     targets = filter(None, (target_of(view, cluster) for cluster in view.objects.of_kind("RayCluster")))
     async with open_route(kube, settings, read_only=True) as route:
         heads = [Head(target, kube, route, settings, scrubbers[target.cluster.uid]) for target in targets]

@@ -64,7 +64,7 @@ class _Work:
         self._route = route
         self._shard = Shard(settings.shard, settings.shards)
         self._orders = Orders(self._shard)
-        self._scrubbers = Scrubbers(settings)
+        self._scrubbers = Scrubbers(settings, view)
         self._collector = Collector(view, kube, bus, settings, self._scrubbers, self._shard)
         self._fleet = Fleet(view, bus, settings.probe_seconds, self._head_at, self._shard)
         self._followers = Followers(view, bus, settings.probe_seconds, self._head_at, self._shard)

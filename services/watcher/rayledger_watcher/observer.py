@@ -9,10 +9,11 @@ import structlog
 from rayledger_core import serve_config, specs
 from rayledger_core.digests import digest
 from rayledger_core.fingerprints import fingerprints
-from rayledger_core.masking import mask, scrub, secrets_in
+from rayledger_core.masking import mask
 from rayledger_proto.base import Json, Ref
 from rayledger_proto.observations import ObjectObserved
 from rayledger_runtime.settings import Settings
+from rayledger_watcher.kin import Kin
 from rayledger_watcher.sources import RAY_KINDS
 from rayledger_watcher.trimming import metadata_only, trim, without_spec
 
@@ -33,8 +34,7 @@ class Observer:
         self._settings, self._key, self._max_bytes = settings, key, max_bytes - ENVELOPE_BYTES
         self._published: dict[str, str] = {}
         """By UID, what was last published of each object, for the kinds whose versions move without a change."""
-        self._secrets: dict[str, set[str]] = {}
-        """Of each Ray object. An operator's Events about it may quote them."""
+        self._kin = Kin(everything=settings.mask == "all")
         self._gone: OrderedDict[str, None] = OrderedDict()
         self._early_events: OrderedDict[str, list[Json]] = OrderedDict()
         """Kinds are watched apart, so an Event can arrive before its object."""
@@ -52,8 +52,8 @@ class Observer:
         if self._published.get(uid) == mark:
             return []
         self._published[uid] = mark
-        if obj["kind"] in RAY_KINDS:
-            self._secrets[uid] = secrets_in(obj, everything=self._settings.mask == "all")
+        self._gone.pop(uid, None)
+        self._kin.note(obj)
         early = [each for event in self._early_events.pop(uid, ()) for each in self._event("added", event)]
         return [self._observation(change, obj), *early]
 
@@ -67,10 +67,9 @@ class Observer:
     def _deleted(self, uid: str, obj: Json) -> list[ObjectObserved]:
         if self._published.pop(uid, None) is None:
             return []
-        self._secrets.pop(uid, None)
         self._gone[uid] = None
         if len(self._gone) > RECENT:
-            self._gone.popitem(last=False)
+            self._kin.forget(self._gone.popitem(last=False)[0])
         return [self._observation("deleted", obj)]
 
     def _event(self, change: Change, event: Json) -> list[ObjectObserved]:
@@ -89,13 +88,13 @@ class Observer:
         if self._published.get(uid) == (mark := str(count.bit_length())):
             return []
         self._published[uid] = mark
-        message = scrub(specs.string(event, "message"), self._secrets.get(about, ()))
-        return [self._observation(change, event | {"message": message})]
+        return [self._observation(change, event | {"message": specs.string(event, "message")})]
 
     def _observation(self, change: Change, obj: Json) -> ObjectObserved:
         metadata, kind = obj["metadata"], obj["kind"]
         try:
-            body = trim(obj) or mask(obj, self._key, everything=self._settings.mask == "all")
+            known = self._kin.secrets_near(obj)
+            body = trim(obj) or mask(obj, self._key, everything=self._settings.mask == "all", known=known)
             prints, serve = fingerprints(obj), serve_config.summarize(obj) if kind == "RayService" else None
             omitted = self._obstacle([body, prints, serve.apps if serve else ()], freeform=kind in RAY_KINDS)
         except Exception as error:
@@ -109,7 +108,7 @@ class Observer:
             change=change,
             ref=Ref(kind=kind, namespace=metadata.get("namespace", ""), name=metadata["name"], uid=metadata["uid"]),
             version=metadata["resourceVersion"],
-            owner_uid=_owner(obj),
+            owner_uid=self._kin.owner_of(obj),
             manager=_manager(metadata),
             body=body,
             fingerprints=prints,
@@ -131,13 +130,6 @@ def _too_deep(value: object) -> bool:
         if not (level := [item for items in inner for item in items]):
             return False
     return True
-
-
-def _owner(obj: Json) -> str:
-    if obj["kind"] == "Event":
-        return specs.string(obj, "involvedObject", "uid")
-    controllers = (each for each in obj["metadata"].get("ownerReferences", ()) if each.get("controller"))
-    return next((each["uid"] for each in controllers), "")
 
 
 def _manager(metadata: Json) -> str:

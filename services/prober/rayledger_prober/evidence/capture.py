@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from rayledger_core import specs
-from rayledger_core.view import View
+from rayledger_core.view import Seen, View
 from rayledger_core.view.objects import parse_time
 from rayledger_prober.evidence.suspects import ROUNDING, Suspect
 from rayledger_prober.evidence.tails import tail_of
@@ -34,11 +34,13 @@ class Withheld(Exception):
 async def capture(
     kube: Kube, settings: Settings, view: View, suspect: Suspect, scrubbers: Scrubbers
 ) -> ContainerCaptured:
-    owners = {each.ref.kind: each.ref for each in view.objects.lineage(suspect.pod)}
-    cluster, service = owners.get("RayCluster"), owners.get("RayService")
-    scrubber = scrubbers[cluster.uid if cluster else ""]
+    owners = {each.ref.kind: each for each in view.objects.lineage(suspect.pod)}
+    cluster, job = owners.get("RayCluster"), owners.get("RayJob")
+    # A submitter prints its driver's log, and the driver has the environment of the cluster that it runs on.
+    host = cluster or (job and view.objects.host(job))
+    scrubber = scrubbers[host.uid if host else ""]
     try:
-        log, withheld = await _tail(kube, settings, suspect, scrubber, service), ""
+        log, withheld = await _tail(kube, settings, suspect, scrubber, None if cluster else job), ""
     except Withheld as reason:
         log, withheld = None, str(reason)
     end = suspect.end
@@ -58,7 +60,7 @@ async def capture(
     )
 
 
-async def _tail(kube: Kube, settings: Settings, suspect: Suspect, scrubber: Scrubber, service: Ref | None) -> str:
+async def _tail(kube: Kube, settings: Settings, suspect: Suspect, scrubber: Scrubber, job: Seen | None) -> str:
     if not settings.capture_logs:
         raise Withheld(FLAG_OFF)
     # Side by side, because a dead pod is about to be deleted.
@@ -72,9 +74,9 @@ async def _tail(kube: Kube, settings: Settings, suspect: Suspect, scrubber: Scru
         raise Withheld("the pod could not be read, so its secrets could not be taken out of the log")
     scrubber.learn(pod)
     scrubber.add((await find_token(kube, settings, pod)).value)
-    if service:
-        with suppress(ApiError):
-            scrubber.learn(await kube.get(service.kind, service.namespace, service.name))
+    await scrubber.study_owners(kube)
+    if job:
+        await scrubber.study(kube, job)
     return tail_of(lines, scrubber)
 
 
