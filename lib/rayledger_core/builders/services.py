@@ -7,6 +7,8 @@ from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 
 _SERVE_PORT = 8000
+# Validation refuses these, but a RayService's head Service is built from a later read of its cluster.
+_LEADS_ELSEWHERE = ("externalIPs", "externalName")
 
 
 def cluster_services(cluster: Json, policy: Policy) -> list[Json]:
@@ -45,7 +47,7 @@ def _head_spec(cluster: Json, policy: Policy) -> Json:
     template = head.get("headService")
     spec = _base_spec(template, head, metadata.head_selector(cluster, policy))
     declared, usual = _declared_ports(head), _usual_ports(head)
-    if declared and (spec["type"] != "ClusterIP" or spec.get("externalIPs")):
+    if declared and spec["type"] != "ClusterIP":
         # Ray's ports run code for whoever reaches them, so none is added to a Service that faces outward.
         usual = [port for port in usual if port["name"] == "metrics"]
     own = _distinct(spec.get("ports", []))
@@ -85,7 +87,8 @@ def _worker_service(cluster: Json) -> Json:
 
 
 def _base_spec(template: object, head: Json, selector: dict[str, str]) -> Json:
-    spec: Json = specs.copied(specs.mapping(template, "spec"))
+    written: Json = specs.copied(specs.mapping(template, "spec"))
+    spec = {key: value for key, value in written.items() if key not in _LEADS_ELSEWHERE}
     return spec | {"type": spec.get("type") or head.get("serviceType") or "ClusterIP", "selector": selector}
 
 

@@ -3,7 +3,7 @@
 import re
 
 from rayledger_core import labels, names, quantities, specs
-from rayledger_core.validation import schema, shapes
+from rayledger_core.validation import custom_service, schema, shapes
 from rayledger_core.validation.problems import Problems, invalid, warning
 from rayledger_proto.base import Json
 
@@ -41,6 +41,7 @@ def check(obj: Json, path: str) -> Problems:
 
 
 def _head(head: Json, path: str) -> Problems:
+    yield from custom_service.check(head.get("headService"), f"{path}.headService")
     if specs.string(head, "rayStartParams", "port") and not specs.port_param(head, "port", 0):
         yield warning(f"{path}.rayStartParams[port]", "is not a port number, so workers may not find the head")
     if "ingressOptions" in head and not head.get("enableIngress"):

@@ -1,6 +1,7 @@
 """Rules that hold for a RayService beyond those for its cluster."""
 
 from rayledger_core import labels, specs
+from rayledger_core.validation import custom_service
 from rayledger_core.validation.problems import Problems, invalid, unsupported, warning
 from rayledger_proto.base import Json
 
@@ -17,6 +18,7 @@ def check(service: Json) -> Problems:
     for field in ("serviceUnhealthySecondThreshold", "deploymentUnhealthySecondThreshold"):
         if field in spec:
             yield warning(f"spec.{field}", "is deprecated and has no effect")
+    yield from custom_service.check(spec.get("serveService"), "spec.serveService")
     yield from _cluster_config(spec["rayClusterConfig"])
     if specs.fault_tolerant(service) and strategy.get("type") != "None":
         yield from _shared_storage(service)
