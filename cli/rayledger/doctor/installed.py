@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from rayledger.doctor.findings import Finding
 from rayledger_core import specs
 from rayledger_core.diagnoses.shared.crds import FIELDS
+from rayledger_core.past.roles import is_operator
 from rayledger_core.view import Pod, View
 from rayledger_proto.policy import Mode
 from rayledger_runtime.kube import RESOURCES, Kube
@@ -82,7 +83,7 @@ def _no_operator(view: View, mode: Mode) -> Finding:
 
 def _operators(view: View) -> list[Pod]:
     key, value = OPERATOR_LABEL
-    pods = (pod for pod in view.objects.of_kind("Pod") if isinstance(pod, Pod))
+    pods = (pod for pod in view.objects.of_kind("Pod") if isinstance(pod, Pod) and is_operator(pod))
     return [pod for pod in pods if pod.labels.get(key) == value and not pod.deleted_at and not pod.dead]
 
 

@@ -7,10 +7,13 @@ from rayledger_proto.probes import HeadProbed, ServeApp, ServeDeployment, ServeS
 
 REFUSALS = ("unauthorized", "proxy-forbidden")
 _OPERATOR_LABELS = ("app.kubernetes.io/component", labels.APP_NAME)
+WORKLOAD_LABELS = (labels.NODE_TYPE, labels.ORIGIN_KIND, "job-name")
+"""Every Ray pod and every submitter has one of these, whatever other labels its template asks for."""
 
 
 def is_operator(obj: Seen) -> bool:
-    return obj.ref.kind in ("Pod", "Deployment") and "kuberay-operator" in map(obj.labels.get, _OPERATOR_LABELS)
+    claims = obj.ref.kind in ("Pod", "Deployment") and "kuberay-operator" in map(obj.labels.get, _OPERATOR_LABELS)
+    return claims and obj.labels.keys().isdisjoint(WORKLOAD_LABELS)
 
 
 def service_of(view: View, cluster: Seen) -> Seen | None:

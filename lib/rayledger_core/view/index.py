@@ -26,6 +26,11 @@ def _link(obj: Seen) -> str | Name | None:
     return None
 
 
+def _may_own(owner: Seen, obj: Seen) -> bool:
+    """Anyone may write any UID into an object of theirs. A node's Events do lie in some namespace."""
+    return owner.ref.namespace == obj.ref.namespace or (obj.ref.kind == "Event" and not owner.ref.namespace)
+
+
 def _host(obj: Seen) -> Name | None:
     """The cluster that a RayJob runs on, which need not be its own, nor exist."""
     name = specs.string(obj.status, "rayClusterName") if obj.ref.kind == "RayJob" else ""
@@ -79,7 +84,8 @@ class Index:
 
     def parent(self, obj: Seen) -> Seen | None:
         link = _link(obj)
-        return None if link is None else self._by_uid.get(link) if isinstance(link, str) else self._by_name.get(link)
+        found = None if link is None else self._by_uid.get(link) if isinstance(link, str) else self._by_name.get(link)
+        return found if found and _may_own(found, obj) else None
 
     def lineage(self, obj: Seen) -> list[Seen]:
         """The object and its ancestors, the topmost last."""
@@ -90,11 +96,12 @@ class Index:
 
     def children(self, owner: Seen, kind: str) -> list[Seen]:
         linked = (obj for link in (owner.uid, _name(owner)) for obj in self._by_link.get(link, {}).values())
-        return sorted((obj for obj in linked if obj.ref.kind == kind), key=_name)
+        return sorted((obj for obj in linked if obj.ref.kind == kind and _may_own(owner, obj)), key=_name)
 
-    def left_by(self, uid: str, kind: str) -> list[Seen]:
+    def left_by(self, namespace: str, uid: str, kind: str) -> list[Seen]:
         """What an owner that is gone has left for the garbage collector."""
-        return sorted((obj for obj in self._by_link.get(uid, {}).values() if obj.ref.kind == kind), key=_name)
+        linked = self._by_link.get(uid, {}).values()
+        return sorted((obj for obj in linked if (obj.ref.kind, obj.ref.namespace) == (kind, namespace)), key=_name)
 
     def host(self, job: Seen) -> Seen | None:
         """The cluster that a RayJob runs on."""

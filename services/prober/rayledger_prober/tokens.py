@@ -35,7 +35,8 @@ async def find_token(kube: Kube, settings: Settings, pod: Json) -> Token:
     if literal := specs.string(specs.env(container), VARIABLE, "value"):
         return _usable(literal)
     lacking = f"the head's container gets no {VARIABLE} from a value or a Secret"
-    for source in _sources(pod, container):
+    # With no name, the request would be for every Secret of the namespace.
+    for source in (each for each in _sources(pod, container) if each.secret):
         try:
             secret = await kube.get("Secret", names.namespace(pod), source.secret)
         except (ApiError, ValueError) as error:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from rayledger_core import labels
+from rayledger_core.past.roles import WORKLOAD_LABELS
 from rayledger_runtime.kube import RESOURCES
 from rayledger_runtime.rights import WATCHING
 from rayledger_runtime.settings import Settings
@@ -30,7 +31,7 @@ def sources(settings: Settings) -> list[Source]:
     namespaces = settings.namespace or [""]
     pods = {"labelSelector": labels.NODE_TYPE}
     submitters = {"labelSelector": f"{labels.ORIGIN_KIND}=RayJob,!{labels.NODE_TYPE}"}
-    operator = {"labelSelector": "=".join(OPERATOR_LABEL)}
+    operator = {"labelSelector": ",!".join(("=".join(OPERATOR_LABEL), *WORKLOAD_LABELS))}
     # A label selector cannot say "any ray.io label", so most kinds are filtered here rather than by the server.
     kinds = (*RAY_KINDS, "Pod", "Service", "EndpointSlice", "Job", "Ingress", "PodDisruptionBudget")
     return [
