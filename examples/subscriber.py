@@ -1,4 +1,4 @@
-"""Prints each incident event, and after a stop carries on where it was: python subscriber.py NATS_URL"""
+"""Prints each incident event, and after a stop carries on where it was: python subscriber.py NATS_URL [NAME]"""
 
 import asyncio
 import sys
@@ -7,13 +7,13 @@ from contextlib import suppress
 import nats
 
 
-async def main(url: str) -> None:
+async def main(url: str, name: str = "example") -> None:
     client = await nats.connect(url, max_reconnect_attempts=-1)
     while True:
         # Subscribing anew after each quiet spell also mends the consumer if NATS has lost it.
         with suppress(TimeoutError, nats.errors.Error):
             # NATS remembers, under the durable name, what has been acknowledged.
-            subscription = await client.jetstream().pull_subscribe("rayledger.default.incident.*", durable="example")
+            subscription = await client.jetstream().pull_subscribe("rayledger.default.incident.*", durable=name)
             try:
                 while True:
                     for message in await subscription.fetch(timeout=5):
@@ -24,4 +24,4 @@ async def main(url: str) -> None:
         await asyncio.sleep(1)
 
 
-asyncio.run(main(sys.argv[1]))
+asyncio.run(main(*sys.argv[1:]))

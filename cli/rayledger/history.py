@@ -7,7 +7,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from rayledger.remote import DEFAULT_SERVER, Remote
+from rayledger.stores import running_store
+from rayledger.terminal import note
 from rayledger.times import Moment, parse_moment
 from rayledger_proto.base import Position
 from rayledger_proto.envelope import Stored
@@ -97,11 +98,24 @@ class History:
 
 
 @contextmanager
-def open_history(server: str | None, ledger: Path | None, installation: str | None) -> Iterator[History]:
-    """If both are named, the file wins, unless only the server was named on the command line."""
+def open_history(
+    server: str | None,
+    ledger: Path | None,
+    installation: str | None,
+    context: str | None = None,
+    *,
+    whole: bool = False,
+) -> Iterator[History]:
+    """If both are named, the file wins, unless only the server was named on the command line.
+
+    With `whole`, a store refuses a caller from whom it would otherwise keep something.
+    """
     inherited = ledger == Path(os.environ.get("RAYLEDGER_LEDGER", "")) and server != os.environ.get("RAYLEDGER_SERVER")
     if ledger is None or (server and inherited):
-        yield History(Remote(server or DEFAULT_SERVER, installation))
+        with running_store(server, installation, context, whole=whole) as store:
+            if (head := store.head()).namespaces is not None:
+                note(f"{head.user} may read only these namespaces: {', '.join(head.namespaces)}.")
+            yield History(store)
         return
     # SQLAlchemy takes half a second to load, which a server's client need not wait for.
     from rayledger_store.file import open_ledger

@@ -23,12 +23,12 @@ COMMANDS = {
         "timeline": "Tell an object's history, with its children's",
         "show": "Print an object as it was at some time",
         "replay": "Run today's planners and diagnoses over history, and compare",
+        "ui": "Open the web page of the cluster's store, or of an export",
         "export": "Save a slice of the ledger as a portable file",
         "verify": "Check the ledger's hash chain",
     },
     "With no cluster": {
         "check": "Find faults in manifests and `kubectl get` dumps",
-        "ui": "Serve the web page over an export",
     },
 }
 

@@ -17,7 +17,10 @@ class Format(StrEnum):
 Server = Annotated[
     str | None,
     typer.Option(
-        "--server", envvar="RAYLEDGER_SERVER", metavar="URL", help="A running store. Default: the one on this machine."
+        "--server",
+        envvar="RAYLEDGER_SERVER",
+        metavar="URL",
+        help="A running store. Default: this machine's, or the cluster's.",
     ),
 ]
 Ledger = Annotated[
@@ -45,7 +48,7 @@ Context = Annotated[
         "--context",
         envvar="RAYLEDGER_CONTEXT",
         metavar="NAME",
-        help="The kubeconfig context whose namespace to prefer.",
+        help="The kubeconfig context whose store to ask, and whose namespace to prefer.",
     ),
 ]
 Uid = Annotated[

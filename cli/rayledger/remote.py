@@ -1,13 +1,13 @@
-"""A running store's ledger, over its HTTP API. Uses urllib, which loads in a tenth of aiohttp's time."""
+"""A running store's ledger, over its HTTP API."""
 
 import json
 from collections.abc import Callable
 from contextlib import suppress
 from http.client import HTTPException
-from typing import TypeVar
+from typing import Protocol, TypeVar
 from urllib.error import HTTPError
 from urllib.parse import urlencode, urlsplit
-from urllib.request import ProxyHandler, build_opener
+from urllib.request import ProxyHandler, Request, build_opener
 
 from rayledger.terminal import plain
 from rayledger_runtime.errors import UserError, describe
@@ -19,20 +19,63 @@ DEFAULT_SERVER = "127.0.0.1:8470"
 """Where `run` listens. Not taken from the settings, which are slow to load."""
 TIMEOUT_SECONDS = 60
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
+ADVICE = "start `rayledger run`, or pass --server URL or --ledger FILE"
 
 
-class Remote:
-    def __init__(self, server: str, installation: str | None) -> None:
-        self._url = (server if "://" in server else f"http://{server}").rstrip("/")
-        self._scope = {"installation": installation} if installation else {}
+class NoStore(UserError):
+    """Nothing answered at all, so a command may do without history."""
+
+    def __init__(self, message: str, *, expected: bool = False) -> None:
+        super().__init__(message)
+        self.expected = expected
+        """Whether one is known to be installed."""
+
+
+class Way(Protocol):
+    where: str
+
+    def get(self, target: str) -> tuple[int, bytes]:
+        """The status and body of the answer to a path with its query."""
+
+
+class Direct:
+    """Uses urllib, which loads in a tenth of aiohttp's time."""
+
+    def __init__(self, server: str, token: str | None = None) -> None:
+        self.where = (server if "://" in server else f"http://{server}").rstrip("/")
         try:
-            parts = urlsplit(self._url)
-            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and "@" not in self._url
+            parts = urlsplit(self.where)
+            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and "@" not in self.where
         except ValueError:
             usable = False
         if not usable:
-            raise UserError("--server must read http://HOST:PORT or https://HOST, with no user or password")
+            raise UserError(
+                "--server must read http://HOST:PORT, https://HOST or kubernetes://NAMESPACE, with no user or password"
+            )
+        self._token = token
         self._opener = build_opener(ProxyHandler({} if parts.hostname in LOOPBACK else None))
+
+    def get(self, target: str) -> tuple[int, bytes]:
+        request = Request(self.where + target)
+        if self._token:
+            request.add_unredirected_header("Authorization", f"Bearer {self._token}")
+        try:
+            try:
+                with self._opener.open(request, timeout=TIMEOUT_SECONDS) as reply:
+                    return reply.status, reply.read()
+            except HTTPError as error:
+                with error:
+                    return error.code, error.read(1 << 16)
+        except (OSError, HTTPException) as error:
+            cause = plain(describe(getattr(error, "reason", error)))
+            raise NoStore(f"no store answers at {self.where} ({cause}); {ADVICE}") from None
+
+
+class Remote:
+    def __init__(self, way: Way, installation: str | None, *, whole: bool = False) -> None:
+        self.where = way.where
+        self._way = way
+        self._scope = ({"installation": installation} if installation else {}) | ({"whole": "true"} if whole else {})
 
     def head(self) -> queries.Head:
         return self._get("head", queries.Query(), queries.Head.model_validate_json)
@@ -51,24 +94,10 @@ class Remote:
 
     def _get(self, route: str, query: queries.Query, parse: Callable[[bytes], T]) -> T:
         parameters = urlencode(query.model_dump(mode="json", exclude_defaults=True) | self._scope)
-        try:
-            with self._opener.open(f"{self._url}{queries.API}/{route}?{parameters}", timeout=TIMEOUT_SECONDS) as reply:
-                return parse(reply.read())
-        except HTTPError as error:
-            raise self._refusal(error) from None
-        except (OSError, HTTPException) as error:
-            cause = plain(describe(getattr(error, "reason", error)))
-            advice = "start `rayledger run`, or pass --server URL or --ledger FILE"
-            raise NoStore(f"no store answers at {self._url} ({cause}); {advice}") from None
-        except (ValueError, KeyError, TypeError):
-            raise UserError(f"{self._url} does not answer as a rayledger store; check --server") from None
-
-    def _refusal(self, error: HTTPError) -> UserError:
-        with error, suppress(ValueError, KeyError, TypeError, OSError, HTTPException):
-            message = plain(str(json.loads(error.read(1 << 16))["error"]))
-            return UserError(f"the store at {self._url} says: {message}", exit_code=3 if error.code == 500 else 2)
-        return UserError(f"{self._url} does not answer as a rayledger store (HTTP {error.code}); check --server")
-
-
-class NoStore(UserError):
-    """Nothing answered at all, so a command may do without history."""
+        status, body = self._way.get(f"{queries.API}/{route}?{parameters}")
+        with suppress(ValueError, KeyError, TypeError):
+            if status == 200:
+                return parse(body)
+            message = plain(str(json.loads(body)["error"])) + ("; set RAYLEDGER_TOKEN" if status == 401 else "")
+            raise UserError(f"the store at {self.where} says: {message}", exit_code=3 if status == 500 else 2)
+        raise UserError(f"{self.where} does not answer as a rayledger store (HTTP {status}); check --server")

@@ -19,6 +19,13 @@ def is_loopback(address: str) -> bool:
     return host == "localhost"
 
 
+def refuse_foreign_name(request: web.Request) -> str | None:
+    """Otherwise any site could point a name of its own at 127.0.0.1, and read the ledger through the browser."""
+    if is_loopback(request.host):
+        return None
+    return "with no token asked for, this server answers only as localhost or 127.0.0.1; or start it with --auth none"
+
+
 @asynccontextmanager
 async def listening(
     application: web.Application, address: str, flag: str, tls: ssl.SSLContext | None = None

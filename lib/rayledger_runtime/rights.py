@@ -33,6 +33,8 @@ MANAGING = (
     *_each("create", "Event"),
 )
 """Rights that only some manifests need, such as to create a Role, are reported on the object that needs them."""
+REVIEWING = _each("create", "TokenReview SubjectAccessReview")
+"""For a store that asks its callers for a token."""
 
 
 def needed(mode: Mode) -> tuple[Right, ...]:

@@ -89,7 +89,10 @@ async def host(services: Sequence[Service], settings: Settings) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     main, monitor = web.Application(), web.Application()
     main.add_routes(route for service in services for route in service.routes())
-    (monitor if settings.monitor_listen else main).add_routes(_monitoring(services, settings))
+    # The web page asks for /readyz, so only the metrics, which name objects, leave the main port.
+    main.add_routes(_health(services))
+    monitor.add_routes(_health(services))
+    (monitor if settings.monitor_listen else main).add_routes([_metrics(services, settings)])
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(listening(main, settings.listen, "--listen", tls.for_listening(settings)))
         if settings.monitor_listen:
@@ -109,7 +112,7 @@ async def _announce(services: Sequence[Service], settings: Settings) -> None:
     await asyncio.Future()
 
 
-def _monitoring(services: Sequence[Service], settings: Settings) -> list[web.RouteDef]:
+def _health(services: Sequence[Service]) -> list[web.RouteDef]:
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
@@ -117,7 +120,11 @@ def _monitoring(services: Sequence[Service], settings: Settings) -> list[web.Rou
         waits = [f"{service.name}: waiting for {what}\n" for service in services if (what := service.waiting_for())]
         return web.Response(status=503 if waits else 200, text="".join(waits) or "ok\n")
 
+    return [web.get("/healthz", healthz), web.get("/readyz", readyz)]
+
+
+def _metrics(services: Sequence[Service], settings: Settings) -> web.RouteDef:
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=exposition(services, settings), headers={"Content-Type": CONTENT_TYPE})
 
-    return [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)]
+    return web.get("/metrics", metrics)

@@ -26,7 +26,7 @@ class Settings(BaseSettings):
     listen: str = DEFAULT_LISTEN
     """HOST:PORT for /healthz, /readyz, /metrics and the store's API."""
     monitor_listen: str | None = None
-    """Moves /healthz, /readyz and /metrics, which ask for no token, to a HOST:PORT of their own, with no TLS."""
+    """Moves /metrics, which asks for no token, to a HOST:PORT of its own, with /healthz and /readyz and no TLS."""
     auth: Literal["auto", "kubernetes", "none"] = "auto"
     """Whether the store asks for a Kubernetes token. `auto` does unless it listens on loopback."""
     tls_cert: Path | None = None

@@ -1,4 +1,4 @@
-"""Runs the program as a ServiceAccount, through a relay that notes each request to the API server."""
+"""Runs the program as a ServiceAccount, if need be through a relay that notes each request to the API server."""
 
 import json
 import re
@@ -17,22 +17,44 @@ from tests.support.node import STATE
 REQUEST_LINE = re.compile(rb"([A-Z]{3,7}) (/[^ ?\r\n]*)\S* HTTP/1\.1\r\n")
 
 
+def account(kube, name, *rules, also=()):
+    """A ServiceAccount with those rules in its own namespace, and in those of `also`."""
+    kube.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}})
+    common = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": name}}
+    binding = {
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": name},
+        "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": kube.namespace}],
+    }
+    for place in (kube, *also):
+        place.apply(common | {"kind": "Role", "rules": list(rules)}, common | {"kind": "RoleBinding"} | binding)
+
+
+def token_of(kube, name, *audiences):
+    wish = {"spec": {"audiences": list(audiences)}}
+    return kube.request("POST", kube.path("serviceaccount", name, "token"), wish).json()["status"]["token"]
+
+
+def kubeconfig(kube, name, folder, server=None):
+    cluster = yaml.safe_load((STATE / "admin.conf").read_text())["clusters"][0]["cluster"]
+    config = {
+        "current-context": name,
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+        "clusters": [{"name": name, "cluster": {"server": server} if server else cluster}],
+        "users": [{"name": name, "user": {"token": token_of(kube, name)}}],
+    }
+    (file := folder / f"{name}.kubeconfig").write_text(json.dumps(config))
+    return file
+
+
 @contextmanager
 def recorded_account(kube, name, folder):
     """Yields the environment of a program that uses the account, and a function that gives its (method, path)s."""
-    token = kube.request("POST", kube.path("serviceaccount", name, "token"), {"spec": {}}).json()["status"]["token"]
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Relay) as relay:
         relay.daemon_threads, relay.sent = True, []
         relay.upstream = urlsplit(
             yaml.safe_load((STATE / "admin.conf").read_text())["clusters"][0]["cluster"]["server"]
         )
-        config = {
-            "current-context": name,
-            "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
-            "clusters": [{"name": name, "cluster": {"server": f"http://127.0.0.1:{relay.server_address[1]}"}}],
-            "users": [{"name": name, "user": {"token": token}}],
-        }
-        (folder / "kubeconfig").write_text(json.dumps(config))
+        file = kubeconfig(kube, name, folder, f"http://127.0.0.1:{relay.server_address[1]}")
         threading.Thread(target=relay.serve_forever).start()
 
         def requests():
@@ -41,7 +63,7 @@ def recorded_account(kube, name, folder):
             }
 
         try:
-            yield {"KUBECONFIG": str(folder / "kubeconfig")}, requests
+            yield {"KUBECONFIG": str(file)}, requests
         finally:
             relay.shutdown()
 

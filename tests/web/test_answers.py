@@ -78,7 +78,7 @@ async def test_what_was_kept_takes_in_late_and_missing_members(ledger):
 
 class Blind:
     def __init__(self, source):
-        self.head = source.head
+        self.head = lambda: source.head().model_copy(update={"namespaces": ("other",)})
 
     def objects(self, query):
         return ObjectPage(objects=[], next=None)

@@ -52,7 +52,7 @@ def command(
         say(f"The file is sound. Its receivers: {', '.join(each.name for each in config.receivers) or 'none'}.")
         return
     namespace, as_json = None if all_namespaces else namespace, output == options.Format.json
-    with open_history(server, ledger, installation) as history:
+    with open_history(server, ledger, installation, context) as history:
         window = history.window(since, until)
         if config:
             _dry_run(history, window, config, namespace, as_json)

@@ -56,7 +56,7 @@ def command(
             raise UserError("--backup copies the whole ledger to a file; leave out --incident, --since and --until")
         _back_up(ledger, file)
         return
-    with open_history(server, ledger, installation) as history:
+    with open_history(server, ledger, installation, context, whole=True) as history:
         header = _header(history, _scope(history, incident, None if all_namespaces else namespace, since, until))
         with _opened(file) as out:
             written = layout.write(out, header, slice_of(history.source, header.scope))

@@ -40,7 +40,7 @@ def command(
     context: options.Context = None,
 ) -> None:
     """List past incidents, and then the open ones with the most urgent last."""
-    with open_history(server, ledger, installation) as history:
+    with open_history(server, ledger, installation, context) as history:
         window = history.window(since, until)
         found = [
             each for each in incidents.recorded(history) if window.overlaps(incidents.began(each), each.resolved_at)

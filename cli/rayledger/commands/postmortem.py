@@ -35,7 +35,7 @@ def command(
     context: options.Context = None,
 ) -> None:
     """Write an incident's report as Markdown. It covers from 15 minutes before to 5 after, unless told."""
-    with open_history(server, ledger, installation) as history:
+    with open_history(server, ledger, installation, context) as history:
         material = _gather(history, find_case(history, id).incident, history.window(since, until))
     if output == options.Format.json:
         say_json(_as_json(material))

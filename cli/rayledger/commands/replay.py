@@ -40,7 +40,7 @@ def command(
     context: options.Context = None,
 ) -> None:
     """Run today's code over history. Exits 0 if it decides the same, 1 if not, 3 if it cannot be replayed."""
-    with open_history(server, ledger, installation) as history:
+    with open_history(server, ledger, installation, context, whole=True) as history:
         window, only = history.window(since, until), None
         if target:
             only = _owners_among(history, find(history, target, namespace, all_namespaces, context, uid))

@@ -42,7 +42,7 @@ def command(
 ) -> None:
     """Print an object as it was, with secrets masked. Exits 1 if it did not exist then."""
     moment = parse_moment(at, "--at", now())
-    with open_history(server, ledger, installation) as history:
+    with open_history(server, ledger, installation, context) as history:
         named = find(history, target, namespace, all_namespaces, context, uid)
         _warn_of_gaps(history, history.time_of(moment))
         _warn_of_limits(history.head(), history.time_of(moment))

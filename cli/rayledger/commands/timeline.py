@@ -40,7 +40,7 @@ def command(
     context: options.Context = None,
 ) -> None:
     """Tell an object's history with its children's, deleted ones too."""
-    with open_history(server, ledger, installation) as history:
+    with open_history(server, ledger, installation, context) as history:
         window = history.window(since, until)
         roots = find(history, target, namespace, all_namespaces, context, uid)
         stories = [(root, _entries(history, root, window)) for root in roots]

@@ -1,26 +1,25 @@
 """`rayledger ui`."""
 
 import asyncio
-import re
 import signal
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
-from ipaddress import ip_address
-from pathlib import Path
+from contextlib import ExitStack
+from enum import StrEnum
 from typing import Annotated, TypeVar
 
 import typer
 from aiohttp import web
-from aiohttp.typedefs import Handler
 from sqlalchemy.exc import DBAPIError
 
 from rayledger import options
+from rayledger.history import open_history
+from rayledger.remote import Remote
 from rayledger.terminal import note
 from rayledger_runtime.errors import UserError, describe
-from rayledger_runtime.settings import DEFAULT_LISTEN
-from rayledger_store.file import open_ledger
+from rayledger_runtime.listening import is_loopback, listening, refuse_foreign_name
 from rayledger_store.queries import Source
+from rayledger_store.refusal import Refusal
 from rayledger_store.web import routes
 
 T = TypeVar("T")
@@ -29,72 +28,67 @@ T = TypeVar("T")
 UI_LISTEN = "127.0.0.1:8471"
 
 
+class Auth(StrEnum):
+    auto = "auto"
+    none = "none"
+
+
 def command(
-    ledger: Annotated[
-        Path | None,
-        typer.Option("--ledger", envvar="RAYLEDGER_LEDGER", metavar="FILE", help="An export or a SQLite ledger."),
-    ] = None,
+    ledger: options.Ledger = None,
     listen: Annotated[
         str, typer.Option("--listen", envvar="RAYLEDGER_LISTEN", metavar="HOST:PORT", help="Port 0 takes a free one.")
     ] = UI_LISTEN,
+    auth: Annotated[
+        Auth, typer.Option("--auth", help="It asks for no token, so only `none` lets it listen beyond loopback.")
+    ] = Auth.auto,
+    server: options.Server = None,
     installation: options.Installation = None,
+    context: options.Context = None,
 ) -> None:
-    """Serve the web page over an export or a SQLite ledger, with no cluster, NATS or store."""
-    if ledger is None:
-        raise UserError(f"pass --ledger FILE; a running store serves the page itself, as at http://{DEFAULT_LISTEN}/")
+    """Serve the web page here, over an export, a SQLite ledger, or what a running store lets you see."""
     host, _, port = listen.rpartition(":")
     if not host or not port.isdecimal() or int(port) > 65535:
         raise UserError(f"--listen must read HOST:PORT, such as {UI_LISTEN}")
-    # A SQLite connection belongs to the thread that opened it.
+    if not is_loopback(listen):
+        if auth != Auth.none:
+            raise UserError(f"whoever reaches {listen} could read all that you can; pass --auth none to allow that")
+        note("There is no authentication: whoever reaches this address can read all that you can.")
+    # A SQLite connection, or a connection to the cluster, belongs to the thread that opened it.
     with ThreadPoolExecutor(1) as thread:
         stack = ExitStack()
         try:
-            source = thread.submit(stack.enter_context, open_ledger(ledger.expanduser(), installation)).result()
-            asyncio.run(_serve(_application(source, thread, host), host, int(port)))
+            history = thread.submit(stack.enter_context, open_history(server, ledger, installation, context)).result()
+            asyncio.run(_serve(_application(history.source, thread, auth), listen))
         finally:
             thread.submit(stack.close).result()
 
 
-def _application(source: Source, thread: ThreadPoolExecutor, host: str) -> web.Application:
-    async def read(_: web.Request, work: Callable[[Source], T]) -> T:
+def _application(source: Source, thread: ThreadPoolExecutor, auth: Auth) -> web.Application:
+    async def read(request: web.Request, work: Callable[[Source], T]) -> T:
+        if auth != Auth.none and (problem := refuse_foreign_name(request)):
+            raise Refusal(403, problem)
         try:
             return await asyncio.wrap_future(thread.submit(work, source))
         except DBAPIError as error:
             raise UserError(f"cannot read the ledger ({describe(error.orig or error)})") from None
 
-    application = web.Application(middlewares=[_by_local_name] if _is_loopback(host) else [])
-    application.add_routes(routes(read, live=False))
+    async def readyz(request: web.Request) -> web.Response:
+        """The page asks, since a quiet ledger and a store that has lost NATS look alike."""
+        try:
+            lag = (await read(request, lambda source: source.head())).lag
+        except (UserError, Refusal) as error:
+            return web.Response(status=503, text=str(error))
+        return web.Response(status=503, text="The store has lost NATS.") if lag is None else web.Response(text="ok")
+
+    application, live = web.Application(), isinstance(source, Remote)
+    application.add_routes([*routes(read, live=live), *([web.get("/readyz", readyz)] if live else [])])
     return application
 
 
-@web.middleware
-async def _by_local_name(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """Otherwise any site could point a name of its own at 127.0.0.1, and read the ledger through the browser."""
-    if _is_loopback(re.sub(r":\d+$", "", request.host)):
-        return await handler(request)
-    raise web.HTTPForbidden(text="Open this page as localhost or 127.0.0.1, or pass another --listen.\n")
-
-
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ip_address(host.strip("[]")).is_loopback
-    return host == "localhost"
-
-
-async def _serve(application: web.Application, host: str, port: int) -> None:
+async def _serve(application: web.Application, listen: str) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, host.strip("[]"), port).start()
-        except OSError as error:
-            raise UserError(f"cannot listen on {host}:{port} ({error.strerror}); pass another --listen") from None
-        if not _is_loopback(host):
-            note("There is no authentication: whoever reaches this address can read the whole ledger.")
-        print(f"Open http://{host}:{runner.addresses[0][1]}/ui/ (Ctrl-C stops it)", flush=True)
+    async with listening(application, listen, "--listen") as port:
+        print(f"Open http://{listen.rpartition(':')[0]}:{port}/ui/ (Ctrl-C stops it)", flush=True)
         await stop.wait()
-    finally:
-        await runner.cleanup()

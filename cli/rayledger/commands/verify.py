@@ -24,12 +24,13 @@ def command(
     server: options.Server = None,
     ledger: options.Ledger = None,
     installation: options.Installation = None,
+    context: options.Context = None,
 ) -> None:
     """Check the ledger's hash chain. Exits 1 if it is broken."""
     if head is not None and not re.fullmatch("[0-9a-f]{64}", head := head.strip().lower()):
         raise UserError("--head must be a hash of 64 hex digits, as `rayledger verify` prints it")
     try:
-        with open_history(server, ledger, installation) as history:
+        with open_history(server, ledger, installation, context) as history:
             result, pruned = _walk(history, head), history.head().pruned
     except Damaged as damage:
         # An export's chain is checked as it is opened.

@@ -34,10 +34,10 @@ def command(
     output: options.Output = options.Format.text,
     server: options.Server = None,
     installation: options.Installation = None,
-    context: Annotated[str | None, typer.Option("--context", hidden=True)] = None,
+    context: options.Context = None,
 ) -> None:
     """Print the open incidents, or with --since every change since then, and then each change as it is stored."""
-    with open_history(server, None, installation) as history:
+    with open_history(server, None, installation, context) as history:
         start, head = history.window(since, None).since, history.head().position
         past = history.events(INCIDENTS.model_copy(update={"since": start, "last": head})) if head else iter(())
         if output == options.Format.text:

@@ -12,7 +12,7 @@ from rayledger.explaining.answers import Answer
 from rayledger.history import open_history
 from rayledger.lookup import default_namespace, find, parse_target
 from rayledger.remote import NoStore
-from rayledger.terminal import say_json
+from rayledger.terminal import note, say_json
 from rayledger.times import FORMS, parse_moment, rfc3339
 from rayledger_proto.base import Json
 from rayledger_runtime.clock import now
@@ -49,17 +49,19 @@ def command(
     moment = parse_moment(at, "--at", now()) if at else None
     by_id = len(target) == 1 and "/" not in target[0]
     try:
-        with open_history(server, ledger, installation) as history:
+        with open_history(server, ledger, installation, context) as history:
             if by_id:
                 answer = answers.about_incident(history, target[0], moment)
             else:
                 answer = answers.about_object(
                     history, find(history, target, namespace, all_namespaces, context, uid), moment
                 )
-    except NoStore:
+    except NoStore as absence:
         # A store that was named and is away is news, and only a store knows the past.
         if server or by_id or moment or uid:
             raise
+        if absence.expected:
+            note(f"No history: {absence}.")
         home = None if all_namespaces else namespace or default_namespace(context)
         answer = _look(target, home, context, capture_logs, read_tokens)
     if output == options.Format.json:

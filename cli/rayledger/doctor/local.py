@@ -2,7 +2,8 @@
 
 from rayledger import embedded_nats
 from rayledger.doctor.findings import Finding, from_error
-from rayledger.remote import NoStore, Remote
+from rayledger.remote import DEFAULT_SERVER, NoStore
+from rayledger.stores import running_store
 from rayledger_core.timeline.words import counted
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.settings import Settings
@@ -21,10 +22,12 @@ def nats_server(settings: Settings) -> Finding:
 
 def store(server: str | None, settings: Settings) -> Finding:
     address = server or settings.listen
+    installation = settings.installation if "installation" in settings.model_fields_set else None
     try:
-        head = Remote(address, settings.installation if "installation" in settings.model_fields_set else None).head()
+        with running_store(server or _unless_usual(address), installation, settings.context) as found:
+            head, address = found.head(), found.where
     except UserError as error:
-        if server or not isinstance(error, NoStore):
+        if server or not isinstance(error, NoStore) or error.expected:
             return from_error("store", error)
         # Usual before the first run.
         remedy = "start `rayledger run`, or pass --server URL"
@@ -33,3 +36,8 @@ def store(server: str | None, settings: Settings) -> Finding:
         message = f"the store at {address} is {head.lag} events behind NATS"
         return Finding("store", "warning", message, "read the store's log, and check its database")
     return Finding("store", "ok", f"the store at {address} holds {counted(head.events, 'event')}")
+
+
+def _unless_usual(address: str) -> str | None:
+    """With the usual address, the cluster's store will do too."""
+    return None if address == DEFAULT_SERVER else address

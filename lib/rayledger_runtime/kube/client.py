@@ -100,6 +100,10 @@ class Kube:
     def in_cluster(self) -> bool:
         return self._credentials.in_cluster
 
+    async def authorization(self) -> str | None:
+        """The header that this client sends, unless it is known by a certificate."""
+        return (await self._credentials.headers()).get("Authorization")
+
     async def _open(self, method: str, path: str, headers: Mapping[str, str], **options: Any) -> aiohttp.ClientResponse:
         async def send() -> aiohttp.ClientResponse:
             configuration = self._credentials.configuration

@@ -23,6 +23,7 @@ RESOURCES = {
     "RayJob": Resource("ray.io/v1", "rayjobs"),
     "Pod": Resource("v1", "pods"),
     "Service": Resource("v1", "services"),
+    "ConfigMap": Resource("v1", "configmaps"),
     "Secret": Resource("v1", "secrets"),
     "ServiceAccount": Resource("v1", "serviceaccounts"),
     "Event": Resource("v1", "events"),
@@ -37,6 +38,8 @@ RESOURCES = {
     "RoleBinding": Resource("rbac.authorization.k8s.io/v1", "rolebindings"),
     "Lease": Resource("coordination.k8s.io/v1", "leases"),
     "CustomResourceDefinition": Resource("apiextensions.k8s.io/v1", "customresourcedefinitions", namespaced=False),
+    "TokenReview": Resource("authentication.k8s.io/v1", "tokenreviews", namespaced=False),
+    "SubjectAccessReview": Resource("authorization.k8s.io/v1", "subjectaccessreviews", namespaced=False),
     "SelfSubjectAccessReview": Resource("authorization.k8s.io/v1", "selfsubjectaccessreviews", namespaced=False),
 }
 

@@ -8,7 +8,10 @@ from pydantic import ValidationError
 from sqlalchemy import Connection
 
 from rayledger_proto.base import Model, Position
+from rayledger_proto.gaps import Gap
 from rayledger_store import codec, wire
+from rayledger_store.access.gate import Gate
+from rayledger_store.access.screen import Screen
 from rayledger_store.database import DATABASE_ERRORS, Database
 from rayledger_store.queries import (
     API,
@@ -16,6 +19,7 @@ from rayledger_store.queries import (
     Damaged,
     EventPage,
     EventQuery,
+    GapPage,
     GapQuery,
     Head,
     ObjectQuery,
@@ -24,21 +28,25 @@ from rayledger_store.queries import (
     Source,
 )
 from rayledger_store.reader import Reader
+from rayledger_store.refusal import Refusal
 
-Q = TypeVar("Q", bound=Query)
+Q = TypeVar("Q", bound=Model)
 T = TypeVar("T")
 
 
-class Refusal(Exception):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
+class Asking(Model):
+    """The parameters that every route takes."""
+
+    installation: str | None = None
+    whole: bool = False
+    """Refuse, rather than leave out what the caller may not see."""
 
 
 class Api:
-    def __init__(self, installation: str, lag: Callable[[Position | None], Awaitable[int | None]]) -> None:
+    def __init__(self, installation: str, gate: Gate, lag: Callable[[Position | None], Awaitable[int | None]]) -> None:
         self.database: Database | None = None
         self._installation = installation
+        self._gate = gate
         self._lag = lag
         self._recent = codec.Recent()
 
@@ -47,33 +55,43 @@ class Api:
 
     def routes(self) -> list[web.RouteDef]:
         return [
-            self._route("head", Query, lambda reader, _: reader.head()),
-            self._route("objects", ObjectQuery, Reader.objects),
-            self._route("events", EventQuery, Reader.events),
-            self._route("gaps", GapQuery, Reader.gaps),
-            self._route("snapshot", SnapshotQuery, Reader.snapshot),
-            self._route("chain", ChainQuery, Reader.chain),
+            self._route("head", Query, lambda screen, _: screen.head()),
+            self._route("objects", ObjectQuery, Screen.objects),
+            self._route("events", EventQuery, Screen.events),
+            self._route("gaps", GapQuery, _gaps),
+            self._route("snapshot", SnapshotQuery, Screen.snapshot),
+            self._route("chain", ChainQuery, Screen.chain),
         ]
 
-    def _route(self, name: str, form: type[Q], answer: Callable[[Reader, Q], Model | EventPage]) -> web.RouteDef:
+    def _route(self, name: str, form: type[Q], answer: Callable[[Screen, Q], Model | EventPage]) -> web.RouteDef:
         async def handle(request: web.Request) -> web.Response:
             parameters = dict(request.query)
-            installation = parameters.pop("installation", self._installation)
+            common = {name: parameters.pop(name) for name in Asking.model_fields if name in parameters}
             try:
-                query = _parse(form, parameters)
-                result = await self._read(installation, lambda reader: answer(reader, query))
+                sight = await self._gate.sight(request)
+                asking, query = _parse(Asking, common), _parse(form, parameters)
+                installation = self._installation if asking.installation is None else asking.installation
+                if installation != self._installation and self._gate.asks:
+                    # It may be of another Kubernetes cluster, where the caller's rights here mean nothing.
+                    raise Refusal(403, f"this store answers only for the installation {self._installation}")
+                result = await self._read(installation, lambda it: answer(Screen(it, sight, whole=asking.whole), query))
             except Refusal as refusal:
-                return web.json_response({"error": str(refusal)}, status=refusal.status)
+                challenge = {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else {}
+                return web.json_response({"error": str(refusal)}, status=refusal.status, headers=challenge)
             if isinstance(result, Head) and installation == self._installation:
                 result = result.model_copy(update={"lag": await self._lag(result.position)})
             body = wire.dump_events(result) if isinstance(result, EventPage) else result.model_dump_json().encode()
-            return web.Response(body=body, content_type="application/json")
+            return web.Response(body=body, content_type="application/json", headers={"Cache-Control": "no-store"})
 
         return web.get(f"{API}/{name}", handle)
 
-    async def read(self, _: web.Request, work: Callable[[Source], T], /) -> T:
+    async def read(self, request: web.Request, work: Callable[[Source], T], /) -> T:
         """How the web page reads."""
-        return await self._read(self._installation, work)
+        sight = await self._gate.sight(request)
+        return await self._read(self._installation, lambda reader: work(Screen(reader, sight)))
+
+    async def namespaces(self) -> set[str]:
+        return await self._read(self._installation, Reader.namespaces)
 
     async def _read(self, installation: str, answer: Callable[[Reader], T]) -> T:
         def work(connection: Connection) -> T:
@@ -96,12 +114,18 @@ class Api:
             raise Refusal(503, f"the store cannot read its database ({database.explain(error)})") from None
 
 
+def _gaps(source: Source, query: GapQuery) -> GapPage:
+    page = source.events(EventQuery(topic=Gap.topic, after=query.after, limit=query.limit))
+    gaps = [gap for record in page.events if isinstance(gap := record.decode().event.data, Gap)]
+    return GapPage(gaps=gaps, next=page.next)
+
+
 def _parse(form: type[Q], parameters: dict[str, Any]) -> Q:
     try:
         return form.model_validate(parameters)
     except ValidationError as error:
         first = error.errors()[0]
-        known = ", ".join([*form.model_fields, "installation"])
+        known = ", ".join([*form.model_fields, *Asking.model_fields])
         problem = f"unknown; this route takes {known}" if first["type"] == "extra_forbidden" else first["msg"]
         raise Refusal(400, f"parameter {first['loc'][0]}: {problem}") from None
     except OverflowError:

@@ -13,6 +13,10 @@ from rayledger_runtime.errors import UserError
 from rayledger_store import omissions
 
 API = "/api/v1"
+AUDIENCE = "rayledger"
+"""Of tokens that are made for the store alone."""
+PROXIED_AUTHORIZATION = "X-Rayledger-Authorization"
+"""The API server's proxy takes the usual header for itself."""
 MAX_PAGE = 1000
 MAX_INTEGER = 2**63 - 1
 
@@ -192,6 +196,12 @@ class Head(Model):
     """How many events wait in NATS. None if that is unknown."""
     pruned: Pruned | None = None
     export: ExportHeader | None = None
+    user: str | None = None
+    """Whom the store took the caller for, if it asks."""
+    namespaces: tuple[str, ...] | None = None
+    """Those that the caller may read. None is all."""
+    log_namespaces: tuple[str, ...] | None = None
+    """Those whose log tails the caller may read. None is all."""
 
     @property
     def whole_since(self) -> datetime | None:

@@ -1,6 +1,6 @@
 """Answers queries about one installation's ledger."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,7 +9,6 @@ from sqlalchemy import Connection, select
 from rayledger_proto.base import Position
 from rayledger_proto.decisions import Checkpoint
 from rayledger_proto.envelope import Stored
-from rayledger_proto.gaps import Gap
 from rayledger_proto.observations import SnapshotBegan, SnapshotEnded
 from rayledger_store import chain, codec, verification, walking
 from rayledger_store.omissions import Omitted
@@ -19,8 +18,6 @@ from rayledger_store.queries import (
     EventPage,
     EventQuery,
     ExportHeader,
-    GapPage,
-    GapQuery,
     Head,
     ObjectPage,
     ObjectQuery,
@@ -91,13 +88,19 @@ class Reader:
         time = from_micros(row.time)
         return Pruned(events=row.number, position=position_of(row), hash=row.hash.hex(), time=time, kept=row.kept_rows)
 
-    def objects(self, query: ObjectQuery) -> ObjectPage:
+    def namespaces(self) -> set[str]:
+        found = select(objects.c.namespace).filter_by(installation=self._installation).distinct()
+        return set(self._connection.scalars(found)) - {""}
+
+    def objects(self, query: ObjectQuery, within: Collection[str] | None = None) -> ObjectPage:
         exact = {
             name: key(value)
             for name in ("kind", "namespace", "name", "uid")
             if (value := getattr(query, name)) is not None
         }
         found = select(objects).filter_by(installation=self._installation, **exact)
+        if within is not None:
+            found = found.where(objects.c.namespace.in_(within))
         if query.family is not None:
             found = found.where(objects.c.uid.in_(self._search.family(query.family)))
         # As an expression, the order cannot lure the planner away from the index that narrows the search.
@@ -123,11 +126,6 @@ class Reader:
             if (size := size + len(record.raw)) > PAGE_BYTES or len(page) == query.limit:
                 return EventPage(page, record.position)
         return EventPage(page, None)
-
-    def gaps(self, query: GapQuery) -> GapPage:
-        page = self.events(EventQuery(topic=Gap.topic, after=query.after, limit=query.limit))
-        gaps = [gap for record in page.events if isinstance(gap := record.decode().event.data, Gap)]
-        return GapPage(gaps=gaps, next=page.next)
 
     def snapshot(self, query: SnapshotQuery) -> SnapshotAnswer:
         """The latest complete one that ended by the given time."""

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
-from contextlib import aclosing, suppress
+from contextlib import AsyncExitStack, aclosing, suppress
 from functools import partial
 from typing import ClassVar
 
@@ -13,13 +13,19 @@ from prometheus_client import Metric
 from rayledger_proto.base import Position
 from rayledger_runtime.bus import Bus, Delivery, follow
 from rayledger_runtime.clock import now
+from rayledger_runtime.errors import UserError
+from rayledger_runtime.kube import ApiError, Kube
+from rayledger_runtime.listening import is_loopback
 from rayledger_runtime.service import Service, first_of
 from rayledger_runtime.settings import Settings
 from rayledger_store import web as web_page
+from rayledger_store.access.gate import Gate
+from rayledger_store.access.reviews import Reviews
 from rayledger_store.api import Api
 from rayledger_store.database import DATABASE_ERRORS, Database, NoRoom
 from rayledger_store.queries import Damaged
 from rayledger_store.retention import Retention
+from rayledger_store.subscribers import keep_consumers
 from rayledger_store.vitals import Vitals, measure_lag
 from rayledger_store.writer import Writer
 
@@ -38,7 +44,8 @@ class Store(Service):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self._api = Api(settings.installation, self._waiting)
+        self._gate = Gate(settings)
+        self._api = Api(settings.installation, self._gate, self._waiting)
         self._writer = Writer(settings.installation)
         self._bus: Bus | None = None
         self._database_trouble: str | None = STARTING
@@ -47,7 +54,7 @@ class Store(Service):
         self._vitals = Vitals()
 
     def routes(self) -> Sequence[web.RouteDef]:
-        return [*self._api.routes(), *web_page.routes(self._api.read)]
+        return [*self._api.routes(), *web_page.routes(self._api.read, door=self._gate if self._gate.asks else None)]
 
     def waiting_for(self) -> str | None:
         return self._database_trouble or (None if self._bus and self._bus.client.is_connected else "NATS")
@@ -56,18 +63,39 @@ class Store(Service):
         return self._vitals.metrics(writable=self._database_trouble is None)
 
     async def run(self) -> None:
-        while True:
-            try:
-                await self._run()
-            except NoRoom as error:
-                # Ending here would take the other services of `run` down too.
-                await self._wait_out(str(error))
+        async with AsyncExitStack() as stack:
+            if self._gate.asks:
+                await self._open_gate(stack)
+            elif not is_loopback(self.settings.listen):
+                log.warning("--auth is none: whoever reaches this address reads all history", at=self.settings.listen)
+            while True:
+                try:
+                    await self._run()
+                except NoRoom as error:
+                    # Ending here would take the other services of `run` down too.
+                    await self._wait_out(str(error))
+
+    async def _open_gate(self, stack: AsyncExitStack) -> None:
+        try:
+            kube = await stack.enter_async_context(Kube.connect(self.settings.context))
+            reviews = Reviews(kube, self.settings.namespace, self._api.namespaces)
+            await reviews.require_rights()
+        except (UserError, ApiError) as error:
+            raise UserError(
+                f"the store at {self.settings.listen} must have Kubernetes check its callers' tokens, but {error}. "
+                "To let everyone read all history, pass --auth none"
+            ) from None
+        self._gate.reviewer = reviews
 
     async def _run(self) -> None:
-        async with Database.open(self.settings) as database, Bus.connect(self.settings, self.name) as bus:
-            self._api.database, self._bus = database, bus
+        async with Database.open(self.settings) as database:
+            # History is wanted most when NATS is away too.
+            self._api.database = database
             try:
-                await first_of(self._copy(bus, database), self._keep_pulse(bus, database), self._retain(bus, database))
+                async with Bus.connect(self.settings, self.name) as bus:
+                    self._bus = bus
+                    jobs = (job(bus, database) for job in (self._copy, self._keep_pulse, self._retain))
+                    await first_of(*jobs, keep_consumers(bus, self.settings.subscriber))
             finally:
                 self._api.database = self._bus = None
 

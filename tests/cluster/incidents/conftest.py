@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from rayledger.history import History
-from rayledger.remote import Remote
+from rayledger.remote import Direct, Remote
 from rayledger_store.queries import EventQuery
 from tests.support import recordings
 from tests.support.process import Process
@@ -19,7 +19,7 @@ class Scene:
 
     def __init__(self, ledger, operator):
         self.ledger, self.operator, self.unmet = ledger, operator, []
-        self._history = History(Remote(ledger.url, None))
+        self._history = History(Remote(Direct(ledger.url), None))
 
     def events(self, **query):
         return self._history.events(EventQuery(**query))

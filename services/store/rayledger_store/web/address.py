@@ -9,18 +9,11 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from rayledger_proto.base import Position
 from rayledger_store.queries import MAX_INTEGER
+from rayledger_store.refusal import Refusal
 
 SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 AMOUNT = r"(\d{1,6})([smhdw])"
 SELECTION = dict.fromkeys(("event", "lane", "at"))
-
-
-class Problem(Exception):
-    """Shown in place of the page."""
-
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 @dataclass(frozen=True)
@@ -53,13 +46,13 @@ class Address:
         try:
             return UTC if name in ("", "UTC") else ZoneInfo(name)
         except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise Problem(400, f"There is no time zone {name!r}. Write it like Europe/Berlin.") from None
+            raise Refusal(400, f"There is no time zone {name!r}. Write it like Europe/Berlin.") from None
 
     def position(self, name: str) -> Position:
         with suppress(ValueError):
             if max(position := Position.parse(self.get(name))) <= MAX_INTEGER:
                 return position
-        raise Problem(400, f"{name}={self.get(name)} is not a position, which reads STREAM:SEQUENCE.")
+        raise Refusal(400, f"{name}={self.get(name)} is not a position, which reads STREAM:SEQUENCE.")
 
     def time(self, name: str, now: datetime) -> datetime | None:
         if not (text := self.get(name).strip()):
@@ -67,7 +60,7 @@ class Address:
         with suppress(ValueError, OverflowError):
             if 1970 < (found := _parse_time(text, now, self.zone())).year < 9000:
                 return found.astimezone(UTC)
-        raise Problem(400, f"{name}={text} is not a time. Write 30m, 14:05, 2026-03-01 14:05 or 2026-03-01T14:05:00Z.")
+        raise Refusal(400, f"{name}={text} is not a time. Write 30m, 14:05, 2026-03-01 14:05 or 2026-03-01T14:05:00Z.")
 
     def moment(self, name: str, now: datetime) -> datetime | Position:
         return self.position(name) if re.match(r"\d{5,}:", self.get(name)) else self.time(name, now) or now

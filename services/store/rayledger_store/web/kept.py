@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import Generic, TypeVar
 
-from aiohttp import web
+from rayledger_store.queries import Head
 
 T = TypeVar("T")
 
-# Pruning, a restored backup and changed rights do not show in new events, so little is trusted for long.
+# Pruning and a restored backup do not show in new events, so little is trusted for long.
 LIFE_SECONDS = 300
 
 
@@ -30,13 +30,9 @@ class Kept(Generic[T]):
         self._slots: OrderedDict[Hashable, _Slot[T]] = OrderedDict()
 
     @asynccontextmanager
-    async def use(self, request: web.Request, make: Callable[[], T], name: str = "") -> AsyncIterator[T]:
-        """Requests share a value only if they bear the same credentials, since those decide what was read."""
-        key = (
-            request.headers.get("Authorization"),
-            request.headers.get("Cookie"),
-            name,
-        )
+    async def use(self, head: Head, make: Callable[[], T], name: str = "") -> AsyncIterator[T]:
+        """Callers share a value only if they may see the same, which their `head` says."""
+        key = (head.namespaces, head.log_namespaces, name)
         for old in [old for old, slot in self._slots.items() if monotonic() - slot.made > self._seconds]:
             del self._slots[old]
         if key not in self._slots:

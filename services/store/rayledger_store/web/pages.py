@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from aiohttp import web
-
 from rayledger_core.lanes import State, health, speaking_cluster
 from rayledger_core.timeline import Entry, fold, with_gaps
 from rayledger_core.view.objects import OWNER_KINDS
@@ -18,8 +16,9 @@ from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import Incident
 from rayledger_store.queries import Head, ObjectQuery, RecordedObject
+from rayledger_store.refusal import Refusal
 from rayledger_store.web import chart, panel
-from rayledger_store.web.address import Address, Problem
+from rayledger_store.web.address import Address
 from rayledger_store.web.board import Board
 from rayledger_store.web.bulletin import Bulletin, around
 from rayledger_store.web.chart import Chart, Wish
@@ -37,7 +36,6 @@ MOST_LOGS = 3
 
 @dataclass(frozen=True)
 class Visit:
-    request: web.Request
     address: Address
     ledger: Ledger
     head: Head
@@ -54,7 +52,7 @@ class Pages:
     async def overview(self, visit: Visit) -> Context:
         bulletin = await self._bulletin(visit)
         incidents, words = bulletin.ranked(), visit.address.get("find").lower().split()
-        async with self._boards.use(visit.request, Board) as board:
+        async with self._boards.use(visit.head, Board) as board:
             await board.catch_up(visit.ledger)
             standings = [it for it in board.standings(incidents) if _fits(words, it.object.ref, it.state.word)]
             gone = [each for each in board.owners.values() if each.gone_at and _fits(words, each.ref, "deleted")]
@@ -73,7 +71,7 @@ class Pages:
         address, bulletin = visit.address, await self._bulletin(visit)
         async with self._family(visit, address.get("uid")) as family:
             if (root := family.members.get(family.uid)) is None:
-                raise Problem(404, f"The ledger has no object with the UID {family.uid!r}. It may have been pruned.")
+                raise Refusal(404, f"The ledger has no object with the UID {family.uid!r}. It may have been pruned.")
             selected = await panel.select(visit.ledger, family, address, visit.now)
             wish = _wish(visit, root, selected)
             incidents = bulletin.concerning(family.members)
@@ -96,7 +94,7 @@ class Pages:
     async def incident(self, visit: Visit) -> Context:
         bulletin = await self._bulletin(visit)
         if (incident := bulletin.incidents.get(visit.address.get("id"))) is None:
-            raise Problem(404, f"The ledger has no incident {visit.address.get('id')!r}. It may have been pruned.")
+            raise Refusal(404, f"The ledger has no incident {visit.address.get('id')!r}. It may have been pruned.")
         window = around(incident, visit.now)
         async with self._family(visit, incident.owner.uid) as family:
             recorded = family.uid in family.members
@@ -119,13 +117,13 @@ class Pages:
         }
 
     async def _bulletin(self, visit: Visit) -> Bulletin:
-        async with self._bulletins.use(visit.request, Bulletin) as bulletin:
+        async with self._bulletins.use(visit.head, Bulletin) as bulletin:
             await bulletin.catch_up(visit.ledger)
             return bulletin
 
     @asynccontextmanager
     async def _family(self, visit: Visit, uid: str) -> AsyncIterator[Family]:
-        async with self._families.use(visit.request, lambda: Family(uid), uid) as family:
+        async with self._families.use(visit.head, lambda: Family(uid), uid) as family:
             # The empty UID would select the events about the whole installation.
             if uid:
                 await family.catch_up(visit.ledger)
@@ -141,7 +139,7 @@ def _wish(visit: Visit, root: RecordedObject, selected: panel.Panel | None) -> W
     address, now = visit.address, visit.now
     since, until = address.time("since", now), address.time("until", now)
     if since and until and since > until:
-        raise Problem(400, "The start of that stretch of time is later than its end.")
+        raise Refusal(400, "The start of that stretch of time is later than its end.")
     window = Window.between(since or min(root.first_seen, until or now), until or root.gone_at or now)
     return Wish(
         window.moved(0 if since else -MARGIN, 0 if until else MARGIN),

@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from datetime import UTC
 from importlib.resources import files
-from typing import Any
+from typing import Any, Protocol
 
 from aiohttp import web
 
 from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError
+from rayledger_store.refusal import Refusal
 from rayledger_store.web.address import Address
 from rayledger_store.web.ledger import Ledger, Read
 from rayledger_store.web.pages import Context, Pages, Visit
@@ -27,30 +28,37 @@ HEADERS = {
 ASSETS = {"page.css": "text/css", "page.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
 
-def routes(read: Read, *, live: bool = True) -> list[web.RouteDef]:
+class Door(Protocol):
+    async def log_in(self, request: web.Request, token: str, response: web.StreamResponse) -> None: ...
+    def log_out(self, request: web.Request, response: web.StreamResponse) -> None: ...
+
+
+def routes(read: Read, *, live: bool = True, door: Door | None = None) -> list[web.RouteDef]:
     """The page under `/ui/`, and a redirect to it from `/`.
 
     `await read(request, work)` must return `work(source)`, where `source` is a `queries.Source`, such as a `Reader`,
     that holds what the request's sender may see. In the store, that is the function through which the API's own
     routes read. If it raises a UserError, or an error with an HTTP `status`, the page shows the message.
 
-    `live` is false for a file, whose present is its last event rather than the clock's time.
+    `live` is false for a file, whose present is its last event rather than the clock's time. With a `door`, a
+    status of 401 shows a form that asks for a token.
     """
-    site, pages = _Site(read, live), Pages()
+    site, pages = _Site(read, live, door), Pages()
     return [
         web.get("/", _redirect),
         web.get("/ui", _redirect),
         web.get("/ui/head", site.head),
-        site.page("", "overview", pages.overview),
-        site.page("object", "object", pages.object),
-        site.page("incident", "incident", pages.incident),
+        *site.page("", "overview", pages.overview),
+        *site.page("object", "object", pages.object),
+        *site.page("incident", "incident", pages.incident),
         *(_asset(name, content_type) for name, content_type in ASSETS.items()),
     ]
 
 
 class _Site:
-    def __init__(self, read: Read, live: bool) -> None:
+    def __init__(self, read: Read, live: bool, door: Door | None) -> None:
         self._read = read
+        self._door = door
         self._live = live
 
     async def head(self, request: web.Request) -> web.Response:
@@ -61,25 +69,45 @@ class _Site:
             return web.Response(status=_status(error), text=str(error), headers=HEADERS)
         return web.Response(text=str(head.position or ""), headers=HEADERS)
 
-    def page(self, path: str, template: str, gather: Callable[[Visit], Awaitable[Context]]) -> web.RouteDef:
+    def page(self, path: str, template: str, gather: Callable[[Visit], Awaitable[Context]]) -> list[web.RouteDef]:
         async def handle(request: web.Request) -> web.Response:
             address = Address(path, {name: value for name, value in request.query.items() if value})
-            context: dict[str, Any] = {"here": address, "live": self._live, "head": None, "zone": UTC, "open_gaps": []}
+            context: dict[str, Any] = {"here": address, "live": self._live, "door": bool(self._door)}
+            context |= {"head": None, "zone": UTC, "open_gaps": []}
             try:
+                if self._door and request.method == "POST":
+                    return await _pass_through(self._door, request, path)
                 context["zone"] = address.zone()
                 visit = await self._visit(request, address)
                 context |= {"head": visit.head, "now": visit.now}
                 return await _respond(template, context | await gather(visit), 200)
             except Exception as error:
-                return await _respond("problem", context | {"message": str(error)}, _status(error))
+                status = _status(error)
+                shown = "login" if self._door and status in (401, 403) else "problem"
+                tried = status != 401 or request.method == "POST" or bool(request.cookies)
+                return await _respond(shown, context | {"message": str(error), "tried": tried}, status)
 
-        return web.get(f"/ui/{path}", handle)
+        return [web.get(f"/ui/{path}", handle), *([web.post(f"/ui/{path}", handle)] if self._door else [])]
 
     async def _visit(self, request: web.Request, address: Address) -> Visit:
         ledger = Ledger(self._read, request)
         head = await ledger.head()
         last = head.time or now()
-        return Visit(request, address, ledger, head, max(last, now()) if self._live else last)
+        return Visit(address, ledger, head, max(last, now()) if self._live else last)
+
+
+async def _pass_through(door: Door, request: web.Request, path: str) -> web.Response:
+    """The form is sent to the page that was asked for, so a link from an alert still leads there."""
+    if request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
+        raise Refusal(403, "That form came from another site.")
+    form = await request.post()
+    query = request.rel_url.raw_query_string
+    response = web.Response(status=303, headers=HEADERS | {"Location": f"./{path}{'?' * bool(query)}{query}"})
+    if "leave" in form:
+        door.log_out(request, response)
+    else:
+        await door.log_in(request, str(form.get("token", "")), response)
+    return response
 
 
 def _status(error: Exception) -> int:

@@ -100,9 +100,11 @@ async function waits() {
 async function poll() {
   const started = Date.now();
   try {
-    if (!document.hidden && !drag && !pending) {
+    if (!document.hidden && !drag && !pending && !byId("token")) {
       const response = await get("head");
       const position = await response.text();
+      // The token has expired, and the same address now asks for another.
+      if (response.status === 401) return location.reload();
       if (!response.ok) throw new Error(position);
       const { head, live } = byId("page").dataset;
       const stale = position !== head || document.body.matches(".cut-off") || (live && started - drawnAt > REDRAW_MS);
@@ -200,6 +202,7 @@ document.addEventListener("pointercancel", release);
 document.addEventListener("dragstart", (event) => drag && event.preventDefault());
 document.addEventListener("scroll", () => (byId("tip").hidden = byId("cursor").hidden = true));
 document.addEventListener("submit", (event) => {
+  if (event.target.method === "post") return;
   event.preventDefault();
   submit(event.target);
 });

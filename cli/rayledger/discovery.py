@@ -1,0 +1,131 @@
+"""Finds the store in a Kubernetes cluster, and reaches it through the API server's proxy."""
+
+import asyncio
+import re
+import time
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
+
+from pydantic import BaseModel, Field, ValidationError
+
+from rayledger.remote import TIMEOUT_SECONDS, NoStore
+from rayledger.terminal import plain
+from rayledger_proto.subjects import DNS_LABEL
+from rayledger_runtime.errors import UserError
+from rayledger_runtime.kube import ApiError, Kube, Reply, path_of
+from rayledger_store.queries import AUDIENCE, PROXIED_AUTHORIZATION
+
+PUBLIC = "kube-public"
+"""Callers hand the store their token, so its address must come from where only administrators can write."""
+TOKEN_SECONDS = 600
+NAME = f"^{DNS_LABEL.pattern}$"
+
+
+class Pointer(BaseModel):
+    """The data of the ConfigMap that the Helm chart makes."""
+
+    namespace: str = Field(pattern=NAME)
+    service: str = Field(pattern=r"^(https:)?[-a-z0-9]{1,63}:[-a-z0-9]{1,15}$")
+    """As the proxy names it: [https:]NAME:PORT."""
+    reader: str = Field(pattern=NAME)
+    """A ServiceAccount that may read all history."""
+
+
+class Proxied:
+    def __init__(self, runner: asyncio.Runner, kube: Kube, pointer: Pointer, token: str | None) -> None:
+        self.where = f"service/{pointer.service.split(':')[-2]} -n {pointer.namespace}"
+        self._runner = runner
+        self._kube = kube
+        self._pointer = pointer
+        self._token = token
+        self._borrowed, self._borrowed_until = "", 0.0
+
+    def get(self, target: str) -> tuple[int, bytes]:
+        try:
+            reply = self._runner.run(self._get(target))
+        except ApiError as error:
+            raise NoStore(plain(f"the way to the store at {self.where} is down ({error})"), expected=True) from None
+        return reply.status, reply.body
+
+    async def _get(self, target: str) -> Reply:
+        path = f"{path_of('Service', self._pointer.namespace, self._pointer.service)}/proxy{target}"
+        for _ in range(2):
+            sent = await self._authorization()
+            reply = await self._kube.request(
+                "GET", path, headers={PROXIED_AUTHORIZATION: sent}, timeout=TIMEOUT_SECONDS
+            )
+            # A 401 makes the client renew its own token, which is then not the one that was passed on.
+            if reply.status != 401 or sent == await self._authorization():
+                break
+        if reply.status >= 300 and not reply.body.startswith(b'{"error"'):
+            self._explain(reply)
+        return reply
+
+    def _explain(self, reply: Reply) -> None:
+        """The answer is the API server's own."""
+        try:
+            reply.checked()
+        except ApiError as error:
+            if error.status == 403:
+                raise UserError(
+                    plain(f"you may not get services/proxy on {self.where}; or pass --server URL")
+                ) from None
+            advice = f"see `kubectl get pods -n {self._pointer.namespace}`"
+            raise NoStore(plain(f"the store at {self.where} is down ({error}); {advice}"), expected=True) from None
+
+    async def _authorization(self) -> str:
+        if self._token:
+            return f"Bearer {self._token}"
+        return await self._kube.authorization() or f"Bearer {await self._borrow()}"
+
+    async def _borrow(self) -> str:
+        """A client certificate cannot be passed on, so its holder acts as the reader, if Kubernetes lets them."""
+        if time.time() > self._borrowed_until:
+            namespace, reader = self._pointer.namespace, self._pointer.reader
+            wish = {"spec": {"audiences": [AUDIENCE], "expirationSeconds": TOKEN_SECONDS}}
+            reply = await self._kube.request("POST", f"{path_of('ServiceAccount', namespace, reader)}/token", wish)
+            if reply.status in (403, 404):
+                raise UserError(
+                    f"the store needs a token, but your kubeconfig has none, and you cannot make one for "
+                    f"serviceaccount/{reader} -n {namespace}; put one of your own in RAYLEDGER_TOKEN"
+                )
+            self._borrowed, self._borrowed_until = reply.checked()["status"]["token"], time.time() + TOKEN_SECONDS / 2
+        return self._borrowed
+
+
+@contextmanager
+def store_in_cluster(
+    context: str | None, installation: str | None, namespace: str | None, token: str | None
+) -> Iterator[Proxied]:
+    """`namespace` is where to look for the pointer, if not in the usual place."""
+    name = f"rayledger-{installation or 'default'}"
+    for word in (namespace, installation):
+        if word is not None and not re.match(NAME, word):
+            raise UserError(f"{word!r} is not the name of a namespace or an installation")
+    stack = AsyncExitStack()
+    with asyncio.Runner() as runner:
+        try:
+            try:
+                kube = runner.run(stack.enter_async_context(Kube.connect(context)))
+            except UserError as error:
+                raise NoStore(str(error)) from None
+            yield Proxied(runner, kube, runner.run(_pointer(kube, namespace or PUBLIC, name)), token)
+        finally:
+            runner.run(stack.aclose())
+
+
+async def _pointer(kube: Kube, namespace: str, name: str) -> Pointer:
+    place = f"configmap/{name} -n {namespace}"
+    try:
+        found = await kube.get("ConfigMap", namespace, name)
+    except ApiError as error:
+        # Where nothing is installed, nothing grants the right either.
+        cause = "you may not get it" if error.status == 403 else plain(str(error))
+        raise NoStore(f"the cluster shows no store ({place}: {cause})") from None
+    if found is None:
+        raise NoStore(f"the cluster has no store ({place} does not exist)")
+    try:
+        return Pointer.model_validate(found.get("data"))
+    except ValidationError as error:
+        field = ".".join(map(str, error.errors()[0]["loc"])) or "data"
+        raise UserError(f"{place} does not lead to a store, as its {field} is wrong; pass --server URL") from None

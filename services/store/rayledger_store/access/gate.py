@@ -1,0 +1,93 @@
+"""Finds the token in a request, and remembers for a short while what it may see."""
+
+import asyncio
+import secrets
+from hashlib import sha256
+from typing import Protocol
+
+from aiohttp import web
+from cachetools import TTLCache
+
+from rayledger_runtime.listening import is_loopback, refuse_foreign_name
+from rayledger_runtime.settings import Settings
+from rayledger_store.access.sight import Sight
+from rayledger_store.queries import AUDIENCE, PROXIED_AUTHORIZATION
+from rayledger_store.refusal import Refusal
+
+TRUST_SECONDS = 30
+SESSION_SECONDS = 12 * 3600
+MOST_REMEMBERED = 1000
+MOST_PENDING = 64
+MAX_TOKEN_BYTES = 8000
+COOKIE = "rayledger-session"
+SIGHT = web.RequestKey("sight", Sight)
+
+
+class Reviewer(Protocol):
+    async def sight(self, token: str) -> Sight: ...
+
+
+class Gate:
+    def __init__(self, settings: Settings) -> None:
+        local = settings.auth == "auto" and is_loopback(settings.listen)
+        self.asks = not local and settings.auth != "none"
+        self.reviewer: Reviewer | None = None
+        self._local = local
+        self._sights: TTLCache[bytes, asyncio.Task[Sight]] = TTLCache(MOST_REMEMBERED, TRUST_SECONDS)
+        self._pending: set[asyncio.Task[Sight]] = set()
+        # Cookies go to every port of a host, so the token stays here.
+        self._sessions: TTLCache[str, str] = TTLCache(MOST_REMEMBERED, SESSION_SECONDS)
+
+    async def sight(self, request: web.Request) -> Sight:
+        """The same throughout a request."""
+        if self._local and (problem := refuse_foreign_name(request)):
+            raise Refusal(403, problem)
+        if not self.asks:
+            return Sight()
+        if SIGHT not in request:
+            request[SIGHT] = await self._review(self._token(request))
+        return request[SIGHT]
+
+    async def log_in(self, request: web.Request, token: str, response: web.StreamResponse) -> None:
+        await self._review(token := token.strip())
+        self._sessions[session := secrets.token_urlsafe(32)] = token
+        secure = request.secure or request.headers.get("X-Forwarded-Proto") == "https"
+        response.set_cookie(COOKIE, session, httponly=True, samesite="Lax", secure=secure or None)
+
+    def log_out(self, request: web.Request, response: web.StreamResponse) -> None:
+        self._sessions.pop(request.cookies.get(COOKIE, ""), None)
+        response.del_cookie(COOKIE)
+
+    def _token(self, request: web.Request) -> str:
+        header = request.headers.get(PROXIED_AUTHORIZATION) or request.headers.get("Authorization", "")
+        scheme, _, token = header.partition(" ")
+        if scheme.lower() == "bearer":
+            return token.strip()
+        if session := self._sessions.get(request.cookies.get(COOKIE, "")):
+            return session
+        raise Refusal(401, f"a Kubernetes bearer token is needed, for the API server or the audience {AUDIENCE}")
+
+    async def _review(self, token: str) -> Sight:
+        if not (0 < len(token) <= MAX_TOKEN_BYTES and token.isascii() and token.isprintable()):
+            raise Refusal(401, f"that is not a token: one is a line of up to {MAX_TOKEN_BYTES} ASCII characters")
+        if (task := self._sights.get(key := sha256(token.encode()).digest())) is None:
+            task = self._sights[key] = self._start(key, token)
+        # Other requests wait for the same task, and must not fail because this one's sender has left.
+        return await asyncio.shield(task)
+
+    def _start(self, key: bytes, token: str) -> asyncio.Task[Sight]:
+        if self.reviewer is None:
+            raise Refusal(503, "the store has not reached Kubernetes yet, so it cannot tell who you are")
+        if len(self._pending) >= MOST_PENDING:
+            raise Refusal(429, f"{MOST_PENDING} new tokens are being checked already; try again shortly")
+
+        def settle(task: asyncio.Task[Sight]) -> None:
+            self._pending.discard(task)
+            # Only Kubernetes' own answer is worth remembering.
+            if task.cancelled() or ((error := task.exception()) and getattr(error, "status", 0) not in (401, 403)):
+                self._sights.pop(key, None)
+
+        task = asyncio.create_task(self.reviewer.sight(token))
+        self._pending.add(task)
+        task.add_done_callback(settle)
+        return task

@@ -1,0 +1,123 @@
+"""The store's door, in Chromium. A stand-in answers for Kubernetes; tests/cluster/test_access.py asks the real one."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import aiohttp
+import pytest
+from aiohttp import web
+from playwright.async_api import expect
+
+from rayledger_runtime.listening import listening
+from rayledger_runtime.settings import Settings
+from rayledger_store import web as web_page
+from rayledger_store.access import gate
+from rayledger_store.access.sight import Sight
+from rayledger_store.api import Api
+from rayledger_store.database import Database
+from rayledger_store.refusal import Refusal
+from tests.support.ledger import append
+from tests.support.tenants import two_tenants
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+
+class Reviewer:
+    def __init__(self):
+        self.sights = {"anns": Sight("ann", frozenset({"ml"}), frozenset()), "roots": Sight("root")}
+        self.asked = 0
+        self.away = False
+
+    async def sight(self, token):
+        self.asked += 1
+        await asyncio.sleep(0.05)
+        if self.away:
+            raise Refusal(503, "the store cannot ask Kubernetes who you are")
+        if token not in self.sights:
+            raise Refusal(401, "Kubernetes does not accept that token")
+        return self.sights[token]
+
+
+@asynccontextmanager
+async def guarded(folder, auth="kubernetes"):
+    settings = Settings(auth=auth, database_url=f"sqlite:///{folder}/ledger.db")
+    await append(f"sqlite:///{folder}/ledger.db", two_tenants().deliveries())
+    door, application = gate.Gate(settings), web.Application()
+    api = Api("default", door, lambda _: asyncio.sleep(0, 0))
+    application.add_routes([*api.routes(), *web_page.routes(api.read, door=door if door.asks else None)])
+    door.reviewer = Reviewer()
+    async with Database.open(settings) as api.database, listening(application, "127.0.0.1:0", "") as port:
+        yield f"http://127.0.0.1:{port}", door.reviewer
+
+
+async def status(url, token=None, method="GET", data=None, **headers):
+    headers |= {"Authorization": f"Bearer {token}"} if token else {}
+    async with aiohttp.request(method, url, headers=headers, data=data, allow_redirects=False) as response:
+        return response.status
+
+
+async def log_in(page, token):
+    await page.get_by_label("Kubernetes bearer token").fill(token)
+    await page.get_by_role("button", name="Log in").click()
+
+
+async def test_a_link_leads_through_the_form_to_its_page(page, tmp_path, monkeypatch):
+    monkeypatch.setattr(gate, "TRUST_SECONDS", 1)
+    async with guarded(tmp_path) as (url, reviewer):
+        await page.goto(f"{url}/ui/incident?id=aaaa")
+        await log_in(page, "wrong")
+        await expect(page.locator("main .notice")).to_contain_text("does not accept that token")
+        await log_in(page, " anns ")
+        await expect(page.locator("main")).to_contain_text("The head exited.")
+        [cookie] = await page.context.cookies()
+        assert cookie["httpOnly"] and "anns" not in cookie["value"]
+
+        await page.goto(f"{url}/ui/")
+        await expect(page.locator(".notices")).to_contain_text("ann may read only these namespaces: ml.")
+        assert "bank" not in await page.content()
+        await page.get_by_role("button", name="Log out").click()
+        await log_in(page, "roots")
+        await expect(page.locator("main")).to_contain_text("bank-loans")
+        assert await status(f"{url}/ui/", Cookie=f"{cookie['name']}={cookie['value']}") == 401
+
+        del reviewer.sights["roots"]
+        await expect(page.get_by_label("Kubernetes bearer token")).to_be_visible(timeout=20_000)
+
+
+async def test_every_route_that_reads_asks_for_a_token(tmp_path):
+    async with guarded(tmp_path) as (url, _):
+        pages = ["ui/", "ui/head", "ui/object?uid=uid-chat", "ui/incident?id=aaaa"]
+        for path in [
+            *pages,
+            *(f"api/v1/{each}" for each in ("head", "objects", "events", "gaps", "snapshot", "chain")),
+        ]:
+            assert [await status(f"{url}/{path}", token) for token in (None, "wrong", "anns")] == [401, 401, 200], path
+        assert await status(f"{url}/ui/object?uid=uid-bank-loans", "anns") == 404
+        assert await status(f"{url}/api/v1/head?installation=other", "roots") == 403
+        assert await status(f"{url}/ui/", None, "POST", {"token": "anns"}, **{"Sec-Fetch-Site": "cross-site"}) == 403
+
+
+async def test_kubernetes_is_asked_once_and_never_flooded(tmp_path):
+    async with guarded(tmp_path) as (url, reviewer):
+        head = f"{url}/api/v1/head"
+        reviewer.away = True
+        assert await status(head, "anns") == 503
+        reviewer.away = False
+        assert set(await asyncio.gather(*(status(head, "anns") for _ in range(20)))) == {200}
+        assert reviewer.asked == 2
+
+        held = asyncio.Event()
+        reviewer.sight = lambda _: held.wait()
+        flood = [asyncio.create_task(status(head, f"new-{number}")) for number in range(gate.MOST_PENDING + 1)]
+        assert await next(asyncio.as_completed(flood)) == 429
+        assert await status(head, "anns") == 200
+        for each in flood:
+            each.cancel()
+
+
+@pytest.mark.parametrize(("auth", "expected"), [("auto", 403), ("none", 200)])
+async def test_an_open_store_on_loopback_answers_only_to_a_local_name(tmp_path, auth, expected):
+    async with guarded(tmp_path, auth) as (url, _):
+        for path in ("ui/", "api/v1/events"):
+            assert await status(f"{url}/{path}") == 200
+            assert await status(f"{url}/{path}", Host="elsewhere.example") == expected
