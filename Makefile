@@ -1,6 +1,6 @@
 BIN := .venv/bin
 # Cluster tests have no route out, so the images they load are built first.
-IMAGES := 2.61.0 2.41.0 2.9.3 redis
+IMAGES := 2.61.0 2.41.0 2.9.3 redis nats rayledger
 SELECT := -m "not full"
 # Some machines set this, which would have every process that a test starts compile its libraries anew.
 unexport PYTHONDONTWRITEBYTECODE
@@ -23,7 +23,7 @@ unit: venv
 	$(BIN)/pytest --ignore tests/cluster -n 2 $(SELECT) $(ARGS)
 
 cluster-test: venv
-	@dev/install postgres >/dev/null
+	@for program in postgres helm monitoring; do dev/install $$program >/dev/null || exit; done
 	@for image in $(IMAGES); do dev/cluster build $$image || exit; done
 	dev/cluster with dev/cluster exec $(BIN)/pytest tests/cluster -n 2 --maxschedchunk 1 --durations 10 $(SELECT) $(ARGS)
 

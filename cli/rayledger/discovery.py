@@ -1,7 +1,6 @@
 """Finds the store in a Kubernetes cluster, and reaches it through the API server's proxy."""
 
 import asyncio
-import re
 import time
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager
@@ -94,14 +93,10 @@ class Proxied:
 
 
 @contextmanager
-def store_in_cluster(
-    context: str | None, installation: str | None, namespace: str | None, token: str | None
-) -> Iterator[Proxied]:
-    """`namespace` is where to look for the pointer, if not in the usual place."""
+def store_in_cluster(context: str | None, installation: str | None, token: str | None) -> Iterator[Proxied]:
+    if installation and not DNS_LABEL.fullmatch(installation):
+        raise UserError(f"{installation!r} is not the name of an installation; check --installation")
     name = f"rayledger-{installation or 'default'}"
-    for word in (namespace, installation):
-        if word is not None and not re.match(NAME, word):
-            raise UserError(f"{word!r} is not the name of a namespace or an installation")
     stack = AsyncExitStack()
     with asyncio.Runner() as runner:
         try:
@@ -109,15 +104,15 @@ def store_in_cluster(
                 kube = runner.run(stack.enter_async_context(Kube.connect(context)))
             except UserError as error:
                 raise NoStore(str(error)) from None
-            yield Proxied(runner, kube, runner.run(_pointer(kube, namespace or PUBLIC, name)), token)
+            yield Proxied(runner, kube, runner.run(_pointer(kube, name)), token)
         finally:
             runner.run(stack.aclose())
 
 
-async def _pointer(kube: Kube, namespace: str, name: str) -> Pointer:
-    place = f"configmap/{name} -n {namespace}"
+async def _pointer(kube: Kube, name: str) -> Pointer:
+    place = f"configmap/{name} -n {PUBLIC}"
     try:
-        found = await kube.get("ConfigMap", namespace, name)
+        found = await kube.get("ConfigMap", PUBLIC, name)
     except ApiError as error:
         # Where nothing is installed, nothing grants the right either.
         cause = "you may not get it" if error.status == 403 else plain(str(error))

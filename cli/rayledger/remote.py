@@ -49,9 +49,7 @@ class Direct:
         except ValueError:
             usable = False
         if not usable:
-            raise UserError(
-                "--server must read http://HOST:PORT, https://HOST or kubernetes://NAMESPACE, with no user or password"
-            )
+            raise UserError("--server must read http://HOST:PORT or https://HOST, with no user or password")
         self._token = token
         self._opener = build_opener(ProxyHandler({} if parts.hostname in LOOPBACK else None))
 

@@ -8,8 +8,6 @@ from rayledger.remote import ADVICE, DEFAULT_SERVER, Direct, NoStore, Remote, Wa
 from rayledger_runtime.errors import UserError
 from rayledger_store.queries import API
 
-IN_CLUSTER = "kubernetes://"
-
 
 @contextmanager
 def running_store(
@@ -18,16 +16,14 @@ def running_store(
     """The one that is named. Else this machine's, then the cluster's; with a context, the cluster's first."""
     with ExitStack() as stack:
 
-        def in_cluster(namespace: str | None = None) -> Way:
+        def in_cluster() -> Way:
             # The Kubernetes client is slow to load.
             from rayledger.discovery import store_in_cluster
 
-            return stack.enter_context(store_in_cluster(context, installation, namespace, _token()))
+            return stack.enter_context(store_in_cluster(context, installation, _token()))
 
-        if server and server.startswith(IN_CLUSTER):
-            way = in_cluster(server.removeprefix(IN_CLUSTER).rstrip("/") or None)
-        elif server:
-            way = Direct(server, _token())
+        if server:
+            way: Way = Direct(server, _token())
         else:
             misses = []
             for find in (in_cluster, _local) if context else (_local, in_cluster):

@@ -72,25 +72,41 @@ python_layer() { # Its rootfs stays, to install and compile Ray with.
 }
 
 ray_layer() {
-  local root=$1/rootfs version=$2 as_of script
-  local site=$root/usr/local/lib/python3.11/site-packages
-  as_of=$(ray_libraries_as_of "$version")
-  install_uv
-  "$UV" pip install -q --no-config --python "$CACHE/layers/python/rootfs/usr/local/bin/python3" --target "$site" \
-    ${as_of:+--exclude-newer "$as_of"} "ray[serve]==$version" pip setuptools redis
-  for script in "$site"/bin/*; do
-    sed '1s|^#!.*python.*|#!/usr/local/bin/python3|' "$script" | install -D /dev/stdin "$root/usr/local/bin/${script##*/}"
-  done
-  rm -rf "${site:?}/bin" "$site/ray/jars"
-  compile_python "$site"
-  pack "$1" "$root"
-  rm -rf "$root"
+  local as_of; as_of=$(ray_libraries_as_of "$2")
+  pip_layer "$1" ${as_of:+--exclude-newer "$as_of"} "ray[serve]==$2" pip setuptools redis
 }
 
 redis_layer() {
   debian_rootfs "$1/rootfs" redis-server
   pack "$1" "$1/rootfs"
   rm -rf "$1/rootfs"
+}
+
+nats_layer() {
+  debian_rootfs "$1/rootfs" nats-server
+  ln -s ../sbin/nats-server "$1/rootfs/usr/bin/nats-server"
+  pack "$1" "$1/rootfs"
+  rm -rf "$1/rootfs"
+}
+
+pip_layer() { # pip_layer LAYER ARGUMENT…: what `pip install ARGUMENT…` adds to the Python layer
+  local layer=$1 script; shift
+  local site=$layer/rootfs/usr/local/lib/python3.11/site-packages
+  install_uv
+  "$UV" pip install -q --no-config --python "$CACHE/layers/python/rootfs/usr/local/bin/python3" --target "$site" "$@"
+  for script in "$site"/bin/*; do
+    sed '1s|^#!.*python.*|#!/usr/local/bin/python3|' "$script" |
+      install -D /dev/stdin "$layer/rootfs/usr/local/bin/${script##*/}"
+  done
+  rm -rf "${site:?}/bin" "$site/ray/jars"
+  compile_python "$site"
+  pack "$layer" "$layer/rootfs"
+  rm -rf "$layer/rootfs"
+}
+
+wheel_layer() { # Offline, since tests have no route out. Making .venv has put the build backend in uv's cache.
+  "$UV" build -q --offline --wheel --out-dir "$1" "$CHECKOUT"
+  pip_layer "$1" --offline --no-deps "$1"/*.whl
 }
 
 describe_image() { # describe_image IMAGE: builds what it lacks, and sets NAME, COMMAND and LAYERS
@@ -109,8 +125,18 @@ describe_image() { # describe_image IMAGE: builds what it lacks, and sets NAME, 
       NAME=redis:7 LAYERS=("$CACHE/layers/redis") COMMAND='["redis-server", "--protected-mode", "no"]'
       cached layers/redis redis_layer
       ;;
+    nats)
+      NAME=nats:debian LAYERS=("$CACHE/layers/nats")
+      cached layers/nats nats_layer
+      ;;
+    rayledger) # Its libraries. The wheel is built whenever the image is loaded.
+      local libraries; libraries=layers/rayledger-$(cat "$CHECKOUT"/{pyproject.toml,constraints.txt} | cksum | tr ' ' -)
+      NAME=rayledger:dev LAYERS=("$CACHE/layers/python" "$CACHE/$libraries")
+      cached layers/python python_layer
+      cached "$libraries" pip_layer -r "$CHECKOUT/pyproject.toml" -c "$CHECKOUT/constraints.txt"
+      ;;
     *)
-      [[ $1 =~ ^[0-9]+\.[0-9]+\.[0-9]+$ ]] || die "'$1' is neither a Ray version, such as 2.61.0, nor 'redis'"
+      [[ $1 =~ ^[0-9]+\.[0-9]+\.[0-9]+$ ]] || die "'$1' is not a Ray version, such as 2.61.0, nor redis, nats or rayledger"
       NAME=rayproject/ray:$1 LAYERS=("$CACHE/layers/python" "$CACHE/layers/ray-$1")
       cached layers/python python_layer
       cached "layers/ray-$1" ray_layer "$1"
@@ -146,9 +172,18 @@ import_once() {
   touch "$marker"
 }
 
+import_with_wheel() {
+  LAYERS+=("$(mktemp -d -p "$STATE")")
+  wheel_layer "${LAYERS[-1]}"
+  import_image "$@"
+  rm -r "${LAYERS[-1]}"
+}
+
 load_image() { # load_image IMAGE [TAG…]
-  describe_image "$1"; shift
-  locked "$STATE/loaded/${NAME//\//_}.lock" import_once "$NAME" "${@/#/${NAME%:*}:}"
+  describe_image "$1"
+  local names=("${@:2}") load=import_once
+  [ "$1" != rayledger ] || load=import_with_wheel
+  locked "$STATE/loaded/${NAME//\//_}.lock" $load "$NAME" "${names[@]/#/${NAME%:*}:}"
 }
 
 load_folder() { # load_folder NAME ROOTFS

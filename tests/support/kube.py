@@ -13,7 +13,7 @@ from tests.support import http
 from tests.support.node import STATE
 
 KINDS = {
-    "v1": "configmap event namespace node pod resourcequota secret service serviceaccount",
+    "v1": "configmap event namespace node persistentvolume pod resourcequota secret service serviceaccount",
     "apiextensions.k8s.io/v1": "customresourcedefinition",
     "apps/v1": "deployment statefulset",
     "batch/v1": "job",
@@ -27,7 +27,14 @@ KINDS = {
 API_VERSIONS = {kind: version for version, kinds in KINDS.items() for kind in kinds.split()}
 PLURALS = {kind: f"{kind}s" for kind in API_VERSIONS} | {"ingress": "ingresses", "networkpolicy": "networkpolicies"}
 SINGULARS = {plural: kind for kind, plural in PLURALS.items()}
-CLUSTER_WIDE = {"clusterrole", "clusterrolebinding", "customresourcedefinition", "namespace", "node"}
+CLUSTER_WIDE = {
+    "clusterrole",
+    "clusterrolebinding",
+    "customresourcedefinition",
+    "namespace",
+    "node",
+    "persistentvolume",
+}
 
 
 class ApiError(OSError):

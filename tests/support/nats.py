@@ -13,12 +13,17 @@ BUILDS = ("nats", "nats-current")
 class NatsServer(Process):
     """Keeps its port and its data across `kill` and `start`."""
 
-    def __init__(self, folder, build="nats"):
+    def __init__(self, folder, build="nats", *, config=None, host="127.0.0.1", env=None):
+        """`config` is the text of a configuration file."""
         self.port = free_port()
         self.url = f"nats://127.0.0.1:{self.port}"
         self.data = folder / "jetstream"
         program = installed(build) / "nats-server"
-        super().__init__([program, "-js", "-a", "127.0.0.1", "-p", self.port, "-sd", self.data], folder / "nats.log")
+        command = [program, "-js", "-a", host, "-p", self.port, "-sd", self.data]
+        if config:
+            (folder / "server.conf").write_text(config)
+            command += ["-c", folder / "server.conf"]
+        super().__init__(command, folder / "nats.log", env=env)
 
     def is_ready(self):
         with socket.create_connection(("127.0.0.1", self.port), timeout=2) as connection:

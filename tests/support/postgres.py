@@ -17,7 +17,8 @@ from tests.support.programs import installed
 class PostgresServer(Process):
     stop_signal = signal.SIGINT  # SIGTERM would wait for clients to leave.
 
-    def __init__(self, folder):
+    def __init__(self, folder, tls=None):
+        """With `tls`, it also takes connections from anywhere, but only encrypted ones."""
         self.port = free_port()
         self._bin = installed("postgres")
         self._address = ["-h", "127.0.0.1", "-p", str(self.port), "-U", "postgres"]
@@ -28,6 +29,12 @@ class PostgresServer(Process):
         initdb = [self._bin / "initdb", "-D", data, "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "-N"]
         _run(initdb, cwd=folder, **account)
         command = [self._bin / "postgres", "-D", data, "-h", "127.0.0.1", "-p", self.port, "-k", "", "-F"]
+        if tls:
+            for name, file in {"server.crt": tls.certificate, "server.key": tls.key}.items():
+                _run(["install", "-m", "600", "/dev/stdin", data / name], input=file.read_text(), **account)
+            with (data / "pg_hba.conf").open("a") as rules:
+                rules.write("hostssl all all 0.0.0.0/0 trust\n")
+            command += ["-h", "0.0.0.0", "-l"]
         super().__init__(command, folder / "postgres.log", cwd=folder, **account)
 
     def is_ready(self):
@@ -51,11 +58,11 @@ class PostgresServer(Process):
 
 
 @contextmanager
-def running_postgres():
+def running_postgres(tls=None):
     # pytest's own temporary folders are closed to other users.
     folder = Path(tempfile.mkdtemp(prefix="rayledger-postgres-"))
     try:
-        server = PostgresServer(folder)
+        server = PostgresServer(folder, tls)
         try:
             yield server.start()
         finally:
@@ -74,5 +81,5 @@ def _unprivileged():
 
 def _run(command, **options):
     done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, f"{command[0].name} failed: {done.stderr}"
+    assert done.returncode == 0, f"{command[0]} failed: {done.stderr}"
     return done.stdout

@@ -1,0 +1,142 @@
+{{/* What one service may publish to and subscribe to, as JSON. Takes (list $ SERVICE). */}}
+{{- define "rayledger.natsRights" -}}
+{{- $v := (first .).Values }}{{ $service := last . -}}
+{{- $own := dict -}}
+{{- $_ := set $own "watcher" "observed.* gap._" -}}
+{{- $_ = set $own "reconciler" "decided.* acted.* incident.* checkpoint._ gap._" -}}
+{{- $_ = set $own "prober" "probed.* acted.*" -}}
+{{- $_ = set $own "store" "gap._" -}}
+{{- $_ = set $own "alerter" "delivery.* alerter.> request.incidents" -}}
+{{- $subjects := printf "%s heartbeat.%s request.snapshot" (get $own $service) $service | splitList " " -}}
+{{- $calls := list "STREAM.INFO.@" "STREAM.CREATE.@" "STREAM.UPDATE.@" "STREAM.CREATE.@_heartbeats" -}}
+{{- $publish := list -}}
+{{- $subscribe := list (printf "_INBOX.%s.>" $service) (printf "rayledger.%s.heartbeat.*" $v.installation) -}}
+{{- if eq $service "watcher" -}}
+{{- $calls = append $calls "STREAM.MSG.GET.@_heartbeats" -}}
+{{- $subscribe = append $subscribe (printf "rayledger.%s.request.snapshot" $v.installation) -}}
+{{- else -}}
+{{- /* A reader deletes a stream that has lost its tail, so that no position is given twice. */ -}}
+{{- $calls = concat $calls (list "STREAM.MSG.GET.@" "STREAM.DELETE.@" "CONSUMER.CREATE.@.>" "CONSUMER.MSG.NEXT.@.*") -}}
+{{- $calls = concat $calls (list "CONSUMER.INFO.@.*" "CONSUMER.DELETE.@.*") -}}
+{{- end -}}
+{{- if eq $service "reconciler" -}}
+{{- $publish = append $publish "_INBOX.alerter.>" -}}
+{{- $subscribe = append $subscribe (printf "rayledger.%s.request.incidents" $v.installation) -}}
+{{- else if eq $service "prober" -}}
+{{- range untilStep 1 (int $v.prober.shards) 1 -}}
+{{- $subjects = append $subjects (printf "heartbeat.prober-%d-of-%d" . (int $v.prober.shards)) -}}
+{{- end -}}
+{{- else if eq $service "alerter" -}}
+{{- range list "INFO" "CREATE" "MSG.GET" "PURGE" }}{{ $calls = append $calls (printf "STREAM.%s.@_alerter" .) }}{{ end -}}
+{{- end -}}
+{{- range $subjects }}{{ $publish = append $publish (printf "rayledger.%s.%s" $v.installation .) }}{{ end -}}
+{{- range $calls }}{{ $publish = append $publish (printf "$JS.API.%s" . | replace "@" (printf "rayledger_%s" $v.installation)) }}{{ end -}}
+{{- toRawJson (dict "publish" $publish "subscribe" $subscribe) -}}
+{{- end -}}
+
+{{/* Entries for a server's `accounts` block. */}}
+{{- define "rayledger.natsAccounts" -}}
+{{- $installation := .Values.installation }}{{ $stream := printf "rayledger_%s" $installation -}}
+{{- /* Importing API.INFO stops the server from answering "JetStream not enabled" to all of the others. */ -}}
+{{- $calls := list "$JS.API.INFO" "$JS.API.STREAM.NAMES" (printf "$JS.API.CONSUMER.INFO.%s.*" $stream) (printf "$JS.ACK.%s.>" $stream) -}}
+{{- $next := printf "$JS.API.CONSUMER.MSG.NEXT.%s" $stream -}}
+{{- $incidents := printf "rayledger.%s.incident.*" $installation -}}
+"{{ $stream }}": {
+  jetstream: enabled
+  users: [
+    {{- range include "rayledger.components" . | splitList " " }}
+    {
+      user: "{{ $installation }}-{{ . }}"
+      password: ${{ include "rayledger.passwordVariable" (list $ .) }}
+      {{- if ne . "single" }}
+      permissions: {{ include "rayledger.natsRights" (list $ .) }}
+      {{- end }}
+    }
+    {{- end }}
+  ]
+  exports: [
+    {stream: "{{ $incidents }}", accounts: ["{{ $stream }}_subscribers"]}
+    {service: "{{ $next }}.*", response_type: Stream, accounts: ["{{ $stream }}_subscribers"]}
+    {{- range $calls }}
+    {service: "{{ . }}", accounts: ["{{ $stream }}_subscribers"]}
+    {{- end }}
+  ]
+}
+# An account of their own, since within one, a request's reply subject can make the server write to any stream.
+"{{ $stream }}_subscribers": {
+  users: [
+    {{- range .Values.nats.subscribers }}
+    {
+      user: "{{ $installation }}-subscriber-{{ . }}"
+      password: ${{ include "rayledger.passwordVariable" (list $ (printf "subscriber-%s" .)) }}
+      permissions: {
+        publish: ["$JS.API.STREAM.NAMES", "$JS.API.CONSUMER.INFO.{{ $stream }}.{{ . }}", "{{ $next }}.{{ . }}", "$JS.ACK.{{ $stream }}.{{ . }}.>"]
+        subscribe: ["_INBOX.>", "{{ $incidents }}"]
+      }
+    }
+    {{- end }}
+  ]
+  imports: [
+    {stream: {account: "{{ $stream }}", subject: "{{ $incidents }}"}}
+    {{- range append $calls (printf "%s.*" $next) }}
+    {service: {account: "{{ $stream }}", subject: "{{ . }}"}}
+    {{- end }}
+  ]
+}
+{{- end -}}
+
+{{/* The ConfigMap's data. */}}
+{{- define "rayledger.natsConfig" -}}
+accounts.conf: |
+  {{- include "rayledger.natsAccounts" . | nindent 2 }}
+{{- if not .Values.nats.url }}
+server.conf: |
+  port: 4222
+  http_port: 8222
+  # etcd holds objects of up to 1.5 MiB.
+  max_payload: 4MB
+  jetstream: {store_dir: /data, max_file_store: {{ add .Values.nats.streamMegabytes 256 }}MB}
+  {{- if .Values.nats.tlsSecret }}
+  tls: {cert_file: /etc/nats-tls/tls.crt, key_file: /etc/nats-tls/tls.key}
+  {{- end }}
+  accounts: {
+    include accounts.conf
+  }
+{{- end }}
+{{- end -}}
+
+{{- define "rayledger.natsContainer" -}}
+name: nats
+image: {{ .Values.nats.image | quote }}
+command: [nats-server, --config, /etc/nats/server.conf]
+env:
+  {{- range include "rayledger.natsUsers" . | splitList " " }}
+  - name: {{ include "rayledger.passwordVariable" (list $ .) }}
+    valueFrom: {secretKeyRef: {name: {{ include "rayledger.credentials" $ | quote }}, key: {{ . }}}}
+  {{- end }}
+ports:
+  - {name: nats, containerPort: 4222}
+  - {name: nats-monitor, containerPort: 8222}
+{{ include "rayledger.probes" (list "nats-monitor" "/healthz?js-enabled-only=true" "/healthz") }}
+terminationMessagePolicy: FallbackToLogsOnError
+resources: {{ toJson .Values.nats.resources }}
+{{ include "rayledger.containerSecurity" . }}
+volumeMounts:
+  - {name: nats-data, mountPath: /data}
+  - {name: nats-config, mountPath: /etc/nats, readOnly: true}
+  {{- if .Values.nats.tlsSecret }}
+  - {name: nats-tls, mountPath: /etc/nats-tls, readOnly: true}
+  {{- end }}
+{{- end -}}
+
+{{- define "rayledger.natsVolumes" -}}
+- name: nats-data
+  persistentVolumeClaim:
+    claimName: {{ .Values.nats.persistence.existingClaim | default (printf "%s-nats" (include "rayledger.name" .)) | quote }}
+- name: nats-config
+  configMap: {name: {{ include "rayledger.name" . }}-nats}
+{{- with .Values.nats.tlsSecret }}
+- name: nats-tls
+  secret: {secretName: {{ . | quote }}}
+{{- end }}
+{{- end -}}

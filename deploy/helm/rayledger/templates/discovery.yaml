@@ -1,0 +1,23 @@
+{{- if .Values.store.discovery }}
+{{- $name := printf "rayledger-%s" .Values.installation }}
+{{- $service := printf "%s%s-store:api" (empty .Values.store.tlsSecret | ternary "" "https:") (include "rayledger.name" .) }}
+# In kube-public, because the commands send their token where this points, and only administrators write there.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ $name }}
+  namespace: kube-public
+  labels: {{- include "rayledger.labels" (list . "") | nindent 4 }}
+data:
+  namespace: {{ .Release.Namespace | quote }}
+  service: {{ $service | quote }}
+  reader: {{ include "rayledger.name" . }}-reader
+{{- if .Values.rbac.create }}
+{{- $pointer := printf "- {apiGroups: [''], resources: [configmaps], resourceNames: [%s], verbs: [get]}" $name }}
+{{- include "rayledger.grant" (list . "discovery" "kube-public" "system:authenticated" $pointer) }}
+{{- if eq .Values.store.auth "kubernetes" }}
+{{- $proxy := printf "- {apiGroups: [''], resources: [services/proxy], resourceNames: [%q], verbs: [get]}" $service }}
+{{- include "rayledger.grant" (list . "proxy" .Release.Namespace "system:authenticated" $proxy) }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,35 @@
+{{- if not .Values.nats.url }}
+{{- if gt (int .Values.nats.streamReplicas) 1 }}
+{{- fail "the bundled NATS is one server: nats.streamReplicas above 1 needs a cluster in nats.url" }}
+{{- end }}
+apiVersion: v1
+kind: Service
+metadata: {{- include "rayledger.metadata" (list . "nats" "nats") | nindent 2 }}
+spec:
+  selector: {{- include "rayledger.selector" (list . (include "rayledger.host" (list . "nats"))) | nindent 4 }}
+  ports: [{name: nats, port: 4222, targetPort: nats}]
+{{- if not .Values.singlePod }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "rayledger.metadata" (list . "nats" "nats") | nindent 2 }}
+spec:
+  replicas: 1
+  strategy: {type: Recreate}
+  selector:
+    matchLabels: {{- include "rayledger.selector" (list . "nats") | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "rayledger.labels" (list . "nats") | nindent 8 }}
+      annotations:
+        rayledger.io/config: {{ include "rayledger.natsConfig" . | sha256sum | trunc 16 | quote }}
+        {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+    spec:
+      {{- include "rayledger.podBasics" . | nindent 6 }}
+      serviceAccountName: {{ include "rayledger.name" . }}-nats
+      automountServiceAccountToken: false
+      containers:
+        - {{ include "rayledger.natsContainer" . | indent 10 | trim }}
+      volumes: {{- include "rayledger.natsVolumes" . | nindent 8 }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,17 @@
+apiVersion: v1
+kind: Service
+metadata: {{- include "rayledger.metadata" (list . "store" "store") | nindent 2 }}
+spec:
+  # A store that has lost NATS is not ready, and that is when its history is wanted.
+  publishNotReadyAddresses: true
+  selector: {{- include "rayledger.selector" (list . (include "rayledger.host" (list . "store"))) | nindent 4 }}
+  ports: [{name: api, port: 8470, targetPort: api}]
+---
+apiVersion: v1
+kind: Service
+metadata: {{- include "rayledger.metadata" (list . "metrics" "metrics") | nindent 2 }}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector: {{- include "rayledger.selector" (list . "") | nindent 4 }}
+  ports: [{name: metrics, port: 9470, targetPort: metrics}]

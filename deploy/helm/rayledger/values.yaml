@@ -1,0 +1,130 @@
+# `observe` runs beside KubeRay and changes nothing. `manage` runs in its place.
+mode: observe
+# The namespaces to work on, in each of which Roles are made. Empty is all, with ClusterRoles.
+namespaces: []
+# Keeps installations apart that share a Kubernetes cluster, a NATS cluster or a database.
+installation: default
+# Runs all services and NATS in one pod, under one account. For a pilot.
+singlePod: false
+
+# Saves dying containers' log tails. Gives the prober `get` on pods/log.
+captureLogs: false
+# In `observe`, reads Ray's tokens, which Ray 2.61 and later demand. Gives the prober `get` on Secrets.
+readTokens: false
+# In `manage`, where KubeRay's Lease is, or is to be made.
+kuberayNamespace: default
+# Any other flag of `rayledger serve`, such as {retain-days: 90, mask: all}.
+settings: {}
+
+image:
+  repository: rayledger
+  # Empty is the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# A Secret of yours with the NATS passwords and the masking key. Empty makes one, which needs Helm's `lookup`.
+existingSecret: ""
+
+watcher:
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 512Mi}
+
+reconciler:
+  # All but one stand by. In `observe`, more than one adds a Lease in the release's namespace.
+  replicas: 1
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 1Gi}
+
+prober:
+  # Each is a Deployment, and takes its share of the Ray clusters.
+  shards: 1
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 1Gi}
+
+alerter:
+  # The receivers file, as in examples/alerts.yaml. Empty sends nothing.
+  config: {}
+  # A Secret whose keys the file may name as {env: KEY} or {file: /etc/rayledger/receivers/KEY}.
+  secret: ""
+  resources:
+    requests: {cpu: 20m, memory: 96Mi}
+    limits: {memory: 256Mi}
+
+store:
+  # `none` lets whoever reaches the store read all history.
+  auth: kubernetes
+  # Lets the commands find the store, and lets anyone who is logged in reach it through the API server.
+  discovery: true
+  # A kubernetes.io/tls Secret, with which it serves HTTPS.
+  tlsSecret: ""
+  # For SQLite. The claim outlives the release.
+  persistence: {size: 10Gi, storageClass: "", existingClaim: ""}
+  resources:
+    requests: {cpu: 50m, memory: 160Mi}
+    limits: {memory: 1Gi}
+
+# The pod's one rayledger container, with `singlePod`.
+single:
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+
+database:
+  # A Secret whose key `url` is postgresql://USER:PASSWORD@HOST/DATABASE. Empty is SQLite.
+  urlSecret: ""
+  # A Secret that is mounted at /etc/rayledger/database, for the URL's sslrootcert, sslcert and sslkey.
+  tlsSecret: ""
+  # For the NetworkPolicy.
+  port: 5432
+
+nats:
+  # The servers of an existing cluster, separated by commas. Empty runs one.
+  url: ""
+  # A Secret with ca.crt. For the bundled server, also its tls.crt and tls.key.
+  tlsSecret: ""
+  # A kubernetes.io/tls Secret, for an existing cluster that wants a client certificate.
+  clientSecret: ""
+  streamReplicas: 1
+  streamMegabytes: 1024
+  # Names of outside programs that may read incidents. Each gets a user and a durable consumer.
+  subscribers: []
+  # For the NetworkPolicy, with an existing cluster.
+  port: 4222
+  image: nats:2.12-alpine
+  persistence: {size: 2Gi, storageClass: "", existingClaim: ""}
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+    limits: {memory: 512Mi}
+
+crds:
+  # In `manage`, creates the CRDs that the cluster lacks. It cannot change or delete one.
+  install: true
+
+rbac:
+  create: true
+  # Lets the watcher read Nodes, Namespaces and CRDs. Without, a pause on a namespace goes unseen.
+  clusterReads: true
+serviceAccount:
+  create: true
+
+networkPolicy:
+  enabled: true
+  # Each `from` is a list of NetworkPolicy peers. Empty admits nobody, but to a store that asks for tokens, anybody.
+  storeFrom: []
+  subscribersFrom: []
+  metricsFrom:
+    - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}
+  apiServerPorts: [443, 6443, 8443]
+  # Further egress rules for every service, such as to heads with hostNetwork.
+  extraEgress: []
+
+# On OpenShift, set the three ids to null.
+podSecurityContext: {runAsUser: 65532, runAsGroup: 65532, fsGroup: 65532}
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []

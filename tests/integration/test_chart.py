@@ -1,0 +1,211 @@
+"""What the Helm chart renders, and its NATS accounts on real servers."""
+
+import asyncio
+import json
+from contextlib import suppress
+
+import nats
+import pytest
+
+from rayledger_proto.subjects import TOPICS
+from rayledger_runtime.bus import Bus
+from rayledger_runtime.errors import UserError
+from rayledger_runtime.settings import Settings
+from tests.support.certificates import certificates
+from tests.support.chart import CHART, decoded, helm, nats_variables, of_kind, render
+from tests.support.ledger import observed, ref, running_store, soon
+from tests.support.nats import BUILDS, NatsServer
+from tests.web.stories import incident
+
+STREAM = "rayledger_default"
+EVERYTHING = {
+    "mode": "manage",
+    "namespaces": ["ml", "123"],
+    "captureLogs": True,
+    "reconciler": {"replicas": 2},
+    "prober": {"shards": 3},
+    "alerter": {"config": {"cluster": "prod"}, "secret": "receivers"},
+    "store": {"tlsSecret": "tls"},
+    "database": {"urlSecret": "database", "tlsSecret": "tls"},
+    "nats": {"url": "tls://a:4222,tls://b:4222", "tlsSecret": "tls", "clientSecret": "tls", "subscribers": ["pager"]},
+    "settings": {"retain-megabytes": 20_000_000, "pod-defaults": {"labels": {"a": "$(HOME)"}}, "inject-probes": False},
+}
+
+
+def pods(objects):
+    return {
+        each["metadata"]["name"]: each["spec"]["template"]["spec"] for each in of_kind(objects, "Deployment", "Job")
+    }
+
+
+@pytest.mark.parametrize("values", [{}, {"singlePod": True}, EVERYTHING], ids=["default", "single", "everything"])
+def test_every_container_is_bounded_and_gets_settings_that_the_program_takes(values, monkeypatch):
+    objects = render(**values)
+    selected = [each["spec"]["podSelector"]["matchLabels"].items() for each in of_kind(objects, "NetworkPolicy")]
+    assert not of_kind(objects, "CustomResourceDefinition")
+    for deployment in of_kind(objects, "Deployment"):
+        template = deployment["spec"]["template"]
+        assert any(labels <= template["metadata"]["labels"].items() for labels in selected)
+        for container in template["spec"]["containers"]:
+            assert {"livenessProbe", "readinessProbe"} <= container.keys() and container["resources"]["limits"][
+                "memory"
+            ]
+            assert {each["name"] for each in container["volumeMounts"]} <= {
+                it["name"] for it in template["spec"]["volumes"]
+            }
+        if (container := template["spec"]["containers"][0])["name"] != "nats":
+            with monkeypatch.context() as patch:
+                for variable in container["env"]:
+                    assert variable["name"].removeprefix("RAYLEDGER_").lower() in Settings.model_fields
+                    patch.setenv(variable["name"], variable.get("value", "secret").replace("$$", "$"))
+                settings = Settings()
+            assert settings.mode == values.get("mode", "observe")
+    if values is EVERYTHING:
+        assert (settings.namespace, settings.retain_megabytes, settings.inject_probes) == (
+            ["123", "ml"],
+            20_000_000,
+            False,
+        )
+        assert settings.pod_defaults.labels == {"a": "$(HOME)"}
+
+
+def test_each_pod_holds_only_its_own_secrets():
+    found = pods(render(**EVERYTHING))
+
+    def holders(text):
+        return {name.removeprefix("rayledger-") for name, pod in found.items() if text in json.dumps(pod)}
+
+    assert holders("masking-key") == holders('"key": "watcher"') == {"watcher"}
+    assert holders('"name": "database"') == {"store"}
+    assert holders('"receivers"') == {"alerter"}
+    assert not holders("subscriber-pager")
+    assert not found["rayledger-alerter"]["automountServiceAccountToken"]
+
+
+def test_confined_to_namespaces_it_has_no_cluster_wide_right_to_a_workload():
+    rules = [rule for role in of_kind(render(**EVERYTHING), "ClusterRole") for rule in role["rules"]]
+    assert {each for rule in rules for each in rule["resources"]} == {
+        *("nodes", "namespaces", "customresourcedefinitions", "tokenreviews", "subjectaccessreviews")
+    }
+    assert {verb for rule in rules for verb in rule["verbs"]} == {"list", "watch", "create"}
+
+
+def test_only_manage_installs_crds():
+    assert "rayledger-crds" not in pods(render())
+    assert "rayledger-crds" in pods(render(mode="manage"))
+
+
+def test_an_open_store_is_not_offered_to_everybody():
+    objects = render(store={"auth": "none"})
+    assert "services/proxy" not in json.dumps(objects)
+    assert "8470" not in json.dumps(of_kind(objects, "NetworkPolicy"))
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"mode": "mange"}, "/mode"),
+        ({"namespace": ["ml"]}, "namespace"),
+        ({"settings": {"retain_days": 3}}, "retain_days"),
+        ({"settings": {"auth": "none"}}, "auth"),
+        ({"nats": {"subscribers": ['a" , publish: ">']}}, "/nats/subscribers"),
+        ({"nats": {"url": "nats://me:secret@host"}}, "/nats/url"),
+        ({"nats": {"streamReplicas": 3}}, "nats.url"),
+        ({"singlePod": True, "prober": {"shards": 2}}, "prober.shards"),
+        ({"namespaces": ["rayledger"]}, "a namespace of its own"),
+    ],
+)
+def test_bad_values_are_refused_by_name(values, named):
+    done = helm("template", "rayledger", CHART, "-n", "rayledger", values=values, check=False)
+    assert done.returncode and named in done.stderr
+
+
+def test_every_setting_can_be_set_through_the_chart():
+    schema = json.loads((CHART / "values.schema.json").read_text())
+    free = {name.replace("-", "_") for name in schema["properties"]["settings"]["propertyNames"]["enum"]}
+    objects = [*render(**EVERYTHING | {"settings": {}}), *render(reconciler={"replicas": 2})]
+    specs = [each["spec"]["template"]["spec"] for each in of_kind(objects, "Deployment")]
+    variables = {each["name"] for spec in specs for each in spec["containers"][0]["env"]}
+    own = {name for name in Settings.model_fields if f"RAYLEDGER_{name.upper()}" in variables}
+    assert free | own == Settings.model_fields.keys() - {"context", "reach"}
+
+
+@pytest.fixture(params=BUILDS)
+def server(request, tmp_path, evidence):
+    objects = render(nats={"subscribers": ["pager", "other"]})
+    [config] = [each["data"] for each in of_kind(objects, "ConfigMap") if "server.conf" in each["data"]]
+    (tmp_path / "accounts.conf").write_text(config["accounts.conf"])
+    passwords = decoded(of_kind(objects, "Secret")[0])
+    text = config["server.conf"].replace("http_port: 8222", "").replace("store_dir: /data, ", "")
+    server = NatsServer(tmp_path, request.param, config=text, env=nats_variables(passwords))
+    server.login = lambda key: {"nats_url": server.url, "nats_user": f"default-{key}", "nats_password": passwords[key]}
+    evidence["nats-server"] = server.log
+    yield server.start()
+    server.kill()
+
+
+async def connect(server, key):
+    async def ignore(_):
+        pass
+
+    url, user, password = server.login(key).values()
+    return await nats.connect(url, user=user, password=password, error_cb=ignore)
+
+
+async def test_a_subscriber_reads_incidents_and_can_neither_publish_nor_read_the_rest(server, tmp_path):
+    store = running_store(**server.login("store"), data_dir=tmp_path, subscriber=["pager", "other"])
+    async with store as store, Bus.connect(Settings(**server.login("reconciler")), "reconciler") as bus:
+        await bus.publish(bus.event(incident()))
+        client = await connect(server, "subscriber-pager")
+        jetstream = client.jetstream(timeout=0.5)
+
+        async def bound():
+            with suppress(nats.errors.Error):
+                return await jetstream.pull_subscribe("rayledger.default.incident.*", durable="pager")
+
+        [message] = await (await soon(bound)).fetch(timeout=5)
+        assert b"HeadStateLost" in message.data
+        await message.ack_sync()
+
+        await bus.publish(bus.event(incident(id="second")))
+        for subject in (f"rayledger.default.{topic}.ml" for topic in TOPICS):
+            await client.publish(subject, message.data)
+            # The server itself would be the publisher of a reply.
+            for call in (f"CONSUMER.MSG.NEXT.{STREAM}.pager", f"CONSUMER.INFO.{STREAM}.pager", "STREAM.NAMES"):
+                await client.publish(f"$JS.API.{call}", b"", reply=subject)
+        for call in ("STREAM.PURGE.{}", "STREAM.MSG.GET.{}", "CONSUMER.CREATE.{}.mine", "CONSUMER.MSG.NEXT.{}.other"):
+            with pytest.raises(nats.errors.Error):
+                await client.request(f"$JS.API.{call.format(STREAM)}", b"{}", timeout=0.3)
+        await client.close()
+        assert ((await bus.stream()).first, (await bus.stream()).last) == (1, 2)
+        await store.holds(2)
+
+
+async def test_a_service_can_publish_only_its_own_topics(server):
+    allowed = {"watcher": "observed", "reconciler": "decided acted incident", "prober": "probed acted", "store": ""}
+    async with Bus.connect(Settings(**server.login("watcher")), "watcher") as bus:
+        await bus.publish(bus.event(observed(ref("Pod", "a"))))
+        for service, own in (allowed | {"alerter": "delivery"}).items():
+            client, before = await connect(server, service), (await bus.stream()).last
+            for topic in TOPICS:
+                await client.publish(f"rayledger.default.{topic}.ml", b"{}")
+            await client.flush()
+            await client.close()
+            await asyncio.sleep(0.2)
+            assert (await bus.stream()).last - before == len(own.split()), service
+
+
+async def test_tls_is_verified_and_never_given_up(tmp_path, nats_url):
+    ours, theirs = (certificates(tmp_path / name, "IP:127.0.0.1") for name in ("ours", "theirs"))
+    files = f'cert_file: "{ours.certificate}", key_file: "{ours.key}", ca_file: "{ours.authority}"'
+    server = NatsServer(tmp_path, config=f"tls: {{{files}, verify: true}}").start()
+    good = {"nats_url": server.url, "nats_ca": ours.authority, "nats_cert": ours.certificate, "nats_key": ours.key}
+    try:
+        async with Bus.connect(Settings(**good), "test") as bus:
+            assert (await bus.stream()).last == 0
+        for fault in ({"nats_ca": theirs.authority}, {"nats_cert": None, "nats_key": None}, {"nats_url": nats_url}):
+            with pytest.raises(UserError, match="cannot connect to NATS"):
+                async with Bus.connect(Settings(**good | fault, nats_wait_seconds=1), "test"):
+                    pass
+    finally:
+        server.kill()
