@@ -12,9 +12,12 @@ Moment = datetime | Position
 SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 AMOUNT = r"(\d+(?:\.\d+)?) ?([smhdw]) ?"
 FORMS = "30m, 14:05, '2026-03-01 14:05', 2026-03-01T14:05:00Z or a position"
+LONGEST = 100
 
 
 def parse_moment(text: str, flag: str, now: datetime) -> Moment:
+    if len(text) > LONGEST:
+        raise UserError(f"{flag} has over {LONGEST} characters, so it is not a time; write it as {FORMS}")
     # So that a time can be pasted as it was printed.
     words = text.strip().upper().replace(" UTC", "Z").removesuffix(f" {now.astimezone().tzname()}")
     with suppress(ValueError, OverflowError, OSError):

@@ -15,6 +15,8 @@ _QUANTITY = re.compile(
 
 def parse(value: object) -> Fraction | None:
     """The amount in a quantity, which JSON may hold as a string or a number. None if it is not one."""
+    if isinstance(value, int) and abs(value) >= 10**40:
+        return None
     if not isinstance(value, str | int | float) or not (match := _QUANTITY.fullmatch(str(value).strip())):
         return None
     number, binary, exponent, decimal = match.groups()
@@ -42,6 +44,6 @@ def total(terms: Iterable[tuple[object, int]]) -> str:
     amount, binary = Fraction(0), False
     for quantity, count in terms:
         if amount == 0:
-            binary = str(quantity).endswith("i")
+            binary = isinstance(quantity, str) and quantity.endswith("i")
         amount += (parse(quantity) or 0) * count
     return render(amount, binary=binary)

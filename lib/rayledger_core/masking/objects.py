@@ -28,6 +28,12 @@ _KEPT_MAPPINGS = frozenset(
 _OUR_STATE = frozenset({"rayledger.io/attempt", "rayledger.io/built-from", "rayledger.io/serve"})
 _MESSAGES = frozenset({"message", "note"})
 _DEEPEST = 120
+# Writing text inside text doubles its quotes, so each level can double the size. Two are usual: a tool's copy of an
+# object, and the Serve config in that.
+_DEEPEST_EMBEDDING = 2
+# For all of one object's embedded documents together, with their aliases written out.
+_EMBEDDED_VALUES = 150_000
+_EMBEDDED_CHARACTERS = 4 << 20
 
 Rule = Callable[["_Walk", Any, int], Any]
 
@@ -65,6 +71,8 @@ class _Walk:
         self._everything = everything
         self.found: set[str] = set()
         self.messages: list[tuple[Json, str]] = []
+        self._embedding = 0
+        self._values_left, self._characters_left = _EMBEDDED_VALUES, _EMBEDDED_CHARACTERS
 
     def hide(self, secret: str) -> str:
         self.found.add(secret)
@@ -201,17 +209,39 @@ class _Walk:
         """Always written anew, since comments can hold secrets too."""
         if not isinstance(text, str):
             return rule(self, text, depth)
+        if self._embedding >= _DEEPEST_EMBEDDING or self._exhausted:
+            return self.secret(text, depth)
         try:
             document = yamltext.load(text)
         except yamltext.YamlError:
             return self.secret(text, depth)
         if not isinstance(document, dict):
             return "" if document is None else self.secret(text, depth)
+        if not self._afford(document):
+            return self.secret(text, depth)
         deferred = len(self.messages)
+        self._embedding += 1
         masked = rule(self, document, depth)
+        self._embedding -= 1
         for holder, name in self.messages[deferred:]:
             holder[name] = self.text(holder[name])
         return write(masked)
+
+    @property
+    def _exhausted(self) -> bool:
+        return min(self._values_left, self._characters_left) < 0
+
+    def _afford(self, document: Json) -> bool:
+        waiting: list[tuple[Any, int]] = [(document, 0)]
+        while waiting and not self._exhausted:
+            value, indent = waiting.pop()
+            self._values_left -= 1
+            # Each line of a value is indented when it is written.
+            self._characters_left -= len(value) + indent * (value.count("\n") + 1) if isinstance(value, str) else indent
+            if isinstance(value, dict | list):
+                items = [*value, *value.values()] if isinstance(value, dict) else value
+                waiting += ((item, indent + 2) for item in items)
+        return not self._exhausted
 
     def _each(self, value: Any, depth: int, rule: Rule) -> Any:
         if not isinstance(value, dict | list):

@@ -4,6 +4,7 @@ Every later release must read what this writes, so a change of meaning needs a n
 """
 
 import io
+import re
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -31,6 +32,7 @@ ALWAYS_ALLOWED = 256 << 20
 WINDOW_LOG = 27
 # zstd cannot expand this much input to more than 32 MiB.
 BITE = 1024
+VISIBLE = re.compile(rb"\S")
 
 
 class Written(NamedTuple):
@@ -122,8 +124,12 @@ class Reading:
         for chunk in chunks:
             rest += chunk
             if b"\n" in chunk:
-                (*lines, rest), begun = rest.split(b"\n"), True
-                yield from (bytes(whole) for line in lines if (whole := self._bounded(line).strip()))
+                # Line by line, and over blank ones at a stroke: one chunk can hold millions.
+                at, end, begun = 0, rest.rindex(b"\n"), True
+                while start := VISIBLE.search(rest, at, end):
+                    at = rest.index(b"\n", start.start())
+                    yield bytes(self._bounded(rest[start.start() : at]).strip())
+                del rest[: end + 1]
             self._bounded(rest)
         if _object(bytes(rest)):
             yield bytes(rest).strip()
