@@ -19,6 +19,7 @@ from tests.support.postgres import running_postgres
 from tests.support.process import Process, free_port
 from tests.support.programs import CHECKOUT
 from tests.support.ray import head_pod, kill_gcs
+from tests.support.rayledger import Server
 from tests.support.release import NODE_IP, Release
 from tests.support.serving import PATIENCE, answer, assert_replays, await_serving, deploy
 from tests.support.waiting import eventually
@@ -151,7 +152,7 @@ def may(kube, pod, verb, resource):
 
 @pytest.mark.full
 @pytest.mark.exclusive
-def test_the_default_install_observes_and_can_do_no_harm(kube, release):
+def test_the_default_install_observes_and_can_do_no_harm(kube, release, supervise, tmp_path):
     ledger, crds = release("default"), crd_versions(kube)
     assert "rayledger observes all namespaces" in ledger.install()
     writable = [
@@ -173,6 +174,8 @@ def test_the_default_install_observes_and_can_do_no_harm(kube, release):
     kube.apply(sleeping_cluster("x"))
     eventually(lambda: "raycluster/x" in ledger.cli("timeline", "raycluster/x"))
     assert "no history" not in ledger.cli("why", "raycluster/x").lower()
+    page = supervise(Server(["ui"], None, tmp_path / "ui.log"))
+    assert kube.namespace in http.request(f"{page.url}/ui/", timeout=60).text
     assert not kube.pods() and crd_versions(kube) == crds
     assert_nothing_was_refused(ledger)
 
