@@ -14,6 +14,8 @@ from rayledger_proto.base import Json
 
 CLUSTER_FIELDS = {"RayService": "rayClusterConfig", "RayJob": "rayClusterSpec"}
 MAX_REPLICAS = 2**31 - 1
+UNWRITTEN_STATUS = {"observedGeneration": 0}
+"""What our CRDs give a new object. With no status at all, kstatus would take it for ready."""
 GCS_PORT = "6379"
 TPU_KEY = "google.com/tpu"
 OUR_MANAGER = "ray.io/kuberay-operator"

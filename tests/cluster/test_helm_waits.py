@@ -6,10 +6,12 @@ import yaml
 from tests.support.chart import helm
 from tests.support.manifests import sleeping_cluster
 
-pytestmark = pytest.mark.full
+pytestmark = [pytest.mark.full, pytest.mark.exclusive]
 
 
-def test_helm_waits_for_a_cluster_and_fails_on_a_stalled_one(kube, rayledger, tmp_path):
+def test_helm_waits_for_a_cluster_and_fails_on_a_stalled_one(kube, crds, rayledger, tmp_path):
+    # KubeRay's give a new object no status, which counts as ready.
+    crds.use("own")
     rayledger()
     (tmp_path / "templates").mkdir()
     (tmp_path / "Chart.yaml").write_text("{apiVersion: v2, name: ray, version: 1.0.0}")

@@ -181,6 +181,14 @@ async def test_a_subscriber_reads_incidents_and_can_neither_publish_nor_read_the
         await store.holds(2)
 
 
+async def test_a_service_that_loses_the_race_to_make_the_stream_carries_on(server):
+    async with Bus.connect(Settings(**server.login("watcher")), "watcher") as bus:
+        # The server has room for one such stream, and looks at the room before it looks at the name.
+        await bus.add_stream(name=STREAM, subjects=bus.subjects.stored, max_bytes=1 << 30)
+        with pytest.raises(nats.errors.Error, match="insufficient storage"):
+            await bus.add_stream(name=f"{STREAM}_heartbeats", max_bytes=1 << 30)
+
+
 async def test_a_service_can_publish_only_its_own_topics(server):
     allowed = {"watcher": "observed", "reconciler": "decided acted incident", "prober": "probed acted", "store": ""}
     async with Bus.connect(Settings(**server.login("watcher")), "watcher") as bus:

@@ -31,7 +31,8 @@ class PostgresServer(Process):
         command = [self._bin / "postgres", "-D", data, "-h", "127.0.0.1", "-p", self.port, "-k", "", "-F"]
         if tls:
             for name, file in {"server.crt": tls.certificate, "server.key": tls.key}.items():
-                _run(["install", "-m", "600", "/dev/stdin", data / name], input=file.read_text(), **account)
+                shutil.copy(file, data / name)
+                shutil.chown(data / name, data.stat().st_uid)
             with (data / "pg_hba.conf").open("a") as rules:
                 rules.write("hostssl all all 0.0.0.0/0 trust\n")
             command += ["-h", "0.0.0.0", "-l"]

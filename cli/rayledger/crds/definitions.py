@@ -2,6 +2,7 @@
 
 from rayledger.crds import specs
 from rayledger.crds.openapi import INTEGER, STRING, Schema, list_of, one_of, record
+from rayledger_core.specs import UNWRITTEN_STATUS
 
 _CONDITION = record(
     required=["type", "status", "reason", "message", "lastTransitionTime"],
@@ -12,7 +13,7 @@ _CONDITION = record(
     lastTransitionTime=STRING | {"format": "date-time"},
 )
 _CONDITIONS = list_of(_CONDITION) | {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
-_STATUS = record(conditions=_CONDITIONS, observedGeneration=INTEGER)
+_STATUS = record(conditions=_CONDITIONS, observedGeneration=INTEGER) | {"default": UNWRITTEN_STATUS}
 _JOB_STATUS = record(conditions=_CONDITIONS, succeeded=INTEGER | {"default": 0}, failed=INTEGER | {"default": 0})
 
 _AGE = {"name": "age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from rayledger_core.lanes.states import WORST_FIRST, Level, State, app_state
+from rayledger_core.specs import UNWRITTEN_STATUS
 from rayledger_core.timeline.words import brief, dig, some
 from rayledger_core.view.objects import Seen
 from rayledger_proto.incidents import Incident
@@ -46,7 +47,7 @@ def reported(owner: Seen) -> State:
     if rule is None:
         return State("idle", "exists")
     try:
-        return rule(owner) if owner.status else State("unknown", "no status")
+        return State("unknown", "no status") if owner.status in ({}, UNWRITTEN_STATUS) else rule(owner)
     except (TypeError, ValueError):
         # A CRD that keeps unknown fields lets any shape through.
         return UNREADABLE

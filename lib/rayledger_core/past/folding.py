@@ -6,6 +6,7 @@ from rayledger_core import names
 from rayledger_core.past import deaths, edits, jobs, roles, serving
 from rayledger_core.past.past import OPERATOR, Flag, Past
 from rayledger_core.past.records import Death, Ending, History, Mark
+from rayledger_core.specs import UNWRITTEN_STATUS
 from rayledger_core.view import OWNER_KINDS, Pod, Seen, View
 from rayledger_core.view.objects import read
 from rayledger_proto.decisions import Decided
@@ -102,7 +103,7 @@ def _bury(past: Past, view: View, uid: str, ended: list[Death]) -> None:
 
 
 def _owner(past: Past, view: View, before: Seen | None, owner: Seen, mark: Mark) -> None:
-    _flag(past, "unattended", owner.uid, not owner.status and owner.ref.kind != "RayJob")
+    _flag(past, "unattended", owner.uid, owner.status in ({}, UNWRITTEN_STATUS) and owner.ref.kind != "RayJob")
     if owner.ref.kind == "RayCluster":
         _flag(past, "conditionless", owner.uid, "head" in owner.status and "conditions" not in owner.status)
         if owner.deleted_at:

@@ -177,9 +177,12 @@ class Bus:
         try:
             await self.jetstream.add_stream(num_replicas=self._settings.stream_replicas, **config)
         except APIError as error:
-            # Another service, with other settings, was first.
-            if error.err_code != NAME_IN_USE:
-                raise
+            # Another service may have been first: with other settings, or taking the room that this one asks for.
+            with suppress(NotFoundError):
+                if error.err_code in (NAME_IN_USE, NO_ROOM):
+                    await self.jetstream.stream_info(config["name"])
+                    return
+            raise
 
     def event(self, data: Payload, *, id: str | None = None, cause: str | None = None) -> Event:
         """JetStream drops an event whose id it has seen in the last two minutes."""

@@ -8,7 +8,7 @@
 {{- $_ = set $own "store" "gap._" -}}
 {{- $_ = set $own "alerter" "delivery.* alerter.> request.incidents" -}}
 {{- $subjects := printf "%s heartbeat.%s request.snapshot" (get $own $service) $service | splitList " " -}}
-{{- $calls := list "STREAM.INFO.@" "STREAM.CREATE.@" "STREAM.UPDATE.@" "STREAM.CREATE.@_heartbeats" -}}
+{{- $calls := list "STREAM.INFO.@" "STREAM.CREATE.@" "STREAM.UPDATE.@" "STREAM.INFO.@_heartbeats" "STREAM.CREATE.@_heartbeats" -}}
 {{- $publish := list -}}
 {{- $subscribe := list (printf "_INBOX.%s.>" $service) (printf "rayledger.%s.heartbeat.*" $v.installation) -}}
 {{- if eq $service "watcher" -}}
