@@ -5,6 +5,7 @@ import base64
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from itertools import takewhile
 from typing import NamedTuple, TypeVar
 
 from rayledger_core import labels, recipes, updates
@@ -132,7 +133,7 @@ class Writer:
                 error.args = (str(error).replace(slot.name, f"{slot.name.rpartition('-')[0]}-*"),)
                 raise
 
-        await self._in_bulk(action.pods, create)
+        await self._in_bulk(action.pods, create, goes_on=lambda slot: bool(slot.host_index))
 
     async def _update(self, action: actions.Update) -> None:
         built = recipes.build(action.recipe.builder, await self._sources.ingredients(action.recipe))
@@ -172,14 +173,21 @@ class Writer:
             reply.checked()
         self._written.append(Written(ref=target))
 
-    async def _in_bulk(self, items: Sequence[T], write: Callable[[T], Awaitable[None]]) -> None:
-        """One, then two, then four at a time, so that a quota's refusal costs one call and not a thousand."""
+    async def _in_bulk(
+        self, items: Sequence[T], write: Callable[[T], Awaitable[None]], goes_on: Callable[[T], bool] = lambda _: False
+    ) -> None:
+        """One, then two, then four at a time, so that a quota's refusal costs one call and not a thousand.
+
+        `goes_on` marks an item that belongs with the one before it. A replica left half made would be deleted.
+        """
         deadline, start, width = time.monotonic() + BULK_SECONDS, 0, 1
-        while start < len(items) and time.monotonic() < deadline:
-            for failure in await asyncio.gather(*map(write, items[start : start + width]), return_exceptions=True):
+        while batch := items[start : start + width]:
+            if time.monotonic() >= deadline and not (batch := list(takewhile(goes_on, batch))):
+                return
+            for failure in await asyncio.gather(*map(write, batch), return_exceptions=True):
                 if failure:
                     raise failure
-            start, width = start + width, min(width * 2, WIDEST)
+            start, width = start + len(batch), min(width * 2, WIDEST)
 
 
 def _require_ours(live: Json, built: Json, *, may_share: bool = False) -> None:
