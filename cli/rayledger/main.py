@@ -13,6 +13,7 @@ COMMANDS = {
         "serve": "Run one service: watcher, reconciler, prober, store or alerter",
         "crds": "Print the CRDs, for clusters that lack KubeRay's",
         "doctor": "Check rights, CRDs, versions and the way to each Ray head",
+        "plan": "Say what `manage` would change if it took over from KubeRay now",
     },
     "Ask it": {
         "incidents": "List open and past incidents",

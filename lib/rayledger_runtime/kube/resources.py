@@ -21,6 +21,7 @@ RESOURCES = {
     "RayCluster": Resource("ray.io/v1", "rayclusters"),
     "RayService": Resource("ray.io/v1", "rayservices"),
     "RayJob": Resource("ray.io/v1", "rayjobs"),
+    "RayCronJob": Resource("ray.io/v1", "raycronjobs"),
     "Pod": Resource("v1", "pods"),
     "Service": Resource("v1", "services"),
     "ConfigMap": Resource("v1", "configmaps"),

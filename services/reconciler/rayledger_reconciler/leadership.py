@@ -3,13 +3,13 @@
 import re
 from datetime import timedelta
 
-from rayledger_core import specs
+from rayledger_core import names, specs
 from rayledger_core.view.objects import parse_time
 from rayledger_proto.base import Json
 from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.kube import ApiError, Kube
-from rayledger_runtime.lease import Lease
+from rayledger_runtime.lease import PREFIX, Lease
 from rayledger_runtime.settings import Settings
 
 KUBERAY_LEASE = "ray-operator-leader"
@@ -33,6 +33,15 @@ async def leases(kube: Kube, settings: Settings) -> list[Lease]:
         )
     homes = sorted(lease["metadata"]["namespace"] for lease in theirs) or [settings.kuberay_namespace]
     return [Lease(kube, namespace, KUBERAY_LEASE) for namespace in homes]
+
+
+async def holders(kube: Kube, settings: Settings) -> list[tuple[str, str]]:
+    """The live Leases of the operators that may be at work in these namespaces, each with its holder."""
+    theirs = await _find(kube, KUBERAY_LEASE, [settings.kuberay_namespace, *settings.namespace])
+    ours = await _find(kube, OWN_LEASE, settings.namespace)
+    near = [each for each in ours if not settings.namespace or names.namespace(each) in settings.namespace]
+    live = filter(_live, [*theirs, *near])
+    return [(f"{names.namespace(each)}/{names.of(each)}", each["spec"]["holderIdentity"]) for each in live]
 
 
 async def _find(kube: Kube, name: str, likely: list[str]) -> list[Json]:
@@ -61,21 +70,39 @@ def _live(lease: Json) -> bool:
     return bool(specs.at(lease, "spec", "holderIdentity") and renewed and now() - renewed < LIVE)
 
 
-async def _refuse_overlap(kube: Kube, lease: Json, ours: list[str]) -> None:
-    home, holder = lease["metadata"]["namespace"], lease["spec"]["holderIdentity"]
+async def newcomers(kube: Kube, settings: Settings) -> dict[str, Json]:
+    """Those of our named namespaces that a running KubeRay is known to watch, each with that KubeRay's Lease."""
+    found: dict[str, Json] = {}
+    for lease in filter(_live, await _find(kube, KUBERAY_LEASE, [settings.kuberay_namespace, *settings.namespace])):
+        # A Lease outlives its pod, and a config file overrides the flags. In doubt, only a write is a sign.
+        if (command := await _command_of_holder(kube, lease)) and "-config" not in command:
+            found |= dict.fromkeys(_watched(command, settings.namespace), lease)
+    return found
+
+
+async def _command_of_holder(kube: Kube, lease: Json) -> str:
+    holder = lease["spec"]["holderIdentity"]
+    if holder.startswith(PREFIX):
+        return ""
     try:
         # controller-runtime names the holder after its host, which is its pod.
-        pod = await kube.get("Pod", home, holder.rpartition("_")[0] or holder)
+        pod = await kube.get("Pod", names.namespace(lease), holder.rpartition("_")[0] or holder)
     except (ApiError, ValueError):
-        pod = None
-    words = [
-        word
-        for each in specs.sequence(pod, "spec", "containers")
-        for key in ("command", "args")
-        for word in each.get(key, ())
-    ]
-    watched = _WATCH_FLAG.search(" ".join(words))
-    if shared := [name for name in ours if watched is None or name in watched[1].strip("'\"").split(",")]:
+        return ""
+    containers = specs.sequence(pod, "spec", "containers")
+    return " ".join(word for each in containers for key in ("command", "args") for word in each.get(key, ()))
+
+
+def _watched(command: str, ours: list[str]) -> list[str]:
+    flag = _WATCH_FLAG.search(command)
+    return [name for name in ours if flag is None or name in flag[1].strip("'\"").split(",")]
+
+
+async def _refuse_overlap(kube: Kube, lease: Json, ours: list[str]) -> None:
+    home, holder = lease["metadata"]["namespace"], lease["spec"]["holderIdentity"]
+    command = await _command_of_holder(kube, lease)
+    if shared := _watched(command, ours):
+        watched = _WATCH_FLAG.search(command)
         raise UserError(
             f"the operator {holder} holds the Lease {home}/{KUBERAY_LEASE} and {'watches' if watched else 'may watch'} "
             f"namespace {shared[0]}; stop it, or leave that namespace out of its --watch-namespace"

@@ -1,0 +1,1 @@
+"""What `rayledger plan` looks at, concludes and prints."""

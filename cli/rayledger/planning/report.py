@@ -1,0 +1,47 @@
+"""The plan: its steps, by the object that a user made."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from rayledger.planning.dry_run import DryRun
+from rayledger.planning.obstacles import obstacles
+from rayledger.planning.steps import LEVELS, Level, Step, step_of
+from rayledger_core import specs
+from rayledger_core.diagnoses.shared.fleet import top
+from rayledger_core.view import OWNER_KINDS
+from rayledger_proto.actions import Announce
+from rayledger_proto.base import Ref
+
+INVALID = ("UnsupportedField", *(f"Invalid{kind}Spec" for kind in OWNER_KINDS))
+
+
+@dataclass
+class Report:
+    objects: dict[Ref, list[Step]]
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def counts(self) -> Counter[Level]:
+        return Counter(step.level for steps in self.objects.values() for step in steps)
+
+
+def report_on(run: DryRun) -> Report:
+    view, policy = run.view, run.policy
+    found: defaultdict[Ref, list[Step]] = defaultdict(list)
+    for owner in view.objects.of_kind(*OWNER_KINDS):
+        if top(view, owner) is owner and not specs.managed_elsewhere(owner.body):
+            found[owner.ref] += obstacles(view, owner, zero_downtime=policy.zero_downtime)
+    refused = {ref for ref, steps in found.items() if any(step.level == "blocker" for step in steps)}
+    for owner, action in run.take_over():
+        ref, step = top(view, owner).ref, step_of(view, owner, action, policy)
+        if isinstance(action, Announce) and action.reason in (*INVALID, "PlannerError"):
+            # Listed above, field by field. A cluster has the faults of the service or job that it was made for.
+            if action.reason in INVALID and (ref == owner.ref or ref in refused):
+                continue
+            step = Step("blocker", f"{owner.ref}: {action.because}")
+        if step not in found[ref]:
+            found[ref].append(step)
+    notes = [f"Could not list {kind}: {why}" for kind, why in view.unseen.items() if kind in (*OWNER_KINDS, "Job")]
+    return Report(
+        {ref: sorted(steps, key=lambda step: LEVELS.index(step.level)) for ref, steps in found.items()}, notes
+    )
