@@ -43,6 +43,9 @@ INGRESS_CLASS = "kubernetes.io/ingress.class"
 OUR_VERSION = "rayledger"
 """KubeRay restamps what another version made, where it would otherwise replace it. That makes handing back safe."""
 
+KUBERAY_MANAGER = "kuberay-operator"
+"""KubeRay's field manager, which the API server takes from its user agent."""
+
 # Our annotations
 PREFIX = "rayledger.io/"
 TEMPLATE = "rayledger.io/template"

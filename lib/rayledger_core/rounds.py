@@ -33,10 +33,10 @@ class Agenda:
     def run(self, view: View, now: datetime, policy: Policy) -> list[Verdict]:
         """The view must be complete."""
         touched, view.touched = view.touched, set()
-        plans = []
+        plans, contested = [], {rival.owner.namespace for rival in policy.rivals}
         for uid in sorted(touched | _pop_due(self._plans_due, now)) if policy.mode == "manage" else ():
             self._plans_due.pop(uid, None)
-            if (owner := view.objects.get(uid)) and owner.ref.kind in PLANNERS:
+            if (owner := view.objects.get(uid)) and owner.ref.kind in PLANNERS and owner.ref.namespace not in contested:
                 plan = decide(view, owner, now, policy)
                 if plan.wake_at:
                     self._plans_due[uid] = plan.wake_at

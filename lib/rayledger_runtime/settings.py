@@ -149,4 +149,4 @@ class Settings(BaseSettings):
 
     @property
     def policy(self) -> Policy:
-        return Policy(**{name: getattr(self, name) for name in Policy.model_fields})
+        return Policy(**{name: getattr(self, name) for name in Policy.model_fields if name != "rivals"})

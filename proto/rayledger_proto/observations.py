@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-from rayledger_proto.base import Json, Model, Payload, Ref
+from rayledger_proto.base import Json, Model, Payload, Ref, Time
 
 
 class ServeSummary(Model):
@@ -27,6 +27,8 @@ class ObjectObserved(Payload):
     """Its controller or, for a Kubernetes Event, the object that it is about."""
     manager: str = ""
     """The field manager that last wrote anything but its status."""
+    kuberay_wrote_at: Time | None = None
+    """When KubeRay's field manager last changed it, status included, by the API server's clock."""
     body: Json
     """The object with secrets masked and without `managedFields`. Nodes and CRDs are cut down to what is used."""
     fingerprints: dict[str, str] = {}

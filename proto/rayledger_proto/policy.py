@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from rayledger_proto.base import Json, Model
+from rayledger_proto.base import Json, Model, Ref, Time
 
 Mode = Literal["observe", "manage"]
 
@@ -17,6 +17,16 @@ class PodDefaults(Model):
     env: list[Json] = []
     head_sidecars: list[Json] = []
     worker_sidecars: list[Json] = []
+
+
+class Rival(Model):
+    """The first sign of KubeRay in a namespace that `manage` had taken over."""
+
+    owner: Ref
+    """A Ray object in that namespace: the one that `written` belongs to, if any."""
+    written: Ref
+    """What KubeRay wrote, which may be its Lease."""
+    at: Time
 
 
 class Policy(Model):
@@ -37,3 +47,5 @@ class Policy(Model):
     max_deletes_per_minute: int = Field(default=600, ge=0)
     """Across the installation. 0 lifts the cap."""
     pod_defaults: PodDefaults = PodDefaults()
+    rivals: tuple[Rival, ...] = ()
+    """Nothing is planned in their namespaces. Not a setting: the reconciler begins a new term with each."""

@@ -9,7 +9,7 @@ from rayledger_core.diagnoses import verdicts
 from rayledger_core.diagnoses.case import Case
 from rayledger_core.diagnoses.findings import Findings
 from rayledger_core.diagnoses.lifecycle import Change, Docket, key_of
-from rayledger_core.diagnoses.shared import access, crds, nodes, operator
+from rayledger_core.diagnoses.shared import access, crds, nodes, operator, rivals
 from rayledger_core.diagnoses.shared.fleet import Fleet, top
 from rayledger_core.diagnoses.timer import Timer
 from rayledger_core.past import SHARED
@@ -22,6 +22,7 @@ SharedRule = Callable[[Fleet], Findings]
 # By the key of their one incident. Each returns at once when all is well, so they run in every round.
 SHARED_RULES: dict[str, SharedRule] = {
     "OperatorDegraded//": operator.degraded,
+    "SecondOperator//": rivals.second_operator,
     "VersionSkew//": crds.outdated,
     "DashboardUnreachable//": access.heads_unreachable,
 }

@@ -7,12 +7,17 @@ from contextlib import suppress
 import structlog
 from prometheus_client import Metric
 
+from rayledger_core.diagnoses.shared.rivals import KIND as SECOND_OPERATOR
+from rayledger_core.diagnoses.shared.rivals import REMEDY
 from rayledger_core.view import View
 from rayledger_proto.incidents import Incident
+from rayledger_proto.policy import Rival
+from rayledger_reconciler.announcer import Announcer
 from rayledger_reconciler.executor import Executor
 from rayledger_reconciler.gauges import open_incidents, view_metrics
 from rayledger_reconciler.leadership import leases
 from rayledger_reconciler.recovery import recover
+from rayledger_reconciler.rivals import Rivals
 from rayledger_reconciler.silence import Silence
 from rayledger_reconciler.term import Term
 from rayledger_runtime import rights
@@ -39,6 +44,7 @@ class Reconciler(Service):
         self._term: Term | None = None
         self._view = View()
         self._leases: list[Lease] = []
+        self._rivals = Rivals()
 
     def waiting_for(self) -> str | None:
         for lease in self._leases:
@@ -47,11 +53,15 @@ class Reconciler(Service):
                 return None
             if not lease.held:
                 return f"the Lease {lease}" + (f", which {lease.holder} holds" if lease.holder else "")
+        if contested := ", ".join(self._rivals.found):
+            return f"a restart: it has stood down in {contested}, where KubeRay is at work too; stop KubeRay first"
         return None if self._term and self._term.ready else "a snapshot from the watcher"
 
     def metrics(self) -> Iterator[Metric]:
         active = self._term is not None
         yield gauge("rayledger_reconciler_active", "0 while it stands by.", "", {(): active})
+        contested = dict.fromkeys(self._rivals.found, 1)
+        yield gauge("rayledger_stood_down", "1 where KubeRay is at work beside `manage`.", "namespace", contested)
         # Also during a snapshot, or every series would flicker once a day.
         if active and self._view.kinds:
             yield from view_metrics(self._view)
@@ -101,7 +111,7 @@ class Reconciler(Service):
                     self._serve_terms(bus, kube), self._beat(bus), *(silence.watch() for silence in silences)
                 )
             finally:
-                self._term = None
+                self._term, self._rivals = None, Rivals()
 
     async def _beat(self, bus: Bus) -> None:
         """Each beat says that a complete view has caught up with where the stream ended a moment ago."""
@@ -122,16 +132,30 @@ class Reconciler(Service):
             except BUS_ERRORS as error:
                 log.warning("cannot read the stream; trying again", error=describe(error))
                 await asyncio.sleep(1)
-        self._view, policy = view, self.settings.policy
+        self._view = view
         while True:
+            policy = self.settings.policy.model_copy(update={"rivals": tuple(self._rivals.found.values())})
             executor = Executor(bus, kube, policy, self._holds_leases) if kube else None
-            self._term = Term(bus, view, after, policy, executor)
+            self._term = Term(bus, view, after, policy, executor, self._rivals)
             try:
-                await self._term.run()
+                lookout = (
+                    [self._rivals.await_newcomer(kube, self.settings, view)] if kube and self.settings.namespace else []
+                )
+                await first_of(self._term.run(), *lookout)
             finally:
                 if executor:
                     await executor.stop()
             after = self._term.after
+            for rival in self._rivals.found.values():
+                if kube and rival not in policy.rivals:
+                    await _protest(kube, rival)
+
+
+async def _protest(kube: Kube, rival: Rival) -> None:
+    message = f"KubeRay wrote {rival.written}, so rayledger has stood down in namespace {rival.owner.namespace}."
+    log.error(message, remedy=REMEDY)
+    with suppress(ApiError):
+        await Announcer(kube).announce(rival.owner, "Warning", SECOND_OPERATOR, f"{message} {REMEDY}")
 
 
 async def _until(check: Callable[[], bool]) -> None:

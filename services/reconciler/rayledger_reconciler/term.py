@@ -14,8 +14,10 @@ from rayledger_proto.base import Position
 from rayledger_proto.decisions import Acted, Decided, TermBegan
 from rayledger_proto.envelope import Event, Stored
 from rayledger_proto.incidents import IncidentChanged
+from rayledger_proto.observations import ObjectObserved
 from rayledger_proto.policy import Policy
 from rayledger_reconciler.executor import Executor
+from rayledger_reconciler.rivals import Rivals
 from rayledger_runtime.bus import Bus, follow
 from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError
@@ -29,8 +31,10 @@ ASK_AGAIN_SECONDS = 3
 
 
 class Term:
-    def __init__(self, bus: Bus, view: View, after: Position, policy: Policy, executor: Executor | None) -> None:
-        self.after = after
+    def __init__(
+        self, bus: Bus, view: View, after: Position, policy: Policy, executor: Executor | None, rivals: Rivals
+    ) -> None:
+        self.after, self._rivals = after, rivals
         self._bus, self._view, self._policy, self._executor = bus, view, policy, executor
         self._agenda = Agenda(uuid.uuid4().hex[:12], version("rayledger"))
         self._begun = False
@@ -49,7 +53,10 @@ class Term:
         return self.ready and not self._unfolded and self._bus.client.is_connected
 
     async def run(self) -> None:
-        """Returns if the stream is made anew or loses events, either of which may have taken ours with it."""
+        """Returns if the stream is made anew or loses events, either of which may have taken ours with it.
+
+        Also returns at the first sign of KubeRay in a namespace: a new term calls off every action under way.
+        """
         began = TermBegan(term=self._agenda.term, version=self._agenda.version, policy=self._policy)
         await self._bus.publish(self._bus.event(began))
         await first_of(self._fold(), self._look(), self._ask_for_snapshots())
@@ -62,8 +69,14 @@ class Term:
                         self.after = Position(delivery.position.stream, delivery.position.sequence - 1)
                         return
                     self.after = delivery.position
-                    await self._take(delivery.decode())
+                    await self._take(stored := delivery.decode())
+                    if self._shows_rival(stored):
+                        return
                 self._changed.set()
+
+    def _shows_rival(self, stored: Stored) -> bool:
+        data = stored.event.data
+        return bool(self._executor and isinstance(data, ObjectObserved) and self._rivals.notice(self._view, data))
 
     async def _take(self, stored: Stored) -> None:
         view, data = self._view, stored.event.data
@@ -83,6 +96,7 @@ class Term:
             # Replay starts from what was saved, so live running does too.
             view.restore({key: entry for part in parts for key, entry in part.entries.items()})
             self._checkpointed = stored.position
+            self._rivals.took_over(now())
 
     async def _ask_for_snapshots(self) -> None:
         while True:

@@ -1,15 +1,17 @@
 """Turns raw objects into observations: chooses those that matter, and masks them."""
 
 from collections import OrderedDict
+from datetime import datetime
 from typing import Literal
 
 import orjson
 import structlog
 
-from rayledger_core import serve_config, specs
+from rayledger_core import labels, serve_config, specs
 from rayledger_core.digests import digest
 from rayledger_core.fingerprints import fingerprints
 from rayledger_core.masking import mask
+from rayledger_core.view.objects import parse_time
 from rayledger_proto.base import Json, Ref
 from rayledger_proto.observations import ObjectObserved
 from rayledger_runtime.settings import Settings
@@ -110,6 +112,7 @@ class Observer:
             version=metadata["resourceVersion"],
             owner_uid=self._kin.owner_of(obj),
             manager=_manager(metadata),
+            kuberay_wrote_at=_kuberay_wrote_at(metadata),
             body=body,
             fingerprints=prints,
             serve=serve,
@@ -130,6 +133,11 @@ def _too_deep(value: object) -> bool:
         if not (level := [item for items in inner for item in items]):
             return False
     return True
+
+
+def _kuberay_wrote_at(metadata: Json) -> datetime | None:
+    theirs = (each for each in metadata.get("managedFields") or () if each.get("manager") == labels.KUBERAY_MANAGER)
+    return max(filter(None, (parse_time(each.get("time")) for each in theirs)), default=None)
 
 
 def _manager(metadata: Json) -> str:
