@@ -31,6 +31,14 @@ def plan(draft: Draft, wanted: Wanted) -> None:
         draft.delete("recreate", "Pod", "the head's template changed, and upgradeStrategy is Recreate", list(everyone))
     elif wanted.recreates:
         pods.adopt(draft, wanted, present)
+        _outdate_kuberays_hash(draft, present[0])
+
+
+def _outdate_kuberays_hash(draft: Draft, head: Pod) -> None:
+    """A returning KubeRay restamps another version's head. Under its own, an edit since would recreate every pod."""
+    if head.annotations.get(labels.KUBERAY_VERSION) != labels.OUR_VERSION:
+        version, because = {labels.KUBERAY_VERSION: labels.OUR_VERSION}, "KubeRay's hash of the spec is not kept up"
+        draft.do(annotate(head, version, lane="restamp", because=because))
 
 
 def _replaceable(draft: Draft, wanted: Wanted, heads: list[Pod]) -> bool:
