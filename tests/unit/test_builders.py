@@ -214,6 +214,7 @@ def test_a_services_workers_serve_once_their_proxy_answers():
     cluster = builders.service_cluster(service, name="ray-bcdfg")
     serve = builders.service_serve_service(service, cluster, POLICY)
     assert (serve["metadata"]["name"], ports(serve)) == ("mine", {"serve": 9000})
+    assert "appProtocol" not in serve["spec"]["ports"][0]
     assert serve["spec"]["selector"].items() <= worker(cluster)["metadata"]["labels"].items()
     assert head(cluster)["metadata"]["labels"]["ray.io/serve"] == "false"
     assert "/-/healthz" in ray(worker(cluster))["readinessProbe"]["exec"]["command"][-1]

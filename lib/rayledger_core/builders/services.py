@@ -73,6 +73,9 @@ def _serve_service(owner: Json, cluster: Json, selector: dict[str, str]) -> Json
 def _serve_ports(head: Json, own: list[Json]) -> list[Json]:
     default = [_port("serve", _SERVE_PORT)]
     detected = [port for port in _declared_ports(head) or default if port["name"].partition("-")[0] == "serve"]
+    for port in (*default, *detected):
+        # A service mesh takes `tcp` to mean that it must not route or balance by request.
+        port.pop("appProtocol", None)
     by_name = {port.get("name"): port for port in own}
     chosen = [by_name.get(port["name"], port) for port in sorted(detected, key=lambda port: port["name"])]
     return _distinct(chosen or own or default)
