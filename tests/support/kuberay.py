@@ -1,15 +1,40 @@
-"""KubeRay's CRDs and sample manifests, which are test data kept outside this repository."""
+"""KubeRay's CRDs, sample manifests and operator, which are kept outside this repository."""
 
 import functools
 import gzip
 import os
 from pathlib import Path
 
+import pytest
 import yaml
 
+from tests.support import http
+from tests.support.process import Process, free_port
 from tests.support.programs import CHECKOUT, unavailable
 
 FOLDER = Path(os.environ.get("KUBERAY_DATA") or CHECKOUT.parent / "shared/kuberay")
+
+
+class KubeRay(Process):
+    """The real operator, on one namespace. With `lease` it elects a leader there, which other tests would notice."""
+
+    def __init__(self, folder, namespace, *, lease=False):
+        if not (program := os.environ.get("KUBERAY_OPERATOR")):
+            pytest.skip("needs KubeRay's operator: set KUBERAY_OPERATOR (see docs/development.md)")
+        if not os.access(program, os.X_OK):
+            pytest.fail(f"KUBERAY_OPERATOR is {program}, which is not a program", pytrace=False)
+        self._probes = f"127.0.0.1:{free_port()}"
+        flags = {
+            "watch-namespace": namespace,
+            "enable-leader-election": str(lease).lower(),
+            "leader-election-namespace": namespace,
+            "metrics-addr": "0",
+            "health-probe-bind-address": self._probes,
+        }
+        super().__init__([program, *(f"--{name}={value}" for name, value in flags.items())], folder / "kuberay.log")
+
+    def is_ready(self):
+        return http.request(f"http://{self._probes}/readyz", timeout=5).status == 200
 
 
 def kuberay_data():

@@ -11,7 +11,7 @@ from rayledger.history import History
 from rayledger.remote import Direct, Remote
 from rayledger_store.queries import EventQuery
 from tests.support import recordings
-from tests.support.process import Process
+from tests.support.kuberay import KubeRay
 
 
 class Scene:
@@ -62,7 +62,7 @@ def scene(request, kube, rayledger, evidence, tmp_path):
 
     def start(operator, kube=kube):
         if operator == "kuberay":
-            peers.append(peer := start_kuberay(kube.namespace, tmp_path / "kuberay.log"))
+            peers.append(peer := KubeRay(tmp_path, kube.namespace).start())
             evidence["kuberay"] = lambda: peer.log(15)
         mode = "manage" if operator == "manage" else "observe"
         ledger = rayledger("--capture-logs", "--read-tokens", mode=mode, namespace=kube.namespace)
@@ -76,14 +76,6 @@ def scene(request, kube, rayledger, evidence, tmp_path):
     for each in scenes if (folder := os.environ.get("SAVE_RECORDINGS")) else ():
         name = request.node.originalname.removeprefix("test_").replace("_", "-")
         recordings.save(Path(folder) / f"{name}-{each.operator or 'alone'}.jsonl.xz", each.events())
-
-
-def start_kuberay(namespace, log_file):
-    if not (program := os.environ.get("KUBERAY_OPERATOR")):
-        pytest.skip("needs the real KubeRay: set KUBERAY_OPERATOR to its program (see docs/incidents.md)")
-    flags = ["--watch-namespace", namespace, "--enable-leader-election=false"]
-    ports = ["--metrics-addr", "127.0.0.1:0", "--health-probe-bind-address", "127.0.0.1:0"]
-    return Process([program, *flags, *ports], log_file).start()
 
 
 def pytest_generate_tests(metafunc):
