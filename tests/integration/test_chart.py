@@ -2,7 +2,8 @@
 
 import asyncio
 import json
-from contextlib import suppress
+import random
+from contextlib import AsyncExitStack, suppress
 
 import nats
 import pytest
@@ -181,12 +182,20 @@ async def test_a_subscriber_reads_incidents_and_can_neither_publish_nor_read_the
         await store.holds(2)
 
 
-async def test_a_service_that_loses_the_race_to_make_the_stream_carries_on(server):
-    async with Bus.connect(Settings(**server.login("watcher")), "watcher") as bus:
-        # The server has room for one such stream, and looks at the room before it looks at the name.
-        await bus.add_stream(name=STREAM, subjects=bus.subjects.stored, max_bytes=1 << 30)
-        with pytest.raises(nats.errors.Error, match="insufficient storage"):
-            await bus.add_stream(name=f"{STREAM}_heartbeats", max_bytes=1 << 30)
+async def test_services_that_race_to_make_the_stream_all_carry_on(server):
+    """The server has room for one such stream, and may tell the loser that there is none."""
+    async with AsyncExitStack() as stack:
+        names = ("store", "watcher", "reconciler", "prober", "alerter")
+        buses = [await stack.enter_async_context(Bus.connect(Settings(**server.login(it)), it)) for it in names]
+
+        async def make(bus, delay):
+            await asyncio.sleep(delay)
+            return (await bus.stream()).created
+
+        chance = random.Random(3)
+        for _ in range(40):
+            await buses[0].jetstream.delete_stream(STREAM)
+            assert len(set(await asyncio.gather(*(make(bus, chance.random() / 200) for bus in buses)))) == 1
 
 
 async def test_a_service_can_publish_only_its_own_topics(server):

@@ -178,10 +178,11 @@ class Bus:
             await self.jetstream.add_stream(num_replicas=self._settings.stream_replicas, **config)
         except APIError as error:
             # Another service may have been first: with other settings, or taking the room that this one asks for.
-            with suppress(NotFoundError):
-                if error.err_code in (NAME_IN_USE, NO_ROOM):
+            for _ in range(10 if error.err_code in (NAME_IN_USE, NO_ROOM) else 0):
+                with suppress(NotFoundError):
                     await self.jetstream.stream_info(config["name"])
                     return
+                await asyncio.sleep(0.1)
             raise
 
     def event(self, data: Payload, *, id: str | None = None, cause: str | None = None) -> Event:
