@@ -8,12 +8,11 @@ from rayledger_core.past.past import OPERATOR, Flag, Past
 from rayledger_core.past.records import Death, Ending, History, Mark
 from rayledger_core.specs import UNWRITTEN_STATUS
 from rayledger_core.view import OWNER_KINDS, Pod, Seen, View
-from rayledger_core.view.objects import read
 from rayledger_proto.decisions import Decided
 from rayledger_proto.envelope import Stored
 from rayledger_proto.incidents import Incident, IncidentChanged
 from rayledger_proto.jobs import JobProbed
-from rayledger_proto.observations import ObjectObserved, SnapshotEnded
+from rayledger_proto.observations import SnapshotEnded
 from rayledger_proto.probes import ContainerCaptured, HeadProbed
 
 ENDINGS_LAST = timedelta(hours=1)
@@ -21,8 +20,6 @@ ENDINGS_LAST = timedelta(hours=1)
 
 def fold(past: Past, view: View, stored: Stored) -> None:
     match data := stored.event.data:
-        case ObjectObserved():
-            _observed(past, view, data, stored)
         case HeadProbed():
             _probed(past, view, data, _mark(stored))
         case JobProbed() if job := view.objects.get(data.job.uid):
@@ -55,10 +52,10 @@ def gone(past: Past, view: View, obj: Seen, stored: Stored) -> None:
         _endpoints_changing(past, view, obj, mark)
 
 
-def _observed(past: Past, view: View, observed: ObjectObserved, stored: Stored) -> None:
-    if observed.ref.kind == "Event":
+def observed(past: Past, view: View, obj: Seen, change: str, stored: Stored) -> None:
+    if obj.ref.kind == "Event":
         return
-    before, obj, mark = view.objects.get(observed.ref.uid), read(observed, stored.position), _mark(stored)
+    before, mark = view.objects.get(obj.uid), _mark(stored)
     if roles.is_operator(obj):
         _flag(past, "operator", obj.uid, True)
     if isinstance(obj, Pod):
@@ -67,9 +64,9 @@ def _observed(past: Past, view: View, observed: ObjectObserved, stored: Stored) 
         _owner(past, view, before, obj, mark)
     elif obj.ref.kind == "EndpointSlice" and before:
         _endpoints_changing(past, view, before, mark)
-    elif obj.ref.kind == "Node" and deaths.is_down(obj) and observed.change != "listed":
+    elif obj.ref.kind == "Node" and deaths.is_down(obj) and change != "listed":
         _note_stranded(past, view, {obj.name})
-    if observed.change == "deleted" and before:
+    if change == "deleted" and before:
         gone(past, view, obj if obj.deleted_at else before, stored)
 
 

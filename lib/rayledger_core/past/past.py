@@ -51,6 +51,13 @@ class Past:
         with suppress(Exception):
             folding.fold(self, view, stored)
 
+    def observed(self, view: View, obj: Seen, change: str, stored: Stored) -> None:
+        """As `fold`, for an observation that the view has read."""
+        from rayledger_core.past import folding
+
+        with suppress(Exception):
+            folding.observed(self, view, obj, change, stored)
+
     def vanished(self, view: View, obj: Seen, stored: Stored) -> None:
         """The object was missing from a snapshot."""
         from rayledger_core.past import folding

@@ -6,7 +6,7 @@ from typing import Literal
 
 from rayledger_core import labels, names, recipes, updates
 from rayledger_core.digests import digest
-from rayledger_core.validation import Problem, validate
+from rayledger_core.validation import Problem
 from rayledger_core.view import Seen, View
 from rayledger_core.view.memory import Setback
 from rayledger_proto.actions import Action, Announce, Create, Delete, PatchMetadata, Recipe, Update
@@ -94,7 +94,7 @@ class Draft:
         """Reports what is wrong with the owner, and returns the problems that block."""
         kind = self.owner.ref.kind
         omitted = [Problem("spec", self.owner.omitted, "invalid")] if self.owner.omitted else []
-        problems = omitted or [*validate(self.owner.body), *(more or ())]
+        problems = omitted or [*self.owner.problems, *(more or ())]
         for level, reason in (("invalid", f"Invalid{kind}Spec"), ("unsupported", "UnsupportedField")):
             if found := [problem for problem in problems if problem.level == level]:
                 self.stall(reason, _listed(found))

@@ -4,7 +4,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+import orjson
+
 from rayledger_core import labels
+from rayledger_core.validation import Problem, validate
 from rayledger_proto.base import Json, Position, Ref
 from rayledger_proto.observations import ObjectObserved, ServeSummary
 
@@ -35,11 +38,13 @@ class Seen:
     def __init__(self, observed: ObjectObserved, position: Position) -> None:
         metadata = observed.body.get("metadata", {})
         self.ref: Ref = observed.ref
+        self.uid, self.name = observed.ref.uid, observed.ref.name
         self.version = observed.version
         self.position = position
         self.owner_uid = observed.owner_uid
         self.manager = observed.manager
         self.body = observed.body
+        self.spec, self.status = mapping(self.body.get("spec")), mapping(self.body.get("status"))
         self.fingerprints = observed.fingerprints
         self.serve: ServeSummary | None = observed.serve
         self.omitted = observed.omitted
@@ -50,31 +55,34 @@ class Seen:
         self.created = parse_time(metadata.get("creationTimestamp")) or EPOCH
         self.deleted_at = parse_time(metadata.get("deletionTimestamp"))
         """For a pod, the end of its grace period."""
+        self._problems: list[Problem] | None = None
 
     @property
-    def uid(self) -> str:
-        return self.ref.uid
+    def problems(self) -> list[Problem]:
+        """What validation finds in a Ray object. It is the dearest step of a look, so it is done once."""
+        if self._problems is None:
+            self._problems = validate(self.body)
+        return self._problems
 
-    @property
-    def name(self) -> str:
-        return self.ref.name
-
-    @property
-    def spec(self) -> Json:
-        return mapping(self.body.get("spec"))
-
-    @property
-    def status(self) -> Json:
-        return mapping(self.body.get("status"))
+    def follow(self, before: "Seen") -> None:
+        """Most changes are of the status alone, which validation does not read."""
+        if before._problems is not None and _as_written(before.body) == _as_written(self.body):
+            self._problems = before._problems
 
     def condition(self, type: str) -> Json:
         """Empty if the object has none of that type."""
-        conditions = self.status.get("conditions")
-        found = (each for each in conditions if mapping(each).get("type") == type) if conditions else iter(())
-        return next(found, {})
+        for each in self.status.get("conditions") or ():
+            if isinstance(each, dict) and each.get("type") == type:
+                return each
+        return {}
 
     def holds(self, type: str) -> bool:
         return self.condition(type).get("status") == "True"
+
+
+def _as_written(body: Json) -> bytes:
+    """As text, since Python takes 1, 1.0 and True for the same, and validation does not."""
+    return orjson.dumps(body | {"status": None, "metadata": body.get("metadata", {}) | {"resourceVersion": None}})
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,7 +133,10 @@ class Pod(Seen):
         self.init_containers = _containers(
             spec.get("initContainers", ()), status.get("initContainerStatuses", ()), init=True
         )
-        self.body = {"status": {key: status[key] for key in ("conditions", "reason", "message") if key in status}}
+        self.is_head = self.labels.get(labels.NODE_TYPE) == "head"
+        self.is_worker = self.labels.get(labels.NODE_TYPE) == "worker"
+        self.spec, self.status = {}, {key: status[key] for key in ("conditions", "reason", "message") if key in status}
+        self.body = {"status": self.status}
 
     @property
     def ray(self) -> Container | None:
@@ -135,14 +146,6 @@ class Pod(Seen):
     @property
     def restarts(self) -> int:
         return self.ray.restarts if self.ray else 0
-
-    @property
-    def is_head(self) -> bool:
-        return self.labels.get(labels.NODE_TYPE) == "head"
-
-    @property
-    def is_worker(self) -> bool:
-        return self.labels.get(labels.NODE_TYPE) == "worker"
 
     @property
     def group(self) -> str:

@@ -10,7 +10,6 @@ from datetime import datetime
 
 from rayledger_core import labels, specs
 from rayledger_core.past import Past
-from rayledger_core.validation import validate
 from rayledger_core.view.index import Index
 from rayledger_core.view.memory import Memory, ValidSpec
 from rayledger_core.view.objects import EPOCH, OWNER_KINDS, Pod, Seen, read
@@ -98,10 +97,14 @@ class View:
         if stored.position != (self.position.stream, self.position.sequence + 1):
             self.snapshot = None
         self.position = stored.position
+        data = stored.event.data
+        if isinstance(data, ObjectObserved):
+            obj = read(data, stored.position)
+            self.past.observed(self, obj, data.change, stored)
+            self._observed(data, obj)
+            return
         self.past.fold(self, stored)
-        match data := stored.event.data:
-            case ObjectObserved():
-                self._observed(data)
+        match data:
             case HeadProbed() | JobProbed() | Decided() | Acted() if self.objects.get(data.about.uid):
                 self._about_owner(data, stored)
                 self.touch(data.about.uid)
@@ -137,7 +140,7 @@ class View:
     def touch_owners(self) -> None:
         self.touched.update(owner.uid for owner in self.objects.of_kind(*OWNER_KINDS))
 
-    def _observed(self, observed: ObjectObserved) -> None:
+    def _observed(self, observed: ObjectObserved, obj: Seen) -> None:
         ref, before = observed.ref, self.objects.get(observed.ref.uid)
         # Other pods come by watches of their own, which say nothing of how far that of Ray's pods has got.
         if ref.kind != "Pod" or labels.NODE_TYPE in specs.mapping(observed.body, "metadata", "labels"):
@@ -152,7 +155,8 @@ class View:
         if observed.change == "deleted":
             self._forget(ref.uid)
             return
-        obj = read(observed, self.position)
+        if before:
+            obj.follow(before)
         self.objects.put(obj)
         self.touch(ref.uid)
         if before and ref.kind in ("RayCluster", "RayJob") and _validated(before) != _validated(obj):
@@ -224,7 +228,7 @@ class View:
 
 
 def usable(owner: Seen) -> bool:
-    return not owner.omitted and all(problem.level == "warning" for problem in validate(owner.body))
+    return not owner.omitted and all(problem.level == "warning" for problem in owner.problems)
 
 
 def _validated(owner: Seen) -> object:

@@ -4,7 +4,6 @@ from rayledger_core.diagnoses.case import Case
 from rayledger_core.diagnoses.events import notices
 from rayledger_core.diagnoses.findings import Finding, Findings, inferred, seen
 from rayledger_core.diagnoses.wording import brief, clock, kubectl, sentence, writer
-from rayledger_core.validation import validate
 from rayledger_core.view import Seen
 from rayledger_proto.incidents import Claim
 
@@ -54,7 +53,7 @@ def _faults(case: Case) -> list[Claim]:
     owner = case.owner
     # What rayledger does not support is no fault while KubeRay does the work.
     levels = ("invalid", "unsupported") if case.managed else ("invalid",)
-    problems = [] if owner.omitted else [str(each) for each in validate(owner.body) if each.level in levels]
+    problems = [] if owner.omitted else [str(each) for each in owner.problems if each.level in levels]
     if owner.serve and owner.serve.error:
         problems.append(owner.serve.error)
     faults = [seen(problem, owner) for problem in dict.fromkeys(problems)]
