@@ -13,6 +13,7 @@ from rayledger_proto.policy import Policy
 
 KEPT_SPEC_KEY = "cluster"
 BUILT_FROM = "rayledger.io/built-from"
+SUBMITS_TO = "rayledger.io/submits-to"
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,11 @@ def _service_cluster(given: Ingredients) -> Json:
     return _annotated(cluster, {BUILT_FROM: given.params["built_from"]})
 
 
+def _submitter(given: Ingredients) -> Json:
+    job = builders.submitter_job(given.source, given.using, given.policy, **given.params)
+    return _annotated(job, {SUBMITS_TO: specs.string(given.using, "metadata", "uid")})
+
+
 def _without_workers(given: Ingredients) -> Json:
     spec = specs.copied(given.using["spec"])
     for group in spec.get("workerGroupSpecs", ()):
@@ -110,7 +116,7 @@ _BUILDERS: dict[str, Callable[[Ingredients], Json]] = {
     "redis-cleanup": lambda given: builders.redis_cleanup_job(given.source, given.policy),
     "service-cluster": _service_cluster,
     "job-cluster": lambda given: builders.job_cluster(given.source, given.policy, **given.params),
-    "submitter": lambda given: builders.submitter_job(given.source, given.using, given.policy, **given.params),
+    "submitter": _submitter,
     "without-workers": _without_workers,
     "serve-config": _serve_config,
     "head-service": lambda given: builders.service_head_service(given.source, given.using, given.policy),

@@ -35,7 +35,8 @@ class _Round:
     basis: Basis
     today: dict[str, Verdict] | None
     """None if the round cannot be rerun."""
-    recorded: int = 0
+    recorded: set[str] = field(default_factory=set)
+    """Event ids. One that is published again after a long outage of NATS is stored twice."""
 
 
 class Replayer:
@@ -57,7 +58,9 @@ class Replayer:
             if self._round is None or self._round.basis != recorded.basis:
                 self._close_round()
                 self._round = _Round(recorded.basis, self._rerun(recorded.basis))
-            self._compare(self._round, recorded, stored.position)
+            if stored.event.id not in self._round.recorded:
+                self._round.recorded.add(stored.event.id)
+                self._compare(self._round, recorded, stored.position)
 
     def finish(self) -> Report:
         self._close_round()
@@ -77,7 +80,6 @@ class Replayer:
         return {_key(verdict): verdict for verdict in self._agenda.run(view, basis.now, checkpoint.policy)}
 
     def _compare(self, round: _Round, recorded: Verdict, position: Position) -> None:
-        round.recorded += 1
         today = round.today.pop(_key(recorded), None) if round.today is not None else None
         if not self._wanted(recorded):
             return
@@ -95,7 +97,7 @@ class Replayer:
     def _close_round(self) -> None:
         round, self._round = self._round, None
         # Of a round that was cut short, nobody knows what else it held.
-        if round and round.today and round.recorded >= round.basis.count:
+        if round and round.today and len(round.recorded) >= round.basis.count:
             for today in filter(self._wanted, round.today.values()):
                 self._differ(None, today, round.basis.position, round.basis)
 

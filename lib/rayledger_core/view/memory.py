@@ -48,6 +48,8 @@ class Setback(Model):
     generation: int
     error: str = ""
     """The last real failure's message, which outlasts a stale attempt."""
+    stale: int = 0
+    """How many of the `count` tries were never made, because the view was behind."""
 
 
 class Submission(Model):
@@ -152,11 +154,13 @@ class Memory(BaseModel):
     def _failed(self, step: Step, acted: Acted, at: datetime, generation: int) -> None:
         before = self.setbacks.get(step.lane)
         stale = acted.outcome == "stale"
+        streak = before if before and at - before.at < STREAK_ENDS else None
         setback = Setback(
             step=step,
             outcome=acted.outcome,
             message=acted.message,
-            count=before.count + 1 if before and at - before.at < STREAK_ENDS else 1,
+            count=streak.count + 1 if streak else 1,
+            stale=(streak.stale if streak else 0) + stale,
             at=at,
             generation=generation,
             error=(before.error if before else "") if stale else acted.message,

@@ -68,7 +68,7 @@ def _refusals(case: Case) -> Iterator[Refusal]:
 def _of_our_own(case: Case, parent: Seen) -> Iterator[Refusal]:
     for _, setback in sorted(case.view.memory(parent).setbacks.items()):
         creating = setback.step.do in ("create", "create-pods")
-        if creating and setback.error and setback.count > 1 and setback.generation == parent.generation:
+        if creating and setback.error and setback.count - setback.stale > 1 and setback.generation == parent.generation:
             edit = case.last_edit()
             yield Refusal(parent, setback.error, edit.at if edit else parent.created, parent)
 

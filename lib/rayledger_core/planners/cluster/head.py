@@ -11,6 +11,8 @@ from rayledger_proto.actions import Create, PodSlot
 
 LANE = "head"
 OVERDUE = timedelta(seconds=30)
+LANDS_WITHIN = timedelta(minutes=2)
+"""The API server gives up on a request after one."""
 
 
 def plan(draft: Draft, wanted: Wanted) -> None:
@@ -21,6 +23,8 @@ def plan(draft: Draft, wanted: Wanted) -> None:
         draft.stall("HeadPodLost", f"the head is gone, and {labels.DISABLE_HEAD_RESTART} forbids another")
     elif dead := [pod for pod in present if pod.dead]:
         pods.remove_dead(draft, labels.HEAD_GROUP, dead)
+    elif spares := _spares(draft, present):
+        draft.delete("spare-head", "HeadPod", "a creation that went unanswered has made a second head", list(spares))
     elif len(present) > 1:
         found = ", ".join(pod.name for pod in present)
         draft.stall("MultipleHeadPods", f"there are several heads ({found}); delete all but the one in use")
@@ -39,6 +43,13 @@ def _outdate_kuberays_hash(draft: Draft, head: Pod) -> None:
     if head.annotations.get(labels.KUBERAY_VERSION) != labels.OUR_VERSION:
         version, because = {labels.KUBERAY_VERSION: labels.OUR_VERSION}, "KubeRay's hash of the spec is not kept up"
         draft.do(annotate(head, version, lane="restamp", because=because))
+
+
+def _spares(draft: Draft, present: list[Pod]) -> list[Pod]:
+    """A create whose answer was lost can land after its retry. The first head is the one in use."""
+    in_order = sorted(present, key=lambda pod: (pod.created, not pod.ready, pod.phase == "Pending"))
+    ours = (pod for pod in in_order[1:] if pod.owner_uid == draft.owner.uid and labels.TEMPLATE in pod.annotations)
+    return [pod for pod in ours if pod.created < in_order[0].created + LANDS_WITHIN]
 
 
 def _replaceable(draft: Draft, wanted: Wanted, heads: list[Pod]) -> bool:
@@ -77,5 +88,8 @@ def _create(draft: Draft, wanted: Wanted) -> None:
             Create(lane=LANE, noun=obj["kind"], because="the head needs it", target=draft.ref(obj), recipe=recipe)
         )
     fixed = names.fixed_head_pod(wanted.body, deterministic=draft.policy.deterministic_head_pod_name)
-    slot = PodSlot(name=fixed or names.head_pod_prefix(draft.owner.name) + draft.suffix(LANE))
+    # A sidecar would run its job before a second head could be removed, so there every try has the same name.
+    sidecar = draft.owner.labels.get(labels.SUBMISSION_MODE) == "SidecarMode"
+    suffix = names.suffix(draft.owner.uid, LANE) if sidecar else draft.suffix(LANE)
+    slot = PodSlot(name=fixed or names.head_pod_prefix(draft.owner.name) + suffix)
     draft.do(*first, wanted.create_pods(draft, labels.HEAD_GROUP, [slot], lane=LANE, because="the cluster has no head"))

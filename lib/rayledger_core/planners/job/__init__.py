@@ -44,5 +44,6 @@ def plan(draft: Draft) -> None:
         if run.state not in STEPS:
             draft.stall("InvalidRayJobStatus", f"status.jobDeploymentStatus is {run.state}, which is not a known state")
         else:
+            ending.remove_strays(run)
             fields = run.cluster_status() | STEPS[run.state](run)
     status.write(draft, fields, {})

@@ -30,6 +30,16 @@ def release(run: Run) -> Json:
     return dict.fromkeys(_OF_THE_ATTEMPT) | {"jobDeploymentStatus": "Suspended" if run.state == "Suspending" else None}
 
 
+def remove_strays(run: Run) -> None:
+    """A create whose answer was lost can land after its attempt has been released."""
+    because, owned = "it was made for an earlier attempt", run.job.uid
+    clusters = [each for each in run.own_clusters if each.owner_uid == owned and each.name != run.cluster_name]
+    if run.state in ("Suspended", "Initializing", "Waiting", "Running"):
+        run.draft.delete("stray/cluster", "RayCluster", because, clusters)
+    if run.stray_submitter:
+        run.draft.delete("stray/submitter", "RayJobSubmitter", because, [run.stray_submitter])
+
+
 def clean_up(run: Run) -> Json:
     state = run.answer.state if run.answer else None
     if run.submitter and not run.job_status and not state and not run.submitter_ended():

@@ -8,6 +8,7 @@ from rayledger_core.builders import submitter
 from rayledger_core.job_spec import JobSpec
 from rayledger_core.planners.draft import Draft, annotate
 from rayledger_core.planners.job.attempt import ATTEMPT, Attempt
+from rayledger_core.recipes import SUBMITS_TO
 from rayledger_core.view import Pod, Seen, Termination
 from rayledger_core.view.objects import format_time, parse_time
 from rayledger_proto.base import Json
@@ -39,11 +40,21 @@ class Run:
         found = objects.named("RayCluster", job.ref.namespace, self.cluster_name)
         self.cluster = found if found and not found.deleted_at else None
         self.head = objects.head(self.cluster) if self.cluster else None
-        self.submitter = next((each for each in objects.children(job, "Job") if each.name == job.name), None)
+        named = next((each for each in objects.children(job, "Job") if each.name == job.name), None)
+        self.stray_submitter = named if named and self._is_of_an_earlier_attempt(named) else None
+        self.submitter = None if self.stray_submitter else named
         probe = draft.view.job_probes.get(job.uid)
         same = probe and (probe.answer.job_id, probe.answer.cluster.name) == (self.job_id, self.cluster_name)
         self.last_probe = probe if same else None
         """Possibly of a head that is gone."""
+
+    def _is_of_an_earlier_attempt(self, submitter: Seen) -> bool:
+        """One that another operator made does not say, and is taken to be this attempt's."""
+        if (cluster_uid := submitter.annotations.get(SUBMITS_TO)) is None:
+            return False
+        if self.state == "Running":
+            return self.cluster is not None and self.cluster.uid != cluster_uid and not self.spec.selected_cluster
+        return self.state in ("Suspended", "Initializing")
 
     @staticmethod
     def is_over(job: Seen) -> bool:

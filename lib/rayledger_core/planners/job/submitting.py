@@ -45,7 +45,7 @@ def _create_submitter(run: Run, attempt: Attempt) -> Json:
     draft = run.draft
     if attempt.has_submitter:
         return run.fail("SubmissionFailed", "the submitter Job was deleted before it submitted the job")
-    if run.valid and run.cluster:
+    if run.valid and run.cluster and not run.stray_submitter:
         recipe, job = draft.recipe(
             "submitter", {"job_id": run.job_id, "incarnation": attempt.incarnation}, using=run.cluster
         )
