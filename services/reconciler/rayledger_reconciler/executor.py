@@ -32,7 +32,7 @@ class Executor:
         self._announcer = Announcer(kube)
         self._cap = DeleteCap(policy.max_deletes_per_minute)
         self._slots = asyncio.Semaphore(DECISIONS_AT_ONCE)
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: dict[asyncio.Task[None], None] = {}
         self._busy: set[str] = set()
         """UIDs of the owners that have a decision in progress."""
         self._handed_over: OrderedDict[tuple[str, int], Action] = OrderedDict()
@@ -50,8 +50,8 @@ class Executor:
 
     def _spawn(self, job: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(job)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._tasks[task] = None
+        task.add_done_callback(self._tasks.pop)
 
     async def _carry_out(self, id: str, decided: Decided) -> None:
         owner = decided.owner

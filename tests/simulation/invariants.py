@@ -1,0 +1,140 @@
+"""What must hold at every step. Each is judged from the stand-ins' own state, never from rayledger's view."""
+
+import traceback
+from collections import Counter, defaultdict
+from contextlib import contextmanager
+
+from rayledger_core import specs
+from rayledger_proto.decisions import Decided
+from rayledger_proto.incidents import IncidentChanged
+from tests.simulation.model.api_server import holds, label, leaving, name_of, owner_of, uid_of
+
+TWO_HEADS_SECONDS = 20
+"""Counted while no fault is on."""
+
+
+class Violation(AssertionError):
+    def __init__(self, invariant, detail, seconds):
+        super().__init__(f"{invariant}, at {seconds:.2f} s: {detail}")
+        self.invariant = invariant
+
+
+class Invariants:
+    def __init__(self, world):
+        self.violation = None
+        self.checking = True
+        self.foreign = set()
+        """The UIDs of objects that are not rayledger's to touch."""
+        self.writes = Counter()
+        """Requests, by method and kind, whether or not they changed anything."""
+        self.created = Counter()
+        self.active_at = 0
+        """When rayledger last wrote or published anything."""
+        self.runs = defaultdict(list)
+        """Ray's jobs, by the UID of their RayJob."""
+        self.suspensions = Counter()
+        self._jobs = {}
+        self._world, self._api, self._ours = world, world.api, False
+        world.api.listeners.append(self._changed)
+
+    def require(self, condition, invariant, detail):
+        if not condition and self.checking and self.violation is None:
+            self.violation = Violation(invariant, detail, self._world.loop.seconds)
+            self._world.loop.interrupted = True
+
+    @contextmanager
+    def writing(self, what):
+        """Whatever changes in here is rayledger's doing."""
+        self.wrote(what)
+        self._ours = True
+        try:
+            yield
+        finally:
+            self._ours = False
+
+    def wrote(self, what):
+        self.writes[what] += 1
+        self.active_at = self._world.loop.seconds
+
+    def _changed(self, old, new):
+        obj = new or old
+        if obj["kind"] == "Pod" and label(obj, "node-type") == "head" and old is None:
+            self._head_appeared(obj)
+        if obj["kind"] == "RayJob":
+            self._jobs[specs.at(obj, "status", "jobId")] = uid_of(obj)
+            self.suspensions[uid_of(obj)] += _state(new) == "Suspended" != _state(old)
+        if not self._ours:
+            return
+        what = f"{obj['kind']} {name_of(obj)}"
+        self.require(not {uid_of(obj), owner_of(obj)} & self.foreign, "only ours is touched", what)
+        if old is None:
+            self.created[obj["kind"]] += 1
+        elif not leaving(old) and (new is None or leaving(new)):
+            self._deleted(old, what)
+        elif obj["kind"].startswith("Ray") and not owner_of(obj):
+            self.require(old["spec"] == obj["spec"], "only ours is touched", f"the user's spec of {what}")
+
+    def heads_of(self, cluster_uid):
+        """Those that run or are about to."""
+        pods = (pod for pod in self._api.all("Pod") if owner_of(pod) == cluster_uid and not leaving(pod))
+        return [pod for pod in pods if label(pod, "node-type") == "head" and pod["status"]["phase"] != "Failed"]
+
+    def _head_appeared(self, pod):
+        if len(heads := self.heads_of(owner_of(pod))) > 1:
+            self._world.loop.call_later(1, self._count_heads, owner_of(pod), {uid_of(each) for each in heads}, 0)
+
+    def _count_heads(self, cluster_uid, uids, seconds):
+        if len(heads := [pod for pod in self.heads_of(cluster_uid) if uid_of(pod) in uids]) > 1:
+            self.require(seconds < TWO_HEADS_SECONDS, "one head", ", ".join(map(name_of, heads)))
+            seconds = 0 if self._world.troubled_for else seconds + 1
+            self._world.loop.call_later(1, self._count_heads, cluster_uid, uids, seconds)
+
+    def _deleted(self, obj, what):
+        owner = self._api.by_uid.get(owner_of(obj))
+        if not owner_of(obj):
+            self.require("DeleteSelf" in str(obj.get("spec")), "only ours is touched", f"the user's {what}")
+        if owner is None or _is_stopping(owner):
+            return
+        if obj["kind"] == "RayCluster" and owner["kind"] == "RayService":
+            fronts = (each for each in self._api.children(owner, "Service") if label(each, "serve"))
+            selected = any(each["spec"]["selector"]["ray.io/cluster"] == name_of(obj) for each in fronts)
+            self.require(not selected, "no serving cluster is deleted", what)
+        if obj["kind"] == "Pod" and self._world.kubelet.ray_in(obj):
+            recreates = specs.at(owner, "spec", "upgradeStrategy", "type") == "Recreate"
+            born = obj["metadata"]["creationTimestamp"]
+            spare = any(each["metadata"]["creationTimestamp"] <= born for each in self.heads_of(uid_of(owner)))
+            self.require(recreates or spare, "no working head is deleted", what)
+
+    def config_arrives(self, ray, config):
+        building = [name for name, app in ray.apps.items() if ray.now < app.built_at]
+        again = config["applications"] == ray.config.get("applications")
+        self.require(not (again and building), "no config is resent into a build", ", ".join(building))
+
+    def job_starts(self, id, run):
+        if (job := self._api.by_uid.get(self._jobs[id])) is None:
+            return
+        name, runs, now = name_of(job), self.runs[uid_of(job)], self._world.loop.seconds
+        self.require(all(each.ends_at <= now for each in runs), "every run is counted", f"{name} runs twice at once")
+        runs.append(run)
+        counted = specs.integer(job, "status", "failed") + self.suspensions[uid_of(job)] + 1
+        self.require(len(runs) <= counted, "every run is counted", f"run {len(runs)} of {name} is attempt {counted}")
+
+    def published(self, data):
+        self.active_at = self._world.loop.seconds
+        if isinstance(data, Decided):
+            self.require(not data.error, "nothing raises", data.error)
+        elif isinstance(data, IncidentChanged) and data.incident.key.endswith("/diagnosis"):
+            self.require(False, "nothing raises", data.incident.cause[0].text)
+
+    def logged_an_error(self, message, error):
+        self.require(False, "nothing raises", f"{message}\n{''.join(traceback.format_exception(error))}")
+
+
+def _state(job):
+    return specs.at(job, "status", "jobDeploymentStatus")
+
+
+def _is_stopping(owner):
+    if leaving(owner) or owner["spec"].get("suspend") or holds(owner, "Suspending"):
+        return True
+    return holds(owner, "RayClusterSuspending")

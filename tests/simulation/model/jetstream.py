@@ -1,0 +1,155 @@
+"""A stand-in for NATS: one stream, its two-minute memory for ids, and messages that are not stored."""
+
+import asyncio
+from bisect import bisect_left
+from collections import defaultdict
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+from nats.js.errors import NotFoundError
+
+from rayledger_proto.base import Position
+from rayledger_proto.envelope import Stored, decode
+from rayledger_proto.subjects import Subjects
+from rayledger_runtime.bus import Bus
+from rayledger_runtime.bus.connection import StreamState
+
+DUPLICATE_WINDOW = 120
+SUBJECTS = Subjects()
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """Decoded once for all its readers."""
+
+    position: Position
+    subject: str
+    raw: bytes
+    time: object
+    stored: Stored
+    pending = 0
+
+    def decode(self):
+        return self.stored
+
+
+class JetStream:
+    def __init__(self, world):
+        self.ledger = []
+        """What a store that is never behind would hold."""
+        self.losses = 0
+        self.subscribers = defaultdict(list)
+        self.beats = {}
+        self.created = 0
+        self._world = world
+        self.wipe()
+
+    def wipe(self):
+        self.created += 1
+        self.messages, self.last, self._ids = [], 0, {}
+        self._world.news.send("stream")
+
+    def append(self, subject, raw, id):
+        world = self._world
+        if world.loop.seconds < self._ids.get(id, -DUPLICATE_WINDOW) + DUPLICATE_WINDOW:
+            return
+        self._ids[id], self.last = world.loop.seconds, self.last + 1
+        if world.spell("lost messages") and world.random.random() < 0.2:
+            self.losses += 1
+            return
+        stored = Stored(Position(self.created, self.last), decode(raw, world.loop.now()))
+        self.messages.append(Delivery(stored.position, subject, raw, world.loop.now(), stored))
+        self.ledger.append(stored)
+        world.invariants.published(stored.event.data)
+        world.news.send("stream")
+
+
+class Connection:
+    """Stands in for nats-py's client, and for its JetStream context."""
+
+    max_payload = 1 << 20
+    is_closed = False
+
+    def __init__(self, world, process):
+        self._world, self._process = world, process
+
+    @property
+    def is_connected(self):
+        self._process.require_life()
+        return not self._world.spell("nats outage")
+
+    async def subscribe(self, subject, cb):
+        self._world.nats.subscribers[subject].append((self._process, cb))
+
+    async def publish(self, subject, body, headers=None):
+        world = self._world
+        if not self.is_connected:
+            raise ConnectionError("not connected")
+        if headers:
+            world.nats.append(subject, body, headers["Nats-Msg-Id"])
+            if world.spell("lost acks") and world.random.random() < 0.3:
+                world.ack_lost()
+                await asyncio.sleep(3)
+                raise TimeoutError
+            await asyncio.sleep(0)
+        elif not world.spell("lost messages"):
+            world.nats.beats[subject] = body
+            for process, callback in world.nats.subscribers[subject]:
+                if process.alive:
+                    await callback(SimpleNamespace(data=body))
+
+    async def get_last_msg(self, _stream, subject):
+        nats = self._world.nats
+        stored = (each.raw for each in reversed(nats.messages) if each.subject == subject)
+        if (raw := nats.beats.get(subject) or next(stored, None)) is None:
+            raise NotFoundError
+        return SimpleNamespace(data=raw)
+
+    async def add_stream(self, **_config):
+        """That of the heartbeats, which is always there."""
+
+
+class BusLink(Bus):
+    """The real publishing, with its retries, over a stand-in connection."""
+
+    def __init__(self, world, process, settings):
+        self.world, self.process, self.service, self.subjects = world, process, process.name, SUBJECTS
+        self.client = self.jetstream = Connection(world, process)
+        self._settings, self.published, self._beat_stream_checked = settings, 0, -1
+
+    @property
+    def reconnects(self):
+        """NATS loses messages only by failing, which its clients notice."""
+        return self.world.spells_begun["nats outage"] + self.world.nats.losses
+
+    async def stream(self):
+        self.require_connection()
+        return StreamState(self.world.nats.created, 1, self.world.nats.last)
+
+
+async def consume(bus, first, topic):
+    """Stands in for a JetStream consumer under the real `follow`. Unlike that, it says only once that it is idle."""
+    world, nats = bus.world, bus.world.nats
+    bus.require_connection()
+    created, messages, idle = nats.created, nats.messages, False
+    index = bisect_left(messages, first, key=lambda each: each.position) if first else 0
+    while nats.created == created:
+        if lag := world.spell(f"lagging {bus.service}"):
+            await asyncio.sleep(lag)
+        bus.require_connection()
+        batch, index = [each for each in messages[index:] if not topic or f".{topic}." in each.subject], len(messages)
+        if batch or not idle:
+            idle = not batch
+            yield batch
+        elif nats.created == created:
+            await world.news.wait("stream")
+        if batch and index == len(messages) and nats.created == created:
+            # An idle stream yields an empty batch after a while.
+            timer = world.loop.call_later(2, world.news.send, "stream")
+            await world.news.wait("stream")
+            timer.cancel()
+
+
+async def published_ids(bus):
+    """Stands in for the consumer of headers with which the prober learns what it has captured before."""
+    return {each.stored.event.id for each in bus.world.nats.messages}

@@ -1,0 +1,91 @@
+"""The faults that the simulation found. A seed plays out otherwise once the code changes, so each is a story too."""
+
+import pytest
+
+from rayledger_proto.decisions import Acted
+from rayledger_proto.envelope import Stored
+from rayledger_proto.incidents import IncidentChanged
+from tests.simulation.manifests import ray_cluster, ray_job
+from tests.simulation.model.api_server import holds, label, name_of
+from tests.simulation.trial import replay, try_seed
+
+ONCE_FAILED = (522, 680, 766, 914)
+
+
+def is_head(obj):
+    return obj["kind"] == "Pod" and label(obj, "node-type") == "head"
+
+
+@pytest.mark.parametrize("seed", ONCE_FAILED)
+def test_a_seed_that_once_failed(seed):
+    assert try_seed(seed).faults
+
+
+def test_a_head_whose_creation_lands_after_its_retry_is_removed(world):
+    world.delay_creation(is_head, 6)
+    world.api.create(ray_cluster())
+    [first] = world.run(5).api.all("Pod")
+    world.run(30)
+    assert world.invariants.created["Pod"] == 2
+    assert list(map(name_of, world.api.all("Pod"))) == [name_of(first)]
+    assert holds(world.api.get("RayCluster", "ray"), "Ready")
+
+
+def test_a_second_head_that_someone_else_made_is_reported_and_left(world):
+    world.api.create(ray_cluster())
+    [head] = world.run(8).api.all("Pod")
+    world.api.create(head | {"metadata": head["metadata"] | {"name": "copy", "annotations": {}}})
+    assert len(world.run(10).api.all("Pod")) == 2
+    assert holds(world.api.get("RayCluster", "ray"), "Stalled")
+
+
+def test_a_sidecars_head_whose_creation_lands_after_its_retry_does_not_run_the_job_again(world):
+    world.delay_creation(is_head, 2)
+    world.api.create(ray_job(submissionMode="SidecarMode"))
+    assert world.run(30).api.get("RayJob", "job")["status"]["jobDeploymentStatus"] == "Complete"
+    assert world.invariants.created["Pod"] == 1
+
+
+def suspend(world, suspended):
+    world.api.patch("RayJob", "job", {"spec": {"suspend": suspended}})
+
+
+def test_a_cluster_whose_creation_lands_after_its_job_was_suspended_is_removed(world):
+    world.delay_creation(lambda obj: obj["kind"] == "RayCluster", 8)
+    world.api.create(ray_job(shutdownAfterJobFinishes=True))
+    suspend(world.run(1), True)
+    assert world.run(20).api.all("RayCluster") == []
+    assert world.invariants.created["RayCluster"] == 1
+
+
+@pytest.mark.parametrize("unseen_for", [0, 40])
+def test_a_submitter_whose_creation_lands_after_its_attempt_does_not_hold_up_the_next(world, unseen_for):
+    world.delay_creation(lambda obj: obj["kind"] == "Job", 20)
+    world.api.create(ray_job(shutdownAfterJobFinishes=True))
+    while not world.api.get("Service", "job-head-svc"):
+        world.run(0.1)
+    suspend(world.run(0.5), True)
+    world.cast("stale Job", unseen_for)
+    suspend(world.run(25), False)
+    assert world.run(60).api.get("RayJob", "job")["status"]["jobDeploymentStatus"] == "Complete"
+
+
+def test_one_unanswered_create_after_a_stale_one_is_no_refusal(world):
+    world.api.create(ray_cluster())
+    world.run(20).cast("stale RayCluster", 1)
+    world.api.patch("RayCluster", "ray", {"metadata": {"labels": {"unseen": "yet"}}})
+    world.delay_creation(lambda obj: obj["kind"] == "Service", 0.5)
+    world.api.remove(world.api.get("Service", "ray-head-svc"))
+    said = [each.event.data for each in world.run(20).nats.ledger]
+    assert {"stale", "unknown"} <= {each.outcome for each in said if isinstance(each, Acted)}
+    assert [each.incident.kind for each in said if isinstance(each, IncidentChanged)] == []
+
+
+def test_a_decision_that_is_stored_twice_replays_once(world):
+    world.api.create(ray_cluster())
+    once = replay(world.run(10)).decisions
+    ledger = world.nats.ledger
+    last = max(index for index, each in enumerate(ledger) if each.event.type.endswith("decision.v1"))
+    position = ledger[-1].position
+    ledger.append(Stored(position._replace(sequence=position.sequence + 1), ledger[last].event))
+    assert replay(world).decisions == once

@@ -1,0 +1,131 @@
+"""Each test plants a bug in the production code, and shows that the simulation names it within the seeds of CI."""
+
+import itertools
+
+import pytest
+
+from rayledger_core import labels, names, specs
+from rayledger_core.planners import draft, status
+from rayledger_core.planners.cluster import head
+from rayledger_core.planners.job import running, submitting
+from rayledger_core.planners.service import rollout, serve
+from rayledger_core.view import Pod, View, index
+from rayledger_prober import submission
+from rayledger_reconciler.sources import Sources
+from tests.simulation.invariants import Violation
+from tests.simulation.stories.cluster import ClusterStory
+from tests.simulation.stories.job import JobStory
+from tests.simulation.stories.service import ServiceStory
+from tests.simulation.trial import CI_SEEDS, STORIES, try_seed
+
+
+def trusting_its_memory_of_having_sent_the_config(plant):
+    """Founding incident 1: the apps vanish with the head's state, and never come back."""
+    real = serve._need
+
+    def need(wanted, record, *rest):
+        sent = record.accepted and record.accepted.config_id == wanted.config_id and not record.intent
+        return None if sent else real(wanted, record, *rest)
+
+    plant(serve, "_need", need)
+
+
+def taking_a_build_for_a_missing_app(plant):
+    """Founding incident 3: an app that lists no deployments yet is sent again, which restarts its import."""
+    real = serve._need
+
+    def need(wanted, record, probe, state):
+        if any(app.status == "DEPLOYING" and not app.deployments for app in state.apps.values()):
+            return serve.Need("apps-missing", "it has no deployments", serve.backoff(1, 2, 2))
+        return real(wanted, record, probe, state)
+
+    plant(serve, "_need", need)
+    plant(submission, "reason_not_to_send", lambda *_: None)
+
+
+def creating_a_head_on_the_word_of_a_stale_watch(plant):
+    async def unchecked(_self):
+        return None
+
+    plant(View, "reflects", lambda *_: True)
+    plant(Sources, "require_no_head", unchecked)
+    plant(head, "_spares", lambda *_: [])
+
+
+def retiring_the_old_cluster_once_the_new_one_is_ready(plant):
+    real = rollout.retire
+
+    def retire(draft, roles):
+        if roles.active and roles.pending and roles.pending.status.get("state") == "ready":
+            draft.delete("retire", "RayCluster", "its successor is ready", [roles.active])
+        real(draft, roles)
+
+    plant(rollout, "retire", retire)
+
+
+def deleting_a_head_that_has_restarted(plant):
+    real = Pod.dead.fget
+    plant(Pod, "dead", property(lambda pod: real(pod) or (pod.restarts > 0 and pod.ready)))
+
+
+def submitting_again_to_a_head_that_restarted(plant):
+    real, loss = submitting._post, running._loss
+
+    def post(run, attempt):
+        return real(run, attempt.model_copy(update={"incarnation": run.answer.incarnation}))
+
+    plant(running, "_loss", lambda run: None if run.cluster and run.spec.mode == "HTTPMode" else loss(run))
+    plant(submitting, "_post", post)
+
+
+def owning_pods_by_their_labels_alone(plant):
+    real = index._link
+
+    def link(obj):
+        cluster = obj.ref.kind == "Pod" and obj.labels.get(labels.CLUSTER)
+        return ("RayCluster", obj.ref.namespace, cluster) if cluster else real(obj)
+
+    plant(index, "_link", link)
+
+
+def ignoring_managed_by(plant):
+    plant(specs, "managed_elsewhere", lambda _: False)
+
+
+def putting_the_time_into_the_status(plant):
+    real = status.write
+
+    def write(draft, fields, conditions):
+        draft.due(draft.now + serve.backoff(1, 10, 10))
+        real(draft, fields | {"reason": f"looked at {draft.now:%M:%S}"}, conditions)
+
+    plant(status, "write", write)
+
+
+def naming_pods_by_a_counter(plant):
+    numbers = itertools.count()
+    plant(draft.Draft, "suffix", lambda *_: names.suffix(next(numbers)))
+
+
+@pytest.mark.parametrize(
+    ("bug", "story", "invariant"),
+    [
+        (trusting_its_memory_of_having_sent_the_config, ServiceStory, "it converges"),
+        (taking_a_build_for_a_missing_app, ServiceStory, "no config is resent into a build"),
+        (creating_a_head_on_the_word_of_a_stale_watch, ClusterStory, "one head"),
+        (retiring_the_old_cluster_once_the_new_one_is_ready, ServiceStory, "no serving cluster is deleted"),
+        (deleting_a_head_that_has_restarted, ClusterStory, "no working head is deleted"),
+        (submitting_again_to_a_head_that_restarted, JobStory, "every run is counted"),
+        (owning_pods_by_their_labels_alone, ClusterStory, "only ours is touched"),
+        (ignoring_managed_by, JobStory, "only ours is touched"),
+        (putting_the_time_into_the_status, ClusterStory, "it goes quiet"),
+        (naming_pods_by_a_counter, ClusterStory, "it replays"),
+    ],
+)
+def test_it_is_caught(bug, story, invariant, monkeypatch):
+    bug(monkeypatch.setattr)
+    with pytest.raises(Violation) as caught:
+        for seed in range(STORIES.index(story), CI_SEEDS, len(STORIES)):
+            try_seed(seed)
+    print(f"{bug.__name__}: seed {seed}: {caught.value}")
+    assert caught.value.invariant == invariant

@@ -1,0 +1,108 @@
+"""One seed: a story under faults, and then a calm in which it must converge, go quiet and replay."""
+
+from rayledger_core.replay import Replayer
+from rayledger_proto.incidents import IncidentChanged
+from tests.simulation.faults import CHANGES, DISTURBANCES
+from tests.simulation.stories.cluster import ClusterStory
+from tests.simulation.stories.job import JobStory
+from tests.simulation.stories.service import ServiceStory
+from tests.simulation.world import World
+
+STORIES = (ClusterStory, ServiceStory, JobStory)
+CI_SEEDS = 500
+CONVERGES_SECONDS = 600
+QUIET_SECONDS = 12
+LONG_REST_SECONDS = 900
+
+
+def try_seed(seed, watch=lambda world: None):
+    """Raises a Violation. `watch` is handed the world before anything happens in it."""
+    with World.running(seed) as world:
+        watch(world)
+        story = STORIES[seed % len(STORIES)](world)
+        storm(story)
+        calm(story)
+        if seed % 50 < len(STORIES):
+            rest(story)
+        replay(world)
+    return world
+
+
+def storm(story):
+    world, random = story.world, story.random
+    if story.kind != "RayJob" and random.random() < 0.08:
+        world.note("the CRDs are old")
+        world.api.pruned = {"RayCluster": ["conditions"], "RayService": ["conditions"]}
+    if random.random() < 0.3:
+        story.add_a_stranger()
+    # A seed that has only some kinds of disturbance meets each of them more often.
+    disturbances = {fault: DISTURBANCES[fault] for fault in random.sample(list(DISTURBANCES), 5)}
+    for change in [None, *_draw(random, CHANGES, random.randint(1, 5))]:
+        # It mostly takes a disturbance while rayledger is at work to show anything, so each change comes with some.
+        faults = _draw(random, disturbances, random.choice((0, 1, 1, 2)))
+        faults.insert(random.randint(0, len(faults)), change)
+        for fault in faults:
+            if fault:
+                world.faults[fault.__name__] += 1
+                fault(story)
+            else:
+                story.begin()
+            world.run(random.uniform(0, random.choice((0, 0.1, 0.1, 3))))
+        world.run(random.uniform(0, random.choice((1, 6, 15)) if change else 20))
+    story.make_peace()
+    world.run(3)
+    world.crash_at.clear()
+    while world.troubled_for:
+        world.run(world.troubled_for + 0.001)
+
+
+def calm(story):
+    world, check = story.world, story.world.invariants
+    world.run(1)
+    deadline = world.loop.seconds + CONVERGES_SECONDS
+    while (shortfall := story.shortfall()) or world.loop.seconds < check.active_at + QUIET_SECONDS:
+        check.require(world.loop.seconds < deadline, *(("it converges", shortfall) if shortfall else _noise(world)))
+        world.run(2)
+    critical = [each.summary for each in open_incidents(world) if each.severity == "critical" and not each.quiet_since]
+    check.require(not critical or story.kind == "RayJob", "no outage is left open", critical)
+    world.run(0)
+
+
+def rest(story):
+    """Long enough for every timer to run out. After that, not even a restart makes it write."""
+    world, check = story.world, story.world.invariants
+    world.run(LONG_REST_SECONDS)
+    check.require(check.active_at < world.loop.seconds - LONG_REST_SECONDS / 3, *_noise(world))
+    writes = check.writes.copy()
+    world.crash("watcher", "reconciler", "prober", seconds=1)
+    world.run(QUIET_SECONDS)
+    check.require(check.writes == writes, "it goes quiet", f"a restart made it write {dict(check.writes - writes)}")
+    check.require(not story.shortfall(), "it converges", story.shortfall())
+    world.run(0)
+
+
+def replay(world):
+    replayer = Replayer()
+    for stored in world.nats.ledger:
+        replayer.feed(stored)
+    report, check = replayer.finish(), world.invariants
+    check.require(not report.differences, "it replays", "".join(each.diff for each in report.differences[:1]))
+    check.require(not report.unusable or world.nats.losses, "it replays", report.unusable)
+    check.require(not report.skipped or world.nats.losses, "it replays", f"{report.skipped} were skipped")
+    world.run(0)
+    return report
+
+
+def open_incidents(world):
+    """As the newest stream has them."""
+    changes = (each.stored.event.data for each in world.nats.messages)
+    latest = {each.incident.key: each.incident for each in changes if isinstance(each, IncidentChanged)}
+    return [each for each in latest.values() if each.state == "open"]
+
+
+def _noise(world):
+    return "it goes quiet", f"the last event is {type(world.nats.ledger[-1].event.data).__name__}"
+
+
+def _draw(random, weights, count):
+    return random.choices(list(weights), weights.values(), k=count)
