@@ -11,6 +11,8 @@ from tests.simulation.model.api_server import holds, label, leaving, name_of, ow
 
 TWO_HEADS_SECONDS = 20
 """Counted while no fault is on."""
+ON_ITS_WAY_SECONDS = 15
+"""A delete that was right when it was checked may land this much later."""
 
 
 class Violation(AssertionError):
@@ -33,7 +35,7 @@ class Invariants:
         self.runs = defaultdict(list)
         """Ray's jobs, by the UID of their RayJob."""
         self.suspensions = Counter()
-        self._jobs = {}
+        self._jobs, self._stopping_at, self._reconfigured_at = {}, {}, -1
         self._world, self._api, self._ours = world, world.api, False
         world.api.listeners.append(self._changed)
 
@@ -63,6 +65,8 @@ class Invariants:
         if obj["kind"] == "RayJob":
             self._jobs[specs.at(obj, "status", "jobId")] = uid_of(obj)
             self.suspensions[uid_of(obj)] += _state(new) == "Suspended" != _state(old)
+        if old and obj["kind"] in ("RayCluster", "RayService"):
+            self._note_wishes(old, obj)
         if not self._ours:
             return
         what = f"{obj['kind']} {name_of(obj)}"
@@ -73,6 +77,12 @@ class Invariants:
             self._deleted(old, what)
         elif obj["kind"].startswith("Ray") and not owner_of(obj):
             self.require(old["spec"] == obj["spec"], "only ours is touched", f"the user's spec of {what}")
+
+    def _note_wishes(self, old, new):
+        if _is_stopping(old):
+            self._stopping_at[uid_of(old)] = self._world.loop.seconds
+        if old["spec"].get("serveConfigV2") != new["spec"].get("serveConfigV2"):
+            self._reconfigured_at = self._world.loop.seconds
 
     def heads_of(self, cluster_uid):
         """Those that run or are about to."""
@@ -95,6 +105,8 @@ class Invariants:
             self.require("DeleteSelf" in str(obj.get("spec")), "only ours is touched", f"the user's {what}")
         if owner is None or _is_stopping(owner):
             return
+        if self._world.loop.seconds < self._stopping_at.get(uid_of(owner), -ON_ITS_WAY_SECONDS) + ON_ITS_WAY_SECONDS:
+            return
         if obj["kind"] == "RayCluster" and owner["kind"] == "RayService":
             fronts = (each for each in self._api.children(owner, "Service") if label(each, "serve"))
             selected = any(each["spec"]["selector"]["ray.io/cluster"] == name_of(obj) for each in fronts)
@@ -108,7 +120,9 @@ class Invariants:
     def config_arrives(self, ray, config):
         building = [name for name, app in ray.apps.items() if ray.now < app.built_at]
         again = config["applications"] == ray.config.get("applications")
-        self.require(not (again and building), "no config is resent into a build", ", ".join(building))
+        # An edit that is taken back is sent like any other, if Ray cannot say which of the two it has.
+        reverted = not ray.echoes and any(app.sent_at < self._reconfigured_at for app in ray.apps.values())
+        self.require(reverted or not (again and building), "no config is resent into a build", ", ".join(building))
 
     def job_starts(self, id, run):
         if (job := self._api.by_uid.get(self._jobs[id])) is None:

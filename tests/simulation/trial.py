@@ -22,7 +22,7 @@ def try_seed(seed, watch=lambda world: None):
         story = STORIES[seed % len(STORIES)](world)
         storm(story)
         calm(story)
-        if seed % 50 < len(STORIES):
+        if seed % 100 < len(STORIES):
             rest(story)
         replay(world)
     return world

@@ -79,6 +79,10 @@ class Ray:
         return None if self.version == "2.9.3" else self.session
 
     @property
+    def echoes(self):
+        return self.version == "2.61.0"
+
+    @property
     def serving(self):
         return any(app.status(self.now) == "RUNNING" for app in self.apps.values())
 
@@ -89,7 +93,7 @@ class Ray:
                 return 200, {"ray_version": self.version, "session_name": self.session_name}
             case "GET", ["serve", "applications"]:
                 apps = {name: app.details(self.now) for name, app in self.apps.items()}
-                echo = self.config.get("config_id") if self.version == "2.61.0" else None
+                echo = self.config.get("config_id") if self.echoes else None
                 return 200, {"applications": apps, "applied_config_id": echo}
             case "PUT", ["serve", "applications"]:
                 return self.deploy(body)
