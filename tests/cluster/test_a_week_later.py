@@ -3,6 +3,8 @@
 import json
 import subprocess
 
+import pytest
+
 from tests.support.kube import name_of
 from tests.support.manifests import ray_service, sleeping_cluster
 from tests.support.programs import RAYLEDGER
@@ -16,6 +18,7 @@ def service(memory):
     return manifest
 
 
+@pytest.mark.full
 def test_the_postmortem_outlives_the_service_and_rayledger_itself(kube, rayledger, tmp_path):
     ledger = rayledger()
     kube.apply(service("64Mi"))

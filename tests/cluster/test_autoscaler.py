@@ -21,7 +21,8 @@ print(ray.get(work.remote(), timeout=100))
 """
 
 
-@pytest.mark.parametrize("version", [pytest.param("v1", marks=pytest.mark.full), "v2"])
+@pytest.mark.full
+@pytest.mark.parametrize("version", ["v1", "v2"])
 def test_a_group_grows_and_shrinks(kube, ray_image, rayledger, version):
     ray_image()
     ledger = rayledger()

@@ -40,6 +40,7 @@ def test_a_worker_says_once_that_it_cannot_resolve_the_head(kube, crds, ray_imag
     assert line.startswith(f"wait-gcs-ready: name: cannot resolve ray-head-svc.{kube.namespace}.svc.cluster.local: ")
 
 
+@pytest.mark.full
 def test_a_worker_waits_for_its_head_and_both_pass_the_probes_of_older_ray(kube, crds, ray_image):
     ray_image()
     manifest = ray_cluster(quick_probes=False)
@@ -59,6 +60,7 @@ def test_a_worker_waits_for_its_head_and_both_pass_the_probes_of_older_ray(kube,
     assert waiting_log(kube)[-1].startswith("wait-gcs-ready: ready: ")
 
 
+@pytest.mark.full
 def test_a_worker_with_the_wrong_token_says_that_gcs_refuses_it(kube, crds, ray_image):
     ray_image()
     manifest = ray_cluster()
@@ -75,6 +77,7 @@ def test_a_worker_with_the_wrong_token_says_that_gcs_refuses_it(kube, crds, ray_
     assert "AuthenticationError" in line[0]
 
 
+@pytest.mark.full
 def test_with_authentication_disabled_a_head_serves_and_passes_the_serving_probe(kube, crds, ray_image):
     ray_image()
     manifest = ray_cluster(quick_probes=False)

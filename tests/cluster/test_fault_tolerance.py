@@ -1,5 +1,7 @@
 """GCS fault tolerance on a real Redis."""
 
+import pytest
+
 from tests.support.clusters import await_ready
 from tests.support.kube import condition, name_of
 from tests.support.manifests import ray_service, sleeping_cluster
@@ -25,6 +27,7 @@ def keys(kube):
     return int(kube.exec("redis", "redis-cli", "-a", PASSWORD, "--no-auth-warning", "dbsize"))
 
 
+@pytest.mark.full
 def test_workers_serve_through_the_loss_of_the_head_and_redis_is_cleaned_up(kube, ray_image, rayledger):
     ray_image()
     start_redis(kube, ray_image("redis"))

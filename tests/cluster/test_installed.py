@@ -17,7 +17,8 @@ def uv(folder, *arguments):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_main_job(kube, ray_image, rayledger, tmp_path, monkeypatch, source):
     ray_image()
     requirement = f"rayledger @ git+file://{CHECKOUT}"

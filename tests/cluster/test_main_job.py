@@ -95,6 +95,7 @@ def test_four_processes_on_postgresql_do_the_same(kube, ray_image, postgres_url,
     ledger.cli("verify")
 
 
+@pytest.mark.full
 def test_config_edits_are_applied_in_place_and_bad_ones_harm_nothing(kube, ray_image, rayledger):
     ray_image()
     ledger = rayledger()
@@ -165,7 +166,8 @@ def test_at_rest_nothing_is_written_or_stored(kube, ray_image, rayledger):
     )
 
 
-@pytest.mark.parametrize("version", ["2.41.0", pytest.param("2.9.3", marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("version", ["2.41.0", "2.9.3"])
 def test_older_ray_serves_and_heals(kube, ray_image, rayledger, version):
     ray_image(version)
     ledger = rayledger()
@@ -176,6 +178,7 @@ def test_older_ray_serves_and_heals(kube, ray_image, rayledger, version):
     assert_replays(ledger)
 
 
+@pytest.mark.full
 @pytest.mark.exclusive
 def test_our_own_crds_serve_and_heal_in_all_namespaces(kube, crds, ray_image, rayledger):
     ray_image()

@@ -71,6 +71,7 @@ def test_jobs_on_a_shared_cluster_end_as_ray_says(kube, folder, rayledger):
     assert_replays(ledger)
 
 
+@pytest.mark.full
 def test_ray_is_the_authority_whatever_happens_around_a_job(kube, folder, rayledger):
     ledger = rayledger()
     job = ray_job("long", f"{RUN}; echo started; {UNTIL_RELEASED}; echo ended", submitterConfig={"backoffLimit": 1})

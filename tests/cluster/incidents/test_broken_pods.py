@@ -1,5 +1,7 @@
 """Many clusters side by side, each broken in its own way. None needs Ray to run, so they cost little."""
 
+import pytest
+
 from tests.support.kube import name_of
 from tests.support.manifests import ray_cluster, sleeping_cluster
 from tests.support.waiting import eventually
@@ -82,6 +84,7 @@ def break_running_clusters(kube):
     kube.delete("pod", name_of(ready_pods(kube, "beheaded", 1)[0]))
 
 
+@pytest.mark.full
 def test_broken_pods(kube, scene, operator, ray_image):
     here = scene(operator)
     kube.apply(quota())

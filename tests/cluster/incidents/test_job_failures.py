@@ -1,11 +1,14 @@
 """Jobs that go wrong, under rayledger and under KubeRay."""
 
+import pytest
+
 from tests.support.jobs import RUN, UNTIL_RELEASED, await_status, cluster_with, ray_job, runs
 from tests.support.kube import name_of
 from tests.support.ray import head_pod, kill_gcs
 from tests.support.waiting import eventually
 
 
+@pytest.mark.full
 def test_failed_jobs(kube, ray_image, scene, operator, tmp_path):
     ray_image()
     scene = scene(operator)

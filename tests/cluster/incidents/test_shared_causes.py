@@ -53,6 +53,7 @@ def drain(scenes):
         kube.patch("node", node, {"spec": {"unschedulable": False}})
 
 
+@pytest.mark.full
 def test_shared_causes(kube, new_namespace, crds, scene, ray_image):
     """One turn serves both modes: a namespace that rayledger manages, and one that it observes."""
     crds.use("v1.1.1")
