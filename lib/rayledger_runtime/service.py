@@ -76,10 +76,17 @@ async def first_of(*jobs: Coroutine[Any, Any, Any]) -> None:
 
 async def cancel(*tasks: asyncio.Task[Any]) -> None:
     # asyncio.wait_for, which nats-py uses, can swallow a cancellation, so ask until it takes.
+    interrupted: asyncio.CancelledError | None = None
     while pending := [task for task in tasks if not task.done()]:
         for task in pending:
             task.cancel()
-        await asyncio.wait(pending, timeout=3)
+        try:
+            await asyncio.wait(pending, timeout=3)
+        except asyncio.CancelledError as error:
+            # Whoever cancels the caller asks again too. Leaving now would let the tasks run on with no owner.
+            interrupted = error
+    if interrupted:
+        raise interrupted
 
 
 async def host(services: Sequence[Service], settings: Settings) -> None:
