@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from tests.simulation.faults import CHANGES, DISTURBANCES
-from tests.simulation.trial import CI_SEEDS, try_seed
+from tests.simulation.trial import try_seed
 
-BATCH = 125
+SEEDS, BATCH = 500, 125
 LEDGER_DIGEST = """
 from rayledger_core.digests import digest
 from tests.simulation.trial import try_seed
@@ -18,7 +18,7 @@ print(digest([each.event.encode().decode() for seed in range(3, 12) for each in 
 """
 
 
-@pytest.mark.parametrize("first", range(0, CI_SEEDS, BATCH))
+@pytest.mark.parametrize("first", range(0, SEEDS, BATCH))
 def test_it_stays_safe_converges_goes_quiet_and_replays(first):
     faults = Counter()
     for seed in range(first, first + BATCH):

@@ -9,7 +9,6 @@ from tests.simulation.stories.service import ServiceStory
 from tests.simulation.world import World
 
 STORIES = (ClusterStory, ServiceStory, JobStory)
-CI_SEEDS = 500
 CONVERGES_SECONDS = 600
 QUIET_SECONDS = 12
 LONG_REST_SECONDS = 900

@@ -22,7 +22,9 @@ class JobStory(Story):
             spec["shutdownAfterJobFinishes"] = random.random() < 0.7
         if random.random() < 0.15:
             spec["activeDeadlineSeconds"] = 20
-        return ray_job(seconds=random.choice((2, 8, 20)), code=random.choice((0, 0, 0, 1)), submissionMode=mode, **spec)
+        return ray_job(
+            seconds=random.choice((4, 20, 45)), code=random.choice((0, 0, 0, 1)), submissionMode=mode, **spec
+        )
 
     def valid_edit(self):
         spec = self.manifest["spec"]
