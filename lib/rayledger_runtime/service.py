@@ -70,8 +70,9 @@ async def first_of(*jobs: Coroutine[Any, Any, Any]) -> None:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
         await cancel(*tasks)
-    for task in done:
-        task.result()
+    # Each is asked, or asyncio would log those that failed together with the first.
+    if errors := [error for task in tasks if task in done and (error := task.exception())]:
+        raise errors[0]
 
 
 async def cancel(*tasks: asyncio.Task[Any]) -> None:
