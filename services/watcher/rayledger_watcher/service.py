@@ -51,8 +51,11 @@ class Watcher(Service):
         self._changes: Counter[str] = Counter()
 
     def waiting_for(self) -> str | None:
-        cut_off = self._api_silent or (self._watches and self._watches.broken)
-        return self._blind or ("the Kubernetes API" if cut_off else None)
+        return self._blind or ("the Kubernetes API" if self._cut_off else None)
+
+    @property
+    def _cut_off(self) -> bool:
+        return self._api_silent or bool(self._watches and self._watches.broken)
 
     def metrics(self) -> Iterator[Metric]:
         broken = len(self._watches.broken) if self._watches else 0
@@ -72,11 +75,14 @@ class Watcher(Service):
             )
 
     def _want_snapshot(self, reason: str, cause: GapCause | None = None) -> None:
-        if cause and not self._missed:
-            self._missed = cause, reason, self._seeing_at
+        if cause:
+            self._miss(cause, reason)
         if not self._wanted.is_set():
             self._reason = reason
         self._wanted.set()
+
+    def _miss(self, cause: GapCause, message: str) -> None:
+        self._missed = self._missed or (cause, message, self._seeing_at)
 
     async def _watch(self, kube: Kube, bus: Bus, key: bytes) -> None:
         while True:
@@ -87,12 +93,17 @@ class Watcher(Service):
                 await self._publish_snapshot(bus, snapshot)
                 self._blind = None
                 await self._publish_changes(bus, snapshot, Watches(kube, observer))
+                # A list shows how things stand, and not what a watch would have told of the way there.
+                if self._cut_off:
+                    self._miss("watch-expired", "a watch was cut, and a snapshot came before it could be resumed")
             except Expired as error:
                 self._want_snapshot(str(error), "watch-expired")
             except (ApiError, UserError) as error:
                 # Once it has worked, a missing CRD or right may be someone's work in progress.
                 if isinstance(error, UserError) and self._watches is None:
                     raise
+                if self._watches:
+                    self._miss("watch-expired", "the watches had ended, and the next snapshot failed")
                 log.warning("cannot take a snapshot; trying again", error=str(error))
                 self._blind = f"a snapshot ({error})"
                 await asyncio.sleep(2)
@@ -143,6 +154,7 @@ class Watcher(Service):
     async def _keep_pulse(self, bus: Bus) -> None:
         """Beats while the watcher can see, and notices what calls for a snapshot."""
         stream, reconnects, daily = (await bus.stream()).created, bus.reconnects, time.monotonic() + SNAPSHOT_SECONDS
+        last_seeing = self._seeing_at
         while True:
             with suppress(*BUS_ERRORS):
                 created = (await bus.stream()).created
@@ -155,6 +167,7 @@ class Watcher(Service):
                     daily += SNAPSHOT_SECONDS
                 stream, reconnects = created, bus.reconnects
                 if not self.waiting_for():
-                    self._seeing_at = now()
+                    # One beat behind: a process that has just woken does not know yet that its watches are cut.
+                    self._seeing_at, last_seeing = last_seeing, now()
                     await bus.beat()
             await asyncio.sleep(BEAT_SECONDS if not self._blind else 0.2)

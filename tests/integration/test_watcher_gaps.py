@@ -1,0 +1,58 @@
+"""The watcher admits what it may have missed, also when a snapshot for another reason makes up for it."""
+
+import asyncio
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+
+from rayledger_proto.gaps import Gap
+from rayledger_runtime.bus import Bus
+from rayledger_runtime.clock import now
+from rayledger_runtime.service import cancel
+from rayledger_runtime.settings import Settings
+from rayledger_watcher.service import Watcher
+from tests.support.ledger import soon
+from tests.support.stand_ins import StandInApi
+
+
+class EmptyCluster(StandInApi):
+    """Its watches end at once, and are renewed. `failing` is "watches" or "lists", which then get a 503."""
+
+    def __init__(self):
+        self.server, self.failing = RawTestServer(self._answer), ""
+
+    async def _answer(self, request):
+        what = "watches" if "watch" in request.query else "lists" if "limit" in request.query else "other"
+        if what == self.failing or request.method != "GET":
+            return web.Response(status=503)
+        if what == "watches":
+            return await asyncio.sleep(0.2, web.Response())
+        return web.json_response({"items": [], "metadata": {"resourceVersion": "1"}})
+
+
+@pytest.mark.parametrize("failing", ["watches", "lists", ""])
+async def test_a_snapshot_that_follows_blindness_records_a_gap(nats_url, tmp_path, monkeypatch, failing):
+    api, settings = EmptyCluster(), Settings(nats_url=nats_url, data_dir=tmp_path)
+    async with api.server, Bus.connect(settings, "test") as bus:
+        (tmp_path / "kubeconfig").write_text(api.kubeconfig())
+        monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
+        watcher = Watcher(settings)
+        running = asyncio.create_task(watcher.run())
+        try:
+            await soon(lambda: watcher.waiting_for() is None)
+            api.failing, blind_from, before = failing, now(), (await bus.stream()).last
+            await soon(lambda: failing != "watches" or watcher.waiting_for())
+            await bus.request_snapshot("a reconciler took over")
+            await soon(lambda: failing != "lists" or watcher.waiting_for())
+            api.failing = "watches" if failing == "watches" else ""
+
+            async def has_published_its_marks():
+                return (await bus.stream()).last >= before + (3 if failing == "lists" else 2)
+
+            await soon(has_published_its_marks)
+            await asyncio.sleep(1)
+            gap = await bus.last(Gap.topic)
+        finally:
+            await cancel(running)
+    assert (gap and (gap.data.cause, gap.data.since <= blind_from)) == (("watch-expired", True) if failing else None)
