@@ -1,4 +1,4 @@
-"""Measures each service's memory and CPU: `dev/cluster exec .venv/bin/python -m bench.sizing SERVICES`."""
+"""Each service's memory and CPU, by RayServices: `dev/cluster exec .venv/bin/python -m bench.sizing 10 250`."""
 
 import os
 import re
@@ -22,8 +22,8 @@ from tests.support.turns import turn
 from tests.support.waiting import eventually
 
 WORKERS = 3
-SETTLE_SECONDS = 20
-REST_SECONDS = 40
+SETTLE_SECONDS = 15
+REST_SECONDS = 30
 
 
 def cpu_seconds(process: Process) -> float:
@@ -61,7 +61,7 @@ def start(stack: ExitStack, kube: Kube, folder: Path) -> tuple[dict[str, Process
 
 def measure(kube: Kube, processes: dict[str, Process], store: str, count: int) -> None:
     started = time.monotonic()
-    for number in range(count):
+    for number in range(len(kube.list("rayservice")), count):
         kube.apply(service(number))
     eventually(lambda: all(map(is_ready, kube.list("rayservice"))), 60 + 2 * count, interval=5)
     print(f"{count} RayServices, {len(kube.pods())} pods, ready after {time.monotonic() - started:.0f} s")
@@ -72,7 +72,7 @@ def measure(kube: Kube, processes: dict[str, Process], store: str, count: int) -
     print(f"{events} events stored, and {stored(store) - events} more at rest")
     # The page folds history in the store's memory.
     assert "model-0" in http.request(f"{store}/ui/", timeout=120).text
-    print(f"{'':<12}{'peak MiB':>10}{'CPU s to start':>16}{'millicores at rest':>20}")
+    print(f"{'':<12}{'peak MiB':>10}{'CPU s so far':>16}{'millicores at rest':>20}")
     for name, process in processes.items():
         print(f"{name:<12}{peak_megabytes(process):>10}{before[name]:>16.1f}{1000 * resting[name]:>20.0f}")
 
@@ -81,7 +81,7 @@ def stored(store: str) -> int:
     return int(http.request(f"{store}/api/v1/head").json()["events"])
 
 
-def main(count: int) -> None:
+def main(counts: list[int]) -> None:
     with ExitStack() as stack:
         slots = stack.enter_context(turn(node.STATE, exclusive=True))
         Crds(exclusive=True).use(DEFAULT)
@@ -89,10 +89,12 @@ def main(count: int) -> None:
         stack.callback(kube.delete, "node", NODE)
         stack.callback(remove_namespaces, slots)
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        measure(kube, *start(stack, kube, folder), count)
+        processes, store = start(stack, kube, folder)
+        for count in sorted(counts):
+            measure(kube, processes, store, count)
 
 
 if __name__ == "__main__":
-    if not node.is_inside() or len(sys.argv) != 2 or not sys.argv[1].isdecimal():
+    if not node.is_inside() or not "".join(sys.argv[1:]).isdecimal():
         sys.exit(__doc__)
-    main(int(sys.argv[1]))
+    main(list(map(int, sys.argv[1:])))

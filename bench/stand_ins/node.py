@@ -9,9 +9,10 @@ from typing import NoReturn
 from rayledger_core.view.objects import format_time
 from rayledger_proto.base import Json
 from rayledger_runtime.clock import now
-from rayledger_runtime.kube import ApiError, Kube, path_of
+from rayledger_runtime.kube import ApiError, Kube, Unreachable, path_of
 
 NAME = "stand-in"
+OURS = f"spec.nodeName={NAME}"
 POD_NETWORK = "10.90.0.0/16"
 AT_ONCE = 16
 
@@ -45,11 +46,19 @@ class Node:
 
     async def _watch(self) -> NoReturn:
         while True:
-            with suppress(ApiError):
-                async for change, pod in self._kube.watch("Pod", "", "", fieldSelector=f"spec.nodeName={NAME}"):
-                    if change in ("ADDED", "MODIFIED"):
+            try:
+                version = ""
+                async for pods, version in self._kube.pages("Pod", fieldSelector=OURS):  # noqa: B007
+                    for pod in pods:
                         self._work.put_nowait(pod)
-            await asyncio.sleep(0.1)
+                while True:
+                    async for change, pod in self._kube.watch("Pod", "", version, fieldSelector=OURS):
+                        version = pod.get("metadata", {}).get("resourceVersion", version)
+                        if change in ("ADDED", "MODIFIED"):
+                            self._work.put_nowait(pod)
+            except ApiError as error:
+                print(error, flush=True)
+                await asyncio.sleep(1)
 
     async def _serve(self) -> NoReturn:
         while True:
@@ -60,9 +69,11 @@ class Node:
                 if "deletionTimestamp" in metadata:
                     await self._kube.request("DELETE", path, {"gracePeriodSeconds": 0})
                 elif pod["status"]["phase"] == "Pending":
-                    await self._kube.request("PATCH", f"{path}/status", {"status": self._running(pod)})
-            except ApiError:
+                    (await self._kube.request("PATCH", f"{path}/status", {"status": self._running(pod)})).checked()
+            except Unreachable:
                 self._work.put_nowait(pod)
+            except ApiError as error:
+                print(error, flush=True)
 
     def _running(self, pod: Json) -> Json:
         address, time = self._addresses[pod["metadata"]["uid"]], format_time(now())
