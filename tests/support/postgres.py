@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
+from tests.support.disks import mounted
 from tests.support.process import Process, free_port
 from tests.support.programs import installed
 
@@ -41,6 +42,14 @@ class PostgresServer(Process):
     def is_ready(self):
         return subprocess.run([self._bin / "pg_isready", "-q", *self._address]).returncode == 0
 
+    def kill(self, *, children=True):
+        """Its children have process groups of their own, and a survivor would keep the next server from starting."""
+        if self.running and children:
+            self.send_signal(signal.SIGSTOP)
+            for child in Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text().split():
+                os.kill(int(child), signal.SIGKILL)
+        super().kill(children=children)
+
     def sql(self, statement, database="postgres"):
         """The rows that psql prints, one a line."""
         return _run([self._bin / "psql", "-XAtq", *self._address, "-d", database, "-c", statement]).strip()
@@ -56,6 +65,20 @@ class PostgresServer(Process):
             if not self.running:
                 self.start()
             self.sql(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@contextmanager
+def postgres_on_small_disk(megabytes):
+    """The server and its disk."""
+    with tempfile.TemporaryDirectory(prefix="rayledger-postgres-") as parent:
+        Path(parent).chmod(0o755)
+        with mounted(Path(parent) / "disk", megabytes) as disk:
+            server = PostgresServer(disk.folder)
+            server.log_file = Path(parent) / "postgres.log"
+            try:
+                yield server.start(), disk
+            finally:
+                server.kill()
 
 
 @contextmanager
