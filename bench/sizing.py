@@ -88,7 +88,8 @@ def main(counts: list[int]) -> None:
         kube = create_namespace(slots[0])
         stack.callback(kube.delete, "node", NODE)
         stack.callback(remove_namespaces, slots)
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        folder = Path(tempfile.mkdtemp(prefix="rayledger-sizing-"))
+        print(f"logs are in {folder}")
         processes, store = start(stack, kube, folder)
         for count in sorted(counts):
             measure(kube, processes, store, count)

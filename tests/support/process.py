@@ -26,7 +26,7 @@ class Process:
         self.command = [str(word) for word in command]
         self.log_file = log_file
         self._options = popen_options
-        self._child = None
+        self._child = self._swept = None
 
     def is_ready(self):
         return True
@@ -68,7 +68,9 @@ class Process:
         """SIGKILL it and, as the death of a container would, whatever it started."""
         if self._child is None:
             return
-        if children:
+        # Once only, since the number may soon be another group's.
+        if children and self._swept is not self._child:
+            self._swept = self._child
             with suppress(ProcessLookupError):
                 os.killpg(self.pid, signal.SIGKILL)
         self._child.kill()
