@@ -1,0 +1,69 @@
+"""The ways in which our pods and Services may differ from KubeRay's, each a row of docs/compatibility.md."""
+
+import re
+
+from rayledger_core import labels
+
+USUAL_PORTS = {"client": 10001, "dashboard": 8265, "gcs-server": 6379, "serve": 8000}
+MARKS = (labels.KUBERAY_VERSION, labels.RECREATE_HASH, labels.TEMPLATE)
+
+
+def without_known_differences(theirs, ours):
+    """Edits and returns both. Whatever still differs is not on the page."""
+    for obj in (theirs, ours):
+        obj["annotations"] = {key: text for key, text in obj["annotations"].items() if key not in MARKS}
+        if "containers" in obj["spec"]:
+            _tidy_pod(obj["spec"])
+        else:
+            _sort(obj["spec"], "ports")
+    if ours["labels"].get(labels.NODE_TYPE) == "head" and "containers" not in ours["spec"]:
+        declared = {port["name"] for port in theirs["spec"]["ports"]}
+        ours["spec"]["ports"] = [
+            port
+            for port in ours["spec"]["ports"]
+            if port["name"] in declared or USUAL_PORTS.get(port["name"]) != port["port"]
+        ]
+    return theirs, ours
+
+
+def _tidy_pod(pod):
+    _sort(pod, "volumes")
+    for container in (*pod.get("initContainers", ()), *pod["containers"]):
+        container["env"] = [_tidy_variable(each) for each in container.get("env", ()) if not _is_offered_token(each)]
+        container["args"] = [" ".join(arg.split()) for arg in container.get("args", ())]
+        container.setdefault("securityContext", {})
+        _sort(container, "env")
+        _sort(container, "volumeMounts")
+        if container["name"] == "wait-gcs-ready":
+            container["args"] = re.search(
+                r'([\w.-]+\.svc\.cluster\.local)(?::|" port=")(\d+)', container["args"][0]
+            ).groups()
+        for probe in ("livenessProbe", "readinessProbe"):
+            command = container.get(probe, {}).get("exec", {}).get("command", [""])
+            command[-1] = _checks(command[-1]) or command[-1]
+
+
+def _checks(script):
+    """The port, path and timeout of each request that a probe makes, be it with wget or with bash."""
+    by_wget = [
+        (port, path, wait) for wait, port, path in re.findall(r"-T (\d+) -q -O- http://localhost:(\d+)(\S+)", script)
+    ]
+    return by_wget or re.findall(r"get (\d+) (/\S+) (\d+)", script)
+
+
+def _is_offered_token(variable):
+    return variable["name"] == "RAY_AUTH_TOKEN" and variable.get("valueFrom", {}).get("secretKeyRef", {}).get(
+        "optional"
+    )
+
+
+def _tidy_variable(variable):
+    if variable["name"] == "KUBERAY_GEN_RAY_START_CMD":
+        return variable | {"value": " ".join(variable["value"].split())}
+    if variable["name"] == "RAY_USAGE_STATS_EXTRA_TAGS":
+        return variable | {"value": re.sub("kuberay_version=[^;]*", "", variable["value"])}
+    return variable
+
+
+def _sort(parent, field):
+    parent[field] = sorted(parent.get(field, ()), key=lambda each: each["name"])
