@@ -27,7 +27,8 @@ def test_it_stays_safe_converges_goes_quiet_and_replays(first):
         except Exception as error:
             error.add_note(f"To see why: python -m tests.simulation {seed}")
             raise
-    assert {fault.__name__ for fault in (*CHANGES, *DISTURBANCES)} == set(faults)
+    # The rarest may well be missing from a batch.
+    assert {fault.__name__ for fault, weight in (CHANGES | DISTURBANCES).items() if weight >= 1} <= set(faults)
 
 
 def test_a_seed_gives_the_same_ledger_in_any_process():
