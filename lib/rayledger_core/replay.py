@@ -96,6 +96,10 @@ class Replayer:
 
     def _close_round(self) -> None:
         round, self._round = self._round, None
+        if round and round.today and round.basis.crowded:
+            for uid in [key for key, today in round.today.items() if isinstance(today, Decided)]:
+                del round.today[uid]
+                self._agenda.put_off(uid)
         # Of a round that was cut short, nobody knows what else it held.
         if round and round.today and len(round.recorded) >= round.basis.count:
             for today in filter(self._wanted, round.today.values()):

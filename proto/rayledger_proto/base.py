@@ -73,3 +73,5 @@ class Basis(Model):
     """Of the program."""
     count: int
     """How many events the round produced. Fewer in the ledger means that the reconciler was cut short."""
+    crowded: bool = False
+    """Whether some owners had to wait for a later round, because too many decisions were under way."""

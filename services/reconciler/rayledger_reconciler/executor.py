@@ -37,6 +37,11 @@ class Executor:
         """UIDs of the owners that have a decision in progress."""
         self._handed_over: OrderedDict[tuple[str, int], Action] = OrderedDict()
 
+    @property
+    def room(self) -> int:
+        """How many more decisions could begin without waiting."""
+        return max(0, DECISIONS_AT_ONCE - len(self._busy))
+
     def start(self, id: str, decided: Decided) -> None:
         self._spawn(self._carry_out(id, decided))
 

@@ -113,7 +113,8 @@ class Term:
             await asyncio.sleep(GATHER_SECONDS)
             self._changed.clear()
             if self._may_look:
-                await self._publish(self._agenda.run(self._view, now(), self._policy))
+                room = self._executor.room if self._executor else None
+                await self._publish(self._agenda.run(self._view, now(), self._policy, room))
 
     async def _publish(self, verdicts: list[Verdict]) -> None:
         events = list(filter(self._fits, map(self._bus.event, verdicts)))

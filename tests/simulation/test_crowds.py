@@ -1,0 +1,30 @@
+"""More owners want something at once than the API server can serve in good time."""
+
+import asyncio
+
+from rayledger_proto.decisions import Acted, Decided
+from rayledger_reconciler import executor, writes
+from tests.simulation.manifests import ray_cluster
+from tests.simulation.model.api_server import holds
+from tests.simulation.trial import replay
+
+
+def test_a_crowd_waits_its_turn_unplanned_so_that_no_decision_grows_old(world, monkeypatch):
+    perform = writes.Writer.perform
+
+    async def slowly(self, action):
+        await asyncio.sleep(3)
+        return await perform(self, action)
+
+    monkeypatch.setattr(writes.Writer, "perform", slowly)
+    monkeypatch.setattr(executor, "DECISIONS_AT_ONCE", 4)
+    for number in range(count := 4 * executor.DECISIONS_AT_ONCE):
+        cluster = ray_cluster()
+        world.api.create(cluster | {"metadata": cluster["metadata"] | {"name": f"ray-{number}"}})
+    world.run(240)
+
+    events = [each.event.data for each in world.nats.ledger]
+    assert {each.outcome for each in events if isinstance(each, Acted)} == {"done"}
+    assert sum(holds(each, "Ready") for each in world.api.all("RayCluster")) == count
+    assert world.invariants.created["Pod"] == len(world.api.all("Pod"))
+    assert replay(world).decisions == sum(isinstance(each, Decided) for each in events)
