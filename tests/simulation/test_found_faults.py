@@ -2,7 +2,7 @@
 
 import pytest
 
-from rayledger_proto.decisions import Acted
+from rayledger_proto.decisions import Acted, Decided, TermBegan
 from rayledger_proto.envelope import Stored
 from rayledger_proto.incidents import IncidentChanged
 from tests.simulation.manifests import ray_cluster, ray_job
@@ -79,6 +79,14 @@ def test_one_unanswered_create_after_a_stale_one_is_no_refusal(world):
     said = [each.event.data for each in world.run(20).nats.ledger]
     assert {"stale", "unknown"} <= {each.outcome for each in said if isinstance(each, Acted)}
     assert [each.incident.kind for each in said if isinstance(each, IncidentChanged)] == []
+
+
+@pytest.mark.parametrize("lost", [TermBegan, Decided])
+def test_an_event_of_its_own_that_nats_acknowledged_and_forgot_does_not_stop_the_reconciler(world, lost):
+    world.nats.forgets = lambda data: isinstance(data, lost)
+    world.api.create(ray_cluster())
+    assert holds(world.run(30).api.get("RayCluster", "ray"), "Ready")
+    assert world.nats.losses == 1
 
 
 def test_a_decision_that_is_stored_twice_replays_once(world):

@@ -19,6 +19,7 @@ from rayledger_proto.policy import Policy
 from rayledger_reconciler.executor import Executor
 from rayledger_reconciler.rivals import Rivals
 from rayledger_runtime.bus import Bus, follow
+from rayledger_runtime.bus.connection import BUS_ERRORS
 from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.service import first_of
@@ -41,6 +42,8 @@ class Term:
         self._checkpointed = Position(0, 0)
         self._unfolded: set[str] = set()
         """Our own events that have not come back yet. Looking again without them would repeat them."""
+        self._acknowledged: set[str] = set()
+        """Those of them that JetStream has said it holds."""
         self._changed = asyncio.Event()
 
     @property
@@ -58,8 +61,23 @@ class Term:
         Also returns at the first sign of KubeRay in a namespace: a new term calls off every action under way.
         """
         began = TermBegan(term=self._agenda.term, version=self._agenda.version, policy=self._policy)
-        await self._bus.publish(self._bus.event(began))
-        await first_of(self._fold(), self._look(), self._ask_for_snapshots())
+        await self._send([self._bus.event(began)])
+        await first_of(self._fold(), self._look(), self._ask_for_snapshots(), self._miss_our_own())
+
+    async def _send(self, events: list[Event]) -> None:
+        self._unfolded.update(event.id for event in events)
+        await self._bus.publish_all(events)
+        self._acknowledged = set(self._unfolded)
+
+    async def _miss_our_own(self) -> None:
+        """A power cut can take an event that nobody has read yet, and then no position shows the loss."""
+        while True:
+            await asyncio.sleep(ASK_AGAIN_SECONDS)
+            if awaited := self._acknowledged & self._unfolded:
+                with suppress(*BUS_ERRORS):
+                    if (await self._bus.stream()).head <= self.after and awaited & self._unfolded:
+                        log.warning("NATS has lost an event that it acknowledged; beginning a new term")
+                        return
 
     async def _fold(self) -> None:
         async with aclosing(follow(self._bus, self.after)) as batches:
@@ -118,8 +136,7 @@ class Term:
 
     async def _publish(self, verdicts: list[Verdict]) -> None:
         events = list(filter(self._fits, map(self._bus.event, verdicts)))
-        self._unfolded.update(event.id for event in events)
-        await self._bus.publish_all(events)
+        await self._send(events)
         for event in events:
             if isinstance(event.data, Decided) and self._executor:
                 self._executor.start(event.id, event.data)

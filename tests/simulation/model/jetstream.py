@@ -38,6 +38,8 @@ class JetStream:
         self.ledger = []
         """What a store that is never behind would hold."""
         self.losses = 0
+        self.forgets = None
+        """Chooses one event that is acknowledged and then lost in a power cut, so that its position is used again."""
         self.subscribers = defaultdict(list)
         self.beats = {}
         self.created = 0
@@ -52,6 +54,9 @@ class JetStream:
     def append(self, subject, raw, id):
         world = self._world
         if world.loop.seconds < self._ids.get(id, -DUPLICATE_WINDOW) + DUPLICATE_WINDOW:
+            return
+        if self.forgets and self.forgets(decode(raw, world.loop.now()).data):
+            self.forgets, self.losses = None, self.losses + 1
             return
         self._ids[id], self.last = world.loop.seconds, self.last + 1
         if world.spell("lost messages") and world.random.random() < 0.2:
