@@ -48,6 +48,7 @@ def outcome(tell, crash_at):
     return world, (made, done.writes["PUT Ray"], sum(map(len, done.runs.values())))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "tell",
     [cluster, service, job("HTTPMode", code=1, backoffLimit=1), job("K8sJobMode"), job("SidecarMode", seconds=25)],
