@@ -35,14 +35,14 @@ reconciler:
   # All but one stand by. In `observe`, more than one adds a Lease in the release's namespace.
   replicas: 1
   resources:
-    requests: {cpu: 50m, memory: 128Mi}
+    requests: {cpu: 50m, memory: 192Mi}
     limits: {memory: 1Gi}
 
 prober:
   # Each is a Deployment, and takes its share of the Ray clusters.
   shards: 1
   resources:
-    requests: {cpu: 50m, memory: 128Mi}
+    requests: {cpu: 100m, memory: 192Mi}
     limits: {memory: 1Gi}
 
 alerter:
@@ -64,7 +64,7 @@ store:
   # For SQLite. The claim outlives the release.
   persistence: {size: 10Gi, storageClass: "", existingClaim: ""}
   resources:
-    requests: {cpu: 50m, memory: 160Mi}
+    requests: {cpu: 50m, memory: 224Mi}
     limits: {memory: 1Gi}
 
 # The pod's one rayledger container, with `singlePod`.
