@@ -6,8 +6,9 @@ import time
 
 import pytest
 
-# What a check raises when the thing it looks at is not there yet. OSError includes API and connection errors.
-NOT_YET = (AssertionError, LookupError, OSError)
+# What a check raises when the thing it looks at is not there yet. OSError includes API and connection errors,
+# and ValueError the unpacking of a list that is still empty.
+NOT_YET = (AssertionError, LookupError, OSError, ValueError)
 
 
 def eventually(check, timeout=60, *, interval=0.25, what=None):
