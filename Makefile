@@ -1,6 +1,6 @@
 BIN := .venv/bin
 # Cluster tests have no route out, so the images they load are built first.
-IMAGES := 2.61.0 nats rayledger
+IMAGES := 2.61.0
 SELECT := -m "not full"
 # Some machines set this, which would have every process that a test starts compile its libraries anew.
 unexport PYTHONDONTWRITEBYTECODE
@@ -10,7 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 test: lint unit cluster-test
 
-test-full: IMAGES += 2.41.0 2.9.3 redis
+test-full: IMAGES += 2.41.0 2.9.3 redis nats rayledger
 test-full: SELECT :=
 test-full: test
 

@@ -57,6 +57,7 @@ def test_2_an_old_crd_stops_nothing_and_causes_no_write_loop(kube, crds, ray_ima
     assert_replays(ledger)
 
 
+@pytest.mark.full
 def test_3_a_slow_import_gets_one_put_though_reconciler_and_prober_are_killed(kube, ray_image, split_rayledger):
     ray_image()
     ledger = split_rayledger()

@@ -78,6 +78,7 @@ def assert_nothing_was_refused(ledger):
     assert not any(each["restartCount"] for pod in ledger.pods() for each in pod["status"]["containerStatuses"])
 
 
+@pytest.mark.full
 def test_separate_pods_heal_a_head_and_come_and_go_without_harm(kube, ray_image, release, supervise, tmp_path):
     ray_image()
     ledger, crds = release(), crd_versions(kube)

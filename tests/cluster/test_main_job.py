@@ -85,6 +85,7 @@ def test_a_service_heals_itself_and_its_history_replays(kube, ray_image, rayledg
     ledger.cli("verify")
 
 
+@pytest.mark.full
 def test_four_processes_on_postgresql_do_the_same(kube, ray_image, postgres_url, split_rayledger):
     ray_image()
     ledger = split_rayledger(database_url=postgres_url)
@@ -132,6 +133,7 @@ def test_config_edits_are_applied_in_place_and_bad_ones_harm_nothing(kube, ray_i
     assert_replays(ledger)
 
 
+@pytest.mark.full
 def test_at_rest_nothing_is_written_or_stored(kube, ray_image, rayledger):
     ray_image()
     ledger = rayledger()

@@ -100,6 +100,7 @@ def test_ray_is_the_authority_whatever_happens_around_a_job(kube, folder, rayled
     assert_replays(ledger)
 
 
+@pytest.mark.full
 def test_a_lost_head_is_a_failed_attempt_and_the_retry_gets_a_new_cluster(kube, folder, rayledger):
     ledger = rayledger()
     kube.apply(ray_job("job", f"{RUN}; {UNTIL_RELEASED}", folder=folder, backoffLimit=1))

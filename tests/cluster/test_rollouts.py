@@ -44,6 +44,7 @@ def revision(text, **pod):
     return manifest
 
 
+@pytest.mark.full
 def test_a_stalled_upgrade_is_explained_and_reverted_and_the_next_fails_no_request(kube, ray_image, rayledger):
     ray_image()
     ledger = rayledger()

@@ -57,6 +57,7 @@ def add_workers_without_dns(kube, service):
     kube.apply(service)
 
 
+@pytest.mark.full
 def test_founding_incidents(kube, scene, operator, ray_image):
     ray_image()
     here = scene(operator)
