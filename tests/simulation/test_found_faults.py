@@ -5,11 +5,11 @@ import pytest
 from rayledger_proto.decisions import Acted, Decided, TermBegan
 from rayledger_proto.envelope import Stored
 from rayledger_proto.incidents import IncidentChanged
-from tests.simulation.manifests import ray_cluster, ray_job
+from tests.simulation.manifests import cluster_spec, group, ray_cluster, ray_job
 from tests.simulation.model.api_server import holds, label, name_of
 from tests.simulation.trial import replay, try_seed
 
-ONCE_FAILED = (522, 680, 766, 914)
+ONCE_FAILED = (522, 680, 766, 914, 10203)
 
 
 def is_head(obj):
@@ -37,6 +37,23 @@ def test_a_second_head_that_someone_else_made_is_reported_and_left(world):
     world.api.create(head | {"metadata": head["metadata"] | {"name": "copy", "annotations": {}}})
     assert len(world.run(10).api.all("Pod")) == 2
     assert holds(world.api.get("RayCluster", "ray"), "Stalled")
+
+
+@pytest.mark.parametrize("node_type", ["head", "worker"])
+def test_a_pod_built_from_an_outdated_kept_spec_is_replaced_once_the_spec_is_valid(world, node_type):
+    world.api.create(ray_cluster(group(), upgradeStrategy={"type": "Recreate"}))
+    outdated = world.run(20).api.get("Secret", "ray-kept-spec")["data"]
+    edited = cluster_spec(group(version="2.61.1"), version="2.61.1")
+    world.api.patch("RayCluster", "ray", {"spec": edited})
+    # As if every update of the Secret had failed.
+    world.run(20).api.patch("Secret", "ray-kept-spec", {"data": outdated})
+    world.api.patch("RayCluster", "ray", {"spec": {"workerGroupSpecs": "none"}})
+    before = world.run(5).invariants.created["Pod"]
+    world.api.remove(next(pod for pod in world.api.all("Pod") if label(pod, "node-type") == node_type))
+    assert world.run(30).invariants.created["Pod"] == before + 1
+
+    world.api.patch("RayCluster", "ray", {"spec": edited})
+    assert [pod["spec"]["containers"][0]["image"] for pod in world.run(30).api.all("Pod")] == ["ray:2.61.1"] * 2
 
 
 def test_a_sidecars_head_whose_creation_lands_after_its_retry_does_not_run_the_job_again(world):

@@ -5,10 +5,12 @@ import base64
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from itertools import takewhile
 from typing import NamedTuple, TypeVar
 
 from rayledger_core import labels, recipes, updates
+from rayledger_core.fingerprints import fingerprints
 from rayledger_core.masking import scrub
 from rayledger_core.planners.status import dropped
 from rayledger_proto import actions
@@ -122,6 +124,9 @@ class Writer:
 
     async def _create_pods(self, action: actions.CreatePods) -> None:
         given = await self._sources.ingredients(action.recipe)
+        if action.recipe.kept:
+            # The Secret may have missed the last valid edit, and a pod must say what it was really built from.
+            given = replace(given, params={"template": fingerprints(given.source).get(f"template/{action.group}", "")})
         if action.group == labels.HEAD_GROUP:
             await self._sources.require_no_head()
 

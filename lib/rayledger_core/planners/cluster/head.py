@@ -31,7 +31,7 @@ def plan(draft: Draft, wanted: Wanted) -> None:
     elif not present:
         if all(_out_of_the_way(draft, wanted, pod) for pod in heads):
             _create(draft, wanted)
-    elif wanted.recreates and wanted.outdated(present[0]):
+    elif wanted.recreates and wanted.current and wanted.outdated(present[0]):
         draft.delete("recreate", "Pod", "the head's template changed, and upgradeStrategy is Recreate", list(everyone))
     elif wanted.recreates:
         pods.adopt(draft, wanted, present)

@@ -15,7 +15,7 @@ class Wanted:
     fingerprints: dict[str, str]
     groups: list[specs.Group]
     current: bool
-    """False if this is the last valid spec, standing in for an invalid one."""
+    """False if this is the last valid spec, standing in for an invalid one. No running pod is replaced for it."""
 
     @property
     def spec(self) -> Json:

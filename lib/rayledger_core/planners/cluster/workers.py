@@ -121,7 +121,7 @@ def _create(draft: Draft, wanted: Wanted, group: specs.Group, missing: int, memb
 def _roll(draft: Draft, wanted: Wanted, group: specs.Group, replicas: list[Replica]) -> None:
     """Replaces replicas whose template has changed, if the cluster asks for that."""
     budget = specs.annotation(wanted.body, labels.ROLLING_UPDATE)
-    if not (budget or wanted.recreates):
+    if not (budget or wanted.recreates) or not wanted.current:
         return
     pods.adopt(draft, wanted, [pod for replica in replicas for pod in replica])
     outdated = sorted((each for each in replicas if any(map(wanted.outdated, each))), key=_expendable_first)
