@@ -142,6 +142,8 @@ class Demo:
         status = json.loads(self.kubectl("get", SERVICE, "-o", "json")).get("status", {})
         conditions = {each["type"]: each for each in status.get("conditions", ())}
         doing = conditions.get("Stalled") or conditions.get("Reconciling") or conditions.get("Ready") or {}
+        if doing.get("type") == "Ready" and doing["status"] == "True":
+            return "ready"
         return f"{doing.get('message') or doing.get('reason') or 'waiting for the operator'}"
 
     def answer(self) -> str:
