@@ -5,11 +5,11 @@ import pytest
 from rayledger_proto.decisions import Acted, Decided, TermBegan
 from rayledger_proto.envelope import Stored
 from rayledger_proto.incidents import IncidentChanged
-from tests.simulation.manifests import cluster_spec, group, ray_cluster, ray_job
+from tests.simulation.manifests import cluster_spec, group, ray_cluster, ray_job, ray_service
 from tests.simulation.model.api_server import holds, label, name_of
 from tests.simulation.trial import replay, try_seed
 
-ONCE_FAILED = (522, 680, 766, 914, 10203)
+ONCE_FAILED = (522, 680, 766, 914, 10203, 12463)
 
 
 def is_head(obj):
@@ -29,6 +29,18 @@ def test_a_head_whose_creation_lands_after_its_retry_is_removed(world):
     assert world.invariants.created["Pod"] == 2
     assert list(map(name_of, world.api.all("Pod"))) == [name_of(first)]
     assert holds(world.api.get("RayCluster", "ray"), "Ready")
+
+
+def test_the_removal_of_a_spare_head_is_not_blamed_for_an_outage(world):
+    world.api.create(ray_service())
+    [head] = world.run(30).api.all("Pod")
+    world.api.create(head | {"metadata": head["metadata"] | {"name": "spare"}})
+    assert list(map(name_of, world.run(1).api.all("Pod"))) == [name_of(head)]
+    world.kubelet.crash(head, 137, "OOMKilled")
+    said = (each.event.data for each in world.run(30).nats.ledger)
+    incidents = (each.incident for each in said if isinstance(each, IncidentChanged))
+    summaries = {each.summary for each in incidents if each.kind == "HeadStateLost"}
+    assert summaries == {'The head was OOMKilled, taking app "a" along.'}
 
 
 def test_a_second_head_that_someone_else_made_is_reported_and_left(world):

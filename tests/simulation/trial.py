@@ -59,7 +59,9 @@ def calm(story):
     world, check = story.world, story.world.invariants
     world.run(1)
     deadline = world.loop.seconds + CONVERGES_SECONDS
-    while (shortfall := story.shortfall()) or world.loop.seconds < check.active_at + QUIET_SECONDS:
+    short_at = 0  # Under old CRDs only Ray shows that it has converged, and the prober has yet to hear of it.
+    while (shortfall := story.shortfall()) or world.loop.seconds < max(check.active_at, short_at) + QUIET_SECONDS:
+        short_at = world.loop.seconds if shortfall else short_at
         check.require(world.loop.seconds < deadline, *(("it converges", shortfall) if shortfall else _noise(world)))
         world.run(2)
     critical = [each.summary for each in open_incidents(world) if each.severity == "critical" and not each.quiet_since]

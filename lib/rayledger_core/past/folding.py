@@ -41,7 +41,7 @@ def gone(past: Past, view: View, obj: Seen, stored: Stored) -> None:
     for flagged in past.flags.values():
         flagged.discard(obj.uid)
     if isinstance(obj, Pod):
-        if uid := _keeper(view, obj):
+        if (uid := _keeper(view, obj)) and not _is_spare(view, obj):
             _bury(past, view, uid, deaths.of_vanished(view, obj, mark, past.of(uid)))
     elif obj.ref.kind in OWNER_KINDS:
         _cluster_going(past, view, obj, mark)
@@ -71,7 +71,7 @@ def observed(past: Past, view: View, obj: Seen, change: str, stored: Stored) -> 
 
 
 def _pod(past: Past, view: View, before: Pod | None, pod: Pod, mark: Mark) -> None:
-    if uid := _keeper(view, pod):
+    if (uid := _keeper(view, pod)) and not _is_spare(view, pod):
         _bury(past, view, uid, deaths.between(view, before, pod, mark, past.of(uid)))
         if uid != OPERATOR and deaths.is_down(view.objects.named("Node", "", pod.node)):
             past.nodes.setdefault(pod.node, set()).add(uid)
@@ -85,6 +85,14 @@ def _keeper(view: View, pod: Pod) -> str:
         return ""
     cluster = view.objects.parent(pod)
     return cluster.uid if cluster else "" if view.complete else pod.owner_uid
+
+
+def _is_spare(view: View, pod: Pod) -> bool:
+    """The end of a second head costs nothing while the first one lives."""
+    cluster = view.objects.parent(pod) if pod.is_head else None
+    others = (each for each in view.objects.pods(cluster) if each.is_head and each.uid != pod.uid) if cluster else ()
+    living = (each for each in others if not (each.deleted_at or each.dead))
+    return any((each.created, not each.ready) <= (pod.created, not pod.ready) for each in living)
 
 
 def _bury(past: Past, view: View, uid: str, ended: list[Death]) -> None:
