@@ -9,7 +9,7 @@ from tests.simulation.manifests import cluster_spec, group, ray_cluster, ray_job
 from tests.simulation.model.api_server import holds, label, name_of
 from tests.simulation.trial import replay, try_seed
 
-ONCE_FAILED = (522, 680, 766, 914, 10203, 12463)
+ONCE_FAILED = (522, 680, 766, 914, 4694, 10203, 12463)
 
 
 def is_head(obj):
@@ -97,6 +97,26 @@ def test_a_submitter_whose_creation_lands_after_its_attempt_does_not_hold_up_the
     world.cast("stale Job", unseen_for)
     suspend(world.run(25), False)
     assert world.run(60).api.get("RayJob", "job")["status"]["jobDeploymentStatus"] == "Complete"
+
+
+def test_the_status_does_not_give_out_another_clusters_service(world):
+    world.api.create(ray_cluster())
+    second = ray_cluster(name="second")
+    second["spec"]["headGroupSpec"]["headService"] = {"metadata": {"name": "ray-head-svc"}}
+    world.run(10).api.create(second)
+    heads = [each["status"]["head"] for each in world.run(10).api.all("RayCluster")]
+    assert [each.get("serviceName") for each in heads] == ["ray-head-svc", None]
+
+
+def test_a_sidecar_that_has_done_its_work_is_no_trouble(world):
+    world.api.create(ray_job(submissionMode="SidecarMode"))
+    assert world.run(40).api.get("RayJob", "job")["status"]["jobDeploymentStatus"] == "Complete"
+    [head] = world.api.all("Pod")
+    # A real kubelet counts a pod with an ended container as unready.
+    world.api.edit(head, status={"conditions": [{"type": "Ready", "status": "False"}]})
+    [cluster] = world.run(2).api.all("RayCluster")
+    assert not holds(cluster, "Ready")
+    assert "exited with 0" not in str([cluster["status"], world.api.all("Event")])
 
 
 def test_one_unanswered_create_after_a_stale_one_is_no_refusal(world):

@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from rayledger_core import labels
+from rayledger_core.builders import submitter
 from rayledger_core.planners.cluster.wanted import Wanted
 from rayledger_core.planners.draft import Draft, Reason, annotate, backoff
 from rayledger_core.view import Container, Pod
@@ -59,7 +60,7 @@ def trouble(pod: Pod) -> Reason | None:
 
 def _container_trouble(container: Container) -> Reason | None:
     end = container.terminated or (container.last_terminated if container.waiting == "CrashLoopBackOff" else None)
-    if end and (end.exit_code or not container.init):
+    if end and (end.exit_code or not (container.init or container.name == submitter.NAME)):
         reason = "CrashLoopBackOff" if container.restarts else end.reason or "Error"
         return Reason(reason, f"exited with {end.exit_code} ({end.reason})")
     if container.waiting in ("ErrImagePull", "ImagePullBackOff"):

@@ -105,7 +105,7 @@ def _head(draft: Draft, wanted: Wanted | None, head: Pod | None) -> Json:
     service = draft.view.objects.named("Service", draft.owner.ref.namespace, name)
     pod_ip = (head and head.ip) or None
     fields: Json = {"podName": head and head.name, "podIP": pod_ip}
-    if service is None:
+    if service is None or draft.view.objects.parent(service) is not draft.owner:
         return {"head": fields, "endpoints": None}
     address = service.spec.get("clusterIP")
     fields |= {"serviceName": name, "serviceIP": pod_ip if address == "None" else address}
@@ -132,7 +132,8 @@ def _head_ready(head: Pod | None) -> Condition:
         return Condition(True, "HeadPodRunningAndReady")
     if found := trouble(head):
         return Condition(False, found.reason, found.message)
-    return Condition(False, "ContainersNotReady", f"{head.name} is starting")
+    doing = "has run its job" if any(each.terminated for each in head.containers) else "is starting"
+    return Condition(False, "ContainersNotReady", f"{head.name} {doing}")
 
 
 def _kuberay_reason(reason: str) -> str:
