@@ -82,6 +82,8 @@ class PatchStatus(BaseAction):
 class Delete(BaseAction):
     do: Literal["delete"] = "delete"
     targets: tuple[Ref, ...]
+    version: str | None = None
+    """If set, there is one target, which is deleted only while it has this `resourceVersion`."""
 
 
 class Announce(BaseAction):

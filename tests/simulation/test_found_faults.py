@@ -9,7 +9,7 @@ from tests.simulation.manifests import cluster_spec, group, ray_cluster, ray_job
 from tests.simulation.model.api_server import holds, label, name_of
 from tests.simulation.trial import replay, try_seed
 
-ONCE_FAILED = (522, 680, 766, 914, 4694, 10203, 12463)
+ONCE_FAILED = (522, 680, 766, 914, 4694, 6802, 7205, 9557, 10203, 12463, 17287)
 
 
 def is_head(obj):
@@ -29,6 +29,19 @@ def test_a_head_whose_creation_lands_after_its_retry_is_removed(world):
     assert world.invariants.created["Pod"] == 2
     assert list(map(name_of, world.api.all("Pod"))) == [name_of(first)]
     assert holds(world.api.get("RayCluster", "ray"), "Ready")
+
+
+def test_a_late_removal_of_a_spare_head_spares_one_that_has_since_become_the_only_one(world):
+    world.api.create(ray_cluster())
+    [first] = world.run(8).api.all("Pod")
+    delays = [5]
+    world.delay_of = lambda method, _body: delays.pop() if method == "DELETE" and delays else 0
+    second = world.api.create(
+        first | {"metadata": first["metadata"] | {"name": "spare"}, "status": {"phase": "Pending"}}
+    )
+    world.run(0.2).api.remove(first, force=True)
+    assert not delays
+    assert list(map(name_of, world.run(30).api.all("Pod"))) == [name_of(second)]
 
 
 def test_the_removal_of_a_spare_head_is_not_blamed_for_an_outage(world):

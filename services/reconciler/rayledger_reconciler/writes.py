@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 from typing import NamedTuple, TypeVar
 
@@ -94,7 +95,7 @@ class Writer:
                 self._pruned = dropped(action.status, stored.get("status", {}))
             case actions.Delete():
                 await self._sources.owner()
-                await self._in_bulk(action.targets, self._delete)
+                await self._in_bulk(action.targets, partial(self._delete, version=action.version))
             case actions.Announce():
                 await self._announcer.announce(self._decided.owner, action.type, action.reason, action.because)
 
@@ -168,12 +169,15 @@ class Writer:
             self._sources.versions[target.uid, seen] = stored["metadata"]["resourceVersion"]
         return stored
 
-    async def _delete(self, target: Ref) -> None:
+    async def _delete(self, target: Ref, version: str | None) -> None:
         if not self._cap.take():
             raise Deferred(f"the cap of {self._cap.per_minute} deletes a minute is reached (--max-deletes-per-minute)")
-        options = {"preconditions": {"uid": target.uid}, "propagationPolicy": "Background"}
+        expected = {"uid": target.uid} | ({"resourceVersion": version} if version else {})
+        options = {"preconditions": expected, "propagationPolicy": "Background"}
         reply = await self._kube.request("DELETE", path_of(target.kind, target.namespace, target.name), options)
-        # A conflict means that the name now belongs to another object.
+        if reply.status == 409 and version:
+            raise Stale(f"{target} has changed")
+        # Otherwise a conflict means that the name now belongs to another object.
         if reply.status not in (404, 409):
             reply.checked()
         self._written.append(Written(ref=target))

@@ -7,7 +7,7 @@ from rayledger_core.planners.cluster import pods, report
 from rayledger_core.planners.cluster.wanted import Wanted
 from rayledger_core.planners.draft import Draft, annotate
 from rayledger_core.view import Pod
-from rayledger_proto.actions import Create, PodSlot
+from rayledger_proto.actions import Create, Delete, PodSlot
 
 LANE = "head"
 OVERDUE = timedelta(seconds=30)
@@ -24,7 +24,11 @@ def plan(draft: Draft, wanted: Wanted) -> None:
     elif dead := [pod for pod in present if pod.dead]:
         pods.remove_dead(draft, labels.HEAD_GROUP, dead)
     elif spares := _spares(draft, present):
-        draft.delete("spare-head", "HeadPod", "a creation that went unanswered has made a second head", list(spares))
+        # This delete can land late too, when the spare has become the only head.
+        spare, because = spares[0], "a creation that went unanswered has made a second head"
+        draft.do(
+            Delete(lane="spare-head", noun="HeadPod", because=because, targets=(spare.ref,), version=spare.version)
+        )
     elif len(present) > 1:
         found = ", ".join(pod.name for pod in present)
         draft.stall("MultipleHeadPods", f"there are several heads ({found}); delete all but the one in use")
