@@ -10,7 +10,7 @@ import pytest
 from tests.support import http
 from tests.support.accounts import account, kubeconfig, token_of
 from tests.support.ledger import append
-from tests.support.process import free_port
+from tests.support.ports import free_port
 from tests.support.programs import RAYLEDGER
 from tests.support.rayledger import Server
 from tests.support.tenants import LOG, two_tenants

@@ -15,8 +15,9 @@ from tests.support.jobs import ray_job
 from tests.support.kube import condition, is_ready, name_of
 from tests.support.manifests import sleeping_cluster
 from tests.support.nats import NatsServer
+from tests.support.ports import free_port
 from tests.support.postgres import running_postgres
-from tests.support.process import Process, free_port
+from tests.support.process import Process
 from tests.support.programs import CHECKOUT
 from tests.support.ray import head_pod, kill_gcs
 from tests.support.rayledger import Server

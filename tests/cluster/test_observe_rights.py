@@ -14,7 +14,7 @@ from rayledger_store.queries import EventQuery
 from tests.support.accounts import recorded_account
 from tests.support.kube import name_of
 from tests.support.manifests import sleeping_cluster
-from tests.support.process import free_port
+from tests.support.ports import free_port
 from tests.support.programs import CHECKOUT, RAYLEDGER
 from tests.support.ray import head_pod, kill_gcs
 from tests.support.serving import deploy

@@ -10,7 +10,7 @@ import yaml
 from tests.support import http
 from tests.support.manifests import sleeping_cluster
 from tests.support.node import STATE
-from tests.support.process import free_port
+from tests.support.ports import free_port
 from tests.support.programs import RAYLEDGER
 from tests.support.waiting import consistently, eventually
 

@@ -14,7 +14,7 @@ from rayledger_runtime.service import cancel
 from rayledger_runtime.settings import Settings
 from tests.support.ledger import START, soon
 from tests.support.nats import BUILDS
-from tests.support.process import free_port
+from tests.support.ports import free_port
 
 pytestmark = pytest.mark.parametrize("nats_build", BUILDS)
 

@@ -11,7 +11,7 @@ from rayledger_core.view import View
 from rayledger_core.view.objects import read
 from rayledger_proto.base import Position
 from tests.support.ledger import observed, ref
-from tests.support.process import free_port
+from tests.support.ports import free_port
 from tests.support.programs import RAYLEDGER
 
 

@@ -11,8 +11,8 @@ from rayledger_proto.gaps import Gap
 from rayledger_proto.policy import Policy
 from rayledger_proto.probes import HeadProbed
 from rayledger_runtime.clock import now
+from tests.support.ports import free_port
 from tests.support.probing import open_world, secret, until
-from tests.support.process import free_port
 from tests.support.stand_ins import APPLICATIONS, hanging, replying, serve_app
 
 

@@ -24,7 +24,7 @@ from rayledger_runtime.settings import DEFAULT_LISTEN
 from rayledger_store import verification
 from tests.support.ledger import START, STREAM, Story, append, observed, ref, running_store, snapshot
 from tests.support.outages import run, weeks
-from tests.support.process import free_port
+from tests.support.ports import free_port
 from tests.support.stories import CLUSTER, SERVICE, outage, pod, serving
 
 ESCAPES = "\x1b]0;title\x07\x1b[31m[bold]x[/bold]\x9b"

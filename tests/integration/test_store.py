@@ -20,7 +20,7 @@ from rayledger_store.reader import Reader
 from rayledger_store.tables import REVISION, metadata
 from tests.support import http
 from tests.support.ledger import STREAM, Story, append, observed, ref, running_store, snapshot, soon
-from tests.support.process import free_port
+from tests.support.ports import free_port
 
 SERVICE, CLUSTER, POD = ref("RayService", "chat"), ref("RayCluster", "chat-a"), ref("Pod", "chat-a-head")
 

@@ -9,7 +9,7 @@ import pytest
 from rayledger.explaining import glance, page
 from rayledger_proto.policy import Policy
 from tests.support.ledger import Story, append
-from tests.support.process import free_port
+from tests.support.ports import free_port
 from tests.support.programs import RAYLEDGER
 from tests.support.scenes import World, app
 

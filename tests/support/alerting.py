@@ -21,7 +21,8 @@ from rayledger_runtime.clock import now
 from rayledger_runtime.settings import Settings
 from tests.support import http
 from tests.support.ledger import START, Story, ref
-from tests.support.process import Process, free_port
+from tests.support.ports import free_port
+from tests.support.process import Process
 from tests.support.programs import CHECKOUT, installed
 from tests.support.rayledger import Server
 

@@ -9,7 +9,8 @@ import pytest
 import yaml
 
 from tests.support import http
-from tests.support.process import Process, free_port
+from tests.support.ports import free_port
+from tests.support.process import Process
 from tests.support.programs import CHECKOUT, unavailable
 
 FOLDER = Path(os.environ.get("KUBERAY_DATA") or CHECKOUT.parent / "shared/kuberay")

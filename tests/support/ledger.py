@@ -19,7 +19,7 @@ from rayledger_runtime.settings import Settings
 from rayledger_store.database import Database
 from rayledger_store.service import Store
 from rayledger_store.writer import Writer
-from tests.support.process import free_port
+from tests.support.ports import free_port
 
 START = datetime(2026, 3, 1, 14, 0, tzinfo=UTC)
 STREAM = 1772373000000000

@@ -3,7 +3,8 @@
 import shutil
 import socket
 
-from tests.support.process import Process, free_port
+from tests.support.ports import free_port
+from tests.support.process import Process
 from tests.support.programs import installed
 
 # As `dev/install` names them: Debian's, or else the one on PATH; and a recent release.

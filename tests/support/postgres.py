@@ -11,7 +11,8 @@ from pathlib import Path
 from uuid import uuid4
 
 from tests.support.disks import mounted
-from tests.support.process import Process, free_port
+from tests.support.ports import free_port
+from tests.support.process import Process
 from tests.support.programs import installed
 
 

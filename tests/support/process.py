@@ -2,19 +2,12 @@
 
 import os
 import signal
-import socket
 import subprocess
 from contextlib import suppress
 
 import pytest
 
 from tests.support.waiting import eventually
-
-
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
 
 
 class Process:

@@ -5,7 +5,8 @@ import os
 import subprocess
 
 from tests.support import http
-from tests.support.process import Process, free_port
+from tests.support.ports import free_port
+from tests.support.process import Process
 from tests.support.programs import RAYLEDGER
 
 
