@@ -93,6 +93,21 @@ async def test_two_stores_keep_one_chain(bus, settings):
     assert [(chain["checked"], chain["fault"]) for chain in chains] == [(100, None)] * 2
 
 
+async def test_a_new_file_waits_for_another_store_that_is_writing(tmp_path, monkeypatch):
+    write = Database.write
+
+    async def write_and_be_followed(database, work):
+        await write(database, work)
+        other.execute("BEGIN IMMEDIATE")
+        asyncio.get_running_loop().call_later(0.3, other.rollback)
+
+    monkeypatch.setattr(Database, "write", write_and_be_followed)
+    with closing(sqlite3.connect(tmp_path / "ledger.db")) as other:
+        async with Database.open(Settings(database_url=f"sqlite:///{tmp_path}/ledger.db")):
+            with closing(sqlite3.connect(tmp_path / "ledger.db")) as fresh:
+                assert fresh.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+
+
 async def publish_later(bus, payloads):
     await asyncio.sleep(0.4)
     await publish(bus, *payloads)

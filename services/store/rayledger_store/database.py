@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
@@ -22,6 +23,7 @@ from rayledger_store.tables import metadata
 T = TypeVar("T")
 
 DATABASE_ERRORS = (SQLAlchemyError, sqlite3.Error, asyncpg.PostgresError, asyncpg.InterfaceError, OSError)
+LOCK_WAIT_SECONDS = 10
 URL_FORMS = "sqlite:///FILE or postgresql://USER:PASSWORD@HOST/DATABASE, with any @ in the password written as %40"
 
 
@@ -55,8 +57,7 @@ class Database:
             await self.write(lambda connection: schema.upgrade(connection, self.where))
             # Only now, because it rewrites the header of what might have been someone else's file.
             if self._is_sqlite:
-                with closing(sqlite3.connect(self.where)) as file:
-                    file.execute("PRAGMA journal_mode = WAL")
+                await asyncio.to_thread(_use_wal, self.where)
         except (*DATABASE_ERRORS, ValueError, OverflowError) as error:
             if (room := self.room()) and room.is_short:
                 raise NoRoom(str(room)) from None
@@ -104,8 +105,22 @@ def _make_file(file: Path) -> None:
             new.execute("PRAGMA auto_vacuum = INCREMENTAL")
 
 
+def _use_wal(file: str) -> None:
+    """SQLite does not wait for another writer here, as it does elsewhere, since it holds a read lock by then."""
+    deadline = time.monotonic() + LOCK_WAIT_SECONDS
+    with closing(sqlite3.connect(file)) as connection:
+        while True:
+            try:
+                connection.execute("PRAGMA journal_mode = WAL")
+                return
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.05)
+
+
 def _shrink(file: Path) -> None:
-    with closing(sqlite3.connect(file, timeout=10)) as connection:
+    with closing(sqlite3.connect(file, timeout=LOCK_WAIT_SECONDS)) as connection:
         connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE)")
 
 
@@ -128,7 +143,7 @@ def _url_of(settings: Settings) -> URL:
 
 def _sqlite_engine(url: URL) -> AsyncEngine:
     # The driver's own transactions leave out CREATE TABLE and reads, so `write` begins them instead.
-    options = {"isolation_level": None, "timeout": 10}
+    options = {"isolation_level": None, "timeout": LOCK_WAIT_SECONDS}
     engine = create_async_engine(url.set(drivername="sqlite+aiosqlite"), connect_args=options)
 
     @event.listens_for(engine.sync_engine, "connect")
