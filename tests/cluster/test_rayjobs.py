@@ -33,6 +33,12 @@ def ray_says(kube, job_id):
     return dashboard(kube, f"/api/jobs/{job_id}").json()
 
 
+def assert_in_log(text, log):
+    """Ray's own lines fall anywhere among a driver's, so only the lines and their order are compared."""
+    wanted = text.splitlines()
+    assert [line for line in log.splitlines() if line in wanted] == wanted
+
+
 def test_jobs_on_a_shared_cluster_end_as_ray_says(kube, folder, rayledger):
     ledger = rayledger()
     secret_env = f"env_vars: {{RUN_FILE: good, API_KEY: {CANARY}}}"
@@ -45,8 +51,8 @@ def test_jobs_on_a_shared_cluster_end_as_ray_says(kube, folder, rayledger):
     )
     good = await_status(kube, "good", jobDeploymentStatus="Complete", jobStatus="SUCCEEDED", succeeded=1, failed=0)
     [submitter] = submitter_pods(kube, "good")
-    assert f"on {name_of(head_pod(kube))}\nsingle $RUN_FILE\ndouble good\n" in kube.logs(submitter)
-    assert dashboard(kube, f"/api/jobs/{good['jobId']}/logs").json()["logs"] in kube.logs(submitter)
+    assert_in_log(f"on {name_of(head_pod(kube))}\nsingle $RUN_FILE\ndouble good", kube.logs(submitter))
+    assert_in_log(dashboard(kube, f"/api/jobs/{good['jobId']}/logs").json()["logs"], kube.logs(submitter))
     http = await_status(kube, "http", jobDeploymentStatus="Complete", jobStatus="SUCCEEDED")
     assert [ray_says(kube, each["jobId"])["entrypoint"] for each in (good, http)] == [SHELL, SHELL]
 
@@ -161,7 +167,7 @@ def test_a_sidecar_job_fails_is_retried_and_is_cleaned_up(kube, folder, rayledge
     job["spec"] |= {"shutdownAfterJobFinishes": True, "ttlSecondsAfterFinished": 8}
     kube.apply(job)
     await_status(kube, "job", jobDeploymentStatus="Complete", succeeded=1, failed=1)
-    assert "single $RUN_FILE\ndouble job\n" in kube.logs(head_pod(kube), "ray-job-submitter")
+    assert_in_log("single $RUN_FILE\ndouble job", kube.logs(head_pod(kube), "ray-job-submitter"))
     assert runs(folder, "job") == 2
     eventually(lambda: not kube.list("raycluster"))
     assert_replays(ledger)
