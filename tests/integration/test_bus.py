@@ -5,6 +5,7 @@ import shutil
 from contextlib import aclosing, asynccontextmanager
 
 import pytest
+from nats.js.errors import APIError
 
 from rayledger_proto.gaps import Gap
 from rayledger_proto.observations import SnapshotBegan
@@ -127,6 +128,20 @@ async def test_positions_are_never_given_twice_after_a_power_cut(bus, nats_serve
         await bus.publish(mark(bus, "new"))
         await soon(lambda: later)
     assert names(later) == ["new"]
+
+
+async def test_a_refused_stream_is_no_error_once_another_service_has_made_it(bus):
+    """The loser of a race may hear that the subjects overlap, as this one does from a stream that is in the way."""
+    await bus.jetstream.add_stream(name="other", subjects=["raced"])
+    with pytest.raises(APIError, match="overlap"):
+        await bus.add_stream(name="raced", subjects=["raced"])
+
+    async def win():
+        await asyncio.sleep(0.2)
+        await bus.jetstream.delete_stream("other")
+        await bus.jetstream.add_stream(name="raced", subjects=["raced"])
+
+    await asyncio.gather(bus.add_stream(name="raced", subjects=["raced"]), win())
 
 
 async def test_an_oversize_event_is_refused_and_the_connection_survives(bus):

@@ -32,7 +32,6 @@ STREAM_MAX_AGE = timedelta(days=7)
 # The client's own size check omits headers, and the server closes the connection on a message that is too large.
 HEADER_ROOM = 2048
 IN_FLIGHT = 64
-NAME_IN_USE = 10058
 NO_ROOM = 10047
 OVER_STREAM_LIMIT = 10054
 
@@ -176,9 +175,9 @@ class Bus:
     async def add_stream(self, **config: Any) -> None:
         try:
             await self.jetstream.add_stream(num_replicas=self._settings.stream_replicas, **config)
-        except APIError as error:
-            # Another service may have been first: with other settings, or taking the room that this one asks for.
-            for _ in range(10 if error.err_code in (NAME_IN_USE, NO_ROOM) else 0):
+        except APIError:
+            # The loser of a race hears that the name, the subjects or the room is taken, so no code tells it apart.
+            for _ in range(10):
                 with suppress(NotFoundError):
                     await self.jetstream.stream_info(config["name"])
                     return
