@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 from contextlib import aclosing, asynccontextmanager
+from datetime import UTC, datetime
 
 import pytest
 from nats.js.errors import APIError
@@ -142,6 +143,19 @@ async def test_a_refused_stream_is_no_error_once_another_service_has_made_it(bus
         await bus.jetstream.add_stream(name="raced", subjects=["raced"])
 
     await asyncio.gather(bus.add_stream(name="raced", subjects=["raced"]), win())
+
+
+async def test_a_stream_that_is_still_being_made_is_not_taken_for_another(bus, monkeypatch):
+    """The moment is too short to aim at, so the first answers are edited to what nats-server 2.9 says in it."""
+    made, stream_info = await bus.stream(), bus.jetstream.stream_info
+    unset = [datetime.min.replace(tzinfo=UTC)] * 2
+
+    async def early(name):
+        info = await stream_info(name)
+        return info.evolve(created=unset.pop()) if unset else info
+
+    monkeypatch.setattr(bus.jetstream, "stream_info", early)
+    assert await bus.stream() == made
 
 
 async def test_an_oversize_event_is_refused_and_the_connection_survives(bus):

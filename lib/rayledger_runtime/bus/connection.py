@@ -156,7 +156,7 @@ class Bus:
     async def stream(self) -> StreamState:
         """Makes the stream if it is missing. An existing one keeps its configuration, but gains new topics."""
         try:
-            info = await self.jetstream.stream_info(self.subjects.stream)
+            info = await self._stream_info()
         except NotFoundError:
             await self.add_stream(
                 name=self.subjects.stream,
@@ -165,12 +165,21 @@ class Bus:
                 max_age=STREAM_MAX_AGE.total_seconds(),
                 max_bytes=self._settings.stream_max_megabytes << 20,
             )
-            info = await self.jetstream.stream_info(self.subjects.stream)
+            info = await self._stream_info()
         if missing := [each for each in self.subjects.stored if not _covered(each, info.config.subjects or [])]:
             await self.jetstream.update_stream(info.config, subjects=[*(info.config.subjects or []), *missing])
         assert info.created is not None
         created = (info.created - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
         return StreamState(created, info.state.first_seq, info.state.last_seq)
+
+    async def _stream_info(self) -> api.StreamInfo:
+        """A stream is known by its creation time, which nats-server 2.9 gives as year 1 while it is being made."""
+        for _ in range(100):
+            info = await self.jetstream.stream_info(self.subjects.stream)
+            if info.created is not None and info.created.year > 1:
+                return info
+            await asyncio.sleep(0.05)
+        raise TimeoutError("the stream is still being made")
 
     async def add_stream(self, **config: Any) -> None:
         try:
