@@ -52,7 +52,7 @@ def test_jobs_on_a_shared_cluster_end_as_ray_says(kube, folder, rayledger):
     good = await_status(kube, "good", jobDeploymentStatus="Complete", jobStatus="SUCCEEDED", succeeded=1, failed=0)
     [submitter] = submitter_pods(kube, "good")
     assert_in_log(f"on {name_of(head_pod(kube))}\nsingle $RUN_FILE\ndouble good", kube.logs(submitter))
-    assert_in_log(dashboard(kube, f"/api/jobs/{good['jobId']}/logs").json()["logs"], kube.logs(submitter))
+    assert dashboard(kube, f"/api/jobs/{good['jobId']}/logs").json()["logs"] in kube.logs(submitter)
     http = await_status(kube, "http", jobDeploymentStatus="Complete", jobStatus="SUCCEEDED")
     assert [ray_says(kube, each["jobId"])["entrypoint"] for each in (good, http)] == [SHELL, SHELL]
 
