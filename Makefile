@@ -5,7 +5,7 @@ SELECT := -m "not full"
 # Some machines set this, which would have every process that a test starts compile its libraries anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-full lint unit cluster-test demo venv constraints
+.PHONY: test test-full lint unit cluster-test bench demo venv constraints
 .NOTPARALLEL:
 
 test: lint unit cluster-test
@@ -27,6 +27,10 @@ cluster-test: venv
 	@for program in postgres helm monitoring; do dev/install $$program >/dev/null || exit; done
 	@for image in $(IMAGES); do dev/cluster build $$image || exit; done
 	dev/cluster with dev/cluster exec $(BIN)/pytest tests/cluster -n 2 --maxschedchunk 1 --durations 10 $(SELECT) $(ARGS)
+
+bench: venv
+	@dev/cluster build 2.61.0
+	@dev/cluster with dev/cluster exec $(BIN)/python -m bench $(ARGS)
 
 demo: venv
 	@CONTEXT="$(CONTEXT)" $(BIN)/python dev/demo.py

@@ -1,38 +1,72 @@
-"""A stand-in for every head's dashboard and Serve proxy. Apps run as soon as they are sent."""
+"""A stand-in for every head's dashboard and Serve proxy. Apps run, and jobs succeed, as soon as they are sent."""
 
+import asyncio
+import time
 from collections import defaultdict
+from dataclasses import dataclass, field
 
+import orjson
 from aiohttp import web
 
+from bench.stand_ins import replies
 from rayledger_proto.base import Json
-from tests.support.stand_ins import APPLICATIONS, serve_app
+from tests.support.stand_ins import APPLICATIONS
 
 PORTS = (8265, 8000)
+JOBS = "/api/jobs/"
 
 
-def application() -> web.Application:
+@dataclass
+class Head:
+    config: Json = field(default_factory=dict)
+    jobs: dict[str, Json] = field(default_factory=dict)
+    hung: bool = False
+    lost_at: float | None = None
+
+
+class Heads:
     """One server answers for all, and tells them apart by the address that was dialled."""
-    states: defaultdict[str, Json] = defaultdict(lambda: {"applications": {}})
 
-    def address(request: web.Request) -> str:
-        return str(request.get_extra_info("sockname")[0])
+    def __init__(self) -> None:
+        self._heads: defaultdict[str, Head] = defaultdict(Head)
+        self._resends: list[float] = []
 
-    async def version(request: web.Request) -> web.Response:
-        return web.json_response({"ray_version": "2.61.0", "session_name": f"session_{address(request)}"})
+    async def answer(self, request: web.BaseRequest) -> web.Response:
+        address, path = request.get_extra_info("sockname")[0], request.path
+        if path == "/-/healthz":
+            return web.Response(text="success")
+        if path.startswith("/stand-in/"):
+            return _json(self._control(*path.split("/")[2:]))
+        head = self._heads[address]
+        if head.hung:
+            await asyncio.Future()
+        if path == APPLICATIONS and request.method == "PUT":
+            self._deploy(head, await request.json())
+            return web.Response()
+        if path == APPLICATIONS:
+            return _json(replies.serve_details(address, head.config))
+        if path == JOBS:
+            job = await request.json()
+            head.jobs[job["submission_id"]] = replies.finished_job(job)
+            return _json({"job_id": job["submission_id"], "submission_id": job["submission_id"]})
+        if path.startswith(JOBS):
+            return _json(head.jobs.get(path.removeprefix(JOBS).removesuffix("/stop")))
+        return _json(replies.other(address, path))
 
-    async def details(request: web.Request) -> web.Response:
-        return web.json_response(states[address(request)])
+    def _deploy(self, head: Head, config: Json) -> None:
+        if head.lost_at is not None:
+            self._resends.append(time.monotonic() - head.lost_at)
+        head.config, head.lost_at = config, None
 
-    async def submit(request: web.Request) -> web.Response:
-        config = await request.json()
-        apps = {each["name"]: serve_app(each["name"], config=each) for each in config["applications"]}
-        states[address(request)] = {"applications": apps, "applied_config_id": config.get("config_id")}
-        return web.Response()
+    def _control(self, order: str, address: str = "") -> list[float]:
+        if order == "hang":
+            self._heads[address].hung = True
+        elif order == "lose":
+            self._heads[address] = Head(lost_at=time.monotonic())
+        return self._resends
 
-    async def healthy(_: web.Request) -> web.Response:
-        return web.Response(text="success")
 
-    app = web.Application()
-    app.add_routes([web.get(APPLICATIONS, details), web.put(APPLICATIONS, submit)])
-    app.add_routes([web.get("/api/version", version), web.get("/-/healthz", healthy)])
-    return app
+def _json(body: object) -> web.Response:
+    if body is None:
+        return web.Response(status=404)
+    return web.Response(body=orjson.dumps(body), content_type="application/json")

@@ -28,12 +28,14 @@ class Node:
         self._addresses: defaultdict[str, str] = defaultdict(lambda: next(free))
         self._work: asyncio.Queue[Json] = asyncio.Queue()
 
-    async def run(self) -> None:
+    async def register(self) -> None:
         taints = [{"key": NAME, "effect": "NoSchedule"}]
         with suppress(ApiError):
             await self._kube.create(
                 {"apiVersion": "v1", "kind": "Node", "metadata": {"name": NAME}, "spec": {"taints": taints}}
             )
+
+    async def run(self) -> None:
         await asyncio.gather(self._beat(), self._watch(), *(self._serve() for _ in range(AT_ONCE)))
 
     async def _beat(self) -> NoReturn:

@@ -29,18 +29,18 @@ def account(kube, name, *rules, also=()):
         place.apply(common | {"kind": "Role", "rules": list(rules)}, common | {"kind": "RoleBinding"} | binding)
 
 
-def token_of(kube, name, *audiences):
-    wish = {"spec": {"audiences": list(audiences)}}
+def token_of(kube, name, *audiences, hours=1):
+    wish = {"spec": {"audiences": list(audiences), "expirationSeconds": 3600 * hours}}
     return kube.request("POST", kube.path("serviceaccount", name, "token"), wish).json()["status"]["token"]
 
 
-def kubeconfig(kube, name, folder, server=None):
+def kubeconfig(kube, name, folder, server=None, *, hours=1):
     cluster = yaml.safe_load((STATE / "admin.conf").read_text())["clusters"][0]["cluster"]
     config = {
         "current-context": name,
         "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
         "clusters": [{"name": name, "cluster": {"server": server} if server else cluster}],
-        "users": [{"name": name, "user": {"token": token_of(kube, name)}}],
+        "users": [{"name": name, "user": {"token": token_of(kube, name, hours=hours)}}],
     }
     (file := folder / f"{name}.kubeconfig").write_text(json.dumps(config))
     return file

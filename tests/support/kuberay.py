@@ -12,6 +12,7 @@ from tests.support import http
 from tests.support.ports import free_port
 from tests.support.process import Process
 from tests.support.programs import CHECKOUT, unavailable
+from tests.support.waiting import eventually
 
 FOLDER = Path(os.environ.get("KUBERAY_DATA") or CHECKOUT.parent / "shared/kuberay")
 
@@ -19,8 +20,8 @@ FOLDER = Path(os.environ.get("KUBERAY_DATA") or CHECKOUT.parent / "shared/kubera
 class KubeRay(Process):
     """The real operator, on one namespace. With `lease` it elects a leader there, which other tests would notice."""
 
-    def __init__(self, folder, namespace, *, lease=False):
-        if not (program := os.environ.get("KUBERAY_OPERATOR")):
+    def __init__(self, folder, namespace, *more_flags, lease=False, program=None, env=None):
+        if not (program := program or os.environ.get("KUBERAY_OPERATOR")):
             pytest.skip("needs KubeRay's operator: set KUBERAY_OPERATOR (see docs/development.md)")
         if not os.access(program, os.X_OK):
             pytest.fail(f"KUBERAY_OPERATOR is {program}, which is not a program", pytrace=False)
@@ -32,7 +33,12 @@ class KubeRay(Process):
             "metrics-addr": "0",
             "health-probe-bind-address": self._probes,
         }
-        super().__init__([program, *(f"--{name}={value}" for name, value in flags.items())], folder / "kuberay.log")
+        command = [program, *(f"--{name}={value}" for name, value in flags.items()), *more_flags]
+        super().__init__(command, folder / "kuberay.log", env=env)
+
+    def wait_leading(self):
+        """It is ready before it has the Lease and full caches."""
+        eventually(lambda: self.log().count("Starting workers") >= 3)
 
     def is_ready(self):
         return http.request(f"http://{self._probes}/readyz", timeout=5).status == 200

@@ -19,9 +19,14 @@ def worker_pods(kube, *, ready=False):
 def dashboard(kube, path, method="GET", body=None, *, head=None, timeout=30):
     """Call a head's dashboard with the token that the pod was given."""
     head = head or head_pod(kube)
+    return kube.http(
+        f"pod/{name_of(head)}", 8265, path, method, body, headers=token_header(kube, head), timeout=timeout
+    )
+
+
+def token_header(kube, head):
     token = _token(kube, head)
-    headers = {"x-ray-authorization": f"Bearer {token}"} if token else {}
-    return kube.http(f"pod/{name_of(head)}", 8265, path, method, body, headers=headers, timeout=timeout)
+    return {"x-ray-authorization": f"Bearer {token}"} if token else {}
 
 
 def serve_apps(kube, *, head=None):
