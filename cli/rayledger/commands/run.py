@@ -1,6 +1,5 @@
 """`rayledger run`"""
 
-import asyncio
 import fcntl
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -14,6 +13,7 @@ from rayledger.service_flags import with_settings
 from rayledger_alerter.service import Alerter
 from rayledger_prober.service import Prober
 from rayledger_reconciler.service import Reconciler
+from rayledger_runtime import process
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.service import configure_logging, host
 from rayledger_runtime.settings import Settings
@@ -33,7 +33,7 @@ def command(settings: Settings, nats_port: NatsPort = None) -> None:
         raise UserError("--shards is for `serve prober`; `run` has one prober, which must take every head")
     configure_logging(settings)
     with _claim(settings.folder):
-        asyncio.run(_run(settings, nats_port))
+        process.run(_run(settings, nats_port))
 
 
 async def _run(settings: Settings, nats_port: int | None) -> None:

@@ -1,6 +1,5 @@
 """`rayledger serve`"""
 
-import asyncio
 from enum import StrEnum
 from importlib import import_module
 from typing import Annotated
@@ -8,6 +7,7 @@ from typing import Annotated
 import typer
 
 from rayledger.service_flags import with_settings
+from rayledger_runtime import process
 from rayledger_runtime.service import configure_logging, host
 from rayledger_runtime.settings import Settings
 
@@ -26,4 +26,4 @@ def command(name: Annotated[Name, typer.Argument(show_default=False)], settings:
     configure_logging(settings)
     # Only the one, so that no process carries another's libraries.
     service = getattr(import_module(f"rayledger_{name}.service"), name.capitalize())
-    asyncio.run(host([service(settings)], settings))
+    process.run(host([service(settings)], settings))

@@ -10,6 +10,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 from typing import NoReturn
 
 import orjson
@@ -28,6 +29,10 @@ BATCH = 500
 PULL_SECONDS = 2
 PULL = orjson.dumps({"batch": BATCH, "expires": PULL_SECONDS * 10**9})
 PULL_EXPIRED = "408"
+SHARED_BYTES = 32_768
+
+# Under `run`, three services read each event within a batch of each other, and their views then share one copy.
+_decode_once = lru_cache(maxsize=BATCH)(decode)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +45,8 @@ class Delivery:
     """How many messages lay behind it."""
 
     def decode(self) -> Stored:
-        return Stored(self.position, decode(self.raw, self.time))
+        read = _decode_once if len(self.raw) <= SHARED_BYTES else decode
+        return Stored(self.position, read(self.raw, self.time))
 
 
 async def follow(

@@ -85,7 +85,7 @@ class Kube:
         # No limit on connections: with one, watches and hung Ray heads would starve other calls.
         connector = aiohttp.TCPConnector(limit=0)
         agent = {"User-Agent": f"rayledger/{version('rayledger')}"}
-        async with aiohttp.ClientSession(connector=connector, headers=agent, trust_env=True) as session:
+        async with aiohttp.ClientSession(connector=connector, headers=agent) as session:
             kube = cls(context, found, never_resending(session))
             try:
                 (await kube.request("GET", "/version", timeout=10)).checked()
@@ -112,7 +112,7 @@ class Kube:
                 URL(f"{configuration.host}".rstrip("/") + path, encoded=True),
                 headers={**await self._credentials.headers(), **headers},
                 ssl=self._credentials.tls,
-                proxy=configuration.proxy,
+                proxy=self._credentials.proxy,
                 server_hostname=configuration.tls_server_name,
                 allow_redirects=False,
                 **options,

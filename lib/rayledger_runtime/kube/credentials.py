@@ -4,6 +4,8 @@ import os
 import ssl
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 from kubernetes_asyncio.client import Configuration
 from kubernetes_asyncio.config import kube_config, load_incluster_config, load_kube_config
@@ -16,6 +18,7 @@ class Credentials:
     configuration: Configuration
     tls: ssl.SSLContext
     in_cluster: bool
+    proxy: str | None
 
     async def headers(self) -> dict[str, str]:
         # Goes through the library's hook, which rereads a pod's rotating token.
@@ -35,7 +38,7 @@ async def load(context: str | None) -> Credentials:
             load_incluster_config(client_configuration=configuration)
         else:
             await load_kube_config(files, context, configuration, persist_config=False)
-        return Credentials(configuration, _tls(configuration), in_cluster)
+        return Credentials(configuration, _tls(configuration), in_cluster, _proxy(configuration))
     except Exception as error:
         # A YAML error quotes the file, which holds keys.
         cause = "it is not valid YAML" if hasattr(error, "problem_mark") else describe(error)
@@ -43,6 +46,13 @@ async def load(context: str | None) -> Credentials:
     finally:
         # The library copies embedded keys to temporary files, which a killed process would leave behind.
         kube_config._cleanup_temp_files()
+
+
+def _proxy(configuration: Configuration) -> str | None:
+    """Looked up once. aiohttp's `trust_env` would read the environment, in a thread, for every request."""
+    server = urlsplit(str(configuration.host))
+    from_environment = None if proxy_bypass(server.hostname or "") else getproxies().get(server.scheme)
+    return configuration.proxy or from_environment
 
 
 def _tls(configuration: Configuration) -> ssl.SSLContext:

@@ -31,6 +31,8 @@ from rayledger_store.writer import Writer
 
 log = structlog.get_logger()
 
+GATHER_SECONDS = 0.1
+"""A commit costs as much as dozens of rows, so a trickle of events is left to gather."""
 RETRY_SECONDS = 0.5
 BEAT_SECONDS = 2
 RETENTION_SECONDS = 30.0
@@ -121,6 +123,8 @@ class Store(Service):
                 if batch:
                     await self._append(database, batch)
                     await self._publish_owed_gaps(bus)
+                    if not batch[-1].pending:
+                        await asyncio.sleep(GATHER_SECONDS)
 
     async def _wait_out(self, cause: str) -> None:
         trouble = f"the database ({cause})"
