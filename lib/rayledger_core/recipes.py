@@ -47,17 +47,20 @@ def _secret(cluster: Json, name: str, key: str, value: object) -> Json:
     return secret | {"stringData": {key: orjson.dumps(value).decode()}}
 
 
-def _kept_spec(given: Ingredients) -> Json:
+def kept_spec(cluster: Json) -> Json:
     """What pods are built from. Sizes are left out, so that scaling does not rewrite it."""
-    cluster = given.source
     spec = specs.copied(cluster["spec"])
     spec.pop("suspend", None)
     for group in spec.get("workerGroupSpecs", ()):
         group.pop("replicas", None)
         group.pop("scaleStrategy", None)
     annotations = specs.strings(cluster, "metadata", "annotations")
-    kept = {"spec": spec, "annotations": {key: text for key, text in annotations.items() if key.startswith("ray.io/")}}
-    return _secret(cluster, names.kept_spec_secret(names.of(cluster)), KEPT_SPEC_KEY, kept)
+    return {"spec": spec, "annotations": {key: text for key, text in annotations.items() if key.startswith("ray.io/")}}
+
+
+def _kept_spec_secret(given: Ingredients) -> Json:
+    cluster = given.source
+    return _secret(cluster, names.kept_spec_secret(names.of(cluster)), KEPT_SPEC_KEY, kept_spec(cluster))
 
 
 def with_kept_spec(cluster: Json, kept: Json) -> Json:
@@ -112,7 +115,7 @@ def companions(cluster: Json, policy: Policy) -> list[Json]:
 _BUILDERS: dict[str, Callable[[Ingredients], Json]] = {
     "prerequisite": _one_of(lambda given: prerequisites(given.source)),
     "companion": _one_of(lambda given: companions(given.source, given.policy)),
-    "kept-spec": _kept_spec,
+    "kept-spec": _kept_spec_secret,
     "redis-cleanup": lambda given: builders.redis_cleanup_job(given.source, given.policy),
     "service-cluster": _service_cluster,
     "job-cluster": lambda given: builders.job_cluster(given.source, given.policy, **given.params),

@@ -77,10 +77,19 @@ class Replayer:
             return None
         if view.snapshot is None or view.snapshot.ended != checkpoint.ended:
             return None
-        return {_key(verdict): verdict for verdict in self._agenda.run(view, basis.now, checkpoint.policy)}
+        # Which owners got their turn in a crowd is known only from the record, so they are planned as they are read.
+        verdicts = self._agenda.run(view, basis.now, checkpoint.policy, room=0 if basis.crowded else None)
+        return {_key(verdict): verdict for verdict in verdicts}
+
+    def _counterpart(self, round: _Round, recorded: Verdict) -> Verdict | None:
+        if round.today is None or self._checkpoint is None:
+            return None
+        if round.basis.crowded and isinstance(recorded, Decided):
+            return self._agenda.decide_now(self._refold.view, recorded.owner.uid, round.basis, self._checkpoint.policy)
+        return round.today.pop(_key(recorded), None)
 
     def _compare(self, round: _Round, recorded: Verdict, position: Position) -> None:
-        today = round.today.pop(_key(recorded), None) if round.today is not None else None
+        today = self._counterpart(round, recorded)
         if not self._wanted(recorded):
             return
         other_inputs = isinstance(recorded, Decided) and isinstance(today, Decided) and recorded.inputs != today.inputs
@@ -96,10 +105,6 @@ class Replayer:
 
     def _close_round(self) -> None:
         round, self._round = self._round, None
-        if round and round.today and round.basis.crowded:
-            for uid in [key for key, today in round.today.items() if isinstance(today, Decided)]:
-                del round.today[uid]
-                self._agenda.put_off(uid)
         # Of a round that was cut short, nobody knows what else it held.
         if round and round.today and len(round.recorded) >= round.basis.count:
             for today in filter(self._wanted, round.today.values()):

@@ -27,16 +27,14 @@ class Agenda:
         self._plans_due: dict[str, datetime] = {}
         self._reviews_due: dict[str, datetime] = {}
         self._waiting: set[str] = set()
+        self._unhurried: set[str] = set()
+        """Owners with only progress to report, who wait until nobody else does."""
         self._room_due: datetime | None = None
 
     @property
     def wake_at(self) -> datetime | None:
         times = (*self._plans_due.values(), *self._reviews_due.values(), self._room_due)
         return min(filter(None, times), default=None)
-
-    def put_off(self, uid: str) -> None:
-        """Has the owner planned in the next round that has room."""
-        self._waiting.add(uid)
 
     def run(self, view: View, now: datetime, policy: Policy, room: int | None = None) -> list[Verdict]:
         """The view must be complete. `room` is how many decisions could begin at once.
@@ -45,9 +43,10 @@ class Agenda:
         """
         touched, view.touched = view.touched, set()
         if policy.mode == "manage":
-            self._waiting |= touched | _pop_due(self._plans_due, now)
+            self._waiting |= {each.uid for each in _owners(view, touched | _pop_due(self._plans_due, now), policy)}
         plans = self._plan(view, now, policy, room)
-        self._room_due = now + LOOK_FOR_ROOM if self._waiting else None
+        crowded = bool(self._waiting or self._unhurried)
+        self._room_due = now + LOOK_FOR_ROOM if crowded else None
 
         reviewed = review(view, touched | _pop_due(self._reviews_due, now), now, policy)
         for uid, wake_at in reviewed.wakes.items():
@@ -56,43 +55,66 @@ class Agenda:
                 self._reviews_due[uid] = wake_at
 
         count = len(plans) + len(reviewed.changes)
-        crowded = bool(self._waiting)
         basis = Basis(
             term=self.term, position=view.position, now=now, version=self.version, count=count, crowded=crowded
         )
-        decisions = [
-            Decided(
-                owner=owner.ref,
-                generation=owner.generation,
-                version=owner.version,
-                basis=basis,
-                policy=policy,
-                inputs=_inputs(view, owner),
-                actions=plan.actions,
-                error=plan.error,
-            )
-            for owner, plan in plans
-        ]
+        decisions = [_decided(view, owner, plan, basis, policy) for owner, plan in plans]
         changes = [IncidentChanged(change=change, incident=each, basis=basis) for change, each in reviewed.changes]
         return [*decisions, *changes]
 
+    def decide_now(self, view: View, uid: str, basis: Basis, policy: Policy) -> Decided | None:
+        """Plans one of the owners that the last round left waiting, as if there had been room for it."""
+        for owner in _owners(view, self._waiting & {uid}, policy):
+            if (plan := self._look_at(view, owner, basis.now, policy)).actions:
+                return _decided(view, owner, plan, basis, policy)
+        return None
+
     def _plan(self, view: View, now: datetime, policy: Policy, room: int | None) -> list[tuple[Seen, Plan]]:
         """The oldest first, so that a flood of new objects does not hold up the healing of those that serve."""
-        plans, contested = list[tuple[Seen, Plan]](), {rival.owner.namespace for rival in policy.rivals}
-        known = filter(None, map(view.objects.get, self._waiting))
-        owners = [each for each in known if each.ref.kind in PLANNERS and each.ref.namespace not in contested]
-        self._waiting = {each.uid for each in owners}
-        for owner in sorted(owners, key=lambda each: (each.created, each.uid)):
-            if room is not None and len(plans) >= room:
+        if room == 0:
+            return []
+        urgent = _owners(view, self._waiting, policy)
+        unhurried = _owners(view, self._unhurried - self._waiting, policy)
+        self._waiting, self._unhurried = {each.uid for each in urgent}, {each.uid for each in unhurried}
+        plans, pressed = list[tuple[Seen, Plan]](), room is not None and len(urgent) > room
+        for owner in urgent if pressed else urgent + unhurried:
+            if len(plans) == room:
                 break
-            self._waiting.remove(owner.uid)
-            self._plans_due.pop(owner.uid, None)
-            plan = decide(view, owner, now, policy)
-            if plan.wake_at:
-                self._plans_due[owner.uid] = plan.wake_at
-            if plan.actions:
+            plan = self._look_at(view, owner, now, policy)
+            if plan.can_wait and pressed:
+                self._unhurried.add(owner.uid)
+            elif plan.actions:
                 plans.append((owner, plan))
         return plans
+
+    def _look_at(self, view: View, owner: Seen, now: datetime, policy: Policy) -> Plan:
+        self._waiting.discard(owner.uid)
+        self._unhurried.discard(owner.uid)
+        self._plans_due.pop(owner.uid, None)
+        plan = decide(view, owner, now, policy)
+        if plan.wake_at:
+            self._plans_due[owner.uid] = plan.wake_at
+        return plan
+
+
+def _owners(view: View, uids: set[str], policy: Policy) -> list[Seen]:
+    contested = {rival.owner.namespace for rival in policy.rivals}
+    known = filter(None, map(view.objects.get, uids))
+    owners = (each for each in known if each.ref.kind in PLANNERS and each.ref.namespace not in contested)
+    return sorted(owners, key=lambda each: (each.created, each.uid))
+
+
+def _decided(view: View, owner: Seen, plan: Plan, basis: Basis, policy: Policy) -> Decided:
+    return Decided(
+        owner=owner.ref,
+        generation=owner.generation,
+        version=owner.version,
+        basis=basis,
+        policy=policy,
+        inputs=_inputs(view, owner),
+        actions=plan.actions,
+        error=plan.error,
+    )
 
 
 def _pop_due(times: dict[str, datetime], now: datetime) -> set[str]:

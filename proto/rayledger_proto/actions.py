@@ -18,7 +18,7 @@ class Recipe(Model):
     using: Ref | None = None
     """A second object that the builder reads."""
     kept: bool = False
-    """Build from the last valid spec, which is kept in a Secret, because the source's own is invalid."""
+    """Build from the last valid spec, because the source's own is invalid."""
     params: Json = {}
     digest: str = ""
     """Of the result when built from the masked source. Replay shows a changed builder by it."""
@@ -28,6 +28,8 @@ class BaseAction(Model):
     because: str
     lane: str
     """Actions of one lane run in order and stop at the first that is not done. Lanes do not hold each other up."""
+    needs: str | None = None
+    """Another lane. This action is skipped unless that lane's earlier actions in the decision were done."""
     noun: str = ""
     """If set, the outcome is also reported as a Kubernetes Event, such as Created<noun> or FailedToCreate<noun>."""
 

@@ -60,7 +60,7 @@ class Acted(Payload):
     owner: Ref
     outcome: Outcome
     """`stale`: a live read contradicted the decision. `rejected`: Ray refused the request as invalid. `unknown`: it
-    may have taken effect. `skipped`: an earlier action in its lane was not done. `deferred`: over the delete cap."""
+    may have taken effect. `skipped`: an action that had to come first was not done. `deferred`: over the delete cap."""
     message: str = ""
     written: tuple[Written, ...] = ()
     pruned: tuple[str, ...] = ()

@@ -78,7 +78,6 @@ def test_a_manifest_reaches_nothing_in_another_namespace(kube, new_namespace, ra
     await_ready(other, 1)
     address = f"{eventually(lambda: other.get('pod', 'bystander')['status']['podIP'])}:8265"
     eventually(lambda: other.http("pod/bystander", 8265, "/from-the-test").status == 307)
-    eventually(lambda: other.find("secret", "ray-kept-spec"))
     before = everything_in(other)
 
     password = {"valueFrom": {"secretKeyRef": {"name": "auth", "key": "auth_token"}}}

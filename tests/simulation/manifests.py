@@ -2,6 +2,8 @@
 
 import json
 
+PASSWORD = {"name": "DB_PASSWORD", "value": "correct-horse"}
+
 
 def template(version):
     return {"spec": {"containers": [{"name": "ray", "image": f"ray:{version}"}]}}
@@ -23,6 +25,11 @@ def serve_config(*apps):
 
 def ray_cluster(*groups, name="ray", **spec):
     return {"kind": "RayCluster", "metadata": {"name": name}, "spec": cluster_spec(*groups, **spec)}
+
+
+def with_secret(cluster):
+    cluster["spec"]["headGroupSpec"]["template"]["spec"]["containers"][0]["env"] = [PASSWORD]
+    return cluster
 
 
 def ray_service(*groups, apps=("a",), **cluster):

@@ -5,7 +5,7 @@ import pytest
 from rayledger_proto.decisions import Acted, Decided, TermBegan
 from rayledger_proto.envelope import Stored
 from rayledger_proto.incidents import IncidentChanged
-from tests.simulation.manifests import cluster_spec, group, ray_cluster, ray_job, ray_service
+from tests.simulation.manifests import group, ray_cluster, ray_job, ray_service, with_secret
 from tests.simulation.model.api_server import holds, label, name_of
 from tests.simulation.trial import replay, try_seed
 
@@ -66,9 +66,9 @@ def test_a_second_head_that_someone_else_made_is_reported_and_left(world):
 
 @pytest.mark.parametrize("node_type", ["head", "worker"])
 def test_a_pod_built_from_an_outdated_kept_spec_is_replaced_once_the_spec_is_valid(world, node_type):
-    world.api.create(ray_cluster(group(), upgradeStrategy={"type": "Recreate"}))
+    world.api.create(with_secret(ray_cluster(group(), upgradeStrategy={"type": "Recreate"})))
     outdated = world.run(20).api.get("Secret", "ray-kept-spec")["data"]
-    edited = cluster_spec(group(version="2.61.1"), version="2.61.1")
+    edited = with_secret(ray_cluster(group(version="2.61.1"), version="2.61.1"))["spec"]
     world.api.patch("RayCluster", "ray", {"spec": edited})
     # As if every update of the Secret had failed.
     world.run(20).api.patch("Secret", "ray-kept-spec", {"data": outdated})

@@ -9,6 +9,7 @@ from rayledger_proto.base import Basis, Position, Ref
 from rayledger_proto.decisions import Decided
 from rayledger_reconciler import writes
 from rayledger_reconciler.delete_cap import DeleteCap
+from rayledger_reconciler.sources import Sources
 from tests.support.building import GROUP, POLICY, plain_cluster
 from tests.support.ledger import START
 
@@ -45,7 +46,9 @@ async def test_it_leaves_no_replica_half_made_which_the_next_decision_would_dele
     basis = Basis(term="t", position=Position(1, 1), now=START, version="0", count=1)
     decided = Decided(owner=owner, generation=1, version="1", basis=basis, policy=POLICY, inputs="", actions=[action])
 
-    result = await writes.Writer(server, decided, DeleteCap(0), None, lambda: True).perform(action)
+    result = await writes.Writer(server, Sources(server, decided, None), DeleteCap(0), None, lambda: True).perform(
+        action
+    )
 
     assert result.outcome == "done", result
     sizes = Counter(pod["metadata"]["labels"]["ray.io/worker-group-replica-index"] for pod in server.pods)

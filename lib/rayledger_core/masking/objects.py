@@ -9,8 +9,10 @@ import json
 from collections.abc import Callable, Collection
 from typing import Any
 
+import orjson
+
 from rayledger_core import yamltext
-from rayledger_core.masking.names import is_harmless, is_secret_name, is_switch
+from rayledger_core.masking.names import PLACEHOLDER, is_harmless, is_secret_name, is_switch
 from rayledger_core.masking.text import SCRUBBED, Hide, redact, spellings
 from rayledger_proto.base import Json
 
@@ -63,6 +65,12 @@ def secrets_in(value: Any, *, everything: bool = False) -> set[str]:
     for holder, name in walk.messages:
         walk.text(holder[name])
     return walk.found
+
+
+def hides_secrets(masked: Json) -> bool:
+    """Whether masking took anything out of this object's spec or metadata."""
+    text = orjson.dumps([masked.get("spec"), masked.get("metadata")])
+    return b"masked" in text and PLACEHOLDER.search(text.decode()) is not None
 
 
 class _Walk:

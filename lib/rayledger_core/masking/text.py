@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection, Iterator
+from functools import lru_cache
 from urllib.parse import quote, quote_plus, unquote
 
 from rayledger_core.masking.names import PLACEHOLDER
@@ -12,6 +13,7 @@ SHORTEST_KNOWN = 6
 """Shorter values turn up in ordinary words, where hiding them would garble the text and give them away."""
 _SHORTEST_KNOWN_LINE = 16
 _PASSES = 4
+_LONGEST_REMEMBERED = 2000
 
 Hide = Callable[[str], str]
 
@@ -22,6 +24,8 @@ def scrub(text: str, known: Collection[str] = ()) -> str:
 
 
 def redact(text: str, hide: Hide, spelled: Collection[str] = ()) -> str:
+    if not spelled and len(text) <= _LONGEST_REMEMBERED and _is_clean(text):
+        return text
     # A replacement can change how its neighbours read. Going on until nothing is found makes this idempotent.
     for _ in range(_PASSES):
         spans = secret_spans(text)
@@ -31,6 +35,12 @@ def redact(text: str, hide: Hide, spelled: Collection[str] = ()) -> str:
             return text
         text = changed
     return hide(text)
+
+
+@lru_cache(maxsize=4096)
+def _is_clean(text: str) -> bool:
+    """Every version of every pod repeats much the same words."""
+    return not secret_spans(text)
 
 
 def spellings(known: Collection[str]) -> set[str]:

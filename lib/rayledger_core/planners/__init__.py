@@ -18,6 +18,8 @@ class Plan:
     actions: tuple[Action, ...] = ()
     wake_at: datetime | None = None
     error: str = ""
+    can_wait: bool = False
+    """It only reports progress, which a later status will overtake."""
 
 
 PLANNERS: dict[str, Callable[[Draft], None]] = {
@@ -41,7 +43,8 @@ def decide(view: View, owner: Seen, now: datetime, policy: Policy) -> Plan:
         draft = Draft(view, owner, now, policy)
         draft.stall("PlannerError", f"rayledger cannot plan this object, and leaves it as it is: {error}")
         status.write(draft, {}, status.progress(draft))
-    return Plan(tuple(draft.actions), draft.wake_at, error)
+    can_wait = draft.starting and [action.lane for action in draft.actions] == ["status"]
+    return Plan(tuple(draft.actions), draft.wake_at, error, can_wait)
 
 
 def _busy_until(view: View, owner: Seen) -> datetime | None:

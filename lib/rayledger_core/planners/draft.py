@@ -48,6 +48,8 @@ class Draft:
         """What will not mend until someone changes something."""
         self.waits: list[Reason] = []
         """What is under way, or is being retried."""
+        self.starting = False
+        """Whether the owner is on its way up for the first time, with nothing wrong."""
 
     def due(self, time: datetime) -> bool:
         """Whether that time has come. If not, the owner is looked at again when it does."""

@@ -7,13 +7,14 @@ from typing import Any
 
 import structlog
 
-from rayledger_core.view.memory import PATIENCE
-from rayledger_proto.actions import Action, Announce, RayAction
+from rayledger_core.view.memory import PATIENCE, ValidSpec
+from rayledger_proto.actions import Action, Announce, Create, CreatePods, RayAction
 from rayledger_proto.base import Ref
 from rayledger_proto.decisions import Acted, Decided
 from rayledger_proto.policy import Policy
 from rayledger_reconciler.announcer import Announcer
 from rayledger_reconciler.delete_cap import DeleteCap
+from rayledger_reconciler.sources import Sources
 from rayledger_reconciler.writes import Result, Writer
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.clock import now
@@ -42,8 +43,8 @@ class Executor:
         """How many more decisions could begin without waiting."""
         return max(0, DECISIONS_AT_ONCE - len(self._busy))
 
-    def start(self, id: str, decided: Decided) -> None:
-        self._spawn(self._carry_out(id, decided))
+    def start(self, id: str, decided: Decided, last_valid: ValidSpec | None) -> None:
+        self._spawn(self._carry_out(id, Sources(self._kube, decided, last_valid.body if last_valid else None)))
 
     def heard(self, acted: Acted) -> None:
         """The prober cannot write Events, so its outcomes are reported from here."""
@@ -58,22 +59,22 @@ class Executor:
         self._tasks[task] = None
         task.add_done_callback(self._tasks.pop)
 
-    async def _carry_out(self, id: str, decided: Decided) -> None:
-        owner = decided.owner
+    async def _carry_out(self, id: str, sources: Sources) -> None:
+        owner = sources.decided.owner
         # The planner gave up waiting for the last decision, and so planned without its writes.
         if owner.uid in self._busy:
-            await self._run(id, decided, Result("stale", "the previous decision is still being carried out"))
+            await self._run(id, sources, Result("stale", "the previous decision is still being carried out"))
             return
         self._busy.add(owner.uid)
         try:
             async with self._slots:
-                late = now() > decided.basis.now + PATIENCE
-                await self._run(id, decided, Result("stale", "it waited too long to begin") if late else None)
+                late = now() > sources.decided.basis.now + PATIENCE
+                await self._run(id, sources, Result("stale", "it waited too long to begin") if late else None)
         finally:
             self._busy.discard(owner.uid)
 
-    async def _run(self, id: str, decided: Decided, refusal: Result | None) -> None:
-        writer = Writer(self._kube, decided, self._cap, self._announcer, self._leading)
+    async def _run(self, id: str, sources: Sources, refusal: Result | None) -> None:
+        decided, writer = sources.decided, Writer(self._kube, sources, self._cap, self._announcer, self._leading)
         stopped: set[str] = set()
         for index, action in enumerate(decided.actions):
             if isinstance(action, RayAction):
@@ -81,18 +82,21 @@ class Executor:
                 if len(self._handed_over) > HANDED_OVER_KEPT:
                     self._handed_over.popitem(last=False)
                 continue
-            result = Result("skipped") if action.lane in stopped else refusal or await writer.perform(action)
+            skipped = action.lane in stopped or action.needs in stopped
+            result = Result("skipped") if skipped else refusal or await writer.perform(action)
             if result.outcome != "done":
                 stopped.add(action.lane)
             acted = Acted(decision=id, index=index, owner=decided.owner, **result._asdict())
             await self._bus.publish(self._bus.event(acted, id=f"{id}.{index}", cause=id))
-            self._spawn(self._report(decided.owner, action, result))
+            self._spawn(self._report(decided.owner, action, result, crowded=decided.basis.crowded))
 
-    async def _report(self, owner: Ref, action: Action, result: Result) -> None:
+    async def _report(self, owner: Ref, action: Action, result: Result, *, crowded: bool = False) -> None:
         fields = {"object": f"{owner.namespace}/{owner}", "because": action.because}
         if result.outcome in ("failed", "rejected", "unknown", "deferred"):
             log.warning(f"{action.do}: {result.outcome}", **fields, error=result.message)
         elif result.outcome == "done" and (action.noun or isinstance(action, Announce)):
             log.info(f"{action.do} {action.noun}".strip(), **fields)
-        if action.noun and self._leading():
+        # These Events would take as many writes as the pods that others wait for, and the ledger has the same facts.
+        spared = crowded and result.outcome == "done" and isinstance(action, Create | CreatePods)
+        if action.noun and not spared and self._leading():
             await self._announcer.outcome(owner, action, result.outcome, result.message, result.written)

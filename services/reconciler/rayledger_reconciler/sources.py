@@ -5,7 +5,7 @@ import base64
 import orjson
 
 from rayledger_core import labels, names, recipes, specs
-from rayledger_core.masking import secrets_in
+from rayledger_core.masking import hides_secrets, secrets_in
 from rayledger_proto.actions import Recipe
 from rayledger_proto.base import Json, Ref
 from rayledger_proto.decisions import Decided
@@ -21,8 +21,9 @@ def controller_of(obj: Json) -> Json:
 
 
 class Sources:
-    def __init__(self, kube: Kube, decided: Decided) -> None:
-        self._kube, self._decided = kube, decided
+    def __init__(self, kube: Kube, decided: Decided, last_valid: Json | None) -> None:
+        """`last_valid` is the owner, masked, as it was before its spec became invalid."""
+        self._kube, self.decided, self._last_valid = kube, decided, last_valid
         self._owner: Json | None = None
         self._kept: Json | None = None
         self.versions: dict[tuple[str, str], str] = {}
@@ -43,10 +44,10 @@ class Sources:
 
     async def owner(self) -> Json:
         """Read once. Kinds are watched apart, so the planner may have seen a pod's deletion before its owner's."""
-        ref = self._decided.owner
+        ref = self.decided.owner
         if self._owner is None:
             live = await self.read(ref)
-            if live["metadata"]["resourceVersion"] != self.version(ref.uid, self._decided.version):
+            if live["metadata"]["resourceVersion"] != self.version(ref.uid, self.decided.version):
                 raise Stale(f"{ref} has changed")
             self._owner = live
         return self._owner
@@ -56,10 +57,12 @@ class Sources:
         if recipe.kept:
             source = recipes.with_kept_spec(source, await self._kept_spec())
         using = await self.read(recipe.using) if recipe.using else {}
-        return recipes.Ingredients(source, recipe.params, self._decided.policy, using)
+        return recipes.Ingredients(source, recipe.params, self.decided.policy, using)
 
     async def _kept_spec(self) -> Json:
-        owner = self._decided.owner
+        owner = self.decided.owner
+        if self._last_valid and not hides_secrets(self._last_valid):
+            return recipes.kept_spec(self._last_valid)
         if self._kept is None:
             name = names.kept_spec_secret(owner.name)
             secret = await self._kube.get("Secret", owner.namespace, name)
@@ -70,9 +73,12 @@ class Sources:
 
     async def require_no_head(self) -> None:
         """Two heads are the one mistake that a lagging watch must never cause."""
-        owner = self._decided.owner
+        owner = self.decided.owner
         selector = f"{labels.CLUSTER}={owner.name},{labels.NODE_TYPE}={labels.HEAD}"
-        for pod in await self._kube.all("Pod", owner.namespace, labelSelector=selector):
+        # Many API servers answer a current list by reading the whole namespace from etcd. A cluster that nobody has
+        # reported on is at its first try, since a failed one shows in the status, so there their cache will do.
+        cached = {} if (await self.owner()).get("status") else {"resourceVersion": "0"}
+        for pod in await self._kube.all("Pod", owner.namespace, labelSelector=selector, **cached):
             ours = controller_of(pod).get("uid", owner.uid) == owner.uid
             if ours and not specs.at(pod, "metadata", "deletionTimestamp"):
                 raise Stale(f"the cluster already has the head {names.of(pod)}")

@@ -139,7 +139,8 @@ class Term:
         await self._send(events)
         for event in events:
             if isinstance(event.data, Decided) and self._executor:
-                self._executor.start(event.id, event.data)
+                memory = self._view.memories.get(event.data.owner.uid)
+                self._executor.start(event.id, event.data, memory.last_valid if memory else None)
             elif isinstance(change := event.data, IncidentChanged):
                 incident = change.incident
                 log.info(f"incident {change.change}", id=incident.id, kind=incident.kind, object=event.subject)

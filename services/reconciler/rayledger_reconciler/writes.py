@@ -16,7 +16,7 @@ from rayledger_core.masking import scrub
 from rayledger_core.planners.status import dropped
 from rayledger_proto import actions
 from rayledger_proto.base import Json, Ref
-from rayledger_proto.decisions import Decided, Outcome, Written
+from rayledger_proto.decisions import Outcome, Written
 from rayledger_reconciler.announcer import Announcer
 from rayledger_reconciler.delete_cap import DeleteCap
 from rayledger_reconciler.sources import Sources, Stale, controller_of
@@ -46,10 +46,9 @@ class Writer:
     """Performs the actions of one decision."""
 
     def __init__(
-        self, kube: Kube, decided: Decided, cap: DeleteCap, announcer: Announcer, leading: Callable[[], bool]
+        self, kube: Kube, sources: Sources, cap: DeleteCap, announcer: Announcer, leading: Callable[[], bool]
     ) -> None:
-        self._api, self._decided, self._cap, self._announcer, self._leading = kube, decided, cap, announcer, leading
-        self._sources = Sources(kube, decided)
+        self._api, self._sources, self._cap, self._announcer, self._leading = kube, sources, cap, announcer, leading
         self._written: list[Written] = []
         self._pruned: list[str] = []
 
@@ -97,7 +96,7 @@ class Writer:
                 await self._sources.owner()
                 await self._in_bulk(action.targets, partial(self._delete, version=action.version))
             case actions.Announce():
-                await self._announcer.announce(self._decided.owner, action.type, action.reason, action.because)
+                await self._announcer.announce(self._sources.decided.owner, action.type, action.reason, action.because)
 
     def _wrote(self, obj: Json) -> Json:
         metadata = obj["metadata"]

@@ -1,6 +1,7 @@
 """What a cluster has beside its pods: Services, an Ingress, a disruption budget, and a copy of its spec."""
 
 from rayledger_core import names, recipes
+from rayledger_core.masking import hides_secrets
 from rayledger_core.planners.cluster.wanted import Wanted
 from rayledger_core.planners.draft import Draft
 from rayledger_proto.actions import Update
@@ -27,6 +28,9 @@ def plan(draft: Draft, wanted: Wanted) -> None:
 
 
 def _keep_spec(draft: Draft) -> None:
+    """A copy that was once needed is kept current, so that it holds no secret that the spec has dropped."""
+    if KEPT_SPEC not in draft.memory.settled and not hides_secrets(draft.owner.body):
+        return
     recipe, secret = draft.recipe(KEPT_SPEC)
     if draft.memory.settled.get(KEPT_SPEC, ("", ""))[0] != recipe.digest:
         because = "dead pods are rebuilt from this copy if an edit makes the spec invalid"

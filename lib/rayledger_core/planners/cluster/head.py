@@ -42,6 +42,10 @@ def plan(draft: Draft, wanted: Wanted) -> None:
         _outdate_kuberays_hash(draft, present[0])
 
 
+def is_being_made(draft: Draft) -> bool:
+    return any(action.lane == LANE for action in draft.actions)
+
+
 def _outdate_kuberays_hash(draft: Draft, head: Pod) -> None:
     """A returning KubeRay restamps another version's head. Under its own, an edit since would recreate every pod."""
     if head.annotations.get(labels.KUBERAY_VERSION) != labels.OUR_VERSION:

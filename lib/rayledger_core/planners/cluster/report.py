@@ -15,6 +15,7 @@ from rayledger_proto.base import Json
 PROVISIONED = "RayClusterProvisioned"
 SUSPENDING = "RayClusterSuspending"
 SUSPENDED = "RayClusterSuspended"
+_ON_THE_WAY = ("HeadPodNotReady", "WorkersNotReady")
 _POD_FAILURE = re.compile(r"Failed(Create|Delete)(Head|Worker|)Pod")
 
 
@@ -47,6 +48,8 @@ def write(draft: Draft, wanted: Wanted | None) -> None:
     if wanted:
         fields |= _sizes(wanted)
     has_been_ready = ready or (provisioned(cluster) and not suspended)
+    healthy = not draft.stalls and all(each.reason in _ON_THE_WAY for each in draft.waits)
+    draft.starting = healthy and not has_been_ready and not stopping
     failure = next((each for each in draft.waits if _POD_FAILURE.fullmatch(each.reason)), None)
     conditions: Conditions = {
         "HeadPodReady": _head_ready(head),

@@ -4,11 +4,11 @@ from collections import defaultdict
 from itertools import count, islice
 
 from rayledger_core import labels, names, specs
-from rayledger_core.planners.cluster import pods
+from rayledger_core.planners.cluster import head, pods
 from rayledger_core.planners.cluster.wanted import Wanted
 from rayledger_core.planners.draft import MAX_PODS, Draft
 from rayledger_core.view import Pod
-from rayledger_proto.actions import Delete, PodSlot
+from rayledger_proto.actions import CreatePods, Delete, PodSlot
 
 Replica = list[Pod]
 """The pods that are created and deleted together: one, unless the group has several hosts."""
@@ -43,7 +43,9 @@ def _plan_group(draft: Draft, wanted: Wanted, group: specs.Group, members: list[
     if missing > 0:
         # The head comes with the Secret that workers read their token from.
         if draft.view.objects.head(draft.owner):
-            _create(draft, wanted, group, missing, members, because)
+            draft.do(_creation(draft, wanted, group, missing, members, because))
+        elif head.is_being_made(draft) and not draft.view.objects.pods(draft.owner):
+            draft.do(_creation(draft, wanted, group, missing, members, because).model_copy(update={"needs": head.LANE}))
     elif len(whole) > size:
         # Only the autoscaler knows which workers are idle.
         if group.suspended or draft.policy.random_pod_delete or not specs.autoscaling(wanted.spec):
@@ -99,7 +101,9 @@ def _delete(draft: Draft, lane: str, because: str, replicas: list[Replica]) -> N
     draft.delete(lane, "WorkerPod", because, [pod for replica in replicas for pod in replica])
 
 
-def _create(draft: Draft, wanted: Wanted, group: specs.Group, missing: int, members: list[Pod], because: str) -> None:
+def _creation(
+    draft: Draft, wanted: Wanted, group: specs.Group, missing: int, members: list[Pod], because: str
+) -> CreatePods:
     taken = set(map(_index, members))
     prefix = names.worker_pod_prefix(draft.owner.name, group.name)
     free = (index for index in count() if index not in taken)
@@ -115,7 +119,7 @@ def _create(draft: Draft, wanted: Wanted, group: specs.Group, missing: int, memb
             )
             for host in range(min(group.hosts, MAX_PODS))
         ]
-    draft.do(wanted.create_pods(draft, group.name, slots, lane=f"create/{group.name}", because=because))
+    return wanted.create_pods(draft, group.name, slots, lane=f"create/{group.name}", because=because)
 
 
 def _roll(draft: Draft, wanted: Wanted, group: specs.Group, replicas: list[Replica]) -> None:
