@@ -41,6 +41,19 @@ async def test_only_changes_are_published(world, reach):
     await world.probed(lambda probe: probe.serve.apps == {})
 
 
+async def test_a_head_that_serves_on_is_asked_who_it_is_only_when_something_changes(world):
+    world.ray.apps = {"chat": serve_app("chat")}
+    await world.start()
+    await world.probed(lambda probe: probe.proxy_healthy)
+    await more_polls(world.ray)
+    asked = world.ray.count("/api/version")
+    await more_polls(world.ray)
+    assert world.ray.count("/api/version") == asked
+
+    world.ray.session, world.ray.apps = "session_2", {}
+    assert (await world.probed(lambda probe: probe.serve.apps == {})).incarnation == "session_2"
+
+
 async def test_it_repeats_itself_when_the_view_forgets(world):
     await world.start(probe_seconds=60)
     await world.probed(lambda probe: probe.proxy_healthy)

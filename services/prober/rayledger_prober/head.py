@@ -17,7 +17,7 @@ from rayledger_prober.serve_state import declared_apps, read_serve, word
 from rayledger_prober.targets import Target
 from rayledger_prober.tokens import Token, find_token
 from rayledger_proto.base import Json
-from rayledger_proto.probes import Demand, HeadProbed, MemoryKill, RayNode
+from rayledger_proto.probes import Demand, HeadProbed, MemoryKill, RayNode, ServeState
 from rayledger_runtime.kube import ApiError, Kube, Reply
 from rayledger_runtime.settings import Settings
 
@@ -61,12 +61,15 @@ class Head:
     def unknown(self, error: NoAnswer) -> HeadProbed:
         return self._probed(failure=error.failure, message=str(error))
 
-    async def read(self) -> Reading:
-        """Ray's identity and Serve's state. Raises Replaced rather than mix two incarnations."""
+    async def read(self, serving: ServeState | None = None) -> Reading:
+        """Ray's identity and Serve's state. Raises Replaced rather than mix two incarnations.
+
+        `serving` is the last state, if all its apps ran. A new run cannot have reached it since, so it proves identity.
+        """
         try:
             await self._refresh_token()
             await self.scrubber.study_owners(self.kube)
-            reading = await self._read_serve() if self.target.proxy else Reading(await self._identify())
+            reading = await self._read_serve(serving) if self.target.proxy else Reading(await self._identify())
         except NoAnswer as error:
             self._version = None
             return Reading(self.unknown(error))
@@ -81,7 +84,7 @@ class Head:
         incarnation = word(version, "session_name") or f"{self.target.head.uid}/{self.target.restarts}"
         return self._probed(incarnation=incarnation, ray_version=word(version, "ray_version"))
 
-    async def _read_serve(self) -> Reading:
+    async def _read_serve(self, serving: ServeState | None) -> Reading:
         # Serve's reply names no session, so it is asked between two replies that do; the first is the last probe's.
         remembered = self._version
         before = self._identity(remembered) if remembered else await self._identify()
@@ -94,7 +97,8 @@ class Head:
             if remembered and error.failure == "timeout":
                 raise  # The whole head may have hung, and asking for its session would only double the wait.
             found = {"failure": error.failure, "message": str(error)}
-        if await self._identify() != before:
+        unchanged = remembered and serving and found.get("serve") == serving
+        if not unchanged and await self._identify() != before:
             raise Replaced
         return Reading(before.model_copy(update=found), details)
 

@@ -14,7 +14,7 @@ from rayledger_prober.orders import Order
 from rayledger_prober.routes import NoAnswer
 from rayledger_prober.submission import submit
 from rayledger_prober.surroundings import ProxyHealth, Survey
-from rayledger_proto.probes import HeadProbed
+from rayledger_proto.probes import HeadProbed, ServeState
 from rayledger_runtime.bus import Bus, TooLarge
 from rayledger_runtime.service import first_of
 
@@ -22,6 +22,8 @@ log = structlog.get_logger()
 
 EAGER_PAUSE = 0.3
 EAGER_SECONDS = 180
+PAUSES_WHILE_HEALTHY = 2
+PAUSES_WITHOUT_SERVE = 3
 FIRST_SURVEY_SECONDS = 5.0
 SURVEY_SECONDS = 15.0
 # Ray filters its table of workers in the dashboard, which makes this the dearest question.
@@ -83,16 +85,17 @@ class Poller:
 
     async def _probe(self) -> None:
         was_answering = self._latest is not None and self._latest.failure is None
-        if (probe := await self._read()) is None:
+        serving = self._latest.serve if self._latest and self._is_settled() else None
+        if (probe := await self._read(serving)) is None:
             return
         if probe.failure and was_answering:
             self._wake.set()  # It takes two failures in a row to be news.
         elif probe != self._published:
             await self._publish(probe)
 
-    async def _read(self) -> HeadProbed | None:
+    async def _read(self, serving: ServeState | None = None) -> HeadProbed | None:
         try:
-            probe = (await self.head.read()).probe
+            probe = (await self.head.read(serving)).probe
         except Replaced:
             return None
         if self._is_settled():
@@ -119,14 +122,17 @@ class Poller:
         return {app.status for app in probe.serve.apps.values()} == {"RUNNING"} and bool(probe.proxy_healthy)
 
     def _pause(self) -> float:
+        if self._latest and self._latest.failure is None and self._latest.serve is None:
+            return PAUSES_WITHOUT_SERVE * self._settled_pause
         eager = not self._is_settled() and time.monotonic() < self._eager_until
         return min(EAGER_PAUSE, self._settled_pause) if eager else self._settled_pause
 
     async def _watch_proxy(self) -> None:
         while True:
-            if self._health.record(await self.head.proxy_is_healthy()):
+            if self._health.record(answer := await self.head.proxy_is_healthy()):
                 self._wake.set()
-            await asyncio.sleep(self._settled_pause if self._health.healthy else self._pause())
+            pauses = PAUSES_WHILE_HEALTHY if answer else 1
+            await asyncio.sleep(pauses * self._settled_pause if self._health.healthy else self._pause())
 
     async def _keep_surveying(self) -> None:
         for round in itertools.count():

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from rayledger_core.masking import scrub, secrets_in
+from rayledger_core.masking import hides_secrets, scrub, secrets_in
 from rayledger_core.view import Seen, View
 from rayledger_runtime.kube import ApiError, Kube
 from rayledger_runtime.settings import Settings
@@ -35,6 +35,8 @@ class Scrubber:
 
     async def study(self, kube: Kube, owner: Seen) -> bool:
         """Learns from the unmasked object. False if it is worth trying again."""
+        if not (self._everything or owner.omitted or hides_secrets(owner.body)):
+            return True
         try:
             self.learn(await kube.get(owner.ref.kind, owner.ref.namespace, owner.name))
         except ApiError as error:
