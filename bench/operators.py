@@ -1,5 +1,6 @@
 """The contenders. Each runs as the same ServiceAccount, whose requests the API server counts."""
 
+import asyncio
 import os
 import re
 from collections.abc import Iterator
@@ -47,6 +48,17 @@ class Operator:
     def stored(self) -> int:
         """The events in rayledger's ledger."""
         return int(http.request(f"{self.process.url}/api/v1/head", timeout=60).json()["events"])
+
+    @property
+    def ledger(self) -> Path:
+        return Path(self.process.data_dir, "ledger.db")
+
+    async def settle(self, seconds: float) -> None:
+        """Until rayledger has stored nothing for that long."""
+        async with asyncio.timeout(3600):
+            stored = -1
+            while stored != (stored := self.stored()):
+                await asyncio.sleep(seconds)
 
 
 @contextmanager

@@ -18,17 +18,10 @@ async def run(bench: Bench) -> None:
         async with bench.stage("rest") as stage:
             with stage.operator() as operator:
                 await workloads.start_services(stage, bench.scaled(size))
-                await settle(operator)
+                # Kubernetes is still making EndpointSlices when the last service is ready.
+                await operator.settle(SETTLED_AFTER)
                 for _ in range(bench.runs):
                     bench.figures.add(OURS, bench.scaled(size), await measure(operator, bench.scaled(seconds)))
-
-
-async def settle(operator: Operator) -> None:
-    """Kubernetes's own controllers are still making EndpointSlices when the last service is ready."""
-    async with asyncio.timeout(workloads.PATIENCE):
-        stored = 0
-        while stored != (stored := operator.stored()):
-            await asyncio.sleep(SETTLED_AFTER)
 
 
 async def measure(operator: Operator, seconds: float) -> dict[str, float]:
