@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable
 from fractions import Fraction
+from functools import lru_cache
 
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _BINARY = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
@@ -19,7 +20,11 @@ def parse(value: object) -> Fraction | None:
         return None
     if not isinstance(value, str | int | float) or not (match := _QUANTITY.fullmatch(str(value).strip())):
         return None
-    number, binary, exponent, decimal = match.groups()
+    return _amount(*match.groups())
+
+
+@lru_cache(maxsize=1024)
+def _amount(number: str, binary: str | None, exponent: str | None, decimal: str) -> Fraction:
     if binary:
         return Fraction(number) * (1 << _BINARY[binary])
     return Fraction(number) * Fraction(10) ** (int(exponent) if exponent else _DECIMAL[decimal])

@@ -12,7 +12,7 @@ Time = Annotated[datetime, AwareDatetime, AfterValidator(lambda value: value.ast
 class Model(BaseModel):
     """Immutable, and tolerant of fields that a later release adds."""
 
-    model_config = ConfigDict(frozen=True, extra="ignore", use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True, extra="ignore")
 
 
 class Position(NamedTuple):

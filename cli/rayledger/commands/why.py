@@ -1,23 +1,19 @@
 """`rayledger why`."""
 
-import asyncio
 from typing import Annotated
 
 import typer
-from pydantic import ValidationError
 
 from rayledger import options
 from rayledger.explaining import answers, incidents, page
 from rayledger.explaining.answers import Answer
 from rayledger.history import open_history
-from rayledger.lookup import default_namespace, find, parse_target
+from rayledger.lookup import default_namespace, find
 from rayledger.remote import NoStore
 from rayledger.terminal import note, say_json
 from rayledger.times import FORMS, parse_moment, rfc3339
 from rayledger_proto.base import Json
 from rayledger_runtime.clock import now
-from rayledger_runtime.errors import UserError
-from rayledger_runtime.settings import Settings
 
 At = Annotated[str | None, typer.Option("--at", envvar="RAYLEDGER_AT", metavar="TIME", help=f"{FORMS}.")]
 CaptureLogs = Annotated[
@@ -63,24 +59,14 @@ def command(
         if absence.expected:
             note(f"No history: {absence}.")
         home = None if all_namespaces else namespace or default_namespace(context)
-        answer = _look(target, home, context, capture_logs, read_tokens)
+        # The Kubernetes client is slow to load, and is not needed when there is a store.
+        from rayledger.explaining.glance import glance
+
+        answer = glance(target, home, context, capture_logs, read_tokens)
     if output == options.Format.json:
         say_json(incidents.as_json(answer.told[0]) | {"gaps": answer.gaps} if by_id else _as_json(answer))
     else:
         page.show(answer)
-
-
-def _look(target: list[str], namespace: str | None, context: str | None, logs: bool, tokens: bool) -> Answer:
-    # The Kubernetes client is slow to load, and is not needed when there is a store.
-    from rayledger.explaining.glance import look
-
-    try:
-        homes = namespace.split(",") if namespace else []
-        settings = Settings(mode="observe", namespace=homes, context=context, capture_logs=logs, read_tokens=tokens)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise UserError(f"--{str(problem['loc'][0]).replace('_', '-')}: {problem['msg']}") from None
-    return asyncio.run(look(settings, *parse_target(target)))
 
 
 def _as_json(answer: Answer) -> Json:

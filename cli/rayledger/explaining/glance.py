@@ -1,9 +1,13 @@
 """What `why` has to say with no store: one look at the cluster."""
 
+import asyncio
 from collections.abc import Iterable
+
+from pydantic import ValidationError
 
 from rayledger.explaining import incidents
 from rayledger.explaining.answers import Answer
+from rayledger.lookup import parse_target
 from rayledger.terminal import plain
 from rayledger_core.diagnoses import review
 from rayledger_core.diagnoses.condition import condition_of
@@ -18,6 +22,16 @@ from rayledger_runtime.errors import UserError
 from rayledger_runtime.kube import Kube
 from rayledger_runtime.settings import Settings
 from rayledger_watcher.once import list_once
+
+
+def glance(target: list[str], namespace: str | None, context: str | None, logs: bool, tokens: bool) -> Answer:
+    try:
+        homes = namespace.split(",") if namespace else []
+        settings = Settings(mode="observe", namespace=homes, context=context, capture_logs=logs, read_tokens=tokens)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise UserError(f"--{str(problem['loc'][0]).replace('_', '-')}: {problem['msg']}") from None
+    return asyncio.run(look(settings, *parse_target(target)))
 
 
 async def look(settings: Settings, kind: str, name: str) -> Answer:
