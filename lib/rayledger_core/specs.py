@@ -1,15 +1,10 @@
 """Reads what a manifest asks for. A null, or a value of the wrong type, reads as absent; validation reports it."""
 
-import json
-import math
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import timedelta
-from fractions import Fraction
 from typing import Any
 
-from rayledger_core import labels, quantities
+from rayledger_core import labels
 from rayledger_proto.base import Json
 
 CLUSTER_FIELDS = {"RayService": "rayClusterConfig", "RayJob": "rayClusterSpec"}
@@ -17,17 +12,11 @@ MAX_REPLICAS = 2**31 - 1
 UNWRITTEN_STATUS = {"observedGeneration": 0}
 """What our CRDs give a new object. With no status at all, kstatus would take it for ready."""
 GCS_PORT = "6379"
-TPU_KEY = "google.com/tpu"
 OUR_MANAGER = "ray.io/kuberay-operator"
 UNIFIED_HEALTH_SINCE = (2, 53, 0)
 GCS_ADDRESS_FLAG_SINCE = (2, 61, 0)
 
-_ACCELERATORS = {"aws.amazon.com/neuroncore": "neuron_cores", TPU_KEY: "TPU"}
-_GPU_KEY = re.compile(r"(gpu|nvidia\.com/mig-\d+g\.\d+gb)\Z")
 _VERSION = re.compile(r"v?([0-9]{1,9})\.([0-9]{1,9})(?:\.([0-9]{1,9}))?")
-_DURATION_PART = re.compile(r"([0-9]{1,18}(?:\.[0-9]{0,18})?|\.[0-9]{1,18})(ns|us|µs|μs|ms|s|m|h)")
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
-_LONGEST_SECONDS = 2**63 / 1e9
 
 
 def at(value: object, *path: str) -> Any:
@@ -181,108 +170,3 @@ def named_port(group_spec: Json, name: str, default: int) -> int:
     return next(
         (integer(port, "containerPort", default=default) for port in ports if at(port, "name") == name), default
     )
-
-
-def is_gpu(resource: str) -> bool:
-    return _GPU_KEY.search(resource.lower()) is not None
-
-
-def desired_resources(spec: Json) -> dict[str, str]:
-    """The totals that a RayCluster's status reports. They follow `replicas` as written, as KubeRay's do."""
-    pods = [(head(spec), 1)]
-    pods += [
-        (group.spec, max(0, group.replicas) * max(0, group.hosts)) for group in groups(spec) if not group.suspended
-    ]
-    asked = [(name, (quantity, count)) for group, count in pods for name, quantity in _requests(group)]
-    return {
-        "desiredCPU": quantities.total(term for name, term in asked if name == "cpu"),
-        "desiredMemory": quantities.total(term for name, term in asked if name == "memory"),
-        "desiredGPU": quantities.total(term for name, term in asked if is_gpu(name)),
-        "desiredTPU": quantities.total(term for name, term in asked if name == TPU_KEY),
-    }
-
-
-def _requests(group_spec: Json) -> Iterator[tuple[str, object]]:
-    for container in sequence(group_spec, "template", "spec", "containers"):
-        resources = copied(mapping(container, "resources"))
-        yield from (mapping(resources, "limits") | mapping(resources, "requests")).items()
-
-
-def ray_resources(group_spec: Json) -> dict[str, float]:
-    """The logical resources that Ray is told one pod of this group has."""
-    params = resource_params(group_spec)
-    found = dict(custom_resources(params.get("resources", "")) or {})
-    for name, param in (("CPU", "num-cpus"), ("GPU", "num-gpus"), ("memory", "memory")):
-        if (amount := quantities.parse(params.get(param))) is not None:
-            found[name] = float(amount)
-    return found
-
-
-def resource_params(group_spec: Json) -> dict[str, str]:
-    """A group's start parameters, completed from its `resources` and then from its Ray container."""
-    resources = mapping(ray_container(group_spec), "resources")
-    limits = _amounts(mapping(resources, "limits"))
-    derived = {
-        "num-cpus": limits.get("cpu") or quantities.parse(at(resources, "requests", "cpu")),
-        "memory": limits.get("memory"),
-        "num-gpus": next((amount for name, amount in limits.items() if amount and is_gpu(name)), None),
-    }
-    params = {name: str(math.ceil(amount)) for name, amount in derived.items() if amount}
-    params |= strings(group_spec, "rayStartParams") | _declared_params(group_spec)
-    return params | _accelerator_param(params.get("resources", ""), limits)
-
-
-def _amounts(resources: Json) -> dict[str, Fraction]:
-    parsed = ((name, quantities.parse(resources[name])) for name in sorted(resources, key=str))
-    return {str(name): amount for name, amount in parsed if amount is not None}
-
-
-def _declared_params(group_spec: Json) -> dict[str, str]:
-    params, custom = {}, {}
-    for name, amount in _amounts(mapping(group_spec, "resources")).items():
-        if param := "num-gpus" if is_gpu(name) else {"cpu": "num-cpus", "memory": "memory"}.get(name.lower()):
-            params[param] = str(math.ceil(amount))
-        else:
-            custom[name] = float(amount)
-    return params | (_resources_param(custom) if custom else {})
-
-
-def _accelerator_param(text: str, limits: dict[str, Fraction]) -> dict[str, str]:
-    custom = custom_resources(text)
-    if custom is None or custom.keys() & _ACCELERATORS.values():
-        return {}
-    key = next((key for key in _ACCELERATORS if limits.get(key)), None)
-    return _resources_param(custom | {_ACCELERATORS[key]: float(limits[key])}) if key else {}
-
-
-def _resources_param(custom: dict[str, float]) -> dict[str, str]:
-    # Ray's autoscaler refuses 4.0 where it accepts 4.
-    whole = {name: int(amount) if amount.is_integer() else amount for name, amount in custom.items()}
-    text = json.dumps(whole, separators=(",", ":"), sort_keys=True).replace("'", r"\u0027")
-    return {"resources": f"'{text}'"}
-
-
-def custom_resources(text: str) -> dict[str, float] | None:
-    """Reads the `resources` start parameter, in single quotes or in escaped double ones. None if it cannot."""
-    text = text.strip()
-    if text.startswith('"'):
-        text = text.replace('\\"', '"')
-    try:
-        parsed = json.loads(text.strip("'\"") or "{}", parse_int=float)
-    except (ValueError, RecursionError):
-        return None
-    valid = isinstance(parsed, dict) and all(isinstance(n, float) and math.isfinite(n) for n in parsed.values())
-    return parsed if valid else None
-
-
-def parse_duration(text: str) -> timedelta:
-    """Reads a Go duration, such as `1h30m`, or whole seconds."""
-    signed = text.strip()
-    body = signed[1:] if signed.startswith(("+", "-")) else signed
-    parts = _DURATION_PART.findall(body := f"{body}s" if body.isdecimal() else body)
-    if not parts or "".join(number + unit for number, unit in parts) != body:
-        raise ValueError("not a duration, such as 90s or 1h30m")
-    seconds = sum(float(number) * _SECONDS[unit] for number, unit in parts)
-    if seconds > _LONGEST_SECONDS:
-        raise ValueError("a duration of more than 292 years")
-    return timedelta(seconds=-seconds if signed.startswith("-") else seconds)

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from rayledger_core import names, quantities, specs
+from rayledger_core import durations, names, provisions, quantities, specs
 from tests.support.building import GROUP, WORKER_RAY, plain_cluster
 
 
@@ -20,13 +20,13 @@ def test_junk_is_not_a_quantity(junk):
 
 
 def test_limits_stand_in_for_missing_requests():
-    totals = specs.desired_resources(plain_cluster({f"{GROUP}/replicas": 0})["spec"])
+    totals = provisions.desired_resources(plain_cluster({f"{GROUP}/replicas": 0})["spec"])
     assert totals == {"desiredCPU": "1", "desiredMemory": "1G", "desiredGPU": "0", "desiredTPU": "0"}
 
 
 def test_totals_count_every_host():
     resources = {"requests": {"cpu": "250m"}, "limits": {"cpu": 2, "nvidia.com/gpu": 1, "google.com/tpu": "4"}}
-    totals = specs.desired_resources(
+    totals = provisions.desired_resources(
         plain_cluster({f"{GROUP}/numOfHosts": 3, f"{WORKER_RAY}/resources": resources})["spec"]
     )
     assert totals == {"desiredCPU": "2500m", "desiredMemory": "1G", "desiredGPU": "6", "desiredTPU": "24"}
@@ -44,7 +44,7 @@ def test_wanted_replicas_are_clamped(fields, wanted):
 def test_ray_resources_come_from_parameters_and_limits(custom):
     limits = {"cpu": "500m", "memory": "1Ki", "nvidia.com/mig-1g.5gb": 1, "google.com/tpu": 4}
     cluster = plain_cluster({f"{GROUP}/rayStartParams/resources": custom, f"{WORKER_RAY}/resources/limits": limits})
-    found = specs.ray_resources(cluster["spec"]["workerGroupSpecs"][0])
+    found = provisions.ray_resources(cluster["spec"]["workerGroupSpecs"][0])
     assert found == {"CPU": 1, "memory": 1024, "GPU": 1, "TPU": 4, "a": 2}
 
 
@@ -52,13 +52,13 @@ def test_ray_resources_come_from_parameters_and_limits(custom):
     ("text", "seconds"), [("90", 90), ("1h30m", 5400), ("1.5s", 1.5), ("250ms", 0.25), ("-1m", -60)]
 )
 def test_durations(text, seconds):
-    assert specs.parse_duration(text) == timedelta(seconds=seconds)
+    assert durations.parse_duration(text) == timedelta(seconds=seconds)
 
 
 @pytest.mark.parametrize("text", ["", "1d", "1.5", "h", "1m30", "9" * 18 + "h"])
 def test_what_is_not_a_duration(text):
     with pytest.raises(ValueError, match="duration"):
-        specs.parse_duration(text)
+        durations.parse_duration(text)
 
 
 def test_long_names_are_cut_as_kuberay_cuts_them():

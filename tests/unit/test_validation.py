@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rayledger_core import specs
+from rayledger_core import provisions, specs
 from rayledger_core.fingerprints import fingerprints
 from rayledger_core.validation import validate
 from tests.support.building import (
@@ -135,7 +135,7 @@ def survives(obj):
     fingerprints(obj)
     if not any(problem.blocks for problem in validate(obj)):
         build_all(obj)
-        specs.desired_resources(specs.cluster_spec(obj))
+        provisions.desired_resources(specs.cluster_spec(obj))
     assert json.dumps(obj) == before
 
 

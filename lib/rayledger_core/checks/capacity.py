@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rayledger_core import quantities, specs
+from rayledger_core import provisions, quantities, specs
 from rayledger_core.checks.findings import Finding, Findings
 from rayledger_core.checks.subject import CONTAINER, Subject
 from rayledger_proto.base import Json
@@ -57,7 +57,7 @@ def _shape(subject: Subject, group_spec: Json, pods: int) -> _Shape:
     claims = specs.sequence(specs.ray_container(group_spec), "resources", "claims")
     if claims or any("gpu" in key for key in specs.mapping(group_spec, "template", "metadata", "annotations")):
         found_on_node |= {"GPU": math.inf, "TPU": math.inf}
-    return _Shape(found_on_node | specs.ray_resources(group_spec), 0, pods)
+    return _Shape(found_on_node | provisions.ray_resources(group_spec), 0, pods)
 
 
 def _amounts(listed: Json) -> Amounts:
@@ -121,7 +121,7 @@ def driver_fits(subject: Subject) -> Findings:
     if not subject.cluster or subject.job.get("clusterSelector"):
         return
     fields = {"CPU": "entrypointNumCpus", "GPU": "entrypointNumGpus"}
-    custom = specs.custom_resources(specs.string(subject.job, "entrypointResources")) or {}
+    custom = provisions.custom_resources(specs.string(subject.job, "entrypointResources")) or {}
     demand = _amounts(custom | {name: subject.job.get(field) for name, field in fields.items()})
     shapes = _shapes(subject)
     if reason := _misfit(demand, shapes):

@@ -7,8 +7,9 @@ from typing import Literal
 
 from rayledger_core import specs
 from rayledger_core.diagnoses.case import Case, Site
-from rayledger_core.diagnoses.casualties import fate, follows_head, who, workers
+from rayledger_core.diagnoses.casualties import follows_head
 from rayledger_core.diagnoses.findings import inferred, seen
+from rayledger_core.diagnoses.obituaries import fate, who, workers
 from rayledger_core.diagnoses.outages import ready_endpoints
 from rayledger_core.diagnoses.timer import Timer
 from rayledger_core.diagnoses.verdicts import not_allowed

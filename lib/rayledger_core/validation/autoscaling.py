@@ -1,6 +1,6 @@
 """Rules that keep Ray's autoscaler working. It reads the spec for itself, and more strictly than we do."""
 
-from rayledger_core import specs
+from rayledger_core import provisions, specs
 from rayledger_core.validation import groups, shapes
 from rayledger_core.validation.problems import Problems, invalid, warning
 from rayledger_proto.base import Json
@@ -78,10 +78,10 @@ def _restart_policy(spec: Json, group_spec: Json, path: str) -> Problems:
 
 
 def _capacity(group_spec: Json, path: str) -> Problems:
-    if "num-cpus" not in specs.resource_params(group_spec):
+    if "num-cpus" not in provisions.resource_params(group_spec):
         yield warning(path, "has no CPU limit, request or num-cpus, and Ray's autoscaler fails without one")
     for name in group_spec.get("resources", {}):
-        standard = name.lower() in ("cpu", "memory", "tpu") or specs.is_gpu(name)
+        standard = name.lower() in ("cpu", "memory", "tpu") or provisions.is_gpu(name)
         if standard and name not in ("CPU", "GPU", "TPU", "memory"):
             yield warning(f"{path}.resources[{name}]", "is misread by Ray's autoscaler; write CPU, GPU, TPU or memory")
     stated = "num-gpus" in group_spec.get("rayStartParams", {}) or "GPU" in group_spec.get("resources", {})
@@ -89,6 +89,6 @@ def _capacity(group_spec: Json, path: str) -> Problems:
         if "/mig-" in name and not stated:
             where = f"{path}.template.spec.containers[0].resources.limits[{name}]"
             yield warning(where, "is not counted as a GPU by Ray's autoscaler; set num-gpus")
-    custom = specs.custom_resources(specs.string(group_spec, "rayStartParams", "resources")) or {}
+    custom = provisions.custom_resources(specs.string(group_spec, "rayStartParams", "resources")) or {}
     if not all(amount.is_integer() for amount in custom.values()):
         yield warning(f"{path}.rayStartParams[resources]", "has a fraction, which Ray's autoscaler refuses")

@@ -2,7 +2,7 @@
 
 import re
 
-from rayledger_core import labels, names, quantities, specs
+from rayledger_core import labels, names, provisions, quantities, specs
 from rayledger_core.validation import custom_service, schema, shapes
 from rayledger_core.validation.problems import Problems, invalid, warning
 from rayledger_proto.base import Json
@@ -68,7 +68,7 @@ def _resources(group_spec: Json, path: str) -> Problems:
         if quantities.parse(value) is None and not shapes.is_masked(value):
             yield warning(f"{path}.resources[{name}]", "is not a quantity, so Ray is not told of it")
     custom = params.get("resources", "")
-    if specs.custom_resources(custom) is None and "$" not in custom and not shapes.is_masked(custom):
+    if provisions.custom_resources(custom) is None and "$" not in custom and not shapes.is_masked(custom):
         yield warning(f"{path}.rayStartParams[resources]", "is not a quoted JSON object of names and numbers")
 
 

@@ -4,7 +4,7 @@ import difflib
 import re
 from datetime import timedelta
 
-from rayledger_core import labels, names, specs
+from rayledger_core import durations, labels, names, specs
 from rayledger_core.builders import budget
 from rayledger_core.validation import schema, shapes
 from rayledger_core.validation.problems import Problems, invalid, unsupported, warning
@@ -24,7 +24,7 @@ _SCHEDULER_LABELS = (
 
 def _is_positive_duration(text: str) -> bool:
     try:
-        return specs.parse_duration(text) > timedelta(0)
+        return durations.parse_duration(text) > timedelta(0)
     except ValueError:
         return False
 

@@ -2,7 +2,7 @@
 
 import re
 
-from rayledger_core.diagnoses import casualties, resending
+from rayledger_core.diagnoses import casualties, obituaries, resending
 from rayledger_core.diagnoses.case import Site
 from rayledger_core.diagnoses.events import Notice, notices
 from rayledger_core.diagnoses.findings import Evidence, Finding, Findings, Part, Unsure, inferred, seen
@@ -79,7 +79,7 @@ def _never_sent(site: Site) -> Findings:
         impact=(seen(sentence(f"Nothing serves {apps(names)} on {site.cluster.name}"), site.probe),),
         cause=tuple(cause),
         stuck=outlook.stuck,
-        effects=casualties.unready([pod for pod in site.workers if not pod.ready], "for want of a Serve replica"),
+        effects=obituaries.unready([pod for pod in site.workers if not pod.ready], "for want of a Serve replica"),
         unknown=() if failure else ("Whether the operator can reach the dashboard. Its log says.",),
         remedy=outlook.remedy,
         command=outlook.command,
@@ -144,7 +144,7 @@ def failed(site: Site) -> Findings:
             *(seen(f'Ray says of app "{each}": {_error(broken[each])}', site.probe) for each in list(broken)[:3]),
         ),
         stuck=(inferred("Ray has given up, and tries again only when it is sent a config."),) if gave_up else (),
-        effects=casualties.unready([pod for pod in site.workers if not pod.ready], "for want of a Serve replica"),
+        effects=obituaries.unready([pod for pod in site.workers if not pod.ready], "for want of a Serve replica"),
         remedy="Read the whole error. Fix or revert the code or config; if the fault has passed, resend the config.",
         command=kubectl("describe", site.case.owner.ref),
         prevention="Try a config with `serve run` in the same image, and retry passing faults in the constructor.",

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from rayledger_core import specs
-from rayledger_core.diagnoses import casualties
+from rayledger_core import provisions, specs
+from rayledger_core.diagnoses import casualties, obituaries
 from rayledger_core.diagnoses.case import Site, running_since
 from rayledger_core.diagnoses.findings import Finding, Findings, Part, Unsure, inferred, seen
 from rayledger_core.diagnoses.rules.drift import orphans
@@ -58,10 +58,10 @@ def autoscaler_crashed(site: Site) -> Findings:
         since=casualties.run_of(site, death)[0].at,
         summary=f"The autoscaler {'has exited' if for_good else 'keeps exiting'} with code {death.exit_code}.",
         impact=(inferred(f"Cluster {site.cluster.name} neither grows nor shrinks.", death),),
-        cause=casualties.account(site, death),
+        cause=obituaries.account(site, death),
         stuck=(inferred("The head's restartPolicy is Never, so it stays down.", site.head),) if for_good else (),
         ruled_out=("the head's Ray container, which runs",),
-        not_allowed=casualties.missing_log(site.case.policy, site.last_words(death)),
+        not_allowed=obituaries.missing_log(site.case.policy, site.last_words(death)),
         remedy="Read the autoscaler's log. Until it is back, set the groups' replicas by hand.",
         command=kubectl("logs", death.pod, "-c autoscaler", *([] if for_good else ["--previous"])),
         prevention="Let the head reach the API server, and give every group a CPU limit or num-cpus.",
@@ -156,7 +156,7 @@ def _shape(group: Json) -> dict[str, float] | None:
     started_by_hand = "ray start" in str([container.get("command"), container.get("args")])
     if started_by_hand or "$" in str(group.get("rayStartParams")) or specs.at(container, "resources", "claims"):
         return None
-    return {"CPU": math.inf, "memory": math.inf} | specs.ray_resources(group)
+    return {"CPU": math.inf, "memory": math.inf} | provisions.ray_resources(group)
 
 
 def _fits(want: Want, shape: dict[str, float] | None) -> bool:

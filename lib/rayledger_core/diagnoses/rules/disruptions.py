@@ -1,6 +1,6 @@
 """Pods that were taken away."""
 
-from rayledger_core.diagnoses import casualties
+from rayledger_core.diagnoses import casualties, obituaries
 from rayledger_core.diagnoses.case import Site
 from rayledger_core.diagnoses.findings import Finding, Findings, inferred, seen
 from rayledger_core.diagnoses.wording import apps, brief, kubectl, sentence
@@ -20,10 +20,10 @@ def evicted_by_the_kubelet(site: Site) -> Findings:
         kind="PodEvicted",
         part=casualties.part(site, deaths),
         since=casualties.run_of(site, death)[0].at,
-        summary=sentence(f"The kubelet evicted {casualties.who(death)}: {brief(death.message, 160)}"),
-        impact=casualties.toll(site, deaths),
-        cause=casualties.account(site, death),
-        effects=casualties.effects_of_head(site, death) if death.head else (),
+        summary=sentence(f"The kubelet evicted {obituaries.who(death)}: {brief(death.message, 160)}"),
+        impact=obituaries.toll(site, deaths),
+        cause=obituaries.account(site, death),
+        effects=obituaries.effects_of_head(site, death) if death.head else (),
         ruled_out=("its memory limit", "a drain"),
         remedy="Raise the limit that the message names." if own_limit else f"See what node {death.node} is short of.",
         command=kubectl("edit", site.case.owner.ref)
@@ -45,12 +45,12 @@ def removed_while_busy(site: Site) -> Findings:
         kind="UngracefulDisruption",
         part=casualties.part(site, deaths),
         since=death.at,
-        summary=sentence(f"{casualties.who(death)} {casualties.fate(site, death)} while it held {held}"),
+        summary=sentence(f"{obituaries.who(death)} {obituaries.fate(site, death)} while it held {held}"),
         impact=(seen(sentence(f"{apps(death.held)} ran short of replicas"), site.probe),)
         if death.held
-        else casualties.toll(site, deaths),
+        else obituaries.toll(site, deaths),
         cause=(
-            *casualties.account(site, death),
+            *obituaries.account(site, death),
             (seen if death.held or death.head else inferred)(f"It held {held}, and nothing had taken over.", death),
             *_no_budget(death),
         ),

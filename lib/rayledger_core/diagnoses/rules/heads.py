@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from rayledger_core.diagnoses import casualties, resending
+from rayledger_core.diagnoses import casualties, obituaries, resending
 from rayledger_core.diagnoses.case import Case, Site
 from rayledger_core.diagnoses.findings import Finding, Findings, Part, inferred, seen
 from rayledger_core.diagnoses.wording import apps, clock, kubectl, sentence
@@ -31,11 +31,11 @@ def service_lost_its_head(site: Site) -> Findings:
         kind=KIND,
         part=Part.TRIGGER,
         since=outage.since,
-        summary=f"The head {casualties.fate(site, first) if first else 'was replaced'}, taking {apps(lost)} along.",
-        cause=(*(casualties.account(site, first) if first else _unwitnessed(site)), _no_store(site)),
+        summary=f"The head {obituaries.fate(site, first) if first else 'was replaced'}, taking {apps(lost)} along.",
+        cause=(*(obituaries.account(site, first) if first else _unwitnessed(site)), _no_store(site)),
         stuck=outlook.stuck,
         progress=outlook.progress,
-        effects=casualties.effects_of_head(site, first),
+        effects=obituaries.effects_of_head(site, first),
         ruled_out=("its memory limit",) if first and first.how == "exited" and first.reason != "OOMKilled" else (),
         unknown=_open_question(site, first),
         not_allowed=_withheld(site, first),
@@ -82,21 +82,21 @@ def cluster_lost_its_head(site: Site) -> Findings:
         yield Finding(
             kind=KIND,
             since=death.at,
-            summary=f"The head {casualties.fate(site, death)}, and Ray's jobs and actors went with it.",
-            impact=casualties.toll(site, [death]),
-            cause=(*casualties.account(site, death), _no_store(site)),
-            effects=casualties.effects_of_head(site, death),
+            summary=f"The head {obituaries.fate(site, death)}, and Ray's jobs and actors went with it.",
+            impact=obituaries.toll(site, [death]),
+            cause=(*obituaries.account(site, death), _no_store(site)),
+            effects=obituaries.effects_of_head(site, death),
             unknown=_open_question(site, death),
             not_allowed=_withheld(site, death),
             remedy="Once the head is back, submit again whatever was running, if it is safe to run twice.",
-            command=casualties.log_command(site, death),
+            command=obituaries.log_command(site, death),
             prevention="Keep work off the head (num-cpus: '0'), and have long jobs save checkpoints.",
             affected=(site.cluster.ref, death.pod),
         )
 
 
 def gcs_store_fault(site: Site) -> Findings:
-    deaths = [each for each in casualties.own_deaths(site) if casualties.store_fault(site, each)]
+    deaths = [each for each in casualties.own_deaths(site) if obituaries.store_fault(site, each)]
     if deaths := [each for each in deaths if casualties.unsettled(site, each, "GcsStoreFault")]:
         death = deaths[-1]
         yield Finding(
@@ -104,14 +104,14 @@ def gcs_store_fault(site: Site) -> Findings:
             part=casualties.part(site, deaths),
             since=casualties.run_of(site, death)[0].at,
             summary="The head exited because GCS cannot use Redis."
-            if "redis" in casualties.store_fault(site, death).lower()
+            if "redis" in obituaries.store_fault(site, death).lower()
             else "The head exited because GCS gave up, most likely on Redis.",
-            impact=casualties.toll(site, deaths),
-            cause=(*casualties.account(site, death), inferred("GCS stops when it cannot reach its store.", death)),
-            effects=casualties.effects_of_head(site, death),
+            impact=obituaries.toll(site, deaths),
+            cause=(*obituaries.account(site, death), inferred("GCS stops when it cannot reach its store.", death)),
+            effects=obituaries.effects_of_head(site, death),
             ruled_out=("its memory limit",),
             remedy="Check that Redis is up and reachable from the head. Keep the workers: the state is in Redis.",
-            command=casualties.log_command(site, death),
+            command=obituaries.log_command(site, death),
             prevention="Set Redis's idle `timeout` to 0, and give it a replica to fail over to.",
             affected=(site.cluster.ref, death.pod),
         )
@@ -124,10 +124,10 @@ def _went_with_head(site: Site, name: str) -> bool:
 
 def _keeps_dying(site: Site, finding: Finding, again: list[Death]) -> Finding:
     last = again[-1]
-    stuck = seen(f"The head has died again: it {casualties.fate(site, last)} at {clock(last.at)}.", *again)
+    stuck = seen(f"The head has died again: it {obituaries.fate(site, last)} at {clock(last.at)}.", *again)
     oom = last.reason == "OOMKilled"
     remedy = "Raise the head's memory limit." if oom else "Read why the head keeps dying."
-    command = kubectl("edit", site.case.owner.ref) if oom else casualties.log_command(site, last)
+    command = kubectl("edit", site.case.owner.ref) if oom else obituaries.log_command(site, last)
     return replace(finding, stuck=(stuck,), remedy=remedy, command=command) if len(again) > 1 or oom else finding
 
 
@@ -161,7 +161,7 @@ def _open_question(site: Site, death: Death | None) -> tuple[str, ...]:
 
 def _withheld(site: Site, death: Death | None) -> tuple[str, ...]:
     if death and death.how == "exited" and death.reason != "OOMKilled":
-        return casualties.missing_log(site.case.policy, site.last_words(death))
+        return obituaries.missing_log(site.case.policy, site.last_words(death))
     return ()
 
 

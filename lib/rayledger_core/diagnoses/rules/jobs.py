@@ -1,7 +1,7 @@
 """RayJobs: failing, being misread, running twice, running the wrong command, and keeping their cluster."""
 
 from rayledger_core import specs
-from rayledger_core.diagnoses import casualties
+from rayledger_core.diagnoses import obituaries
 from rayledger_core.diagnoses.blame import rule_on
 from rayledger_core.diagnoses.case import Case
 from rayledger_core.diagnoses.findings import Finding, Findings, inferred, seen
@@ -87,7 +87,7 @@ def _death(death: Death) -> Claim:
     how = "was OOMKilled" if death.reason == "OOMKilled" else f"was {death.how}"
     if death.how == "exited" and death.reason != "OOMKilled":
         how = f"exited with code {death.exit_code}"
-    return seen(sentence(f"{casualties.who(death)} {how} at {clock(death.at)}"), death, at=death.at)
+    return seen(sentence(f"{obituaries.who(death)} {how} at {clock(death.at)}"), death, at=death.at)
 
 
 def _misread(case: Case, failure: JobFailure, last: JobSighting) -> Finding:

@@ -4,7 +4,7 @@ import re
 from datetime import datetime
 
 from rayledger_core import names, specs
-from rayledger_core.diagnoses import casualties
+from rayledger_core.diagnoses import obituaries
 from rayledger_core.diagnoses.case import Site
 from rayledger_core.diagnoses.findings import Finding, Findings, inferred, seen
 from rayledger_core.diagnoses.rules import routing
@@ -66,7 +66,7 @@ def cannot_join(site: Site) -> Findings:
         stuck=(inferred(f"{WAITER} has no deadline, so it will wait for ever."),),
         ruled_out=("the head",),
         unknown=() if step else ("Which step fails: the name, the connection or GCS's health.",),
-        not_allowed=casualties.missing_log(site.case.policy, _words(site, pod)),
+        not_allowed=obituaries.missing_log(site.case.policy, _words(site, pod)),
         remedy=_REMEDIES[step],
         command=kubectl("exec", pod.ref, "-c", WAITER, "--", _check(step, host, port)),
         prevention="Leave dnsPolicy at ClusterFirst; with hostNetwork, use ClusterFirstWithHostNet."

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from rayledger_core.diagnoses import casualties
+from rayledger_core.diagnoses import casualties, obituaries
 from rayledger_core.diagnoses.case import Site
 from rayledger_core.diagnoses.findings import Finding, Findings, Part, inferred, seen
 from rayledger_core.diagnoses.wording import brief, clock, counted, duration, kubectl, sentence, some
@@ -27,10 +27,10 @@ def killed_by_the_kernel(site: Site) -> Findings:
         kind=KIND,
         part=casualties.part(site, deaths),
         since=run[0].at,
-        summary=sentence(f"{casualties.who(death)} was OOMKilled (limit {death.memory_limit or 'none'})"),
-        impact=casualties.toll(site, deaths),
-        cause=(*casualties.account(site, death), *repeats, *_too_small_or_growing(death)),
-        effects=casualties.effects_of_head(site, death) if death.head and death.main else (),
+        summary=sentence(f"{obituaries.who(death)} was OOMKilled (limit {death.memory_limit or 'none'})"),
+        impact=obituaries.toll(site, deaths),
+        cause=(*obituaries.account(site, death), *repeats, *_too_small_or_growing(death)),
+        effects=obituaries.effects_of_head(site, death) if death.head and death.main else (),
         unknown=() if _young(death) else ("Why its memory grew.",),
         remedy=f"Raise the memory limit of container {death.container} in {group}.",
         command=kubectl("edit", site.case.owner.ref),

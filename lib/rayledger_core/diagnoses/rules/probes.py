@@ -2,7 +2,7 @@
 
 import re
 
-from rayledger_core.diagnoses import casualties
+from rayledger_core.diagnoses import casualties, obituaries
 from rayledger_core.diagnoses.case import Site, changed_at, running_since
 from rayledger_core.diagnoses.events import Notice, notices
 from rayledger_core.diagnoses.findings import Finding, Findings, Unsure, inferred, seen
@@ -32,10 +32,10 @@ def kills_a_container(site: Site) -> Findings:
         kind=KIND,
         part=casualties.part(site, deaths),
         since=casualties.run_of(site, death)[0].at,
-        summary=sentence(f"The kubelet killed {casualties.who(death)} for failing its liveness probe"),
-        impact=casualties.toll(site, deaths),
-        cause=(*([seen(brief(failure.message), failure)] if failure else []), *casualties.account(site, death)[:1]),
-        effects=casualties.effects_of_head(site, death) if death.head else (),
+        summary=sentence(f"The kubelet killed {obituaries.who(death)} for failing its liveness probe"),
+        impact=obituaries.toll(site, deaths),
+        cause=(*([seen(brief(failure.message), failure)] if failure else []), *obituaries.account(site, death)[:1]),
+        effects=obituaries.effects_of_head(site, death) if death.head else (),
         ruled_out=("its memory limit", "a crash"),
         unknown=() if broken else ("Whether Ray had really hung, or the probe is wrong or too impatient.",),
         remedy=_LOOSEN,
@@ -85,7 +85,7 @@ def idle_worker(site: Site) -> Findings:
         or site.timer.watched(max(starts, default=site.cluster.created), PROBE_PERIOD)
     ):
         return
-    names = casualties.workers([pod.name for pod in pods])
+    names = obituaries.workers([pod.name for pod in pods])
     single = ready_endpoints(site.case) == 1 and site.active
     located = site.probe is not None and site.probe.answer.serve is not None
     yield Finding(

@@ -1,6 +1,6 @@
 """An outage that no other rule explains."""
 
-from rayledger_core.diagnoses import casualties
+from rayledger_core.diagnoses import casualties, obituaries
 from rayledger_core.diagnoses.case import Case, Site
 from rayledger_core.diagnoses.findings import Finding, Part, seen
 from rayledger_core.diagnoses.outages import Outage
@@ -27,9 +27,9 @@ def unexplained(case: Case, outage: Outage) -> Finding | None:
         part=Part.TRIGGER,
         since=outage.since,
         summary=sentence(f"{what}: cause unknown"),
-        cause=(*(casualties.account(site, deaths[0]) if site and deaths else ()), *_rays_account(site, outage)),
+        cause=(*(obituaries.account(site, deaths[0]) if site and deaths else ()), *_rays_account(site, outage)),
         unknown=("The cause. No known kind of failure fits.",),
-        not_allowed=casualties.missing_log(case.policy, None) if deaths else (),
+        not_allowed=obituaries.missing_log(case.policy, None) if deaths else (),
         remedy="Read what happened just before it, and then the Serve logs in the pods, under /tmp/ray.",
         command=f"rayledger timeline {case.owner.ref} -n {case.owner.ref.namespace} --since 30m",
         affected=tuple(each.pod for each in deaths),

@@ -4,7 +4,7 @@ import json
 from datetime import datetime
 
 from rayledger_core import labels, names, specs
-from rayledger_core.diagnoses import casualties, outages
+from rayledger_core.diagnoses import obituaries, outages
 from rayledger_core.diagnoses.case import Site
 from rayledger_core.diagnoses.events import notices
 from rayledger_core.diagnoses.findings import Finding, Findings, Part, Unsure, inferred, seen
@@ -69,7 +69,7 @@ def head_service_misses(site: Site) -> Findings:
         summary=f"The head is up, but Service {name} {fault}.",
         impact=(inferred("New workers, clients and KubeRay cannot find the head.", front),),
         cause=(seen(f"Service {name} {fault}.", front, site.head),),
-        effects=casualties.unready([pod for pod in site.workers if not pod.ready], "since that name leads nowhere"),
+        effects=obituaries.unready([pod for pod in site.workers if not pod.ready], "since that name leads nowhere"),
         remedy="Make the Service's selector and the head's labels agree.",
         command=kubectl("describe", front.ref if front else site.cluster.ref),
         prevention="Do not set ray.io/identifier or app.kubernetes.io/created-by in the head's template.",

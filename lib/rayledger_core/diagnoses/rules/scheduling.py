@@ -1,7 +1,7 @@
 """Pods that get no node."""
 
 from rayledger_core import specs
-from rayledger_core.diagnoses import casualties
+from rayledger_core.diagnoses import obituaries
 from rayledger_core.diagnoses.case import Site, changed_at
 from rayledger_core.diagnoses.findings import Finding, Findings, inferred, seen
 from rayledger_core.diagnoses.rules.starting import lacking
@@ -36,7 +36,7 @@ def unschedulable(site: Site) -> Findings:
         ),
         impact=lacking(site, pods),
         cause=tuple(cause),
-        effects=casualties.unready(waiting, "for want of a working head"),
+        effects=obituaries.unready(waiting, "for want of a working head"),
         remedy="Ask the queue that set the gate why it holds the pod."
         if pod.gates
         else "Add a node that fits the pod, or relax its requests, node selector or tolerations.",

@@ -4,7 +4,7 @@ import re
 from datetime import timedelta
 
 from rayledger_core import specs
-from rayledger_core.diagnoses import casualties
+from rayledger_core.diagnoses import casualties, obituaries
 from rayledger_core.diagnoses.case import Site, changed_at
 from rayledger_core.diagnoses.events import notices
 from rayledger_core.diagnoses.findings import Finding, Findings, inferred, seen
@@ -87,18 +87,18 @@ def crashing(site: Site) -> Findings:
         part=site.part,
         since=run[0].at,
         summary=f"Container {death.container} of {group} keeps exiting with code {death.exit_code}. {reason}".strip(),
-        impact=lacking(site, list(filter(None, map(site.pod, deaths)))) or casualties.toll(site, deaths),
+        impact=lacking(site, list(filter(None, map(site.pod, deaths)))) or obituaries.toll(site, deaths),
         cause=(
-            *casualties.account(site, death),
+            *obituaries.account(site, death),
             *([seen(f"The runtime says: {brief(death.message)}", death)] if death.message else []),
             seen(f"It has ended so again and again since {clock(run[0].at)}.", *run),
             *([inferred(reason, death, words)] if reason else []),
         ),
-        effects=casualties.effects_of_head(site, death) if death.head else (),
+        effects=obituaries.effects_of_head(site, death) if death.head else (),
         ruled_out=("its memory limit",),
-        not_allowed=casualties.missing_log(site.case.policy, words),
+        not_allowed=obituaries.missing_log(site.case.policy, words),
         remedy=remedy,
-        command=casualties.log_command(site, death),
+        command=obituaries.log_command(site, death),
         prevention="Run the image's start command once by hand before deploying it.",
         affected=(site.cluster.ref, *(each.pod for each in deaths)),
     )
@@ -149,7 +149,7 @@ def _crashed(site: Site, death: Death) -> bool:
         return False
     # A container that the runtime could not start is dated 1970.
     brief_run = death.started is None or death.started.year < 2000 or death.at - death.started < SHORT_LIFE
-    return brief_run and not (casualties.liveness_kill(site, death) or casualties.store_fault(site, death))
+    return brief_run and not (casualties.liveness_kill(site, death) or obituaries.store_fault(site, death))
 
 
 def _repeats(site: Site, death: Death) -> bool:
@@ -195,7 +195,7 @@ def _finding(
         summary=summary,
         impact=lacking(site, pods),
         cause=cause,
-        effects=casualties.unready(others, "for want of a working head"),
+        effects=obituaries.unready(others, "for want of a working head"),
         remedy=remedy,
         command=kubectl("describe", pods[0].ref),
         prevention=prevention,

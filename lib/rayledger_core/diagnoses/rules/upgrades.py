@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import timedelta
 
-from rayledger_core import labels, specs
+from rayledger_core import durations, labels, specs
 from rayledger_core.diagnoses.case import Case, Site
 from rayledger_core.diagnoses.findings import Finding, Findings, Part, inferred, seen
 from rayledger_core.diagnoses.wording import apps, clock, duration, kubectl, some
@@ -122,7 +122,7 @@ def unasked(case: Case) -> Findings:
 
 def _deadline(service: Seen) -> timedelta:
     with suppress(ValueError):
-        return specs.parse_duration(service.annotations.get(labels.UPGRADE_DEADLINE, ""))
+        return durations.parse_duration(service.annotations.get(labels.UPGRADE_DEADLINE, ""))
     return UPGRADE_DEADLINE
 
 

@@ -3,7 +3,7 @@
 import re
 
 from rayledger_core import labels, specs
-from rayledger_core.diagnoses import casualties
+from rayledger_core.diagnoses import obituaries
 from rayledger_core.diagnoses.case import Site
 from rayledger_core.diagnoses.findings import Finding, Findings, inferred, seen
 from rayledger_core.diagnoses.shared.fleet import Fleet, named
@@ -47,7 +47,7 @@ def outdated(fleet: Fleet) -> Findings:
         impact=_impact(waiting, owners),
         cause=(*causes, *_consequence(waiting, release[0] if release else "")),
         stuck=(inferred("The condition can never appear, so waiting will not help."),) if waiting else (),
-        effects=casualties.unready(idle, "for want of Serve"),
+        effects=obituaries.unready(idle, "for want of Serve"),
         remedy="Upgrade the CRDs in place; never delete one."
         + (
             "" if managed else " Their new defaults can make KubeRay roll out RayServices, so check that there is room."

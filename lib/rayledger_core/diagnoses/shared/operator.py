@@ -5,8 +5,9 @@ from datetime import datetime
 
 from rayledger_core import specs
 from rayledger_core.diagnoses.case import changed_at, last_words, running_since
-from rayledger_core.diagnoses.casualties import LOOP_WINDOW, missing_log
+from rayledger_core.diagnoses.casualties import LOOP_WINDOW
 from rayledger_core.diagnoses.findings import Finding, Findings, Unsure, inferred, seen
+from rayledger_core.diagnoses.obituaries import missing_log
 from rayledger_core.diagnoses.shared.fleet import Fleet, named
 from rayledger_core.diagnoses.wording import brief, clock, counted, error_line, kubectl, some
 from rayledger_core.past import OPERATOR

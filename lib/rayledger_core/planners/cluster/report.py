@@ -2,7 +2,7 @@
 
 import re
 
-from rayledger_core import labels, names, specs
+from rayledger_core import labels, names, provisions, specs
 from rayledger_core.planners import status
 from rayledger_core.planners.cluster.pods import trouble
 from rayledger_core.planners.cluster.wanted import Wanted
@@ -125,7 +125,7 @@ def _sizes(wanted: Wanted) -> Json:
         "maxWorkerReplicas": sum(group.max_replicas * group.hosts for group in groups),
     }
     sizes: Json = {field: min(number, specs.MAX_REPLICAS) or None for field, number in counts.items()}
-    return sizes | specs.desired_resources(wanted.spec)
+    return sizes | provisions.desired_resources(wanted.spec)
 
 
 def _head_ready(head: Pod | None) -> Condition:

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import timedelta
 
-from rayledger_core import labels, names, specs
+from rayledger_core import durations, labels, names, specs
 from rayledger_core.planners import status
 from rayledger_core.planners.cluster.wanted import wanted_of
 from rayledger_core.planners.draft import Draft
@@ -46,7 +46,7 @@ def _obstacle(draft: Draft) -> str | None:
         return "its namespace is being deleted, so no clean-up Job can be made"
     timeout = TIMEOUT
     with suppress(ValueError):
-        asked = specs.parse_duration(cluster.annotations.get(labels.FT_DELETION_TIMEOUT, ""))
+        asked = durations.parse_duration(cluster.annotations.get(labels.FT_DELETION_TIMEOUT, ""))
         timeout = asked if asked > timedelta() else TIMEOUT
     return (
         f"clean-up did not end in {timeout.total_seconds():.0f} s" if draft.due(cluster.deleted_at + timeout) else None

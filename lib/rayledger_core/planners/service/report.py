@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import timedelta
 
-from rayledger_core import labels, specs
+from rayledger_core import durations, labels
 from rayledger_core.planners import status
 from rayledger_core.planners.draft import Draft, Reason
 from rayledger_core.planners.service.roles import Roles
@@ -24,7 +24,7 @@ UNKNOWN = Reason("NotProbed", "the head has not been asked yet")
 
 def _duration(service: Seen, annotation: str) -> timedelta | None:
     with suppress(ValueError):
-        return specs.parse_duration(service.annotations.get(annotation, ""))
+        return durations.parse_duration(service.annotations.get(annotation, ""))
     return None
 
 
