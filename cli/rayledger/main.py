@@ -1,5 +1,7 @@
 """The entry point. A command's module is imported only when it is run, which keeps `--help` quick."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -7,6 +9,8 @@ from importlib import import_module
 from rayledger.terminal import note
 from rayledger_runtime.errors import UserError
 
+ALLOCATIONS_PER_COLLECTION = 20_000
+"""A view is millions of objects with no cycles. At Python's default of 700, collecting takes a tenth of the CPU."""
 COMMANDS = {
     "Run it": {
         "run": "Run all services together, with their own NATS and SQLite",
@@ -72,10 +76,9 @@ def _dispatch(arguments: list[str]) -> None:
         near = import_module("difflib").get_close_matches(name, known, 1)
         hint = f"did you mean `{near[0]}`?" if near else "see `rayledger --help`"
         raise UserError(f"there is no command {name!r}; {hint}")
-    import typer
+    gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
+    # Python's last collection, of everything that was imported, would take a tenth of a second.
+    atexit.register(gc.freeze)
+    from rayledger.parsing import call
 
-    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-    app.command(context_settings={"help_option_names": ["-h", "--help"]})(
-        import_module(f"rayledger.commands.{name}").command
-    )
-    app(arguments[:at] + arguments[at + 1 :], prog_name=f"rayledger {name}")
+    call(import_module(f"rayledger.commands.{name}").command, name, arguments[:at] + arguments[at + 1 :])

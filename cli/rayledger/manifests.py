@@ -1,27 +1,16 @@
-"""Finds and reads manifests, however they were saved: YAML or JSON, from files, folders or standard input."""
+"""Reads the objects in YAML or JSON, and remembers on which line each field stands."""
 
-import codecs
 import functools
 import json
 import re
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
+from rayledger.files import Unreadable, text_of
 from rayledger_core import yamltext
 from rayledger_core.yamltext import Document, YamlError
 
-MAX_BYTES = 32 * 1024 * 1024
-STDIN = "-"
-
-_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl")
-# UTF-32 comes first because its little-endian mark begins with that of UTF-16.
-_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
 _BLANK = re.compile(r"\s*")
 _LEGAL_ONLY_IN_JSON = re.compile(r"\\u[dD][89a-fA-F][0-9a-fA-F]{2}|[\x7f-\x9f\ufffe\uffff\u2028\u2029]")
 # What a file that does not parse may really be, where the parser's own words would not say.
@@ -31,12 +20,6 @@ _MISTAKES = {
     r"^ *\xa0|:\xa0": "this line has a no-break space, as text copied from a page does; use a plain space",
     r"^\s*//": "neither JSON nor YAML has // comments",
 }
-
-
-class Unreadable(Exception):
-    def __init__(self, problem: str, line: int | None = None) -> None:
-        super().__init__(problem)
-        self.line = line
 
 
 @dataclass(frozen=True)
@@ -77,44 +60,9 @@ def _places(text: str) -> yamltext.Place:
     return next((each.place for each in yamltext.documents(text) if each.value is not None), yamltext.Place(1))
 
 
-def files_in(name: str) -> list[str]:
-    """A folder's manifests at any depth, hidden ones aside. Anything else stands for itself."""
-    if not name:
-        raise Unreadable("the file name is empty")
-    try:
-        if name == STDIN or not Path(name).is_dir():
-            return [name]
-        found = list(_walk(Path(name)))
-    except OSError as error:
-        raise Unreadable(error.strerror or "cannot be listed") from error
-    if not found:
-        raise Unreadable("this folder has no .yaml, .yml or .json files")
-    return found
-
-
-def _walk(folder: Path) -> Iterator[str]:
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith("."):
-            continue
-        if path.is_dir():
-            # Links to folders can form a loop.
-            if not path.is_symlink():
-                yield from _walk_or_name(path)
-        elif path.suffix.lower() in _SUFFIXES and not path.is_fifo():
-            yield str(path)
-
-
-def _walk_or_name(folder: Path) -> list[str]:
-    """A folder that cannot be listed is passed on like a file, so that it is reported and the rest are read."""
-    try:
-        return list(_walk(folder))
-    except OSError:
-        return [str(folder)]
-
-
 def read(name: str) -> Iterator[Manifest]:
     """The objects in a file. Those before a fault are yielded before `Unreadable` is raised."""
-    text = _decode(_bytes(name))
+    text = text_of(name)
     try:
         for document, lines_before in _documents(text):
             yield from _objects(document.value, document, (), lines_before)
@@ -132,41 +80,6 @@ def _mistake(text: str, line: int) -> Unreadable | None:
             if re.search(pattern, written):
                 return Unreadable(problem, number)
     return None
-
-
-def _bytes(name: str) -> bytes:
-    try:
-        if name != STDIN:
-            with Path(name).open("rb") as file:
-                data = file.read(MAX_BYTES + 1)
-        elif sys.stdin is None:
-            raise Unreadable("standard input is closed")
-        else:
-            data = sys.stdin.buffer.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise Unreadable(error.strerror or "cannot be read") from error
-    if len(data) > MAX_BYTES:
-        raise Unreadable(f"larger than {MAX_BYTES // 2**20} MiB; split it, for instance by namespace")
-    return data
-
-
-def _decode(data: bytes) -> str:
-    # Like kubectl, which does not refuse a file over a Latin-1 letter in a comment.
-    text = data.decode(_encoding(data), errors="replace").replace("\r\n", "\n").replace("\r", "\n")
-    # Files that were joined have a mark at each seam, and `copy` on Windows appends Ctrl-Z.
-    return re.sub("(?m)^\ufeff+", "", text).rstrip("\x1a")
-
-
-def _encoding(data: bytes) -> str:
-    for marks, encoding in _MARKS:
-        if data.startswith(marks):
-            return encoding
-    # Manifests are mostly ASCII, so in UTF-16 every other byte is zero.
-    sample = data[:4096]
-    even, odd = sample[::2].count(0), sample[1::2].count(0)
-    if abs(even - odd) > len(sample) // 8:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8"
 
 
 def _documents(text: str) -> Iterator[tuple[Document, int]]:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import orjson
@@ -14,6 +15,15 @@ from rayledger_core import specs
 from rayledger_core.masking import secrets_in
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.settings import Settings
+
+# By the last word of a setting's name.
+_METAVARS = {
+    **dict.fromkeys(("context", "installation", "namespace", "user", "domain"), "NAME"),
+    "listen": "HOST:PORT",
+    "dir": "FOLDER",
+    "url": "URL",
+    "defaults": "JSON",
+}
 
 
 def with_settings(function: Callable[..., None]) -> Callable[..., None]:
@@ -51,7 +61,8 @@ def _flag(name: str, field: FieldInfo) -> object:
     if field.default is not None and not isinstance(field.default, BaseModel):
         text += f" Default: {field.default}."
     choices = "|".join(get_args(field.annotation)) if get_origin(field.annotation) is Literal else None
-    metavar = choices or ("N" if field.annotation in (int, float) else "TEXT")
+    by_type = "N" if field.annotation in (int, float) else "FILE" if Path in get_args(field.annotation) else None
+    metavar = choices or by_type or _METAVARS.get(name.rpartition("_")[2], "TEXT")
     return Annotated[str | None, typer.Option(f"--{flag}", metavar=metavar, help=text)]
 
 

@@ -8,8 +8,6 @@ from typing import Any
 
 import uvloop
 
-ALLOCATIONS_PER_COLLECTION = 20_000
-"""A view is millions of objects with no cycles. At Python's default of 700, collecting takes a tenth of the CPU."""
 OPEN_FILES = 65_536
 """The prober keeps two or three connections to each head, and a shell's usual limit is 1,024."""
 
@@ -20,5 +18,4 @@ def run(main: Coroutine[Any, Any, None]) -> None:
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (most if 0 <= most < OPEN_FILES else OPEN_FILES, most))
     gc.freeze()
-    gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
     uvloop.run(main)

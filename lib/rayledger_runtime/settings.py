@@ -24,9 +24,9 @@ class Settings(BaseSettings):
     installation: str = "default"
     """Keeps installations apart that share a NATS cluster or a database."""
     listen: str = DEFAULT_LISTEN
-    """HOST:PORT for /healthz, /readyz, /metrics and the store's API."""
+    """Where to serve /healthz, /readyz, /metrics and the store's API."""
     monitor_listen: str | None = None
-    """Moves /metrics, which asks for no token, to a HOST:PORT of its own, with /healthz and /readyz and no TLS."""
+    """Moves /metrics, which asks for no token, to an address of its own, with /healthz and /readyz and no TLS."""
     auth: Literal["auto", "kubernetes", "none"] = "auto"
     """Whether the store asks for a Kubernetes token. `auto` does unless it listens on loopback."""
     tls_cert: Path | None = None

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from rayledger import manifests
+from rayledger import files, manifests
 from rayledger.options import Format, Output
 from rayledger.terminal import Colour, note, say, say_json
 from rayledger_core import checks, specs
@@ -47,7 +47,7 @@ class Report:
 
 
 def command(
-    files: Annotated[
+    filenames: Annotated[
         list[str] | None,
         typer.Option("--filename", "-f", metavar="FILE", help="A file, a folder, or - for standard input. Repeatable."),
     ] = None,
@@ -58,7 +58,7 @@ def command(
 
     Exits 1 on an error-level finding, and 2 on unreadable input.
     """
-    names = [*(files or ()), *(more or ())]
+    names = [*(filenames or ()), *(more or ())]
     if not names:
         raise UserError("say what to check: -f FILE, -f FOLDER, or -f - for standard input")
     report = Report()
@@ -81,14 +81,14 @@ def _expanded(names: list[str], report: Report) -> list[str]:
     found: list[str] = []
     for name in names:
         try:
-            found += manifests.files_in(name)
-        except manifests.Unreadable as error:
+            found += files.files_in(name)
+        except files.Unreadable as error:
             report.unreadable.append(Failure(name, None, str(error)))
     return list(dict.fromkeys(found))
 
 
 def _check_file(name: str, report: Report) -> None:
-    shown = "<stdin>" if name == manifests.STDIN else name
+    shown = "<stdin>" if name == files.STDIN else name
     try:
         for manifest in manifests.read(name):
             # Where a `---` is missing, the next object overwrites one that may be Ray's.
@@ -97,7 +97,7 @@ def _check_file(name: str, report: Report) -> None:
                 report.findings += sorted(_rows(shown, manifest), key=lambda row: row.line)
             else:
                 report.skipped += 1
-    except manifests.Unreadable as error:
+    except files.Unreadable as error:
         report.unreadable.append(Failure(shown, error.line, str(error)))
 
 

@@ -28,7 +28,9 @@ STDOUT = Path("-")
 
 
 def command(
-    file: Annotated[Path, typer.Option("--file", "-f", metavar="FILE", help="Such as outage.rayledger; - is stdout.")],
+    file: Annotated[
+        Path, typer.Option("--filename", "-f", metavar="FILE", help="Such as outage.rayledger; - is stdout.")
+    ],
     incident: Annotated[
         str | None, typer.Option("--incident", metavar="ID", help="Only this incident's time and namespace.")
     ] = None,

@@ -1,4 +1,4 @@
-"""`rayledger serve`"""
+"""`rayledger serve`."""
 
 from enum import StrEnum
 from importlib import import_module
@@ -21,7 +21,9 @@ class Name(StrEnum):
 
 
 @with_settings
-def command(name: Annotated[Name, typer.Argument(show_default=False)], settings: Settings) -> None:
+def command(
+    name: Annotated[Name, typer.Argument(metavar="NAME", help=f"One of {', '.join(Name)}.")], settings: Settings
+) -> None:
     """Run one service. Give all five the same --nats-url, --mode and namespaces, and each its own --listen."""
     configure_logging(settings)
     # Only the one, so that no process carries another's libraries.
