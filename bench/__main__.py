@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import os
+import signal
 import sys
 import tempfile
 from importlib import import_module
@@ -37,6 +38,7 @@ def arguments() -> argparse.Namespace:
 
 def main() -> None:
     given, folder = arguments(), Path(tempfile.mkdtemp(prefix="rayledger-bench-"))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     print(f"Logs are in {folder}.", file=sys.stderr)
     if not given.kuberay:
         print("KUBERAY_OPERATOR is not set, so rayledger runs alone.", file=sys.stderr)
