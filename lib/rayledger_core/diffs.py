@@ -18,8 +18,15 @@ class Change(NamedTuple):
     new: Any
 
 
+def same(old: Any, new: Any) -> bool:
+    """Far quicker than looking for changes. Python's own comparison takes 1 and True for the same."""
+    return bool(old == new) and repr(old) == repr(new)
+
+
 def changes(old: Any, new: Any, path: str = "") -> Iterator[Change]:
     """Paths read like `spec.workerGroupSpecs[gpu].replicas`: list items go by their names if they have any."""
+    if same(old, new):
+        return
     if isinstance(old, dict) and isinstance(new, dict):
         for key in sorted(old.keys() | new.keys(), key=str):
             yield from changes(old.get(key), new.get(key), f"{path}.{key}" if path else str(key))

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from rayledger_core import labels, yamltext
-from rayledger_core.diffs import Change, changes
+from rayledger_core.diffs import Change, changes, same
 from rayledger_core.timeline import conditions
 from rayledger_core.timeline.entries import Line, Tone
 from rayledger_core.timeline.words import counted, detail, dig, some, value
@@ -50,12 +50,15 @@ def _edits(old: Seen, new: Seen) -> Iterator[Line]:
     cluster = dig(new.spec, "selector", labels.CLUSTER) if new.ref.kind == "Service" else None
     if cluster and cluster != dig(old.spec, "selector", labels.CLUSTER):
         yield Line("traffic-switched", f"Service was pointed at cluster {cluster}{by}")
-    elif edits := [
-        inner for change in changes(substance(old.spec), substance(new.spec)) for inner in _within_yaml(change)
-    ]:
+    elif edits := _spec_edits(old, new):
         yield Line("spec-changed", f"Spec edited{by}: {some(map(_edit, edits), 6, '; ')}")
     if (paused := new.annotations.get(labels.PAUSED)) != old.annotations.get(labels.PAUSED):
         yield Line("metadata-changed", f"Annotated{by}: {_edit(Change(labels.PAUSED, None, paused))}")
+
+
+def _spec_edits(old: Seen, new: Seen) -> list[Change]:
+    found = () if same(old.spec, new.spec) else changes(substance(old.spec), substance(new.spec))
+    return [inner for change in found for inner in _within_yaml(change)]
 
 
 def _within_yaml(change: Change) -> list[Change]:
