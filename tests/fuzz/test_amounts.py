@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from rayledger.times import parse_moment, readable, rfc3339
 from rayledger_core import quantities
-from rayledger_core.specs import parse_duration
+from rayledger_core.durations import parse_duration
 from rayledger_proto.base import Position
 from rayledger_runtime.errors import UserError
 from tests.support.fuzzing import phrases, stretched, within

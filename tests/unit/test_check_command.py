@@ -5,7 +5,6 @@ import typer
 import yaml
 from typer.testing import CliRunner
 
-from rayledger import manifests
 from rayledger.commands.check import command
 from rayledger_runtime.errors import UserError
 from tests.support.kuberay import kuberay_samples
@@ -127,7 +126,7 @@ def test_unreadable_input_exits_2_and_says_why(data, problem):
 
 
 def test_a_file_past_the_size_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(manifests, "MAX_BYTES", 100)
+    monkeypatch.setattr("rayledger.files.MAX_BYTES", 100)
     assert "larger than" in report(GOOD)[1]["unreadable"][0]["message"]
 
 
