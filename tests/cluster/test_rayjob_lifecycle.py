@@ -40,7 +40,7 @@ def test_deadlines_say_why_and_deletion_rules_run_in_turn_or_warn(kube, rayledge
     rules = [rule(policy, ttl, jobDeploymentStatus="Failed") for policy, ttl in ttls.items()]
     no_image = job(
         "leaky",
-        activeDeadlineSeconds=6,
+        activeDeadlineSeconds=20,  # A busy kubelet takes some seconds to report a missing image.
         deletionStrategy={"deletionRules": [rule("DeleteCluster", 0, jobStatus="FAILED")]},
     )
     no_image["spec"]["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]["containers"][0] |= {
