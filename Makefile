@@ -21,7 +21,7 @@ lint: venv
 	$(BIN)/lint-imports
 
 unit: venv
-	$(BIN)/pytest --ignore tests/cluster -n 2 $(SELECT) $(ARGS)
+	$(BIN)/pytest --ignore tests/cluster -n 2 --dist worksteal $(SELECT) $(ARGS)
 
 cluster-test: venv
 	@for program in postgres helm monitoring; do dev/install $$program >/dev/null || exit; done

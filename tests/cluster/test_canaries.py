@@ -4,6 +4,7 @@ import base64
 import json
 import secrets
 
+import pytest
 import yaml
 
 from tests.support import http
@@ -88,6 +89,7 @@ def joined(records):
     return b"\n".join(record.raw for record in records).decode()
 
 
+@pytest.mark.full
 def test_no_canary_gets_out(kube, rayledger, ray_image, rig, tmp_path):
     ray_image()
     hook, chat = rig.inbox(), rig.inbox()

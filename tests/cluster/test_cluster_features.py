@@ -2,6 +2,8 @@
 
 import copy
 
+import pytest
+
 from tests.support.clusters import GROUP, await_ready, change, cluster, fail, workers
 from tests.support.kube import condition, name_of
 from tests.support.manifests import sleeping_cluster
@@ -124,6 +126,7 @@ def test_scale_down_takes_pending_then_unready_and_a_removed_group_goes(kube, ra
     eventually(lambda: [pod["metadata"]["labels"]["ray.io/group"] for pod in worker_pods(kube)] == ["other"])
 
 
+@pytest.mark.full
 def test_a_refused_pod_is_explained_and_retried(kube, rayledger):
     rayledger()
     quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "few"}, "spec": {"hard": {"pods": "2"}}}

@@ -31,6 +31,7 @@ def test_1_apps_that_vanish_come_back(kube, ray_image, rayledger):
 
 
 @pytest.mark.exclusive
+@pytest.mark.full
 def test_2_an_old_crd_stops_nothing_and_causes_no_write_loop(kube, crds, ray_image, rayledger):
     ray_image()
     crds.use("v1.1.1")

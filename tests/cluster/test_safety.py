@@ -55,6 +55,7 @@ def test_the_budget_lets_one_pod_be_evicted_at_a_time(kube, rayledger):
     eventually(lambda: not kube.list("poddisruptionbudget"))
 
 
+@pytest.mark.full
 def test_workers_are_rolled_one_at_a_time_and_only_on_request(kube, rayledger):
     ledger = rayledger()
     kube.apply(sleeping_cluster(workers=3))

@@ -66,6 +66,7 @@ def own_group(kube):
 
 
 @pytest.mark.exclusive
+@pytest.mark.full
 def test_a_sample_has_the_same_fingerprints_under_kuberays_crds_and_ours(kube, crds, own_group):
     for file, manifest in ray_samples():
         manifest["metadata"]["namespace"] = kube.namespace

@@ -28,6 +28,7 @@ def assert_stood_down(kube, ledger):
     assert (incident["severity"], incident["state"]) == ("critical", "open")
 
 
+@pytest.mark.full
 def test_only_kuberays_new_writes_stop_it_and_only_in_their_namespace(kube, new_namespace, rayledger):
     other = new_namespace()
     for each in (kube, other):
