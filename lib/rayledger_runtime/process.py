@@ -1,5 +1,6 @@
 """Sets a process up to run services for a long time."""
 
+import asyncio
 import gc
 import resource
 from collections.abc import Coroutine
@@ -18,4 +19,17 @@ def run(main: Coroutine[Any, Any, None]) -> None:
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (most if 0 <= most < OPEN_FILES else OPEN_FILES, most))
     gc.freeze()
-    uvloop.run(main)
+    uvloop.run(main, loop_factory=_new_loop)
+
+
+def _new_loop() -> uvloop.Loop:
+    loop = uvloop.new_event_loop()
+    loop.set_exception_handler(_report)
+    return loop
+
+
+def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """uvloop may write to a TLS connection that a cancelled request has closed, and call that fatal."""
+    closed = str(context.get("exception")).endswith("the handler is closed")
+    if not (closed and context.get("message") == "Fatal error on SSL protocol"):
+        loop.default_exception_handler(context)
