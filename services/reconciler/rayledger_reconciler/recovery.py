@@ -16,13 +16,15 @@ async def recover(bus: Bus) -> tuple[View, Position]:
     checkpoint = event.data if event and isinstance(event.data, Checkpoint) else None
     if checkpoint is None or checkpoint.began.stream != state.created:
         return View(), state.head
-    refold = Refold()
+    refold, restored = Refold(), False
     after = Position(state.created, checkpoint.began.sequence - 1)
     async with aclosing(follow(bus, after)) as batches:
         async for batch in batches:
             for delivery in batch:
-                refold.feed(delivery.decode())
+                restored |= refold.feed(delivery.decode()) is not None
                 after = delivery.position
+                # Only what lies between the snapshot and its checkpoint has to wait.
+                refold.advance(after if restored else checkpoint.ended)
             if not batch or after >= state.head:
                 break
     return refold.finish(), after

@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import structlog
 
-from rayledger_core.checkpoints import checkpoint
+from rayledger_core.checkpoints import checkpoint, is_overdue
 from rayledger_core.rounds import Agenda, Verdict
 from rayledger_core.view import View
 from rayledger_proto.base import Position
@@ -117,10 +117,15 @@ class Term:
             self._rivals.took_over(now())
 
     async def _ask_for_snapshots(self) -> None:
+        overdue: Position | None = None
         while True:
             await asyncio.sleep(ASK_AGAIN_SECONDS)
             if self._view.snapshot is None:
                 await self._bus.request_snapshot("the reconciler's view is incomplete")
+            elif is_overdue(self._view) and overdue != self._checkpointed:
+                # Once, since the view may lag behind the answer. A watcher that misses this takes one on its return.
+                overdue = self._checkpointed
+                await self._bus.request_snapshot("many events have come since the last")
 
     async def _look(self) -> None:
         while True:
