@@ -53,6 +53,16 @@ class Operator:
     def ledger(self) -> Path:
         return Path(self.process.data_dir, "ledger.db")
 
+    async def take_over(self) -> None:
+        """Until rayledger manages. It is ready sooner, while it waits out its predecessor's Lease."""
+        async with asyncio.timeout(600):
+            while not self._manages():
+                await asyncio.sleep(0.5)
+
+    def _manages(self) -> bool:
+        metrics, ready = (http.request(f"{self.process.url}/{route}", timeout=60) for route in ("metrics", "readyz"))
+        return "rayledger_reconciler_active 1" in metrics.text and ready.status == 200
+
     async def settle(self, seconds: float) -> None:
         """Until rayledger has stored nothing for that long."""
         async with asyncio.timeout(3600):

@@ -7,6 +7,7 @@ from bench import workloads
 from bench.figures import OURS
 from bench.operators import Operator
 from bench.stage import Bench
+from rayledger_core.checkpoints import EVENTS_PER_CHECKPOINT
 from tests.support import node
 from tests.support.jobs import ray_job
 from tests.support.manifests import RAY_VERSION, ray_cluster
@@ -29,13 +30,14 @@ async def run(bench: Bench) -> None:
                 snapshot = size - before
                 await workloads.churn(stage, [job(f"job-{run}-{number}") for number in range(REAL_JOBS)], at_once=2)
                 before, counted, (size, events) = size, events, await used(operator)
-            each = (size - before) / REAL_JOBS
+            each, its_events = (size - before) / REAL_JOBS, (events - counted) / REAL_JOBS
+            snapshots = 1 + JOBS * its_events // EVENTS_PER_CHECKPOINT
             figures = {
                 "A snapshot, MB": snapshot / 1e6,
                 "A job, KB": each / 1e3,
-                "A day, MB": (snapshot + JOBS * each) / 1e6,
+                "A day, MB": (snapshots * snapshot + JOBS * each) / 1e6,
             }
-            bench.figures.add(OURS, 0, figures | {"A job's events": (events - counted) / REAL_JOBS})
+            bench.figures.add(OURS, 0, figures | {"A job's events": its_events})
 
 
 def job(name: str) -> workloads.Json:
