@@ -39,6 +39,9 @@ class Operator:
     def megabytes(self, *, peak: bool = True) -> float:
         return usage.megabytes(*self._pids, peak=peak)
 
+    def nats_megabytes(self) -> float:
+        return usage.megabytes(*self._pids[1:])
+
     def requests(self) -> dict[str, float]:
         """The account's `writes` and `reads` so far, and apart from them those for `leases`."""
         metrics = self.kube.request("GET", "/metrics").text

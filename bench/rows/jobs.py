@@ -27,7 +27,7 @@ async def run(bench: Bench) -> None:
                 await operator.take_over()
                 if run:
                     restart = {"Restart, s": time.monotonic() - started, "Its peak, MB": operator.megabytes()}
-                    bench.figures.add(OURS, 10 * tenth, restart)
+                    bench.figures.add(OURS, 10 * tenth, restart | {"NATS's part, MB": operator.nats_megabytes()})
                 if run < bench.runs:
                     await measure(bench, stage, operator, tenth, standing)
 

@@ -22,7 +22,8 @@ from rayledger_runtime.kube.parsing import loads
 from rayledger_runtime.kube.resources import RESOURCES, path_of
 
 MERGE_PATCH = "application/merge-patch+json"
-PAGE = 500
+PAGE = 100
+"""Parsed objects are large. With kubectl's 500, listing 2,000 pods takes 90 MB more."""
 MAX_REPLY_BYTES = 256 << 20
 # The API server sends a bookmark each minute, but not for every kind, so a watch is also ended and renewed.
 WATCH_SECONDS = (60, 90)
