@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import json
+import os
 import re
 import secrets
 import shutil
@@ -24,6 +25,8 @@ log = structlog.get_logger()
 START_SECONDS = 60
 FULL_BYTES = 1 << 20
 PR_SET_PDEATHSIG = 1
+# A read of one topic loads every block that has a match. Near this limit, nats-server 2.12 and later drop them.
+DEFAULT_ENV = {"GOMEMLIMIT": "256MiB"}
 SUBSCRIBER_FILE = "subscriber-url"
 SUBSCRIBER_RIGHTS = {
     "subscribe": [*(f"rayledger.*.{topic}.*" for topic in (*TOPICS, "heartbeat")), "_INBOX.>"],
@@ -82,6 +85,7 @@ class _Server:
             # In a session of its own, so that Ctrl-C reaches us first and we stop in order.
             self._process = await asyncio.create_subprocess_exec(
                 *(self._program, "-c", self._config),
+                env=DEFAULT_ENV | dict(os.environ),
                 stdout=output,
                 stderr=output,
                 start_new_session=True,

@@ -99,6 +99,8 @@ nats:
   resources:
     requests: {cpu: 20m, memory: 64Mi}
     limits: {memory: 512Mi}
+  # Near this, NATS 2.12 and later drop their cache of the stream. Keep it at half of the memory limit.
+  softLimitMegabytes: 256
 
 crds:
   # In `manage`, creates the CRDs that the cluster lacks. It cannot change or delete one.

@@ -110,6 +110,7 @@ name: nats
 image: {{ .Values.nats.image | quote }}
 command: [nats-server, --config, /etc/nats/server.conf]
 env:
+  - {name: GOMEMLIMIT, value: "{{ int .Values.nats.softLimitMegabytes }}MiB"}
   {{- range include "rayledger.natsUsers" . | splitList " " }}
   - name: {{ include "rayledger.passwordVariable" (list $ .) }}
     valueFrom: {secretKeyRef: {name: {{ include "rayledger.credentials" $ | quote }}, key: {{ . }}}}
