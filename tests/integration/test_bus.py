@@ -11,6 +11,7 @@ from nats.js.errors import APIError
 from rayledger_proto.gaps import Gap
 from rayledger_proto.observations import SnapshotBegan
 from rayledger_runtime.bus import Bus, TooLarge, connection, follow
+from rayledger_runtime.bus.follow import BATCH, PULL_SECONDS
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.service import cancel
 from rayledger_runtime.settings import Settings
@@ -64,6 +65,21 @@ async def test_a_backlog_and_new_events_arrive_once_and_in_order(bus):
     async with following(bus, seen[-3].position, seen[-3].time) as rest:
         await soon(lambda: len(rest) == 2)
     assert [delivery.position for delivery in rest] == [delivery.position for delivery in seen[-2:]]
+
+
+async def test_a_backlog_is_fetched_one_pull_ahead_of_a_busy_reader_and_no_further(bus):
+    await bus.publish_all(mark(bus, n) for n in range(3 * BATCH))
+    async with aclosing(follow(bus, None)) as batches:
+        seen = []
+        while len(seen) < BATCH:
+            seen += await anext(batches)
+        # Longer than a pull lasts.
+        await asyncio.sleep(PULL_SECONDS + 0.5)
+        [consumer] = await bus.jetstream.consumers_info(bus.subjects.stream)
+        assert consumer.num_pending == BATCH
+        while len(seen) < 3 * BATCH:
+            seen += await anext(batches)
+    assert names(seen) == [str(n) for n in range(3 * BATCH)]
 
 
 async def test_an_idle_stream_yields_an_empty_batch_and_goes_on(bus):

@@ -14,6 +14,7 @@ from rayledger_alerter.service import Alerter
 from rayledger_prober.service import Prober
 from rayledger_reconciler.service import Reconciler
 from rayledger_runtime import process
+from rayledger_runtime.bus import share_decoded_events
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.service import configure_logging, host
 from rayledger_runtime.settings import Settings
@@ -32,6 +33,7 @@ def command(settings: Settings, nats_port: NatsPort = None) -> None:
     if settings.shards > 1:
         raise UserError("--shards is for `serve prober`; `run` has one prober, which must take every head")
     configure_logging(settings)
+    share_decoded_events()
     with _claim(settings.folder):
         process.run(_run(settings, nats_port))
 

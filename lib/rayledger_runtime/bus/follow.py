@@ -6,11 +6,11 @@ batch. So this pulls from a throwaway consumer, and on any doubt makes another, 
 
 import asyncio
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NoReturn
 
 import orjson
@@ -19,7 +19,7 @@ from nats.aio.msg import Msg
 from nats.js import api
 
 from rayledger_proto.base import Position
-from rayledger_proto.envelope import Stored, decode
+from rayledger_proto.envelope import Event, Stored, decode
 from rayledger_runtime.bus.connection import BUS_ERRORS, Bus
 from rayledger_runtime.errors import describe
 
@@ -31,8 +31,16 @@ PULL = orjson.dumps({"batch": BATCH, "expires": PULL_SECONDS * 10**9})
 PULL_EXPIRED = "408"
 SHARED_BYTES = 32_768
 
-# Under `run`, three services read each event within a batch of each other, and their views then share one copy.
-_decode_once = lru_cache(maxsize=BATCH)(decode)
+_decode_small: Callable[[bytes, datetime], Event] = decode
+
+
+def share_decoded_events() -> None:
+    """For services in one process, which read each event within a batch of each other and can then hold one copy.
+
+    A service that runs alone would only be slowed by it.
+    """
+    global _decode_small
+    _decode_small = lru_cache(maxsize=BATCH)(decode)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +53,7 @@ class Delivery:
     """How many messages lay behind it."""
 
     def decode(self) -> Stored:
-        read = _decode_once if len(self.raw) <= SHARED_BYTES else decode
+        read = _decode_small if len(self.raw) <= SHARED_BYTES else decode
         return Stored(self.position, read(self.raw, self.time))
 
 
@@ -82,10 +90,11 @@ async def _consume(bus: Bus, first: Position | None, topic: str | None) -> Async
         created, name, pending = await _make_consumer(bus, first, topic)
         if topic and not pending:
             yield []
+        pull = partial(bus.client.publish, f"$JS.API.CONSUMER.MSG.NEXT.{bus.subjects.stream}.{name}", PULL, reply=inbox)
         delivered = wanted = 0
         while True:
             if not wanted:
-                await bus.client.publish(f"$JS.API.CONSUMER.MSG.NEXT.{bus.subjects.stream}.{name}", PULL, reply=inbox)
+                await pull()
                 wanted = BATCH
             async with asyncio.timeout(PULL_SECONDS + 1):
                 messages = [await arrived.get()]
@@ -105,6 +114,10 @@ async def _consume(bus: Bus, first: Position | None, topic: str | None) -> Async
                     return
                 position = Position(created, meta.sequence.stream)
                 batch.append(Delivery(position, message.data, meta.timestamp, meta.num_pending))
+            if not wanted and batch and batch[-1].pending:
+                # NATS reads the next batch of a backlog while the caller works on this one.
+                await pull()
+                wanted = BATCH
             yield batch
 
 
