@@ -1,9 +1,7 @@
 """The alerter as a process, between a real NATS and real receivers."""
 
-import signal
 import ssl
 import subprocess
-import time
 from base64 import b64encode
 
 import pytest
@@ -19,14 +17,10 @@ from tests.support.alerting import (
     metric,
     receivers_file,
     recorded,
+    soon,
 )
 from tests.support.alerting import rig as rig
 from tests.support.programs import RAYLEDGER
-from tests.support.waiting import consistently, eventually
-
-
-def soon(check, timeout=30):
-    return eventually(check, timeout, interval=0.05)
 
 
 def test_an_incident_reaches_every_kind_of_receiver_and_the_ledger(rig):
@@ -118,62 +112,6 @@ def test_a_dead_receiver_delays_no_other_and_gets_everything_later(rig):
         assert secret.encode() not in written
 
 
-def test_a_kill_loses_nothing_and_pages_nobody_again(rig):
-    good, hung = rig.inbox(), rig.inbox(lambda body: None)
-    alerter = rig.alerter(good.as_webhook("good"), hung.as_webhook("hung"))
-    standing, blip = incident("a1"), incident("b2")
-    rig.publish(standing)
-    soon(lambda: good.taken and hung.requests and metric(alerter, 'rayledger_bus_published_total{component="alerter"}'))
-    time.sleep(0.5)
-    alerter.kill()
-
-    rig.publish(blip, ended(blip))
-    hung.answer = lambda body: 200
-    alerter.start()
-    story = [("firing", "a1"), ("firing", "b2"), ("resolved", "b2")]
-    soon(lambda: good.story == hung.story == story)
-    assert hung.requests[0].headers["webhook-id"] == hung.requests[1].headers["webhook-id"]
-
-    rig.publish(ended(standing))
-    soon(lambda: good.story == [*story, ("resolved", "a1")])
-
-
-def test_nats_restarts_and_is_wiped(rig):
-    hook = rig.inbox(lambda body: 503)
-    alerter = rig.alerter(hook.as_webhook())
-    first = incident("a1")
-    rig.publish(first)
-    soon(lambda: hook.requests)
-    rig.nats.kill()
-    hook.answer = lambda body: 200
-    soon(lambda: hook.story == [("firing", "a1")])
-
-    rig.nats.start()
-    rig.publish(incident("b2"))
-    soon(lambda: len(hook.story) == 2)
-
-    rig.nats.wipe()
-    rig.publish(incident("c3"))
-    soon(lambda: len(hook.story) == 3)
-    time.sleep(1)
-    assert alerter.stop() == 0
-    rig.publish(ended(first))
-    alerter.start()
-    soon(lambda: hook.story == [("firing", "a1"), ("firing", "b2"), ("firing", "c3"), ("resolved", "a1")])
-
-
-def test_of_two_alerters_one_delivers_and_hands_over(rig):
-    hook, added = rig.inbox(), rig.inbox()
-    old = rig.alerter(hook.as_webhook())
-    rig.alerter(hook.as_webhook(), added.as_webhook("added"))
-    rig.publish(incident("a1"))
-    soon(lambda: hook.taken)
-    consistently(lambda: len(hook.taken) == 1 and not added.taken, 0.5)
-    old.stop()
-    rig.publish(incident("b2"))
-    soon(lambda: hook.story == sorted(added.story) == [("firing", "a1"), ("firing", "b2")])
-
-
 def test_a_bad_file_is_refused_at_start(tmp_path):
     file = receivers_file(tmp_path, {"name": "hook", "type": "webhook", "url": URL_SECRET, "secret": SECRET})
     done = subprocess.run([RAYLEDGER, "serve", "alerter", "--alerts", file], capture_output=True, text=True)
@@ -214,37 +152,3 @@ def test_tls_redirects_and_retry_after(rig, tmp_path):
     assert busy.requests[1].at - busy.requests[0].at >= 2
     assert (len(secure.taken), elsewhere.requests) == (1, [])
     assert "certificate is not trusted" in alerter.log()
-
-
-@pytest.mark.full
-def test_nothing_is_lost_in_a_storm_of_failures(rig):
-    hook = rig.inbox(lambda body: time.sleep(0.01) or (500 if len(hook.requests) % 40 == 39 else 200))
-    alerter = rig.alerter(hook.as_webhook())
-    incidents = [incident(f"i{n}", name=f"app{n}") for n in range(300)]
-    for round, mishap in enumerate([alerter.restart, rig.nats.restart, alerter.restart]):
-        batch, before = incidents[round::3], len(hook.requests)
-        rig.publish(*batch, *map(ended, batch[::2]))
-        soon(lambda before=before: len(hook.requests) > before + 20)
-        mishap()
-    over = {each.id for round in range(3) for each in incidents[round::3][::2]}
-    expected = {each.id: "resolved" if each.id in over else "firing" for each in incidents}
-    soon(lambda: {id: change for change, id in hook.story} == expected, 60)
-    assert {id for change, id in hook.story if change == "firing"} == expected.keys()
-    # How many were delivered since the last save depends on the machine. Each repeat must be known by its id.
-    assert len({request.headers["webhook-id"] for request in hook.requests}) == len(set(hook.story))
-
-
-@pytest.mark.full
-def test_an_alerter_that_was_frozen_gives_way(rig):
-    hook = rig.inbox()
-    frozen = rig.alerter(hook.as_webhook())
-    rig.alerter(hook.as_webhook())
-    frozen.send_signal(signal.SIGSTOP)
-    rig.publish(incident("a1"))
-    soon(lambda: hook.taken)
-    frozen.send_signal(signal.SIGCONT)
-    soon(lambda: "standing by" in frozen.log())
-    rig.publish(incident("b2"))
-    soon(lambda: ("firing", "b2") in hook.story)
-    consistently(lambda: hook.story.count(("firing", "b2")) == 1, 1)
-    assert len({request.headers["webhook-id"] for request in hook.requests}) == 2

@@ -25,9 +25,14 @@ from tests.support.ports import free_port
 from tests.support.process import Process
 from tests.support.programs import CHECKOUT, installed
 from tests.support.rayledger import Server
+from tests.support.waiting import eventually
 
 SECRET = "whsec_" + b64encode(b"thirty-two bytes for the tests!!").decode()
 URL_SECRET = "T0AAA/B0BBB/hushHushHush"
+
+
+def soon(check, timeout=30):
+    return eventually(check, timeout, interval=0.05)
 
 
 def incident(id="a1", name="chat", namespace="ml", **fields):

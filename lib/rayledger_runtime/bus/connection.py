@@ -240,6 +240,22 @@ class Bus:
         if not self.client.is_connected:
             raise ConnectionError("not connected")
 
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        """Times out on reconnecting: a request that went out on the old connection will never be answered."""
+        self.require_connection()
+        async with asyncio.timeout(None) as limit:
+
+            def expire() -> None:
+                if not limit.expired():
+                    limit.reschedule(0)
+
+            self.on_reconnect.add(expire)
+            try:
+                yield
+            finally:
+                self.on_reconnect.discard(expire)
+
     async def last(self, topic: str) -> Event | None:
         """The newest event of a topic that concerns the whole installation."""
         try:

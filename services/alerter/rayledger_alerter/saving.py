@@ -31,7 +31,7 @@ class Saver:
     def __init__(self, bus: Bus, shelf: Shelf, folder: Folder) -> None:
         self.cursor = Cursor(first_start=now())
         self.wake = asyncio.Event()
-        self.failing = False
+        self.loaded = self.failing = False
         self._bus, self._shelf, self._folder = bus, shelf, folder
         self._receipts: list[Event] = []
 
@@ -40,6 +40,7 @@ class Saver:
         self.cursor = next(_parsed(Cursor, [saved] if revision else []), self.cursor)
         episodes, threads = await self._shelf.under("episode"), await self._shelf.under("alert")
         self._folder.restore(list(_parsed(Episode, episodes)), list(_parsed(Thread, threads)))
+        self.loaded = True
         await self.save()
 
     def record(self, receipt: DeliveryAttempted) -> None:

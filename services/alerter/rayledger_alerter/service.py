@@ -86,8 +86,15 @@ class Alerter(Service):
 
 
 async def _hand_over(shift: Shift, turn: Turn) -> None:
-    with suppress(UserError, *BUS_ERRORS):
+    try:
         async with asyncio.timeout(FAREWELL_SECONDS):
-            if shift.current:
-                await shift.saver.save()
-            await turn.release()
+            while True:
+                with suppress(*BUS_ERRORS):
+                    # Since the last renewal, NATS may have been wiped, or another alerter may have taken over.
+                    if await turn.renew(shift.saver.save_everything) and shift.saver.loaded:
+                        await shift.saver.save()
+                    await turn.release()
+                    return
+                await asyncio.sleep(0.1)
+    except (UserError, TimeoutError):
+        log.warning("stopping without a last save, as NATS is away; some alerts may be sent again")

@@ -23,29 +23,30 @@ class Shelf:
         self._bus, self._stream, self._subject = bus, bus.subjects.alerter_stream, bus.subjects.alerter_state
 
     async def ensure(self) -> None:
-        self._bus.require_connection()
-        with suppress(NotFoundError):
-            await self._bus.jetstream.stream_info(self._stream)
-            return
-        await self._bus.add_stream(
-            name=self._stream,
-            subjects=[self._subject(">")],
-            max_msgs_per_subject=1,
-            max_bytes=MAX_BYTES,
-            discard=api.DiscardPolicy.NEW,
-        )
+        async with self._bus.connected():
+            with suppress(NotFoundError):
+                await self._bus.jetstream.stream_info(self._stream)
+                return
+            await self._bus.add_stream(
+                name=self._stream,
+                subjects=[self._subject(">")],
+                max_msgs_per_subject=1,
+                max_bytes=MAX_BYTES,
+                discard=api.DiscardPolicy.NEW,
+            )
 
     async def get(self, key: str) -> tuple[bytes, int]:
         """The value and its revision, which is 0 if there is none."""
-        self._bus.require_connection()
         try:
-            message = await self._bus.jetstream.get_last_msg(self._stream, self._subject(key))
+            async with self._bus.connected():
+                message = await self._bus.jetstream.get_last_msg(self._stream, self._subject(key))
         except NotFoundError:
             return b"", 0
         return message.data or b"", message.seq or 0
 
     async def under(self, prefix: str) -> list[bytes]:
-        info = await self._bus.jetstream.stream_info(self._stream, subjects_filter=self._subject(f"{prefix}.*"))
+        async with self._bus.connected():
+            info = await self._bus.jetstream.stream_info(self._stream, subjects_filter=self._subject(f"{prefix}.*"))
         keys = [subject.removeprefix(self._subject("")) for subject in info.state.subjects or ()]
         return [value for key in keys if (value := (await self.get(key))[0])]
 
@@ -53,7 +54,8 @@ class Shelf:
         """Writes only if the key still has that revision."""
         headers = {api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(revision)}
         try:
-            await self._bus.jetstream.publish(self._subject(key), value, headers=headers)
+            async with self._bus.connected():
+                await self._bus.jetstream.publish(self._subject(key), value, headers=headers)
         except APIError as error:
             if error.err_code != WRONG_LAST_SEQUENCE:
                 raise
@@ -64,8 +66,8 @@ class Shelf:
         """None deletes."""
         items = list(values.items())
         for start in range(0, len(items), IN_FLIGHT):
-            self._bus.require_connection()
-            await asyncio.gather(*(self._write(*each) for each in items[start : start + IN_FLIGHT]))
+            async with self._bus.connected():
+                await asyncio.gather(*(self._write(*each) for each in items[start : start + IN_FLIGHT]))
 
     async def _write(self, key: str, value: bytes | None) -> None:
         if value is None:

@@ -23,13 +23,15 @@ class Turn:
         self._name = uuid.uuid4().hex.encode()
 
     async def take(self, on_waiting: Callable[[], None]) -> None:
-        seen, unchanged = 0, 0
+        seen = unchanged = patience = 0
         while True:
             await self._make_shelf()
             try:
                 holder, revision = await self._shelf.get(KEY)
                 seen, unchanged = revision, unchanged + 1 if revision == seen else 0
-                free = holder in (b"nobody", self._name) or unchanged >= (PATIENCE if revision else 0)
+                # If the key then vanishes, NATS was wiped, and only the holder still knows what has been sent.
+                patience = PATIENCE if revision else patience
+                free = holder in (b"nobody", self._name) or unchanged >= patience
                 if free and await self._shelf.swap(KEY, self._name, revision):
                     return
                 on_waiting()
@@ -53,13 +55,20 @@ class Turn:
         while True:
             await asyncio.sleep(TICK_SECONDS)
             with suppress(*BUS_ERRORS):
-                holder, revision = await self._shelf.get(KEY)
-                if not revision:
-                    await self._shelf.ensure()
-                    on_wipe()
-                elif holder != self._name:
+                if not await self.renew(on_wipe):
                     return
-                await self._shelf.swap(KEY, self._name, revision)
+
+    async def renew(self, on_wipe: Callable[[], None]) -> bool:
+        """False if another has the turn."""
+        while True:
+            holder, revision = await self._shelf.get(KEY)
+            if not revision:
+                await self._shelf.ensure()
+                on_wipe()
+            elif holder != self._name:
+                return False
+            if await self._shelf.swap(KEY, self._name, revision):
+                return True
 
     async def release(self) -> None:
         holder, revision = await self._shelf.get(KEY)
