@@ -17,7 +17,7 @@ from tests.support.kube import ApiError
 from tests.support.postgres import postgres_on_small_disk
 from tests.support.rayledger import Server
 from tests.support.traces import from_api
-from tests.support.trials import trial_of
+from tests.support.trials import SERVICE, trial_of
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.full
@@ -56,20 +56,27 @@ def kill_each(trial, processes, *, carries_on):
             process.start()
 
 
-def freeze_the_leader(trial, ledger, standby):
+def wrote_after(data, revision):
+    """A delete has no revision, and counts."""
+    return any(not each.get("version") or int(each["version"]) > revision for each in data.get("written", ()))
+
+
+def freeze_the_leader(trial, kube, ledger, standby):
     with trial.fault("freeze the leader"), frozen(ledger.reconciler):
         trial.edit()
         eventually(lambda: is_leader(standby))
+        frozen_at = int(kube.get("rayservice", SERVICE)["metadata"]["resourceVersion"])
         trial.await_edits()
         trial.edit()
     eventually(lambda: "lost the Lease; standing by" in ledger.reconciler.log())
     assert not is_leader(ledger.reconciler)
 
-    # It woke with the edits unread, and acted on none of them.
+    # It woke with the edits unread, and acted on none of them. It may still have reported a write that was under way
+    # when it froze, so writes are dated by etcd's revision, not by their place in the ledger.
     events = [each["event"] for each in from_api(ledger.url, "events")]
     takeover = max(at for at, event in enumerate(events) if ".term-began." in event["type"])
     terms = {event["id"]: event["data"]["basis"]["term"] for event in events if "actions" in event["data"]}
-    acted = [event["data"] for event in events[takeover:] if event["data"].get("written")]
+    acted = [event["data"] for event in events[takeover:] if wrote_after(event["data"], frozen_at)]
     assert {terms[each["decision"]] for each in acted} == {events[takeover]["data"]["term"]}
 
     with trial.fault("stop the new leader"):
@@ -98,7 +105,7 @@ def test_its_own_parts_fail(postgres_and_disk, kube, split_rayledger, supervise,
         assert trial.witness.audit(ledger.url)[1] == 0
 
         arguments = ["serve", "reconciler", "--mode", "manage", "--nats-url", rig.nats.url]
-        freeze_the_leader(trial, ledger, supervise(Server(arguments, kube.namespace, tmp_path / "standby.log")))
+        freeze_the_leader(trial, kube, ledger, supervise(Server(arguments, kube.namespace, tmp_path / "standby.log")))
 
         with trial.fault("wipe the stream"):
             rig.nats.wipe()
