@@ -9,7 +9,7 @@ from tests.simulation.manifests import group, ray_cluster, ray_job, ray_service,
 from tests.simulation.model.api_server import holds, label, name_of
 from tests.simulation.trial import replay, try_seed
 
-ONCE_FAILED = (522, 680, 766, 914, 4694, 6802, 7205, 9557, 10203, 12463, 17287)
+ONCE_FAILED = (522, 680, 724, 766, 914, 4694, 6802, 7205, 9557, 10203, 12463, 17287)
 
 
 def is_head(obj):
@@ -159,3 +159,11 @@ def test_a_decision_that_is_stored_twice_replays_once(world):
     position = ledger[-1].position
     ledger.append(Stored(position._replace(sequence=position.sequence + 1), ledger[last].event))
     assert replay(world).decisions == once
+
+
+def test_a_new_leader_does_not_wait_to_see_a_write_whose_object_is_gone(world):
+    world.api.create(ray_cluster())
+    world.run(10).api.remove(world.api.get("Service", "ray-head-svc"))
+    world.run(1).crash("reconciler", seconds=1)
+    world.api.remove(world.api.get("Service", "ray-head-svc"))
+    assert world.run(5).api.get("Service", "ray-head-svc")

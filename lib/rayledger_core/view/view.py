@@ -5,6 +5,7 @@ in the checkpoint taken at the snapshot's end (`memories`, `past`). Replay depen
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -13,6 +14,7 @@ from rayledger_core.past import Past
 from rayledger_core.view.index import Index
 from rayledger_core.view.memory import Memory, ValidSpec
 from rayledger_core.view.objects import EPOCH, OWNER_KINDS, Pod, Seen, read
+from rayledger_core.view.watches import Watches
 from rayledger_proto.base import Json, Position
 from rayledger_proto.decisions import Acted, Checkpoint, Decided, TermBegan, Written
 from rayledger_proto.envelope import Stored
@@ -67,7 +69,7 @@ class View:
         self.past = Past()
         self.touched: set[str] = set()
         """UIDs of the objects, and of their ancestors, that changed since whoever reads this last cleared it."""
-        self._versions: dict[tuple[str, str], int] = {}
+        self._watches = Watches()
 
     @property
     def complete(self) -> bool:
@@ -85,13 +87,13 @@ class View:
         return self.memories.get(owner.uid) or Memory()
 
     def reflects(self, write: Written) -> bool:
-        """Whether the watcher has reported this write. Each kind's changes arrive in the order of their versions."""
+        """Whether the watcher has reported this write."""
         if write.ref.kind not in self.kinds:
             return True
         obj = self.objects.get(write.ref.uid)
         if not write.version:
             return obj is None or obj.deleted_at is not None
-        return self._versions.get((write.ref.kind, write.ref.namespace), 0) >= _number(write.version)
+        return self._watches.passed(write)
 
     def fold(self, stored: Stored) -> None:
         if stored.position != (self.position.stream, self.position.sequence + 1):
@@ -109,8 +111,7 @@ class View:
                 self._about_owner(data, stored)
                 self.touch(data.about.uid)
             case SnapshotBegan():
-                self.snapshot = Snapshot(data.snapshot, stored.position, data.namespaces)
-                self._versions.clear()
+                self._snapshot_began(data, stored)
             case SnapshotEnded():
                 self._snapshot_ended(data, stored)
             case TermBegan():
@@ -130,6 +131,13 @@ class View:
                 self.memories[data.owner.uid].decided(stored.event.id, data)
             case Acted():
                 self.memories[data.owner.uid].acted(data, stored.event.time)
+                self._await(data.written, data.owner.uid)
+
+    def _await(self, writes: Iterable[Written], owner_uid: str) -> None:
+        """If a written object is never reported, it is a stranger's change that ends the wait."""
+        for write in writes:
+            if write.ref.kind in self.kinds:
+                self._watches.wait(write, owner_uid)
 
     def touch(self, uid: str) -> None:
         self.touched.add(uid)
@@ -144,8 +152,7 @@ class View:
         ref, before = observed.ref, self.objects.get(observed.ref.uid)
         # Other pods come by watches of their own, which say nothing of how far that of Ray's pods has got.
         if ref.kind != "Pod" or labels.NODE_TYPE in specs.mapping(observed.body, "metadata", "labels"):
-            scope = ref.kind, ref.namespace
-            self._versions[scope] = max(self._versions.get(scope, 0), _number(observed.version))
+            self.touched.update(self._watches.advance(ref, observed.version))
         if observed.change == "listed" and self.snapshot:
             self.snapshot.listed += 1
         elif ref.kind in CONCERNS_EVERY_OWNER:
@@ -181,6 +188,12 @@ class View:
         self.probes.pop(uid, None)
         self.job_probes.pop(uid, None)
         self.memories.pop(uid, None)
+
+    def _snapshot_began(self, began: SnapshotBegan, stored: Stored) -> None:
+        self.snapshot, self._watches = Snapshot(began.snapshot, stored.position, began.namespaces), Watches()
+        # Its lists come after these writes, and yet hold no trace of one whose object has since been deleted.
+        for memory in self.memories.values():
+            memory.awaited = []
 
     def _snapshot_ended(self, ended: SnapshotEnded, stored: Stored) -> None:
         snapshot = self.snapshot
@@ -225,6 +238,8 @@ class View:
 
         self.memories = defaultdict(Memory, {uid: Memory(**entry) for uid, entry in section("memory/").items()})
         self.past = Past.restore(section("past/"))
+        for uid, memory in self.memories.items():
+            self._await(memory.awaited, uid)
 
 
 def usable(owner: Seen) -> bool:
@@ -234,8 +249,3 @@ def usable(owner: Seen) -> bool:
 def _validated(owner: Seen) -> object:
     """Changes whenever what validation looks at does."""
     return owner.generation, owner.labels, owner.annotations, owner.omitted
-
-
-def _number(version: str) -> int:
-    # Versions of one kind are increasing integers on every API server backed by etcd.
-    return int(version) if version.isdecimal() else 0
