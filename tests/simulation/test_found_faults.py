@@ -9,7 +9,7 @@ from tests.simulation.manifests import group, ray_cluster, ray_job, ray_service,
 from tests.simulation.model.api_server import holds, label, name_of
 from tests.simulation.trial import replay, try_seed
 
-ONCE_FAILED = (522, 680, 724, 766, 914, 4694, 6802, 7205, 9557, 10203, 12463, 17287)
+ONCE_FAILED = (522, 680, 724, 766, 914, 4694, 6802, 7205, 9557, 10203, 12463, 17287, 19484)
 
 
 def is_head(obj):
@@ -167,3 +167,21 @@ def test_a_new_leader_does_not_wait_to_see_a_write_whose_object_is_gone(world):
     world.run(1).crash("reconciler", seconds=1)
     world.api.remove(world.api.get("Service", "ray-head-svc"))
     assert world.run(5).api.get("Service", "ray-head-svc")
+
+
+def test_a_job_that_is_suspended_before_it_is_given_a_head_waits_for_that_head_to_go(world):
+    """Neither a sidecar nor a person waits for the attempt to be recorded."""
+    world.api.create(ray_job(submissionMode="InteractiveMode", shutdownAfterJobFinishes=True))
+    while not (heads := list(filter(is_head, world.api.all("Pod")))):
+        world.run(0.001)
+    suspend(world, True)
+    world.api.patch("Pod", name_of(heads[0]), {"metadata": {"finalizers": ["example.com/slow"]}})
+
+    def state():
+        return world.api.get("RayJob", "job")["status"]["jobDeploymentStatus"]
+
+    assert not world.run(10).api.all("RayCluster")
+    assert state() == "Suspending"
+    world.api.patch("Pod", name_of(heads[0]), {"metadata": {"finalizers": None}})
+    world.run(5)
+    assert state() == "Suspended"

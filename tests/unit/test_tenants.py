@@ -17,7 +17,9 @@ AS_OPERATOR = {"app.kubernetes.io/component": "kuberay-operator", "app.kubernete
 
 def seen(kind, name, namespace, parent=None, labels=None):
     about = ref(kind, name, f"{namespace}-{name}", namespace)
-    return read(observed(about, parent=parent and parent.ref, metadata={"labels": labels or {}}), Position(1, 1))
+    owners = [parent.ref.model_dump(exclude={"namespace"})] if parent else []
+    metadata = {"labels": labels or {}, "ownerReferences": owners}
+    return read(observed(about, parent=parent and parent.ref, metadata=metadata), Position(1, 1))
 
 
 def index_of(*objects):
@@ -87,7 +89,7 @@ def test_an_owner_in_another_namespace_owns_nothing():
     assert [index.parent(each) for each in intruders] == [None] * len(intruders)
     assert index.children(service, "RayCluster") == [cluster]
     assert (index.head(cluster), index.children(cluster, "Event")) == (head, [])
-    assert index.left_by("payroll", cluster.uid, "Pod") == [head]
+    assert index.left_by("payroll", cluster.name) == [head]
 
 
 def test_a_node_has_its_events_and_no_pods():

@@ -37,6 +37,19 @@ def _host(obj: Seen) -> Name | None:
     return ("RayCluster", obj.ref.namespace, name) if name else None
 
 
+def _cluster(obj: Seen) -> Name | None:
+    """The cluster that owns a pod. It goes by name, since a RayJob's status has no more than that."""
+    name = obj.owning_cluster if isinstance(obj, Pod) else ""
+    return ("RayCluster", obj.ref.namespace, name) if name else None
+
+
+def _discard(table: dict[Name, set[str]], name: Name | None, uid: str) -> None:
+    if name:
+        table[name].discard(uid)
+        if not table[name]:
+            del table[name]
+
+
 class Index:
     """Lists come sorted by name, so that nothing depends on the order in which objects arrived."""
 
@@ -46,6 +59,7 @@ class Index:
         self._by_kind: defaultdict[str, dict[str, Seen]] = defaultdict(dict)
         self._by_link: dict[str | Name, dict[str, Seen]] = {}
         self._guests: dict[Name, set[str]] = {}
+        self._pods: dict[Name, set[str]] = {}
 
     def __iter__(self) -> Iterator[Seen]:
         return iter(self._by_uid.values())
@@ -57,6 +71,8 @@ class Index:
             self._by_link.setdefault(link, {})[obj.uid] = obj
         if host := _host(obj):
             self._guests.setdefault(host, set()).add(obj.uid)
+        if cluster := _cluster(obj):
+            self._pods.setdefault(cluster, set()).add(obj.uid)
 
     def remove(self, uid: str) -> None:
         if (obj := self._by_uid.pop(uid, None)) is None:
@@ -68,10 +84,8 @@ class Index:
             del self._by_link[link][uid]
             if not self._by_link[link]:
                 del self._by_link[link]
-        if host := _host(obj):
-            self._guests[host].discard(uid)
-            if not self._guests[host]:
-                del self._guests[host]
+        _discard(self._guests, _host(obj), uid)
+        _discard(self._pods, _cluster(obj), uid)
 
     def get(self, uid: str) -> Seen | None:
         return self._by_uid.get(uid)
@@ -98,10 +112,10 @@ class Index:
         linked = (obj for link in (owner.uid, _name(owner)) for obj in self._by_link.get(link, {}).values())
         return sorted((obj for obj in linked if obj.ref.kind == kind and _may_own(owner, obj)), key=_name)
 
-    def left_by(self, namespace: str, uid: str, kind: str) -> list[Seen]:
-        """What an owner that is gone has left for the garbage collector."""
-        linked = self._by_link.get(uid, {}).values()
-        return sorted((obj for obj in linked if (obj.ref.kind, obj.ref.namespace) == (kind, namespace)), key=_name)
+    def left_by(self, namespace: str, cluster: str) -> list[Seen]:
+        """The pods that a cluster of this name has left for the garbage collector, if it is gone."""
+        uids = self._pods.get(("RayCluster", namespace, cluster), ())
+        return sorted((self._by_uid[uid] for uid in uids), key=_name)
 
     def host(self, job: Seen) -> Seen | None:
         """The cluster that a RayJob runs on."""

@@ -135,6 +135,8 @@ class Pod(Seen):
         )
         self.is_head = self.labels.get(labels.NODE_TYPE) == "head"
         self.is_worker = self.labels.get(labels.NODE_TYPE) == "worker"
+        self.owning_cluster = _owner_name(self, "RayCluster")
+        """Its name, by the owner reference and not by the label, which a stranger's pod may have too."""
         self.spec, self.status = {}, {key: status[key] for key in ("conditions", "reason", "message") if key in status}
         self.body = {"status": self.status}
 
@@ -202,6 +204,12 @@ def _termination(state: Json) -> Termination | None:
         started=parse_time(ended.get("startedAt")),
         finished=parse_time(ended.get("finishedAt")),
     )
+
+
+def _owner_name(obj: Seen, kind: str) -> str:
+    owners = obj.body.get("metadata", {}).get("ownerReferences") or ()
+    names = (each.get("name", "") for each in owners if (each.get("kind"), each.get("uid")) == (kind, obj.owner_uid))
+    return next(names, "")
 
 
 def read(observed: ObjectObserved, position: Position) -> Seen:

@@ -24,7 +24,7 @@ def release(run: Run) -> Json:
     submitters = [run.submitter] if run.submitter else []
     draft.delete("release/cluster", "RayCluster", because, run.own_clusters)
     draft.delete("release/submitter", "RayJobSubmitter", because, submitters)
-    pods = draft.view.objects.left_by(run.job.ref.namespace, run.attempt.cluster_uid, "Pod") if run.attempt else []
+    pods = draft.view.objects.left_by(run.job.ref.namespace, run.cluster_name)
     if run.own_clusters or submitters or (pods and not run.spec.selected_cluster):
         return {}
     return dict.fromkeys(_OF_THE_ATTEMPT) | {"jobDeploymentStatus": "Suspended" if run.state == "Suspending" else None}
