@@ -10,8 +10,8 @@ from nats.js.errors import APIError
 
 from rayledger_proto.gaps import Gap
 from rayledger_proto.observations import SnapshotBegan
-from rayledger_runtime.bus import Bus, TooLarge, connection, follow
-from rayledger_runtime.bus.follow import BATCH, PULL_SECONDS
+from rayledger_runtime.bus import Bus, TooLarge, connection, follow, pulls
+from rayledger_runtime.bus.pulls import BATCH, PULL_SECONDS
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.service import cancel
 from rayledger_runtime.settings import Settings
@@ -65,6 +65,18 @@ async def test_a_backlog_and_new_events_arrive_once_and_in_order(bus):
     async with following(bus, seen[-3].position, seen[-3].time) as rest:
         await soon(lambda: len(rest) == 2)
     assert [delivery.position for delivery in rest] == [delivery.position for delivery in seen[-2:]]
+
+
+async def test_a_pull_that_expires_as_an_event_arrives_does_not_cost_the_consumer(bus, monkeypatch):
+    """NATS 2.9.10 drops such a pull without a word. Short pulls make that common."""
+    monkeypatch.setattr(pulls, "PULL_SECONDS", 0.01)
+    async with following(bus) as seen:
+        for number in range(1000):
+            await bus.publish(mark(bus, number))
+            await asyncio.sleep(0.001)
+        await soon(lambda: len(seen) >= 1000)
+        assert len(await bus.jetstream.consumers_info(bus.subjects.stream)) == 1
+    assert names(seen) == [str(number) for number in range(1000)]
 
 
 async def test_a_backlog_is_fetched_one_pull_ahead_of_a_busy_reader_and_no_further(bus):

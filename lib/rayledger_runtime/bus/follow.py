@@ -10,10 +10,9 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import NoReturn
 
-import orjson
 import structlog
 from nats.aio.msg import Msg
 from nats.js import api
@@ -21,14 +20,11 @@ from nats.js import api
 from rayledger_proto.base import Position
 from rayledger_proto.envelope import Event, Stored, decode
 from rayledger_runtime.bus.connection import BUS_ERRORS, Bus
+from rayledger_runtime.bus.pulls import BATCH, Pulls
 from rayledger_runtime.errors import describe
 
 log = structlog.get_logger()
 
-BATCH = 500
-PULL_SECONDS = 2
-PULL = orjson.dumps({"batch": BATCH, "expires": PULL_SECONDS * 10**9})
-PULL_EXPIRED = "408"
 SHARED_BYTES = 32_768
 
 _decode_small: Callable[[bytes, datetime], Event] = decode
@@ -90,40 +86,31 @@ async def _consume(bus: Bus, first: Position | None, topic: str | None) -> Async
         created, name, pending = await _make_consumer(bus, first, topic)
         if topic and not pending:
             yield []
-        pull = partial(bus.client.publish, f"$JS.API.CONSUMER.MSG.NEXT.{bus.subjects.stream}.{name}", PULL, reply=inbox)
-        delivered = wanted = 0
+        pulls, delivered = Pulls(bus, name, inbox, arrived), 0
         while True:
-            if not wanted:
-                await pull()
-                wanted = BATCH
-            async with asyncio.timeout(PULL_SECONDS + 1):
-                messages = [await arrived.get()]
-            messages += [arrived.get_nowait() for _ in range(arrived.qsize())]
             batch = []
-            for message in messages:
+            for message in await pulls.next():
                 if message is None:
                     return
                 if not message.reply:
-                    if (message.headers or {}).get(api.Header.STATUS) != PULL_EXPIRED:
+                    if not pulls.take_status(message):
                         return
-                    wanted = 0
                     continue
-                meta = message.metadata
-                delivered, wanted = delivered + 1, wanted - 1
+                meta, delivered = message.metadata, delivered + 1
                 if meta.sequence.consumer != delivered:
                     return
                 position = Position(created, meta.sequence.stream)
                 batch.append(Delivery(position, message.data, meta.timestamp, meta.num_pending))
-            if not wanted and batch and batch[-1].pending:
+            pulls.wanted -= len(batch)
+            if batch and batch[-1].pending:
                 # NATS reads the next batch of a backlog while the caller works on this one.
-                await pull()
-                wanted = BATCH
+                await pulls.keep_one_open()
             yield batch
 
 
 @asynccontextmanager
 async def _inbox(bus: Bus) -> AsyncIterator[tuple[str, asyncio.Queue[Msg | None]]]:
-    """A subject and what arrives on it. None marks a reconnection, which the consumer may not have survived."""
+    """A prefix and what arrives under it. None marks a reconnection, which the consumer may not have survived."""
     bus.require_connection()
     arrived: asyncio.Queue[Msg | None] = asyncio.Queue()
 
@@ -131,7 +118,7 @@ async def _inbox(bus: Bus) -> AsyncIterator[tuple[str, asyncio.Queue[Msg | None]
         arrived.put_nowait(None)
 
     inbox = bus.client.new_inbox()
-    subscription = await bus.client.subscribe(inbox, cb=arrived.put, pending_bytes_limit=1 << 30)
+    subscription = await bus.client.subscribe(f"{inbox}.*", cb=arrived.put, pending_bytes_limit=1 << 30)
     bus.on_reconnect.add(interrupt)
     try:
         yield inbox, arrived
