@@ -156,7 +156,7 @@ class Bus:
     async def stream(self) -> StreamState:
         """Makes the stream if it is missing. An existing one keeps its configuration, but gains new topics."""
         try:
-            info = await self._stream_info()
+            info = await self.made(self.subjects.stream)
         except NotFoundError:
             await self.add_stream(
                 name=self.subjects.stream,
@@ -165,21 +165,30 @@ class Bus:
                 max_age=STREAM_MAX_AGE.total_seconds(),
                 max_bytes=self._settings.stream_max_megabytes << 20,
             )
-            info = await self._stream_info()
+            info = await self.made(self.subjects.stream)
         if missing := [each for each in self.subjects.stored if not _covered(each, info.config.subjects or [])]:
             await self.jetstream.update_stream(info.config, subjects=[*(info.config.subjects or []), *missing])
         assert info.created is not None
         created = (info.created - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
         return StreamState(created, info.state.first_seq, info.state.last_seq)
 
-    async def _stream_info(self) -> api.StreamInfo:
-        """A stream is known by its creation time, which nats-server 2.9 gives as year 1 while it is being made."""
+    async def made(self, stream: str) -> api.StreamInfo:
+        """Waits out a stream that is being made. Raises NotFoundError if there is none.
+
+        Until then nats-server 2.9.10 says it was made in year 1, and crashes if asked for a message or its subjects.
+        """
         for _ in range(100):
-            info = await self.jetstream.stream_info(self.subjects.stream)
+            info = await self.jetstream.stream_info(stream)
             if info.created is not None and info.created.year > 1:
                 return info
             await asyncio.sleep(0.05)
         raise TimeoutError("the stream is still being made")
+
+    async def message(self, stream: str, *, subject: str | None = None, seq: int | None = None) -> api.RawStreamMsg:
+        """A subject's last message, or the one with that number. Raises NotFoundError if there is none."""
+        async with self.connected():
+            await self.made(stream)
+            return await self.jetstream.get_msg(stream, seq=seq, subject=subject)
 
     async def add_stream(self, **config: Any) -> None:
         try:
@@ -259,7 +268,7 @@ class Bus:
     async def last(self, topic: str) -> Event | None:
         """The newest event of a topic that concerns the whole installation."""
         try:
-            message = await self.jetstream.get_last_msg(self.subjects.stream, self.subjects.of(topic))
+            message = await self.message(self.subjects.stream, subject=self.subjects.of(topic))
         except NotFoundError:
             return None
         return decode(message.data or b"", now())
@@ -281,8 +290,7 @@ class Bus:
     async def last_beat(self) -> datetime | None:
         """When this service, in any process, was last known to be alive."""
         try:
-            subject = self.subjects.heartbeat(self.service)
-            message = await self.jetstream.get_last_msg(self.subjects.heartbeat_stream, subject)
+            message = await self.message(self.subjects.heartbeat_stream, subject=self.subjects.heartbeat(self.service))
             return datetime.fromisoformat((message.data or b"").decode())
         except (APIError, ValueError):
             return None

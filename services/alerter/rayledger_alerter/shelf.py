@@ -38,14 +38,14 @@ class Shelf:
     async def get(self, key: str) -> tuple[bytes, int]:
         """The value and its revision, which is 0 if there is none."""
         try:
-            async with self._bus.connected():
-                message = await self._bus.jetstream.get_last_msg(self._stream, self._subject(key))
+            message = await self._bus.message(self._stream, subject=self._subject(key))
         except NotFoundError:
             return b"", 0
         return message.data or b"", message.seq or 0
 
     async def under(self, prefix: str) -> list[bytes]:
         async with self._bus.connected():
+            await self._bus.made(self._stream)
             info = await self._bus.jetstream.stream_info(self._stream, subjects_filter=self._subject(f"{prefix}.*"))
         keys = [subject.removeprefix(self._subject("")) for subject in info.state.subjects or ()]
         return [value for key in keys if (value := (await self.get(key))[0])]

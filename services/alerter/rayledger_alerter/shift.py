@@ -15,10 +15,8 @@ from rayledger_alerter.receivers import receiver_for
 from rayledger_alerter.saving import Saver
 from rayledger_alerter.shelf import Shelf
 from rayledger_proto.incidents import IncidentChanged
-from rayledger_runtime.bus import Bus, Delivery, follow
-from rayledger_runtime.bus.connection import BUS_ERRORS
+from rayledger_runtime.bus import Bus, Delivery, follow, until_answered
 from rayledger_runtime.clock import now
-from rayledger_runtime.errors import describe
 from rayledger_runtime.service import first_of
 
 log = structlog.get_logger()
@@ -45,13 +43,7 @@ class Shift:
         return time.monotonic() - self._read_at < STALE_SECONDS
 
     async def run(self) -> None:
-        while True:
-            try:
-                await self.saver.load()
-                break
-            except BUS_ERRORS as error:
-                log.warning("cannot load the alerts' state; trying again", error=describe(error))
-                await asyncio.sleep(1)
+        await until_answered(self._bus, "load the alerts' state", self.saver.load)
         self._abandon_removed_receivers()
         audit = Audit(self._bus, self.folder, self._changed.set)
         await first_of(

@@ -21,7 +21,7 @@ from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
 from rayledger_proto.observations import ObjectObserved, SnapshotEnded
 from rayledger_runtime import rights
-from rayledger_runtime.bus import Bus, follow
+from rayledger_runtime.bus import Bus, follow, until_answered
 from rayledger_runtime.clock import now
 from rayledger_runtime.kube import ApiError, Kube
 from rayledger_runtime.service import Service, first_of
@@ -73,15 +73,18 @@ class _Work:
         return Head(target, self._kube, self._route, self._settings, self._scrubbers[target.cluster.uid])
 
     async def run(self) -> None:
-        self._view.position = (await self._bus.stream()).head
-        # The term may have begun long before the place where this starts to read.
-        if (last := await self._bus.last(TermBegan.topic)) and isinstance(last.data, TermBegan):
-            self._view.term = last.data.term
+        await until_answered(self._bus, "read the stream", self._find_start)
         try:
             await first_of(self._follow(), self._beat(), self._ask_for_snapshots(), self._collector.run())
         finally:
             await self._fleet.close()
             await self._followers.close()
+
+    async def _find_start(self) -> None:
+        self._view.position = (await self._bus.stream()).head
+        # The term may have begun long before the place where this starts to read.
+        if (last := await self._bus.last(TermBegan.topic)) and isinstance(last.data, TermBegan):
+            self._view.term = last.data.term
 
     async def _follow(self) -> None:
         async with aclosing(follow(self._bus, self._view.position)) as batches:

@@ -21,9 +21,9 @@ from rayledger_reconciler.rivals import Rivals
 from rayledger_reconciler.silence import Silence
 from rayledger_reconciler.term import Term
 from rayledger_runtime import rights
-from rayledger_runtime.bus import Bus
+from rayledger_runtime.bus import Bus, until_answered
 from rayledger_runtime.bus.connection import BUS_ERRORS
-from rayledger_runtime.errors import UserError, describe
+from rayledger_runtime.errors import UserError
 from rayledger_runtime.kube import ApiError, Kube
 from rayledger_runtime.lease import Lease
 from rayledger_runtime.metrics import gauge
@@ -125,13 +125,7 @@ class Reconciler(Service):
             await asyncio.sleep(BEAT_SECONDS)
 
     async def _serve_terms(self, bus: Bus, kube: Kube | None) -> None:
-        while True:
-            try:
-                view, after = await recover(bus)
-                break
-            except BUS_ERRORS as error:
-                log.warning("cannot read the stream; trying again", error=describe(error))
-                await asyncio.sleep(1)
+        view, after = await until_answered(bus, "read the stream", lambda: recover(bus))
         self._view = view
         while True:
             policy = self.settings.policy.model_copy(update={"rivals": tuple(self._rivals.found.values())})

@@ -29,7 +29,7 @@ async def measure_lag(bus: Bus | None, stored: Position | None) -> Lag | None:
         reached = max(stored.sequence if stored and stored.stream == state.created else 0, state.first - 1)
         if state.last <= reached:
             return Lag(0)
-        return Lag(state.last - reached, (await bus.jetstream.get_msg(bus.subjects.stream, reached + 1)).time)
+        return Lag(state.last - reached, (await bus.message(bus.subjects.stream, seq=reached + 1)).time)
     except BUS_ERRORS:
         return None
 

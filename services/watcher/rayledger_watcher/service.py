@@ -13,7 +13,7 @@ from prometheus_client import Metric
 
 from rayledger_proto.gaps import Gap, GapCause
 from rayledger_runtime import rights
-from rayledger_runtime.bus import Bus
+from rayledger_runtime.bus import Bus, until_answered
 from rayledger_runtime.bus.connection import BUS_ERRORS
 from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError
@@ -68,11 +68,11 @@ class Watcher(Service):
             with suppress(ApiError):
                 await rights.require(kube, rights.WATCHING, self.settings.namespace)
             await bus.listen(bus.subjects.snapshot_request, self._want_snapshot)
-            if last_alive := await bus.last_beat():
+            if last_alive := await until_answered(bus, "read the last heartbeat", bus.last_beat):
                 self._missed = "downtime", "the watcher was not running", last_alive
-            await first_of(
-                self._watch(kube, bus, masking_key(self.settings)), self._keep_pulse(bus), self._ask_api(kube)
-            )
+            stream = await until_answered(bus, "read the stream", bus.stream)
+            key = masking_key(self.settings)
+            await first_of(self._watch(kube, bus, key), self._keep_pulse(bus, stream.created), self._ask_api(kube))
 
     def _want_snapshot(self, reason: str, cause: GapCause | None = None) -> None:
         if cause:
@@ -151,9 +151,9 @@ class Watcher(Service):
             except ApiError:
                 self._api_silent = True
 
-    async def _keep_pulse(self, bus: Bus) -> None:
+    async def _keep_pulse(self, bus: Bus, stream: int) -> None:
         """Beats while the watcher can see, and notices what calls for a snapshot."""
-        stream, reconnects, daily = (await bus.stream()).created, bus.reconnects, time.monotonic() + SNAPSHOT_SECONDS
+        reconnects, daily = bus.reconnects, time.monotonic() + SNAPSHOT_SECONDS
         last_seeing = self._seeing_at
         while True:
             with suppress(*BUS_ERRORS):
