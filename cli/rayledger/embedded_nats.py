@@ -60,6 +60,7 @@ class _Server:
     def __init__(self, program: str, folder: Path, port: int | None) -> None:
         home, subscriber_file = folder / "nats", folder / SUBSCRIBER_FILE
         self._program, self._config, self._log = program, home / "server.conf", home / "server.log"
+        self._previous_log = home / "server.previous.log"
         self._process: asyncio.subprocess.Process | None = None
         last_port, subscriber_password = _last_subscriber(subscriber_file)
         address, password = f"127.0.0.1:{_choose_port(port, last_port)}", secrets.token_hex(16)
@@ -102,7 +103,10 @@ class _Server:
 
     async def keep(self) -> None:
         while self._process:
-            log.warning("nats-server ended; starting it again", status=await self._process.wait())
+            status = await self._process.wait()
+            with suppress(OSError):
+                self._log.replace(self._previous_log)
+            log.warning("nats-server ended; starting it again", status=status, its_log=str(self._previous_log))
             await asyncio.sleep(1)
             try:
                 await self.start()

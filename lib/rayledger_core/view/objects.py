@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from rayledger_core import labels
+from rayledger_core import labels, specs
 from rayledger_core.validation import Problem, validate
 from rayledger_proto.base import Json, Position, Ref
 from rayledger_proto.observations import ObjectObserved, ServeSummary
@@ -207,7 +207,7 @@ def _termination(state: Json) -> Termination | None:
 
 
 def _owner_name(obj: Seen, kind: str) -> str:
-    owners = obj.body.get("metadata", {}).get("ownerReferences") or ()
+    owners = specs.sequence(obj.body, "metadata", "ownerReferences")
     names = (each.get("name", "") for each in owners if (each.get("kind"), each.get("uid")) == (kind, obj.owner_uid))
     return next(names, "")
 
