@@ -103,7 +103,12 @@ class Connection:
                 if process.alive:
                     await callback(SimpleNamespace(data=body))
 
-    async def get_last_msg(self, _stream, subject):
+    async def stream_info(self, _stream):
+        """No stream is ever half made."""
+        return SimpleNamespace(created=self._world.loop.now())
+
+    async def get_msg(self, _stream, *, seq, subject):
+        assert seq is None
         nats = self._world.nats
         stored = (each.raw for each in reversed(nats.messages) if each.subject == subject)
         if (raw := nats.beats.get(subject) or next(stored, None)) is None:
@@ -121,6 +126,7 @@ class BusLink(Bus):
         self.world, self.process, self.service, self.subjects = world, process, process.name, SUBJECTS
         self.client = self.jetstream = Connection(world, process)
         self._settings, self.published, self._beat_stream_checked = settings, 0, -1
+        self.on_reconnect = set()
 
     @property
     def reconnects(self):
