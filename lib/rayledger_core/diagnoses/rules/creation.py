@@ -7,11 +7,12 @@ from datetime import datetime
 
 from rayledger_core import specs
 from rayledger_core.diagnoses.case import Case, Site, changed_at
-from rayledger_core.diagnoses.events import notices
+from rayledger_core.diagnoses.events import Notice, notices
 from rayledger_core.diagnoses.findings import Evidence, Finding, Findings, Part, seen
 from rayledger_core.diagnoses.wording import brief, kubectl, sentence
 from rayledger_core.past import roles
 from rayledger_core.view import Seen
+from rayledger_core.view.objects import parse_time
 
 RETRIED = 10
 _PREAMBLE = re.compile(r"^FailedCreate\w+\s+")
@@ -58,11 +59,7 @@ def _refusals(case: Case) -> Iterator[Refusal]:
     for site in case.sites:
         yield from _of_kuberay(site)
     if case.is_service:
-        lacks = {"RayCluster": not case.sites or bool(roles.pending_name(case.owner) and case.sites[-1].active)}
-        lacks["Service"] = roles.serve_service(case.view, case.owner) is None
-        for kind in (kind for kind, missing in lacks.items() if missing):
-            for notice in notices(case.view, case.owner, f"FailedToCreate{kind}")[:1]:
-                yield Refusal(case.owner, notice.message, case.owner.created, notice)
+        yield from _of_kuberays_service(case)
 
 
 def _of_our_own(case: Case, parent: Seen) -> Iterator[Refusal]:
@@ -80,9 +77,31 @@ def _of_kuberay(site: Site) -> Iterator[Refusal]:
         yield Refusal(cluster, specs.string(failure, "message"), changed_at(cluster, "ReplicaFailure"), cluster)
     # Any failure ends KubeRay's pass before the pods, so an Event counts only while some are missing.
     wanted = 1 + sum(group.wanted_replicas * group.hosts for group in specs.groups(cluster.spec))
-    newest = max((pod.created for pod in site.pods), default=cluster.created)
-    if len(site.pods) < wanted:
-        for notice in notices(site.view, cluster, "FailedToCreate", "AutoscalerServiceAccountNotFound", since=newest)[
-            :1
-        ]:
-            yield Refusal(cluster, notice.message, newest, notice)
+    if len(site.pods) >= wanted:
+        return
+    suspended = parse_time(specs.at(cluster.status, "stateTransitionTimes", "suspended"))
+    newest = max((pod.created for pod in site.pods), default=suspended or cluster.created)
+    if found := notices(site.view, cluster, "FailedToCreate", "AutoscalerServiceAccountNotFound", since=newest):
+        # The Event may be of a failure that was overcome, so the operator's time to retry runs from the lack.
+        history = site.history
+        changes = (*history.edits, *history.scalings, *(death for death in history.deaths if not death.container))
+        since = max(newest, min(each.first for each in found), *(change.at for change in changes))
+        yield Refusal(cluster, found[0].message, since, found[0])
+
+
+def _of_kuberays_service(case: Case) -> Iterator[Refusal]:
+    """KubeRay also reports a failure when its cache is behind and it creates something twice."""
+    service, found = case.owner, []
+    pending = roles.pending_name(service)
+    if pending and all(cluster.name != pending for cluster in case.clusters):
+        found = [each for each in notices(case.view, service, "FailedToCreateRayCluster") if pending in each.message]
+    if not found and roles.serve_service(case.view, service) is None:
+        found = refused_services(case)
+    if found:
+        yield Refusal(service, found[0].message, min(each.first for each in found), found[0])
+
+
+def refused_services(case: Case) -> list[Notice]:
+    """KubeRay's failures to create a RayService's Services, since the serve Service was last there."""
+    lost = case.history.endpoint_lost
+    return notices(case.view, case.owner, "FailedToCreateService", since=lost.at if lost else None)

@@ -8,6 +8,7 @@ from rayledger_core.diagnoses import obituaries, outages
 from rayledger_core.diagnoses.case import Site
 from rayledger_core.diagnoses.events import notices
 from rayledger_core.diagnoses.findings import Finding, Findings, Part, Unsure, inferred, seen
+from rayledger_core.diagnoses.rules.creation import refused_services
 from rayledger_core.diagnoses.wording import brief, kubectl, writer
 from rayledger_core.past import roles
 from rayledger_core.view import Pod, Seen
@@ -32,9 +33,10 @@ def serve_service_misses(site: Site) -> Findings:
     if not cut_off and not site.timer.watched(since, OPERATOR_ROUTES):
         return
     name = names.serve_service(case.owner.body)
-    refusals = notices(
-        site.view, case.owner, "FailedToUpdateService", "FailedToCreateService", since=site.cluster.created
-    )
+    if front:
+        refusals = notices(site.view, case.owner, "FailedToUpdateService", since=site.cluster.created)
+    else:
+        refusals = refused_services(case)
     remedy, command = _repair(site, front)
     yield Finding(
         kind=KIND,
