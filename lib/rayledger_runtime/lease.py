@@ -27,6 +27,8 @@ class Lease:
         self.namespace, self.name = namespace, name
         self.identity = f"{PREFIX}{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
         self.holder = ""
+        self.tenure = 0
+        """Goes up each time that the Lease is taken, but not when it is renewed in time."""
         self._kube = kube
         self._held_until = 0.0
         self._seen: tuple[Json, float] = ({}, 0.0)
@@ -56,6 +58,7 @@ class Lease:
         try:
             async with asyncio.timeout(RENEW_DEADLINE / 2):
                 taken = await self._take(await self._kube.get("Lease", self.namespace, self.name))
+            self.tenure += taken and not self.held
             self._held_until = started + RENEW_DEADLINE if taken else 0
         except TimeoutError:
             log.warning("the Lease's API call timed out", lease=str(self))

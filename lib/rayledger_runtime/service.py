@@ -69,8 +69,10 @@ async def first_of(*jobs: Coroutine[Any, Any, Any]) -> None:
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
+        # Each is asked, or asyncio would log those that fail together with the first, or while being cancelled.
+        for task in tasks:
+            task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
         await cancel(*tasks)
-    # Each is asked, or asyncio would log those that failed together with the first.
     if errors := [error for task in tasks if task in done and (error := task.exception())]:
         raise errors[0]
 

@@ -4,6 +4,8 @@ import asyncio
 import gc
 from contextlib import suppress
 
+import pytest
+
 from rayledger_runtime.service import cancel, first_of
 
 
@@ -33,6 +35,27 @@ async def test_jobs_that_fail_together_raise_one_error_and_log_no_other(caplog):
     with suppress(LookupError):
         await first_of(fail(), fail(), fail())
         raise AssertionError("it did not raise")
+    await asyncio.sleep(0)
+    gc.collect()
+    assert caplog.messages == []
+
+
+@pytest.mark.parametrize("ended_by", ["another job", "the caller"])
+async def test_a_job_that_fails_while_it_is_being_cancelled_logs_nothing(ended_by, caplog):
+    async def fail_late():
+        try:
+            await asyncio.Future()
+        finally:
+            raise LookupError
+
+    async def race():
+        other = asyncio.sleep(0 if ended_by == "another job" else 60)
+        outer = asyncio.create_task(first_of(fail_late(), other))
+        await asyncio.sleep(0.05)
+        await cancel(outer)
+        return outer.cancelled()
+
+    assert await race() == (ended_by == "the caller")
     await asyncio.sleep(0)
     gc.collect()
     assert caplog.messages == []

@@ -19,7 +19,7 @@ from rayledger_reconciler.leadership import leases
 from rayledger_reconciler.recovery import recover
 from rayledger_reconciler.rivals import Rivals
 from rayledger_reconciler.silence import Silence
-from rayledger_reconciler.term import Term
+from rayledger_reconciler.term import TakenOver, Term
 from rayledger_runtime import rights
 from rayledger_runtime.bus import Bus, until_answered
 from rayledger_runtime.bus.connection import BUS_ERRORS
@@ -99,8 +99,21 @@ class Reconciler(Service):
         while True:
             await _until(self._holds_leases)
             log.info("took the Lease", lease=", ".join(map(str, self._leases)))
-            await first_of(self._lead(kube), _until(lambda: not self._holds_leases()))
+            await self._lead_until_lapsed(kube)
             log.warning("lost the Lease; standing by")
+
+    async def _lead_until_lapsed(self, kube: Kube | None) -> None:
+        tenures = {lease: lease.tenure for lease in self._leases}
+
+        def lapsed() -> bool:
+            return any(not lease.held or lease.tenure != tenure for lease, tenure in tenures.items())
+
+        try:
+            await first_of(self._lead(kube), _until(lapsed))
+        except TakenOver:
+            # After a freeze, news of the successor can come before the next look at the Lease.
+            if not lapsed():
+                raise
 
     async def _lead(self, kube: Kube | None) -> None:
         async with Bus.connect(self.settings, self.name) as bus:

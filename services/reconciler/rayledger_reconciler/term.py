@@ -31,6 +31,10 @@ GATHER_SECONDS = 0.02
 ASK_AGAIN_SECONDS = 3
 
 
+class TakenOver(UserError):
+    """Another reconciler has begun a term."""
+
+
 class Term:
     def __init__(
         self, bus: Bus, view: View, after: Position, policy: Policy, executor: Executor | None, rivals: Rivals
@@ -102,7 +106,7 @@ class Term:
         self._unfolded.discard(stored.event.id)
         if isinstance(data, TermBegan):
             if self._begun and data.term != self._agenda.term:
-                raise UserError("another reconciler took over this installation; give each its own --installation", 1)
+                raise TakenOver("another reconciler took over this installation; give each its own --installation", 1)
             self._begun = data.term == self._agenda.term
             if self._begun:
                 await self._bus.request_snapshot("a reconciler took over")
