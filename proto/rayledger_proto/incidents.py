@@ -14,6 +14,8 @@ class Claim(Model):
     """False if it is inferred."""
     at: Time | None = None
     evidence: tuple[Position, ...] = ()
+    output: str = ""
+    """What the workload printed, quoted. It is log data, and no other text of an incident holds any."""
 
 
 class Incident(Model):

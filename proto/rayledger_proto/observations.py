@@ -46,6 +46,27 @@ class ObjectObserved(Payload):
         return self.owner_uid
 
 
+class KubeCluster(Model):
+    """Which Kubernetes cluster was observed. What could not be learned is empty."""
+
+    name: str = ""
+    """For people: the kubeconfig's name for it, or --cluster-name."""
+    uid: str = ""
+    """Of the namespace kube-system, which lasts as long as the cluster."""
+    ca: str = ""
+    """A digest of the cluster's root certificate, for accounts that may not read that namespace."""
+    server: str = ""
+    """The API server's address, as the watcher reached it."""
+
+    def __str__(self) -> str:
+        return self.name or self.uid or self.server
+
+    def differs_from(self, other: "KubeCluster") -> bool:
+        """Decided by the strongest sign that both have. False if they have none in common."""
+        pairs = (self.uid, other.uid), (self.ca, other.ca), (self.server, other.server)
+        return next((ours != theirs for ours, theirs in pairs if ours and theirs), False)
+
+
 class SnapshotBegan(Payload):
     """Every watched object follows, from a fresh list."""
 
@@ -56,6 +77,7 @@ class SnapshotBegan(Payload):
     reason: str
     namespaces: tuple[str, ...] = ()
     """Empty means all."""
+    cluster: KubeCluster | None = None
 
 
 class SnapshotEnded(Payload):

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, PlainSerializer
 from rayledger_proto.base import Model, Position, Ref, Time
 from rayledger_proto.envelope import Stored, decode
 from rayledger_proto.gaps import Gap
+from rayledger_proto.observations import KubeCluster
 from rayledger_runtime.errors import UserError
 from rayledger_store import omissions
 
@@ -194,6 +195,10 @@ class Head(Model):
     time: Time | None
     lag: int | None = None
     """How many events wait in NATS. None if that is unknown."""
+    cluster: KubeCluster | None = None
+    """The Kubernetes cluster that the ledger is of. None until a watcher has said."""
+    seen_at: Time | None = None
+    """The watcher's last heartbeat that the ledger has caught up with. Nothing is known of the time after it."""
     pruned: Pruned | None = None
     export: ExportHeader | None = None
     user: str | None = None
