@@ -273,8 +273,11 @@ class Bus:
             return None
         return decode(message.data or b"", now())
 
-    async def beat(self, name: str = "") -> None:
-        """Says that this service, or the part of it with that name, is alive and can see. A beat may be missed."""
+    async def beat(self, name: str = "", *, at: datetime | None = None) -> None:
+        """Says that this service, or the part of it with that name, was alive and could see at that time, or is now.
+
+        A beat may be missed.
+        """
         try:
             self.require_connection()
             # Made beforehand: with a listener on the subject, publishing to no stream would only time out.
@@ -282,15 +285,17 @@ class Bus:
                 stream, subjects = self.subjects.heartbeat_stream, [self.subjects.heartbeat("*")]
                 await self.add_stream(name=stream, subjects=subjects, max_msgs_per_subject=1, max_bytes=1 << 20)
                 self._beat_stream_checked = self.reconnects
-            await self.jetstream.publish(self.subjects.heartbeat(name or self.service), now().isoformat().encode())
+            subject = self.subjects.heartbeat(name or self.service)
+            await self.jetstream.publish(subject, (at or now()).isoformat().encode())
             self.beat_at = now()
         except BUS_ERRORS:
             self._beat_stream_checked = -1
 
-    async def last_beat(self) -> datetime | None:
-        """When this service, in any process, was last known to be alive."""
+    async def last_beat(self, name: str = "") -> datetime | None:
+        """The time in the last beat of this service, or of the one with that name, from any process."""
+        subject = self.subjects.heartbeat(name or self.service)
         try:
-            message = await self.message(self.subjects.heartbeat_stream, subject=self.subjects.heartbeat(self.service))
+            message = await self.message(self.subjects.heartbeat_stream, subject=subject)
             return datetime.fromisoformat((message.data or b"").decode())
         except (APIError, ValueError):
             return None
