@@ -7,11 +7,23 @@ from typing import Annotated
 import typer
 
 from rayledger.times import FORMS
+from rayledger_runtime.errors import UserError
+from rayledger_runtime.selectors import split_names
 
 
 class Format(StrEnum):
     text = "text"
     json = "json"
+
+
+def namespaces(value: str | None, everywhere: bool = False) -> list[str]:
+    """The names in -n, which may be `a,b`. No names means all namespaces."""
+    if value is None or everywhere:
+        return []
+    try:
+        return split_names([value], "namespace")
+    except ValueError as error:
+        raise UserError(f"--namespace (RAYLEDGER_NAMESPACE): {error}") from None
 
 
 Server = Annotated[

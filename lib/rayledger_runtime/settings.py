@@ -21,6 +21,8 @@ class Settings(BaseSettings):
     """A namespace to work on; repeat it, or separate several with commas. Default: all."""
     context: str | None = None
     """The kubeconfig context. Default: the current one, or the pod's own account."""
+    cluster_name: str | None = Field(default=None, max_length=253)
+    """What answers and alerts call the Kubernetes cluster. Default: its name in the kubeconfig."""
     installation: str = "default"
     """Keeps installations apart that share a NATS cluster or a database."""
     listen: str = DEFAULT_LISTEN
@@ -65,8 +67,8 @@ class Settings(BaseSettings):
     """The size beyond which the oldest events are pruned early; 0 is no limit."""
     alerts: Path | None = None
     """A YAML file of receivers and routes. Without it, the alerter sends nothing."""
-    mask: Literal["secrets", "all"] = "secrets"
-    """Whether to mask env vars with secret-like names, or all of them."""
+    mask: Literal["secrets", "all"] = "all"
+    """Whether to mask the values of all env vars, or only of those that look like secrets."""
     masking_key: SecretStr | None = None
     """Keys the digests that replace secrets. Default: a random key, kept in the data folder."""
     reach: Literal["auto", "direct", "proxy"] = "auto"

@@ -73,6 +73,13 @@ async def read_reply(response: aiohttp.ClientResponse, limit: int) -> Reply:
 
 
 class Kube:
+    cluster_name = ""
+    """The kubeconfig's name for the cluster."""
+    server = ""
+
+    def root_certificates(self) -> str:
+        return ""
+
     def __init__(self, context: str | None, found: credentials.Credentials, session: aiohttp.ClientSession) -> None:
         self._context = context
         self._credentials = found

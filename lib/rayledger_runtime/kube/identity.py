@@ -1,0 +1,53 @@
+"""Learns which Kubernetes cluster an API server belongs to."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+
+from rayledger_proto.base import Json
+from rayledger_proto.observations import KubeCluster
+from rayledger_runtime.kube.client import ApiError, Kube
+from rayledger_runtime.settings import Settings
+
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----([^-]+)-----END CERTIFICATE-----")
+
+
+async def identify(kube: Kube, settings: Settings) -> KubeCluster:
+    """Needs no right. Raises ApiError if a call fails for another reason, since a later one may learn more."""
+    found = await identify_from(kube, settings.namespace)
+    return found.model_copy(update={"name": settings.cluster_name or found.name})
+
+
+async def identify_from(kube: Kube, namespaces: Sequence[str]) -> KubeCluster:
+    """`namespaces` are those in which the account may be able to read the root certificate."""
+    system = await _if_allowed(kube, "Namespace", "", "kube-system")
+    return KubeCluster(
+        name=kube.cluster_name,
+        uid=system.get("metadata", {}).get("uid", ""),
+        ca=_digests(await _root_certificates(kube, namespaces)),
+        server=kube.server,
+    )
+
+
+async def _root_certificates(kube: Kube, namespaces: Sequence[str]) -> str:
+    # A kubeconfig's certificate may be that of a gateway to many clusters. A pod's is a copy of the ConfigMap.
+    for namespace in () if kube.in_cluster else namespaces or ["default"]:
+        published = await _if_allowed(kube, "ConfigMap", namespace, "kube-root-ca.crt")
+        if bundle := published.get("data", {}).get("ca.crt"):
+            return str(bundle)
+    return kube.root_certificates()
+
+
+async def _if_allowed(kube: Kube, kind: str, namespace: str, name: str) -> Json:
+    try:
+        return await kube.get(kind, namespace, name) or {}
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return {}
+
+
+def _digests(bundle: str) -> str:
+    """One for each certificate, since a bundle holds both the old and the new one during a rotation."""
+    bodies = ("".join(body.split()) for body in _CERTIFICATE.findall(bundle))
+    return ",".join(sorted({hashlib.sha256(body.encode()).hexdigest()[:16] for body in bodies}))
