@@ -1,25 +1,14 @@
-"""Finds manifests' files and reads their text, however it was saved."""
+"""Finds manifests' files and reads their text."""
 
-import codecs
-import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from rayledger_runtime.files import Unreadable, read_text
+
 MAX_BYTES = 32 * 1024 * 1024
 STDIN = "-"
 _SUFFIXES = (".yaml", ".yml", ".json", ".jsonl")
-# UTF-32 comes first because its little-endian mark begins with that of UTF-16.
-_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
-
-
-class Unreadable(Exception):
-    def __init__(self, problem: str, line: int | None = None) -> None:
-        super().__init__(problem)
-        self.line = line
 
 
 def files_in(name: str) -> list[str]:
@@ -58,39 +47,8 @@ def _walk_or_name(folder: Path) -> list[str]:
 
 
 def text_of(name: str) -> str:
-    return _decode(_bytes(name))
-
-
-def _bytes(name: str) -> bytes:
-    try:
-        if name != STDIN:
-            with Path(name).open("rb") as file:
-                data = file.read(MAX_BYTES + 1)
-        elif sys.stdin is None:
-            raise Unreadable("standard input is closed")
-        else:
-            data = sys.stdin.buffer.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise Unreadable(error.strerror or "cannot be read") from error
-    if len(data) > MAX_BYTES:
-        raise Unreadable(f"larger than {MAX_BYTES // 2**20} MiB; split it, for instance by namespace")
-    return data
-
-
-def _decode(data: bytes) -> str:
-    # Like kubectl, which does not refuse a file over a Latin-1 letter in a comment.
-    text = data.decode(_encoding(data), errors="replace").replace("\r\n", "\n").replace("\r", "\n")
-    # Files that were joined have a mark at each seam, and `copy` on Windows appends Ctrl-Z.
-    return re.sub("(?m)^\ufeff+", "", text).rstrip("\x1a")
-
-
-def _encoding(data: bytes) -> str:
-    for marks, encoding in _MARKS:
-        if data.startswith(marks):
-            return encoding
-    # Manifests are mostly ASCII, so in UTF-16 every other byte is zero.
-    sample = data[:4096]
-    even, odd = sample[::2].count(0), sample[1::2].count(0)
-    if abs(even - odd) > len(sample) // 8:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8"
+    if name != STDIN:
+        return read_text(Path(name), MAX_BYTES)
+    if sys.stdin is None:
+        raise Unreadable("standard input is closed")
+    return read_text(sys.stdin.buffer, MAX_BYTES)

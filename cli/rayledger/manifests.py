@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from rayledger.files import Unreadable, text_of
+from rayledger.files import text_of
 from rayledger_core import yamltext
 from rayledger_core.yamltext import Document, YamlError
+from rayledger_runtime.files import Unreadable
 
 _BLANK = re.compile(r"\s*")
 _LEGAL_ONLY_IN_JSON = re.compile(r"\\u[dD][89a-fA-F][0-9a-fA-F]{2}|[\x7f-\x9f\ufffe\uffff\u2028\u2029]")

@@ -55,7 +55,7 @@ def test_durations(text, seconds):
     assert durations.parse_duration(text) == timedelta(seconds=seconds)
 
 
-@pytest.mark.parametrize("text", ["", "1d", "1.5", "h", "1m30", "9" * 18 + "h"])
+@pytest.mark.parametrize("text", ["", "1y", "1.5", "h", "1m30", "9" * 18 + "h"])
 def test_what_is_not_a_duration(text):
     with pytest.raises(ValueError, match="duration"):
         durations.parse_duration(text)

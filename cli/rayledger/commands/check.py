@@ -13,6 +13,7 @@ from rayledger_core import checks, specs
 from rayledger_core.checks.findings import field_name
 from rayledger_core.masking import scrub
 from rayledger_runtime.errors import UserError
+from rayledger_runtime.files import Unreadable
 
 _COLOURS: dict[str, Colour] = {"error": "red", "warning": "yellow"}
 
@@ -82,7 +83,7 @@ def _expanded(names: list[str], report: Report) -> list[str]:
     for name in names:
         try:
             found += files.files_in(name)
-        except files.Unreadable as error:
+        except Unreadable as error:
             report.unreadable.append(Failure(name, None, str(error)))
     return list(dict.fromkeys(found))
 
@@ -97,7 +98,7 @@ def _check_file(name: str, report: Report) -> None:
                 report.findings += sorted(_rows(shown, manifest), key=lambda row: row.line)
             else:
                 report.skipped += 1
-    except files.Unreadable as error:
+    except Unreadable as error:
         report.unreadable.append(Failure(shown, error.line, str(error)))
 
 

@@ -29,13 +29,20 @@ def _is_positive_duration(text: str) -> bool:
         return False
 
 
+def _is_timeout(text: str) -> bool:
+    """KubeRay refuses a RayService whose timeout has days, spaces or words, so it must not pass here."""
+    return not text or (
+        bool(re.fullmatch(r"\+?(\d+|([\d.]+([nuµμm]?s|m|h))+)", text.strip())) and _is_positive_duration(text)
+    )
+
+
 _DURATION = "a positive duration, such as 90s or 1h30m"
 _ANNOTATIONS = {
     labels.PAUSED: shapes.matching('"true" or "false"', "true|false"),
     labels.DISRUPTION_BUDGET: shapes.text("a count or a percentage, such as 1 or 25%", budget.VALUE.fullmatch),
     labels.ROLLING_UPDATE: shapes.matching("a positive count of workers", "[1-9][0-9]{0,8}"),
     labels.UPGRADE_DEADLINE: shapes.text(_DURATION, _is_positive_duration),
-    labels.INITIALIZING_TIMEOUT: shapes.text(_DURATION, lambda text: not text or _is_positive_duration(text)),
+    labels.INITIALIZING_TIMEOUT: shapes.text(_DURATION, _is_timeout),
 }
 
 

@@ -1,0 +1,37 @@
+"""Reads the files that people write, however their editor or shell saved them."""
+
+import logging
+import re
+from contextlib import nullcontext
+from pathlib import Path
+from typing import BinaryIO
+
+# It warns of characters lost in an empty file. With Latin-1 among the encodings, none ever is.
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
+
+
+class Unreadable(Exception):
+    """Its text names the cause, but neither the file nor anything in it."""
+
+    def __init__(self, problem: str, line: int | None = None) -> None:
+        super().__init__(problem)
+        self.line = line
+
+
+def read_text(source: Path | BinaryIO, max_bytes: int) -> str:
+    """Reads UTF-8, UTF-16 and UTF-32 with a byte order mark, and Windows-1252. Every line ends in a line feed."""
+    # Loaded here, since most commands read no file.
+    from bs4.dammit import UnicodeDammit
+
+    try:
+        with source.open("rb") if isinstance(source, Path) else nullcontext(source) as file:
+            data = file.read(max_bytes + 1)
+    except OSError as error:
+        raise Unreadable(error.strerror or "cannot be read") from error
+    if len(data) > max_bytes:
+        raise Unreadable(f"larger than {max_bytes / 2**20:g} MiB")
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup
+    if text is None or "\0" in text:
+        raise Unreadable("not text, or UTF-16 that is cut short or has no byte order mark; save it as UTF-8")
+    # Files that were joined have a mark at each seam, and `copy` on Windows appends Ctrl-Z.
+    return re.sub("(?m)^\ufeff+", "", re.sub("\r\n?", "\n", text)).rstrip("\x1a")
