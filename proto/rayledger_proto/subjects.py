@@ -56,3 +56,7 @@ class Subjects:
     @property
     def snapshot_request(self) -> str:
         return self.of("request", "snapshot")
+
+    @property
+    def new_stream_request(self) -> str:
+        return self.of("request", "new-stream")
