@@ -64,6 +64,8 @@ def refusal(lacking: Sequence[Right], namespace: str) -> UserError:
 
 
 async def require(kube: Kube, rights: Sequence[Right], namespaces: Sequence[str]) -> None:
-    for namespace in namespaces or [""]:
-        if lacking := await missing(kube, rights, namespace):
-            raise refusal(lacking, namespace)
+    """One usable namespace is enough: a deleted one takes its Roles along, and must not stop work in the others."""
+    places = namespaces or [""]
+    lacking = await asyncio.gather(*(missing(kube, rights, namespace) for namespace in places))
+    if all(lacking):
+        raise refusal(lacking[0], places[0])

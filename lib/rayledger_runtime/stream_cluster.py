@@ -1,20 +1,16 @@
 """Keeps a service from reading or writing the stream of another Kubernetes cluster."""
 
-import asyncio
 from functools import partial
 
-import structlog
 from nats.js.errors import NotFoundError
 
 from rayledger_proto.base import Model, Payload
 from rayledger_proto.observations import KubeCluster, SnapshotBegan
 from rayledger_runtime.bus import Bus, until_answered
 from rayledger_runtime.errors import UserError
-from rayledger_runtime.kube import ApiError, Kube
-from rayledger_runtime.kube.identity import identify
+from rayledger_runtime.kube import Kube
+from rayledger_runtime.kube.identity import identify_patiently
 from rayledger_runtime.settings import Settings
-
-log = structlog.get_logger()
 
 SUBJECT = "cluster"
 """Kept beside the heartbeats, because a snapshot's first event cannot be found without reading the stream."""
@@ -28,18 +24,9 @@ class _Record(Model):
 
 async def require_own_stream(bus: Bus, kube: Kube, settings: Settings) -> KubeCluster:
     """Returns this process's cluster, unless the stream's last snapshot is of another. Waits for both servers."""
-    warned = False
-    while True:
-        try:
-            cluster = await identify(kube, settings)
-        except ApiError as error:
-            if not warned:
-                log.warning("cannot learn which Kubernetes cluster this is; trying again", error=str(error))
-            warned = True
-            await asyncio.sleep(1)
-        else:
-            await until_answered(bus, "read the stream's cluster", partial(_check, bus, cluster))
-            return cluster
+    cluster = await identify_patiently(kube, settings)
+    await until_answered(bus, "read the stream's cluster", partial(_check, bus, cluster))
+    return cluster
 
 
 async def claim_stream(bus: Bus, cluster: KubeCluster) -> None:

@@ -1,15 +1,12 @@
-"""Requests and watches.
+"""Requests and watches, in plain JSON: a generated client's models cost ten times the CPU."""
 
-kubernetes-asyncio supplies the configuration and credentials. Its generated client is bypassed: models cost ten times
-the CPU of plain JSON, and its watch fails on long lines and hides a 410.
-"""
-
-import random
+import asyncio
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import aiohttp
 import orjson
@@ -25,8 +22,10 @@ MERGE_PATCH = "application/merge-patch+json"
 PAGE = 100
 """Parsed objects are large. With kubectl's 500, listing 2,000 pods takes 90 MB more."""
 MAX_REPLY_BYTES = 256 << 20
-# The API server sends a bookmark each minute, but not for every kind, so a watch is also ended and renewed.
-WATCH_SECONDS = (60, 90)
+MAX_RETRIES = 10
+OPEN_WATCH_SECONDS = 15
+_PROXIED = re.compile(r"/api/v1/namespaces/[^/]+/(pods|services)/[^/]+/proxy")
+_FAILURES = (aiohttp.ClientError, TimeoutError, OSError, credentials.NoCredential)
 
 
 class ApiError(Exception):
@@ -57,6 +56,14 @@ class Reply:
         raise ApiError(self.status, f"HTTP {self.status}: {self.body[:200].decode(errors='replace').strip()}")
 
 
+class Page(NamedTuple):
+    items: list[Json]
+    version: str
+    """The version to watch from."""
+    token: str
+    """Asks for the next page. It is empty on the last."""
+
+
 def never_resending(session: aiohttp.ClientSession) -> aiohttp.ClientSession:
     """aiohttp repeats a PUT whose connection drops, which would cancel a Serve build. It has no public switch."""
     session._retry_connection = False
@@ -72,68 +79,97 @@ async def read_reply(response: aiohttp.ClientResponse, limit: int) -> Reply:
     return Reply(response.status, bytes(body))
 
 
+def _retry_after(response: aiohttp.ClientResponse, path: str, *, after_failure: bool) -> int | None:
+    """A 429 means that nothing was done. What comes through the proxy is a pod's answer, and its caller's business."""
+    seconds = response.headers.get("Retry-After", "")
+    may_retry = response.status == 429 or (after_failure and response.status >= 500)
+    return int(seconds) if may_retry and re.fullmatch(r"[0-9]{1,9}", seconds) and not _PROXIED.match(path) else None
+
+
 class Kube:
     cluster_name = ""
     """The kubeconfig's name for the cluster."""
     server = ""
+    root_certificates = ""
+    """What the server's certificate is checked against, unless that is a gateway to many clusters."""
 
-    def root_certificates(self) -> str:
-        return ""
-
-    def __init__(self, context: str | None, found: credentials.Credentials, session: aiohttp.ClientSession) -> None:
-        self._context = context
+    def __init__(self, found: credentials.Credentials, session: aiohttp.ClientSession) -> None:
+        self.cluster_name, self.server = found.target.cluster_name, found.target.cluster.url
+        if URL(self.server).path == "/":
+            self.root_certificates = found.authority.decode(errors="replace")
         self._credentials = found
         self._session = session
 
     @classmethod
     @asynccontextmanager
     async def connect(cls, context: str | None) -> AsyncIterator[Self]:
-        """Fails with advice if there is no cluster."""
-        found = await credentials.load(context)
+        """Fails with advice if there is no cluster. Each connection of a process goes where its first one went."""
+        found = credentials.load(context)
         # No limit on connections: with one, watches and hung Ray heads would starve other calls.
         connector = aiohttp.TCPConnector(limit=0)
         agent = {"User-Agent": f"rayledger/{version('rayledger')}"}
         async with aiohttp.ClientSession(connector=connector, headers=agent) as session:
-            kube = cls(context, found, never_resending(session))
+            kube = cls(found, never_resending(session))
             try:
+                # Outside the request's timeout, as a person may have to log in.
+                await found.current()
                 (await kube.request("GET", "/version", timeout=10)).checked()
-            except (ApiError, orjson.JSONDecodeError) as error:
+            except (ApiError, credentials.NoCredential, orjson.JSONDecodeError) as error:
                 raise UserError(
-                    f"cannot use the Kubernetes API at {found.configuration.host} ({error}); "
+                    f"cannot use the Kubernetes API at {kube.server} ({error}); "
                     "check that `kubectl version` works with this KUBECONFIG and --context"
                 ) from None
             yield kube
 
     @property
     def in_cluster(self) -> bool:
-        return self._credentials.in_cluster
+        return self._credentials.target.in_cluster
 
     async def authorization(self) -> str | None:
-        """The header that this client sends, unless it is known by a certificate."""
-        return (await self._credentials.headers()).get("Authorization")
+        """The header that says who this client acts as. There is none with a certificate, or when it impersonates."""
+        try:
+            return (
+                None if self._credentials.impersonation else (await self._credentials.current()).authorization or None
+            )
+        except credentials.NoCredential as error:
+            raise Unreachable(error) from None
 
-    async def _open(self, method: str, path: str, headers: Mapping[str, str], **options: Any) -> aiohttp.ClientResponse:
-        async def send() -> aiohttp.ClientResponse:
-            configuration = self._credentials.configuration
-            return await self._session.request(
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        headers: Mapping[str, str],
+        deadline: float,
+        *,
+        retry_failures: bool,
+        **options: Any,
+    ) -> aiohttp.ClientResponse:
+        """Sends again after a 401, and after a Retry-After that ends before the deadline."""
+        found, refused, retries = self._credentials, None, 0
+        credential = await found.current()
+        while True:
+            own = {"Authorization": credential.authorization} if credential.authorization else {}
+            response = await self._session.request(
                 method,
-                URL(f"{configuration.host}".rstrip("/") + path, encoded=True),
-                headers={**await self._credentials.headers(), **headers},
-                ssl=self._credentials.tls,
-                proxy=self._credentials.proxy,
-                server_hostname=configuration.tls_server_name,
+                URL(self.server + path, encoded=True),
+                headers=[*{**own, **headers}.items(), *found.impersonation],
+                ssl=credential.tls,
+                proxy=found.proxy,
+                server_hostname=found.target.cluster.tls_server_name or None,
                 allow_redirects=False,
                 **options,
             )
-
-        response = await send()
-        # A credential plugin's token has expired. Ray's own 401, which the pod proxy passes on, is not JSON.
-        if response.status == 401 and response.content_type == "application/json":
-            response.release()
-            with suppress(UserError):
-                self._credentials = await credentials.load(self._context)
-            response = await send()
-        return response
+            pause = _retry_after(response, path, after_failure=retry_failures)
+            # Ray's own 401, which the pod proxy passes on, is not JSON.
+            if response.status == 401 and response.content_type == "application/json" and not refused:
+                response.release()
+                credential = await found.current(refused := credential)
+            elif pause is not None and retries < MAX_RETRIES and asyncio.get_running_loop().time() + pause < deadline:
+                response.release()
+                retries += 1
+                await asyncio.sleep(pause)
+            else:
+                return response
 
     async def request(
         self,
@@ -150,17 +186,20 @@ class Kube:
         data = None if body is None else orjson.dumps(body)
         content = {"Content-Type": MERGE_PATCH if method == "PATCH" else "application/json"} if data else {}
         try:
-            response = await self._open(
-                method,
-                path,
-                {**content, **(headers or {})},
-                params=params,
-                data=data,
-                timeout=aiohttp.ClientTimeout(total=timeout),
-            )
-            async with response:
-                return await read_reply(response, limit)
-        except (aiohttp.ClientError, TimeoutError, OSError) as error:
+            async with asyncio.timeout_at(deadline := asyncio.get_running_loop().time() + timeout):
+                response = await self._open(
+                    method,
+                    path,
+                    {**content, **(headers or {})},
+                    deadline,
+                    retry_failures=method == "GET",
+                    params=params,
+                    data=data,
+                    timeout=aiohttp.ClientTimeout(total=None),
+                )
+                async with response:
+                    return await read_reply(response, limit)
+        except _FAILURES as error:
             raise Unreachable(error) from None
 
     async def get(self, kind: str, namespace: str, name: str) -> Json | None:
@@ -175,28 +214,45 @@ class Kube:
         path = path_of(body["kind"], body["metadata"].get("namespace", ""), body["metadata"]["name"])
         return (await self.request("PUT", path, body)).checked()
 
+    async def page(self, kind: str, namespace: str = "", token: str = "", **selectors: str) -> Page:
+        """A list that outlasts etcd's history goes on from the present, so its later pages may be newer."""
+
+        async def ask(token: str) -> Reply:
+            params = {"limit": str(PAGE), **selectors} | ({"continue": token} if token else {})
+            return await self.request("GET", path_of(kind, namespace), params=params, timeout=60)
+
+        reply = await ask(token)
+        if token and reply.status == 410:
+            with suppress(orjson.JSONDecodeError, KeyError, TypeError):
+                reply = await ask(orjson.loads(reply.body)["metadata"]["continue"])
+        page = reply.checked()
+        # List items lack these two fields, which watched objects have.
+        typed = {"apiVersion": RESOURCES[kind].api_version, "kind": kind}
+        items = [typed | item for item in page.get("items") or ()]
+        return Page(items, page["metadata"]["resourceVersion"], page["metadata"].get("continue") or "")
+
     async def pages(self, kind: str, namespace: str = "", **selectors: str) -> AsyncGenerator[tuple[list[Json], str]]:
-        """Each page of a list, with the version to watch from."""
-        params = {"limit": str(PAGE), **selectors}
-        while True:
-            page = (await self.request("GET", path_of(kind, namespace), params=params, timeout=60)).checked()
-            # List items lack these two fields, which watched objects have.
-            typed = {"apiVersion": RESOURCES[kind].api_version, "kind": kind}
-            yield [typed | item for item in page.get("items") or ()], page["metadata"]["resourceVersion"]
-            if not page["metadata"].get("continue"):
-                return
-            params["continue"] = page["metadata"]["continue"]
+        """Each page of a list, with the version to watch from: the first page's, so that no change is skipped."""
+        first = page = await self.page(kind, namespace, **selectors)
+        yield page.items, first.version
+        while page.token:
+            page = await self.page(kind, namespace, page.token, **selectors)
+            yield page.items, first.version
 
     async def all(self, kind: str, namespace: str = "", **selectors: str) -> list[Json]:
         return [item async for items, _ in self.pages(kind, namespace, **selectors) for item in items]
 
-    async def watch(self, kind: str, namespace: str, since: str, **selectors: str) -> AsyncGenerator[tuple[str, Json]]:
-        """Yields ("OPENED", {}), then each change and bookmark until the server ends the watch."""
-        seconds = random.randint(*WATCH_SECONDS)
+    async def watch(
+        self, kind: str, namespace: str, since: str, *, seconds: int = 60, **selectors: str
+    ) -> AsyncGenerator[tuple[str, Json]]:
+        """Yields ("OPENED", {}), then each change and bookmark. Returns only if the server ends the watch cleanly."""
         params = {"watch": "1", "resourceVersion": since, "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
-        timeout = aiohttp.ClientTimeout(total=None, connect=10, sock_read=seconds + 10)
+        timeout = aiohttp.ClientTimeout(total=None, connect=10, sock_read=seconds + 15)
+        path, deadline = path_of(kind, namespace), asyncio.get_running_loop().time() + OPEN_WATCH_SECONDS
         try:
-            response = await self._open("GET", path_of(kind, namespace), {}, params=params | selectors, timeout=timeout)
+            response = await self._open(
+                "GET", path, {}, deadline, retry_failures=False, params=params | selectors, timeout=timeout
+            )
             async with response:
                 if response.status != 200:
                     Reply(response.status, await response.read()).checked()
@@ -208,7 +264,9 @@ class Kube:
                         if change["type"] == "ERROR":
                             raise ApiError(change["object"].get("code", 500), change["object"].get("message", ""))
                         yield change["type"], change["object"]
-        except (aiohttp.ClientError, TimeoutError, OSError, orjson.JSONDecodeError) as error:
+                if partial:
+                    raise aiohttp.ClientPayloadError("the watch ended in the middle of a change")
+        except (*_FAILURES, orjson.JSONDecodeError) as error:
             raise Unreachable(error) from None
 
     async def allowed(self, verb: str, kind: str, namespace: str = "", subresource: str = "") -> bool:

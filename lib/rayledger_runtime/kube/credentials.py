@@ -1,67 +1,173 @@
-"""Finding the cluster and the credentials for it, as kubectl does."""
+"""The cluster that this process works on, which never changes, and its user's credential, which is renewed."""
 
-import os
+import asyncio
+import base64
+import logging
+import math
 import ssl
-from dataclasses import dataclass
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
+from urllib.parse import quote
 
-from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.config import kube_config, load_incluster_config, load_kube_config
+from yarl import URL
 
 from rayledger_runtime.errors import UserError, describe
+from rayledger_runtime.kube import oidc
+from rayledger_runtime.kube.certificates import client_tls
+from rayledger_runtime.kube.plugins import run_plugin
+from rayledger_runtime.kube.proxies import is_loopback, proxy_for
+from rayledger_runtime.kubeconfig import Kubeconfig, User, embedded_or_file, named_files
+
+TOKEN_FILE_SECONDS = 60
 
 
-@dataclass(frozen=True)
+class NoCredential(Exception):
+    """The user's token or certificate cannot be had at present."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Credential:
+    authorization: str = ""
+    certificate_and_key: bytes = b""
+    expires: float = math.inf
+    tls: ssl.SSLContext | bool = True
+
+
 class Credentials:
-    configuration: Configuration
-    tls: ssl.SSLContext
-    in_cluster: bool
-    proxy: str | None
+    def __init__(self, kubeconfig: Kubeconfig, context: str | None) -> None:
+        self.target = kubeconfig.target(context)
+        self._files = kubeconfig.files
+        self._user, self._user_file = self.target.user, self.target.user_file or Path()
+        self._unsaved_tokens: dict[str, str] = {}
+        self._current: Credential | None = None
+        self._renewal: asyncio.Task[Credential] | None = None
+        cluster = self.target.cluster
+        try:
+            url = URL(cluster.url)
+            if url.scheme not in ("http", "https") or not url.host or url.user or url.query_string:
+                raise ValueError("its server must read https://HOST[:PORT][/PATH]")
+            self.authority = embedded_or_file(cluster.certificate_authority_data, cluster.certificate_authority)
+            if self.authority and cluster.insecure_skip_tls_verify:
+                raise ValueError("it has both a certificate authority and insecure-skip-tls-verify")
+            self.proxy = cluster.proxy_url or proxy_for(url)
+            if self.proxy and (scheme := URL(self.proxy).scheme) not in ("http", "https"):
+                raise ValueError(f"its proxy speaks {scheme}, and only http and https proxies are supported")
+            self.impersonation = _impersonation(self._user)
+        except (OSError, ValueError) as error:
+            source = "the pod's account" if self.target.in_cluster else f"the kubeconfig {kubeconfig}"
+            raise UserError(f"cannot use {source} ({describe(error)}); check KUBECONFIG and --context") from None
+        self._private = url.scheme == "https" or (is_loopback(url.host) and not self.proxy)
 
-    async def headers(self) -> dict[str, str]:
-        # Goes through the library's hook, which rereads a pod's rotating token.
-        token = await self.configuration.get_api_key_with_prefix("BearerToken")
-        return {"Authorization": token} if token else {}
+    async def current(self, refused: Credential | None = None) -> Credential:
+        """Renews one that has expired or was `refused`, once for all who ask meanwhile. Raises NoCredential."""
+        if self._current and self._current is not refused and time.time() < self._current.expires:
+            return self._current
+        if self._renewal is None or self._renewal.done():
+            self._renewal = asyncio.create_task(self._renew(refused))
+            self._renewal.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+        # A caller's timeout must not cut short a login, or lose a refresh token that has been spent.
+        return await asyncio.shield(self._renewal)
+
+    async def _renew(self, refused: Credential | None) -> Credential:
+        last = self._current
+        try:
+            self._reread_user()
+            new = await self._obtain(refused) if self._private else Credential()
+            if not (new.authorization.isascii() and new.authorization.isprintable()):
+                raise ValueError("the token is not one line of ASCII")
+            # Connections are pooled by their TLS context.
+            if last and last.certificate_and_key == new.certificate_and_key:
+                tls = last.tls
+            else:
+                verify = not self.target.cluster.insecure_skip_tls_verify
+                tls = client_tls(self.authority, new.certificate_and_key, verify=verify)
+        except (OSError, ValueError) as error:
+            raise NoCredential(describe(error)) from None
+        self._current = replace(new, tls=tls)
+        return self._current
+
+    def _reread_user(self) -> None:
+        """A login may have saved a new credential. Names such as `admin` recur, so it must be for the same server."""
+        name = self.target.user_name
+        with suppress(UserError, KeyError):
+            if not self.target.in_cluster:
+                fresh = Kubeconfig(self._files)
+                if any(each.user == name for each in fresh.contexts_of(self.target.cluster.url)):
+                    if fresh.users[name][0] != self._user:
+                        self._unsaved_tokens = {}
+                    self._user, self._user_file = fresh.users[name]
+
+    async def _obtain(self, refused: Credential | None) -> Credential:
+        user, pair = self._user, b""
+        if user.auth_provider and user.auth_provider.name != "oidc":
+            raise ValueError(f"the auth-provider {user.auth_provider.name} is not supported; use its exec plugin")
+        if certificate := embedded_or_file(user.client_certificate_data, user.client_certificate):
+            pair = certificate + b"\n" + embedded_or_file(user.client_key_data, user.client_key)
+        if user.token_file:
+            return Credential(f"Bearer {self._token_from_file()}", pair, time.time() + TOKEN_FILE_SECONDS)
+        if user.token:
+            return Credential(f"Bearer {user.token.strip()}", pair)
+        if user.username:
+            return Credential(f"Basic {base64.b64encode(f'{user.username}:{user.password}'.encode()).decode()}", pair)
+        if user.auth_provider:
+            token = await self._id_token(refused)
+            return Credential(f"Bearer {token}", pair, oidc.expiry(token))
+        if user.exec and not pair:
+            status = await run_plugin(user.exec, self._user_file.parent, self.target.cluster, self.authority)
+            return Credential(
+                f"Bearer {status.token}" if status.token else "",
+                f"{status.certificate}\n{status.key}".encode() if status.certificate else b"",
+                status.expires.timestamp() if status.expires else math.inf,
+            )
+        return Credential("", pair)
+
+    def _token_from_file(self) -> str:
+        """While the file is being replaced, the last token serves."""
+        known = self._current.authorization.removeprefix("Bearer ") if self._current else self._user.token
+        with suppress(*([OSError] if known else [])):
+            known = Path(self._user.token_file).read_bytes().decode(errors="replace").strip() or known
+        if not known:
+            raise ValueError(f"the token file {self._user.token_file} is empty")
+        return known
+
+    async def _id_token(self, refused: Credential | None) -> str:
+        async with oidc.one_process_at_a_time(self._user_file):
+            self._reread_user()
+            provider = self._user.auth_provider
+            saved = {key: value for key, value in (provider.config if provider else {}).items() if value}
+            config = saved | self._unsaved_tokens
+            token = config.get("id-token", "")
+            worn = refused is not None and refused.authorization == f"Bearer {token}" and "refresh-token" in config
+            if time.time() < oidc.expiry(token) and not worn:
+                return token
+            self._unsaved_tokens = tokens = await oidc.refresh(config)
+            try:
+                await oidc.save(self._user_file, self.target.user_name, saved["refresh-token"], tokens)
+            except OSError as error:
+                # Not structlog, which prints to stdout unless a service has set it up.
+                logging.getLogger(__name__).warning("cannot save new OIDC tokens in %s: %s", self._user_file, error)
+            return tokens["id-token"]
 
 
-async def load(context: str | None) -> Credentials:
-    files = os.environ.get("KUBECONFIG") or str(Path("~/.kube/config").expanduser())
-    found = any(Path(file).expanduser().is_file() for file in files.split(os.pathsep) if file)
-    in_cluster = not found and context is None and "KUBERNETES_SERVICE_HOST" in os.environ
-    if not found and not in_cluster:
-        raise UserError(f"no Kubernetes cluster is configured ({files} does not exist); set KUBECONFIG to a kubeconfig")
-    configuration = Configuration()
-    try:
-        if in_cluster:
-            load_incluster_config(client_configuration=configuration)
-        else:
-            await load_kube_config(files, context, configuration, persist_config=False)
-        return Credentials(configuration, _tls(configuration), in_cluster, _proxy(configuration))
-    except Exception as error:
-        # A YAML error quotes the file, which holds keys.
-        cause = "it is not valid YAML" if hasattr(error, "problem_mark") else describe(error)
-        raise UserError(f"cannot use the kubeconfig {files} ({cause}); check KUBECONFIG and --context") from None
-    finally:
-        # The library copies embedded keys to temporary files, which a killed process would leave behind.
-        kube_config._cleanup_temp_files()
+def load(context: str | None) -> Credentials:
+    """The same for the life of the process, whatever happens to the kubeconfig."""
+    return _load(named_files(), context)
 
 
-def _proxy(configuration: Configuration) -> str | None:
-    """Looked up once. aiohttp's `trust_env` would read the environment, in a thread, for every request."""
-    server = urlsplit(str(configuration.host))
-    from_environment = None if proxy_bypass(server.hostname or "") else getproxies().get(server.scheme)
-    return configuration.proxy or from_environment
+@cache
+def _load(files: tuple[Path, ...], context: str | None) -> Credentials:
+    return Credentials(Kubeconfig(files), context)
 
 
-def _tls(configuration: Configuration) -> ssl.SSLContext:
-    tls = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
-    # Python 3.13's strict mode refuses the certificates of many clusters, which kubectl accepts.
-    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    if configuration.cert_file:
-        tls.load_cert_chain(configuration.cert_file, configuration.key_file)
-    if not configuration.verify_ssl:
-        tls.check_hostname = False
-        tls.verify_mode = ssl.CERT_NONE
-    return tls
+def _impersonation(user: User) -> list[tuple[str, str]]:
+    extra = ((f"Extra-{quote(key, safe='')}", values) for key, values in user.as_user_extra.items())
+    fields = (("User", [user.as_user]), ("Uid", [user.as_uid]), ("Group", user.as_groups), *extra)
+    headers = [(f"Impersonate-{name}", value) for name, values in fields for value in values if value]
+    if headers and not user.as_user:
+        raise ValueError("as-uid, as-groups and as-user-extra need `as`")
+    if not all(value.isprintable() for _, value in headers):
+        raise ValueError("a name to impersonate holds a control character")
+    return headers

@@ -1,13 +1,18 @@
 """Learns which Kubernetes cluster an API server belongs to."""
 
+import asyncio
 import hashlib
 import re
 from collections.abc import Sequence
+
+import structlog
 
 from rayledger_proto.base import Json
 from rayledger_proto.observations import KubeCluster
 from rayledger_runtime.kube.client import ApiError, Kube
 from rayledger_runtime.settings import Settings
+
+log = structlog.get_logger()
 
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----([^-]+)-----END CERTIFICATE-----")
 
@@ -18,24 +23,33 @@ async def identify(kube: Kube, settings: Settings) -> KubeCluster:
     return found.model_copy(update={"name": settings.cluster_name or found.name})
 
 
+async def identify_patiently(kube: Kube, settings: Settings) -> KubeCluster:
+    """Asks again until the API server answers."""
+    said = None
+    while True:
+        try:
+            return await identify(kube, settings)
+        except ApiError as error:
+            if str(error) != said:
+                log.warning("cannot learn which Kubernetes cluster this is; trying again", error=(said := str(error)))
+        await asyncio.sleep(1)
+
+
 async def identify_from(kube: Kube, namespaces: Sequence[str]) -> KubeCluster:
     """`namespaces` are those in which the account may be able to read the root certificate."""
-    system = await _if_allowed(kube, "Namespace", "", "kube-system")
+    # A kubeconfig's certificate may be that of a gateway to many clusters. A pod's is a copy of the ConfigMap.
+    homes = [] if kube.in_cluster else namespaces or ["default"]
+    system, *published = await asyncio.gather(
+        _if_allowed(kube, "Namespace", "", "kube-system"),
+        *(_if_allowed(kube, "ConfigMap", home, "kube-root-ca.crt") for home in homes),
+    )
+    bundles = (each.get("data", {}).get("ca.crt") for each in published)
     return KubeCluster(
         name=kube.cluster_name,
         uid=system.get("metadata", {}).get("uid", ""),
-        ca=_digests(await _root_certificates(kube, namespaces)),
+        ca=_digests(next(filter(None, bundles), kube.root_certificates)),
         server=kube.server,
     )
-
-
-async def _root_certificates(kube: Kube, namespaces: Sequence[str]) -> str:
-    # A kubeconfig's certificate may be that of a gateway to many clusters. A pod's is a copy of the ConfigMap.
-    for namespace in () if kube.in_cluster else namespaces or ["default"]:
-        published = await _if_allowed(kube, "ConfigMap", namespace, "kube-root-ca.crt")
-        if bundle := published.get("data", {}).get("ca.crt"):
-            return str(bundle)
-    return kube.root_certificates()
 
 
 async def _if_allowed(kube: Kube, kind: str, namespace: str, name: str) -> Json:

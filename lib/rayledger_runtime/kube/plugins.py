@@ -1,0 +1,81 @@
+"""Runs a kubeconfig's `exec` credential plugin."""
+
+import asyncio
+import base64
+import os
+from asyncio.subprocess import DEVNULL, PIPE
+from contextlib import suppress
+from pathlib import Path
+
+import orjson
+from pydantic import AwareDatetime, BaseModel, Field, ValidationError
+
+from rayledger_proto.base import Json
+from rayledger_runtime.kubeconfig import Cluster, Exec
+
+SECONDS = 60
+SECONDS_AT_A_TERMINAL = 300
+"""Time for a person to log in."""
+
+
+class Status(BaseModel):
+    token: str | None = None
+    certificate: str | None = Field(None, alias="clientCertificateData")
+    key: str | None = Field(None, alias="clientKeyData")
+    expires: AwareDatetime | None = Field(None, alias="expirationTimestamp")
+
+
+class _ExecCredential(BaseModel):
+    status: Status
+
+
+async def run_plugin(plugin: Exec, folder: Path, cluster: Cluster, authority: bytes) -> Status:
+    """`folder` holds the kubeconfig that names the plugin. Raises ValueError."""
+    terminal = os.isatty(2)
+    interactive = terminal and os.isatty(0) and plugin.interactive_mode != "Never"
+    if plugin.interactive_mode == "Always" and not interactive:
+        raise ValueError(f"the plugin {plugin.command} needs a terminal")
+    spec: Json = {"interactive": interactive}
+    if plugin.provide_cluster_info:
+        spec["cluster"] = _cluster_info(cluster, authority)
+    info = orjson.dumps({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}).decode()
+    try:
+        process = await asyncio.create_subprocess_exec(
+            folder / plugin.command if os.sep in plugin.command else plugin.command,
+            *plugin.args,
+            env=os.environ | {each.name: each.value for each in plugin.env} | {"KUBERNETES_EXEC_INFO": info},
+            stdin=None if interactive else DEVNULL,
+            stdout=PIPE,
+            # A plugin may print a code to log in with.
+            stderr=None if terminal else PIPE,
+        )
+    except OSError as error:
+        raise ValueError(f"cannot run the plugin {plugin.command}: {error.strerror}. {plugin.install_hint}") from None
+    seconds = SECONDS_AT_A_TERMINAL if terminal else SECONDS
+    try:
+        async with asyncio.timeout(seconds):
+            output, errors = await process.communicate()
+    except TimeoutError:
+        raise ValueError(f"the plugin {plugin.command} gave no answer in {seconds} s") from None
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+    if process.returncode:
+        said = (errors or b"").decode(errors="replace")[-500:]
+        raise ValueError(f"the plugin {plugin.command} exited with {process.returncode}. {said}")
+    # Pydantic's error would quote the output.
+    with suppress(ValidationError):
+        status = _ExecCredential.model_validate_json(output).status
+        if (status.token or status.certificate) and bool(status.certificate) == bool(status.key):
+            return status
+    raise ValueError(f"the plugin {plugin.command} printed no ExecCredential with a token, or a certificate and key")
+
+
+def _cluster_info(cluster: Cluster, authority: bytes) -> Json:
+    fields = {"server", "tls_server_name", "insecure_skip_tls_verify", "proxy_url"}
+    configs = (each.extension for each in cluster.extensions if each.name == "client.authentication.k8s.io/exec")
+    return (
+        cluster.model_dump(include=fields, by_alias=True, exclude_defaults=True)
+        | ({"certificate-authority-data": base64.b64encode(authority).decode()} if authority else {})
+        | {"config": next(configs, None)}
+    )

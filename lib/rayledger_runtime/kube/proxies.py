@@ -1,0 +1,50 @@
+"""Chooses a proxy from the environment by Go's rules, which kubectl follows and Python's libraries do not."""
+
+import os
+from contextlib import suppress
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+
+from yarl import URL
+
+
+def proxy_for(url: URL) -> str | None:
+    proxy = _variable(f"{url.scheme}_proxy")
+    host = (url.raw_host or "").lower()
+    if not proxy or is_loopback(host):
+        return None
+    if any(_exempts(entry.strip().lower(), host, url.port) for entry in _variable("no_proxy").split(",")):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def is_loopback(host: str) -> bool:
+    address = _address(host)
+    return host == "localhost" or bool(address and address.is_loopback)
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name.upper()) or os.environ.get(name, "")
+
+
+def _address(host: str) -> IPv4Address | IPv6Address | None:
+    with suppress(ValueError):
+        return ip_address(host)
+    return None
+
+
+def _exempts(entry: str, host: str, port: int | None) -> bool:
+    """An entry is `*`, a CIDR range, or an address or domain with an optional port."""
+    if entry == "*":
+        return True
+    address = _address(host)
+    with suppress(ValueError):
+        network = ip_network(entry, strict=False)
+        return address is not None and address in network
+    name, _, only_port = entry.rpartition(":") if ":" in entry else (entry, "", "")
+    if not name or only_port not in ("", str(port)):
+        return False
+    if address is not None:
+        return address == _address(name.strip("[]"))
+    if name.startswith((".", "*.")):
+        return host.endswith(name.removeprefix("*"))
+    return host == name or host.endswith(f".{name}")
