@@ -1,14 +1,11 @@
 """Finds the objects that KIND/NAME stands for."""
 
-import os
 from contextlib import suppress
 from difflib import get_close_matches
 from itertools import islice
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import yaml
-
+from rayledger import options
 from rayledger.history import History
 from rayledger.terminal import plain
 from rayledger_runtime.errors import UserError
@@ -56,8 +53,8 @@ def find(
         raise UserError(plain(_unknown(history, kind, name)))
     label, homes = named[0].ref, sorted({each.namespace for each in named})
     found = named
-    if namespace and not everywhere:
-        found = [each for each in named if each.namespace in ("", *namespace.split(","))]
+    if wanted := options.namespaces(namespace, everywhere):
+        found = [each for each in named if each.namespace in ("", *wanted)]
     if not found:
         raise UserError(plain(f"the ledger has no {label} in {namespace}; it has one in {', '.join(homes)}"))
     if uid:
@@ -102,20 +99,11 @@ def _unknown(history: History, kind: str, name: str) -> str:
 
 def default_namespace(context: str | None) -> str | None:
     """The namespace that the kubeconfig's context names. No cluster is contacted."""
-    files = os.environ.get("KUBECONFIG") or "~/.kube/config"
-    configs = [_kubeconfig(Path(file).expanduser()) for file in files.split(os.pathsep) if file]
-    with suppress(AttributeError, KeyError, TypeError):
-        name = context or next((each["current-context"] for each in configs if each.get("current-context")), None)
-        for entry in (entry for each in configs for entry in each.get("contexts") or ()):
-            if entry["name"] == name:
-                return str(entry["context"].get("namespace") or "default")
+    from rayledger_runtime.kubeconfig import Kubeconfig  # Most commands never need it.
+
     if context:
-        raise UserError(f"the kubeconfig has no context {context!r}; check KUBECONFIG and --context, or pass -n")
+        return Kubeconfig.from_environment().context(context).namespace or "default"
+    with suppress(UserError):
+        kubeconfig = Kubeconfig.from_environment()
+        return kubeconfig.context(kubeconfig.current_context).namespace or "default"
     return None
-
-
-def _kubeconfig(path: Path) -> Any:
-    try:
-        return yaml.safe_load(path.read_bytes()) or {}
-    except (OSError, yaml.YAMLError):
-        return {}

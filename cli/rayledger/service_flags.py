@@ -18,7 +18,7 @@ from rayledger_runtime.settings import Settings
 
 # By the last word of a setting's name.
 _METAVARS = {
-    **dict.fromkeys(("context", "installation", "namespace", "user", "domain"), "NAME"),
+    **dict.fromkeys(("context", "installation", "namespace", "user", "domain", "name"), "NAME"),
     "listen": "HOST:PORT",
     "dir": "FOLDER",
     "url": "URL",
@@ -61,7 +61,9 @@ def _flag(name: str, field: FieldInfo) -> object:
     if field.default is not None and not isinstance(field.default, BaseModel):
         text += f" Default: {field.default}."
     choices = "|".join(get_args(field.annotation)) if get_origin(field.annotation) is Literal else None
-    by_type = "N" if field.annotation in (int, float) else "FILE" if Path in get_args(field.annotation) else None
+    by_type = (
+        "N" if field.annotation in (int, float, int | None) else "FILE" if Path in get_args(field.annotation) else None
+    )
     metavar = choices or by_type or _METAVARS.get(name.rpartition("_")[2], "TEXT")
     return Annotated[str | None, typer.Option(f"--{flag}", metavar=metavar, help=text)]
 

@@ -8,6 +8,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from rayledger_proto.policy import Mode, PodDefaults, Policy
 from rayledger_proto.subjects import DNS_LABEL, Subjects
+from rayledger_runtime.selectors import split_names
 
 DEFAULT_LISTEN = "127.0.0.1:8470"
 
@@ -29,6 +30,8 @@ class Settings(BaseSettings):
     """Where to serve /healthz, /readyz, /metrics and the store's API."""
     monitor_listen: str | None = None
     """Moves /metrics, which asks for no token, to an address of its own, with /healthz and /readyz and no TLS."""
+    loopback_port: int | None = Field(default=None, ge=1, le=65535)
+    """Also serves what --listen does on this port of 127.0.0.1, with no TLS, as for `kubectl port-forward`."""
     auth: Literal["auto", "kubernetes", "none"] = "auto"
     """Whether the store asks for a Kubernetes token. `auto` does unless it listens on loopback."""
     tls_cert: Path | None = None
@@ -117,11 +120,30 @@ class Settings(BaseSettings):
     @field_validator("namespace", "subscriber", mode="before")
     @classmethod
     def _split_names(cls, value: Any, info: ValidationInfo) -> list[str]:
-        parts = [value] if isinstance(value, str) else value
-        names = sorted({name.strip() for part in parts for name in part.split(",")} - {""})
-        if bad := [name for name in names if not DNS_LABEL.fullmatch(name)]:
-            raise ValueError(f"{bad[0]!r} is not a {info.field_name}'s name")
-        return names
+        if value == "" and info.field_name == "subscriber":
+            return []
+        return split_names([value] if isinstance(value, str) else value, str(info.field_name))
+
+    @field_validator("context", "cluster_name", "data_dir", "nats_url", "database_url", "cluster_domain", mode="before")
+    @classmethod
+    def _not_empty(cls, value: Any) -> Any:
+        if isinstance(value, str) and not value.strip():
+            raise ValueError("it is empty; give it a value, or leave it out")
+        return value
+
+    @field_validator("cluster_name")
+    @classmethod
+    def _check_cluster_name(cls, value: str | None) -> str | None:
+        if value is not None and not value.isprintable():
+            raise ValueError("it must be one line of printable text")
+        return value
+
+    @field_validator("lease_namespace", "kuberay_namespace")
+    @classmethod
+    def _check_namespace(cls, value: str | None) -> str | None:
+        if value is not None and not DNS_LABEL.fullmatch(value):
+            raise ValueError(f"{value!r} is not a namespace's name")
+        return value
 
     @field_validator("installation")
     @classmethod
@@ -151,4 +173,4 @@ class Settings(BaseSettings):
 
     @property
     def policy(self) -> Policy:
-        return Policy(**{name: getattr(self, name) for name in Policy.model_fields if name != "rivals"})
+        return Policy(**{name: getattr(self, name) for name in Policy.model_fields if name in type(self).model_fields})

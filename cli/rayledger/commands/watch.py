@@ -27,7 +27,14 @@ INCIDENTS = EventQuery(topic=IncidentChanged.topic)
 def command(
     namespace: Annotated[
         str | None,
-        typer.Option("--namespace", "-n", envvar="RAYLEDGER_NAMESPACE", metavar="NAME", help="Default: all."),
+        typer.Option(
+            "--namespace",
+            "-n",
+            envvar="RAYLEDGER_NAMESPACE",
+            callback=options.check_namespace,
+            metavar="NAME,...",
+            help="Default: all.",
+        ),
     ] = None,
     all_namespaces: options.AllNamespaces = False,
     since: options.Since = None,
@@ -37,6 +44,7 @@ def command(
     context: options.Context = None,
 ) -> None:
     """Print the open incidents, or with --since every change since then, and then each change as it is stored."""
+    namespaces = options.namespaces(namespace, all_namespaces)
     with open_history(server, None, installation, context) as history:
         start, head = history.window(since, None).since, history.head().position
         past = history.events(INCIDENTS.model_copy(update={"since": start, "last": head})) if head else iter(())
@@ -45,7 +53,7 @@ def command(
         for events in (past if start else _still_open(past), _follow(history, head)):
             for stored in events:
                 data = stored.event.data
-                if isinstance(data, IncidentChanged) and (all_namespaces or _concerns(data.incident, namespace)):
+                if isinstance(data, IncidentChanged) and _concerns(data.incident, namespaces):
                     (_print_json if output == options.Format.json else _print)(stored, data)
                     sys.stdout.flush()
 
@@ -78,8 +86,8 @@ def _follow(history: History, after: Position | None) -> Iterator[Stored]:
         time.sleep(POLL_SECONDS)
 
 
-def _concerns(incident: Incident, namespace: str | None) -> bool:
-    return not namespace or any(ref.namespace == namespace for ref in (incident.owner, *incident.affected))
+def _concerns(incident: Incident, namespaces: list[str]) -> bool:
+    return not namespaces or any(ref.namespace in namespaces for ref in (incident.owner, *incident.affected))
 
 
 def _print(stored: Stored, data: IncidentChanged) -> None:
