@@ -135,8 +135,17 @@ async def test_a_deleted_stream_is_made_again_though_a_subscriber_hides_that_it_
     assert (await bus.stream()).last == 1
 
 
+@pytest.fixture
+async def store(nats_url):
+    async with Bus.connect(Settings(nats_url=nats_url), "store") as bus:
+        yield bus
+
+
 @pytest.mark.parametrize("refilled", [0, 3])
-async def test_positions_are_never_given_twice_after_a_power_cut(bus, nats_server, tmp_path, refilled):
+@pytest.mark.parametrize("noticed_by", ["store", "another"])
+async def test_positions_are_never_given_twice_after_a_power_cut(
+    bus, store, nats_server, tmp_path, refilled, noticed_by
+):
     await bus.publish(mark(bus, "synced"))
     shutil.copytree(nats_server.data, tmp_path / "synced")
     await bus.publish(mark(bus, "lost"))
@@ -146,13 +155,19 @@ async def test_positions_are_never_given_twice_after_a_power_cut(bus, nats_serve
     shutil.rmtree(nats_server.data)
     shutil.copytree(tmp_path / "synced", nats_server.data)
     await asyncio.to_thread(nats_server.start)
-    await soon(lambda: bus.reconnects)
+    await soon(lambda: bus.reconnects and store.reconnects)
     await bus.publish_all(mark(bus, "reused") for _ in range(refilled))
 
     async def replaced():
         return (await bus.stream()).created != seen[0].position.stream
 
-    async with following(bus, seen[-1].position, seen[-1].time) as later:
+    async with following(store if noticed_by == "store" else bus, seen[-1].position, seen[-1].time) as later:
+        if noticed_by == "another":
+            await asyncio.sleep(0.5)
+            assert not await replaced()
+            async with following(store) as saved:
+                await soon(replaced)
+            assert names(saved) == ["synced", *["reused"] * refilled]
         await soon(replaced)
         await bus.publish(mark(bus, "new"))
         await soon(lambda: later)

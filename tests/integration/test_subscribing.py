@@ -80,7 +80,8 @@ async def test_a_stream_from_before_a_topic_existed_gains_it(nats_url):
     client = await nats.connect(nats_url)
     await client.jetstream().add_stream(name="rayledger_default", subjects=["rayledger.default.observed.>"])
     await client.close()
-    async with Bus.connect(Settings(nats_url=nats_url), "reconciler") as bus:
+    settings = Settings(nats_url=nats_url)
+    async with Bus.connect(settings, "reconciler") as bus, Bus.connect(settings, "store"):
         await asyncio.wait_for(bus.publish(bus.event(changed(incident()))), 5)
 
 

@@ -34,6 +34,8 @@ HEADER_ROOM = 2048
 IN_FLIGHT = 64
 NO_ROOM = 10047
 OVER_STREAM_LIMIT = 10054
+STREAM_OWNER = "store"
+"""The one service that may change or delete the stream, since it knows what has been saved."""
 
 
 class TooLarge(Exception):
@@ -154,7 +156,7 @@ class Bus:
             await asyncio.sleep(0.5)
 
     async def stream(self) -> StreamState:
-        """Makes the stream if it is missing. An existing one keeps its configuration, but gains new topics."""
+        """Makes the stream if it is missing. An existing one keeps its configuration; its owner adds new topics."""
         try:
             info = await self.made(self.subjects.stream)
         except NotFoundError:
@@ -166,11 +168,22 @@ class Bus:
                 max_bytes=self._settings.stream_max_megabytes << 20,
             )
             info = await self.made(self.subjects.stream)
-        if missing := [each for each in self.subjects.stored if not _covered(each, info.config.subjects or [])]:
-            await self.jetstream.update_stream(info.config, subjects=[*(info.config.subjects or []), *missing])
+        if self.service == STREAM_OWNER:
+            await self._maintain(info.config)
         assert info.created is not None
         created = (info.created - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
         return StreamState(created, info.state.first_seq, info.state.last_seq)
+
+    async def _maintain(self, config: api.StreamConfig) -> None:
+        changes: dict[str, Any] = {}
+        if missing := [each for each in self.subjects.stored if not _covered(each, config.subjects or [])]:
+            changes["subjects"] = [*(config.subjects or []), *missing]
+        # Each service has a user of its own. nats-server 2.9 obeys its own reply, if a user has it sent to the
+        # subject for purging, and so permissions do not suffice.
+        if self._settings.nats_user and not (config.deny_purge and config.deny_delete):
+            changes |= {"deny_purge": True, "deny_delete": True}
+        if changes:
+            await self.jetstream.update_stream(config, **changes)
 
     async def made(self, stream: str) -> api.StreamInfo:
         """Waits out a stream that is being made. Raises NotFoundError if there is none.
@@ -273,10 +286,10 @@ class Bus:
             return None
         return decode(message.data or b"", now())
 
-    async def beat(self, name: str = "", *, at: datetime | None = None) -> None:
+    async def beat(self, name: str = "", *, at: datetime | None = None) -> bool:
         """Says that this service, or the part of it with that name, was alive and could see at that time, or is now.
 
-        A beat may be missed.
+        A beat may be missed. Returns whether this one was stored.
         """
         try:
             self.require_connection()
@@ -290,6 +303,8 @@ class Bus:
             self.beat_at = now()
         except BUS_ERRORS:
             self._beat_stream_checked = -1
+            return False
+        return True
 
     async def last_beat(self, name: str = "") -> datetime | None:
         """The time in the last beat of this service, or of the one with that name, from any process."""

@@ -11,7 +11,6 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
-from typing import NoReturn
 
 import structlog
 from nats.aio.msg import Msg
@@ -21,6 +20,7 @@ from rayledger_proto.base import Position
 from rayledger_proto.envelope import Event, Stored, decode
 from rayledger_runtime.bus.connection import BUS_ERRORS, Bus
 from rayledger_runtime.bus.pulls import BATCH, Pulls
+from rayledger_runtime.bus.replacing import replace_stream, taking_requests
 from rayledger_runtime.errors import describe
 
 log = structlog.get_logger()
@@ -54,36 +54,42 @@ class Delivery:
 
 
 async def follow(
-    bus: Bus, after: Position | None, time: datetime | None = None, *, topic: str | None = None
+    bus: Bus, after: Position | None, time: datetime | None = None, *, topic: str | None = None, namespace: str = "*"
 ) -> AsyncGenerator[list[Delivery]]:
     """Yields, for ever, batches of what comes after `after` (None: from the start), each as soon as it arrives.
 
     A batch is empty when the stream has been idle for a while. If messages were lost, the positions show it: the
     sequence jumps, or the stream is another. `time` is that of the delivery at `after`, if the caller has kept it.
-    With a `topic` the rest is left out, so a jump means nothing; and if nothing waits, an empty batch says so at once.
+    With a `topic`, and a `namespace` of it, the rest is left out. A jump then means nothing; and if nothing waits, an
+    empty batch says so at once.
     """
     while True:
         try:
-            async with aclosing(_consume(bus, after, topic)) as batches:
+            async with taking_requests(bus) as requested, aclosing(_consume(bus, after, topic, namespace)) as batches:
                 async for batch in batches:
                     if batch and batch[0].position == after:
                         if time and batch[0].time != time:
-                            await _replace_stream(bus)
+                            await replace_stream(bus, batch[0].position.stream)
                         more, batch = batch[0].pending, batch[1:]
                         if not batch and (more or not topic):
                             continue
                     if batch:
                         after, time = batch[-1].position, batch[-1].time
                     yield batch
+                    # The caller has dealt with all that the stream holds, so nothing is lost with it.
+                    if requested and not topic and not (batch and batch[-1].pending):
+                        await replace_stream(bus, requested.pop())
         except BUS_ERRORS as error:
             log.debug("lost the stream; reading it anew", error=describe(error))
         await asyncio.sleep(0.2)
 
 
-async def _consume(bus: Bus, first: Position | None, topic: str | None) -> AsyncGenerator[list[Delivery]]:
+async def _consume(
+    bus: Bus, first: Position | None, topic: str | None, namespace: str
+) -> AsyncGenerator[list[Delivery]]:
     """From `first` itself, if the stream still has it. Ends on any doubt."""
     async with _inbox(bus) as (inbox, arrived):
-        created, name, pending = await _make_consumer(bus, first, topic)
+        created, name, pending = await _make_consumer(bus, first, topic, namespace)
         if topic and not pending:
             yield []
         pulls, delivered = Pulls(bus, name, inbox, arrived), 0
@@ -128,17 +134,19 @@ async def _inbox(bus: Bus) -> AsyncIterator[tuple[str, asyncio.Queue[Msg | None]
             await subscription.unsubscribe()
 
 
-async def _make_consumer(bus: Bus, first: Position | None, topic: str | None) -> tuple[int, str, int | None]:
+async def _make_consumer(
+    bus: Bus, first: Position | None, topic: str | None, namespace: str
+) -> tuple[int, str, int | None]:
     state = await bus.stream()
     start = first.sequence if first and first.stream == state.created else 0
     if start > state.last:
-        await _replace_stream(bus)
+        await replace_stream(bus, state.created)
     name = uuid.uuid4().hex
     config = api.ConsumerConfig(
         name=name,
         deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,
         opt_start_seq=max(start, 1),
-        filter_subject=bus.subjects.of(topic, "*") if topic else None,
+        filter_subject=bus.subjects.of(topic, namespace) if topic else None,
         ack_policy=api.AckPolicy.NONE,
         inactive_threshold=30,
         mem_storage=True,
@@ -148,10 +156,3 @@ async def _make_consumer(bus: Bus, first: Position | None, topic: str | None) ->
     if (await bus.stream()).created != state.created:
         raise ConnectionError("the stream was replaced")
     return state.created, name, consumer.num_pending
-
-
-async def _replace_stream(bus: Bus) -> NoReturn:
-    """NATS acknowledges before it syncs, so a power cut can take the tail, and its positions would be given twice."""
-    log.warning("the stream lost its newest messages; starting a new one")
-    await bus.jetstream.delete_stream(bus.subjects.stream)
-    raise ConnectionError("the stream was replaced")
