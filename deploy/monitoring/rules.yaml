@@ -49,6 +49,14 @@ groups:
           summary: rayledger's {{ $labels.component }} has stopped sending its heartbeat.
           description: Its /readyz says what it waits for.
 
+      - alert: RayledgerNotManaging
+        expr: rayledger_unmanaged == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: rayledger does not manage the namespace {{ $labels.namespace }}, so nothing there may be healed.
+          description: The reconciler's /readyz says why it does not hold the Lease.
+
       - alert: RayledgerDeliveryFailing
         expr: rayledger_alert_receiver_failing == 1
         for: 5m

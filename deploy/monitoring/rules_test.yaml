@@ -35,6 +35,15 @@ tests:
     promql_expr_test:
       - {eval_time: 6m, expr: *firing, exp_samples: [{labels: '{alertname="RayledgerDown"}', value: 1}]}
 
+  - name: a namespace that stays unmanaged fires, and one that is won back does not
+    interval: 1m
+    input_series:
+      - {series: 'rayledger_heartbeat_age_seconds{component="watcher"}', values: 1x10}
+      - {series: 'rayledger_unmanaged{namespace="ml"}', values: 1x10}
+      - {series: 'rayledger_unmanaged{namespace="batch"}', values: 1x2 stale}
+    promql_expr_test:
+      - {eval_time: 6m, expr: *firing, exp_samples: [{labels: '{alertname="RayledgerNotManaging"}', value: 1}]}
+
   - name: without NATS, the missing heartbeats are not news
     interval: 1m
     input_series:

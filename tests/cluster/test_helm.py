@@ -12,7 +12,7 @@ from tests.support.accounts import account, kubeconfig
 from tests.support.certificates import certificates
 from tests.support.chart import nats_variables
 from tests.support.jobs import ray_job
-from tests.support.kube import condition, is_ready, name_of
+from tests.support.kube import ApiError, condition, is_ready, name_of
 from tests.support.manifests import sleeping_cluster
 from tests.support.nats import NatsServer
 from tests.support.ports import free_port
@@ -116,7 +116,8 @@ def test_separate_pods_heal_a_head_and_come_and_go_without_harm(kube, ray_image,
     account(kube, "viewer", {"apiGroups": ["ray.io"], "resources": ["rayclusters"], "verbs": ["list"]})
     told = ledger.cli("why", "rayservice/ray", KUBECONFIG=str(kubeconfig(kube, "viewer", tmp_path)))
     assert "HeadStateLost" in told and "Its log says" not in told
-    assert ledger.kube.http("service/rayledger-store", 8470, "/api/v1/events").status == 401
+    with pytest.raises(ApiError, match="401"):
+        ledger.kube.request("GET", ledger.kube.path("service", "https:rayledger-store:api", "proxy/api/v1/events"))
     assert_nothing_was_refused(ledger)
 
     before, old, passwords = ray_pods(kube), {name_of(pod) for pod in ledger.pods()}, ledger.passwords

@@ -3,18 +3,25 @@
 import asyncio
 import json
 import random
-from contextlib import AsyncExitStack, suppress
+import ssl
+from contextlib import AsyncExitStack, aclosing, suppress
 
 import nats
 import pytest
+import yaml
+from aiohttp import web
 
+from rayledger import keys
+from rayledger_proto.base import Position
 from rayledger_proto.subjects import TOPICS
-from rayledger_runtime.bus import Bus
+from rayledger_runtime.bus import Bus, follow
 from rayledger_runtime.errors import UserError
+from rayledger_runtime.listening import listening
 from rayledger_runtime.settings import Settings
+from rayledger_runtime.tls import for_listening
 from tests.support.certificates import certificates
-from tests.support.chart import CHART, decoded, helm, nats_variables, of_kind, render
-from tests.support.ledger import observed, ref, running_store, soon
+from tests.support.chart import CHART, helm, job_keys, nats_variables, of_kind, render
+from tests.support.ledger import START, observed, ref, running_store, soon
 from tests.support.nats import BUILDS, NatsServer
 from tests.web.stories import incident
 
@@ -23,6 +30,7 @@ EVERYTHING = {
     "mode": "manage",
     "namespaces": ["ml", "123"],
     "captureLogs": True,
+    "clusterName": "prod",
     "reconciler": {"replicas": 2},
     "prober": {"shards": 3},
     "alerter": {"config": {"cluster": "prod"}, "secret": "receivers"},
@@ -34,9 +42,11 @@ EVERYTHING = {
 
 
 def pods(objects):
-    return {
-        each["metadata"]["name"]: each["spec"]["template"]["spec"] for each in of_kind(objects, "Deployment", "Job")
-    }
+    return {each["metadata"]["name"]: each["spec"]["template"]["spec"] for each in of_kind(objects, "Deployment")}
+
+
+def jobs(objects):
+    return {each["metadata"]["labels"]["app.kubernetes.io/component"]: each for each in of_kind(objects, "Job")}
 
 
 @pytest.mark.parametrize("values", [{}, {"singlePod": True}, EVERYTHING], ids=["default", "single", "everything"])
@@ -56,7 +66,8 @@ def test_every_container_is_bounded_and_gets_settings_that_the_program_takes(val
             }
         if (container := template["spec"]["containers"][0])["name"] != "nats":
             with monkeypatch.context() as patch:
-                for variable in container["env"]:
+                for variable in (each for each in container["env"] if each["name"] != "POD_IP"):
+                    assert variable.get("value") != ""
                     assert variable["name"].removeprefix("RAYLEDGER_").lower() in Settings.model_fields
                     patch.setenv(variable["name"], variable.get("value", "secret").replace("$$", "$"))
                 settings = Settings()
@@ -88,12 +99,67 @@ def test_confined_to_namespaces_it_has_no_cluster_wide_right_to_a_workload():
     assert {each for rule in rules for each in rule["resources"]} == {
         *("nodes", "namespaces", "customresourcedefinitions", "tokenreviews", "subjectaccessreviews")
     }
-    assert {verb for rule in rules for verb in rule["verbs"]} == {"list", "watch", "create"}
+    assert {verb for rule in rules for verb in rule["verbs"]} == {"get", "list", "watch", "create"}
+    assert all(rule["resourceNames"] == ["kube-system"] for rule in rules if "get" in rule["verbs"])
 
 
 def test_only_manage_installs_crds():
-    assert "rayledger-crds" not in pods(render())
-    assert "rayledger-crds" in pods(render(mode="manage"))
+    assert "crds" not in jobs(render())
+    assert "crds" in jobs(render(mode="manage"))
+
+
+@pytest.mark.parametrize("values", [{}, {"singlePod": True}, EVERYTHING], ids=["default", "single", "everything"])
+def test_two_renderings_are_equal_and_every_password_that_a_pod_needs_is_made(values):
+    first, second = (helm("template", "rayledger", CHART, "-n", "rayledger", values=values).stdout for _ in "12")
+    assert first == second
+    objects = render(**values)
+    variables = [each for pod in pods(objects).values() for container in pod["containers"] for each in container["env"]]
+    references = filter(None, (each.get("valueFrom", {}).get("secretKeyRef") for each in variables))
+    needed = {each["key"] for each in references if each["name"] == "rayledger-credentials"}
+    assert "masking-key" in needed and needed <= set(job_keys(objects))
+
+
+def test_the_job_may_read_and_change_only_the_secrets_that_it_makes():
+    def readable(**values):
+        roles = [each for each in of_kind(render(**values), "Role") if each["metadata"]["name"].endswith(":keys")]
+        return [rule["resourceNames"] for role in roles for rule in role["rules"] if rule["verbs"] != ["create"]]
+
+    assert readable() == [["rayledger-credentials", "rayledger-store-certificate"]]
+    assert readable(existingSecret="mine") == [["rayledger-store-certificate"]]
+    own = {"existingSecret": "mine", "store": {"tlsSecret": "tls"}}
+    assert not readable(**own) and not jobs(render(**own))
+
+
+def test_a_job_with_another_pod_has_another_name_since_kubectl_cannot_edit_it():
+    old, new = (jobs(render(mode="manage", image={"tag": tag})) for tag in "ab")
+    assert [old[job]["metadata"]["name"] != new[job]["metadata"]["name"] for job in ("keys", "crds")] == [True, True]
+    long = helm("template", "x" * 53, CHART, values={"mode": "manage"}).stdout
+    assert all(len(each["metadata"]["name"]) <= 63 for each in jobs(filter(None, yaml.safe_load_all(long))).values())
+
+
+@pytest.mark.parametrize(
+    ("store", "secret"),
+    [({}, "rayledger-store-certificate"), ({"tlsSecret": "mine"}, "mine"), ({"tls": False}, None)],
+)
+def test_the_store_has_tls_unless_that_is_turned_off(store, secret):
+    objects = render(store=store)
+    [pointer] = [each["data"] for each in of_kind(objects, "ConfigMap") if "service" in each["data"]]
+    pod = pods(objects)["rayledger-store"]
+    assert pointer["service"].startswith("https:") == ("RAYLEDGER_TLS_CERT" in json.dumps(pod)) == bool(secret)
+    assert next((each["secret"]["secretName"] for each in pod["volumes"] if each["name"] == "tls"), None) == secret
+
+
+async def test_a_client_that_trusts_the_made_certificate_accepts_it_for_its_hosts_alone(tmp_path):
+    for name, content in keys.certificate(["store", "store.ns.svc"])({}).items():
+        (tmp_path / name).write_bytes(content)
+    served = for_listening(Settings(tls_cert=tmp_path / "tls.crt", tls_key=tmp_path / "tls.key"))
+    trusting = ssl.create_default_context(cafile=tmp_path / "ca.crt")
+    trusting.verify_flags |= ssl.VERIFY_X509_STRICT
+    async with listening(web.Application(), "127.0.0.1:0", "", served) as port:
+        _, writer = await asyncio.open_connection("127.0.0.1", port, ssl=trusting, server_hostname="store.ns.svc")
+        writer.close()
+        with pytest.raises(ssl.SSLCertVerificationError, match="mismatch"):
+            await asyncio.open_connection("127.0.0.1", port, ssl=trusting, server_hostname="other")
 
 
 def test_an_open_store_is_not_offered_to_everybody():
@@ -136,7 +202,7 @@ def server(request, tmp_path, evidence):
     objects = render(nats={"subscribers": ["pager", "other"]})
     [config] = [each["data"] for each in of_kind(objects, "ConfigMap") if "server.conf" in each["data"]]
     (tmp_path / "accounts.conf").write_text(config["accounts.conf"])
-    passwords = decoded(of_kind(objects, "Secret")[0])
+    passwords = {key: value.decode() for key, value in keys.passwords(job_keys(objects))({}).items()}
     text = config["server.conf"].replace("http_port: 8222", "").replace("store_dir: /data, ", "")
     server = NatsServer(tmp_path, request.param, config=text, env=nats_variables(passwords))
     server.login = lambda key: {"nats_url": server.url, "nats_user": f"default-{key}", "nats_password": passwords[key]}
@@ -210,6 +276,51 @@ async def test_a_service_can_publish_only_its_own_topics(server):
             await client.close()
             await asyncio.sleep(0.2)
             assert (await bus.stream()).last - before == len(own.split()), service
+
+
+@pytest.mark.parametrize("service", ["watcher", "reconciler", "prober", "alerter"])
+async def test_only_the_store_may_destroy_events_or_touch_a_subscribers_consumer(server, service):
+    refusals = asyncio.Queue()
+    url, user, password = server.login(service).values()
+    client = await nats.connect(url, user=user, password=password, error_cb=refusals.put)
+    streams = [STREAM, f"{STREAM}_heartbeats", *([f"{STREAM}_alerter"] if service != "alerter" else [])]
+    calls = [f"STREAM.{verb}.{each}" for verb in ("DELETE", "PURGE", "UPDATE", "MSG.DELETE") for each in streams]
+    calls += [f"CONSUMER.{verb}.{STREAM}.pager" for verb in ("DELETE", "CREATE", "DURABLE.CREATE", "MSG.NEXT")]
+    for call in (*calls, f"CONSUMER.CREATE.{STREAM}.pager.rayledger.default.incident.ml"):
+        await client.publish(f"$JS.API.{call}", b"")
+        assert call.lower() in str(await asyncio.wait_for(refusals.get(), 10))
+    await client.close()
+
+
+async def test_a_reply_subject_does_not_get_round_the_permissions(server):
+    async with Bus.connect(Settings(**server.login("store")), "store") as store:
+        prober, before = await connect(server, "prober"), await store.stream()
+        for verb in ("PURGE", "MSG.DELETE", "DELETE"):
+            await prober.publish("rayledger.default.probed.ml", b"{}", reply=f"$JS.API.STREAM.{verb}.{STREAM}")
+        await prober.flush()
+        await prober.close()
+        await asyncio.sleep(0.5)
+        assert (await store.jetstream.stream_info(STREAM)).state.messages == 3
+        assert (await store.stream()).created == before.created
+
+
+async def test_a_reader_has_the_store_replace_a_stream_that_lost_its_tail(server, tmp_path):
+    store = running_store(**server.login("store"), data_dir=tmp_path)
+    async with store as store, Bus.connect(Settings(**server.login("reconciler")), "reconciler") as bus:
+        await bus.publish(bus.event(incident()))
+        before = await bus.stream()
+        async with asyncio.timeout(60), aclosing(follow(bus, Position(before.created, before.last + 5))) as batches:
+            await anext(batches)
+        assert (await bus.stream()).created != before.created
+        await store.holds(1)
+
+
+async def test_every_service_can_read_the_time_in_the_watchers_last_beat(server):
+    async with Bus.connect(Settings(**server.login("watcher")), "watcher") as watcher:
+        assert await watcher.beat(at=START)
+    for service in ("watcher", "reconciler", "prober", "store", "alerter"):
+        async with Bus.connect(Settings(**server.login(service)), service) as bus:
+            assert await bus.last_beat("watcher") == START and await bus.last_beat("nobody") is None
 
 
 async def test_tls_is_verified_and_never_given_up(tmp_path, nats_url):

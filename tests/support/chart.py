@@ -3,6 +3,7 @@
 import base64
 import json
 import subprocess
+from itertools import pairwise
 
 import yaml
 
@@ -25,6 +26,12 @@ def render(**values):
 
 def of_kind(objects, *kinds):
     return [each for each in objects if each["kind"] in kinds]
+
+
+def job_keys(objects):
+    """The keys that the chart's Job is to put in the credentials."""
+    commands = (each["spec"]["template"]["spec"]["containers"][0]["command"] for each in of_kind(objects, "Job"))
+    return [value for command in commands for flag, value in pairwise(command) if flag == "--key"]
 
 
 def decoded(secret):

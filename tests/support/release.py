@@ -14,11 +14,18 @@ NODE_IP = "10.88.0.1"
 IMAGES = {"image": {"tag": "dev"}}
 
 
+def _kubectl(*arguments):
+    done = subprocess.run(["kubectl", *arguments], capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
 class Release:
     def __init__(self, kube, folder, installation=None):
         """Unless told, the installation is named after its namespace, so that no other test finds its store."""
         self.kube, self.values, self._folder = kube, {}, folder
         self.installation = installation or kube.namespace
+        self._manifest = folder / f"{kube.namespace}.yaml"
         self._volumes = [f"{kube.namespace}-{claim}" for claim in ("ledger", "nats")]
         for image in ("rayledger", "nats"):
             node.cluster("image", image)
@@ -39,18 +46,28 @@ class Release:
         }
         return {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec}
 
-    def install(self, *, wait=True, **values):
+    def install(self, *, wait=True, chart=CHART, **values):
         """Or upgrade, with these values in place of the last ones of the same name."""
+        flags = ["-n", self.kube.namespace, *(["--wait", "--timeout", "5m"] if wait else [])]
+        return helm("upgrade", "--install", "rayledger", chart, *flags, values=self._given(values)).stdout
+
+    def apply(self, **values):
+        """Renders the chart and gives it to kubectl. Returns what that says."""
+        text = helm("template", "rayledger", CHART, "-n", self.kube.namespace, values=self._given(values)).stdout
+        self._manifest.write_text(text)
+        return _kubectl("apply", "-f", self._manifest)
+
+    def _given(self, values):
         self.values |= values
         nats = {"image": "nats:debian"} | self.values.get("nats", {})
-        given = IMAGES | {"installation": self.installation} | self.values | {"nats": nats}
-        flags = ["--wait", "--timeout", "5m"] if wait else []
-        return helm("upgrade", "--install", "rayledger", CHART, "-n", self.kube.namespace, *flags, values=given).stdout
+        return IMAGES | {"installation": self.installation} | self.values | {"nats": nats}
 
     def uninstall(self):
         helm("uninstall", "rayledger", "-n", self.kube.namespace, "--ignore-not-found", "--wait")
 
     def remove(self):
+        if self._manifest.exists():
+            _kubectl("delete", "--ignore-not-found", "--wait=false", "-f", self._manifest)
         helm("uninstall", "rayledger", "-n", self.kube.namespace, "--ignore-not-found", check=False)
         for name in self._volumes:
             self.kube.delete("persistentvolume", name)
@@ -59,7 +76,7 @@ class Release:
         selector = "app.kubernetes.io/name=rayledger" + (
             f",app.kubernetes.io/component={component}" if component else ""
         )
-        return self.kube.pods(selector)
+        return self.kube.pods(f"{selector},!job-name")
 
     @property
     def passwords(self):

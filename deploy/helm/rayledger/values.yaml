@@ -4,16 +4,19 @@ mode: observe
 namespaces: []
 # Keeps installations apart that share a Kubernetes cluster, a NATS cluster or a database.
 installation: default
+# What answers and alerts call this Kubernetes cluster.
+clusterName: ""
 # Runs all services and NATS in one pod, under one account. For a pilot.
 singlePod: false
 
 # Saves dying containers' log tails. Gives the prober `get` on pods/log.
 captureLogs: false
-# In `observe`, reads Ray's tokens, which Ray 2.61 and later demand. Gives the prober `get` on Secrets.
+# In `observe`, reads Secrets: Ray's tokens, which Ray 2.61 and later demand, and those that pods use, to take their
+# values out of what workloads print. Gives the prober and the watcher `get` on Secrets.
 readTokens: false
 # In `manage`, where KubeRay's Lease is, or is to be made.
 kuberayNamespace: default
-# Any other flag of `rayledger serve`, such as {retain-days: 90, mask: all}.
+# Any other flag of `rayledger serve`, such as {retain-days: 90}.
 settings: {}
 
 image:
@@ -23,7 +26,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# A Secret of yours with the NATS passwords and the masking key. Empty makes one, which needs Helm's `lookup`.
+# A Secret of yours with the NATS passwords and the masking key. If it is empty, a Job makes one in the cluster.
 existingSecret: ""
 
 watcher:
@@ -59,7 +62,9 @@ store:
   auth: kubernetes
   # Lets the commands find the store, and lets anyone who is logged in reach it through the API server.
   discovery: true
-  # A kubernetes.io/tls Secret, with which it serves HTTPS.
+  # Serves HTTPS with a self-signed certificate that a Job makes. Turn it off only where a mesh encrypts the traffic.
+  tls: true
+  # A kubernetes.io/tls Secret of yours, with which it serves HTTPS instead.
   tlsSecret: ""
   # For SQLite. The claim outlives the release.
   persistence: {size: 10Gi, storageClass: "", existingClaim: ""}
@@ -108,7 +113,8 @@ crds:
 
 rbac:
   create: true
-  # Lets the watcher read Nodes, Namespaces and CRDs. Without, a pause on a namespace goes unseen.
+  # Lets the watcher read Nodes, Namespaces and CRDs. Without, a pause on a namespace goes unseen, and the cluster is
+  # known by its certificate authority instead of the UID of kube-system.
   clusterReads: true
 serviceAccount:
   create: true

@@ -8,6 +8,17 @@
 {{- .Values.existingSecret | default (printf "%s-credentials" (include "rayledger.name" .)) -}}
 {{- end -}}
 
+{{/* Not empty if the store's certificate is the one that the chart has made. */}}
+{{- define "rayledger.selfSigned" -}}
+{{- /* Values that are reused from an earlier chart may lack store.tls. */ -}}
+{{- if and (dig "tls" true .Values.store) (not .Values.store.tlsSecret) }}true{{ end -}}
+{{- end -}}
+
+{{/* The Secret with the store's certificate, unless it has no TLS. */}}
+{{- define "rayledger.storeTls" -}}
+{{- include "rayledger.selfSigned" . | empty | ternary .Values.store.tlsSecret (printf "%s-store-certificate" (include "rayledger.name" .)) -}}
+{{- end -}}
+
 {{- define "rayledger.image" -}}
 {{- printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote -}}
 {{- end -}}

@@ -2,25 +2,36 @@
 {{- define "rayledger.natsRights" -}}
 {{- $v := (first .).Values }}{{ $service := last . -}}
 {{- $own := dict -}}
-{{- $_ := set $own "watcher" "observed.* gap._" -}}
-{{- $_ = set $own "reconciler" "decided.* acted.* incident.* checkpoint._ gap._" -}}
+{{- $_ := set $own "watcher" "observed.* heartbeat.cluster" -}}
+{{- $_ = set $own "reconciler" "decided.* acted.* incident.* checkpoint._" -}}
 {{- $_ = set $own "prober" "probed.* acted.*" -}}
-{{- $_ = set $own "store" "gap._" -}}
+{{- $_ = set $own "store" "request.incidents" -}}
 {{- $_ = set $own "alerter" "delivery.* alerter.> request.incidents" -}}
 {{- $subjects := printf "%s heartbeat.%s request.snapshot" (get $own $service) $service | splitList " " -}}
-{{- $calls := list "STREAM.INFO.@" "STREAM.CREATE.@" "STREAM.UPDATE.@" "STREAM.INFO.@_heartbeats" "STREAM.CREATE.@_heartbeats" -}}
-{{- $publish := list -}}
+{{- if has $service (list "watcher" "reconciler" "store") }}{{ $subjects = append $subjects "gap._" }}{{ end -}}
+{{- /* Whichever starts first makes the streams. That cannot change one that exists. */ -}}
+{{- $calls := list "STREAM.INFO.@" "STREAM.CREATE.@" "STREAM.INFO.@_heartbeats" "STREAM.CREATE.@_heartbeats" "STREAM.MSG.GET.@_heartbeats" -}}
+{{- $publish := list }}{{ $denied := list -}}
 {{- $subscribe := list (printf "_INBOX.%s.>" $service) (printf "rayledger.%s.heartbeat.*" $v.installation) -}}
 {{- if eq $service "watcher" -}}
-{{- $calls = append $calls "STREAM.MSG.GET.@_heartbeats" -}}
 {{- $subscribe = append $subscribe (printf "rayledger.%s.request.snapshot" $v.installation) -}}
 {{- else -}}
-{{- /* A reader deletes a stream that has lost its tail, so that no position is given twice. */ -}}
-{{- $calls = concat $calls (list "STREAM.MSG.GET.@" "STREAM.DELETE.@" "CONSUMER.CREATE.@.>" "CONSUMER.MSG.NEXT.@.*") -}}
-{{- $calls = concat $calls (list "CONSUMER.INFO.@.*" "CONSUMER.DELETE.@.*") -}}
+{{- $calls = concat $calls (list "STREAM.MSG.GET.@" "CONSUMER.CREATE.@.>" "CONSUMER.MSG.NEXT.@.*" "CONSUMER.INFO.@.*") -}}
+{{- end -}}
+{{- if eq $service "store" -}}
+{{- /* It deletes a stream that has lost its tail, so that no position is given twice. The other readers ask it to. */ -}}
+{{- $calls = concat $calls (list "STREAM.UPDATE.@" "STREAM.DELETE.@") -}}
+{{- $subscribe = append $subscribe (printf "rayledger.%s.request.new-stream" $v.installation) -}}
+{{- else if ne $service "watcher" -}}
+{{- $subjects = append $subjects "request.new-stream" -}}
+{{- range $name := $v.nats.subscribers -}}
+{{- range list "CREATE.%s.%s" "CREATE.%s.%s.>" "MSG.NEXT.%s.%s" -}}
+{{- $denied = append $denied (printf (printf "$JS.API.CONSUMER.%s" .) (printf "rayledger_%s" $v.installation) $name) -}}
+{{- end -}}
+{{- end -}}
 {{- end -}}
 {{- if eq $service "reconciler" -}}
-{{- $publish = append $publish "_INBOX.alerter.>" -}}
+{{- $publish = concat $publish (list "_INBOX.alerter.>" "_INBOX.store.>") -}}
 {{- $subscribe = append $subscribe (printf "rayledger.%s.request.incidents" $v.installation) -}}
 {{- else if eq $service "prober" -}}
 {{- range untilStep 1 (int $v.prober.shards) 1 -}}
@@ -31,7 +42,7 @@
 {{- end -}}
 {{- range $subjects }}{{ $publish = append $publish (printf "rayledger.%s.%s" $v.installation .) }}{{ end -}}
 {{- range $calls }}{{ $publish = append $publish (printf "$JS.API.%s" . | replace "@" (printf "rayledger_%s" $v.installation)) }}{{ end -}}
-{{- toRawJson (dict "publish" $publish "subscribe" $subscribe) -}}
+{{- toRawJson (dict "publish" (empty $denied | ternary $publish (dict "allow" $publish "deny" $denied)) "subscribe" $subscribe) -}}
 {{- end -}}
 
 {{/* Entries for a server's `accounts` block. */}}

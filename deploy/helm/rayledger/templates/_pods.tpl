@@ -42,7 +42,9 @@ readinessProbe:
 {{- define "rayledger.flags" -}}
 {{- $root := first . }}{{ $component := index . 1 }}{{ $v := $root.Values -}}
 {{- $host := $v.singlePod | ternary "localhost" (printf "%s-nats.%s.svc" (include "rayledger.name" $root) $root.Release.Namespace) -}}
-{{- $flags := dict "mode" $v.mode "namespace" (join "," $v.namespaces) "installation" $v.installation -}}
+{{- $flags := dict "mode" $v.mode "installation" $v.installation -}}
+{{- with $v.namespaces }}{{ $_ := set $flags "namespace" (join "," .) }}{{ end -}}
+{{- with $v.clusterName }}{{ $_ := set $flags "cluster-name" . }}{{ end -}}
 {{- $_ := merge $flags (dict "listen" "0.0.0.0:8470" "monitor-listen" "0.0.0.0:9470" "data-dir" "/data") -}}
 {{- $_ = merge $flags (dict "capture-logs" (toString $v.captureLogs) "read-tokens" (toString $v.readTokens)) -}}
 {{- $_ = set $flags "kuberay-namespace" $v.kuberayNamespace -}}
@@ -54,8 +56,13 @@ readinessProbe:
 {{- $_ = merge $flags (dict "nats-cert" "/etc/rayledger/nats-client/tls.crt" "nats-key" "/etc/rayledger/nats-client/tls.key") -}}
 {{- end -}}
 {{- if has $component (list "store" "single") -}}
-{{- $_ = merge $flags (dict "auth" $v.store.auth "subscriber" (join "," $v.nats.subscribers)) -}}
-{{- if $v.store.tlsSecret -}}
+{{- $_ = set $flags "auth" $v.store.auth -}}
+{{- with $v.nats.subscribers }}{{ $_ := set $flags "subscriber" (join "," .) }}{{ end -}}
+{{- if include "rayledger.selfSigned" $root -}}
+{{- /* `kubectl port-forward` is encrypted already, and arrives on loopback, so a browser need not trust the certificate. */ -}}
+{{- $_ = set (unset $flags "listen") "loopback-port" 8470 -}}
+{{- end -}}
+{{- if include "rayledger.storeTls" $root -}}
 {{- $_ = merge $flags (dict "tls-cert" "/etc/rayledger/tls/tls.crt" "tls-key" "/etc/rayledger/tls/tls.key") -}}
 {{- end -}}
 {{- end -}}
@@ -74,7 +81,7 @@ readinessProbe:
 {{- $root := first . }}{{ $v := $root.Values -}}
 {{- $secrets := dict "nats-ca" $v.nats.tlsSecret "nats-client" $v.nats.clientSecret -}}
 {{- if has (last .) (list "store" "single") -}}
-{{- $_ := merge $secrets (dict "tls" $v.store.tlsSecret "database" $v.database.tlsSecret) -}}
+{{- $_ := merge $secrets (dict "tls" (include "rayledger.storeTls" $root) "database" $v.database.tlsSecret) -}}
 {{- end -}}
 {{- if and $v.alerter.config (has (last .) (list "alerter" "single")) -}}
 {{- $_ := merge $secrets (dict "alerts" (printf "%s-alerts" (include "rayledger.name" $root)) "receivers" $v.alerter.secret) -}}
@@ -92,7 +99,13 @@ image: {{ include "rayledger.image" $root }}
 imagePullPolicy: {{ $v.image.pullPolicy }}
 command: {{ eq $component "single" | ternary "[rayledger, run]" (printf "[rayledger, serve, %s]" $component) }}
 env:
-  {{- range $flag, $value := include "rayledger.flags" . | fromJson }}
+  {{- $flags := include "rayledger.flags" . | fromJson }}
+  {{- if not $flags.listen }}
+  - name: POD_IP
+    valueFrom: {fieldRef: {fieldPath: status.podIP}}
+  - {name: RAYLEDGER_LISTEN, value: "[$(POD_IP)]:8470"}
+  {{- end }}
+  {{- range $flag, $value := $flags }}
   - name: RAYLEDGER_{{ $flag | replace "-" "_" | upper }}
     {{- /* The kubelet expands $(NAME), and turns $$ back into $. */}}
     value: {{ kindIs "string" $value | ternary $value (toJson $value) | replace "$" "$$" | quote }}

@@ -38,6 +38,10 @@ subjects:
 - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
 - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+{{- if or .Values.readTokens (eq .Values.mode "manage") }}
+# To take their values out of statuses and Events.
+- {apiGroups: [""], resources: [secrets], verbs: [get]}
+{{- end }}
 {{- if not .Values.namespaces }}
 # For KubeRay's own.
 - {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
@@ -107,6 +111,17 @@ subjects:
   resources: [customresourcedefinitions]
   resourceNames: [rayclusters.ray.io, rayservices.ray.io, rayjobs.ray.io]
   verbs: [list, watch]
+{{- end -}}
+
+{{/* Its UID tells one cluster from another. */}}
+{{- define "rayledger.rules.identity" -}}
+- {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+{{- end -}}
+
+{{/* Takes the Secrets' names. Kubernetes cannot confine `create` to a name. */}}
+{{- define "rayledger.rules.keys" -}}
+- {apiGroups: [""], resources: [secrets], verbs: [create]}
+- {apiGroups: [""], resources: [secrets], resourceNames: {{ toJson . }}, verbs: [get, update]}
 {{- end -}}
 
 {{- define "rayledger.rules.reviews" -}}

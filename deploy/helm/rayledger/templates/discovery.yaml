@@ -1,6 +1,6 @@
 {{- if .Values.store.discovery }}
 {{- $name := printf "rayledger-%s" .Values.installation }}
-{{- $service := printf "%s%s-store:api" (empty .Values.store.tlsSecret | ternary "" "https:") (include "rayledger.name" .) }}
+{{- $service := printf "%s%s-store:api" (include "rayledger.storeTls" . | empty | ternary "" "https:") (include "rayledger.name" .) }}
 # In kube-public, because the commands send their token where this points, and only administrators write there.
 apiVersion: v1
 kind: ConfigMap

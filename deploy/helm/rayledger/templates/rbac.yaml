@@ -24,6 +24,9 @@ automountServiceAccountToken: false
 
 {{- if $v.rbac.clusterReads }}
 {{- include "rayledger.grant" (list . "cluster-reads" "" (include "rayledger.host" (list . "watcher")) (include "rayledger.rules.cluster" .)) }}
+{{- range $v.singlePod | ternary (list "single") (list "watcher" "reconciler" "prober") }}
+{{- include "rayledger.grant" (list $ (printf "%s-identity" .) "" . (include "rayledger.rules.identity" $)) }}
+{{- end }}
 {{- end }}
 {{- if eq $v.store.auth "kubernetes" }}
 {{- include "rayledger.grant" (list . "reviews" "" (include "rayledger.host" (list . "store")) (include "rayledger.rules.reviews" .)) }}

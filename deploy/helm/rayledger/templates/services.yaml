@@ -5,7 +5,7 @@ spec:
   # A store that has lost NATS is not ready, and that is when its history is wanted.
   publishNotReadyAddresses: true
   selector: {{- include "rayledger.selector" (list . (include "rayledger.host" (list . "store"))) | nindent 4 }}
-  ports: [{name: api, port: 8470, targetPort: api}]
+  ports: [{name: api, port: 8470, targetPort: api, appProtocol: {{ include "rayledger.storeTls" . | empty | ternary "http" "https" }}}]
 ---
 apiVersion: v1
 kind: Service
