@@ -1,9 +1,11 @@
 """Finds the store in a Kubernetes cluster, and reaches it through the API server's proxy."""
 
 import asyncio
+import base64
+import json
 import time
 from collections.abc import Iterator
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, contextmanager, suppress
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -37,6 +39,9 @@ class Proxied:
         self._kube = kube
         self._pointer = pointer
         self._token = token
+        self._encrypted = pointer.service.startswith("https:")
+        self._wants_token = self._encrypted
+        """A store with no TLS gets a token only once it has asked for one."""
         self._borrowed, self._borrowed_until = "", 0.0
 
     def get(self, target: str) -> tuple[int, bytes]:
@@ -49,12 +54,11 @@ class Proxied:
     async def _get(self, target: str) -> Reply:
         path = f"{path_of('Service', self._pointer.namespace, self._pointer.service)}/proxy{target}"
         for _ in range(2):
-            sent = await self._authorization()
-            reply = await self._kube.request(
-                "GET", path, headers={PROXIED_AUTHORIZATION: sent}, timeout=TIMEOUT_SECONDS
-            )
+            sent = await self._headers()
+            reply = await self._kube.request("GET", path, headers=sent, timeout=TIMEOUT_SECONDS)
+            self._wants_token |= reply.status == 401
             # A 401 makes the client renew its own token, which is then not the one that was passed on.
-            if reply.status != 401 or sent == await self._authorization():
+            if reply.status != 401 or sent == await self._headers():
                 break
         if reply.status >= 300 and not reply.body.startswith(b'{"error"'):
             self._explain(reply)
@@ -72,24 +76,45 @@ class Proxied:
             advice = f"see `kubectl get pods -n {self._pointer.namespace}`"
             raise NoStore(plain(f"the store at {self.where} is down ({error}); {advice}"), expected=True) from None
 
+    async def _headers(self) -> dict[str, str]:
+        return {PROXIED_AUTHORIZATION: await self._authorization()} if self._wants_token else {}
+
     async def _authorization(self) -> str:
+        """With no TLS behind the API server, only a token that opens nothing but the store is passed on."""
         if self._token:
+            if not (self._encrypted or _opens_only_the_store(self._token)):
+                raise self._no_tls("RAYLEDGER_TOKEN may open more than the store")
             return f"Bearer {self._token}"
-        return await self._kube.authorization() or f"Bearer {await self._borrow()}"
+        own = await self._kube.authorization() if self._encrypted else None
+        return own or f"Bearer {await self._borrow()}"
+
+    def _no_tls(self, cause: str) -> UserError:
+        return UserError(
+            f"the store at {self.where} has no TLS, and {cause}; upgrade its chart and leave store.tls on, "
+            f"or put a token from `kubectl create token ACCOUNT --audience {AUDIENCE}` in RAYLEDGER_TOKEN"
+        )
 
     async def _borrow(self) -> str:
-        """A client certificate cannot be passed on, so its holder acts as the reader, if Kubernetes lets them."""
+        """Whoever has no token that can be passed on acts as the reader, if Kubernetes lets them."""
         if time.time() > self._borrowed_until:
             namespace, reader = self._pointer.namespace, self._pointer.reader
             wish = {"spec": {"audiences": [AUDIENCE], "expirationSeconds": TOKEN_SECONDS}}
             reply = await self._kube.request("POST", f"{path_of('ServiceAccount', namespace, reader)}/token", wish)
             if reply.status in (403, 404):
+                if not self._encrypted:
+                    raise self._no_tls(f"you cannot make a token for serviceaccount/{reader}")
                 raise UserError(
                     f"the store needs a token, but your kubeconfig has none, and you cannot make one for "
                     f"serviceaccount/{reader} -n {namespace}; put one of your own in RAYLEDGER_TOKEN"
                 )
             self._borrowed, self._borrowed_until = reply.checked()["status"]["token"], time.time() + TOKEN_SECONDS / 2
         return self._borrowed
+
+
+def _opens_only_the_store(token: str) -> bool:
+    with suppress(ValueError, LookupError, TypeError):
+        return json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))["aud"] in (AUDIENCE, [AUDIENCE])
+    return False
 
 
 @contextmanager

@@ -77,7 +77,10 @@ class _Server:
             "jetstream": {"store_dir": str(home)},
         }
         home.mkdir(mode=0o700, exist_ok=True)
+        home.chmod(0o700)
         self._config.write_text(json.dumps(config, indent=1, ensure_ascii=False))
+        # A new file, since another user may have the old one open.
+        subscriber_file.unlink(missing_ok=True)
         subscriber_file.touch(mode=0o600)
         subscriber_file.write_text(f"nats://subscriber:{subscriber_password}@{address}\n")
 

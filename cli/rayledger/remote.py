@@ -1,6 +1,7 @@
 """A running store's ledger, over its HTTP API."""
 
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from http.client import HTTPException
@@ -11,6 +12,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 from rayledger.terminal import plain
 from rayledger_runtime.errors import UserError, describe
+from rayledger_runtime.loopback import is_loopback
 from rayledger_store import queries, wire
 
 T = TypeVar("T")
@@ -18,7 +20,6 @@ T = TypeVar("T")
 DEFAULT_SERVER = "127.0.0.1:8470"
 """Where `run` listens. Not taken from the settings, which are slow to load."""
 TIMEOUT_SECONDS = 60
-LOOPBACK = ("127.0.0.1", "localhost", "::1")
 ADVICE = "start `rayledger run`, or pass --server URL or --ledger FILE"
 
 
@@ -42,7 +43,8 @@ class Direct:
     """Uses urllib, which loads in a tenth of aiohttp's time."""
 
     def __init__(self, server: str, token: str | None = None) -> None:
-        self.where = (server if "://" in server else f"http://{server}").rstrip("/")
+        has_scheme = re.match(r"\w+://", server)
+        self.where = (server if has_scheme else f"http://{server}").rstrip("/")
         try:
             parts = urlsplit(self.where)
             usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and "@" not in self.where
@@ -50,8 +52,12 @@ class Direct:
             usable = False
         if not usable:
             raise UserError("--server must read http://HOST:PORT or https://HOST, with no user or password")
-        self._token = token
-        self._opener = build_opener(ProxyHandler({} if parts.hostname in LOOPBACK else None))
+        local = is_loopback(parts.netloc.lower())
+        self._token, self._advice = token, ADVICE
+        if token and not has_scheme and not local:
+            self._advice = f"if it has no TLS and RAYLEDGER_TOKEN may travel in clear, pass --server {self.where}"
+            self.where = self.where.replace("http", "https", 1)
+        self._opener = build_opener(ProxyHandler({} if local else None))
 
     def get(self, target: str) -> tuple[int, bytes]:
         request = Request(self.where + target)
@@ -66,7 +72,7 @@ class Direct:
                     return error.code, error.read(1 << 16)
         except (OSError, HTTPException) as error:
             cause = plain(describe(getattr(error, "reason", error)))
-            raise NoStore(f"no store answers at {self.where} ({cause}); {ADVICE}") from None
+            raise NoStore(f"no store answers at {self.where} ({cause}); {self._advice}") from None
 
 
 class Remote:

@@ -1,44 +1,72 @@
-"""Addresses to listen on, and opening them."""
+"""Opening an address, and telling who calls it."""
 
-import re
+import asyncio
+import os
 import ssl
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from ipaddress import ip_address
+from contextlib import asynccontextmanager
 
 from aiohttp import web
 
 from rayledger_runtime.errors import UserError
+from rayledger_runtime.loopback import is_held_by
+from rayledger_runtime.loopback import is_loopback as is_loopback
+
+ROOT = 0
+OWN_USER = web.RequestKey("own_user", bool)
 
 
-def is_loopback(address: str) -> bool:
-    """Takes HOST or HOST:PORT."""
-    host = re.sub(r"(?<!:):\d+$", "", address)
-    with suppress(ValueError):
-        return ip_address(host.strip("[]")).is_loopback
-    return host == "localhost"
-
-
-def refuse_foreign_name(request: web.Request) -> str | None:
-    """Otherwise any site could point a name of its own at 127.0.0.1, and read the ledger through the browser."""
-    if is_loopback(request.host):
+async def refuse_others(request: web.Request) -> str | None:
+    """Why a server on loopback that asks for no token must not answer, unless the caller is its own user or root."""
+    # Any site could point a name of its own at 127.0.0.1, and read the ledger through the browser.
+    if not is_loopback(request.host):
+        whom = "as localhost or 127.0.0.1"
+    elif not await _is_from_own_user(request):
+        whom = "the user who runs it"
+    else:
         return None
-    return "with no token asked for, this server answers only as localhost or 127.0.0.1; or start it with --auth none"
+    return f"with no token asked for, this server answers only {whom}; or start it with --auth none"
+
+
+async def _is_from_own_user(request: web.Request) -> bool:
+    if OWN_USER not in request:
+        ends = request.get_extra_info("peername"), request.get_extra_info("sockname")
+        request[OWN_USER] = all(ends) and await asyncio.to_thread(is_held_by, {os.geteuid(), ROOT}, *ends)
+    return request[OWN_USER]
+
+
+def is_private(request: web.Request) -> bool:
+    """Whether what a browser sends here is encrypted or stays on its machine. Only then does it send Sec-Fetch-Site."""
+    return is_https(request) or is_loopback(request.host) or "Sec-Fetch-Site" in request.headers
+
+
+def is_https(request: web.Request) -> bool:
+    return request.secure or request.headers.get("X-Forwarded-Proto") == "https"
 
 
 @asynccontextmanager
 async def listening(
-    application: web.Application, address: str, flag: str, tls: ssl.SSLContext | None = None
+    application: web.Application,
+    address: str,
+    flag: str,
+    tls: ssl.SSLContext | None = None,
+    loopback_port: int | None = None,
 ) -> AsyncIterator[int]:
-    """Yields the port."""
+    """Yields the port. `loopback_port` is served too, with no TLS."""
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
-        host, _, port = address.rpartition(":")
-        try:
-            await web.TCPSite(runner, host.strip("[]"), int(port), ssl_context=tls).start()
-        except OSError as error:
-            raise UserError(f"cannot listen on {address} ({error.strerror}); pass another {flag}") from None
+        await _open(runner, address, flag, tls)
+        if loopback_port:
+            await _open(runner, f"127.0.0.1:{loopback_port}", "--loopback-port", None)
         yield runner.addresses[0][1]
     finally:
         await runner.cleanup()
+
+
+async def _open(runner: web.AppRunner, address: str, flag: str, tls: ssl.SSLContext | None) -> None:
+    host, _, port = address.rpartition(":")
+    try:
+        await web.TCPSite(runner, host.strip("[]"), int(port), ssl_context=tls).start()
+    except OSError as error:
+        raise UserError(f"cannot listen on {address} ({error.strerror}); pass another {flag}") from None

@@ -44,13 +44,14 @@ def _filled(family: GaugeMetricFamily | CounterMetricFamily, samples: Samples) -
     return family
 
 
-def exposition(services: Sequence[Measured], settings: Settings) -> bytes:
-    return generate_latest(_Process(services, settings))
+def exposition(services: Sequence[Measured], settings: Settings, *, names: bool = True) -> bytes:
+    """Without `names`, the metrics that name a namespace or an object in one are left out."""
+    return generate_latest(_Process(services, settings, names))
 
 
 class _Process(Collector):
-    def __init__(self, services: Sequence[Measured], settings: Settings) -> None:
-        self._services, self._settings = services, settings
+    def __init__(self, services: Sequence[Measured], settings: Settings, names: bool) -> None:
+        self._services, self._settings, self._names = services, settings, names
 
     def collect(self) -> Iterator[Metric]:
         identity = (_version(), self._settings.installation, self._settings.mode)
@@ -61,7 +62,9 @@ class _Process(Collector):
         yield from PROCESS_COLLECTOR.collect()
         for service in self._services:
             try:
-                yield from service.metrics()
+                for metric in service.metrics():
+                    if self._names or not any("namespace" in sample.labels for sample in metric.samples):
+                        yield metric
             except Exception:
                 # The rest are what would show that something is wrong.
                 log.exception("cannot collect metrics", service=service.name)

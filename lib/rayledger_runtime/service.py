@@ -14,7 +14,9 @@ from aiohttp import web
 from prometheus_client import Metric
 
 from rayledger_runtime import tls
-from rayledger_runtime.listening import listening
+from rayledger_runtime.errors import describe
+from rayledger_runtime.listening import listening, refuse_others
+from rayledger_runtime.loopback import is_loopback
 from rayledger_runtime.metrics import CONTENT_TYPE, exposition
 from rayledger_runtime.settings import Settings
 
@@ -32,6 +34,10 @@ class Service(ABC):
 
     def metrics(self) -> Iterable[Metric]:
         """Called at each scrape, so it must not wait."""
+        return ()
+
+    def notes(self) -> Iterable[str]:
+        """What the service cannot do, though it may be ready."""
         return ()
 
     @abstractmethod
@@ -66,15 +72,23 @@ def configure_logging(settings: Settings) -> None:
 async def first_of(*jobs: Coroutine[Any, Any, Any]) -> None:
     """Runs the jobs until one ends, cancels the rest, and raises what that one raised."""
     tasks = [asyncio.create_task(job) for job in jobs]
+    raised: BaseException | None = None
+
+    def report(task: asyncio.Task[Any]) -> None:
+        """Of those that fail together with the first, or while being cancelled."""
+        if not task.cancelled() and (error := task.exception()) and repr(error) != repr(raised):
+            bug = isinstance(error, ArithmeticError | AssertionError | AttributeError | LookupError | TypeError)
+            log.warning("a task failed while others were ending", error=describe(error), exc_info=bug and error)
+
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        raised = next((error for task in tasks if task in done and (error := task.exception())), None)
     finally:
-        # Each is asked, or asyncio would log those that fail together with the first, or while being cancelled.
         for task in tasks:
-            task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+            task.add_done_callback(report)
         await cancel(*tasks)
-    if errors := [error for task in tasks if task in done and (error := task.exception())]:
-        raise errors[0]
+    if raised:
+        raise raised
 
 
 async def cancel(*tasks: asyncio.Task[Any]) -> None:
@@ -97,14 +111,19 @@ async def host(services: Sequence[Service], settings: Settings) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    private = is_loopback(settings.listen) and settings.auth != "none"
     main, monitor = web.Application(), web.Application()
     main.add_routes(route for service in services for route in service.routes())
     # The web page asks for /readyz, so only the metrics, which name objects, leave the main port.
-    main.add_routes(_health(services))
-    monitor.add_routes(_health(services))
-    (monitor if settings.monitor_listen else main).add_routes([_metrics(services, settings)])
+    main.add_routes(_health(services, private))
+    monitor.add_routes(_health(services, False))
+    if settings.monitor_listen:
+        monitor.add_routes([_metrics(services, settings, False)])
+    else:
+        main.add_routes([_metrics(services, settings, private)])
     async with AsyncExitStack() as stack:
-        await stack.enter_async_context(listening(main, settings.listen, "--listen", tls.for_listening(settings)))
+        context = tls.for_listening(settings)
+        await stack.enter_async_context(listening(main, settings.listen, "--listen", context, settings.loopback_port))
         if settings.monitor_listen:
             await stack.enter_async_context(listening(monitor, settings.monitor_listen, "--monitor-listen"))
         await first_of(stop.wait(), _announce(services, settings), *map(_run, services))
@@ -122,19 +141,28 @@ async def _announce(services: Sequence[Service], settings: Settings) -> None:
     await asyncio.Future()
 
 
-def _health(services: Sequence[Service]) -> list[web.RouteDef]:
+def _health(services: Sequence[Service], private: bool) -> list[web.RouteDef]:
+    """If `private`, other users of the machine are told no names, here and in the metrics."""
+
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
-    async def readyz(_: web.Request) -> web.Response:
+    async def readyz(request: web.Request) -> web.Response:
         waits = [f"{service.name}: waiting for {what}\n" for service in services if (what := service.waiting_for())]
-        return web.Response(status=503 if waits else 200, text="".join(waits) or "ok\n")
+        notes = [f"{service.name}: {note}\n" for service in services for note in service.notes()]
+        if (waits or notes) and private and await refuse_others(request):
+            # The reasons name namespaces.
+            return web.Response(status=503 if waits else 200, text="not ready\n" if waits else "ok\n")
+        verdict = waits or ["ok, but\n" if notes else "ok\n"]
+        return web.Response(status=503 if waits else 200, text="".join([*verdict, *notes]))
 
     return [web.get("/healthz", healthz), web.get("/readyz", readyz)]
 
 
-def _metrics(services: Sequence[Service], settings: Settings) -> web.RouteDef:
-    async def metrics(_: web.Request) -> web.Response:
-        return web.Response(body=exposition(services, settings), headers={"Content-Type": CONTENT_TYPE})
+def _metrics(services: Sequence[Service], settings: Settings, private: bool) -> web.RouteDef:
+    async def metrics(request: web.Request) -> web.Response:
+        # A Prometheus on this machine is usually another user, and must still see whether rayledger is well.
+        names = not (private and await refuse_others(request))
+        return web.Response(body=exposition(services, settings, names=names), headers={"Content-Type": CONTENT_TYPE})
 
     return web.get("/metrics", metrics)

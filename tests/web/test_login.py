@@ -43,7 +43,7 @@ async def guarded(folder, auth="kubernetes"):
     settings = Settings(auth=auth, database_url=f"sqlite:///{folder}/ledger.db")
     await append(f"sqlite:///{folder}/ledger.db", two_tenants().deliveries())
     door, application = gate.Gate(settings), web.Application()
-    api = Api("default", door, lambda _: asyncio.sleep(0, 0))
+    api = Api(settings, door, lambda _: asyncio.sleep(0, 0))
     application.add_routes([*api.routes(), *web_page.routes(api.read, door=door if door.asks else None)])
     door.reviewer = Reviewer()
     async with Database.open(settings) as api.database, listening(application, "127.0.0.1:0", "") as port:

@@ -14,10 +14,10 @@ from sqlalchemy.exc import DBAPIError
 
 from rayledger import options
 from rayledger.history import open_history
-from rayledger.remote import Remote
 from rayledger.terminal import note
 from rayledger_runtime.errors import UserError, describe
-from rayledger_runtime.listening import is_loopback, listening, refuse_foreign_name
+from rayledger_runtime.listening import listening, refuse_others
+from rayledger_runtime.loopback import is_loopback
 from rayledger_store.queries import Source
 from rayledger_store.refusal import Refusal
 from rayledger_store.web import routes
@@ -39,7 +39,7 @@ def command(
         str, typer.Option("--listen", envvar="RAYLEDGER_LISTEN", metavar="HOST:PORT", help="Port 0 takes a free one.")
     ] = UI_LISTEN,
     auth: Annotated[
-        Auth, typer.Option("--auth", help="It asks for no token, so only `none` lets it listen beyond loopback.")
+        Auth, typer.Option("--auth", help="It asks for no token, so only `none` opens it to other users and machines.")
     ] = Auth.auto,
     server: options.Server = None,
     installation: options.Installation = None,
@@ -58,14 +58,14 @@ def command(
         stack = ExitStack()
         try:
             history = thread.submit(stack.enter_context, open_history(server, ledger, installation, context)).result()
-            asyncio.run(_serve(_application(history.source, thread, auth), listen))
+            asyncio.run(_serve(_application(history.source, history.live, thread, auth), listen))
         finally:
             thread.submit(stack.close).result()
 
 
-def _application(source: Source, thread: ThreadPoolExecutor, auth: Auth) -> web.Application:
+def _application(source: Source, live: bool, thread: ThreadPoolExecutor, auth: Auth) -> web.Application:
     async def read(request: web.Request, work: Callable[[Source], T]) -> T:
-        if auth != Auth.none and (problem := refuse_foreign_name(request)):
+        if auth != Auth.none and (problem := await refuse_others(request)):
             raise Refusal(403, problem)
         try:
             return await asyncio.wrap_future(thread.submit(work, source))
@@ -80,7 +80,7 @@ def _application(source: Source, thread: ThreadPoolExecutor, auth: Auth) -> web.
             return web.Response(status=503, text=str(error))
         return web.Response(status=503, text="The store has lost NATS.") if lag is None else web.Response(text="ok")
 
-    application, live = web.Application(), isinstance(source, Remote)
+    application = web.Application()
     application.add_routes([*routes(read, live=live), *([web.get("/readyz", readyz)] if live else [])])
     return application
 

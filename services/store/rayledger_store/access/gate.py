@@ -8,10 +8,11 @@ from typing import Protocol
 from aiohttp import web
 from cachetools import TTLCache
 
-from rayledger_runtime.listening import is_loopback, refuse_foreign_name
+from rayledger_runtime.listening import is_https, is_private, refuse_others
+from rayledger_runtime.loopback import is_loopback
 from rayledger_runtime.settings import Settings
 from rayledger_store.access.sight import Sight
-from rayledger_store.queries import AUDIENCE, PROXIED_AUTHORIZATION
+from rayledger_store.queries import API, AUDIENCE, PROXIED_AUTHORIZATION
 from rayledger_store.refusal import Refusal
 
 TRUST_SECONDS = 30
@@ -40,7 +41,7 @@ class Gate:
 
     async def sight(self, request: web.Request) -> Sight:
         """The same throughout a request."""
-        if self._local and (problem := refuse_foreign_name(request)):
+        if self._local and (problem := await refuse_others(request)):
             raise Refusal(403, problem)
         if not self.asks:
             return Sight()
@@ -49,10 +50,10 @@ class Gate:
         return request[SIGHT]
 
     async def log_in(self, request: web.Request, token: str, response: web.StreamResponse) -> None:
+        _require_privacy(request)
         await self._review(token := token.strip())
         self._sessions[session := secrets.token_urlsafe(32)] = token
-        secure = request.secure or request.headers.get("X-Forwarded-Proto") == "https"
-        response.set_cookie(COOKIE, session, httponly=True, samesite="Lax", secure=secure or None)
+        response.set_cookie(COOKIE, session, httponly=True, samesite="Lax", secure=is_https(request) or None)
 
     def log_out(self, request: web.Request, response: web.StreamResponse) -> None:
         self._sessions.pop(request.cookies.get(COOKIE, ""), None)
@@ -65,6 +66,8 @@ class Gate:
             return token.strip()
         if session := self._sessions.get(request.cookies.get(COOKIE, "")):
             return session
+        if not request.path.startswith(API):
+            _require_privacy(request)
         raise Refusal(401, f"a Kubernetes bearer token is needed, for the API server or the audience {AUDIENCE}")
 
     async def _review(self, token: str) -> Sight:
@@ -91,3 +94,9 @@ class Gate:
         self._pending.add(task)
         task.add_done_callback(settle)
         return task
+
+
+def _require_privacy(request: web.Request) -> None:
+    """The page answers 401 and 403 with its form, so this has another status."""
+    if not is_private(request):
+        raise Refusal(400, "your token would travel in clear; open this page over HTTPS, or run `kubectl rayledger ui`")
