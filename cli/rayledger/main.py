@@ -2,10 +2,10 @@
 
 import atexit
 import gc
-import os
 import sys
 from importlib import import_module
 
+from rayledger import stdout
 from rayledger.terminal import note
 from rayledger_runtime.errors import UserError
 
@@ -16,6 +16,7 @@ COMMANDS = {
         "run": "Run all services together, with their own NATS and SQLite",
         "serve": "Run one service: watcher, reconciler, prober, store or alerter",
         "crds": "Print the CRDs, for clusters that lack KubeRay's",
+        "keys": "Make the chart's passwords, masking key and certificate, where missing",
         "doctor": "Check rights, CRDs, versions and the way to each Ray head",
         "plan": "Say what `manage` would change if it took over from KubeRay now",
     },
@@ -47,16 +48,13 @@ def usage() -> str:
 
 def main() -> None:
     try:
-        _dispatch(sys.argv[1:])
+        with stdout.guarded():
+            _dispatch(sys.argv[1:])
     except UserError as error:
         note(f"rayledger: {error}")
         sys.exit(error.exit_code)
     except KeyboardInterrupt:
         sys.exit(130)
-    except BrokenPipeError:
-        # Python would complain again while flushing at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(141)
 
 
 def _dispatch(arguments: list[str]) -> None:

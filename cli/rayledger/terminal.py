@@ -27,7 +27,14 @@ def say(text: str = "", colour: Colour | None = None) -> None:
 
 def note(text: str) -> None:
     """A remark beside the answer, which a pipe does not get."""
-    print(plain(text), file=sys.stderr)
+    # The answer so far comes first, and a failure to write it ends the command here.
+    sys.stdout.flush()
+    try:
+        if sys.stderr is not None:
+            print(plain(text), file=sys.stderr)
+    except OSError:
+        # There is nowhere left to say so, and Python would fail again while flushing at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def say_json(value: Any) -> None:

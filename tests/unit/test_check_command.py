@@ -8,6 +8,8 @@ from typer.testing import CliRunner
 from rayledger.commands.check import command
 from rayledger_runtime.errors import UserError
 from tests.support.kuberay import kuberay_samples
+from tests.support.outages import run as run_command
+from tests.support.programs import CHECKOUT
 
 GOOD = """\
 apiVersion: ray.io/v1
@@ -114,7 +116,7 @@ def test_an_object_lost_to_a_missing_separator_is_noticed():
         ('{"a": 1}\n{"a": ', "not valid JSON"),
         ("[" * 100_000, "levels deep"),
         ("{}" + "[" * 100_000, "too deeply"),
-        (bytes(range(256)), "control characters"),
+        (bytes(range(256)), "not text"),
     ],
     ids=lambda value: ascii(value)[:20],
 )
@@ -143,7 +145,7 @@ def test_the_other_files_are_still_checked(tmp_path):
 
 
 def test_nothing_to_check_is_said():
-    assert run("-f", "-", stdin="").stdout == "Found no Ray objects.\n"
+    assert run("-f", "-", "--allow-empty", stdin="").stdout == "Found no Ray objects.\n"
     with pytest.raises(UserError, match="-f FILE"):
         run()
 
@@ -157,3 +159,15 @@ def test_kuberays_samples_have_no_errors():
     result = run("-o", "json", *kuberay_samples())
     assert result.exit_code == 0, result.output
     assert json.loads(result.stdout)["checked"] >= len(kuberay_samples())
+
+
+@pytest.mark.parametrize(
+    "text", ["", "# nothing\n---\n", "replicas: 2\n", "kind: List\nitems: []\n", "kind: Service\n"]
+)
+def test_checking_nothing_is_no_pass(text, tmp_path):
+    (file := tmp_path / "values.yaml").write_text(text)
+    code, out, err = run_command("check", "-f", file)
+    assert code == 2 and "Found no Ray objects." in out and "--allow-empty" in err
+    assert run_command("check", "-f", file, "-o", "json")[0] == 2
+    assert run_command("check", "-f", file, "--allow-empty")[0] == 0
+    assert run_command("check", "-f", file, "-f", CHECKOUT / "examples/rayservice.yaml")[0] == 0

@@ -53,11 +53,12 @@ def command(
         typer.Option("--filename", "-f", metavar="FILE", help="A file, a folder, or - for standard input. Repeatable."),
     ] = None,
     output: Output = Format.text,
+    allow_empty: Annotated[bool, typer.Option("--allow-empty", help="Pass even if there is no Ray object.")] = False,
     more: Annotated[list[str] | None, typer.Argument(metavar="[FILE]...", help="More files, as in -f *.yaml.")] = None,
 ) -> None:
     """Find faults in manifests, Helm output and `kubectl get -o yaml` dumps, with no cluster.
 
-    Exits 1 on an error-level finding, and 2 on unreadable input.
+    Exits 1 on an error-level finding, and 2 on unreadable input or if there is no Ray object.
     """
     names = [*(filenames or ()), *(more or ())]
     if not names:
@@ -74,6 +75,8 @@ def command(
         note(f"{place}: unreadable: {failure.message}")
     if report.unreadable:
         raise typer.Exit(2)
+    if not (report.checked or allow_empty):
+        raise UserError("nothing was checked, since the input has no Ray object; if that is right, pass --allow-empty")
     if any(row.level == "error" for row in report.findings):
         raise typer.Exit(1)
 
