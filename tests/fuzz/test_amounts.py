@@ -6,11 +6,10 @@ from fractions import Fraction
 
 from hypothesis import strategies as st
 
-from rayledger.times import parse_moment, readable, rfc3339
+from rayledger.times import readable, rfc3339
 from rayledger_core import quantities
 from rayledger_core.durations import parse_duration
-from rayledger_proto.base import Position
-from rayledger_runtime.errors import UserError
+from rayledger_core.times import BadTime, Calendar
 from tests.support.fuzzing import phrases, stretched, within
 
 NUMBERS = ("0", "1", "9", "59", "9" * 18, "9" * 400, ".", "-", "+", " ", "_", "\n", "\u0663", "\u00b2", "inf", "nan")
@@ -54,21 +53,21 @@ def test_anything_is_a_duration_or_a_value_error(fuzz):
 def test_a_duration_is_the_sum_of_its_parts(fuzz):
     def check(hours, minutes, seconds):
         text, expected = f"{hours}h{minutes}m{seconds}s", timedelta(hours=hours, minutes=minutes, seconds=seconds)
-        assert parse_duration(text) == NOW - parse_moment(text, "--since", NOW) == expected
+        assert parse_duration(text) == NOW - Calendar(NOW).moment("--since", text) == expected
 
-    fuzz(check, *[st.integers(0, 10**6)] * 3, examples=50)
+    fuzz(check, *[st.integers(0, 10**5)] * 3, examples=50)
 
 
 def test_anything_is_a_time_that_can_be_printed_or_an_error_that_names_the_flag(fuzz):
     def check(text):
         try:
             with within(1, 16):
-                moment = parse_moment(str(text), "--since", NOW)
-        except UserError as error:
+                moment = Calendar(NOW).moment("--since", str(text))
+        except BadTime as error:
             assert str(error).startswith("--since") and len(str(error)) < 300
         else:
             assert readable(moment)
-            assert isinstance(moment, Position) or parse_moment(rfc3339(moment), "--since", NOW) == moment
+            assert Calendar(NOW).moment("--since", rfc3339(moment)) == moment
 
     offsets = st.sampled_from(["", "Z", "+23:59", "-23:59"])
     dates = st.builds(lambda time, offset: time.isoformat() + offset, st.datetimes(), offsets)

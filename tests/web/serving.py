@@ -10,7 +10,7 @@ from tests.support.ledger import append
 
 
 @asynccontextmanager
-async def served(path, story, narrow=lambda request, source: source):
+async def served(path, story, narrow=lambda request, source: source, live=False):
     await append(f"sqlite:///{path}", story.deliveries())
     with open_ledger(path, None) as source:
 
@@ -18,7 +18,7 @@ async def served(path, story, narrow=lambda request, source: source):
             return work(narrow(request, source))
 
         application = web.Application()
-        application.add_routes(routes(read, live=False))
+        application.add_routes(routes(read, live=live))
         runner = web.AppRunner(application)
         await runner.setup()
         try:

@@ -35,10 +35,12 @@ async def test_bad_addresses_are_told_what_is_wrong(ledger):
             ("object", 404, "no object"),
             ("object?uid=%00", 404, "no object"),
             ("incident?id=nope", 404, "no incident"),
-            (f"{CHAT}&since=yesterday", 400, "is not a time"),
+            (f"{CHAT}&since=noon", 400, "is not a time"),
+            (f"{CHAT}&since=1M", 400, "minutes or months"),
+            (f"{CHAT}&since=yesterday&until=2 minutes ago", 200, "chat-a"),
             (f"{CHAT}&since=999999w", 400, "is not a time"),
             (f"{CHAT}&since=0001-01-01", 400, "is not a time"),
-            (f"{CHAT}&since=1m&until=2m", 400, "later than its end"),
+            (f"{CHAT}&since=1m&until=2m", 400, "is later than until"),
             (f"{CHAT}&event={'9' * 30}:1", 400, "not a position"),
             (f"{CHAT}&tz=../nowhere", 400, "no time zone"),
             (f"{CHAT}&event={STREAM}:999", 200, "Nothing recorded"),
@@ -46,7 +48,7 @@ async def test_bad_addresses_are_told_what_is_wrong(ledger):
             (f"{CHAT}&lane=nope", 200, "Nothing recorded"),
             (f"{CHAT}&since=1971-01-01&until=8999-01-01", 200, "chat-a"),
             (f"{CHAT}&until=2020-01-01", 200, "Nothing was recorded"),
-            (f"{CHAT}&since=2030-01-01", 200, "Nothing was recorded"),
+            (f"{CHAT}&since=2030-01-01", 400, "after the record"),
             (f"{CHAT}&since=15:01&tz=Europe/Berlin", 200, "2026-03-01 15:01:00"),
         ]:
             assert words in await get(url + path, status), path

@@ -70,7 +70,7 @@ def test_a_long_crash_loop_is_drawn_with_few_bars_and_still_shows():
     ("stage", "result", "expected"),
     [
         ("Initializing", "", ("busy", "initializing")),
-        ("Running", "RUNNING", ("good", "running")),
+        ("Running", "RUNNING", ("unknown", "unconfirmed")),
         ("Complete", "SUCCEEDED", ("good", "succeeded")),
         ("Complete", "FAILED", ("bad", "failed")),
         ("Complete", "STOPPED", ("idle", "stopped")),
@@ -89,7 +89,8 @@ def test_ray_and_incidents_overrule_a_status_that_says_ready():
     assert health_of(service, probe("two")) == ("bad", "app down")
     assert health_of(service, probe(failure="timeout")) == ("unknown", "unconfirmed")
     assert health_of(service, None, [incident().incident]) == ("bad", "critical")
-    assert health_of(service, None, [incident(severity="info").incident]) == ("good", "ready")
+    assert health_of(service) == ("unknown", "unconfirmed")
+    assert health_of(service, probe("one", fruit="RUNNING"), [incident(severity="info").incident]) == ("good", "ready")
 
 
 @pytest.mark.parametrize("kind", ["RayService", "RayCluster", "RayJob"])

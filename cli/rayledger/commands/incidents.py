@@ -2,25 +2,37 @@
 
 import shutil
 import sys
+from dataclasses import replace
 from datetime import datetime
 from typing import Annotated
 
 import typer
 
 from rayledger import options
-from rayledger.explaining import incidents
-from rayledger.history import Window, open_history
+from rayledger.explaining import incidents, scope
+from rayledger.history import open_history
 from rayledger.lookup import find
+from rayledger.sight import Trust
 from rayledger.terminal import Colour, note, say, say_json
 from rayledger_core.diagnoses.wording import duration
+from rayledger_core.sight import doubted
 from rayledger_proto.incidents import Incident
+from rayledger_store.queries import Head
 
 HEADINGS = ("ID", "STATE", "SEVERITY", "BEGAN", "LASTED", "NAMESPACE", "OBJECT", "KIND")
 COLOURS: dict[str, Colour] = {"critical": "red", "warning": "yellow"}
 SHORTEST_SUMMARY = 40
 
 Namespace = Annotated[
-    str | None, typer.Option("--namespace", "-n", envvar="RAYLEDGER_NAMESPACE", metavar="NAME", help="Default: all.")
+    str | None,
+    typer.Option(
+        "--namespace",
+        "-n",
+        envvar="RAYLEDGER_NAMESPACE",
+        metavar="NAME",
+        help="Default: all.",
+        callback=options.check_namespace,
+    ),
 ]
 
 
@@ -39,27 +51,52 @@ def command(
     installation: options.Installation = None,
     context: options.Context = None,
 ) -> None:
-    """List past incidents, and then the open ones with the most urgent last."""
+    """List past incidents, and then the open ones with the most urgent last.
+
+    Exits 3 if there are none to list, but rayledger cannot see or the ledger is damaged.
+    """
+    namespaces = options.namespaces(namespace, all_namespaces)
     with open_history(server, ledger, installation, context) as history:
         window = history.window(since, until)
         found = [
             each for each in incidents.recorded(history) if window.overlaps(incidents.began(each), each.resolved_at)
         ]
         if target:
-            uids = {each.uid for each in find(history, target, namespace, all_namespaces, context, None)}
-            found = [each for each in found if incidents.concerns(each, uids)]
-        present = history.present()
-        for _, gap in history.gaps(Window(present, None)):
-            note(f"Incidents may be missing or out of date: {gap.message}")
-    if namespace and not all_namespaces:
-        found = [each for each in found if incidents.in_namespaces(each, namespace.split(","))]
-    found = [each for each in found if each.state == "open" or not only_open]
+            named = find(history, target, namespace, all_namespaces, context, None)
+            found = [each for each in found if incidents.concerns(each, {each.uid for each in named})]
+            namespaces = [named[0].namespace] if named[0].namespace else []
+        elif namespaces:
+            found = [each for each in found if incidents.in_namespaces(each, namespaces)]
+        found = [each for each in found if each.state == "open" or not only_open]
+        if not found:
+            scope.require_record(history, window, [] if target else namespaces)
+        present, head = history.present(), history.head()
+        past = window.until if window.until and window.until < present else None
+        trust = replace(history.trust(past), lost=scope.lost(history, namespaces, past))
+        for remark in scope.holes(history, window) if since or until else ():
+            note(remark)
     if output == options.Format.json:
-        say_json([incidents.as_json(each) for each in found])
-    elif found:
-        _print(found, present)
+        trust.note()
+        say_json([incidents.as_json(doubted(each, trust.blind)) | trust.as_json() for each in found])
     else:
-        say("No open incidents." if only_open else "No incidents.")
+        trust.say()
+        if found:
+            say(f"Cluster: {trust.cluster_name}", "dim")
+            _print(found, present)
+        else:
+            say(_none("open incidents" if only_open else "incidents", trust, head))
+    if not found and trust.is_doubtful:
+        raise typer.Exit(3)
+
+
+def _none(what: str, trust: Trust, head: Head) -> str:
+    whose = f" that {head.user} may read" if head.kinds is not None else ""
+    where = f"in cluster {trust.cluster_name}" if trust.cluster else "in this ledger, whose cluster is not recorded"
+    return (
+        f"No {what}{whose} are known {where}, but there may be some."
+        if trust.is_doubtful
+        else f"No {what}{whose} {where}."
+    )
 
 
 def _print(found: list[Incident], at: datetime) -> None:

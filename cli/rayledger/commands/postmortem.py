@@ -10,14 +10,16 @@ from rayledger.history import History, Window, open_history
 from rayledger.lookup import find_case
 from rayledger.narration import entries_of
 from rayledger.terminal import say_json
-from rayledger.times import rfc3339
+from rayledger.times import readable, rfc3339
 from rayledger_core.postmortem import Course, Material, course_of, write
+from rayledger_core.sight import doubted
 from rayledger_core.timeline import with_gaps
 from rayledger_proto.base import Json
 from rayledger_proto.decisions import TermBegan
 from rayledger_proto.envelope import Stored
 from rayledger_proto.incidents import Incident
 from rayledger_proto.policy import Policy
+from rayledger_runtime.errors import UserError
 from rayledger_store import cases, walking
 from rayledger_store.queries import EventQuery, ObjectQuery
 
@@ -37,8 +39,9 @@ def command(
     """Write an incident's report as Markdown. It covers from 15 minutes before to 5 after, unless told."""
     with open_history(server, ledger, installation, context) as history:
         material = _gather(history, find_case(history, id).incident, history.window(since, until))
+        trust = history.trust()
     if output == options.Format.json:
-        say_json(_as_json(material))
+        say_json(_as_json(material) | trust.as_json())
     else:
         # Markdown is UTF-8, whatever the terminal's locale.
         sys.stdout.buffer.write(write(material).encode())
@@ -48,20 +51,24 @@ def _gather(history: History, incident: Incident, asked: Window) -> Material:
     known = [case.incident for case in cases.cases(history.source).values()]
     course, head, owner = course_of(incident, known), history.head(), incident.owner
     since = asked.since or course.started - cases.LEAD
-    window = Window(since, asked.until or (course.ended and course.ended + cases.TAIL))
+    window = Window(since, asked.until or (course.ended and min(course.ended + cases.TAIL, history.present())))
+    if window.until and window.until < since:
+        raise UserError(f"that leaves no time to report on; the incident began at {readable(course.started)}")
     roots = cases.roots(history.source, incident)
     entries = sorted((each for root in roots for each in entries_of(history, root, window)), key=lambda e: e.position)
     edit = cases.last_edit(history.source, roots, course.detected)
     named = list(history.objects(ObjectQuery(kind=owner.kind, namespace=owner.namespace, name=owner.name)))
     itself = next((each for each in named if each.uid == owner.uid), None)
-    gaps = history.gaps(window)
+    gaps = history.gaps_and_silence(window)
+    events = _events(history, incident, [root.uid for root in roots], window)
+    trust = history.trust()
     return Material(
-        incident=incident,
+        incident=doubted(incident, trust.blind),
         course=course,
         related=[each for each in known if each not in course.incidents and _related(each, incident)],
         since=since,
         until=window.until,
-        events=_events(history, incident, [root.uid for root in roots], window),
+        events=events,
         entries=with_gaps(entries, gaps),
         edit=(edit[0].decode(), edit[1].decode()) if edit else None,
         gaps=[gap for _, gap in gaps],
@@ -72,6 +79,9 @@ def _gather(history: History, incident: Incident, asked: Window) -> Material:
         whole_since=head.whole_since,
         last_event=head.time,
         head_hash=head.hash,
+        cluster=trust.cluster_name,
+        blind=trust.blind,
+        damaged=trust.damaged,
     )
 
 

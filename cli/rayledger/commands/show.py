@@ -1,5 +1,6 @@
 """`rayledger show`."""
 
+from dataclasses import replace
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated
@@ -7,15 +8,15 @@ from typing import Annotated
 import typer
 
 from rayledger import options
-from rayledger.history import History, Window, open_history
+from rayledger.explaining import scope
+from rayledger.history import History, open_history
 from rayledger.lookup import find
 from rayledger.terminal import note, plain, say_json
-from rayledger.times import FORMS, Moment, parse_moment, readable
+from rayledger.times import FORMS, Moment, readable
 from rayledger_core.diffs import as_yaml
 from rayledger_proto.base import Position
 from rayledger_proto.envelope import Stored
 from rayledger_proto.observations import ObjectObserved
-from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError
 from rayledger_store.queries import EventQuery, Head, RecordedObject
 
@@ -28,7 +29,9 @@ class Format(StrEnum):
 
 def command(
     target: Annotated[list[str], typer.Argument(metavar="KIND/NAME", help="Of any kind that is recorded.")],
-    at: Annotated[str, typer.Option("--at", envvar="RAYLEDGER_AT", metavar="TIME", help=f"{FORMS}.")] = "now",
+    at: Annotated[
+        str, typer.Option("--at", envvar="RAYLEDGER_AT", metavar="TIME", help=f"{FORMS}.", callback=options.not_empty)
+    ] = "now",
     namespace: options.Namespace = None,
     all_namespaces: options.AllNamespaces = False,
     uid: options.Uid = None,
@@ -41,12 +44,15 @@ def command(
     context: options.Context = None,
 ) -> None:
     """Print an object as it was, with secrets masked. Exits 1 if it did not exist then."""
-    moment = parse_moment(at, "--at", now())
     with open_history(server, ledger, installation, context) as history:
         named = find(history, target, namespace, all_namespaces, context, uid)
-        _warn_of_gaps(history, history.time_of(moment))
-        _warn_of_limits(history.head(), history.time_of(moment))
-        stored, observed = _version(history, named, moment)
+        time = history.time_of(moment := history.moment(at, "--at"))
+        _warn_of_limits(history.head(), time)
+        try:
+            stored, observed = _version(history, named, moment)
+        finally:
+            past = None if moment == history.present() else time
+            replace(history.trust(past), lost=scope.lost(history, [named[-1].namespace], past)).note()
     if len(named) > 1:
         note(f"{len(named)} objects have had this name. This is {observed.ref.uid}; --uid picks another.")
     note(f"{observed.ref} as recorded at {readable(stored.event.time)}, position {stored.position}")
@@ -59,19 +65,11 @@ def command(
         print(as_yaml(observed.body), end="")
 
 
-def _warn_of_gaps(history: History, time: datetime) -> None:
-    for _, gap in history.gaps(Window(time, time)):
-        end = f"to {readable(gap.until)}" if gap.until else "on"
-        note(f"That time lies in a gap from {readable(gap.since)} {end}, so changes may be missing: {gap.message}")
-
-
 def _warn_of_limits(head: Head, time: datetime) -> None:
     if head.whole_since and time < head.whole_since:
         note(
             f"Of the time before {readable(head.whole_since)} only incidents' evidence is kept, so it may have changed."
         )
-    elif head.export and head.time and time > head.time:
-        note(f"The export ends at {readable(head.time)}.")
 
 
 def _version(history: History, named: list[RecordedObject], moment: Moment) -> tuple[Stored, ObjectObserved]:

@@ -1,10 +1,12 @@
 """`rayledger timeline`."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from rayledger import options
+from rayledger.explaining import scope
 from rayledger.history import History, Window, open_history
 from rayledger.lookup import find
 from rayledger.narration import entries_of
@@ -21,6 +23,8 @@ STYLES: dict[Tone, tuple[str, Colour | None]] = {
     "recovery": ("+", "green"),
 }
 WIDEST_NAME = 48
+A_SCREEN = 20
+"""After more entries than this, a warning at the top may have scrolled away."""
 
 
 def command(
@@ -45,16 +49,23 @@ def command(
         roots = find(history, target, namespace, all_namespaces, context, uid)
         stories = [(root, _entries(history, root, window)) for root in roots]
         _note_limits(history.head(), roots, window)
+        past = window.until if window.until and window.until < history.present() else None
+        trust = replace(history.trust(past), lost=scope.lost(history, [roots[-1].namespace], past))
     stories = [(root, shown) for root, entries in stories if (shown := entries if verbose else fold(entries))]
     if output == options.Format.json:
-        say_json([_as_json(entry, root) for root, entries in stories for entry in entries])
+        trust.note()
+        say_json([_as_json(entry, root) | trust.as_json() for root, entries in stories for entry in entries])
         return
+    trust.say()
     if not stories:
-        note(f"Nothing of note happened to {roots[-1].ref} in that time; widen --since and --until, or add --verbose.")
+        whose = f"{roots[-1].ref} (cluster {trust.cluster_name})"
+        note(f"Nothing of note is recorded of {whose} in that time; widen --since and --until, or add --verbose.")
     for index, (root, entries) in enumerate(stories):
         if index:
             say()
-        _print(root, entries, verbose)
+        _print(root, entries, verbose, trust.cluster_name)
+    if stories and trust.is_doubtful and sum(len(entries) for _, entries in stories) > A_SCREEN:
+        trust.say()
 
 
 def _note_limits(head: Head, roots: list[RecordedObject], window: Window) -> None:
@@ -69,7 +80,9 @@ def _entries(history: History, root: RecordedObject, window: Window) -> list[Ent
     if window.until and root.first_seen > window.until:
         return []
     life = Window(root.first_seen, root.gone_at)
-    gaps = [(position, gap) for position, gap in history.gaps(window) if life.overlaps(gap.since, gap.until)]
+    gaps = [
+        (position, gap) for position, gap in history.gaps_and_silence(window) if life.overlaps(gap.since, gap.until)
+    ]
     return with_gaps(entries_of(history, root, window), gaps)
 
 
@@ -86,13 +99,14 @@ def _as_json(entry: Entry, root: RecordedObject) -> Json:
         "text": entry.text,
         "outcome": entry.outcome,
         "count": entry.count,
+        "noticed": entry.noticed,
     }
 
 
-def _print(root: RecordedObject, entries: list[Entry], positions: bool) -> None:
+def _print(root: RecordedObject, entries: list[Entry], positions: bool, cluster: str) -> None:
     home = f" -n {root.namespace}" if root.namespace else ""
     end = f", gone since {readable(root.gone_at)}" if root.gone_at else ""
-    say(f"{root.ref}{home}   uid {root.uid}{end}", "bold")
+    say(f"{root.ref}{home}   cluster {cluster}   uid {root.uid}{end}", "bold")
     width = min(WIDEST_NAME, max(len(str(entry.object or "")) for entry in entries))
     day = ""
     for entry in entries:

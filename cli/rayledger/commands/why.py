@@ -11,11 +11,13 @@ from rayledger.history import open_history
 from rayledger.lookup import default_namespace, find
 from rayledger.remote import NoStore
 from rayledger.terminal import note, say_json
-from rayledger.times import FORMS, parse_moment, rfc3339
+from rayledger.times import FORMS, rfc3339
 from rayledger_proto.base import Json
-from rayledger_runtime.clock import now
 
-At = Annotated[str | None, typer.Option("--at", envvar="RAYLEDGER_AT", metavar="TIME", help=f"{FORMS}.")]
+At = Annotated[
+    str | None,
+    typer.Option("--at", envvar="RAYLEDGER_AT", metavar="TIME", help=f"{FORMS}.", callback=options.not_empty),
+]
 CaptureLogs = Annotated[
     bool,
     typer.Option("--capture-logs", envvar="RAYLEDGER_CAPTURE_LOGS", help="With no store: read dying containers' logs."),
@@ -42,10 +44,10 @@ def command(
     read_tokens: ReadTokens = False,
 ) -> None:
     """Explain an object or an incident: impact, cause, what to do. With no store, look at the cluster once."""
-    moment = parse_moment(at, "--at", now()) if at else None
     by_id = len(target) == 1 and "/" not in target[0]
     try:
         with open_history(server, ledger, installation, context) as history:
+            moment = history.moment(at, "--at") if at is not None else None
             if by_id:
                 answer = answers.about_incident(history, target[0], moment)
             else:
@@ -54,7 +56,7 @@ def command(
                 )
     except NoStore as absence:
         # A store that was named and is away is news, and only a store knows the past.
-        if server or by_id or moment or uid:
+        if server or by_id or at is not None or uid:
             raise
         if absence.expected:
             note(f"No history: {absence}.")
@@ -64,7 +66,8 @@ def command(
 
         answer = glance(target, home, context, capture_logs, read_tokens)
     if output == options.Format.json:
-        say_json(incidents.as_json(answer.told[0]) | {"gaps": answer.gaps} if by_id else _as_json(answer))
+        told = incidents.as_json(answer.told[0]) | {"gaps": answer.gaps} if by_id else _as_json(answer)
+        say_json(told | answer.trust.as_json())
     else:
         page.show(answer)
 

@@ -1,22 +1,23 @@
 """What `why` has to say, from the ledger."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from rayledger.explaining import incidents
 from rayledger.history import History, Window
+from rayledger.sight import Trust
 from rayledger.times import Moment
 from rayledger_core.diagnoses.condition import Condition, condition_of
-from rayledger_core.diagnoses.findings import seen
+from rayledger_core.diagnoses.findings import inferred, seen
 from rayledger_core.diagnoses.wording import clock, counted, duration
+from rayledger_core.sight import Blindness, doubted, is_late, unseen
 from rayledger_core.view import OWNER_KINDS, View
 from rayledger_proto.base import Position, Ref
 from rayledger_proto.decisions import TermBegan
 from rayledger_proto.incidents import Incident
-from rayledger_proto.observations import SnapshotEnded
 from rayledger_proto.policy import Policy
-from rayledger_runtime.clock import now
 from rayledger_store.queries import EventQuery, ObjectQuery, RecordedObject
+from rayledger_store.sight import obscured
 
 RECENT = timedelta(hours=1)
 
@@ -25,6 +26,7 @@ RECENT = timedelta(hours=1)
 class Answer:
     about: Ref
     at: datetime
+    trust: Trust
     source: str
     """How far the data can be trusted, in a few words."""
     condition: Condition | None = None
@@ -41,8 +43,9 @@ def about_incident(history: History, prefix: str, moment: Moment | None) -> Answ
     known = _recorded(history, moment)
     incident = next((each for each in known if each.id == incident.id), incident)
     related = [each for each in known if each.id != incident.id and _related(each, incident)]
-    source, gaps = _trust(history, Window(incidents.began(incident), incident.resolved_at or at), moment)
-    return Answer(incident.owner, at, source, told=[incident], others=related, gaps=gaps)
+    trust = history.trust(at if moment else None)
+    source, gaps = _source(history, Window(incidents.began(incident), incident.resolved_at or at), moment, trust)
+    return Answer(incident.owner, at, trust, source, told=[doubted(incident, trust.blind)], others=related, gaps=gaps)
 
 
 def about_object(history: History, namesakes: list[RecordedObject], moment: Moment | None) -> Answer:
@@ -57,9 +60,14 @@ def about_object(history: History, namesakes: list[RecordedObject], moment: Mome
     serious = [each for each in still_open if each.severity != "info"]
     told = still_open if serious else [*still_open, *recent[:1]]
     since = min(map(incidents.began, told), default=at)
-    source, gaps = _trust(history, Window(since, at), moment)
-    condition = _absence(obj, at) or _condition(history, line[-1], at)
-    return Answer(obj.ref, at, source, condition, told, [each for each in ended if each not in told][:5], gaps)
+    blind = history.trust(at if moment else None).blind
+    condition = _absence(history, obj, at) or _standing(history, line[-1], at, blind)
+    trust = history.trust(at if moment else None)
+    if trust.damaged and condition.word == "OK":
+        condition = replace(condition, word="UNCONFIRMED")
+    source, gaps = _source(history, Window(since, at), moment, trust)
+    others = [each for each in ended if each not in told][:5]
+    return Answer(obj.ref, at, trust, source, condition, [doubted(each, blind) for each in told], others, gaps)
 
 
 def _time(history: History, moment: Moment | None) -> datetime:
@@ -86,43 +94,63 @@ def _lineage(history: History, obj: RecordedObject) -> list[RecordedObject]:
     return line
 
 
-def _absence(obj: RecordedObject, at: datetime) -> Condition | None:
+def _absence(history: History, obj: RecordedObject, at: datetime) -> Condition | None:
     if obj.gone_at and obj.gone_at <= at:
-        how = "was deleted at" if obj.gone_how == "deleted" else "was found to be gone at"
-        return Condition("DELETED", (seen(f"It {how} {obj.gone_at:%Y-%m-%d} {clock(obj.gone_at)}."),))
+        gaps = (gap for _, gap in history.gaps(Window(obj.gone_at, obj.gone_at)))
+        if obj.gone_how == "deleted" and not is_late(obj.gone_at, gaps):
+            return Condition("DELETED", (seen(f"It was deleted at {dated(obj.gone_at)}."),))
+        text = f"It was found to be gone at {dated(obj.gone_at)}. That is only when it was noticed."
+        return Condition("DELETED", (inferred(text),))
     if at < obj.first_seen:
-        return Condition("UNKNOWN", (seen(f"Its record begins at {obj.first_seen:%Y-%m-%d} {clock(obj.first_seen)}."),))
+        return Condition("UNKNOWN", (seen(f"Its record begins at {dated(obj.first_seen)}."),))
     return None
+
+
+def dated(time: datetime) -> str:
+    return f"{time:%Y-%m-%d} {clock(time)}"
+
+
+def _standing(history: History, top: RecordedObject, at: datetime, blind: Blindness | None) -> Condition:
+    if blind is None:
+        return _condition(history, top, at)
+    if blind.since is None or blind.since < top.first_seen:
+        return Condition("UNKNOWN", (inferred("rayledger has no proof of how it is."),))
+    last = _condition(history, top, blind.since)
+    lead = inferred(f"When last seen, at {dated(blind.since)}, it was {last.word}. It may have changed since.")
+    return Condition("UNKNOWN", (lead, *map(unseen, last.facts)), last.not_allowed)
 
 
 def _condition(history: History, top: RecordedObject, at: datetime) -> Condition:
     """Folds only this object's family, from the last snapshot on."""
-    view, snapshot = View(), history.snapshot(at)
+    view, snapshot, coverage = View(), history.snapshot(at), history.coverage(at)
+    if reason := obscured(history.head(), coverage, top):
+        return Condition("UNKNOWN", (), (reason,))
+    gaps = [gap for _, gap in history.gaps(Window(None, at))]
     for stored in history.events(EventQuery(family=top.uid, first=snapshot.began if snapshot else None, until=at)):
+        view.in_gap = is_late(stored.event.time, gaps)
         view.fold(stored)
-    ending = history.latest(EventQuery(first=snapshot.ended, last=snapshot.ended)) if snapshot else None
-    if ending and isinstance(ended := ending.event.data, SnapshotEnded):
-        view.kinds, view.unseen = frozenset(ended.counts), ended.unseen
+    if coverage.ended:
+        view.set_coverage(coverage.ended)
     term = history.latest(EventQuery(uid="", type=TermBegan.event_type, until=at))
     policy = term.event.data.policy if term and isinstance(term.event.data, TermBegan) else Policy()
-    owner = view.objects.get(top.uid)
-    if owner is None or history.gaps(Window(at, at)):
+    if (owner := view.objects.get(top.uid)) is None:
         return Condition("UNKNOWN", (seen("The ledger does not show how it was at that time."),))
     return condition_of(view, owner, at, policy)
 
 
-def _trust(history: History, window: Window, moment: Moment | None) -> tuple[str, list[str]]:
+def _source(history: History, window: Window, moment: Moment | None, trust: Trust) -> tuple[str, list[str]]:
     gaps = [
         f"From {clock(gap.since)} {f'to {clock(gap.until)}' if gap.until else 'on'}: {gap.message}"
-        for _, gap in history.gaps(window)
+        for _, gap in history.gaps_and_silence(window)
     ]
-    head = history.head()
-    if moment:
-        age = f"as of {window.until:%Y-%m-%d} {clock(window.until)}" if window.until else ""
-    elif head.export:
-        age = f"exported on {history.present():%Y-%m-%d} at {clock(history.present())}"
+    head, present = history.head(), history.present()
+    if head.export and not moment:
+        age = f"exported on {present:%Y-%m-%d} at {clock(present)}"
+    elif moment or history.sight.ended:
+        age = f"as of {dated(history.time_of(moment) if moment else present)}"
     else:
         # At rest nothing is stored, so an old last event is no sign of stale data. A backlog is.
-        age = f"last event {duration(now() - head.time)} ago" if head.time else "no events"
+        age = f"last event {duration(present - head.time)} ago" if head.time else "no events"
         age += f", {head.lag} not stored yet" if (head.lag or 0) > 100 else ""
-    return f"{age}, {counted(len(gaps), 'gap') if gaps else 'no gaps'}", gaps[-3:]
+    count = counted(len(gaps), "gap") if gaps else "" if trust.blind or trust.damaged else "no gaps"
+    return ", ".join(filter(None, (age, count))), gaps[-3:]

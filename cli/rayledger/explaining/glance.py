@@ -5,9 +5,11 @@ from collections.abc import Iterable
 
 from pydantic import ValidationError
 
+from rayledger import options
 from rayledger.explaining import incidents
 from rayledger.explaining.answers import Answer
 from rayledger.lookup import parse_target
+from rayledger.sight import Trust
 from rayledger.terminal import plain
 from rayledger_core.diagnoses import review
 from rayledger_core.diagnoses.condition import condition_of
@@ -16,6 +18,7 @@ from rayledger_core.view import Seen, View
 from rayledger_prober.once import look_once
 from rayledger_proto.base import Payload, Position
 from rayledger_proto.envelope import Stored, wrap
+from rayledger_proto.observations import KubeCluster, SnapshotBegan
 from rayledger_proto.policy import Policy
 from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError
@@ -26,7 +29,7 @@ from rayledger_watcher.once import list_once
 
 def glance(target: list[str], namespace: str | None, context: str | None, logs: bool, tokens: bool) -> Answer:
     try:
-        homes = namespace.split(",") if namespace else []
+        homes = options.namespaces(namespace)
         settings = Settings(mode="observe", namespace=homes, context=context, capture_logs=logs, read_tokens=tokens)
     except ValidationError as error:
         problem = error.errors()[0]
@@ -37,18 +40,20 @@ def glance(target: list[str], namespace: str | None, context: str | None, logs: 
 async def look(settings: Settings, kind: str, name: str) -> Answer:
     view = View()
     async with Kube.connect(settings.context) as kube:
-        _fold(view, await list_once(kube, settings))
-        obj = _find(view, settings, kind, name)
+        _fold(view, listed := await list_once(kube, settings))
+        named = next((each.cluster for each in listed if isinstance(each, SnapshotBegan)), None)
+        cluster = named or KubeCluster(name=settings.cluster_name or kube.cluster_name, server=kube.server)
+        obj = _find(view, settings, cluster, kind, name)
         _fold(view, await look_once(kube, settings, view))
-    return judge(view, obj, Policy(capture_logs=settings.capture_logs, read_tokens=settings.read_tokens))
+    return judge(view, obj, Policy(capture_logs=settings.capture_logs, read_tokens=settings.read_tokens), cluster)
 
 
-def judge(view: View, obj: Seen, policy: Policy) -> Answer:
+def judge(view: View, obj: Seen, policy: Policy, cluster: KubeCluster | None = None) -> Answer:
     at, owner = now(), top(view, obj)
     found = (incident for _, incident in review(view, {owner.uid}, at, policy, glance=True).changes)
     told = incidents.by_urgency([each for each in found if incidents.concerns(each, {obj.uid, owner.uid})])
     condition = condition_of(view, owner, at, policy)
-    return Answer(obj.ref, at, "one look, no history", condition, told, has_history=False)
+    return Answer(obj.ref, at, Trust(cluster, at), "one look, no history", condition, told, has_history=False)
 
 
 def _fold(view: View, payloads: Iterable[Payload]) -> None:
@@ -57,7 +62,7 @@ def _fold(view: View, payloads: Iterable[Payload]) -> None:
         view.fold(Stored(position, wrap(payload, id=str(position), source="/rayledger/why", time=now())))
 
 
-def _find(view: View, settings: Settings, kind: str, name: str) -> Seen:
+def _find(view: View, settings: Settings, cluster: KubeCluster, kind: str, name: str) -> Seen:
     candidates = view.objects.of_kind(kind)
     found = [each for each in candidates if each.name == name]
     if len(found) > 1:
@@ -66,5 +71,7 @@ def _find(view: View, settings: Settings, kind: str, name: str) -> Seen:
     if not found:
         where = f" in {', '.join(settings.namespace)}" if settings.namespace else ""
         others = f"; there is {', '.join(each.name for each in candidates[:5])}" if candidates else ""
-        raise UserError(plain(f"the cluster has no {kind.lower()}/{name}{where}, and there is no store to ask{others}"))
+        raise UserError(
+            plain(f"the cluster {cluster} has no {kind.lower()}/{name}{where}, and there is no store to ask{others}")
+        )
     return found[0]

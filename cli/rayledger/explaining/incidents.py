@@ -70,4 +70,5 @@ def as_json(incident: Incident) -> Json:
 
 def claim_as_json(claim: Claim) -> Json:
     at = rfc3339(claim.at) if claim.at else None
-    return {"text": claim.text, "seen": claim.seen, "at": at, "evidence": [str(each) for each in claim.evidence]}
+    evidence = [str(each) for each in claim.evidence]
+    return {"text": claim.text, "seen": claim.seen, "at": at, "evidence": evidence, "output": claim.output}

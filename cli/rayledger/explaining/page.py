@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterable
 from datetime import datetime
 
-from rayledger.explaining.answers import Answer
+from rayledger.explaining.answers import Answer, dated
 from rayledger.explaining.incidents import began
 from rayledger.terminal import Colour, say
 from rayledger_core.diagnoses.wording import clock, duration, sentence, some
@@ -14,13 +14,21 @@ from rayledger_proto.incidents import Claim, Incident
 
 LABEL = 11
 MARK = len("  inferred")
-COLOURS: dict[str, Colour] = {"DOWN": "red", "OK": "green", "RECOVERED": "green", "WARNING": "yellow"}
+COLOURS: dict[str, Colour] = {
+    "DOWN": "red",
+    "OK": "green",
+    "RECOVERED": "green",
+    "WARNING": "yellow",
+    "UNCONFIRMED": "yellow",
+    "UNKNOWN": "yellow",
+}
 EVIDENCE_SHOWN = 3
 
 
 def show(answer: Answer) -> None:
     trouble = any(each.state == "open" and each.severity != "info" for each in answer.told)
-    source = answer.source
+    answer.trust.say()
+    source = f"cluster {answer.trust.cluster_name}   {answer.source}"
     if answer.condition and not trouble:
         _headline(answer.condition.word, _named(answer.about), source)
         _claims("State", answer.condition.facts)
@@ -84,16 +92,12 @@ def _course(incident: Incident) -> list[str]:
     if incident.resolved_at:
         endings = {"recovered": "it recovered", "deleted": "the object was deleted or suspended"}
         how = endings.get(incident.ending or "", f"incident {incident.superseded_by} took its place")
-        lines.append(f"Began {_dated(began(incident))}, {incident.severity}. At {clock(incident.resolved_at)} {how}.")
+        lines.append(f"Began {dated(began(incident))}, {incident.severity}. At {clock(incident.resolved_at)} {how}.")
     return lines
 
 
 def _one_line(incident: Incident) -> str:
-    return f"{incident.id}  {_dated(began(incident))}  {incident.kind} ({incident.ending or 'open'})"
-
-
-def _dated(time: datetime) -> str:
-    return f"{time:%Y-%m-%d} {clock(time)}"
+    return f"{incident.id}  {dated(began(incident))}  {incident.kind} ({incident.ending or 'open'})"
 
 
 def _named(ref: Ref) -> str:
@@ -103,7 +107,7 @@ def _named(ref: Ref) -> str:
 def _reach(answer: Answer) -> str:
     """Far enough back to show what led up to the earliest incident."""
     earliest = min(map(began, answer.told), default=answer.at)
-    recent = (datetime.now(earliest.tzinfo) - earliest).total_seconds() < 20 * 60
+    recent = (answer.trust.now - earliest).total_seconds() < 20 * 60
     return "30m" if recent else datetime.fromtimestamp(earliest.timestamp() - 600, earliest.tzinfo).strftime("%FT%TZ")
 
 
@@ -118,6 +122,8 @@ def _claims(label: str, claims: Iterable[Claim]) -> None:
         for line in (*lines, f"{last:<{width}}  {'seen' if claim.seen else 'inferred'}"):
             say(f"{label:<{LABEL}}{line}")
             label = ""
+        for line in (line for each in claim.output.splitlines() for line in _wrap(each, width - 2)):
+            say(f"{'':<{LABEL}}> {line}")
 
 
 def _lines(label: str, texts: Iterable[str], colour: Colour | None = None) -> None:

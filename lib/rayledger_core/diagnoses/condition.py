@@ -11,14 +11,16 @@ from rayledger_core.diagnoses.casualties import follows_head
 from rayledger_core.diagnoses.findings import inferred, seen
 from rayledger_core.diagnoses.obituaries import fate, who, workers
 from rayledger_core.diagnoses.outages import ready_endpoints
+from rayledger_core.diagnoses.sources import credit, from_status, is_second_hand
 from rayledger_core.diagnoses.timer import Timer
 from rayledger_core.diagnoses.verdicts import not_allowed
 from rayledger_core.diagnoses.wording import clock, counted, sentence
-from rayledger_core.view import OWNER_KINDS, Seen, View
+from rayledger_core.view import OWNER_KINDS, Pod, Seen, View
 from rayledger_proto.incidents import Claim
+from rayledger_proto.jobs import JobState
 from rayledger_proto.policy import Policy
 
-Word = Literal["OK", "STARTING", "UPDATING", "DEGRADED", "DOWN", "STOPPED", "DELETED", "UNKNOWN"]
+Word = Literal["OK", "UNCONFIRMED", "STARTING", "UPDATING", "DEGRADED", "DOWN", "STOPPED", "DELETED", "UNKNOWN"]
 APPS_SHOWN = 10
 
 
@@ -39,7 +41,7 @@ def condition_of(view: View, owner: Seen, now: datetime, policy: Policy) -> Cond
         result = (
             f"{owner.status['jobDeploymentStatus']}, and Ray last had it as {owner.status.get('jobStatus', 'unknown')}"
         )
-        return Condition("STOPPED", (seen(f"The job is {result}.", owner),))
+        return Condition("STOPPED", (from_status(seen(f"The job is {result}.", owner), owner),))
     if not case.wanted:
         why = (
             "being deleted"
@@ -49,7 +51,12 @@ def condition_of(view: View, owner: Seen, now: datetime, policy: Policy) -> Cond
             else "not run here any more"
         )
         return Condition("STOPPED", (seen(f"It is {why}.", owner),))
-    facts = [*(case.outage.impact if case.outage else ()), *(fact for site in case.sites for fact in _facts(site))]
+    facts = [
+        *credit(case, case.outage.impact if case.outage else ()),
+        *(fact for site in case.sites for fact in _facts(site)),
+    ]
+    if owner.ref.kind == "RayJob":
+        facts += _job_facts(case)
     if case.is_service and case.active and (endpoints := ready_endpoints(case)) is not None:
         facts.append(seen(f"The serve Service has {counted(endpoints, 'ready endpoint')}."))
     return Condition(_word(case), tuple(facts) or (seen("It has no cluster yet.", owner),), not_allowed(case))
@@ -62,9 +69,12 @@ def _word(case: Case) -> Word:
     if site is None or site.head_up_since is None:
         return "STARTING"
     if not case.is_service:
-        return "OK"
+        answers = site.probe is not None and site.probe.answer.failure is None
+        return "OK" if answers and (case.owner.ref.kind != "RayJob" or _job_state(case)) else "UNCONFIRMED"
     if site.serve is None:
         return "UNKNOWN"
+    if site.all_serving and is_second_hand(site):
+        return "UNCONFIRMED"
     if site.all_serving:
         return "UPDATING" if case.rolling_out else "OK"
     return "UPDATING" if any(app.status == "DEPLOYING" for app in site.serve.apps.values()) else "DEGRADED"
@@ -80,11 +90,34 @@ def _facts(site: Site) -> Iterator[Claim]:
     yield seen(f"{role} {site.cluster.name}: head {head}, {workers}.", site.cluster)
     if site.case.is_service and site.serve is None and site.head_started:
         yield seen("Ray has not said how its apps are.", site.probe)
+    elif site.head_started and site.probe is None:
+        yield seen("Ray has not answered yet.")
+    if site.probe and site.probe.answer.failure:
+        yield seen(f"Ray gave no answer when asked ({site.probe.answer.failure}).", site.probe)
     for name in site.apps[:APPS_SHOWN] if site.serve else ():
-        yield seen(f'App "{name}" {_app(site, name)}.', site.probe)
+        text, owner = f'App "{name}" {_app(site, name)}.', site.case.owner
+        yield from_status(seen(text, owner), owner) if is_second_hand(site) else seen(text, site.probe)
     for death in site.head_deaths[-1:]:
         yield seen(sentence(f"{who(death)} {fate(site, death)} on {death.at:%Y-%m-%d} at {clock(death.at)}"), death)
         yield from _echoes(site)
+
+
+def _job_state(case: Case) -> JobState | None:
+    """What Ray last said of this attempt, if the head that said it still runs."""
+    probe = case.view.job_probes.get(case.owner.uid)
+    if probe is None or probe.answer.job_id != case.owner.status.get("jobId"):
+        return None
+    head = case.view.objects.get(probe.answer.head.uid)
+    return probe.answer.state if isinstance(head, Pod) and head.restarts == probe.answer.restarts else None
+
+
+def _job_facts(case: Case) -> Iterator[Claim]:
+    if state := _job_state(case):
+        yield seen(f"Ray has the job as {state.status}.", case.view.job_probes[case.owner.uid])
+    elif stage := specs.string(case.owner.status, "jobStatus") or specs.string(
+        case.owner.status, "jobDeploymentStatus"
+    ):
+        yield from_status(seen(f"The job is {stage}.", case.owner), case.owner)
 
 
 def _echoes(site: Site) -> Iterator[Claim]:

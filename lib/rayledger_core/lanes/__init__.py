@@ -1,10 +1,11 @@
 """How each part of a Ray object fared over time, and how the whole stands now."""
 
 from rayledger_core.lanes.folding import Lane, Lanes, Span, ray_key
-from rayledger_core.lanes.health import health, speaking_cluster
+from rayledger_core.lanes.health import SUCCEEDED, health, speaking_cluster
 from rayledger_core.lanes.states import WORST_FIRST, Level, State, app_state
 
 __all__ = [
+    "SUCCEEDED",
     "WORST_FIRST",
     "Lane",
     "Lanes",

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from rayledger_core.lanes.health import reported
+from rayledger_core.lanes.health import reported, speaking_cluster, unconfirmed
 from rayledger_core.lanes.states import State, app_state, pod_state, ray_state
 from rayledger_core.view.objects import Pod, Seen, read
 from rayledger_proto.base import Position, Ref
@@ -72,6 +72,7 @@ class Lanes:
         self._apps: defaultdict[str, dict[str, Lane]] = defaultdict(dict)
         self._wanted: dict[str, tuple[str, ...]] = {}
         self._answers: dict[str, HeadProbed] = {}
+        self._owners: dict[str, Seen] = {}
 
     def hear(self, stored: Stored) -> None:
         match data := stored.event.data:
@@ -91,7 +92,10 @@ class Lanes:
         lane = self.by_key.setdefault(uid, Lane(uid, "owner", data.ref.name, data.ref, data.owner_uid))
         lane.parent_uid = data.owner_uid or lane.parent_uid
         try:
-            state = _describe(lane, seen := read(data, stored.position))
+            seen = read(data, stored.position)
+            if not isinstance(seen, Pod):
+                self._owners[uid] = seen
+            state = _describe(lane, seen) if isinstance(seen, Pod) else self._of_owner(seen)
             if isinstance(seen, Pod) and self._voids_answer(seen, data.change == "deleted"):
                 self._doubt(stored, self.by_key[ray_key(seen.owner_uid)], *self._apps[seen.owner_uid].values())
         except (AttributeError, KeyError, TypeError, ValueError):
@@ -102,6 +106,13 @@ class Lanes:
         lane.enter(state, stored)
         if data.change == "deleted":
             self.close(uid, stored.event.time, stored.position)
+
+    def _of_owner(self, owner: Seen) -> State:
+        """Its status, which is not shown as health while its head gives no answer."""
+        name = speaking_cluster(owner)
+        answers = (each for each in reversed(self._answers.values()) if each.cluster.name == name)
+        answer = self._answers.get(owner.uid) or next(answers, None)
+        return unconfirmed(reported(owner), owner) if answer and answer.failure else reported(owner)
 
     def _voids_answer(self, pod: Pod, deleted: bool) -> bool:
         """What a head said no longer holds once it has died, which the prober notices only later."""
@@ -124,6 +135,9 @@ class Lanes:
         lane = self.by_key.setdefault(ray_key(uid), Lane(ray_key(uid), "ray", "Ray dashboard", probe.cluster, uid))
         self._answers[uid] = probe
         lane.enter(ray_state(probe, lane.was_good), stored)
+        for key in (uid, cluster.parent_uid) if cluster else ():
+            if key in self._owners and self.by_key[key].end is None:
+                self.by_key[key].enter(self._of_owner(self._owners[key]), stored)
         if probe.serve is not None:
             self._served(probe.cluster, probe.serve, self._wanted.get(cluster.parent_uid) if cluster else None, stored)
         else:
@@ -148,9 +162,7 @@ def _was_removed(app: Lane, wanted: tuple[str, ...] | None) -> bool:
     return app.spans[-1].state.word.startswith("DELETING") if wanted is None else app.name not in wanted
 
 
-def _describe(lane: Lane, seen: Seen) -> State:
-    if not isinstance(seen, Pod):
-        return reported(seen)
+def _describe(lane: Lane, seen: Pod) -> State:
     lane.role = "head" if seen.is_head else "worker" if seen.is_worker else "pod"
     lane.group = seen.group
     return pod_state(seen, lane.was_good)

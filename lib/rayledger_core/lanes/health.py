@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from rayledger_core.lanes.states import WORST_FIRST, Level, State, app_state
 from rayledger_core.specs import UNWRITTEN_STATUS
 from rayledger_core.timeline.words import brief, dig, some
-from rayledger_core.view.objects import Seen
+from rayledger_core.view.objects import Seen, parse_time
 from rayledger_proto.incidents import Incident
 from rayledger_proto.probes import HeadProbed
 
 UNREADABLE = State("unknown", "unreadable status")
+SUCCEEDED = "good", "succeeded"
 JOB_LEVELS: dict[str, Level] = {
     "Complete": "good",
     "Running": "good",
@@ -91,12 +92,25 @@ def _job(job: Seen) -> State:
     return State(level, "invalid" if stage == "ValidationFailed" else stage.lower(), detail)
 
 
-def _with_probe(state: State, owner: Seen, probe: HeadProbed | None) -> State:
-    if probe is None or state.level == "idle" or state == UNREADABLE:
+def unconfirmed(state: State, owner: Seen) -> State:
+    """Good news that only the status gives. How a job ended does not go out of date."""
+    if state.level != "good" or state[:2] == SUCCEEDED:
         return state
+    written = parse_time(owner.status.get("lastUpdateTime"))
+    said = f"its status says {state.word}" + (f", as of {written:%Y-%m-%d %H:%M:%S} UTC" if written else "")
+    return State("unknown", "unconfirmed", "; ".join(filter(None, (said, state.detail))))
+
+
+def _with_probe(state: State, owner: Seen, probe: HeadProbed | None) -> State:
+    if state.level == "idle" or state == UNREADABLE:
+        return state
+    if probe is None:
+        return unconfirmed(state, owner)
     if probe.failure:
-        doubted = State("unknown", "unconfirmed") if state.level == "good" else state
-        return doubted._replace(detail="; ".join(filter(None, (state.detail, f"no answer from Ray: {probe.failure}"))))
+        doubted = unconfirmed(state, owner)
+        return doubted._replace(
+            detail="; ".join(filter(None, (doubted.detail, f"no answer from Ray: {probe.failure}")))
+        )
     if probe.serve is None or owner.ref.kind != "RayService":
         return state
     apps = {name: app_state(app) for name, app in probe.serve.apps.items()}

@@ -104,6 +104,7 @@ def _exit(pod: Pod, container: Container, end: Termination, mark: Mark) -> dict[
     return {
         "how": "exited",
         "at": end.finished or mark.at,
+        "noticed": mark.noticed and not end.finished,
         "container": container.name,
         "main": container is pod.ray,
         "exit_code": end.exit_code,
@@ -135,7 +136,8 @@ def _whole(view: View, before: Pod | None, pod: Pod, mark: Mark, history: Histor
         fault = ""
     at = min(mark.at, pod.deleted_at - timedelta(seconds=pod.grace_seconds)) if pod.deleted_at else mark.at
     how = "evicted" if evicted else "deleted"
-    return _death(before, pod, history, mark, how=how, at=at, reason=reason, message=message, node_fault=fault)
+    when = {"at": at, "noticed": mark.noticed and at == mark.at}
+    return _death(before, pod, history, mark, how=how, reason=reason, message=message, node_fault=fault, **when)
 
 
 def _death(before: Pod | None, pod: Pod, history: History, mark: Mark, **details: object) -> Death:

@@ -27,7 +27,7 @@ def answered(history: History, answer: HeadProbed, mark: Mark, *, durable: bool)
         history.demanding = (history.demanding or mark) if answer.demands else None
     for kill in answer.memory_kills:
         if (name := digest(kill.model_dump())) not in history.kills_reported:
-            new = Kill(at=mark.at, position=mark.position, victim=kill.victim, ip=kill.ip, message=kill.message[:600])
+            new = Kill(**dict(mark), victim=kill.victim, ip=kill.ip, message=kill.message[:600])
             history.kills = [*history.kills, new][-KILLS_KEPT:]
             history.kills_reported = [*history.kills_reported, name][-8 * KILLS_KEPT :]
 
@@ -35,7 +35,7 @@ def answered(history: History, answer: HeadProbed, mark: Mark, *, durable: bool)
 def lose_state(history: History, mark: Mark) -> None:
     for app in history.apps.values():
         if app.serving_since and app.serving_since <= mark.at + CLOCK_SLACK and not app.lost:
-            app.down = app.down or Mark(at=mark.at, position=mark.position)
+            app.down = app.down or Mark(at=mark.at, position=mark.position, noticed=mark.noticed)
             app.lost, app.lost_at, app.requested, app.rebuilds = True, mark.at, False, 0
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
+from rayledger_core.sight import Blindness
 from rayledger_core.timeline import Entry
 from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
@@ -64,3 +65,8 @@ class Material:
     """Before this, the ledger has only what was kept as evidence."""
     last_event: datetime | None
     head_hash: str
+    cluster: str
+    blind: Blindness | None
+    """Set if rayledger cannot see at the time of writing."""
+    damaged: int
+    """How many events could not be read."""

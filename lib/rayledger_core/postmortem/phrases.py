@@ -26,7 +26,8 @@ def clock(time: datetime, day: datetime) -> str:
 
 def claim(each: Claim) -> str:
     where = f", at {code(each.evidence[0])}" if each.evidence else ""
-    return f"{text(each.text)} *({'seen' if each.seen else 'inferred'}{where})*"
+    output = f" {code(' '.join(each.output.split()))}" if each.output.strip() else ""
+    return f"{text(each.text)}{output} *({'seen' if each.seen else 'inferred'}{where})*"
 
 
 def named(incident: Incident) -> str:

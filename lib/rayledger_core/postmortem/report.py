@@ -7,7 +7,7 @@ from rayledger_core.postmortem import record
 from rayledger_core.postmortem.markdown import block, bullets, code, numbered, table, text
 from rayledger_core.postmortem.material import Material
 from rayledger_core.postmortem.phrases import between, claim, named, utc
-from rayledger_core.timeline.words import some
+from rayledger_core.timeline.words import counted, some
 from rayledger_proto.incidents import Incident
 
 ENDINGS = {"recovered": "Recovered", "deleted": "Ended by deletion or suspension", "superseded": "Superseded"}
@@ -15,8 +15,8 @@ ENDINGS = {"recovered": "Recovered", "deleted": "Ended by deletion or suspension
 
 def write(material: Material) -> str:
     incident = material.incident
-    blocks = [f"# Postmortem: {text(incident.kind)} on {code(incident.owner)}", text(incident.summary)]
-    blocks += _overview(material)
+    blocks = [f"# Postmortem: {text(incident.kind)} on {code(incident.owner)}", *_warnings(material)]
+    blocks += [text(incident.summary), *_overview(material)]
     for title, section in (
         ("Impact", _impact),
         ("Causal chain", _causes),
@@ -32,11 +32,19 @@ def write(material: Material) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
+def _warnings(material: Material) -> Iterator[str]:
+    if blind := material.blind:
+        yield f"> **{blind.label} {blind.extent(utc)}:** {text(blind.reason.rstrip('.'))}."
+    if material.damaged:
+        yield f"> **DAMAGED:** {counted(material.damaged, 'event')} could not be read, so this report may be wrong."
+
+
 def _overview(material: Material) -> Iterator[str]:
     incident, course, owner = material.incident, material.course, material.incident.owner
     home = f" in namespace {code(owner.namespace)}" if owner.namespace else ""
     rows = [
         ("Object", f"{code(owner)}{home}" + (f", UID {code(owner.uid)}" if owner.uid else "")),
+        ("Cluster", text(material.cluster)),
         ("Severity", incident.peak or incident.severity),
         ("Started", utc(course.started)),
         ("Detected", f"{utc(course.detected)}, {between(course.started, course.detected)} after the start"),

@@ -31,3 +31,7 @@ class Entry:
     """Of a decision, if one was recorded."""
     count: int = 1
     """How many entries were folded into this one."""
+    observed: bool = False
+    """Whether it tells of a change in Kubernetes, which is dated by when the watcher learned of it."""
+    noticed: bool = False
+    """Whether that was in a gap, so that the change may have come earlier."""

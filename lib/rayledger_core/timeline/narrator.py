@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
 from rayledger_core.diffs import changed_paths
+from rayledger_core.sight import is_late
 from rayledger_core.timeline import decisions, kube_events, objects, pods
 from rayledger_core.timeline.entries import Entry, Line, Tone
 from rayledger_core.timeline.heads import HeadStory
@@ -50,13 +52,21 @@ def narrate(events: Iterable[Stored], missing: Iterable[Missing] = ()) -> list[E
 
 def with_gaps(entries: Sequence[Entry], gaps: Iterable[tuple[Position, Gap]]) -> list[Entry]:
     """Puts each gap where it began, which is before it was recorded."""
-    result = list(entries)
+    gaps = list(gaps)
+    missed = [gap for _, gap in gaps]
+    result = [_noticed(each) if each.observed and is_late(each.time, missed) else each for each in entries]
     for position, gap in gaps:
         extent = f"for {duration(gap.until - gap.since)}" if gap.until else "from here on"
         text = f"Gap {extent} ({gap.cause}){detail(gap.message)}"
         place = next((index for index, entry in enumerate(result) if entry.time > gap.since), len(result))
         result.insert(place, Entry(gap.since, position, None, "gap", text, "trouble"))
     return result
+
+
+def _noticed(entry: Entry) -> Entry:
+    if entry.tone == "routine" or entry.kind in ("first-seen", "missing"):
+        return replace(entry, noticed=True)
+    return replace(entry, text=f"{entry.text} (only noticed at this time)", noticed=True)
 
 
 class Narrator:
@@ -87,11 +97,14 @@ class Narrator:
         who = pods.title(last) if isinstance(last, Pod) else missing.object.kind
         tone: Tone = "routine" if missing.object.kind in MINOR_KINDS else "change"
         text = f"{who} is gone; its deletion was not seen"
-        self.entries.append(Entry(missing.time, missing.position, missing.object, "missing", text, tone))
+        self.entries.append(Entry(missing.time, missing.position, missing.object, "missing", text, tone, observed=True))
 
     def _add(self, stored: Stored, line: Line) -> None:
         about = line.object or stored.event.data.about
-        self.entries.append(Entry(stored.event.time, stored.position, about, line.kind, line.text, line.tone))
+        observed = isinstance(stored.event.data, ObjectObserved)
+        self.entries.append(
+            Entry(stored.event.time, stored.position, about, line.kind, line.text, line.tone, observed=observed)
+        )
 
     def _tell(self, stored: Stored) -> Iterable[Line]:
         match data := stored.event.data:

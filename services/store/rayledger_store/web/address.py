@@ -3,16 +3,15 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime, time, timedelta, tzinfo
+from datetime import UTC, datetime, tzinfo
 from urllib.parse import urlencode
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
+from rayledger_core.times import BadTime, Calendar
 from rayledger_proto.base import Position
 from rayledger_store.queries import MAX_INTEGER
 from rayledger_store.refusal import Refusal
 
-SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-AMOUNT = r"(\d{1,6})([smhdw])"
 SELECTION = dict.fromkeys(("event", "lane", "at"))
 
 
@@ -54,30 +53,21 @@ class Address:
                 return position
         raise Refusal(400, f"{name}={self.get(name)} is not a position, which reads STREAM:SEQUENCE.")
 
-    def time(self, name: str, now: datetime) -> datetime | None:
-        if not (text := self.get(name).strip()):
-            return None
-        with suppress(ValueError, OverflowError):
-            if 1970 < (found := _parse_time(text, now, self.zone())).year < 9000:
-                return found.astimezone(UTC)
-        raise Refusal(400, f"{name}={text} is not a time. Write 30m, 14:05, 2026-03-01 14:05 or 2026-03-01T14:05:00Z.")
+    def stretch(self, calendar: Calendar) -> tuple[datetime | None, datetime | None]:
+        """A chart may reach past the present."""
+        since, until = (self.get(name).strip() or None for name in ("since", "until"))
+        try:
+            return calendar.stretch(("since", "until"), since, until, open_end=True)
+        except BadTime as error:
+            raise Refusal(400, f"The parameter {error}.") from None
 
-    def moment(self, name: str, now: datetime) -> datetime | Position:
-        return self.position(name) if re.match(r"\d{5,}:", self.get(name)) else self.time(name, now) or now
-
-
-def _parse_time(text: str, now: datetime, zone: tzinfo) -> datetime:
-    if text == "now":
-        return now
-    if re.fullmatch(f"(?:{AMOUNT})+", text):
-        return now - timedelta(seconds=sum(int(number) * SECONDS[unit] for number, unit in re.findall(AMOUNT, text)))
-    text = text.replace(" UTC", "Z")
-    if re.match(r"\d\d?:\d\d", text):
-        clock = time.fromisoformat(text if text[2] == ":" else f"0{text}")
-        found = datetime.combine(now.astimezone(clock.tzinfo or zone).date(), clock, clock.tzinfo or zone)
-        return found if found <= now else found - timedelta(days=1)
-    found = datetime.fromisoformat(text)
-    return found if found.tzinfo else found.replace(tzinfo=zone)
+    def moment(self, name: str, calendar: Calendar) -> datetime | Position:
+        if re.match(r"\d{5,}:", self.get(name)):
+            return self.position(name)
+        try:
+            return calendar.moment(name, self.get(name).strip() or "now")
+        except BadTime as error:
+            raise Refusal(400, f"The parameter {error}.") from None
 
 
 def _written(value: object) -> str:

@@ -69,7 +69,7 @@ class Board:
                 self._probes[data.cluster.uid] = data
 
     def standings(self, incidents: Iterable[Incident]) -> list[Standing]:
-        """Of those that exist, the worst first."""
+        """Of those that exist."""
         troubles: defaultdict[str, list[Incident]] = defaultdict(list)
         for incident in (each for each in incidents if each.state == "open"):
             for uid in {ref.uid for ref in (incident.owner, *incident.affected)}:
@@ -83,6 +83,8 @@ class Board:
                 probe = self._probes.get(owner.uid) or probes.get((owner.uid, speaking_cluster(seen)))
                 state = health(seen, probe, troubles[owner.uid])
             standings.append(Standing(owner, self.owners.get(owner.parent_uid), state, troubles[owner.uid]))
-        return sorted(
-            standings, key=lambda it: (WORST_FIRST.index(it.state.level), it.object.namespace, it.object.name)
-        )
+        return standings
+
+
+def worst_first(standing: Standing) -> tuple[int, str, str]:
+    return WORST_FIRST.index(standing.state.level), standing.object.namespace, standing.object.name

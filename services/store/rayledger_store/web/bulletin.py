@@ -60,9 +60,6 @@ class Bulletin:
     def concerning(self, uids: Collection[str]) -> list[Incident]:
         return [each for each in self.ranked() if any(ref.uid in uids for ref in (each.owner, *each.affected))]
 
-    def open_gaps(self) -> list[Gap]:
-        return [gap for _, gap in self.gaps.values() if gap.until is None]
-
 
 def began(incident: Incident) -> datetime:
     return incident.since or incident.opened_at

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import Generic, TypeVar
 
+from rayledger_proto.base import Position
 from rayledger_store.queries import Head
 
 T = TypeVar("T")
@@ -21,6 +22,7 @@ class _Slot(Generic[T]):
     value: T
     made: float = field(default_factory=monotonic)
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    damaged: set[Position] = field(default_factory=set)
 
 
 class Kept(Generic[T]):
@@ -30,9 +32,13 @@ class Kept(Generic[T]):
         self._slots: OrderedDict[Hashable, _Slot[T]] = OrderedDict()
 
     @asynccontextmanager
-    async def use(self, head: Head, make: Callable[[], T], name: str = "") -> AsyncIterator[T]:
-        """Callers share a value only if they may see the same, which their `head` says."""
-        key = (head.namespaces, head.log_namespaces, name)
+    async def use(self, head: Head, damaged: set[Position], make: Callable[[], T], name: str = "") -> AsyncIterator[T]:
+        """Callers share a value only if they may see the same, which their `head` says.
+
+        `damaged` is the caller's set of rows that could not be read. The value's own are added to it.
+        """
+        kinds = None if head.kinds is None else tuple(sorted(head.kinds.items()))
+        key = (head.namespaces, head.log_namespaces, kinds, name)
         for old in [old for old, slot in self._slots.items() if monotonic() - slot.made > self._seconds]:
             del self._slots[old]
         if key not in self._slots:
@@ -42,4 +48,7 @@ class Kept(Generic[T]):
         if len(self._slots) > self._most:
             self._slots.popitem(last=False)
         async with slot.lock:
+            before = set(damaged)
             yield slot.value
+            slot.damaged |= damaged - before
+            damaged |= slot.damaged

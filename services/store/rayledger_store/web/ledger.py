@@ -9,7 +9,9 @@ from aiohttp import web
 
 from rayledger_proto.base import Position
 from rayledger_proto.envelope import Stored
+from rayledger_proto.observations import SnapshotBegan, SnapshotEnded
 from rayledger_store.queries import EventPage, EventQuery, Head, ObjectPage, ObjectQuery, RecordedObject, Source
+from rayledger_store.sight import Coverage
 
 T = TypeVar("T")
 
@@ -28,6 +30,8 @@ class Ledger:
     def __init__(self, read: Read, request: web.Request) -> None:
         self._read = read
         self._request = request
+        self.damaged: set[Position] = set()
+        """The rows that were left out of what this request read."""
 
     async def head(self) -> Head:
         return await self._read(self._request, lambda source: source.head())
@@ -44,6 +48,7 @@ class Ledger:
     async def events(self, query: EventQuery) -> AsyncIterator[Stored]:
         while True:
             page: EventPage = await self._read(self._request, methodcaller("events", query))
+            self.damaged.update(page.damaged)
             for count, record in enumerate(page.events, 1):
                 yield record.decode()
                 if count % EVENTS_A_TURN == 0:
@@ -57,6 +62,10 @@ class Ledger:
 
     async def latest(self, query: EventQuery) -> Stored | None:
         return await self.first(query.model_copy(update={"order": "newest"}))
+
+    async def coverage(self) -> Coverage:
+        marks = (EventQuery(uid="", type=each.event_type) for each in (SnapshotBegan, SnapshotEnded))
+        return Coverage.of(*[await self.latest(query) for query in marks])
 
     async def at(self, position: Position) -> Stored | None:
         stored = await self.first(EventQuery(first=position, last=position, kept=True))

@@ -4,27 +4,26 @@ import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 from rayledger_core.lanes import State, health, speaking_cluster
+from rayledger_core.sight import doubted
 from rayledger_core.timeline import Entry, fold, with_gaps
 from rayledger_core.view.objects import OWNER_KINDS
 from rayledger_proto.base import Position, Ref
 from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import Incident
-from rayledger_store.queries import Head, ObjectQuery, RecordedObject
+from rayledger_store.queries import ObjectQuery, RecordedObject
 from rayledger_store.refusal import Refusal
 from rayledger_store.web import chart, panel
-from rayledger_store.web.address import Address
-from rayledger_store.web.board import Board
+from rayledger_store.web.board import Board, worst_first
 from rayledger_store.web.bulletin import Bulletin, around
 from rayledger_store.web.chart import Chart, Wish
 from rayledger_store.web.family import Family
 from rayledger_store.web.kept import Kept
 from rayledger_store.web.ledger import Ledger
+from rayledger_store.web.visit import Trust, Visit
 from rayledger_store.web.window import MARGIN, Window
 
 Context = dict[str, Any]
@@ -32,14 +31,6 @@ Evidence = list[tuple[Stored, list[Entry]]]
 
 MOST_EVIDENCE = 40
 MOST_LOGS = 3
-
-
-@dataclass(frozen=True)
-class Visit:
-    address: Address
-    ledger: Ledger
-    head: Head
-    now: datetime
 
 
 class Pages:
@@ -52,14 +43,17 @@ class Pages:
     async def overview(self, visit: Visit) -> Context:
         bulletin = await self._bulletin(visit)
         incidents, words = bulletin.ranked(), visit.address.get("find").lower().split()
-        async with self._boards.use(visit.head, Board) as board:
+        async with self._boards.use(visit.head, visit.ledger.damaged, Board) as board:
             await board.catch_up(visit.ledger)
-            standings = [it for it in board.standings(incidents) if _fits(words, it.object.ref, it.state.word)]
+            standings = board.standings(incidents)
             gone = [each for each in board.owners.values() if each.gone_at and _fits(words, each.ref, "deleted")]
+        trust = await Trust.of(visit, bulletin)
+        standings = [it._replace(state=trust.judge(it.state, it.parent or it.object)) for it in standings]
+        standings = sorted((it for it in standings if _fits(words, it.object.ref, it.state.word)), key=worst_first)
         incidents = [each for each in incidents if _fits(words, each.owner, f"{each.id} {each.kind} {each.severity}")]
         names = Counter((each.kind, each.namespace, each.name) for each in board.owners.values())
         return {
-            "open_gaps": bulletin.open_gaps(),
+            "trust": trust,
             "open": [each for each in incidents if each.state == "open"],
             "past": [each for each in incidents if each.state != "open"],
             "kinds": {kind: [it for it in standings if it.object.kind == kind] for kind in OWNER_KINDS},
@@ -72,17 +66,19 @@ class Pages:
         async with self._family(visit, address.get("uid")) as family:
             if (root := family.members.get(family.uid)) is None:
                 raise Refusal(404, f"The ledger has no object with the UID {family.uid!r}. It may have been pruned.")
-            selected = await panel.select(visit.ledger, family, address, visit.now)
+            selected = await panel.select(visit.ledger, family, address, visit.calendar)
             wish = _wish(visit, root, selected)
             incidents = bulletin.concerning(family.members)
-            drawn, story = await _draw(family, bulletin, incidents, wish)
+            drawn, story = await _draw(visit, family, bulletin, incidents, wish)
             state = _standing(family, root, [each for each in bulletin.concerning({root.uid}) if each.state == "open"])
         named = await visit.ledger.objects(ObjectQuery(kind=root.kind, namespace=root.namespace, name=root.name))
+        parents = await visit.ledger.objects(ObjectQuery(uid=root.parent_uid))
+        trust = await Trust.of(visit, bulletin)
         return {
-            "open_gaps": bulletin.open_gaps(),
+            "trust": trust,
             "root": root,
-            "state": state,
-            "parents": await visit.ledger.objects(ObjectQuery(uid=root.parent_uid)),
+            "state": state if root.gone_at else trust.judge(state, next(iter(parents), root)),
+            "parents": parents,
             "namesakes": sorted((each for each in named if each.uid != root.uid), key=lambda each: each.first_seen),
             "incidents": incidents,
             "chart": drawn,
@@ -98,11 +94,14 @@ class Pages:
         window = around(incident, visit.now)
         async with self._family(visit, incident.owner.uid) as family:
             recorded = family.uid in family.members
-            drawn, story = await _draw(family, bulletin, bulletin.concerning(family.members), Wish(window, visit.now))
+            drawn, story = await _draw(
+                visit, family, bulletin, bulletin.concerning(family.members), Wish(window, visit.now)
+            )
             evidence = await _evidence(visit.ledger, family, incident, window)
+        trust = await Trust.of(visit, bulletin)
         return {
-            "open_gaps": bulletin.open_gaps(),
-            "incident": incident,
+            "trust": trust,
+            "incident": doubted(incident, trust.blind),
             "chart": drawn if recorded else None,
             "timeline": visit.address.to(
                 "object", uid=incident.owner.uid, since=window.start, until=incident.resolved_at and window.end
@@ -117,13 +116,13 @@ class Pages:
         }
 
     async def _bulletin(self, visit: Visit) -> Bulletin:
-        async with self._bulletins.use(visit.head, Bulletin) as bulletin:
+        async with self._bulletins.use(visit.head, visit.ledger.damaged, Bulletin) as bulletin:
             await bulletin.catch_up(visit.ledger)
             return bulletin
 
     @asynccontextmanager
     async def _family(self, visit: Visit, uid: str) -> AsyncIterator[Family]:
-        async with self._families.use(visit.head, lambda: Family(uid), uid) as family:
+        async with self._families.use(visit.head, visit.ledger.damaged, lambda: Family(uid), uid) as family:
             # The empty UID would select the events about the whole installation.
             if uid:
                 await family.catch_up(visit.ledger)
@@ -137,9 +136,7 @@ def _fits(words: list[str], ref: Ref, more: str) -> bool:
 
 def _wish(visit: Visit, root: RecordedObject, selected: panel.Panel | None) -> Wish:
     address, now = visit.address, visit.now
-    since, until = address.time("since", now), address.time("until", now)
-    if since and until and since > until:
-        raise Refusal(400, "The start of that stretch of time is later than its end.")
+    since, until = address.stretch(visit.calendar)
     window = Window.between(since or min(root.first_seen, until or now), until or root.gone_at or now)
     return Wish(
         window.moved(0 if since else -MARGIN, 0 if until else MARGIN),
@@ -152,9 +149,13 @@ def _wish(visit: Visit, root: RecordedObject, selected: panel.Panel | None) -> W
     )
 
 
-async def _draw(family: Family, bulletin: Bulletin, incidents: list[Incident], wish: Wish) -> tuple[Chart, list[Entry]]:
+async def _draw(
+    visit: Visit, family: Family, bulletin: Bulletin, incidents: list[Incident], wish: Wish
+) -> tuple[Chart, list[Entry]]:
     placed = [(bulletin.revisions[each.id][-1].position, each) for each in incidents]
     gaps = list(bulletin.gaps.values())
+    if visit.sight.gap and visit.head.position and all(gap.until for _, gap in gaps):
+        gaps.append((visit.head.position, visit.sight.gap))
     return await asyncio.to_thread(lambda: (chart.draw(family, placed, gaps, wish), _story(family, gaps, wish)))
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from rayledger_core import diffs
 from rayledger_core.lanes import WORST_FIRST, Lane, State
 from rayledger_core.timeline.decisions import deed, tell_action
+from rayledger_core.times import Calendar
 from rayledger_core.view.objects import mapping
 from rayledger_proto.actions import Action
 from rayledger_proto.base import Json, Position
@@ -45,12 +46,12 @@ class Step(NamedTuple):
     outcome: Stored | None
 
 
-async def select(ledger: Ledger, family: Family, address: Address, now: datetime) -> Panel | None:
+async def select(ledger: Ledger, family: Family, address: Address, calendar: Calendar) -> Panel | None:
     asked = None
     if address.get("event"):
         stored = await ledger.at(address.position("event"))
     elif lane := family.lanes.by_key.get(address.get("lane")):
-        moment = address.moment("at", now)
+        moment = address.moment("at", calendar)
         stored = await _as_of(ledger, lane, moment)
         asked = moment if isinstance(moment, datetime) else None
     elif address.get("lane"):

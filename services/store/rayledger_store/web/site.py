@@ -8,13 +8,17 @@ from typing import Any, Protocol
 
 from aiohttp import web
 
+from rayledger_core.times import Calendar
 from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError
+from rayledger_store.queries import EventQuery, Head
 from rayledger_store.refusal import Refusal
+from rayledger_store.sight import Sight, cluster_name, limits, sight_of
 from rayledger_store.web.address import Address
 from rayledger_store.web.ledger import Ledger, Read
-from rayledger_store.web.pages import Context, Pages, Visit
+from rayledger_store.web.pages import Context, Pages
 from rayledger_store.web.rendering import render
+from rayledger_store.web.visit import Visit
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -40,7 +44,7 @@ def routes(read: Read, *, live: bool = True, door: Door | None = None) -> list[w
     that holds what the request's sender may see. In the store, that is the function through which the API's own
     routes read. If it raises a UserError, or an error with an HTTP `status`, the page shows the message.
 
-    `live` is false for a file, whose present is its last event rather than the clock's time. With a `door`, a
+    `live` is false for a file, whose present is its end unless a store is still writing it. With a `door`, a
     status of 401 shows a form that asks for a token.
     """
     site, pages = _Site(read, live, door), Pages()
@@ -67,19 +71,20 @@ class _Site:
             head = await Ledger(self._read, request).head()
         except Exception as error:
             return web.Response(status=_status(error), text=str(error), headers=HEADERS)
-        return web.Response(text=str(head.position or ""), headers=HEADERS)
+        return web.Response(text=_version(head, sight_of(head, now(), live=self._live)), headers=HEADERS)
 
     def page(self, path: str, template: str, gather: Callable[[Visit], Awaitable[Context]]) -> list[web.RouteDef]:
         async def handle(request: web.Request) -> web.Response:
             address = Address(path, {name: value for name, value in request.query.items() if value})
             context: dict[str, Any] = {"here": address, "live": self._live, "door": bool(self._door)}
-            context |= {"head": None, "zone": UTC, "open_gaps": []}
+            context |= {"head": None, "zone": UTC, "trust": None}
             try:
                 if self._door and request.method == "POST":
                     return await _pass_through(self._door, request, path)
                 context["zone"] = address.zone()
                 visit = await self._visit(request, address)
-                context |= {"head": visit.head, "now": visit.now}
+                context |= {"head": visit.head, "now": visit.now, "version": _version(visit.head, visit.sight)}
+                context |= {"cluster": cluster_name(visit.head), "limits": limits(visit.head)}
                 return await _respond(template, context | await gather(visit), 200)
             except Exception as error:
                 status = _status(error)
@@ -92,8 +97,14 @@ class _Site:
     async def _visit(self, request: web.Request, address: Address) -> Visit:
         ledger = Ledger(self._read, request)
         head = await ledger.head()
-        last = head.time or now()
-        return Visit(address, ledger, head, max(last, now()) if self._live else last)
+        sight = sight_of(head, now(), live=self._live)
+        first = await ledger.first(EventQuery(kept=True)) if sight.ended else None
+        return Visit(address, ledger, head, sight, Calendar(sight.present, address.zone(), first and first.event.time))
+
+
+def _version(head: Head, sight: Sight) -> str:
+    """Missing heartbeats change the page, although no event comes."""
+    return f"{head.position or ''}{' silent' if sight.silence else ''}"
 
 
 async def _pass_through(door: Door, request: web.Request, path: str) -> web.Response:

@@ -121,7 +121,8 @@ async function poll() {
 function timeAt(chart, x) {
   const { left, width } = chart.querySelector(".axis .track").getBoundingClientRect();
   const share = Math.min(1, Math.max(0, (x - left) / width));
-  return new Date(Number(chart.dataset.start) + share * (chart.dataset.end - chart.dataset.start));
+  // The chart's margin lies after the present, of which nothing is known.
+  return new Date(Math.min(chart.dataset.now, Number(chart.dataset.start) + share * (chart.dataset.end - chart.dataset.start)));
 }
 
 function clock(chart, time) {
