@@ -12,6 +12,7 @@ from rayledger_proto.deliveries import DeliveryAttempted
 from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import IncidentChanged
 from rayledger_proto.jobs import JobProbed
+from rayledger_proto.lag import Lagged
 from rayledger_proto.observations import ObjectObserved, SnapshotBegan, SnapshotEnded
 from rayledger_proto.probes import ContainerCaptured, HeadProbed
 
@@ -27,6 +28,7 @@ PAYLOADS: dict[str, type[Payload]] = {
         JobProbed,
         ContainerCaptured,
         TermBegan,
+        Lagged,
         Decided,
         Acted,
         Checkpoint,
@@ -44,6 +46,8 @@ class Unreadable(Payload):
     topic: ClassVar[str] = "unreadable"
 
     reason: str
+    claimed_type: str = ""
+    """The type that the message gives itself, if it gives one."""
 
 
 class Event(Model):
@@ -79,8 +83,10 @@ def wrap(data: Payload, *, id: str, source: str, time: Time, cause: str | None =
 
 def decode(raw: bytes, received: Time) -> Event:
     """Never raises: one bad message must not stop the services that read the stream."""
+    claimed = ""
     try:
         fields = orjson.loads(raw)
+        claimed = str(fields["type"])[:200]
         fields["data"] = PAYLOADS[fields["type"]].model_validate(fields["data"])
         return Event.model_validate(fields)
     except orjson.JSONDecodeError:
@@ -89,4 +95,4 @@ def decode(raw: bytes, received: Time) -> Event:
         reason = f"its field {'.'.join(map(str, error.errors()[0]['loc']))} does not fit the schema"
     except (KeyError, TypeError):
         reason = "it is not an event of a type that this release knows"
-    return wrap(Unreadable(reason=reason), id="", source="/rayledger", time=received)
+    return wrap(Unreadable(reason=reason, claimed_type=claimed), id="", source="/rayledger", time=received)

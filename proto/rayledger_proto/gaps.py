@@ -1,6 +1,7 @@
 """What the ledger missed."""
 
-from typing import ClassVar, Literal
+from datetime import datetime
+from typing import ClassVar, Literal, Self
 
 from rayledger_proto.base import Payload, Position, Time
 
@@ -23,3 +24,14 @@ class Gap(Payload):
     after: Position | None = None
     before: Position | None = None
     """If events were lost from the stream, they lay between `after` and `before`."""
+    spares_snapshot: bool = False
+    """Whether a snapshot that is under way when this gap opens still counts. It ends only once every watch is open."""
+
+    @classmethod
+    def from_proof(cls, service: str, proof: datetime, cause: GapCause, message: str) -> Self:
+        """An open gap from the time in a service's last heartbeat. Whoever opens or closes it gives it the same id."""
+        gap_id = f"{service}-{proof:%Y%m%dT%H%M%S.%f}"
+        return cls(id=gap_id, cause=cause, message=message, since=proof, spares_snapshot=True)
+
+    def closed(self, at: datetime) -> Self:
+        return self.model_copy(update={"until": max(at, self.since)})

@@ -54,7 +54,7 @@ class KubeCluster(Model):
     uid: str = ""
     """Of the namespace kube-system, which lasts as long as the cluster."""
     ca: str = ""
-    """A digest of the cluster's root certificate, for accounts that may not read that namespace."""
+    """Comma-separated digests of the cluster's root certificates, for accounts that may not read that namespace."""
     server: str = ""
     """The API server's address, as the watcher reached it."""
 
@@ -63,8 +63,13 @@ class KubeCluster(Model):
 
     def differs_from(self, other: "KubeCluster") -> bool:
         """Decided by the strongest sign that both have. False if they have none in common."""
-        pairs = (self.uid, other.uid), (self.ca, other.ca), (self.server, other.server)
-        return next((ours != theirs for ours, theirs in pairs if ours and theirs), False)
+        if self.uid and other.uid:
+            return self.uid != other.uid
+        if self.ca and other.ca:
+            # During a rotation, a bundle holds both the old certificate and the new one.
+            ours, theirs = set(self.ca.split(",")), set(other.ca.split(","))
+            return not (ours <= theirs or theirs <= ours)
+        return bool(self.server and other.server) and self.server != other.server
 
 
 class SnapshotBegan(Payload):
@@ -81,7 +86,7 @@ class SnapshotBegan(Payload):
 
 
 class SnapshotEnded(Payload):
-    """What was not listed since the snapshot began is gone."""
+    """What has not been observed since the snapshot began is gone, unless it could not be seen."""
 
     event_type: ClassVar[str] = "io.rayledger.observed.snapshot-ended.v1"
     topic: ClassVar[str] = "observed"
@@ -90,4 +95,12 @@ class SnapshotEnded(Payload):
     counts: dict[str, int]
     """Objects listed, by kind."""
     unseen: dict[str, str] = {}
-    """The kinds that could not be listed, each with the reason."""
+    """The kinds that could not be listed and watched in any namespace, each with the reason."""
+    unseen_in: dict[str, dict[str, str]] = {}
+    """By namespace, the kinds that could not be listed and watched there. The empty name stands for the cluster."""
+    lost_namespaces: dict[str, str] = {}
+    """The namespaces in which a kind that rayledger cannot do without is unseen, each with the reason."""
+
+    def hides(self, kind: str, namespace: str) -> bool:
+        """Whether such an object may exist although it was not listed, by `unseen_in` and `lost_namespaces`."""
+        return namespace in self.lost_namespaces or any(kind in self.unseen_in.get(at, ()) for at in (namespace, ""))

@@ -32,7 +32,7 @@ class EmptyCluster(StandInApi):
 
 
 @pytest.mark.parametrize("failing", ["watches", "lists", ""])
-async def test_a_snapshot_that_follows_blindness_records_a_gap(nats_url, tmp_path, monkeypatch, failing):
+async def test_a_snapshot_waits_for_cut_watches_and_admits_failed_lists(nats_url, tmp_path, monkeypatch, failing):
     api, settings = EmptyCluster(), Settings(nats_url=nats_url, data_dir=tmp_path)
     async with api.server, Bus.connect(settings, "test") as bus:
         (tmp_path / "kubeconfig").write_text(api.kubeconfig())
@@ -45,7 +45,10 @@ async def test_a_snapshot_that_follows_blindness_records_a_gap(nats_url, tmp_pat
             await soon(lambda: failing != "watches" or watcher.waiting_for())
             await bus.request_snapshot("a reconciler took over")
             await soon(lambda: failing != "lists" or watcher.waiting_for())
-            api.failing = "watches" if failing == "watches" else ""
+            if failing == "watches":
+                await asyncio.sleep(1)
+                assert (await bus.stream()).last == before
+            api.failing = ""
 
             async def has_published_its_marks():
                 return (await bus.stream()).last >= before + (3 if failing == "lists" else 2)
@@ -55,4 +58,5 @@ async def test_a_snapshot_that_follows_blindness_records_a_gap(nats_url, tmp_pat
             gap = await bus.last(Gap.topic)
         finally:
             await cancel(running)
-    assert (gap and (gap.data.cause, gap.data.since <= blind_from)) == (("watch-expired", True) if failing else None)
+    expected = ("watch-expired", True) if failing == "lists" else None
+    assert (gap and (gap.data.cause, gap.data.since <= blind_from)) == expected

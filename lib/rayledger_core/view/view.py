@@ -7,23 +7,35 @@ in the checkpoint taken at the snapshot's end (`memories`, `past`). Replay depen
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from rayledger_core import labels, specs
+from rayledger_core.keyed_digests import same_key
 from rayledger_core.past import Past
+from rayledger_core.restoring import lenient
 from rayledger_core.view.index import Index
 from rayledger_core.view.memory import Memory, ValidSpec
 from rayledger_core.view.objects import EPOCH, OWNER_KINDS, Pod, Seen, read
 from rayledger_core.view.watches import Watches
 from rayledger_proto.base import Json, Position
 from rayledger_proto.decisions import Acted, Checkpoint, Decided, TermBegan, Written
-from rayledger_proto.envelope import Stored
+from rayledger_proto.envelope import Stored, Unreadable
 from rayledger_proto.gaps import Gap
+from rayledger_proto.incidents import IncidentChanged
 from rayledger_proto.jobs import JobProbed
 from rayledger_proto.observations import ObjectObserved, SnapshotBegan, SnapshotEnded
 from rayledger_proto.probes import HeadProbed
 
 CONCERNS_EVERY_OWNER = ("CustomResourceDefinition", "Namespace", "Node")
+NEEDED_TYPES = (
+    "io.rayledger.observed.",
+    *(
+        payload.event_type.rpartition(".")[0] + "."
+        for payload in (HeadProbed, JobProbed, TermBegan, Decided, Acted, IncidentChanged, Gap)
+    ),
+)
+"""How the types begin that the view cannot do without, in whichever version."""
+SHORTEST_BACKOFF, LONGEST_BACKOFF = timedelta(seconds=15), timedelta(hours=1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,8 +72,11 @@ class View:
         self.snapshot: Snapshot | None = None
         """The one under way or last ended; None if something has been missed since it began."""
         self.kinds: frozenset[str] = frozenset()
-        """The kinds that are watched. Of any other, absence means nothing."""
+        """The kinds that are watched in some namespace. `covers` says in which."""
         self.unseen: dict[str, str] = {}
+        """The kinds that are watched in none, each with the reason."""
+        self._coverage = SnapshotEnded(snapshot="", counts={})
+        self._backoff, self._backoff_ends = timedelta(0), EPOCH
         self.complete_since = EPOCH
         """When the last snapshot ended, which is also when the probes were forgotten."""
         self.term = ""
@@ -76,6 +91,27 @@ class View:
         """Whether an object that is not in the view can be taken not to exist."""
         return self.snapshot is not None and self.snapshot.ended is not None
 
+    @property
+    def lost_namespaces(self) -> dict[str, str]:
+        """Those that cannot be seen, each with the reason. Their objects are not in the view, and may yet exist."""
+        return self._coverage.lost_namespaces
+
+    def covers(self, kind: str, namespace: str = "") -> bool:
+        """Whether this kind is watched there. If not, absence means nothing."""
+        return kind in self.kinds and not self._coverage.hides(kind, namespace)
+
+    def unseen_in(self, namespace: str) -> dict[str, str]:
+        """The kinds that are not watched there, each with the reason."""
+        return self.unseen | self._coverage.unseen_in.get(namespace, {})
+
+    def set_coverage(self, ended: SnapshotEnded) -> None:
+        """For a reader that folds only some of a snapshot's objects."""
+        self.kinds, self.unseen, self._coverage = frozenset(ended.counts), ended.unseen, ended
+
+    def needs_snapshot(self, now: datetime) -> bool:
+        """Whether to ask for one. While unreadable events spoil each one, they are asked for ever more rarely."""
+        return self.snapshot is None and now >= self._backoff_ends
+
     def probe(self, cluster: Seen) -> Probe | None:
         """The last probe, if it was of the head container that runs now."""
         probe, head = self.probes.get(cluster.uid), self.objects.head(cluster)
@@ -88,7 +124,7 @@ class View:
 
     def reflects(self, write: Written) -> bool:
         """Whether the watcher has reported this write."""
-        if write.ref.kind not in self.kinds:
+        if not self.covers(write.ref.kind, write.ref.namespace):
             return True
         obj = self.objects.get(write.ref.uid)
         if not write.version:
@@ -101,6 +137,8 @@ class View:
         self.position = stored.position
         data = stored.event.data
         if isinstance(data, ObjectObserved):
+            if self.complete and data.ref.namespace in self.lost_namespaces:
+                return
             obj = read(data, stored.position)
             self.past.observed(self, obj, data.change, stored)
             self._observed(data, obj)
@@ -120,6 +158,8 @@ class View:
                 self.term = data.term
             case Gap(until=None):
                 self._gap_opened(data)
+            case Unreadable() if not data.claimed_type or data.claimed_type.startswith(NEEDED_TYPES):
+                self._unreadable(stored.event.time)
 
     def _about_owner(self, data: HeadProbed | JobProbed | Decided | Acted, stored: Stored) -> None:
         match data:
@@ -136,7 +176,7 @@ class View:
     def _await(self, writes: Iterable[Written], owner_uid: str) -> None:
         """If a written object is never reported, it is a stranger's change that ends the wait."""
         for write in writes:
-            if write.ref.kind in self.kinds:
+            if self.covers(write.ref.kind, write.ref.namespace):
                 self._watches.wait(write, owner_uid)
 
     def touch(self, uid: str) -> None:
@@ -165,6 +205,8 @@ class View:
         if before:
             obj.follow(before)
         self.objects.put(obj)
+        if before and not same_key(before.fingerprints, obj.fingerprints) and ref.uid in self.memories:
+            self.memories[ref.uid].forget_digests()
         self.touch(ref.uid)
         if before and ref.kind in ("RayCluster", "RayJob") and _validated(before) != _validated(obj):
             self._keep_last_valid(before, obj)
@@ -200,12 +242,19 @@ class View:
         if snapshot is None or snapshot.id != ended.snapshot or snapshot.listed != sum(ended.counts.values()):
             self.snapshot = None
             return
-        self.kinds, self.unseen = frozenset(ended.counts), ended.unseen
+        self.set_coverage(ended)
+        # These are not known to be gone, so nothing is recorded of their end.
+        for obj in [obj for obj in self.objects if ended.hides(obj.ref.kind, obj.ref.namespace)]:
+            self.touch(obj.uid)
+            self.objects.remove(obj.uid)
         for obj in sorted((obj for obj in self.objects if obj.position < snapshot.began), key=lambda obj: obj.uid):
             self.past.vanished(self, obj, stored)
             self.touch(obj.uid)
             self.objects.remove(obj.uid)
             self.memories.pop(obj.uid, None)
+        if not ended.lost_namespaces:
+            for uid in [uid for uid in self.memories if self.objects.get(uid) is None]:
+                del self.memories[uid]
         self._forget_probes()
         snapshot.ended, self.complete_since = stored.position, stored.event.time
         self.touched.update(obj.uid for obj in self.objects if not isinstance(obj, Pod))
@@ -223,8 +272,15 @@ class View:
         if gap.cause == "prober-silent":
             self._forget_probes()
             self.touch_owners()
-        else:
+        elif self.complete or not gap.spares_snapshot:
             self.snapshot = None
+
+    def _unreadable(self, at: datetime) -> None:
+        # Those of one burst count once.
+        if self.snapshot is not None or at >= self._backoff_ends + timedelta(seconds=0 if self._backoff else 2):
+            again = at < self._backoff_ends + max(self._backoff, 20 * SHORTEST_BACKOFF)
+            self._backoff = min(max(4 * self._backoff, SHORTEST_BACKOFF), LONGEST_BACKOFF) if again else timedelta(0)
+            self.snapshot, self._backoff_ends = None, at + self._backoff
 
     def save(self) -> dict[str, Json]:
         """The entries of a checkpoint."""
@@ -236,8 +292,10 @@ class View:
         def section(prefix: str) -> dict[str, Json]:
             return {key.removeprefix(prefix): entry for key, entry in entries.items() if key.startswith(prefix)}
 
-        self.memories = defaultdict(Memory, {uid: Memory(**entry) for uid, entry in section("memory/").items()})
         self.past = Past.restore(section("past/"))
+        saved = section("memory/").items()
+        memories = {uid: lenient(Memory, entry, f"memory/{uid}", self.past.dropped) for uid, entry in saved}
+        self.memories = defaultdict(Memory, {uid: each for uid, each in memories.items() if each})
         for uid, memory in self.memories.items():
             self._await(memory.awaited, uid)
 

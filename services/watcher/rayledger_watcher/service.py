@@ -2,37 +2,42 @@
 
 import asyncio
 import time
-import uuid
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import datetime
 
 import structlog
 from prometheus_client import Metric
 
-from rayledger_proto.gaps import Gap, GapCause
+from rayledger_proto.base import Payload
+from rayledger_proto.gaps import GapCause
+from rayledger_proto.observations import ObjectObserved, SnapshotBegan, SnapshotEnded
 from rayledger_runtime import rights
 from rayledger_runtime.bus import Bus, until_answered
 from rayledger_runtime.bus.connection import BUS_ERRORS
-from rayledger_runtime.clock import now
-from rayledger_runtime.errors import UserError
 from rayledger_runtime.kube import ApiError, Kube
 from rayledger_runtime.metrics import counter, gauge
 from rayledger_runtime.service import Service, first_of
 from rayledger_runtime.settings import Settings
+from rayledger_runtime.stream_cluster import claim_stream
+from rayledger_watcher.heartbeat import Heartbeat
 from rayledger_watcher.key import masking_key
 from rayledger_watcher.observer import Observer
+from rayledger_watcher.outbox import Outbox
+from rayledger_watcher.reflector import Context, Expired, Reflector, is_allowed
+from rayledger_watcher.same_cluster import SameCluster
+from rayledger_watcher.sight import Sight
 from rayledger_watcher.snapshot import Snapshot
-from rayledger_watcher.watches import Expired, Watches
+from rayledger_watcher.sources import Source
 
 log = structlog.get_logger()
 
 BEAT_SECONDS = 2
-ASK_SECONDS = 10
 SNAPSHOT_SECONDS = 24 * 3600
 GATHER_SECONDS = 0.3
 """Services that start together each ask for a snapshot. Waiting this long lets one serve them all."""
+LONGEST_PAUSE_SECONDS = 30
+"""Between snapshots that keep expiring, and between attempts at what was refused."""
 
 
 class Watcher(Service):
@@ -40,134 +45,177 @@ class Watcher(Service):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self._blind: str | None = "the first snapshot"
-        self._watches: Watches | None = None
-        self._wanted = asyncio.Event()
+        self._sight = Sight(self._lapsed)
+        self._heartbeat: Heartbeat | None = None
+        self._wanted, self._beat_due = asyncio.Event(), asyncio.Event()
         self._reason = "the watcher started"
-        self._missed: tuple[GapCause, str, datetime] | None = None
-        self._seeing_at = now()
-        self._api_silent = False
+        self._owes_snapshot = False
+        """Something was missed that no snapshot so far makes up for."""
+        self._under_way = ""
+        """The id of the snapshot whose end has yet to be published."""
+        self._ended: SnapshotEnded | None = None
+        self._obstacle = ""
         self._snapshots = 0
         self._changes: Counter[str] = Counter()
 
     def waiting_for(self) -> str | None:
-        return self._blind or ("the Kubernetes API" if self._cut_off else None)
+        if self._obstacle:
+            return f"a snapshot ({self._obstacle})"
+        if self._sight.failing or (self._ended and self._sight.lapsed):
+            return "the Kubernetes API"
+        if self._ended is None:
+            return "the first snapshot"
+        return "a snapshot" if self._heartbeat and self._heartbeat.gap else None
 
-    @property
-    def _cut_off(self) -> bool:
-        return self._api_silent or bool(self._watches and self._watches.broken)
+    def notes(self) -> Iterator[str]:
+        for namespace, reason in self._ended.lost_namespaces.items() if self._ended else ():
+            yield f"namespace {namespace} is not recorded: {reason}"
 
     def metrics(self) -> Iterator[Metric]:
-        broken = len(self._watches.broken) if self._watches else 0
+        broken = len(self._sight.failing)
         yield gauge("rayledger_watcher_broken_watches", "Watches that cannot be resumed at present.", "", {(): broken})
         yield counter("rayledger_watcher_snapshots", "Snapshots published.", "", {(): self._snapshots})
         yield counter("rayledger_watcher_changes", "Changes seen, apart from snapshots.", "kind", self._changes)
 
     async def run(self) -> None:
-        async with Kube.connect(self.settings.context) as kube, Bus.connect(self.settings, self.name) as bus:
+        async with Kube.connect(self.settings.context) as self._kube, Bus.connect(self.settings, self.name) as bus:
+            self._bus, self._same_cluster = bus, SameCluster(self._kube, self.settings)
             with suppress(ApiError):
-                await rights.require(kube, rights.WATCHING, self.settings.namespace)
+                await rights.require(self._kube, rights.WATCHING, self.settings.namespace)
             await bus.listen(bus.subjects.snapshot_request, self._want_snapshot)
-            if last_alive := await until_answered(bus, "read the last heartbeat", bus.last_beat):
-                self._missed = "downtime", "the watcher was not running", last_alive
+            await self._claim_stream(GATHER_SECONDS)
+            self._sight = Sight(self._lapsed)
+            self._heartbeat = Heartbeat(bus, await until_answered(bus, "read the last heartbeat", bus.last_beat))
             stream = await until_answered(bus, "read the stream", bus.stream)
-            key = masking_key(self.settings)
-            await first_of(self._watch(kube, bus, key), self._keep_pulse(bus, stream.created), self._ask_api(kube))
+            outbox = Outbox(self._publish)
+            await first_of(
+                self._watch(outbox, masking_key(self.settings)),
+                outbox.run(),
+                self._keep_beating(self._heartbeat, stream.created),
+                self._same_cluster.keep_confirming(),
+            )
 
-    def _want_snapshot(self, reason: str, cause: GapCause | None = None) -> None:
-        if cause:
-            self._miss(cause, reason)
+    def _want_snapshot(self, reason: str) -> None:
         if not self._wanted.is_set():
             self._reason = reason
         self._wanted.set()
 
-    def _miss(self, cause: GapCause, message: str) -> None:
-        self._missed = self._missed or (cause, message, self._seeing_at)
+    def _miss(self, cause: GapCause, message: str, *, needs_snapshot: bool = True) -> None:
+        assert self._heartbeat
+        self._heartbeat.miss(cause, message)
+        if needs_snapshot:
+            self._owes_snapshot = True
+            self._want_snapshot(message)
 
-    async def _watch(self, kube: Kube, bus: Bus, key: bytes) -> None:
+    def _lapsed(self) -> None:
+        self._miss("watcher-silent", "the watcher could not see the cluster", needs_snapshot=not self._under_way)
+
+    async def _watch(self, outbox: Outbox, key: bytes) -> None:
+        pause = GATHER_SECONDS
         while True:
-            await asyncio.sleep(GATHER_SECONDS)
-            observer = Observer(self.settings, key, bus.client.max_payload)
-            snapshot = Snapshot(kube, self.settings, observer)
-            try:
-                await self._publish_snapshot(bus, snapshot)
-                self._blind = None
-                await self._publish_changes(bus, snapshot, Watches(kube, observer))
-                # A list shows how things stand, and not what a watch would have told of the way there.
-                if self._cut_off:
-                    self._miss("watch-expired", "a watch was cut, and a snapshot came before it could be resumed")
-            except Expired as error:
-                self._want_snapshot(str(error), "watch-expired")
-            except (ApiError, UserError) as error:
-                # Once it has worked, a missing CRD or right may be someone's work in progress.
-                if isinstance(error, UserError) and self._watches is None:
-                    raise
-                if self._watches:
-                    self._miss("watch-expired", "the watches had ended, and the next snapshot failed")
-                log.warning("cannot take a snapshot; trying again", error=str(error))
-                self._blind = f"a snapshot ({error})"
-                await asyncio.sleep(2)
-
-    async def _publish_snapshot(self, bus: Bus, snapshot: Snapshot) -> None:
-        self._wanted.clear()
-        async for batch in snapshot.take(self._reason):
-            await bus.publish_all(bus.event(payload, cause=snapshot.id) for payload in batch)
-        self._snapshots += 1
-        if self._missed:
-            (cause, message, since), self._missed = self._missed, None
-            await bus.publish(
-                bus.event(Gap(id=uuid.uuid4().hex[:12], cause=cause, message=message, since=since, until=now()))
+            began = time.monotonic()
+            context = Context(
+                self._kube, Observer(self.settings, key, self._bus.client.max_payload), outbox, self._sight
             )
-
-    async def _publish_changes(self, bus: Bus, snapshot: Snapshot, watches: Watches) -> None:
-        async def publish() -> None:
-            while True:
-                batch = [await watches.changes.get()]
-                batch += [watches.changes.get_nowait() for _ in range(watches.changes.qsize())]
-                # One connection keeps their order. It is lost only with the connection, and a snapshot follows that.
-                await bus.publish_all(bus.event(each) for each in batch)
-                for each in batch:
-                    self._changes[each.ref.kind] += 1
-                    watches.changes.task_done()
-
-        async def follow() -> None:
+            snapshot = Snapshot(self.settings, context, self._reflector)
+            self._under_way, self._owes_snapshot = snapshot.id, False
+            self._wanted.clear()
             try:
-                await first_of(self._wanted.wait(), *(watches.follow(*each) for each in snapshot.versions.items()))
-            except Expired:
-                await watches.changes.join()
-                raise
-            await watches.changes.join()
+                await first_of(self._reflect(snapshot, outbox), self._await_next_snapshot())
+            except Expired as error:
+                log.warning("taking a snapshot anew", reason=str(error))
+                self._miss("watch-expired", str(error))
+                again = self._under_way or time.monotonic() - began < LONGEST_PAUSE_SECONDS
+                pause = min(2 * pause, LONGEST_PAUSE_SECONDS) if again else GATHER_SECONDS
+                await self._claim_stream(pause)
 
-        self._watches = watches
-        await first_of(publish(), follow())
+    def _reflector(self, source: Source, context: Context) -> Reflector:
+        return Reflector(source, context, self._same_cluster.confirm, self._relisted)
 
-    async def _ask_api(self, kube: Kube) -> None:
-        """A watch on a hung server, or through a network that drops packets, looks just like a quiet one."""
+    def _relisted(self, message: str) -> None:
+        if self._ended:
+            self._miss("watch-expired", message, needs_snapshot=False)
+
+    async def _reflect(self, snapshot: Snapshot, outbox: Outbox) -> None:
+        """Takes the snapshot and follows its watches. Without a namespace that can be seen, it never ends."""
+        async with snapshot.listed(self._reason, self._cluster):
+            refusal = snapshot.refusal() if snapshot.sees_nothing else None
+            if refusal is None:
+                self._obstacle = ""
+                outbox.put(snapshot.ending())
+            elif self._ended is None:
+                raise refusal
+            else:
+                # Once it has worked, a missing CRD or right may be someone's work in progress.
+                log.warning("cannot take a snapshot; trying again", error=str(refusal))
+                self._obstacle = str(refusal)
+            await self._await_permission(list(snapshot.refused))
+            if refusal:
+                raise Expired("what was refused can be watched again")
+            self._want_snapshot("what was refused can be watched again")
+
+    async def _await_permission(self, refused: list[Source]) -> None:
+        pause = 5
         while True:
-            await asyncio.sleep(1 if self._api_silent else ASK_SECONDS)
+            await asyncio.sleep(pause)
+            if any(await asyncio.gather(*(is_allowed(self._kube, source) for source in refused))):
+                return
+            pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+
+    async def _await_next_snapshot(self) -> None:
+        """Watches that are cut off catch up first: a list shows how things stand, and not the way there."""
+        await self._wanted.wait()
+        while self._under_way or self._sight.lapsed or self._sight.failing:
+            await asyncio.sleep(GATHER_SECONDS)
+        await self._claim_stream(GATHER_SECONDS)
+
+    async def _claim_stream(self, pause: float) -> None:
+        while True:
+            await asyncio.sleep(pause)
             try:
-                await kube.request("GET", "/version", timeout=ASK_SECONDS)
-                self._api_silent = False
-            except ApiError:
-                self._api_silent = True
+                self._cluster = await self._same_cluster.confirm()
+                break
+            except ApiError as error:
+                log.warning("cannot learn which cluster this is; trying again", error=str(error))
+                pause = BEAT_SECONDS
+        await claim_stream(self._bus, self._cluster)
 
-    async def _keep_pulse(self, bus: Bus, stream: int) -> None:
-        """Beats while the watcher can see, and notices what calls for a snapshot."""
-        reconnects, daily = bus.reconnects, time.monotonic() + SNAPSHOT_SECONDS
-        last_seeing = self._seeing_at
+    async def _publish(self, payloads: Sequence[Payload]) -> None:
+        first = payloads[0]
+        changed = first.ref.kind if isinstance(first, ObjectObserved) and first.change != "listed" else None
+        if isinstance(first, SnapshotBegan):
+            self._publishing = first.snapshot
+        cause = None if changed else self._publishing
+        await self._bus.publish_all(self._bus.event(each, cause=cause) for each in payloads)
+        if changed:
+            self._changes[changed] += 1
+        elif isinstance(first, SnapshotEnded) and first.snapshot == self._under_way:
+            self._ended, self._under_way, self._snapshots = first, "", self._snapshots + 1
+            for note in self.notes():
+                log.warning(note)
+            self._beat_due.set()
+
+    async def _keep_beating(self, heartbeat: Heartbeat, stream: int) -> None:
+        """Also notices what calls for a snapshot."""
+        bus, reconnects, daily = self._bus, self._bus.reconnects, time.monotonic() + SNAPSHOT_SECONDS
         while True:
+            self._beat_due.clear()
             with suppress(*BUS_ERRORS):
                 created = (await bus.stream()).created
                 if bus.reconnects != reconnects:
-                    self._want_snapshot("NATS could not be reached", "bus-outage")
+                    self._miss("bus-outage", "NATS could not be reached")
                 elif created != stream:
                     self._want_snapshot("the stream was made anew")
                 elif time.monotonic() > daily:
                     self._want_snapshot("daily")
                     daily += SNAPSHOT_SECONDS
                 stream, reconnects = created, bus.reconnects
-                if not self.waiting_for():
-                    # One beat behind: a process that has just woken does not know yet that its watches are cut.
-                    self._seeing_at, last_seeing = last_seeing, now()
-                    await bus.beat()
-            await asyncio.sleep(BEAT_SECONDS if not self._blind else 0.2)
+                made_up_for = not (self._under_way or self._owes_snapshot)
+                if self._sight.lapsed:
+                    self._lapsed()
+                    await heartbeat.open_gap((stream, self._snapshots))
+                elif self._ended and (made_up_for or not heartbeat.gap):
+                    await heartbeat.beat(self._sight.proof.time)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(BEAT_SECONDS):
+                    await self._beat_due.wait()

@@ -26,23 +26,39 @@ class Source:
         return not self.name and any(right.kind == self.kind for right in WATCHING)
 
 
-def sources(settings: Settings) -> list[Source]:
-    """Owners come before what they own, and Events last, since only those about a known object are kept."""
-    namespaces = settings.namespace or [""]
-    pods = {"labelSelector": labels.NODE_TYPE}
-    submitters = {"labelSelector": f"{labels.ORIGIN_KIND}=RayJob,!{labels.NODE_TYPE}"}
-    operator = {"labelSelector": ",!".join(("=".join(OPERATOR_LABEL), *WORKLOAD_LABELS))}
-    # A label selector cannot say "any ray.io label", so most kinds are filtered here rather than by the server.
-    kinds = (*RAY_KINDS, "Pod", "Service", "EndpointSlice", "Job", "Ingress", "PodDisruptionBudget")
+def stages(settings: Settings) -> list[list[Source]]:
+    """A stage's objects are published after the earlier stages'.
+
+    Owners come before what they own, whose messages may quote their secrets. Events come last, since only those about
+    a known object are kept.
+    """
+
+    def each(*kinds: str, **selectors: str) -> list[Source]:
+        return [Source(kind, namespace, selectors) for kind in kinds for namespace in settings.namespace or [""]]
+
+    def operator(kind: str, *terms: str) -> Source:
+        selector = ",".join((*terms, *(f"!{label}" for label in WORKLOAD_LABELS)))
+        return Source(kind, "", {"labelSelector": selector}, name=OPERATOR)
+
+    definitions = [
+        Source("CustomResourceDefinition", selectors={"fieldSelector": f"metadata.name={RESOURCES[kind]}"})
+        for kind in RAY_KINDS
+    ]
     return [
-        *(
-            Source("CustomResourceDefinition", selectors={"fieldSelector": f"metadata.name={RESOURCES[kind]}"})
-            for kind in RAY_KINDS
-        ),
-        Source("Namespace"),
-        Source("Node"),
-        *(Source(kind, namespace, pods if kind == "Pod" else {}) for kind in kinds for namespace in namespaces),
-        *(Source("Pod", namespace, submitters) for namespace in namespaces),
-        *(Source(kind, "", operator, name=OPERATOR) for kind in ("Deployment", "Pod")),
-        *(Source("Event", namespace) for namespace in namespaces),
+        [*definitions, Source("Namespace"), Source("Node"), *each("RayService", "RayJob")],
+        each("RayCluster"),
+        [
+            *each("Pod", labelSelector=labels.NODE_TYPE),
+            # A label selector cannot say "any ray.io label", so these are filtered here rather than by the server.
+            *each("Service", "Job", "Ingress", "PodDisruptionBudget"),
+            operator("Deployment", "=".join(OPERATOR_LABEL)),
+            # KubeRay's Helm chart puts that label on the pod alone.
+            operator("Deployment", f"{labels.APP_NAME}=kuberay-operator", "!=".join(OPERATOR_LABEL)),
+        ],
+        [
+            *each("EndpointSlice"),
+            *each("Pod", labelSelector=f"{labels.ORIGIN_KIND}=RayJob,!{labels.NODE_TYPE}"),
+            operator("Pod", "=".join(OPERATOR_LABEL)),
+        ],
+        each("Event"),
     ]

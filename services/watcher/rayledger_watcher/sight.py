@@ -1,0 +1,65 @@
+"""Up to when each watch is known to have told of every change."""
+
+import time
+from collections.abc import Callable, Iterable
+from datetime import datetime, timedelta
+from typing import NamedTuple, Self
+
+from rayledger_runtime.clock import now
+from rayledger_watcher.sources import Source
+
+BLIND_AFTER = 22
+"""Seconds without proof. A watch gives one every ten, which leaves room for a slow API server."""
+
+
+class Moment(NamedTuple):
+    """On both clocks: the monotonic one stops while a machine is suspended, and the other can be set back."""
+
+    monotonic: float
+    time: datetime
+
+    @classmethod
+    def now(cls) -> Self:
+        return cls(time.monotonic(), now())
+
+    @property
+    def age(self) -> float:
+        return max(time.monotonic() - self.monotonic, (now() - self.time).total_seconds())
+
+    def plus(self, seconds: float) -> "Moment":
+        return Moment(self.monotonic + seconds, self.time + timedelta(seconds=seconds))
+
+
+class Sight:
+    def __init__(self, on_lapse: Callable[[], None] = lambda: None) -> None:
+        self.failing: set[Source] = set()
+        """The sources whose last request failed."""
+        self._on_lapse = on_lapse
+        self._proofs: dict[Source, Moment] = {}
+        self._start = Moment.now()
+
+    @property
+    def proof(self) -> Moment:
+        """The oldest of all."""
+        return min(self._proofs.values(), default=self._start)
+
+    @property
+    def lapsed(self) -> bool:
+        return self.proof.age > BLIND_AFTER
+
+    def restart(self, sources: Iterable[Source]) -> None:
+        """These take the place of those so far."""
+        self._proofs, self.failing = dict.fromkeys(sources, self.proof), set()
+
+    def replace(self, source: Source, others: Iterable[Source]) -> None:
+        proof = self._proofs.pop(source)
+        self._proofs |= dict.fromkeys(others, proof)
+        self.failing.discard(source)
+
+    def prove(self, source: Source, at: Moment) -> None:
+        if (before := self._proofs.get(source)) is None:
+            return
+        # A process that thaws can hear from its watches before it next looks at the time.
+        if before.age > BLIND_AFTER:
+            self._on_lapse()
+        self._proofs[source] = max(before, at)

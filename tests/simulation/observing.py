@@ -1,0 +1,80 @@
+"""Reads what the watcher recorded, and makes the watches or lists of one kind go wrong."""
+
+import asyncio
+
+import orjson
+
+from rayledger_core.view import View
+from rayledger_proto.gaps import Gap
+from rayledger_runtime.kube import ApiError, Reply
+from tests.simulation.manifests import ray_cluster
+from tests.simulation.model.api_server import label
+from tests.simulation.model.kube_link import KINDS, KubeLink
+
+
+def settled(world):
+    world.api.create(ray_cluster())
+    return world.run(40)
+
+
+def head(world):
+    return next(pod for pod in world.api.all("Pod") if label(pod, "node-type") == "head")
+
+
+def recorded(world, kind):
+    return [stored.event.data for stored in world.nats.ledger if isinstance(stored.event.data, kind)]
+
+
+def gaps(world, *, prober=False):
+    """The last word on each."""
+    latest = {gap.id: gap for gap in recorded(world, Gap)}
+    return [gap for gap in latest.values() if (gap.cause == "prober-silent") == prober]
+
+
+def folded(world):
+    view = View()
+    for stored in world.nats.ledger:
+        view.fold(stored)
+    return view
+
+
+def before_watches(monkeypatch, step):
+    """`step(kind, namespace, version)` may wait, or raise in the server's place."""
+    real = KubeLink.watch
+
+    async def watch(self, kind, namespace, since, **options):
+        await step(kind, namespace, since)
+        async for change in real(self, kind, namespace, since, **options):
+            yield change
+
+    monkeypatch.setattr(KubeLink, "watch", watch)
+
+
+def refuse_watches(monkeypatch, world, status, refused):
+    """While the spell "refusal" lasts."""
+
+    async def step(kind, namespace, _version):
+        if world.spell("refusal") and refused(kind, namespace):
+            raise ApiError(status, "refused")
+
+    before_watches(monkeypatch, step)
+
+
+def slow_lists(monkeypatch, slow_kind, *, pages, seconds, failing=lambda: False):
+    """The objects come on the last page, as they were at the first."""
+    real, lists = KubeLink.request, []
+
+    async def request(self, method, path, body=None, *, params=None, **options):
+        if "limit" not in (params or {}) or KINDS[path.rpartition("/")[2]] != slow_kind:
+            return await real(self, method, path, body, params=params, **options)
+        await asyncio.sleep(seconds)
+        if failing():
+            return Reply(429, b'{"message": "too many requests"}')
+        if "continue" not in params:
+            lists.append((await real(self, method, path, params=params, **options)).checked())
+        which, number = map(int, params.get("continue", f"{len(lists) - 1} 1").split())
+        whole = lists[which]
+        more = {"items": [], "metadata": whole["metadata"] | {"continue": f"{which} {number + 1}"}}
+        return Reply(200, orjson.dumps(whole if number == pages else more))
+
+    monkeypatch.setattr(KubeLink, "request", request)

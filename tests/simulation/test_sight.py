@@ -1,0 +1,149 @@
+"""Whatever takes sight away, a gap opens within 30 s, covers all that was noticed late, and is closed again."""
+
+import asyncio
+import random
+from datetime import timedelta
+
+import pytest
+
+from rayledger_proto.observations import ObjectObserved, SnapshotBegan
+from tests.simulation.model.api_server import uid_of
+from tests.simulation.observing import before_watches, folded, gaps, head, recorded, refuse_watches, settled, slow_lists
+from tests.simulation.processes import NAMES
+from tests.simulation.world import World
+
+
+def one_dead_watch(world, monkeypatch, seconds):
+    async def step(kind, _namespace, _version):
+        if kind == "Ingress" and not world.spells_begun["black hole"]:
+            world.cast("black hole", seconds)
+        if kind == "Ingress" and world.spell("black hole"):
+            await asyncio.Future()
+
+    before_watches(monkeypatch, step)
+    while not world.spell("black hole"):
+        world.run(0.25)
+
+
+def expired_token(world, monkeypatch, seconds):
+    refuse_watches(monkeypatch, world, 401, lambda *_: True)
+    world.cast("refusal", seconds)
+    world.cast("broken watches", 11)
+
+
+LOSSES = {
+    "refused": lambda world, _, seconds: world.cast("api outage", seconds),
+    "half-open": lambda world, _, seconds: world.cast("half-open watches", seconds),
+    "one dead watch": one_dead_watch,
+    "expired token": expired_token,
+    "dead watcher": lambda world, _, seconds: world.crash("watcher", seconds=seconds),
+    "frozen watcher": lambda world, _, seconds: world.pause("watcher", seconds=seconds),
+}
+UNTOLD = {
+    "all frozen": lambda world, seconds: world.pause(*NAMES, seconds=seconds),
+    "all dead": lambda world, seconds: world.crash(*NAMES, seconds=seconds),
+    "NATS away": lambda world, seconds: world.cast("nats outage", seconds),
+}
+"""Nobody can publish while these last."""
+
+
+def assert_one_closed_gap(world, lost_at, seconds, pod=None):
+    (gap,) = gaps(world)
+    assert lost_at - timedelta(seconds=15) <= gap.since <= lost_at
+    assert gap.until >= lost_at + timedelta(seconds=seconds)
+    assert folded(world).complete and world.service("watcher").waiting_for() is None
+    if pod:
+        assert folded(world).objects.get(uid_of(pod)) is None
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("seed", range(2))
+def test_a_gap_is_open_within_30_seconds_and_closed_afterwards(monkeypatch, loss, seed):
+    with World.running(seed, leases=True) as world:
+        settled(world).run(random.Random(f"{loss}{seed}").uniform(0, 10))
+        LOSSES[loss](world, monkeypatch, 90)
+        lost_at = world.loop.now()
+        world.run(29)
+        assert [gap.until for gap in gaps(world)] == [None]
+        assert not folded(world).complete
+        world.api.remove(pod := head(world), force=True)
+        assert [gap.until for gap in gaps(world.run(55))] == [None]
+        assert_one_closed_gap(world.run(60), lost_at, 89, pod)
+
+
+@pytest.mark.parametrize("loss", UNTOLD)
+def test_a_gap_that_nobody_could_open_is_recorded_afterwards(world, loss):
+    lost_at = settled(world).run(3).loop.now()
+    UNTOLD[loss](world, 40)
+    world.run(5).api.remove(pod := head(world), force=True)
+    assert_one_closed_gap(world.run(80), lost_at, 40, pod)
+
+
+def test_what_a_resumed_watch_delivers_late_lies_inside_the_gap(world):
+    settled(world).cast("half-open watches", 1)
+    world.run(2).api.remove(pod := head(world), force=True)
+    deleted_at = world.loop.now()
+    (gap,) = gaps(world.run(60))
+    about = (each.event for each in world.nats.ledger if isinstance(each.event.data, ObjectObserved))
+    (noticed,) = (each.time for each in about if (each.data.change, each.data.ref.uid) == ("deleted", uid_of(pod)))
+    assert gap.since <= deleted_at < noticed <= gap.until
+
+
+@pytest.mark.parametrize("victims", [["watcher"], ["reconciler"], NAMES])
+def test_a_gap_is_closed_although_whoever_opened_it_died(world, victims):
+    lost_at = settled(world).loop.now()
+    world.cast("api outage", 40)
+    world.run(35).crash(*victims, seconds=10)
+    assert_one_closed_gap(world.run(60), lost_at, 40)
+
+
+def test_a_reconciler_that_starts_beside_a_dead_watcher_dates_the_gap_from_its_last_proof(world):
+    lost_at = settled(world).loop.now()
+    world.crash("watcher", seconds=100)
+    world.crash("reconciler", seconds=3)
+    (gap,) = gaps(world.run(29))
+    assert gap.until is None and gap.since <= lost_at
+
+
+def test_a_dead_prober_is_a_gap_of_its_own_even_across_a_restart_and_a_wipe(world):
+    lost_at = settled(world).loop.now()
+    world.crash("prober", seconds=90)
+    (gap,) = gaps(world.run(15), prober=True)
+    assert gap.until is None and gap.since <= lost_at
+    world.crash("reconciler", seconds=1)
+    world.run(35).nats.wipe()
+    world.run(15)
+    assert any(each.decode().event.data == gap for each in world.nats.messages)
+    (closed,) = gaps(world.run(60), prober=True)
+    assert closed.id == gap.id and closed.until
+
+
+def test_a_frozen_reconciler_blames_nobody(world):
+    settled(world).pause("reconciler", seconds=60)
+    assert gaps(world.run(90)) + gaps(world, prober=True) == []
+
+
+@pytest.mark.parametrize("latency", [False, True])
+def test_at_rest_nothing_is_stored(world, latency):
+    settled(world).run(60).cast("api latency", 1000 * latency)
+    before = len(world.nats.ledger)
+    assert world.run(300).nats.ledger[before:] == []
+
+
+def test_a_start_and_its_snapshots_leave_no_gap_with_two_seconds_of_latency(world):
+    world.cast("api latency", 1000)
+    assert world.run(20).service("watcher").waiting_for() is None
+    for number in range(12):
+        before = len(recorded(world.run(20 + number), SnapshotBegan))
+        world.service("watcher")._want_snapshot("daily")
+        assert len(recorded(world.run(10), SnapshotBegan)) == before + 1 and folded(world).complete
+    assert gaps(world) == []
+
+
+@pytest.mark.parametrize("kind", ["Event", "Pod"])
+def test_a_long_daily_snapshot_leaves_no_gap(world, monkeypatch, kind):
+    before = len(recorded(settled(world), SnapshotBegan))
+    slow_lists(monkeypatch, kind, pages=50, seconds=2)
+    world.service("watcher")._want_snapshot("daily")
+    assert folded(world.run(300)).complete
+    assert (gaps(world), len(recorded(world, SnapshotBegan))) == ([], before + 1)
