@@ -14,7 +14,7 @@ class JobState(Model):
     exit_code: int | None = None
     """The driver's."""
     entrypoint: str = ""
-    """As Ray received it, scrubbed."""
+    """As Ray received it, scrubbed. Where the job's Secrets are not known, words that the spec lacks are left out."""
     started_at: Time | None = None
     ended_at: Time | None = None
 

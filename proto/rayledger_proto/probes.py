@@ -1,4 +1,7 @@
-"""What the prober learned from Ray. Only the fields named here leave the prober, and all text is scrubbed first."""
+"""What the prober learned from Ray. Only the fields named here leave the prober.
+
+What a workload printed is scrubbed first, or cut down to its outline where its Secrets are not known.
+"""
 
 from typing import ClassVar, Literal
 
@@ -27,7 +30,8 @@ class ServeApp(Model):
 
 class ServeState(Model):
     config_id: str | None = None
-    """The id sent with the config that Ray runs. None if none was sent, or if this Ray does not report it."""
+    """The keyed id of the config that Ray runs, or `other` if the cluster's record lacks it. None if none was sent,
+    or if this Ray does not report it."""
     apps: dict[str, ServeApp] = {}
     """Those deployed from a config, not by `serve.run`."""
     proxies: dict[str, str] = {}

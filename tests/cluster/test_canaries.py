@@ -12,7 +12,7 @@ from tests.support.alerting import receivers_file
 from tests.support.alerting import rig as rig
 from tests.support.jobs import await_status, ray_job, submitter_pods
 from tests.support.kube import condition, name_of
-from tests.support.manifests import SLEEPER, app_code, ray_service
+from tests.support.manifests import SLEEPER, app_code, ray_cluster, ray_service
 from tests.support.ray import dashboard, head_pod, serve_apps
 from tests.support.serving import PATIENCE
 from tests.support.traces import from_api, in_file, in_stream, web_pages
@@ -117,7 +117,7 @@ def test_no_canary_gets_out(kube, rayledger, ray_image, rig, tmp_path):
     refused = serve_config(working_dir=f"nowhere://ci:{CANARIES['refused-url']}@code.example.invalid/app.zip")
     refusal = dashboard(kube, APPLICATIONS, "PUT", refused)
     assert (refusal.status, "refused-url" in found_in(refusal.text)) == (400, True), refusal
-    eventually(lambda: "app cannot log in with [masked]" in str(hook.taken), PATIENCE)
+    eventually(lambda: "RuntimeError" in str(hook.taken), PATIENCE)
     kube.patch("rayservice", "ray", {"spec": {"serveConfigV2": yaml.safe_dump(refused)}})
     eventually(lambda: condition(kube.get("rayservice", "ray"), "Stalled")["reason"] == "ServeConfigRejected")
     await_recorded("Ray refused the config")
@@ -155,7 +155,62 @@ def test_no_canary_gets_out(kube, rayledger, ray_image, rig, tmp_path):
     for who, count in (("app", 5), ("sidecar", 5), ("driver", 4)):
         sentence = f"{who} cannot log in with {' '.join(['[masked]'] * count)}"
         assert [name for name, text in whole.items() if sentence not in text] == [], sentence
-    assert [name for name, text in told.items() if "cannot log in with [masked]" not in text] == []
+    quoting = [name for name, text in told.items() if "cannot log in with [masked]" in text]
+    assert quoting == ["the web page", "commands", "statuses and Events"]
     logs = [each["event"]["data"].get("log") or "" for each in from_api(ledger.url, "events")]
     assert any("sidecar cannot log in" in log for log in logs)
     assert "incident opened" in rest["the log"]
+
+
+@pytest.mark.full
+def test_a_password_from_a_secret_that_a_job_prints_is_recorded_nowhere(kube, rayledger, ray_image, rig, tmp_path):
+    """`manage` reads the Secret and scrubs it. An `observe` beside it, with default settings, keeps the outline."""
+    ray_image()
+    password = f"c{secrets.token_hex(8)}"
+    hook, chat = rig.inbox(), rig.inbox()
+    routes = [{"to": ["hook", "chat"], "severity": ["critical", "warning", "info"]}]
+    receivers = receivers_file(tmp_path, hook.as_webhook(), chat.as_slack(), routes=routes)
+    managing, observing = rayledger(), rayledger("--alerts", receivers, "--nats-url", rig.nats.url, mode="observe")
+
+    cluster = ray_cluster()
+    head = cluster["spec"]["headGroupSpec"]["template"]["spec"]
+    reference = {"secretKeyRef": {"name": "db", "key": "password"}}
+    head["containers"][0]["env"].append({"name": "DB", "valueFrom": reference})
+    # Its termination message reaches the watcher whole, as no status that `manage` writes does.
+    once = '[ -e /state/died ] && exec sleep 3600; touch /state/died; echo "sidecar saw $password"; exit 1'
+    sidecar = {
+        "name": "sidecar",
+        "image": SLEEPER,
+        "command": ["sh", "-c", once],
+        "envFrom": [{"secretRef": {"name": "db"}}],
+    }
+    mounts = [{"name": "state", "mountPath": "/state"}]
+    head["containers"].append(sidecar | {"volumeMounts": mounts, "terminationMessagePolicy": "FallbackToLogsOnError"})
+    head["volumes"].append({"name": "state", "emptyDir": {}})
+    entrypoint = """python -c 'import os, subprocess; subprocess.run(["false", os.environ["DB"]], check=True)'"""
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"}, "stringData": {"password": password}}
+    kube.apply(secret, cluster, ray_job("etl", entrypoint, mode="HTTPMode"))
+
+    job_id = await_status(kube, "etl", jobDeploymentStatus="Failed")["jobId"]
+    assert password in dashboard(kube, f"/api/jobs/{job_id}").json()["message"]
+    assert password in str(head_pod(kube)["status"])
+    eventually(lambda: "CalledProcessError" in str(hook.taken) and "CalledProcessError" in str(chat.taken), PATIENCE)
+
+    recorded = {}
+    for ledger in (managing, observing):
+        eventually(lambda ledger=ledger: "CalledProcessError" in ledger.cli("why", "rayjob/etl", exit_code=1))
+        ledger.cli("export", "-f", export := ledger.data_dir / "export")
+        recorded[ledger] = joined(in_file(export))
+        files = [file.read_text(errors="replace") for file in ledger.data_dir.rglob("*") if file.is_file()]
+        assert not any(password in text for text in (recorded[ledger], ledger.log(), *files))
+    told = [
+        str(hook.taken),
+        str(chat.taken),
+        joined(in_stream(rig.nats.url)),
+        json.dumps([kube.list("rayjob"), kube.events()]),
+    ]
+    assert not any(password in text for text in told)
+
+    assert "['false', '[masked]']" in recorded[managing]
+    assert "sidecar saw [masked]" in recorded[managing]
+    assert "subprocess.CalledProcessError: [...] returned non-zero exit status 1." in recorded[observing]

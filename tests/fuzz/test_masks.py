@@ -7,6 +7,7 @@ import pytest
 from hypothesis import strategies as st
 
 from rayledger_core.masking import mask, scrub
+from rayledger_core.masking.output import outline
 from tests.support.fuzzing import json_values, phrases, stretched, within
 
 KEY = b"key"
@@ -72,6 +73,41 @@ def test_scrubbing_takes_linear_time(fuzz):
         assert len(scrubbed) <= 5 * len(str(text))
 
     fuzz(check, stretched(*WORDS, length=60_000), examples=40)
+
+
+COMMAND_WORDS = ("A=", "export a=", " ", "'", '"', "\\", '\\"', ";", "-c ", '"env_vars": {', '"A": ', ",", "}", "x")
+
+
+def test_masking_a_command_takes_linear_time(fuzz):
+    def check(text):
+        with within(3, 32):
+            mask({"entrypoint": str(text)}, KEY, everything=True)
+
+    fuzz(check, stretched(*COMMAND_WORDS, length=60_000), examples=30)
+
+
+def test_an_outline_takes_linear_time(fuzz):
+    words = (
+        "a.",
+        "Error",
+        "KeyError",
+        ": ",
+        " ",
+        "\n",
+        'File "',
+        "/",
+        "sh: ",
+        "applications",
+        ".0",
+        "No module named '",
+    )
+
+    def check(text):
+        with within(3, 32):
+            kept = outline(str(text))
+        assert outline(kept) == kept
+
+    fuzz(check, stretched(*words, length=30_000), examples=20)
 
 
 def test_a_secret_is_masked_whatever_else_the_object_holds(fuzz):

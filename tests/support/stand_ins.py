@@ -35,6 +35,8 @@ class StandInDashboard:
         self.server = RawTestServer(self._answer)
         self.session = "session_1"
         self.token = None
+        self.refuses_tokens = False
+        """As Ray 2.61 does with authentication off."""
         self.apps = {}
         self.config_id = None
         self.healthy = True
@@ -61,6 +63,8 @@ class StandInDashboard:
         if path == "/-/healthz":
             return web.Response(status=200 if self.healthy else 503)
         if self.token and request.headers.get("x-ray-authorization") != f"Bearer {self.token}":
+            return web.Response(status=401, text="Unauthorized")
+        if self.refuses_tokens and "x-ray-authorization" in request.headers:
             return web.Response(status=401, text="Unauthorized")
         if path == "/api/version":
             return web.json_response({"ray_version": "2.61.0", "session_name": self.session})

@@ -7,8 +7,8 @@ from rayledger_watcher.observer import Observer
 from tests.support.manifests import ray_cluster
 
 
-def observer(max_bytes=1 << 20):
-    return Observer(Settings(), b"key", max_bytes)
+def observer(max_bytes=1 << 20, **settings):
+    return Observer(Settings(**settings), b"key", max_bytes)
 
 
 def live(obj, version=1, **metadata):
@@ -79,7 +79,7 @@ def saying(kind, text, **metadata):
 
 
 def test_a_message_is_scrubbed_of_its_owners_secrets_and_its_host_clusters():
-    watcher = observer()
+    watcher = observer(capture_logs=True)
     watcher.observe("added", live(with_secret(ray_cluster(), "of-the-cluster")))
     job = with_secret({"kind": "RayJob", "spec": {}, "status": {"rayClusterName": "ray"}}, "of-the-job")
     watcher.observe("added", live(job))
@@ -91,7 +91,7 @@ def test_a_message_is_scrubbed_of_its_owners_secrets_and_its_host_clusters():
 
 
 def test_a_secret_stays_known_after_it_is_replaced_and_after_its_object_is_deleted():
-    watcher = observer()
+    watcher = observer(capture_logs=True)
     watcher.observe("added", live(with_secret(ray_cluster(), "the-old-one")))
     edited = live(with_secret(ray_cluster(), "the-new-one") | {"status": {"message": "refused: the-old-one"}}, 2)
     [cluster] = watcher.observe("modified", edited)

@@ -15,6 +15,8 @@ from rayledger_proto.actions import SubmitServeConfig
 from rayledger_proto.base import Position
 from rayledger_proto.probes import HeadProbed, RayNode
 from rayledger_runtime.clock import now
+from rayledger_runtime.secret_reader import SecretReader
+from rayledger_runtime.settings import Settings
 from tests.support.probing import CONFIG, ago, observed, ray_pod
 from tests.support.stand_ins import serve_app
 
@@ -24,7 +26,7 @@ BUILDING, FAILED = serve_app("chat", building=True), serve_app("rank", "DEPLOY_F
 
 @pytest.fixture
 def scrubber():
-    return Scrubber(everything=False)
+    return Scrubber(Settings(capture_logs=True), SecretReader(Settings()))
 
 
 def verdict(cause, apps, config=CONFIG, **details):

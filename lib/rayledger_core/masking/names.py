@@ -3,7 +3,7 @@
 import functools
 import re
 
-PLACEHOLDER = re.compile(r"masked:[0-9a-f]{12}|\[masked\]")
+PLACEHOLDER = re.compile(r"masked[:-][0-9a-f]{12}|\[masked\]")
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # Endings, so that PGPASSWORD and authtoken count and TOKENIZERS_PARALLELISM does not.
@@ -33,11 +33,19 @@ _OTHER_SENSES = re.compile(
 )
 _ORDINARY_NAMES = frozenset({"key", "keys", "Key", "PWD", "OLDPWD"})
 
-_SWITCHES = re.compile(
-    r"RAY_[a-z]\w*|KUBERAY_\w+|FQ_RAY_IP|CLUSTER_DOMAIN|WATCH_NAMESPACE|ENABLE_[A-Z_]+"
-    r"|RAY_(?:ADDRESS|AUTH_MODE|CLOUD_INSTANCE_ID|CLUSTER_NAME|CLUSTER_NAMESPACE|IP|JOB_SUBMISSION_ID|NODE_TYPE_NAME"
-    r"|PORT|REDIS_ADDRESS|START_ULIMIT_OPEN_FILES|USE_TLS|(?:DASHBOARD|ENABLE|SERVE|USAGE_STATS)_\w+)"
+_SWITCHES = frozenset(
+    "FQ_RAY_IP RAY_AUTH_MODE RAY_ENABLE_K8S_TOKEN_AUTH RAY_PORT RAY_REDIS_ADDRESS RAY_enable_autoscaler_v2 "  # noqa: SIM905
+    "RAY_external_storage_namespace".split()
 )
+_SECRET_HINT = re.compile(
+    r"pass|pw|secret|token|key|cred|auth|salt|pepper|seed|psk|pin|login|cookie|code", re.IGNORECASE
+)
+_PLAIN_WORD = r"(?:[A-Z]?[a-z]{1,10}|[A-Z]{1,11})"
+_ORDINARY = re.compile(
+    rf"{_PLAIN_WORD}(?:[ ./:_-]{_PLAIN_WORD})?|(?:/[a-z_.-]{{1,16}})+/?"
+    r"|v?\d{1,5}(?:[.,]\d{1,5})*[A-Za-z]{0,3}|[1-9]\d?0+"
+)
+_NO_VALUE = re.compile(rf"(?i:true|false)?|\$\(\w+\)|{PLACEHOLDER.pattern}")
 _HARMLESS = re.compile(
     r"(?i:true|false|none|null)?"
     r"|(?:(?i:bearer|basic|token) )?"
@@ -54,7 +62,17 @@ def is_secret_name(name: str) -> bool:
 
 def is_switch(name: str) -> bool:
     """Whether this env var configures Ray or KubeRay, so that validation and diagnoses need its value."""
-    return _SWITCHES.fullmatch(name) is not None
+    return name in _SWITCHES
+
+
+def is_no_value(value: str) -> bool:
+    """Whether an env var is empty, a boolean, already masked, or a copy of another."""
+    return _NO_VALUE.fullmatch(value) is not None
+
+
+def is_ordinary(value: str, name: str = "") -> bool:
+    """Whether this is a plain word, path or amount, as any message may hold, under a name that hints at nothing."""
+    return len(value) < _LONGEST_NAME and bool(_ORDINARY.fullmatch(value)) and not _SECRET_HINT.search(name)
 
 
 def is_harmless(value: str) -> bool:

@@ -6,15 +6,18 @@ wherever it stands, also in kinds and fields that did not exist when this was wr
 
 import hmac
 import json
+import re
 from collections.abc import Callable, Collection
 from typing import Any
 
 import orjson
 
 from rayledger_core import yamltext
-from rayledger_core.masking.names import PLACEHOLDER, is_harmless, is_secret_name, is_switch
+from rayledger_core.digests import holds_digest
+from rayledger_core.masking.names import PLACEHOLDER, is_harmless, is_no_value, is_ordinary, is_secret_name, is_switch
 from rayledger_core.masking.text import SCRUBBED, Hide, redact, spellings
 from rayledger_proto.base import Json
+from rayledger_proto.policy import PodDefaults
 
 _DROPPED = frozenset({"managedFields", "kubectl.kubernetes.io/last-applied-configuration"})
 # Changing an identifier, a label, an amount or a schema would break a reference, a selector, a sum or a check.
@@ -27,7 +30,11 @@ _KEPT_MAPPINGS = frozenset(
     "resources selector clusterSelector scaleStrategy".split()
 )
 # The planners write these themselves, from what is masked already, and must read them back whole.
-_OUR_STATE = frozenset({"rayledger.io/attempt", "rayledger.io/built-from", "rayledger.io/serve"})
+_OUR_STATE = frozenset(
+    f"rayledger.io/{name}" for name in ("attempt", "built-from", "serve", "template", "unconfirmed-spec")
+)
+_LABELS = frozenset({"labels", "matchLabels", "selector"})
+_ONE_VARIABLE = re.compile(r"([A-Z_][A-Z0-9_]*)=(.*)", re.DOTALL)
 _MESSAGES = frozenset({"message", "note"})
 _DEEPEST = 120
 # Writing text inside text doubles its quotes, so each level can double the size. Two are usual: a tool's copy of an
@@ -52,19 +59,25 @@ def mask(obj: Json, key: bytes, *, everything: bool = False, known: Collection[s
     walk = _Walk(digest, everything)
     masked: Json = walk.fields(obj, 0)
     # Messages come last because they may quote a secret from anywhere else in the object.
-    spelled = spellings(walk.found.union(known)) if walk.messages else ()
+    spelled = spellings(walk.secrets().union(known)) if walk.messages else ()
     for holder, name in walk.messages:
         holder[name] = redact(holder[name], lambda _: SCRUBBED, spelled)
     return masked
 
 
 def secrets_in(value: Any, *, everything: bool = False) -> set[str]:
-    """The raw values that masking would hide."""
+    """The raw values that masking would hide, and that must be taken out of messages too."""
     walk = _Walk(lambda _: SCRUBBED, everything)
     walk.fields(value, 0)
     for holder, name in walk.messages:
         walk.text(holder[name])
-    return walk.found
+    return walk.secrets()
+
+
+def masked_defaults(defaults: PodDefaults) -> PodDefaults:
+    """As events record them. Pods must be built from the settings' own."""
+    walk = _Walk(lambda _: SCRUBBED, everything=True)
+    return PodDefaults.model_validate(walk.fields(defaults.model_dump(), 0))
 
 
 def hides_secrets(masked: Json) -> bool:
@@ -77,17 +90,36 @@ class _Walk:
     def __init__(self, hide: Hide, everything: bool) -> None:
         self._hide = hide
         self._everything = everything
-        self.found: set[str] = set()
+        self._found: set[str] = set()
+        self._variables: set[str] = set()
+        """Values that are hidden only because every env var's is."""
+        self._shown: set[str] = set()
         self.messages: list[tuple[Json, str]] = []
         self._embedding = 0
         self._values_left, self._characters_left = _EMBEDDED_VALUES, _EMBEDDED_CHARACTERS
 
     def hide(self, secret: str) -> str:
-        self.found.add(secret)
+        self._found.add(secret)
         return self._hide(secret)
+
+    def hide_variable(self, value: str, name: str = "") -> str:
+        if not is_ordinary(value, name):
+            self._variables.add(value)
+        return self._hide(value)
+
+    def secrets(self) -> set[str]:
+        """A variable that repeats the object's name or image is no secret, and messages would be poorer without it."""
+        return self._found | {value for value in self._variables if not any(value in each for each in self._shown)}
 
     def text(self, text: str) -> str:
         return redact(text, self.hide)
+
+    def word(self, text: str) -> str:
+        """Text that a shell or a program may take env vars from."""
+        if not self._everything:
+            return self.text(text)
+        self.text(text)
+        return redact(text, self.hide_variable, command=True)
 
     def secret(self, value: Any, depth: int) -> Any:
         """Hides every leaf."""
@@ -122,16 +154,27 @@ class _Walk:
             return self.secret(item, depth)
         if isinstance(item, str):
             if name in _IDENTIFIERS:
+                self._shown.add(item)
                 return item
             return self.secret(item, depth) if is_secret_name(str(name)) else self.text(item)
+        if name in _LABELS and isinstance(item, dict):
+            return (
+                self.fields(item, depth) if "matchLabels" in item else {k: self._label(k, v) for k, v in item.items()}
+            )
         if name in _KEPT_MAPPINGS and isinstance(item, dict):
             return item
         return self.fields(item, depth)
 
+    def _label(self, name: Any, value: Any) -> Any:
+        """Another program's digest would confirm a guess at a secret. A label may hold no colon."""
+        if holds_digest(str(name), value) and not (str(name).startswith("ray.io/") or is_harmless(value)):
+            return self._hide(value).replace(":", "-")
+        return value
+
     def free(self, value: Any, depth: int) -> Any:
         """A value whose keys were chosen by its author."""
         if isinstance(value, str):
-            return self.text(value)
+            return self.word(value)
         if depth > _DEEPEST or not isinstance(value, dict | list):
             return self._each(value, depth, _Walk.free)
         if isinstance(value, list):
@@ -156,6 +199,8 @@ class _Walk:
             flag, sign, value = word.partition("=") if isinstance(word, str) else ("", "", "")
             if _is_secret_flag(before) and not flag.startswith("--"):
                 result.append(self.secret(word, depth + 1))
+            elif self._everything and (named := _variable_argument(words[0], before, word)):
+                result.append(f"{named[1]}={self._variable(named[1], named[2], depth + 1)}")
             # With a space in it, it may be several flags: the words of a Ray container are joined for a shell.
             elif sign and _is_secret_flag(flag) and " -" not in value:
                 result.append(f"{flag}={self.secret(value, depth + 1)}")
@@ -182,9 +227,26 @@ class _Walk:
         }
 
     def _variable(self, name: Any, value: Any, depth: int) -> Any:
-        if is_secret_name(str(name)) or (self._everything and not is_switch(str(name))):
-            return self.secret(value, depth)
-        return self.free(value, depth)
+        if is_switch(str(name)):
+            return self.address(value, depth)
+        named = is_secret_name(str(name))
+        if not self._everything or isinstance(value, dict | list | bool | None):
+            return self.secret(value, depth) if named or self._everything else self.free(value, depth)
+        if is_no_value(text := str(value)):
+            return value
+        # A message may quote only a part, such as the password of a URL.
+        self.text(text)
+        return (
+            self.hide(text) if named and not is_harmless(text) else self.hide_variable(text, "" if named else str(name))
+        )
+
+    def address(self, value: Any, depth: int) -> Any:
+        """Redis's may have a password in it with no scheme before it."""
+        if isinstance(value, str) and "@" in value and "://" not in value:
+            user, _, host = value.rpartition("@")
+            self.text(f"redis://{value}")
+            return f"{self.secret(user, depth)}@{host}"
+        return self.text(value) if isinstance(value, str) else self.free(value, depth)
 
     def credential(self, value: Any, depth: int) -> Any:
         """Either a `value` or a `valueFrom`."""
@@ -200,7 +262,7 @@ class _Walk:
     def _annotation(self, name: Any, value: Any, depth: int) -> Any:
         if name in _OUR_STATE:
             return value
-        if is_secret_name(str(name).rpartition("/")[2]):
+        if is_secret_name(str(name).rpartition("/")[2]) or holds_digest(str(name), value):
             return self.secret(value, depth)
         # Deployment tools keep a copy of the whole object in an annotation of their own.
         if isinstance(value, str) and value.startswith("{") and '"spec"' in value:
@@ -266,10 +328,13 @@ _RULES: dict[str, Rule] = {
     "headServiceAnnotations": _Walk.annotations,
     "env": _Walk.env,
     "env_vars": _Walk.env,
+    "redisAddress": _Walk.address,
     "redisPassword": _Walk.credential,
     "serveConfigV2": _Walk.serve_config,
     "runtimeEnvYAML": _Walk.runtime_env,
-    **dict.fromkeys(("args", "command", "init_args", "init_kwargs", "runtime_env", "user_config"), _Walk.free),
+    **dict.fromkeys(
+        ("args", "command", "entrypoint", "init_args", "init_kwargs", "runtime_env", "user_config"), _Walk.free
+    ),
 }
 
 
@@ -282,3 +347,9 @@ def _names_secret_value(holder: Json, name: Any) -> bool:
 
 def _is_secret_flag(word: Any) -> bool:
     return isinstance(word, str) and word.startswith("-") and not {" ", "="} & set(word) and is_secret_name(word)
+
+
+def _variable_argument(program: Any, before: Any, word: Any) -> re.Match[str] | None:
+    """`NAME=value` as one argument, which no shell splits at its spaces."""
+    alone = program in ("env", "/usr/bin/env") or before in ("-e", "--env", "-x")
+    return _ONE_VARIABLE.fullmatch(word) if alone and isinstance(word, str) else None

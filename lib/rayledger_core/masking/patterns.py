@@ -40,6 +40,7 @@ _SHAPES = tuple(
     for hint, pattern in (
         (r"://", r"""(?i:https?|redis|rediss|nats|amqps?)://([^\s/:@"']{1,4096}+)@"""),
         (r"://", r"""[?&](?i:key|code)=([^\s&"']++)"""),
+        (r"@tcp\(", r"""(?<![\w.-])[\w.-]{1,100}+:([^\s"']{1,256}?)@tcp\("""),
         (r"hooks", r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([\w/-]++)"),
         (r"bearer", r"\b(?i:bearer) {1,8}(?![a-z]{1,15}(?![\w.~+/=-]))([\w.~+/=-]{6,}+)(?!:[0-9a-f]{12})"),
         (r"private key", r"(?s)(-----BEGIN [A-Z ]{0,30}PRIVATE KEY.*?(?:-----END [A-Z ]{1,50}-----|\Z))"),

@@ -1,10 +1,14 @@
 """Takes secrets out of free text: commands, messages and log tails."""
 
+import base64
+import html
 import json
+import shlex
 from collections.abc import Callable, Collection, Iterator
 from functools import lru_cache
 from urllib.parse import quote, quote_plus, unquote
 
+from rayledger_core.masking.commands import variable_spans
 from rayledger_core.masking.names import PLACEHOLDER
 from rayledger_core.masking.patterns import Span, secret_spans
 
@@ -12,6 +16,7 @@ SCRUBBED = "[masked]"
 SHORTEST_KNOWN = 6
 """Shorter values turn up in ordinary words, where hiding them would garble the text and give them away."""
 _SHORTEST_KNOWN_LINE = 16
+_LONGEST_ENCODED = 8192
 _PASSES = 4
 _LONGEST_REMEMBERED = 2000
 
@@ -23,12 +28,17 @@ def scrub(text: str, known: Collection[str] = ()) -> str:
     return redact(text, lambda _: SCRUBBED, spellings(known))
 
 
-def redact(text: str, hide: Hide, spelled: Collection[str] = ()) -> str:
-    if not spelled and len(text) <= _LONGEST_REMEMBERED and _is_clean(text):
+def scrub_command(text: str) -> str:
+    """A command without what looks like a secret, and without the values of the env vars that it sets."""
+    return redact(text, lambda _: SCRUBBED, command=True)
+
+
+def redact(text: str, hide: Hide, spelled: Collection[str] = (), *, command: bool = False) -> str:
+    if not spelled and len(text) <= _LONGEST_REMEMBERED and _is_clean(text, command):
         return text
     # A replacement can change how its neighbours read. Going on until nothing is found makes this idempotent.
     for _ in range(_PASSES):
-        spans = secret_spans(text)
+        spans = _spans(text, command)
         spans.extend(span for value in spelled for span in _occurrences(text, value))
         changed = _replace(text, spans, hide) if spans else text
         if changed == text:
@@ -38,22 +48,45 @@ def redact(text: str, hide: Hide, spelled: Collection[str] = ()) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _is_clean(text: str) -> bool:
+def _is_clean(text: str, command: bool) -> bool:
     """Every version of every pod repeats much the same words."""
-    return not secret_spans(text)
+    return not _spans(text, command)
 
 
-def spellings(known: Collection[str]) -> set[str]:
+def _spans(text: str, command: bool) -> list[Span]:
+    return secret_spans(text) + (variable_spans(text) if command else [])
+
+
+def spellings(known: Collection[str], *, shortest: int = SHORTEST_KNOWN) -> set[str]:
     """The ways in which programs print these values."""
-    found: set[str] = set()
-    for value in known:
-        if len(value) < SHORTEST_KNOWN:
-            continue
-        found.add(value)
-        if not (value.isascii() and value.isalnum()):
-            found.update(_escaped(value))
-            found.update(line for line in map(str.strip, value.splitlines()) if len(line) >= _SHORTEST_KNOWN_LINE)
-    return {value for value in found if len(value) >= SHORTEST_KNOWN}
+    spelled = (
+        _remembered(value) if len(value) <= _LONGEST_REMEMBERED else _spell(value)
+        for value in known
+        if len(value) >= shortest
+    )
+    return {each for found in spelled for each in found if len(each) >= shortest}
+
+
+def _spell(value: str) -> frozenset[str]:
+    found = {value}
+    if len(value) <= _LONGEST_ENCODED:
+        found.update(each for each in _encoded(value.encode(errors="replace")) if len(each) >= SHORTEST_KNOWN)
+    if not (value.isascii() and value.isalnum()):
+        found.update(_escaped(value))
+        found.update(line for line in map(str.strip, value.splitlines()) if len(line) >= _SHORTEST_KNOWN_LINE)
+    return frozenset(found)
+
+
+_remembered = lru_cache(maxsize=2048)(_spell)
+
+
+def _encoded(data: bytes) -> Iterator[str]:
+    yield from (data.hex(), data.hex().upper())
+    for encode in (base64.b64encode, base64.urlsafe_b64encode):
+        yield encode(data).decode()
+        # Within a longer text, as in `user:password`, only these characters do not depend on what is around it.
+        for shift in range(3):
+            yield encode(bytes(shift) + data).decode()[(0, 2, 3)[shift] : (shift + len(data)) * 4 // 3]
 
 
 def _escaped(value: str) -> Iterator[str]:
@@ -63,6 +96,7 @@ def _escaped(value: str) -> Iterator[str]:
         yield from (once, json.dumps(once)[1:-1], repr(once)[1:-1])
     data = value.encode(errors="replace")
     yield from (value.strip(), repr(data)[2:-1], quote(data), quote(data, safe=""), quote_plus(data), unquote(value))
+    yield from (html.escape(value), shlex.quote(value)[1:-1] if "'" in value else value)
 
 
 def _occurrences(text: str, value: str) -> Iterator[Span]:

@@ -7,6 +7,8 @@ from typing import Any
 import orjson
 
 from rayledger_core import labels, specs
+from rayledger_core.masking.references import Use, referenced_secrets
+from rayledger_core.pod_specs import main_container
 from rayledger_core.validation import Problem, validate
 from rayledger_proto.base import Json, Position, Ref
 from rayledger_proto.observations import ObjectObserved, ServeSummary
@@ -123,27 +125,28 @@ class Pod(Seen):
         self.node: str = spec.get("nodeName", "")
         self.restart_policy: str = spec.get("restartPolicy", "Always")
         self.gates = tuple(gate["name"] for gate in spec.get("schedulingGates", ()))
+        self.scheduler: str = spec.get("schedulerName", "")
+        self.nominated_node: str = status.get("nominatedNodeName", "")
         self.dns_policy: str = spec.get("dnsPolicy", "ClusterFirst")
         self.nameservers = tuple(spec.get("dnsConfig", {}).get("nameservers", ()))
         self.host_network: bool = spec.get("hostNetwork", False)
-        self.head_host = _variable(spec, "FQ_RAY_IP")
+        main = main_container(self.body)
+        self.head_host = specs.string(specs.env(main), "FQ_RAY_IP", "value")
         """The name by which a worker looks for its head."""
         self.grace_seconds: int = self.body.get("metadata", {}).get("deletionGracePeriodSeconds", 0)
         self.containers = _containers(spec.get("containers", ()), status.get("containerStatuses", ()), init=False)
         self.init_containers = _containers(
             spec.get("initContainers", ()), status.get("initContainerStatuses", ()), init=True
         )
+        self.ray = next((each for each in self.containers if each.name == main["name"]), None)
+        """The container that runs Ray, a submitter or an operator. None only if the pod was too large to publish."""
+        self.secrets = Use(referenced_secrets(spec), first_start(self.body))
         self.is_head = self.labels.get(labels.NODE_TYPE) == "head"
         self.is_worker = self.labels.get(labels.NODE_TYPE) == "worker"
         self.owning_cluster = _owner_name(self, "RayCluster")
         """Its name, by the owner reference and not by the label, which a stranger's pod may have too."""
         self.spec, self.status = {}, {key: status[key] for key in ("conditions", "reason", "message") if key in status}
         self.body = {"status": self.status}
-
-    @property
-    def ray(self) -> Container | None:
-        """The first container, which runs Ray. None only if the pod was too large to publish."""
-        return self.containers[0] if self.containers else None
 
     @property
     def restarts(self) -> int:
@@ -165,9 +168,15 @@ class Pod(Seen):
         return self.restart_policy == "Never" and self.ray is not None and self.ray.terminated is not None
 
 
-def _variable(spec: Json, name: str) -> str:
-    variables = (each for container in spec.get("containers", ())[:1] for each in container.get("env", ()))
-    return next((each.get("value", "") for each in variables if each.get("name") == name), "")
+def first_start(pod: Json) -> datetime | None:
+    """The earliest start of a container that a pod's status still tells of."""
+    status = mapping(pod.get("status"))
+    containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    states = (
+        state for each in containers for field in ("state", "lastState") for state in each.get(field, {}).values()
+    )
+    # A container that the runtime could not start is dated 1970.
+    return min((at for state in states if (at := parse_time(state.get("startedAt"))) and at > EPOCH), default=None)
 
 
 def _containers(specs: list[Json], statuses: list[Json], *, init: bool) -> tuple[Container, ...]:

@@ -47,7 +47,7 @@ def read_nodes(reply: Json, scrubber: Scrubber) -> tuple[RayNode, ...] | None:
 
 def _node(row: Any, scrubber: Scrubber) -> RayNode:
     alive = word(row, "state") == "ALIVE"
-    death = "" if alive else scrubber.short(specs.string(row, "state_message"), 300)
+    death = "" if alive else scrubber.output(specs.string(row, "state_message"), 300)
     return RayNode(ip=word(row, "node_ip"), alive=alive, head=specs.at(row, "is_head_node") is True, death=death)
 
 
@@ -102,4 +102,4 @@ def _kill(row: Json, scrubber: Scrubber) -> MemoryKill:
     victim = f"{scrubber.short(named[1], 200)} (pid {pid})" if named else f"pid {pid}"
     # The rest is advice, statistics, and the command lines of other processes.
     opening = re.split(r";? [Tt]o see more information", "\n".join(detail.splitlines()[:2]))[0]
-    return MemoryKill(victim=victim, ip=word(row, "ip"), message=scrubber.short(opening, 800))
+    return MemoryKill(victim=victim, ip=word(row, "ip"), message=scrubber.output(opening, 800))

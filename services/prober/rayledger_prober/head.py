@@ -3,14 +3,16 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 import orjson
 
 from rayledger_core import specs
+from rayledger_core.view import View
 from rayledger_prober import cluster_state
+from rayledger_prober.config_ids import ConfigIds
 from rayledger_prober.routes import NoAnswer, Request, Route
 from rayledger_prober.scrubber import Scrubber
 from rayledger_prober.serve_state import declared_apps, read_serve, word
@@ -31,6 +33,7 @@ ASK_SECONDS = 10.0
 HEALTH_SECONDS = 5.0
 SUBMIT_SECONDS = 60.0
 TOKEN_RETRY_SECONDS = 15.0
+LONGEST_LINE = 500
 
 
 class Replaced(Exception):
@@ -45,15 +48,23 @@ class Reading:
 
 
 class Head:
-    def __init__(self, target: Target, kube: Kube, route: Route, settings: Settings, scrubber: Scrubber) -> None:
+    def __init__(
+        self, target: Target, kube: Kube, route: Route, settings: Settings, scrubber: Scrubber, view: View | None = None
+    ) -> None:
         self.target = target
         self.kube = kube
         self.scrubber = scrubber
+        self.config_ids = ConfigIds(kube, target.cluster, view)
+        self._view = view
         self._route = route
         self._settings = settings
         self._token = Token()
         self._token_due: float | None = 0
         self._token_read_at = 0.0
+        self._takes_token = True
+        """False while Ray has authentication off, when it refuses any request that has a token."""
+        self._was_away = False
+        """Whether a connection has failed since the pod was last read."""
         self._version: Json | None = None
         self._configs: list[Any] = []
         self._confirmed: object = None
@@ -67,8 +78,8 @@ class Head:
         `serving` is the last state, if all its apps ran. A new run cannot have reached it since, so it proves identity.
         """
         try:
+            self._require_presence()
             await self._refresh_token()
-            await self.scrubber.study_owners(self.kube)
             reading = await self._read_serve(serving) if self.target.proxy else Reading(await self._identify())
         except NoAnswer as error:
             self._version = None
@@ -92,7 +103,8 @@ class Head:
         try:
             details = await self._get(APPLICATIONS)
             self._learn(details)
-            found: Json = {"serve": read_serve(details, self.scrubber)}
+            serve = await self.scrubber.fit(self.kube, lambda: read_serve(details, self.scrubber))
+            found: Json = {"serve": serve.model_copy(update={"config_id": await self.config_ids.echoed(details)})}
         except NoAnswer as error:
             if remembered and error.failure == "timeout":
                 raise  # The whole head may have hung, and asking for its session would only double the wait.
@@ -104,6 +116,7 @@ class Head:
 
     def _learn(self, details: Json) -> None:
         configs = [app.get("deployed_app_config") for app in declared_apps(details).values()]
+        self.scrubber.add(specs.string(details, "applied_config_id"))
         if configs != self._configs:
             self._configs = configs
             self.scrubber.learn({"applications": configs})
@@ -140,6 +153,7 @@ class Head:
         if self.target.proxy is None:
             return None
         try:
+            self._require_presence()
             # No token: this port is served by the user's code.
             reply = await self._route.send(self.target.proxy, Request("/-/healthz", {}, HEALTH_SECONDS))
         except NoAnswer as error:
@@ -157,8 +171,16 @@ class Head:
         return await self._optional(path, lambda reply: cluster_state.read_memory_kills(reply, self.scrubber))
 
     async def submit(self, config: Json) -> Reply:
-        request = Request(APPLICATIONS, self._headers(), SUBMIT_SECONDS, "PUT", config)
-        return await self._route.send(self.target.dashboard, request)
+        return await self._send(Request(APPLICATIONS, {}, SUBMIT_SECONDS, "PUT", config))
+
+    async def fit(self, line: Callable[[], str]) -> str:
+        """A line that is made from a reply's text, as it may be published."""
+
+        def read() -> str:
+            self.scrubber.study_first()
+            return self.scrubber.output(line(), LONGEST_LINE)
+
+        return await self.scrubber.fit(self.kube, read)
 
     async def job(self, job_id: str) -> Json | None:
         """Ray's whole record of a job, secrets included. None if it knows no such job."""
@@ -166,16 +188,15 @@ class Head:
         return None if reply.status == 404 else _object(reply, JOBS)
 
     async def submit_job(self, submission: Json) -> Reply:
-        request = Request(JOBS, self._headers(), SUBMIT_SECONDS, "POST", submission)
-        return await self._route.send(self.target.dashboard, request)
+        return await self._send(Request(JOBS, {}, SUBMIT_SECONDS, "POST", submission))
 
     async def stop_job(self, job_id: str) -> Reply:
-        request = Request(f"{_job_path(job_id)}/stop", self._headers(), ASK_SECONDS, "POST")
-        return await self._route.send(self.target.dashboard, request)
+        return await self._send(Request(f"{_job_path(job_id)}/stop", {}, ASK_SECONDS, "POST"))
 
     async def _optional(self, path: str, read: Callable[[Json], T | None]) -> T | None:
         try:
-            return read(await self._get(path))
+            reply = await self._get(path)
+            return await self.scrubber.fit(self.kube, lambda: read(reply))
         except NoAnswer:
             return None
 
@@ -183,16 +204,52 @@ class Head:
         return _object(await self._ask(path), path)
 
     async def _ask(self, path: str) -> Reply:
-        reply = await self._route.send(self.target.dashboard, Request(path, self._headers(), ASK_SECONDS))
+        reply = await self._send(Request(path, {}, ASK_SECONDS))
         if reply.status in (401, 403):
             self._token_due = self._token_read_at + TOKEN_RETRY_SECONDS
             lacking = self._token.lacking
             raise NoAnswer("unauthorized", f"Ray wants a token, and {lacking}" if lacking else "Ray refused the token")
         return reply
 
-    def _headers(self) -> dict[str, str]:
-        # Not `Authorization`, which the API server's proxy takes for itself.
-        return {"x-ray-authorization": f"Bearer {self._token.value}"} if self._token.value else {}
+    async def _send(self, request: Request) -> Reply:
+        """To the dashboard, with the token or without, whichever this head accepts."""
+        if self._was_away and (self._token.value or request.body):
+            await self._check_who_answers()
+        with_token = self._takes_token
+        reply = await self._send_once(request, with_token=with_token)
+        if reply.status == 401 and self._token.value:
+            reply = await self._send_once(request, with_token=not with_token)
+            if reply.status != 401:
+                self._takes_token = not with_token
+        return reply
+
+    async def _send_once(self, request: Request, *, with_token: bool) -> Reply:
+        self._require_presence()
+        if with_token and self._token.value:
+            # Not `Authorization`, which the API server's proxy takes for itself.
+            request = replace(request, headers={"x-ray-authorization": f"Bearer {self._token.value}"})
+        try:
+            return await self._route.send(self.target.dashboard, request)
+        except NoAnswer as error:
+            self._was_away |= error.failure == "unreachable"
+            raise
+
+    def _require_presence(self) -> None:
+        if self._view and (absence := self.target.absence(self._view)):
+            raise NoAnswer("unreachable", absence, delivered=False)
+
+    async def _check_who_answers(self) -> None:
+        """The view may lag, so when the address answers again after a silence, the pod is read before it is trusted."""
+        try:
+            await self._send_once(Request(VERSION, {}, ASK_SECONDS), with_token=False)
+            await self._live_pod()
+        except NoAnswer as error:
+            raise NoAnswer(error.failure, str(error), delivered=False) from None
+        except Replaced:
+            raise NoAnswer("unreachable", "the head's Ray container is not running", delivered=False) from None
+        except ApiError:
+            raise NoAnswer("error", "the head's pod could not be read from the API server", delivered=False) from None
+        self._was_away = False
 
     def _probed(self, **found: Any) -> HeadProbed:
         target = self.target

@@ -30,7 +30,7 @@ async def look_once(kube: Kube, settings: Settings, view: View) -> list[Payload]
     scrubbers = Scrubbers(settings, view)
     targets = filter(None, (target_of(view, cluster) for cluster in view.objects.of_kind("RayCluster")))
     async with open_route(kube, settings, read_only=True) as route:
-        heads = [Head(target, kube, route, settings, scrubbers[target.cluster.uid]) for target in targets]
+        heads = [Head(target, kube, route, settings, scrubbers[target.cluster.uid], view) for target in targets]
         probes = await asyncio.gather(*map(_probe, heads))
 
     async def captured(suspect: Suspect) -> ContainerCaptured | None:

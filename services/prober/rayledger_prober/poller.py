@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import structlog
 
+from rayledger_core.masking.output import without_output
 from rayledger_prober.head import Head, Replaced
 from rayledger_prober.orders import Order
 from rayledger_prober.routes import NoAnswer
@@ -76,7 +77,8 @@ class Poller:
 
     async def _carry_out(self, order: Order) -> None:
         await submit(self.head, order, self._term)
-        log.info("Serve config", cluster=order.action.cluster.name, **order.result._asdict())
+        acted = without_output(order.acted())
+        log.info("Serve config", cluster=order.action.cluster.name, outcome=acted.outcome, message=acted.message)
         self._eager_until = time.monotonic() + EAGER_SECONDS
         # The probe goes first, or the planner would judge the outcome by what Ray said before it.
         changed = NoAnswer("error", "the head restarted while it was being asked")

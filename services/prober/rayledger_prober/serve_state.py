@@ -43,7 +43,6 @@ def read_serve(details: Json, scrubber: Scrubber) -> ServeState:
     limit = min(LONGEST_MESSAGE, ALL_MESSAGES // max(1, sum(map(bool, _messages(apps)))))
     proxies = sorted((word(p, "node_ip"), word(p, "status")) for p in specs.mapping(details, "proxies").values())
     return ServeState(
-        config_id=word(details, "applied_config_id") or None,
         apps={name[:LONGEST_NAME]: _app(app, scrubber, limit) for name, app in apps.items()},
         proxies={ip: status for ip, status in proxies[:MOST_ADDRESSES] if ip},
     )
@@ -59,7 +58,7 @@ def _app(app: Json, scrubber: Scrubber, limit: int) -> ServeApp:
     troubled_first = sorted(deployments, key=lambda name: (word(deployments[name], "status") == "HEALTHY", name))
     return ServeApp(
         status=word(app, "status"),
-        message=scrubber.short(specs.string(app, "message"), limit),
+        message=scrubber.output(specs.string(app, "message"), limit),
         deployed_at=_time(app.get("last_deployed_time_s")),
         import_path=scrubber.short(specs.string(app, "deployed_app_config", "import_path"), LONGEST_NAME),
         deployments={
@@ -77,7 +76,7 @@ def _deployment(deployment: Any, scrubber: Scrubber, limit: int) -> ServeDeploym
     configured = specs.integer(config, "num_replicas", default=len(replicas))
     return ServeDeployment(
         status=word(deployment, "status"),
-        message=scrubber.short(specs.string(deployment, "message"), limit),
+        message=scrubber.output(specs.string(deployment, "message"), limit),
         target_replicas=specs.integer(deployment, "target_num_replicas", default=configured),
         running_replicas=len(running),
         replica_ips=tuple(sorted({word(replica, "node_ip") for replica in running} - {""})[:MOST_ADDRESSES]),

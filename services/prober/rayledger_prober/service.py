@@ -19,17 +19,17 @@ from rayledger_proto.actions import SubmitServeConfig
 from rayledger_proto.decisions import Acted, Decided, TermBegan
 from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
-from rayledger_proto.observations import ObjectObserved, SnapshotEnded
+from rayledger_proto.observations import KubeCluster, ObjectObserved, SnapshotEnded
 from rayledger_runtime import rights
 from rayledger_runtime.bus import Bus, follow, until_answered
 from rayledger_runtime.clock import now
 from rayledger_runtime.kube import ApiError, Kube
 from rayledger_runtime.service import Service, first_of
 from rayledger_runtime.settings import Settings
+from rayledger_runtime.stream_cluster import require_own_snapshot, require_own_stream
 
 BEAT_SECONDS = 2
 ASK_AGAIN_SECONDS = 4.0
-STALLED_SNAPSHOT_SECONDS = 60.0
 
 
 class Prober(Service):
@@ -49,14 +49,18 @@ class Prober(Service):
             Bus.connect(settings, self.name) as bus,
             open_route(kube, settings, read_only=settings.mode != "manage") as route,
         ):
+            cluster = await require_own_stream(bus, kube, settings)
             with suppress(ApiError):
                 needed = rights.probing(settings.mode, proxied=route.name == "proxy")
                 await rights.require(kube, needed, settings.namespace)
-            await _Work(settings, self.view, kube, bus, route).run()
+            await _Work(settings, self.view, kube, bus, route, cluster).run()
 
 
 class _Work:
-    def __init__(self, settings: Settings, view: View, kube: Kube, bus: Bus, route: Route) -> None:
+    def __init__(
+        self, settings: Settings, view: View, kube: Kube, bus: Bus, route: Route, cluster: KubeCluster
+    ) -> None:
+        self._cluster = cluster
         self._settings = settings
         self._view = view
         self._kube = kube
@@ -70,7 +74,7 @@ class _Work:
         self._followers = Followers(view, bus, settings.probe_seconds, self._head_at, self._shard)
 
     def _head_at(self, target: Target) -> Head:
-        return Head(target, self._kube, self._route, self._settings, self._scrubbers[target.cluster.uid])
+        return Head(target, self._kube, self._route, self._settings, self._scrubbers[target.cluster.uid], self._view)
 
     async def run(self) -> None:
         await until_answered(self._bus, "read the stream", self._find_start)
@@ -97,6 +101,7 @@ class _Work:
                     await self._catch_up()
 
     def _fold(self, stored: Stored) -> None:
+        require_own_snapshot(stored.event.data, self._cluster)
         self._view.fold(stored)
         match data := stored.event.data:
             case ObjectObserved() if data.ref.kind == "Pod":
@@ -129,14 +134,11 @@ class _Work:
 
     async def _ask_for_snapshots(self) -> None:
         await self._bus.request_snapshot("the prober started")
-        progress, since = None, time.monotonic()
+        since = time.monotonic()
         while True:
             await asyncio.sleep(ASK_AGAIN_SECONDS / 8)
-            snapshot = self._view.snapshot
-            # Asking while one is under way would only make the watcher list everything again.
-            state = (snapshot.id, snapshot.listed) if snapshot else None
-            if self._view.complete or state != progress:
-                progress, since = state, time.monotonic()
-            elif time.monotonic() - since > (STALLED_SNAPSHOT_SECONDS if snapshot else ASK_AGAIN_SECONDS):
+            if not self._view.needs_snapshot(now()):
+                since = time.monotonic()
+            elif time.monotonic() - since > ASK_AGAIN_SECONDS:
                 await self._bus.request_snapshot("the prober's view is incomplete")
                 since = time.monotonic()

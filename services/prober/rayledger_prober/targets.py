@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from rayledger_core import labels, specs
-from rayledger_core.view import Seen, View
+from rayledger_core.pod_specs import main_container
+from rayledger_core.view import Pod, Seen, View
 from rayledger_prober.routes import Address
 from rayledger_proto.base import Json, Ref
 
@@ -26,10 +27,33 @@ class Target:
         """Whether a pod that has just been read is still on this run."""
         if pod is None or specs.string(pod, "metadata", "uid") != self.head.uid:
             return False
-        ray = pod["spec"]["containers"][0]["name"]
+        ray = main_container(pod).get("name")
         statuses = specs.sequence(pod, "status", "containerStatuses")
         status = next((each for each in statuses if each["name"] == ray), None)
-        return specs.integer(status, "restartCount") == self.restarts
+        stopped = specs.mapping(status, "state").keys() & {"terminated", "waiting"}
+        here = specs.at(pod, "status", "phase") == "Running" and specs.at(pod, "status", "podIP") == self.dashboard.ip
+        return here and not stopped and specs.integer(status, "restartCount") == self.restarts
+
+    def absence(self, view: View) -> str:
+        """Why Ray may have left this address to someone else, so that nothing must be sent there."""
+        pod = view.objects.get(self.head.uid)
+        if not isinstance(pod, Pod) or pod.ip != self.dashboard.ip:
+            return "the head's pod is gone"
+        if (pod.ray and (pod.ray.terminated or pod.ray.waiting)) or pod.phase != "Running":
+            return "the head's Ray container is not running"
+        return "the head's node is lost" if _is_stranded(view, pod) else ""
+
+
+def _is_stranded(view: View, pod: Pod) -> bool:
+    """With no kubelet to say otherwise, a pod's status goes on saying that its containers run."""
+    if node := view.objects.named("Node", "", pod.node):
+        return node.condition("Ready").get("status") == "Unknown"
+    if pod.node and "Node" in view.kinds:
+        return True
+    # Where nodes cannot be read: only the node controller makes a pod unready whose containers are ready.
+    ready = pod.condition("Ready")
+    unready = ready.get("status") == "False" and ready.get("reason") != "ReadinessGatesNotReady"
+    return unready and pod.holds("ContainersReady")
 
 
 def target_of(view: View, cluster: Seen) -> Target | None:

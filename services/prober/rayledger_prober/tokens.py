@@ -6,8 +6,10 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from rayledger_core import names, specs
+from rayledger_core.pod_specs import main_container
 from rayledger_proto.base import Json
 from rayledger_runtime.kube import ApiError, Kube
+from rayledger_runtime.secret_reader import may_read_secrets
 from rayledger_runtime.settings import Settings
 
 VARIABLE = "RAY_AUTH_TOKEN"
@@ -29,9 +31,9 @@ class Source(NamedTuple):
 
 
 async def find_token(kube: Kube, settings: Settings, pod: Json) -> Token:
-    if settings.mode != "manage" and not settings.read_tokens:
+    if not may_read_secrets(settings):
         return Token(lacking="tokens are not read without --read-tokens")
-    container = specs.mapping(next(iter(specs.sequence(pod, "spec", "containers")), None))
+    container = main_container(pod)
     if literal := specs.string(specs.env(container), VARIABLE, "value"):
         return _usable(literal)
     lacking = f"the head's container gets no {VARIABLE} from a value or a Secret"

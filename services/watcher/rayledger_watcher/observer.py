@@ -7,17 +7,19 @@ from typing import Literal
 import orjson
 import structlog
 
-from rayledger_core import labels, serve_config, specs
+from rayledger_core import keyed_digests, labels, serve_config, specs
 from rayledger_core.digests import digest
 from rayledger_core.fingerprints import fingerprints
 from rayledger_core.masking import mask
 from rayledger_core.view.objects import parse_time
 from rayledger_proto.base import Json, Ref
 from rayledger_proto.observations import ObjectObserved
+from rayledger_runtime.kube import Kube
 from rayledger_runtime.settings import Settings
 from rayledger_watcher.kin import Kin
 from rayledger_watcher.sources import RAY_KINDS
 from rayledger_watcher.trimming import metadata_only, trim, without_spec
+from rayledger_watcher.workload_secrets import WorkloadSecrets
 
 log = structlog.get_logger()
 
@@ -37,9 +39,20 @@ class Observer:
         self._published: dict[str, str] = {}
         """By UID, what was last published of each object, for the kinds whose versions move without a change."""
         self._kin = Kin(everything=settings.mask == "all")
+        self._secrets = WorkloadSecrets(settings, self._kin)
         self._gone: OrderedDict[str, None] = OrderedDict()
         self._early_events: OrderedDict[str, list[Json]] = OrderedDict()
         """Kinds are watched apart, so an Event can arrive before its object."""
+
+    async def prepare(self, kube: Kube, change: Change, objects: list[Json]) -> None:
+        """Reads the Secrets that these objects' output may hold. Without this, only its outline is recorded."""
+        recorded = [obj for obj in objects if obj["kind"] != "Event" or self._is_recorded(change, obj)]
+        await self._secrets.read_for(kube, recorded, listed=change == "listed")
+
+    def _is_recorded(self, change: Change, event: Json) -> bool:
+        about = specs.string(event, "involvedObject", "uid")
+        ours = event.get("reportingInstance") == "rayledger"
+        return change != "deleted" and not ours and (about in self._published or about in self._gone)
 
     def observe(self, change: Change, obj: Json) -> list[ObjectObserved]:
         uid = obj["metadata"]["uid"]
@@ -61,7 +74,8 @@ class Observer:
 
     def _matters(self, obj: Json) -> bool:
         if obj["kind"] in BY_LABEL:
-            return any(key.startswith("ray.io/") for key in specs.mapping(obj, "metadata", "labels"))
+            owners = (specs.string(each, "apiVersion") for each in specs.sequence(obj, "metadata", "ownerReferences"))
+            return any(each.startswith("ray.io/") for each in (*specs.mapping(obj, "metadata", "labels"), *owners))
         if obj["kind"] == "Namespace" and self._settings.namespace:
             return obj["metadata"]["name"] in self._settings.namespace
         return True
@@ -96,8 +110,10 @@ class Observer:
         metadata, kind = obj["metadata"], obj["kind"]
         try:
             known = self._kin.secrets_near(obj)
-            body = trim(obj) or mask(obj, self._key, everything=self._settings.mask == "all", known=known)
+            fit = self._secrets.fit(obj, lambda: self._kin.secrets_of_workload(obj))
+            body = trim(obj) or mask(fit, self._key, everything=self._settings.mask == "all", known=known)
             prints, serve = fingerprints(obj), serve_config.summarize(obj) if kind == "RayService" else None
+            body, prints, serve = keyed_digests.keyed(self._key, body, prints, serve)
             omitted = self._obstacle([body, prints, serve.apps if serve else ()], freeform=kind in RAY_KINDS)
         except Exception as error:
             log.error("cannot read an object", kind=kind, name=metadata["name"], error=type(error).__name__)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from rayledger_core import specs
-from rayledger_core.view import Seen, View
+from rayledger_core.view import View
 from rayledger_core.view.objects import parse_time
 from rayledger_prober.evidence.suspects import ROUNDING, Suspect
 from rayledger_prober.evidence.tails import tail_of
@@ -40,10 +40,19 @@ async def capture(
     host = cluster or (job and view.objects.host(job))
     scrubber = scrubbers[host.uid if host else ""]
     try:
-        log, withheld = await _tail(kube, settings, suspect, scrubber, None if cluster else job), ""
+        lines, withheld = await _log(kube, settings, suspect, scrubber), ""
     except Withheld as reason:
-        log, withheld = None, str(reason)
+        lines, withheld = None, str(reason)
     end = suspect.end
+
+    def read() -> tuple[str, str | None]:
+        message = scrubber.output(end.message, LONGEST_MESSAGE) if end else ""
+        if not lines:
+            return message, None if lines is None else ""
+        scrubber.study_first()
+        return message, tail_of(lines, scrubber)
+
+    message, log = await scrubber.fit(kube, read, *owners.values())
     return ContainerCaptured(
         pod=suspect.pod.ref,
         owner_uid=cluster.uid if cluster else suspect.pod.owner_uid,
@@ -52,7 +61,7 @@ async def capture(
         state="terminated" if end else "stuck",
         exit_code=end.exit_code if end else None,
         reason=end.reason if end else "",
-        message=scrubber.short(end.message, LONGEST_MESSAGE) if end else "",
+        message=message,
         started_at=suspect.started,
         finished_at=end.finished if end else None,
         log=log,
@@ -60,7 +69,7 @@ async def capture(
     )
 
 
-async def _tail(kube: Kube, settings: Settings, suspect: Suspect, scrubber: Scrubber, job: Seen | None) -> str:
+async def _log(kube: Kube, settings: Settings, suspect: Suspect, scrubber: Scrubber) -> list[str]:
     if not settings.capture_logs:
         raise Withheld(FLAG_OFF)
     # Side by side, because a dead pod is about to be deleted.
@@ -74,10 +83,7 @@ async def _tail(kube: Kube, settings: Settings, suspect: Suspect, scrubber: Scru
         raise Withheld("the pod could not be read, so its secrets could not be taken out of the log")
     scrubber.learn(pod)
     scrubber.add((await find_token(kube, settings, pod)).value)
-    await scrubber.study_owners(kube)
-    if job:
-        await scrubber.study(kube, job)
-    return tail_of(lines, scrubber)
+    return lines
 
 
 async def _raw_pod(kube: Kube, ref: Ref) -> Json | None:

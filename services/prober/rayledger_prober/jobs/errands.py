@@ -6,6 +6,7 @@ from rayledger_core import job_spec, specs
 from rayledger_prober.head import Head
 from rayledger_prober.jobs.reading import Subject, read_job
 from rayledger_prober.orders import HEAD_CHANGED, Order, Result
+from rayledger_prober.refusals import job_is_invalid
 from rayledger_prober.routes import NoAnswer
 from rayledger_proto.actions import SubmitJob
 from rayledger_runtime.clock import now
@@ -19,7 +20,7 @@ async def carry_out(head: Head, subject: Subject, order: Order, term: Callable[[
         if probed.failure:
             return Result("failed", f"nothing was sent: {probed.failure}")
         if not isinstance(action := order.action, SubmitJob):
-            return order.obstacle(term(), now()) or _result(await head.stop_job(subject.job_id), head)
+            return order.obstacle(term(), now()) or await _result(await head.stop_job(subject.job_id), head)
         if probed.incarnation != action.incarnation:
             return HEAD_CHANGED
         if probed.state:
@@ -33,17 +34,17 @@ async def carry_out(head: Head, subject: Subject, order: Order, term: Callable[[
             return obstacle
         head.scrubber.learn(job)
         order.result = Result("unknown", "the head went away before it answered")
-        return _result(await head.submit_job(job_spec.submission(job, action.job_id)), head)
+        return await _result(await head.submit_job(job_spec.submission(job, action.job_id)), head)
     except NoAnswer as error:
         return Result("unknown" if error.delivered else "failed", str(error))
     except ApiError as error:
         return Result("failed", f"nothing was sent: {head.scrubber.short(str(error), 300)}")
 
 
-def _result(reply: Reply, head: Head) -> Result:
+async def _result(reply: Reply, head: Head) -> Result:
     # Ray refuses a known id, which is what makes a second try harmless.
     if reply.status == 200 or b"already exists" in reply.body:
         return Result("done")
     last_line = (reply.body.decode(errors="replace").strip().splitlines() or [""])[-1]
-    message = f"Ray answered {reply.status}: {head.scrubber.short(last_line, 300)}"
-    return Result("rejected" if reply.status == 400 else "failed" if reply.status < 500 else "unknown", message)
+    message = f"Ray answered {reply.status}: {await head.fit(lambda: last_line)}"
+    return Result("rejected" if job_is_invalid(reply) else "failed" if reply.status < 500 else "unknown", message)

@@ -1,7 +1,8 @@
 """What Ray says of one job."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial
 
 from rayledger_core import specs
 from rayledger_core.view import Seen, View
@@ -24,6 +25,8 @@ class Subject:
     job: Ref
     job_id: str
     target: Target
+    entrypoint: str = field(default="", compare=False)
+    """As the spec has it, masked."""
 
 
 def subject_of(view: View, job: Seen) -> Subject | None:
@@ -31,7 +34,9 @@ def subject_of(view: View, job: Seen) -> Subject | None:
     cluster = view.objects.named("RayCluster", job.ref.namespace, specs.string(job.status, "rayClusterName"))
     begun = job.status.get("jobDeploymentStatus") in ("Running", "Complete", "Failed")
     target = target_of(view, cluster) if cluster and job_id and begun else None
-    return Subject(job.ref, job_id, replace(target, proxy=None)) if target else None
+    return (
+        Subject(job.ref, job_id, replace(target, proxy=None), specs.string(job.spec, "entrypoint")) if target else None
+    )
 
 
 async def read_job(head: Head, subject: Subject) -> JobProbed:
@@ -49,19 +54,21 @@ async def read_job(head: Head, subject: Subject) -> JobProbed:
         return probed.model_copy(update={"failure": str(error)})
     if (await head.read()).probe.incarnation != before.incarnation:
         raise Replaced
-    state = _state(record, head.scrubber) if record is not None else None
+    state = None
+    if record is not None:
+        head.scrubber.learn({"runtime_env": record.get("runtime_env"), "entrypoint": record.get("entrypoint")})
+        state = await head.scrubber.fit(head.kube, partial(_state, record, subject.entrypoint, head.scrubber))
     return probed.model_copy(update={"incarnation": before.incarnation, "state": state})
 
 
-def _state(record: Json, scrubber: Scrubber) -> JobState:
-    scrubber.learn({"runtime_env": record.get("runtime_env"), "entrypoint": record.get("entrypoint")})
+def _state(record: Json, written: str, scrubber: Scrubber) -> JobState:
     exit_code = record.get("driver_exit_code")
     return JobState(
         status=word(record, "status"),
-        message=scrubber.short(specs.string(record, "message"), MESSAGE_LENGTH),
+        message=scrubber.output(specs.string(record, "message"), MESSAGE_LENGTH),
         error_type=word(record, "error_type"),
         exit_code=exit_code if type(exit_code) is int and abs(exit_code) < 2**31 else None,
-        entrypoint=scrubber.short(specs.string(record, "entrypoint"), MESSAGE_LENGTH),
+        entrypoint=scrubber.command(specs.string(record, "entrypoint"), written, MESSAGE_LENGTH),
         started_at=_time(record, "start_time"),
         ended_at=_time(record, "end_time"),
     )

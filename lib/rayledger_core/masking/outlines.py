@@ -1,0 +1,160 @@
+"""Cuts what a workload printed down to the parts that cannot hold a secret.
+
+This is an allow-list. A part is kept only if one of the patterns below matches it, and each pattern is either a fixed
+phrase or a fixed phrase around a narrow field. A diagnosis that reads a new phrase must add it here.
+"""
+
+import builtins
+import re
+from functools import lru_cache
+
+OMITTED = "[...]"
+FIRST_LINES, LAST_LINES = 6, 34
+_LONGEST_LINE = 4000
+_LONGEST_REMEMBERED = 4000
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_PUNCTUATION = re.compile(r"[ :;,.]{0,3}")
+
+_MODULE = r"[A-Za-z_]\w{0,63}(?:\.[A-Za-z_]\w{0,63}){0,9}"
+_PACKAGES = r"(?:[a-z_]{1,30}\d?\.){0,8}"
+_CLASS = r"(?:[A-Z][A-Za-z]{0,60})?(?:Error|Exception|Exit|Interrupt|Timeout|NotFound|DoesNotExist|Denied|Exceeded)"
+_RAYS_EXCEPTIONS = (
+    "ActorDiedError ActorUnavailableError ActorUnschedulableError AuthenticationError GetTimeoutError NodeDiedError "  # noqa: SIM905
+    "ObjectLostError ObjectStoreFullError OutOfDiskError OutOfMemoryError OwnerDiedError RayActorError "
+    "RayServeException RaySystemError RayTaskError RuntimeEnvSetupError TaskCancelledError TaskUnschedulableError "
+    "WorkerCrashedError ValidationError CalledProcessError RedisError gaierror".split()
+)
+_PYTHONS_EXCEPTIONS = sorted(name for name in vars(builtins) if re.fullmatch(_CLASS, name) and name != "Exception")
+_CAUSE = rf"(?:\({_CLASS}\))?"
+_EXCEPTIONS = (
+    # Any class counts where Python prints one, and elsewhere only those that Python and Ray define.
+    rf"^{_PACKAGES}{_CLASS}{_CAUSE}(?=:(?: |$)|\(|$)",
+    r"^(?:[a-z_]{1,30}\d?\.){1,4}(?:exceptions|errors|exc|errorfactory)\.[A-Z][A-Za-z]{1,60}(?=: |$)",
+    rf"(?:ray\.exceptions\.)?(?:{'|'.join([*_RAYS_EXCEPTIONS, *_PYTHONS_EXCEPTIONS])}){_CAUSE}",
+)
+# Folders are left out: Ray names a working directory after its URL, with any password in it.
+_FRAME = re.compile(
+    r'File "(?:[^"]{0,1000}/)?(?P<file>[\w.-]{1,80}\.pyx?|<(?:string|stdin|frozen [a-z_.]{1,50})>)", '
+    r"line (?P<line>\d{1,6})(?:, in (?P<function><[a-z]{1,12}>|[A-Za-z_][\w.]{0,99}))?"
+)
+
+_PROGRAM = r"(?:bash|sh|curl|wget|grep|python3?|pip|uv|ray|serve)"
+_PROCESS = r"(?:gcs_server|raylet|dashboard|dashboard_agent|runtime_env_agent|monitor|log_monitor|ray_client_server)"
+_ADDRESS = r"(?:[\d.]{7,15}|\[[0-9a-f:]{2,39}\]):\d{1,5}"
+_STEPS = r"(?:(?:\.| -> )(?:[a-z_]{1,40}|\d{1,4})|\[\d{1,4}\])"
+_FIELDS = (
+    rf"No module named '{_MODULE}'",
+    rf"cannot import name '{_MODULE}' from '{_MODULE}'",
+    rf"module '{_MODULE}' has no attribute '{_MODULE}'",
+    r"No matching distribution found for [A-Za-z][\w.-]{0,63}(?:[=<>~]=\d{1,4}(?:\.\d{1,4}){0,3})?(?= |$)",
+    r"Job entrypoint command failed with exit code -?\d{1,3}",
+    r"(?:returned non-zero exit status|exit status|(?:terminated with |exited with )?exit code) -?\d{1,3}",
+    r"(?:died with <Signals\.|received )?SIG(?:ABRT|BUS|FPE|ILL|INT|KILL|SEGV|TERM)(?:: \d{1,2}>)?",
+    r"ExitCode:\d{1,3}(?:,Signal:\d{1,2},Reason:(?:Completed|Error|OOMKilled))?",
+    rf"{_PROCESS}(?: \[exit code(?:\(s\))?=-?\d{{1,3}}\]?|\.(?:err|out|log) tail \(exit code(?:\(s\))?=-?\d{{1,3}}\)?)",
+    r"\[Errno -?\d{1,3}\]",
+    r"(?:HTTP probe failed with statuscode:|HTTP Error|status code|Ray answered|UpdateDeployments fail:) [1-5]\d\d",
+    r"[45]\d\d (?:(?:Client|Server) Error|Bad Request|Unprocessable Entity|Internal Server Error)",
+    r"\d{1,4} validation errors?",
+    r"\(and \d{1,4} more\)",
+    rf"^(?:spec\.serveConfigV2{_STEPS}{{0,12}}|(?:applications|http_options|grpc_options){_STEPS}{{1,12}})(?=: |$)",
+    r"has \d{1,5} replicas that have taken more than \d{1,4}s to (?:be scheduled|initialize)",
+    r"The deployment failed to start \d{1,4} times in a row",
+    r"was \d{1,4}\.\d\dGB / \d{1,4}\.\d\dGB",
+    rf"(?:{_PROGRAM}: ){{0,2}}(?:command )?not found",
+    rf'(?:exec: "(?:/bin/|/usr/bin/)?{_PROGRAM}": )?executable file not found(?: in \$PATH)?',
+    r"^ray job (?:SUCCEEDED|FAILED|STOPPED)$",
+    r'^(?:Liveness|Readiness|Startup) probe failed: (?:Get "https?://' + _ADDRESS + r'(?:/[a-z_/-]{0,60})?": )?'
+    rf"(?:dial tcp {_ADDRESS}: (?:connect: connection refused|i/o timeout)"
+    r"|context deadline exceeded(?: \(Client\.Timeout exceeded while awaiting headers\))?)",
+    r"(?:Liveness|Readiness|Startup) probe (?:failed|warning|errored(?: and resulted in unknown state)?)",
+)
+# Whatever their case. Python and the C library, Ray, KubeRay, Kubernetes and its runtimes, and our own scripts.
+_PHRASES = """
+Traceback (most recent call last)|no such file or directory|permission denied|no space left on device|broken pipe
+connection refused|connection reset by peer|connection reset|connection closed|connection timed out|timed out
+no route to host|network is unreachable|name or service not known|temporary failure in name resolution|no such host
+dns resolution failed|dns resolution|domain name not found|c-ares|segmentation fault|CUDA out of memory|out of memory
+certificate verify failed|handshake failed|handshake|unauthenticated|SSL|TLS|division by zero
+field required|extra fields not permitted|extra inputs are not permitted|value is not a valid integer
+value is not a valid float|value is not a valid dict|value is not a valid list|input should be a valid integer
+input should be a valid number|input should be a valid string|input should be a valid dictionary
+input should be a valid list|input should be a valid boolean|input should be greater than|ensure this value is greater
+last available logs|runtime_env setup failed|failed to set up runtime environment|Job finished successfully
+Job is currently running|Job has not started yet|Job was intentionally stopped|Job supervisor actor died
+Job supervisor actor could not be scheduled|Job supervisor actor failed to start|Unexpected error occurred
+The actor died unexpectedly|The actor is dead because its node has died|The worker died unexpectedly
+Deploying app|failed with exception|A replica failed to start with exception|Failed to update the deployments
+A replica's health check failed|are UNHEALTHY|version mismatch|authentication token|auth token|auth_token
+token authentication|Ray refused the token|Ray refused the job|Ray refused it|Ray no longer knows the job
+due to the node running low on memory|Memory on the node|exceeds the memory usage threshold
+Terminated due to preemption|Terminated due to idle|Expected termination|Unexpected termination
+health check failed due to missing too many heartbeats|Some Ray subprocesses exited unexpectedly
+Failed to connect to GCS|Failed to connect to Redis|Could not establish connection to Redis|failed to connect
+unable to connect|Redis|Check failed|Status not OK
+Failed to update serve applications|Failed to update target_capacity|Job submission has failed|BackoffLimitExceeded
+Job has reached the specified backoff limit|Ray head pod not found|Ray job not found in RayCluster
+code = NotFound|CONTAINER_EXITED|stopped container|stopped state|no running task|context deadline exceeded
+failed to create containerd task|OCI runtime create failed|OCI runtime exec failed|exec format error|OOMKilled
+The container could not be located when the pod was deleted
+The container could not be located when the pod was terminated
+PostStartHook failed|PreStopHook failed|panic|invalid memory address or nil pointer dereference|index out of range
+assignment to entry in nil map|wait-gcs-ready|cannot resolve|cannot connect|fails its check
+"""
+_FIXED = "|".join(map(re.escape, sorted(re.split(r"[|\n]", _PHRASES.strip()), key=len, reverse=True)))
+_KEPT = re.compile(
+    rf"(?<![A-Za-z0-9_])(?:{'|'.join([*_EXCEPTIONS, *_FIELDS])}|(?i:{_FIXED}))(?![A-Za-z0-9_])", re.ASCII
+)
+
+
+def outline(text: str) -> str:
+    """Of `text`, only exceptions' types, their places, and the phrases and fields that diagnoses read.
+
+    A cut within a line is marked, and a line with nothing to keep is dropped. An outline's outline is itself.
+    """
+    return _remembered(text) if len(text) <= _LONGEST_REMEMBERED else _outline(text)
+
+
+def _outline(text: str) -> str:
+    if not text.strip():
+        return ""
+    kept: list[str] = []
+    for line in _COLOUR.sub("", text).splitlines():
+        if (line := _settled(line)) and line not in kept[-1:]:
+            kept.append(line)
+    if len(kept) > FIRST_LINES + LAST_LINES:
+        first, last = kept[:FIRST_LINES], kept[-LAST_LINES:]
+        kept = first + last[last[0] == first[-1] :]
+    return "\n".join(kept) or OMITTED
+
+
+_remembered = lru_cache(maxsize=1024)(_outline)
+
+
+def _settled(line: str) -> str:
+    """A cut can change how its neighbours read, so the line is cut until it stays as it is."""
+    while (shorter := _line(line)) != line:
+        line = shorter
+    return line
+
+
+def _line(line: str) -> str:
+    line = line.strip()
+    if frame := _FRAME.fullmatch(line):
+        function = f", in {frame['function']}" if frame["function"] else ""
+        return f'  File "{frame["file"]}", line {frame["line"]}{function}'
+    parts: list[str] = []
+    at = 0
+    for found in _KEPT.finditer(line):
+        if found.end() > _LONGEST_LINE:
+            break
+        parts += _between(line[at : found.start()]), found[0]
+        at = found.end()
+    return "".join([*parts, _between(line[at:])]).strip() if parts else ""
+
+
+def _between(text: str) -> str:
+    if _PUNCTUATION.fullmatch(text):
+        return text
+    return f"{':' * text.startswith(':')} {OMITTED}{':' * text.endswith(': ')} "

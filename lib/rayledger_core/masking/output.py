@@ -1,0 +1,220 @@
+"""Where log data is: the fields of objects and events that hold, or may quote, what a workload printed."""
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import orjson
+
+from rayledger_core.masking.outlines import OMITTED, outline
+from rayledger_proto.actions import Action, PatchMetadata, PatchStatus
+from rayledger_proto.base import Json, Model, Payload
+from rayledger_proto.decisions import Acted, Decided
+from rayledger_proto.jobs import JobProbed
+from rayledger_proto.observations import ObjectObserved
+from rayledger_proto.probes import ContainerCaptured, HeadProbed, ServeApp
+
+__all__ = ["OMITTED", "outline", "output_in", "rewrite_output", "without_output", "without_quoted_output"]
+
+M = TypeVar("M", bound=Model)
+P = TypeVar("P", bound=Payload)
+Rewrite = Callable[[str], str]
+
+_SERVE_RECORD = "rayledger.io/serve"
+_DEEPEST = 12
+
+# A status has one string for a message, so an operator that passes output on appends it to words of its own.
+_QUOTING = re.compile(
+    r" is (?:DEPLOY_FAILED|UNHEALTHY)(?: after \d+ retries)?: |Ray refused the (?:config|job): |Ray answered \d+: "
+    r"|[Tt]erminated status: |cannot start: |containers with unready status: \[[^\]]*\]; [\w-]+: "
+    r"|terminated with exit code \d+: |\. Message: |(?=Traceback \(most recent call last\))"
+)
+# Why the kubelet holds a container that has not run, and so has printed nothing.
+_NOT_RUN = frozenset(
+    "ContainerCreating CrashLoopBackOff CreateContainerConfigError CreateContainerError ErrImageNeverPull "  # noqa: SIM905
+    "ErrImagePull ImageInspectError ImagePullBackOff InvalidImageName PodInitializing RegistryUnavailable".split()
+)
+# With any other reason, or none, a RayJob's message may be Ray's.
+_OPERATORS_VERDICTS = frozenset(
+    "DeadlineExceeded HeadLost JobDeploymentStatusTransitionGracePeriodExceeded JobStatusCheckTimeoutExceeded "  # noqa: SIM905
+    "PreRunningDeadlineExceeded ValidationFailed".split()
+)
+_NOT_SUBMITTED = (
+    "Job submission has failed",
+    "Ray head pod",
+    "Ray refused the job",
+    "Ray has not heard",
+    "the submitter",
+)
+_BEFORE_SUBMISSION = ("Initializing", "Waiting", "ValidationFailed")
+# Events that speak of objects, images, volumes and nodes. One with any other reason may quote a workload.
+_PLAIN_EVENTS = re.compile(
+    r"(?:Created|Deleted|Updated|Invalid|Successful|FailedTo(?:Create|Delete|Cleanup)|Node|ErrImage)\w*"
+    r"|FailedToUpdate(?!ServeApplications|TargetCapacity)\w*|\w*(?:NotFound|Volume|Pressure|DeadlineExceeded)"
+    r"|Failed(?:Create|CreatePodSandBox|CreatePodContainer|Delete|KillPod|Mount|Scheduling|Sync|Validation|Binding)?"
+    r"|FailedToRetrieveImagePullSecret|InspectFailed|Pulling|Pulled|Started|Killing|BackOff|SandboxChanged|Scheduled"
+    r"|Unschedulable|Preempted|Preempting|Evicted|EvictionThresholdMet|TaintManagerEviction|ExceededGracePeriod"
+    r"|NetworkNotReady|DNSConfigForming|AddedInterface|OutOf\w+|UnexpectedAdmissionError|OOMKilling|SystemOOM"
+    r"|Starting|Rebooted|Shutdown|RegisteredNode|RemovingNode|DeletingNode|ImageGCFailed|FreeDiskSpaceFailed"
+    r"|TriggeredScaleUp|NotTriggerScaleUp|FailedScaleUp|ScaleDown\w*|Nominated|Disruption\w+|Unconsolidatable"
+    r"|Completed|BackoffLimitExceeded|Suspended|Resumed|Stopped|Admitted|QuotaReserved|FinishedWorkload"
+    r"|ScalingReplicaSet|Ensur(?:ing|ed)LoadBalancer|SyncLoadBalancerFailed|Sync|NoPods|UnmanagedPods"
+    r"|RayServiceInitializingTimeout|RollbackImpossible"
+)
+_RUNTIMES_ERROR = re.compile(r"OCI runtime|containerd task|Hook")
+
+
+def without_output(payload: P) -> P:
+    """`payload` with an outline in place of all log data. The same object if it holds no more than that."""
+    match payload:
+        case ObjectObserved():
+            return _with(payload, body=rewrite_output(payload.ref.kind, payload.body, outline))
+        case HeadProbed():
+            return _head(payload)
+        case JobProbed(state=state) if state:
+            return _with(payload, state=_with(state, message=outline(state.message)))
+        case ContainerCaptured():
+            return _with(payload, message=outline(payload.message), log=payload.log and outline(payload.log))
+        case Acted():
+            rewrite = outline if payload.outcome == "rejected" else without_quoted_output
+            return _with(payload, message=rewrite(payload.message))
+        case Decided():
+            return _with(payload, actions=tuple(map(_action, payload.actions)))
+    return payload
+
+
+def without_quoted_output(message: str) -> str:
+    """For an operator's message, such as a condition's: its own words stay, and what it quotes is outlined."""
+    return _quoted(message, outline)
+
+
+def output_in(obj: Json) -> tuple[str, ...]:
+    """The texts of a Kubernetes object that hold more log data than their outlines."""
+    found: list[str] = []
+
+    def note(text: str) -> str:
+        found.extend([text] if outline(text) != text.strip() else ())
+        return text
+
+    rewrite_output(obj["kind"], obj, note)
+    return tuple(found)
+
+
+def rewrite_output(kind: str, obj: Json, rewrite: Rewrite) -> Json:
+    """A Kubernetes object with `rewrite` applied to its log data. The same object if that changes nothing."""
+    if kind == "Event":
+        return _event(obj, rewrite)
+    if kind == "Pod":
+        return _put(obj, "status", _pod_status(obj.get("status"), rewrite))
+    if kind in ("RayService", "RayJob", "RayCluster"):
+        obj = _put(obj, "metadata", _metadata(obj.get("metadata"), rewrite))
+        return _put(obj, "status", _ray_status(kind, obj.get("status"), rewrite))
+    return obj
+
+
+def _head(probe: Any) -> Any:
+    serve = probe.serve and _with(probe.serve, apps={name: _app(app) for name, app in probe.serve.apps.items()})
+    nodes = probe.nodes and tuple(_with(node, death=outline(node.death)) for node in probe.nodes)
+    kills = tuple(_with(kill, message=outline(kill.message)) for kill in probe.memory_kills)
+    return _with(probe, serve=serve, nodes=nodes, memory_kills=kills)
+
+
+def _app(app: ServeApp) -> ServeApp:
+    deployments = {name: _with(each, message=outline(each.message)) for name, each in app.deployments.items()}
+    return _with(app, message=outline(app.message), deployments=deployments)
+
+
+def _action(action: Action) -> Action:
+    action = _with(action, because=without_quoted_output(action.because))
+    if isinstance(action, PatchStatus):
+        return _with(action, status=_ray_status(action.target.kind, action.status, outline))
+    if isinstance(action, PatchMetadata):
+        return _with(action, metadata=_metadata(action.metadata, outline))
+    return action
+
+
+def _event(event: Json, rewrite: Rewrite) -> Json:
+    reason = str(event.get("reason"))
+    for field in ("message", "note"):
+        if isinstance(text := event.get(field), str):
+            plain = _PLAIN_EVENTS.fullmatch(reason) and not (reason == "Failed" and _RUNTIMES_ERROR.search(text))
+            event = _put(event, field, _quoted(text, rewrite) if plain else rewrite(text))
+    return event
+
+
+def _pod_status(status: Any, rewrite: Rewrite) -> Any:
+    def state(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        value = _put(value, "terminated", _message(value.get("terminated"), rewrite))
+        waiting = value.get("waiting")
+        return value if _has_not_run(waiting) else _put(value, "waiting", _message(waiting, rewrite))
+
+    def container(value: Json) -> Json:
+        return _put(_put(value, "state", state(value.get("state"))), "lastState", state(value.get("lastState")))
+
+    for field in ("initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses"):
+        if isinstance(status, dict) and status.get(field):
+            status = _put(status, field, [container(each) for each in status[field]])
+    return status
+
+
+def _has_not_run(holder: Any) -> bool:
+    return isinstance(holder, dict) and str(holder.get("reason")) in _NOT_RUN
+
+
+def _ray_status(kind: str, status: Any, rewrite: Rewrite) -> Any:
+    def quoted(text: str) -> str:
+        return _quoted(text, rewrite)
+
+    def walk(value: Any, own_words: bool, depth: int) -> Any:
+        if not isinstance(value, dict | list):
+            return value
+        if depth > _DEEPEST:
+            return OMITTED
+        if isinstance(value, list):
+            return [walk(each, own_words, depth + 1) for each in value]
+        inner = {name: walk(each, name == "conditions", depth + 1) for name, each in value.items()}
+        return inner if own_words and _has_not_run(value) else _message(inner, quoted if own_words else rewrite)
+
+    return walk(status, kind == "RayJob" and _is_operators_message(status), 0)
+
+
+def _is_operators_message(status: Any) -> bool:
+    if not isinstance(status, dict):
+        return False
+    unsubmitted = status.get("jobDeploymentStatus") in _BEFORE_SUBMISSION and not status.get("jobStatus")
+    if status.get("reason") == "SubmissionFailed":
+        return str(status.get("message")).startswith(_NOT_SUBMITTED)
+    return unsubmitted or str(status.get("reason")) in _OPERATORS_VERDICTS
+
+
+def _metadata(metadata: Any, rewrite: Rewrite) -> Any:
+    try:
+        record = orjson.loads(metadata["annotations"][_SERVE_RECORD])
+        changed = _put(record, "rejected", _message(record["rejected"], rewrite))
+    except (KeyError, TypeError, ValueError):
+        return metadata
+    if changed is record:
+        return metadata
+    return metadata | {"annotations": metadata["annotations"] | {_SERVE_RECORD: orjson.dumps(changed).decode()}}
+
+
+def _quoted(text: str, rewrite: Rewrite) -> str:
+    found = _QUOTING.search(text)
+    return text[: found.end()] + rewrite(text[found.end() :]) if found else text
+
+
+def _message(holder: Any, rewrite: Rewrite) -> Any:
+    if isinstance(holder, dict) and isinstance(text := holder.get("message"), str):
+        return _put(holder, "message", rewrite(text))
+    return holder
+
+
+def _put(holder: Json, field: str, value: Any) -> Json:
+    return holder if holder.get(field) == value else holder | {field: value}
+
+
+def _with(model: M, **fields: Any) -> M:
+    same = all(getattr(model, name) == value for name, value in fields.items())
+    return model if same else model.model_copy(update=fields)
