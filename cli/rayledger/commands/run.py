@@ -16,8 +16,11 @@ from rayledger_reconciler.service import Reconciler
 from rayledger_runtime import process
 from rayledger_runtime.bus import share_decoded_events
 from rayledger_runtime.errors import UserError
+from rayledger_runtime.kube import Kube
+from rayledger_runtime.kube.identity import identify_patiently
 from rayledger_runtime.service import configure_logging, host
 from rayledger_runtime.settings import Settings
+from rayledger_store.identity import require_cluster
 from rayledger_store.service import Store
 from rayledger_watcher.service import Watcher
 
@@ -39,11 +42,18 @@ def command(settings: Settings, nats_port: NatsPort = None) -> None:
 
 
 async def _run(settings: Settings, nats_port: int | None) -> None:
+    await _require_own_ledger(settings)
     async with AsyncExitStack() as stack:
         if settings.nats_url is None:
             url = await stack.enter_async_context(embedded_nats(settings.folder, nats_port))
             settings = settings.model_copy(update={"nats_url": SecretStr(url)})
         await host([service(settings) for service in (Watcher, Reconciler, Prober, Store, Alerter)], settings)
+
+
+async def _require_own_ledger(settings: Settings) -> None:
+    """Before any service starts, since the others would act long before the store read a snapshot."""
+    async with Kube.connect(settings.context) as kube:
+        await require_cluster(settings, await identify_patiently(kube, settings))
 
 
 def _claim(folder: Path) -> IO[bytes]:
