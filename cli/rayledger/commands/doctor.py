@@ -8,6 +8,7 @@ from rayledger import options
 from rayledger.doctor import local
 from rayledger.doctor.cluster import check_cluster
 from rayledger.doctor.findings import Finding, Level
+from rayledger.doctor.history import check_history
 from rayledger.service_flags import with_settings
 from rayledger.terminal import Colour, say, say_json
 from rayledger_core.timeline.words import counted
@@ -19,10 +20,13 @@ COLOURS: dict[Level, Colour | None] = {"ok": None, "warning": "yellow", "problem
 @with_settings
 def command(settings: Settings, output: options.Output = options.Format.text, server: options.Server = None) -> None:
     """Check whether `rayledger run` would work with these flags. Changes nothing, and exits 1 on a problem."""
-    findings = [*asyncio.run(check_cluster(settings)), local.nats_server(settings), local.store(server, settings)]
+    findings, cluster = asyncio.run(check_cluster(settings))
+    store, head = local.store(server, settings)
+    findings += [local.nats_server(settings), store, *check_history(head, cluster, settings)]
     problems = sum(finding.level == "problem" for finding in findings)
     if output == options.Format.json:
-        say_json({"ok": not problems, "mode": settings.mode, "findings": [each._asdict() for each in findings]})
+        about = {"ok": not problems, "mode": settings.mode, "cluster": cluster and cluster.model_dump()}
+        say_json(about | {"findings": [each._asdict() for each in findings]})
     else:
         for finding in findings:
             _print(finding)

@@ -9,30 +9,33 @@ from rayledger_core.view import View
 from rayledger_prober.once import look_once
 from rayledger_proto.base import Position
 from rayledger_proto.envelope import Stored, wrap
+from rayledger_proto.observations import KubeCluster
 from rayledger_proto.probes import HeadProbed
 from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.kube import ApiError, Kube
+from rayledger_runtime.kube.identity import identify
 from rayledger_runtime.settings import Settings
 from rayledger_watcher.once import list_once
 
 
-async def check_cluster(settings: Settings) -> list[Finding]:
-    findings = []
+async def check_cluster(settings: Settings) -> tuple[list[Finding], KubeCluster | None]:
+    findings, cluster = [], None
     try:
         async with Kube.connect(settings.context) as kube:
-            async for finding in _check(kube, settings):
+            cluster = await identify(kube, settings)
+            async for finding in _check(kube, cluster, settings):
                 findings.append(finding)
     except UserError as error:
         findings.append(from_error("cluster", error))
     except ApiError as error:
         findings.append(Finding("cluster", "problem", f"the API server failed a request ({error})", "try again"))
-    return findings
+    return findings, cluster
 
 
-async def _check(kube: Kube, settings: Settings) -> AsyncIterator[Finding]:
+async def _check(kube: Kube, cluster: KubeCluster, settings: Settings) -> AsyncIterator[Finding]:
     version = specs.string((await kube.request("GET", "/version")).checked(), "gitVersion")
-    yield Finding("cluster", "ok", f"Kubernetes {version} answers")
+    yield Finding("cluster", "ok", f"Kubernetes {version} answers for the cluster {cluster}")
     rights = await access.check_rights(kube, settings)
     for finding in rights:
         yield finding

@@ -7,6 +7,7 @@ from rayledger.stores import running_store
 from rayledger_core.timeline.words import counted
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.settings import Settings
+from rayledger_store.queries import Head
 
 LAGGING = 10_000
 
@@ -20,7 +21,7 @@ def nats_server(settings: Settings) -> Finding:
         return from_error("nats", error)
 
 
-def store(server: str | None, settings: Settings) -> Finding:
+def store(server: str | None, settings: Settings) -> tuple[Finding, Head | None]:
     address = server or settings.listen
     installation = settings.installation if "installation" in settings.model_fields_set else None
     try:
@@ -28,14 +29,15 @@ def store(server: str | None, settings: Settings) -> Finding:
             head, address = found.head(), found.where
     except UserError as error:
         if server or not isinstance(error, NoStore) or error.expected:
-            return from_error("store", error)
+            return from_error("store", error), None
         # Usual before the first run.
         remedy = "start `rayledger run`, or pass --server URL"
-        return Finding("store", "warning", f"no store answers at {address}, so there is no history", remedy)
+        return Finding("store", "warning", f"no store answers at {address}, so there is no history", remedy), None
     if head.lag and head.lag > LAGGING:
         message = f"the store at {address} is {head.lag} events behind NATS"
-        return Finding("store", "warning", message, "read the store's log, and check its database")
-    return Finding("store", "ok", f"the store at {address} holds {counted(head.events, 'event')}")
+        return Finding("store", "warning", message, "read the store's log, and check its database"), head
+    of = f" of the cluster {head.cluster}" if head.cluster else ""
+    return Finding("store", "ok", f"the store at {address} holds {counted(head.events, 'event')}{of}"), head
 
 
 def _unless_usual(address: str) -> str | None:

@@ -1,0 +1,56 @@
+"""Whether `run` could go on with its ledger, and how many days of history fit in it."""
+
+from datetime import timedelta
+
+from rayledger.doctor.findings import Finding, from_error
+from rayledger_proto.observations import KubeCluster
+from rayledger_runtime.errors import UserError
+from rayledger_runtime.settings import Settings
+from rayledger_store.clusters import OtherCluster
+from rayledger_store.file import open_ledger
+from rayledger_store.queries import Head
+
+DAY = timedelta(days=1)
+ENOUGH = timedelta(hours=1)
+"""Before that, the first snapshot is most of the ledger, and the rate seems far higher than it is."""
+
+
+def check_history(running: Head | None, cluster: KubeCluster | None, settings: Settings) -> list[Finding]:
+    """By the running store's ledger, or else by the one in the data folder."""
+    findings, kept = [], None
+    if not settings.database_url and (file := settings.folder / "ledger.db").exists():
+        try:
+            with open_ledger(file, settings.installation) as reader:
+                kept = reader.head()
+        except UserError as error:
+            findings.append(from_error("history", error, "warning"))
+    if kept and kept.cluster and cluster and kept.cluster.differs_from(cluster):
+        findings.append(from_error("history", OtherCluster(kept.cluster, cluster)))
+    if head := running or kept:
+        findings += days_that_fit(head, settings)
+    return findings
+
+
+def days_that_fit(head: Head, settings: Settings) -> list[Finding]:
+    if not (usage := head.usage) or not head.time:
+        return []
+    limit = settings.retain_megabytes << 20 if usage.limit_bytes is None else usage.limit_bytes
+    wanted = settings.retain_days if usage.retain_days is None else usage.retain_days
+    # At rest nothing is written, so the last event may be long past.
+    span = max(max(head.time, head.seen_at or head.time) - usage.since, timedelta(seconds=1))
+    daily = max(usage.bytes, 1) / (span / DAY)
+    rate = f"the ledger grows by {_rounded(daily / 2**20)} MB a day"
+    if not limit:
+        return [Finding("history", "ok", f"{rate}, and has no size limit")]
+    fit = limit / daily
+    message = f"{rate}, so about {_rounded(fit)} days of history fit in {limit >> 20} MB"
+    if span < ENOUGH:
+        return [Finding("history", "ok", f"{message}, but less than an hour of it is too little to go by")]
+    if fit >= wanted:
+        return [Finding("history", "ok", message)]
+    remedy = f"raise --retain-megabytes to {daily * wanted / 2**20:.0f} or more, or lower --retain-days"
+    return [Finding("history", "warning", f"{message}, not the {wanted:g} of --retain-days", remedy)]
+
+
+def _rounded(number: float) -> str:
+    return f"{number:.0f}" if number >= 10 else f"{number:.2g}"
