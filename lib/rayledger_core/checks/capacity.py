@@ -1,6 +1,5 @@
 """Whether what is asked of Ray fits the pods that it may have."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from rayledger_core import provisions, quantities, specs
 from rayledger_core.checks.findings import Finding, Findings
 from rayledger_core.checks.subject import CONTAINER, Subject
+from rayledger_core.offers import Offer, offer_of
 from rayledger_proto.base import Json
 
 Amounts = dict[str, float]
@@ -15,25 +15,16 @@ Amounts = dict[str, float]
 _MI = 2**20
 _SMALLEST_RAY_POD = 128 * _MI
 _SMALLEST_SAFE_HEAD = 3072 * _MI
-# Ray finds these for itself on a node, so a manifest cannot rule them out.
-_DETECTED = ("accelerator_type:", "node:", "TPU-", "HPU", "NPU", "object_store_memory")
 _ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
 class _Shape:
-    """One group's pods. An amount that the manifest does not show is infinite."""
+    """One group's pods."""
 
-    stated: Amounts
-    otherwise: float
+    offer: Offer
     pods: int
     """The most that it may have without an edit."""
-
-    def has(self, name: str) -> float:
-        return self.stated.get(name, math.inf if name.startswith(_DETECTED) else self.otherwise)
-
-    def fits(self, demand: Amounts) -> bool:
-        return all(amount <= self.has(name) + _ROUNDING for name, amount in demand.items())
 
 
 def _shapes(subject: Subject) -> list[_Shape]:
@@ -43,21 +34,7 @@ def _shapes(subject: Subject) -> list[_Shape]:
         for group, _ in subject.workers()
         if group.max_replicas > 0
     ]
-    return [_shape(subject, group_spec, pods) for group_spec, pods in counted]
-
-
-def _shape(subject: Subject, group_spec: Json, pods: int) -> _Shape:
-    params = specs.mapping(group_spec, "rayStartParams")
-    sizes = [params.get(name, "") for name in ("num-cpus", "num-gpus", "memory", "resources")]
-    unclear = any(not isinstance(size, str) or "$" in size for size in sizes)
-    if unclear or not specs.ray_container(group_spec) or subject.starts_ray_itself(group_spec):
-        return _Shape({}, math.inf, pods)
-    # Without a limit Ray takes what the node has.
-    found_on_node = {"CPU": math.inf, "memory": math.inf}
-    claims = specs.sequence(specs.ray_container(group_spec), "resources", "claims")
-    if claims or any("gpu" in key for key in specs.mapping(group_spec, "template", "metadata", "annotations")):
-        found_on_node |= {"GPU": math.inf, "TPU": math.inf}
-    return _Shape(found_on_node | provisions.ray_resources(group_spec), 0, pods)
+    return [_Shape(offer_of(group_spec), pods) for group_spec, pods in counted]
 
 
 def _amounts(listed: Json) -> Amounts:
@@ -99,10 +76,10 @@ def _amount(name: str, amount: float) -> str:
 
 
 def _misfit(demand: Amounts, shapes: list[_Shape]) -> str:
-    if any(shape.fits(demand) for shape in shapes):
+    if any(shape.offer.fits(demand) for shape in shapes):
         return ""
     for name, amount in demand.items():
-        most = max(shape.has(name) for shape in shapes)
+        most = max(shape.offer.has(name) for shape in shapes)
         if amount > most + _ROUNDING:
             offer = f"the largest pod has {_amount(name, most)}" if most else "no pod has any"
             return f"asks for {_amount(name, amount)}, but {offer}, so it would wait for ever"
@@ -138,7 +115,7 @@ def all_replicas_fit(subject: Subject) -> Findings:
         if not _misfit(demand, shapes)
     ]
     for name, amount in _total(wanted).items():
-        room = sum(shape.has(name) * min(shape.pods, specs.MAX_REPLICAS) for shape in shapes if shape.pods > 0)
+        room = sum(shape.offer.has(name) * min(shape.pods, specs.MAX_REPLICAS) for shape in shapes if shape.pods > 0)
         if amount > room + _ROUNDING:
             message = f"need {_amount(name, amount)} in all, but the cluster has at most {_amount(name, room)}"
             yield Finding("replicas-exceed-cluster", "spec.serveConfigV2.applications", message)

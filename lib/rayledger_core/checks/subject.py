@@ -72,10 +72,3 @@ class Subject:
     def applications(self) -> list[tuple[Json, str]]:
         listed = self.serve.document["applications"] if self.serve else []
         return [(app, f"{serve_config.FIELD}.applications[{index}]") for index, app in enumerate(listed)]
-
-    def starts_ray_itself(self, group_spec: Json) -> bool:
-        """Whether the user wrote the `ray start` command, so that its flags cannot be told from the spec."""
-        container = specs.ray_container(group_spec)
-        words = [*specs.sequence(container, "command"), *specs.sequence(container, "args")]
-        command = " ".join(map(str, words))
-        return "ray start" in command and "KUBERAY_GEN_RAY_START_CMD" not in command

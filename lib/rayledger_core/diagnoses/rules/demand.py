@@ -1,22 +1,21 @@
 """Work that waits in Ray for pods that do not come."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from rayledger_core import provisions, specs
+from rayledger_core import specs
 from rayledger_core.diagnoses import casualties, obituaries
 from rayledger_core.diagnoses.case import Site, running_since
 from rayledger_core.diagnoses.findings import Finding, Findings, Part, Unsure, inferred, seen
 from rayledger_core.diagnoses.rules.drift import orphans
 from rayledger_core.diagnoses.wording import amounts, clock, kubectl, sentence
-from rayledger_proto.base import Json
+from rayledger_core.offers import FROM_THE_NODE, Offer, declared_by, offer_of
 
 PLACED = 15
 SCALES = 120
 # Ray finds these on a node for itself, or makes them up for placement groups.
-_UNDECLARED = ("accelerator_type:", "node:", "TPU-", "object_store_memory", "bundle")
+_UNDECLARED = (*FROM_THE_NODE, "bundle")
 
 
 @dataclass(frozen=True)
@@ -32,12 +31,12 @@ def infeasible(site: Site) -> Findings:
     if _blind(site):
         yield Unsure("InfeasibleDemand")
         return
-    shapes = [_shape(specs.head(site.cluster.spec))]
-    shapes += [_shape(group.spec) for group in specs.groups(site.cluster.spec) if group.max_replicas]
+    offers = [offer_of(specs.head(site.cluster.spec))]
+    offers += [offer_of(group.spec) for group in specs.groups(site.cluster.spec) if group.max_replicas]
     for want in _wants(site):
-        if not any(_fits(want, shape) for shape in shapes):
+        if not any(offer.fits(want.resources) for offer in offers):
             if site.timer.watched(want.since, PLACED):
-                yield _no_pod_fits(site, want, _shortfall(want, shapes))
+                yield _no_pod_fits(site, want, _shortfall(want, offers))
         elif want.app and _full(site, want) and site.timer.passed(want.since, SCALES):
             yield _no_pod_fits(site, want, "every pod that could hold it is full, and no more may be added")
 
@@ -79,7 +78,9 @@ def autoscaler_idle(site: Site) -> Findings:
         return
     moves = [each.at for each in site.history.scalings] + list(filter(None, map(running_since, site.pods)))
     for want in _wants(site):
-        group = next((each for each in _with_room(site) if _fits(want, _shape(each.spec))), None)
+        fitting = [each for each in _with_room(site) if offer_of(each.spec).fits(want.resources)]
+        declared = [each for each in fitting if declared_by(each.spec).fits(want.resources)]
+        group = next(iter(declared or fitting), None)
         if group and site.timer.passed(since := max([want.since, *moves]), SCALES):
             size = f"group {group.name} stays at {group.replicas} of at most {group.max_replicas}"
             yield Finding(
@@ -92,9 +93,16 @@ def autoscaler_idle(site: Site) -> Findings:
                 cause=(
                     seen(f"The work fits, yet {size}.", site.probe, site.cluster),
                     inferred("The autoscaler is stuck."),
+                )
+                if declared
+                else (
+                    seen(f"The spec of group {group.name} does not declare all that the work needs.", site.cluster),
+                    inferred("Ray may detect the rest in a running pod, but its autoscaler goes by the spec."),
                 ),
-                unknown=("What holds it up. Its log says.",),
-                remedy="Read the autoscaler's log. Until it moves again, raise the group's replicas by hand.",
+                unknown=("What holds it up. Its log says.",) if declared else (),
+                remedy="Read the autoscaler's log. Until it moves again, raise the group's replicas by hand."
+                if declared
+                else "Declare the accelerators in the group's rayStartParams, as num-gpus or resources.",
                 command=kubectl("logs", site.head.ref, "-c autoscaler --tail=50"),
                 affected=(site.cluster.ref,),
             )
@@ -142,7 +150,7 @@ def _waits_for_room(site: Site, resources: dict[str, float]) -> bool:
         return bool(_stated(resources))
     want = Want("", _stated(resources), site.cluster.created)
     groups = (specs.head(site.cluster.spec), *(group.spec for group in specs.groups(site.cluster.spec)))
-    return not any(_fits(want, _shape(group)) for group in groups)
+    return not any(offer_of(group).fits(want.resources) for group in groups)
 
 
 def _stated(resources: dict[str, float]) -> dict[str, float]:
@@ -150,22 +158,9 @@ def _stated(resources: dict[str, float]) -> dict[str, float]:
     return {name: resources[name] for name in kept if resources[name] > 0}
 
 
-def _shape(group: Json) -> dict[str, float] | None:
-    """None if the manifest does not show what such a pod offers."""
-    container = specs.ray_container(group)
-    started_by_hand = "ray start" in str([container.get("command"), container.get("args")])
-    if started_by_hand or "$" in str(group.get("rayStartParams")) or specs.at(container, "resources", "claims"):
-        return None
-    return {"CPU": math.inf, "memory": math.inf} | provisions.ray_resources(group)
-
-
-def _fits(want: Want, shape: dict[str, float] | None) -> bool:
-    return shape is None or all(amount <= shape.get(name, 0) + 1e-6 for name, amount in want.resources.items())
-
-
-def _shortfall(want: Want, shapes: list[dict[str, float] | None]) -> str:
+def _shortfall(want: Want, offers: list[Offer]) -> str:
     for name, amount in sorted(want.resources.items()):
-        if (most := max(shape.get(name, 0) for shape in shapes if shape)) < amount:
+        if (most := max(offer.has(name) for offer in offers)) < amount:
             return f"the largest pod has {amounts({name: most})}" if most else f"no pod has any {name}"
     return "no one pod has all of that"
 
@@ -181,4 +176,4 @@ def _growing(site: Site) -> bool:
 
 
 def _full(site: Site, want: Want) -> bool:
-    return not _growing(site) and not any(_fits(want, _shape(group.spec)) for group in _with_room(site))
+    return not _growing(site) and not any(offer_of(group.spec).fits(want.resources) for group in _with_room(site))

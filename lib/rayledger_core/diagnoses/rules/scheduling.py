@@ -1,8 +1,11 @@
 """Pods that get no node."""
 
+from datetime import datetime
+
 from rayledger_core import specs
 from rayledger_core.diagnoses import obituaries
 from rayledger_core.diagnoses.case import Site, changed_at
+from rayledger_core.diagnoses.events import notices
 from rayledger_core.diagnoses.findings import Finding, Findings, inferred, seen
 from rayledger_core.diagnoses.rules.starting import lacking
 from rayledger_core.diagnoses.wording import brief, counted, kubectl, sentence, some
@@ -11,10 +14,17 @@ from rayledger_core.view import Pod
 ROOM_IS_FOUND = 20
 NODE_IS_ADDED = 600
 QUEUE_MOVES = 60
+_SCALING_UP = ("TriggeredScaleUp", "Nominated", "ProvisionNode")
+"""The reasons of the Events of Cluster Autoscaler, Karpenter and Alibaba Cloud's GOATScaler."""
+_NOT_SCALING_UP = ("NotTriggerScaleUp", "FailedScaleUp", "ProvisionNodeFailed")
+_NODE_FOR_EACH_POD = "fargate-scheduler"
 
 
 def unschedulable(site: Site) -> Findings:
-    if not (pods := [pod for pod in site.pods if not pod.node and _overdue(site, pod)]):
+    if not (unplaced := [pod for pod in site.pods if not pod.node]):
+        return
+    scaled_up = _last_scale_ups(site)
+    if not (pods := [pod for pod in unplaced if _overdue(site, pod, scaled_up.get(pod.group))]):
         return
     pod = pods[0]
     reason = _reason(pod)
@@ -46,13 +56,30 @@ def unschedulable(site: Site) -> Findings:
     )
 
 
-def _overdue(site: Site, pod: Pod) -> bool:
-    if pod.gates or not pod.condition("PodScheduled"):
+def _overdue(site: Site, pod: Pod, group_scaled_up: datetime | None) -> bool:
+    if pod.gates:
         return site.timer.passed(pod.created, QUEUE_MOVES)
-    coming = any(each.body.get("reason") == "TriggeredScaleUp" for each in site.view.objects.children(pod, "Event"))
-    return site.timer.passed(
-        changed_at(pod, "PodScheduled"), NODE_IS_ADDED if coming and not site.outage else ROOM_IS_FOUND
-    )
+    coming = not site.outage and _node_is_coming(site, pod, group_scaled_up)
+    if not pod.condition("PodScheduled"):
+        return site.timer.passed(pod.created, NODE_IS_ADDED if coming else QUEUE_MOVES)
+    return site.timer.passed(changed_at(pod, "PodScheduled"), NODE_IS_ADDED if coming else ROOM_IS_FOUND)
+
+
+def _node_is_coming(site: Site, pod: Pod, group_scaled_up: datetime | None) -> bool:
+    if pod.nominated_node or pod.scheduler == _NODE_FOR_EACH_POD or _said(site, pod, _SCALING_UP):
+        return True
+    # Karpenter limits the rate of its Events, so most pods of a large scale-up get none.
+    return bool(group_scaled_up and group_scaled_up >= pod.created and not _said(site, pod, _NOT_SCALING_UP))
+
+
+def _last_scale_ups(site: Site) -> dict[str, datetime]:
+    """By group."""
+    times = sorted((at, pod.group) for pod in site.pods for at in _said(site, pod, _SCALING_UP))
+    return {group: at for at, group in times}
+
+
+def _said(site: Site, pod: Pod, reasons: tuple[str, ...]) -> list[datetime]:
+    return [each.at for each in notices(site.view, pod, *reasons) if each.reason in reasons]
 
 
 def _reason(pod: Pod) -> str:
