@@ -82,7 +82,7 @@ class History:
 
     def beginning(self) -> datetime | None:
         first = next(self.events(EventQuery(kept=True, limit=1)), None)
-        return first and first.event.time
+        return first.event.time if first else None
 
     def trust(self, at: datetime | None = None) -> Trust:
         """Of an answer about that time, or else about the present. Ask last, since it counts the damage so far."""

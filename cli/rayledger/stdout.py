@@ -40,7 +40,8 @@ def guarded() -> Iterator[None]:
         os.dup2(os.open(os.devnull, os.O_RDONLY), STDOUT)
     output = _Output(STDOUT, "w", closefd=False)
     by_line = output.isatty() or bool(os.environ.get("PYTHONUNBUFFERED"))
-    sys.stdout = io.TextIOWrapper(io.BufferedWriter(output), old and old.encoding, old and old.errors, None, by_line)
+    encoding, errors = (old.encoding, old.errors) if old else (None, None)
+    sys.stdout = io.TextIOWrapper(io.BufferedWriter(output), encoding, errors, line_buffering=by_line)
     try:
         yield
     finally:

@@ -190,14 +190,14 @@ class _Loader(yaml.CSafeLoader):
     """Times stay text, as they do for kubectl."""
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 class _Dumper(yaml.SafeDumper):
     """Quotes text such as `y` and `1e3`, which kubectl would not read as text."""
 
 
-_Dumper.add_implicit_resolver("!ambiguous", re.compile(r"[yYnN]$|[-+.0-9]"), None)  # type: ignore[no-untyped-call]
+_Dumper.add_implicit_resolver("!ambiguous", re.compile(r"[yYnN]$|[-+.0-9]"), None)
 
 
 def encoded(whole: Any) -> bytes:

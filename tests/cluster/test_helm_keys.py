@@ -10,7 +10,7 @@ from tests.cluster.test_helm import assert_nothing_was_refused
 from tests.cluster.test_helm import release as release
 from tests.support import http
 from tests.support.accounts import account, kubeconfig
-from tests.support.chart import CHART, decoded
+from tests.support.chart import CHART, decoded, helm
 from tests.support.kube import is_ready, name_of
 from tests.support.manifests import sleeping_cluster
 from tests.support.process import Process
@@ -78,5 +78,7 @@ def test_an_upgrade_from_the_first_chart_keeps_the_passwords_and_the_masking_key
     assert_a_user_reads_history(kube, ledger, tmp_path)
     assert not [each for each in ledger.kube.list("role") if name_of(each).endswith(":keys")]
 
+    helm("rollback", "rayledger", "1", "-n", ledger.kube.namespace)
+    assert ledger.passwords == before
     ledger.uninstall()
     assert ledger.passwords == before

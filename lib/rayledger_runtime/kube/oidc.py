@@ -42,7 +42,7 @@ async def refresh(config: Mapping[str, str]) -> dict[str, str]:
     form = {"grant_type": "refresh_token", "refresh_token": config["refresh-token"]}
     basic = base64.b64encode(f"{quote_plus(client)}:{quote_plus(secret)}".encode()).decode()
     # Issuers differ in where they take the client's name and secret.
-    ways = (
+    ways: tuple[tuple[dict[str, str], dict[str, str]], ...] = (
         (form, {"Authorization": f"Basic {basic}"}),
         (form | {"client_id": client} | ({"client_secret": secret} if secret else {}), {}),
     )

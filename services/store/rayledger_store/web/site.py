@@ -99,7 +99,8 @@ class _Site:
         head = await ledger.head()
         sight = sight_of(head, now(), live=self._live)
         first = await ledger.first(EventQuery(kept=True)) if sight.ended else None
-        return Visit(address, ledger, head, sight, Calendar(sight.present, address.zone(), first and first.event.time))
+        calendar = Calendar(sight.present, address.zone(), first.event.time if first else None)
+        return Visit(address, ledger, head, sight, calendar)
 
 
 def _version(head: Head, sight: Sight) -> str:
