@@ -60,6 +60,13 @@ def fingerprints(obj: Json) -> dict[str, str]:
         return {}
 
 
+def shape(obj: Json) -> tuple[Json, dict[str, Json]]:
+    """What `base` is a digest of, and by name what each `group/NAME` is."""
+    parts = _parts(obj)
+    groups = (name for name in parts if name.startswith("group/"))
+    return specs.mapping(parts, "base"), {name.removeprefix("group/"): specs.mapping(parts, name) for name in groups}
+
+
 def _parts(obj: Json) -> dict[str, object]:
     spec = _normal(_known(specs.cluster_spec(obj), schema.CLUSTER_SPEC), "")
     head = specs.head(spec)

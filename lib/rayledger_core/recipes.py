@@ -12,7 +12,7 @@ from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 
 KEPT_SPEC_KEY = "cluster"
-BUILT_FROM = "rayledger.io/built-from"
+BUILT_FROM = labels.BUILT_FROM
 SUBMITS_TO = "rayledger.io/submits-to"
 
 

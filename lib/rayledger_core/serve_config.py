@@ -111,12 +111,20 @@ _LONGEST_MESSAGE = 200
 def explain_rejection(body: str, known: Collection[str]) -> str:
     """One line from Ray's answer to a config that it refused, without the input that the answer quotes."""
     steps, message, count = _first_error(body[-_LONGEST_BODY:])
-    # Scrubbed before anything is cut, since half of a secret is no longer recognised.
-    message = _without_input(scrub(_DETAILS.split(message)[0], known).replace("[masked]", "..."))
-    if len(message) > _LONGEST_MESSAGE:
-        message = message[: _LONGEST_MESSAGE - 3] + "..."
+    message = _line(message, known)
     more = f" (and {count - 1} more)" if count > 1 else ""
     return f"{scrub(_field(steps), known)}: {message or 'Ray refused it'}{more}"
+
+
+def explain_error(body: str, known: Collection[str]) -> str:
+    """The same for an answer that is no verdict on the config, and so names no field."""
+    return _line(_first_error(body[-_LONGEST_BODY:])[1], known)
+
+
+def _line(message: str, known: Collection[str]) -> str:
+    # Scrubbed before anything is cut, since half of a secret is no longer recognised.
+    message = _without_input(scrub(_DETAILS.split(message)[0], known).replace("[masked]", "..."))
+    return message if len(message) <= _LONGEST_MESSAGE else message[: _LONGEST_MESSAGE - 3] + "..."
 
 
 def _first_error(body: str) -> tuple[list[str], str, int]:

@@ -34,7 +34,11 @@ def test_workers_serve_through_the_loss_of_the_head_and_redis_is_cleaned_up(kube
     ledger = rayledger()
     service = ray_service(workers=1)
     config = service["spec"]["rayClusterConfig"]
-    config["gcsFaultToleranceOptions"] = {"redisAddress": "redis:6379", "redisPassword": {"value": PASSWORD}}
+    config["gcsFaultToleranceOptions"] = {
+        "redisAddress": "redis:6379",
+        "redisPassword": {"value": PASSWORD},
+        "externalStorageNamespace": "chat",
+    }
     config["headGroupSpec"]["rayStartParams"]["num-cpus"] = "0"
     service["spec"]["excludeHeadPodFromServeSvc"] = True
     deploy(kube, service)
@@ -51,6 +55,16 @@ def test_workers_serve_through_the_loss_of_the_head_and_redis_is_cleaned_up(kube
     assert len(answers) > 50
     assert kube.get("pod", name_of(worker))["status"]["containerStatuses"][0]["restartCount"] == 0
     assert len(kube.events("ray", "UpdatedServeApplications")) == 1
+
+    # Its pods only sleep, but a clean-up after it would be aimed at the service's state.
+    other = sleeping_cluster("other")
+    address = f"redis://redis.{kube.namespace}.svc.cluster.local"
+    other["spec"]["gcsFaultToleranceOptions"] = {"redisAddress": address, "externalStorageNamespace": "chat"}
+    kube.apply(other)
+    eventually(lambda: kube.get("raycluster", "other")["metadata"].get("finalizers"))
+    kube.delete("raycluster", "other")
+    eventually(lambda: kube.events("other", "RedisCleanupSkipped") and not kube.find("raycluster", "other"), PATIENCE)
+    assert not kube.events("other", "CreatedRedisCleanupJob")
 
     assert keys(kube) > 0
     kube.delete("rayservice", "ray")

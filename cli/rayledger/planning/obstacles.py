@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from rayledger.planning.steps import Step
 from rayledger_core import labels, specs
+from rayledger_core.planners.adoption import unobserved
 from rayledger_core.planners.job.run import Run
-from rayledger_core.planners.service.roles import BuiltFrom, cast
+from rayledger_core.planners.service.roles import BuiltFrom, cast, named_pending
 from rayledger_core.validation import validate
 from rayledger_core.view import Seen, View
 
@@ -32,7 +33,7 @@ def _upgrade(view: View, service: Seen, upgrades: bool) -> Iterator[Step]:
     roles = cast(view, service)
     if roles.active is None:
         return
-    pending = roles.pending.name if roles.pending else _named_pending(service)
+    pending = roles.pending.name if roles.pending else named_pending(service)
     if pending and pending != roles.active.name:
         yield Step(
             "blocker", f"an upgrade from {roles.active.name} to {pending} is pending", "let it finish, or revert it"
@@ -41,17 +42,12 @@ def _upgrade(view: View, service: Seen, upgrades: bool) -> Iterator[Step]:
     recorded, wanted = BuiltFrom.recorded_on(roles.active), BuiltFrom.of(service)
     if (recorded or BuiltFrom.of(roles.active)).can_become(wanted):
         return
-    if recorded is None and service.status.get("observedGeneration", service.generation) < service.generation:
-        text = f"an edit of spec.rayClusterConfig has not reached {roles.active.name}, and would be taken as applied"
+    if recorded is None and unobserved(service):
+        text = f"an edit of spec.rayClusterConfig may not have reached {roles.active.name}; it would roll out or stall"
         yield Step("blocker", text, "let KubeRay roll it out, or revert it")
     elif recorded and (_strategy(service) == "NewCluster" or (upgrades and not _strategy(service))):
         text = f"an upgrade is pending: {roles.active.name} was built from an earlier spec.rayClusterConfig"
         yield Step("blocker", text, "let it finish, or revert it")
-
-
-def _named_pending(service: Seen) -> str:
-    """KubeRay names the new cluster a moment before it creates it."""
-    return specs.string(service.status, "pendingServiceStatus", "rayClusterName")
 
 
 def _strategy(service: Seen) -> str:

@@ -41,7 +41,10 @@ def report_on(run: DryRun) -> Report:
             step = Step("blocker", f"{owner.ref}: {action.because}")
         if step not in found[ref]:
             found[ref].append(step)
-    notes = [f"Could not list {kind}: {why}" for kind, why in view.unseen.items() if kind in (*OWNER_KINDS, "Job")]
+    namespaces = view.snapshot.namespaces if view.snapshot else ()
+    unseen = [each for namespace in namespaces or ("",) for each in view.unseen_in(namespace).items()]
+    notes = [f"Could not list {kind}: {why}" for kind, why in dict.fromkeys(unseen) if kind in (*OWNER_KINDS, "Job")]
+    notes += [f"Could not look at the namespace {name}: {why}" for name, why in view.lost_namespaces.items()]
     return Report(
         {ref: sorted(steps, key=lambda step: LEVELS.index(step.level)) for ref, steps in found.items()}, notes
     )

@@ -46,7 +46,7 @@ async def _ask_about_jobs(kube: Kube, settings: Settings, view: View) -> list[Jo
     async with open_route(kube, settings, read_only=True) as route:
 
         async def ask(subject: Subject) -> JobProbed | None:
-            head = Head(subject.target, kube, route, settings, scrubbers[subject.target.cluster.uid])
+            head = Head(subject.target, kube, route, settings, scrubbers[subject.target.cluster.uid], view)
             with suppress(TimeoutError, Replaced):
                 async with asyncio.timeout(PROBE_SECONDS):
                     return await read_job(head, subject)

@@ -74,3 +74,8 @@ def head_selector(cluster: Json, policy: Policy) -> dict[str, str]:
         labels.IDENTIFIER: names.identifier(names.of(cluster), labels.HEAD),
         labels.APP_NAME: chosen[labels.APP_NAME],
     }
+
+
+def head_labels(cluster: Json, policy: Policy) -> dict[str, str]:
+    """Those by which Services and operators find the head."""
+    return head_selector(cluster, policy) | {labels.GROUP: labels.HEAD_GROUP, labels.IS_RAY_NODE: "yes"}

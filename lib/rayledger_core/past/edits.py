@@ -2,6 +2,7 @@
 
 from rayledger_core import specs
 from rayledger_core.diffs import changed_paths
+from rayledger_core.keyed_digests import same_key
 from rayledger_core.past.records import Edit, History, Mark, Scaling
 from rayledger_core.view import Seen
 
@@ -17,6 +18,8 @@ def remember(history: History, before: Seen, after: Seen, mark: Mark) -> None:
     if after.ref.kind == "RayCluster":
         history.scalings = [*history.scalings, *_scalings(before, after, mark)][-SCALINGS_KEPT:]
     old, new = before.fingerprints, after.fingerprints
+    if not same_key(old, new):
+        return
     parts = [part for part in sorted(old.keys() | new.keys()) if old.get(part) != new.get(part)]
     # The template of a group that is new has no pods to be out of date.
     parts = [part for part in parts if part in old or not part.startswith("template/")]

@@ -1,5 +1,6 @@
 """A plan in the making: the actions so far, what stands in the way, and when to look again."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal
@@ -8,7 +9,7 @@ from rayledger_core import labels, names, recipes, updates
 from rayledger_core.digests import digest
 from rayledger_core.validation import Problem
 from rayledger_core.view import Seen, View
-from rayledger_core.view.memory import Setback
+from rayledger_core.view.memory import Errand, Setback, Submission
 from rayledger_proto.actions import Action, Announce, Create, Delete, PatchMetadata, Recipe, Update
 from rayledger_proto.base import Json, Ref
 from rayledger_proto.policy import Policy
@@ -32,6 +33,11 @@ def backoff(count: int, first: float, longest: float) -> timedelta:
     return timedelta(seconds=min(first * 2 ** min(count - 1, 20), longest))
 
 
+def expiry(last: Submission | Errand | None) -> timedelta:
+    """How long the prober has to begin an action. A slow API server can use up the usual time on every try."""
+    return timedelta(seconds=60 if last and last.expired else 15)
+
+
 def retry_at(setback: Setback) -> datetime:
     if setback.outcome == "stale":
         return setback.at + backoff(setback.count, 0.05, 10)
@@ -48,6 +54,8 @@ class Draft:
         """What will not mend until someone changes something."""
         self.waits: list[Reason] = []
         """What is under way, or is being retried."""
+        self.edit_unsettled = False
+        """Whether `observedGeneration` must stay behind, as the only sign of an edit that no operator has acted on."""
         self.starting = False
         """Whether the owner is on its way up for the first time, with nothing wrong."""
 
@@ -151,8 +159,9 @@ class Draft:
         """The action that makes a watched object match its recipe, if it does not already."""
         target = self.ref(built)
         lane, noun = str(target), target.kind
-        if target.kind not in self.view.kinds:
-            self.stall("MissingRight", f"cannot keep {target}: {self.view.unseen.get(target.kind, 'not watched')}")
+        if not self.view.covers(target.kind, target.namespace):
+            why = self.view.unseen_in(target.namespace).get(target.kind, "not watched")
+            self.stall("MissingRight", f"cannot keep {target}: {why}")
             return None
         live = self.view.objects.named(target.kind, target.namespace, target.name)
         if live is None or self.view.objects.parent(live) is not self.owner:
@@ -179,8 +188,10 @@ class Draft:
         )
 
 
-def annotate(obj: Seen, annotations: dict[str, str], *, lane: str, because: str, cas: bool = False) -> PatchMetadata:
-    metadata = {"annotations": annotations}
+def annotate(
+    obj: Seen, annotations: Mapping[str, str | None], *, lane: str, because: str, cas: bool = False
+) -> PatchMetadata:
+    metadata = {"annotations": dict(annotations)}
     return PatchMetadata(
         lane=lane, because=because, target=obj.ref, metadata=metadata, version=obj.version if cas else None
     )

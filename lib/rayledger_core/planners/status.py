@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from rayledger_core.masking.output import outline, rewrite_output
 from rayledger_core.planners.draft import MESSAGE_LENGTH, Draft, Reason
 from rayledger_core.view.memory import mark_of
 from rayledger_core.view.objects import format_time, mapping
@@ -43,7 +44,8 @@ def write(draft: Draft, fields: Json, conditions: Conditions) -> None:
     # Other writes are about to change what there is to say.
     if not all(isinstance(action, Announce) for action in draft.actions):
         return
-    wanted, stamp = fields | {"observedGeneration": owner.generation}, {"lastUpdateTime": format_time(draft.now)}
+    wanted = fields | ({} if draft.edit_unsettled else {"observedGeneration": owner.generation})
+    stamp = {"lastUpdateTime": format_time(draft.now)}
     if owner.ref.kind != "RayJob":
         wanted["conditions"] = _conditions(draft, conditions) or None
     else:
@@ -53,6 +55,10 @@ def write(draft: Draft, fields: Json, conditions: Conditions) -> None:
             wanted["message"] = fields.get("message") or troubles[0].message[:MESSAGE_LENGTH]
     seen = {key: value for key, value in owner.status.items() if key in wanted}
     if not (patch := _difference(seen, wanted, "", memory.pruned)):
+        return
+    # The watcher may have recorded only the outline of a message that was written whole.
+    outlined = rewrite_output(owner.ref.kind, {"status": wanted}, outline)["status"]
+    if not _difference(seen, outlined, "", memory.pruned):
         return
     action = PatchStatus(
         lane="status",

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
+from rayledger_core import labels, specs
 from rayledger_core.digests import digest
 from rayledger_proto.actions import Action, Announce, PatchStatus, RayAction, SubmitServeConfig, Update
 from rayledger_proto.base import Json, Model, Time
@@ -20,6 +21,7 @@ PATIENCE = timedelta(seconds=30)
 STREAK_ENDS = timedelta(minutes=10)
 ANNOUNCEMENTS_KEPT = 32
 LANES_KEPT = 64
+_HOLD_DIGESTS = (labels.BUILT_FROM, labels.SERVE_RECORD, labels.SPEC_HASH, labels.RECREATE_HASH)
 
 
 class Step(Model):
@@ -59,6 +61,11 @@ class Submission(Model):
     index: int
     config_id: str
     attempt: int
+    head_uid: str = ""
+    incarnation: str = ""
+    term: str = ""
+    expires_at: Time | None = None
+    expired: bool = False
     outcome: Outcome | None = None
     message: str = ""
 
@@ -70,6 +77,8 @@ class Errand(Model):
     index: int
     at: Time
     count: int
+    expires_at: Time | None = None
+    expired: bool = False
     outcome: Outcome | None = None
     message: str = ""
 
@@ -110,12 +119,21 @@ class Memory(BaseModel):
         for index, action in enumerate(decided.actions):
             if isinstance(action, SubmitServeConfig):
                 submission = Submission(
-                    decision=decision, index=index, config_id=action.config_id, attempt=action.attempt
+                    decision=decision,
+                    index=index,
+                    config_id=action.config_id,
+                    attempt=action.attempt,
+                    head_uid=action.head.uid,
+                    incarnation=action.incarnation,
+                    term=decided.basis.term,
+                    expires_at=action.expires_at,
                 )
                 _put(self.submissions, action.cluster.uid, submission, limit=4)
             elif isinstance(action, RayAction):
                 count = self.errands[action.lane].count + 1 if action.lane in self.errands else 1
-                errand = Errand(decision=decision, index=index, at=decided.basis.now, count=count)
+                errand = Errand(
+                    decision=decision, index=index, at=decided.basis.now, count=count, expires_at=action.expires_at
+                )
                 _put(self.errands, action.lane, errand, limit=4)
             else:
                 steps[index] = Step(lane=action.lane, noun=action.noun, do=action.do, mark=mark_of(action))
@@ -124,8 +142,8 @@ class Memory(BaseModel):
         self.awaited = []
 
     def acted(self, acted: Acted, at: datetime) -> None:
-        _note_outcome(self.submissions, acted)
-        _note_outcome(self.errands, acted)
+        _note_outcome(self.submissions, acted, at)
+        _note_outcome(self.errands, acted, at)
         work = self.work
         if work is None or work.decision != acted.decision or (step := work.steps.pop(acted.index, None)) is None:
             return
@@ -136,6 +154,17 @@ class Memory(BaseModel):
             self._succeeded(step, acted, at, last=all(other.lane != step.lane for other in work.steps.values()))
         elif acted.outcome != "skipped":
             self._failed(step, acted, at, work.generation)
+
+    def forget_digests(self) -> None:
+        """For when the masking key changes. They match nothing afterwards, and some may have had no key at all."""
+        self.settled = {lane: ("", version) for lane, (_, version) in self.settled.items()}
+        self.submissions = {uid: each.model_copy(update={"config_id": ""}) for uid, each in self.submissions.items()}
+        if self.last_valid:
+            metadata = specs.mapping(self.last_valid.body, "metadata")
+            annotations = specs.strings(metadata, "annotations")
+            kept = {key: text for key, text in annotations.items() if key not in _HOLD_DIGESTS}
+            body = self.last_valid.body | {"metadata": metadata | {"annotations": kept}}
+            self.last_valid = ValidSpec(body=body, fingerprints={})
 
     def _succeeded(self, step: Step, acted: Acted, at: datetime, *, last: bool) -> None:
         if last:
@@ -168,10 +197,13 @@ class Memory(BaseModel):
         _put(self.setbacks, step.lane, setback)
 
 
-def _note_outcome(table: dict[str, HandedOver], acted: Acted) -> None:
+def _note_outcome(table: dict[str, HandedOver], acted: Acted, at: datetime) -> None:
     for key, each in table.items():
         if (each.decision, each.index) == (acted.decision, acted.index):
-            table[key] = each.model_copy(update={"outcome": acted.outcome, "message": acted.message})
+            expired = acted.outcome == "stale" and each.expires_at is not None and at >= each.expires_at
+            table[key] = each.model_copy(
+                update={"outcome": acted.outcome, "message": acted.message, "expired": expired}
+            )
 
 
 def mark_of(action: Action) -> str:

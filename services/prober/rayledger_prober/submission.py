@@ -8,10 +8,12 @@ from contextlib import suppress
 import orjson
 
 from rayledger_core import names, serve_config, specs
+from rayledger_core.keyed_digests import KEYED
 from rayledger_core.planners.service.serve_record import SERVE
 from rayledger_prober.causes import reason_not_to_send
 from rayledger_prober.head import Head, Replaced
 from rayledger_prober.orders import HEAD_CHANGED, Order, Result
+from rayledger_prober.refusals import config_is_invalid
 from rayledger_prober.routes import NoAnswer
 from rayledger_proto.actions import SubmitServeConfig
 from rayledger_proto.base import Json
@@ -29,8 +31,8 @@ async def submit(head: Head, order: Order, term: Callable[[], str]) -> None:
     assert isinstance(order.action, SubmitServeConfig)
     try:
         _refuse(order.obstacle(term(), now()))
-        config = await _read_kubernetes(head, order.action)
-        await _read_ray(head, order.action, config)
+        action, config = await _read_kubernetes(head, order.action)
+        await _read_ray(head, action, config)
         _refuse(order.obstacle(term(), now()))
     except NotSent as refusal:
         order.result = refusal.result
@@ -40,7 +42,7 @@ async def submit(head: Head, order: Order, term: Callable[[], str]) -> None:
         order.result = Result("failed", f"nothing was sent: {head.scrubber.short(str(error), 300)}")
     else:
         order.result = Result("unknown", "the head went away before it answered")
-        order.result = await _send(head, config | {"config_id": order.action.config_id})
+        order.result = await _send(head, config | {"config_id": action.config_id})
 
 
 def _refuse(result: Result | None) -> None:
@@ -48,8 +50,8 @@ def _refuse(result: Result | None) -> None:
         raise NotSent(result)
 
 
-async def _read_kubernetes(head: Head, action: SubmitServeConfig) -> Json:
-    """Returns the config."""
+async def _read_kubernetes(head: Head, action: SubmitServeConfig) -> tuple[SubmitServeConfig, Json]:
+    """Returns the action with the config's plain id, which the Secret and Ray go by, and the config."""
     namespace, secret_name = action.cluster.namespace, names.serve_config_secret(action.cluster.name)
     cluster, pod, secret = await asyncio.gather(
         head.kube.get("RayCluster", namespace, action.cluster.name),
@@ -59,13 +61,17 @@ async def _read_kubernetes(head: Head, action: SubmitServeConfig) -> Json:
     if not _is_live(cluster, action.cluster.uid):
         raise NotSent(Result("stale", "the cluster is gone or being deleted"))
     intent = specs.mapping(_json(specs.annotation(cluster or {}, SERVE)), "intent")
-    if (intent.get("config_id"), intent.get("attempt")) != (action.config_id, action.attempt):
+    plain = specs.string(intent, "config_id")
+    if intent.get("attempt") != action.attempt or not (plain == action.config_id or KEYED.fullmatch(action.config_id)):
         raise NotSent(Result("stale", "the cluster records another intent"))
     if not (_is_live(pod, action.head.uid) and head.target.is_run_by(pod)):
         raise NotSent(HEAD_CHANGED)
+    head.config_ids.sending(action.attempt, action.config_id, cluster or {})
+    action = action.model_copy(update={"config_id": plain})
     config = _config_in(secret, secret_name, action)
     head.scrubber.learn(config)
-    return config
+    head.scrubber.add(plain)
+    return action, config
 
 
 def _is_live(obj: Json | None, uid: str) -> bool:
@@ -81,7 +87,7 @@ def _config_in(secret: Json | None, name: str, action: SubmitServeConfig) -> Jso
     elif config := _json(base64.b64decode(specs.string(secret, "data", action.config_id))):
         return config
     else:
-        problem = f"holds no config under {action.config_id}"
+        problem = "does not hold this config"
     raise NotSent(Result("failed", f"nothing was sent: the Secret {name} {problem}"))
 
 
@@ -102,18 +108,21 @@ async def _read_ray(head: Head, action: SubmitServeConfig, config: Json) -> None
 
 async def _send(head: Head, config: Json) -> Result:
     try:
-        return _result_of(await head.submit(config), head)
+        return await _result_of(await head.submit(config), head)
     except NoAnswer as error:
         return Result("unknown" if error.delivered else "failed", str(error))
 
 
-def _result_of(reply: Reply, head: Head) -> Result:
+async def _result_of(reply: Reply, head: Head) -> Result:
     if 200 <= reply.status < 300:
         return Result("done")
-    if reply.status in (400, 413, 422):
+    text = reply.body.decode(errors="replace")
+    scrubber = head.scrubber
+    if config_is_invalid(reply):
         return Result(
-            "rejected", serve_config.explain_rejection(reply.body.decode(errors="replace"), head.scrubber.known)
+            "rejected", await head.fit(lambda: serve_config.explain_rejection(scrubber.whole(text), scrubber.known))
         )
     # Ray answers 501 if Serve is not installed. Any other 5xx may have come after the controller took the config.
     refused = reply.status < 500 or reply.status == 501
-    return Result("failed" if refused else "unknown", f"Ray answered {reply.status}")
+    error = await head.fit(lambda: serve_config.explain_error(scrubber.whole(text), scrubber.known))
+    return Result("failed" if refused else "unknown", f"Ray answered {reply.status}{f': {error}' if error else ''}")

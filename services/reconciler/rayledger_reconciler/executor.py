@@ -7,7 +7,9 @@ from typing import Any
 
 import structlog
 
-from rayledger_core.view.memory import PATIENCE, ValidSpec
+from rayledger_core.masking.output import outline, without_quoted_output
+from rayledger_core.view import View
+from rayledger_core.view.memory import PATIENCE
 from rayledger_proto.actions import Action, Announce, Create, CreatePods, RayAction
 from rayledger_proto.base import Ref
 from rayledger_proto.decisions import Acted, Decided
@@ -15,6 +17,7 @@ from rayledger_proto.policy import Policy
 from rayledger_reconciler.announcer import Announcer
 from rayledger_reconciler.delete_cap import DeleteCap
 from rayledger_reconciler.sources import Sources
+from rayledger_reconciler.unkeying import holders
 from rayledger_reconciler.writes import Result, Writer
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.clock import now
@@ -30,7 +33,7 @@ HANDED_OVER_KEPT = 10_000
 class Executor:
     def __init__(self, bus: Bus, kube: Kube, policy: Policy, leading: Callable[[], bool]) -> None:
         self._bus, self._kube, self._leading = bus, kube, leading
-        self._announcer = Announcer(kube)
+        self._announcer, self._pod_defaults = Announcer(kube), policy.pod_defaults
         self._cap = DeleteCap(policy.max_deletes_per_minute)
         self._slots = asyncio.Semaphore(DECISIONS_AT_ONCE)
         self._tasks: dict[asyncio.Task[None], None] = {}
@@ -43,8 +46,10 @@ class Executor:
         """How many more decisions could begin without waiting."""
         return max(0, DECISIONS_AT_ONCE - len(self._busy))
 
-    def start(self, id: str, decided: Decided, last_valid: ValidSpec | None) -> None:
-        self._spawn(self._carry_out(id, Sources(self._kube, decided, last_valid.body if last_valid else None)))
+    def start(self, id: str, decided: Decided, view: View) -> None:
+        kept = memory.last_valid if (memory := view.memories.get(decided.owner.uid)) else None
+        sources = Sources(self._kube, decided, kept.body if kept else None, holders(view, decided), self._pod_defaults)
+        self._spawn(self._carry_out(id, sources))
 
     def heard(self, acted: Acted) -> None:
         """The prober cannot write Events, so its outcomes are reported from here."""
@@ -91,9 +96,15 @@ class Executor:
             self._spawn(self._report(decided.owner, action, result, crowded=decided.basis.crowded))
 
     async def _report(self, owner: Ref, action: Action, result: Result, *, crowded: bool = False) -> None:
-        fields = {"object": f"{owner.namespace}/{owner}", "because": action.because}
+        fields = {"object": f"{owner.namespace}/{owner}", "because": without_quoted_output(action.because)}
         if result.outcome in ("failed", "rejected", "unknown", "deferred"):
-            log.warning(f"{action.do}: {result.outcome}", **fields, error=result.message)
+            log.warning(
+                f"{action.do}: {result.outcome}",
+                **fields,
+                error=outline(result.message)
+                if result.outcome == "rejected"
+                else without_quoted_output(result.message),
+            )
         elif result.outcome == "done" and (action.noun or isinstance(action, Announce)):
             log.info(f"{action.do} {action.noun}".strip(), **fields)
         # These Events would take as many writes as the pods that others wait for, and the ledger has the same facts.

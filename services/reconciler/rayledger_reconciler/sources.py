@@ -6,9 +6,11 @@ import orjson
 
 from rayledger_core import labels, names, recipes, specs
 from rayledger_core.masking import hides_secrets, secrets_in
+from rayledger_core.view import Seen
 from rayledger_proto.actions import Recipe
 from rayledger_proto.base import Json, Ref
 from rayledger_proto.decisions import Decided
+from rayledger_proto.policy import PodDefaults
 from rayledger_runtime.kube import Kube
 
 
@@ -21,9 +23,26 @@ def controller_of(obj: Json) -> Json:
 
 
 class Sources:
-    def __init__(self, kube: Kube, decided: Decided, last_valid: Json | None) -> None:
-        """`last_valid` is the owner, masked, as it was before its spec became invalid."""
+    def __init__(
+        self,
+        kube: Kube,
+        decided: Decided,
+        last_valid: Json | None,
+        seen: dict[str, Seen] | None = None,
+        pod_defaults: PodDefaults | None = None,
+    ) -> None:
+        """`last_valid` is the owner, masked, as it was before its spec became invalid.
+
+        `pod_defaults` are the unmasked ones, which a decision does not carry.
+        """
+        self._policy = decided.policy.model_copy(update={"pod_defaults": pod_defaults or decided.policy.pod_defaults})
         self._kube, self.decided, self._last_valid = kube, decided, last_valid
+        self.seen = seen or {}
+        """By UID, the owner and its clusters as the view has them."""
+        self.plain_digests: dict[str, str] = {}
+        """By their keyed form, as far as they have been needed."""
+        self.quotable: set[str] = set()
+        """Other plain digests that went into a write."""
         self._owner: Json | None = None
         self._kept: Json | None = None
         self.versions: dict[tuple[str, str], str] = {}
@@ -34,7 +53,10 @@ class Sources:
 
     def secrets(self) -> set[str]:
         """The values that an API error might quote."""
-        return secrets_in([self._owner, self._kept])
+        return secrets_in([self._owner, self._kept, self._policy.pod_defaults.model_dump()], everything=True) | {
+            *self.plain_digests.values(),
+            *self.quotable,
+        }
 
     async def read(self, ref: Ref) -> Json:
         live = await self._kube.get(ref.kind, ref.namespace, ref.name)
@@ -57,7 +79,7 @@ class Sources:
         if recipe.kept:
             source = recipes.with_kept_spec(source, await self._kept_spec())
         using = await self.read(recipe.using) if recipe.using else {}
-        return recipes.Ingredients(source, recipe.params, self.decided.policy, using)
+        return recipes.Ingredients(source, recipe.params, self._policy, using)
 
     async def _kept_spec(self) -> Json:
         owner = self.decided.owner
@@ -82,3 +104,12 @@ class Sources:
             ours = controller_of(pod).get("uid", owner.uid) == owner.uid
             if ours and not specs.at(pod, "metadata", "deletionTimestamp"):
                 raise Stale(f"the cluster already has the head {names.of(pod)}")
+
+    async def unlabelled_head(self) -> Ref | None:
+        """The last head, if it is still there. Without its labels it is neither watched nor listed."""
+        owner = self.decided.owner
+        name = specs.string(await self.owner(), "status", "head", "podName")
+        pod = await self._kube.get("Pod", owner.namespace, name) if name else None
+        if not pod or controller_of(pod).get("uid") != owner.uid or specs.at(pod, "metadata", "deletionTimestamp"):
+            return None
+        return Ref(kind="Pod", namespace=owner.namespace, name=name, uid=pod["metadata"]["uid"])

@@ -11,6 +11,7 @@ from itertools import takewhile
 from typing import NamedTuple, TypeVar
 
 from rayledger_core import labels, recipes, updates
+from rayledger_core.builders.metadata import head_labels
 from rayledger_core.fingerprints import fingerprints
 from rayledger_core.masking import scrub
 from rayledger_core.planners.status import dropped
@@ -20,6 +21,7 @@ from rayledger_proto.decisions import Outcome, Written
 from rayledger_reconciler.announcer import Announcer
 from rayledger_reconciler.delete_cap import DeleteCap
 from rayledger_reconciler.sources import Sources, Stale, controller_of
+from rayledger_reconciler.unkeying import unkeyed
 from rayledger_runtime.kube import ApiError, Kube, Unreachable, path_of
 
 T = TypeVar("T")
@@ -64,7 +66,7 @@ class Writer:
         self._written, self._pruned = [], []
         outcome: Outcome
         try:
-            await self._dispatch(action)
+            await self._dispatch(await unkeyed(action, self._sources))
             outcome, message = "done", ""
         except Stale as error:
             outcome, message = "stale", str(error)
@@ -124,11 +126,15 @@ class Writer:
 
     async def _create_pods(self, action: actions.CreatePods) -> None:
         given = await self._sources.ingredients(action.recipe)
-        if action.recipe.kept:
-            # The Secret may have missed the last valid edit, and a pod must say what it was really built from.
-            given = replace(given, params={"template": fingerprints(given.source).get(f"template/{action.group}", "")})
+        # The recipe's digest is keyed, and a kept spec may have missed the last valid edit.
+        template = fingerprints(given.source).get(f"template/{action.group}", "")
+        self._sources.quotable.add(template)
+        given = replace(given, params={"template": template})
         if action.group == labels.HEAD_GROUP:
             await self._sources.require_no_head()
+            if stripped := await self._sources.unlabelled_head():
+                await self._patch(stripped, "", {"metadata": {"labels": head_labels(given.source, given.policy)}}, None)
+                raise Stale(f"the cluster still has the head {stripped.name}, which had lost its labels")
 
         async def create(slot: actions.PodSlot) -> None:
             try:

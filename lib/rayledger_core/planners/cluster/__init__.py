@@ -1,6 +1,8 @@
 """The RayCluster planner."""
 
 from rayledger_core import labels, specs
+from rayledger_core.builders.metadata import head_labels
+from rayledger_core.planners import relabelling
 from rayledger_core.planners.cluster import companions, head, report, teardown, workers
 from rayledger_core.planners.cluster.wanted import wanted_of
 from rayledger_core.planners.draft import Draft
@@ -32,4 +34,6 @@ def plan(draft: Draft) -> None:
     elif wanted:
         head.plan(draft, wanted)
         workers.plan(draft, wanted)
+        if pod := draft.view.objects.head(cluster):
+            relabelling.restore(draft, pod, head_labels(wanted.body, draft.policy))
     report.write(draft, wanted)

@@ -4,7 +4,8 @@ from datetime import timedelta
 
 from rayledger_core import labels
 from rayledger_core.builders import submitter
-from rayledger_core.planners.cluster.wanted import Wanted
+from rayledger_core.planners import adoption
+from rayledger_core.planners.cluster.wanted import EARLIER, Wanted
 from rayledger_core.planners.draft import Draft, Reason, annotate, backoff
 from rayledger_core.view import Container, Pod
 from rayledger_core.view.memory import STREAK_ENDS
@@ -41,10 +42,28 @@ def death(pod: Pod) -> str:
 
 
 def adopt(draft: Draft, wanted: Wanted, pods: list[Pod]) -> None:
-    """Marks another operator's pods as current, so that the next edit of their template does roll them."""
-    for pod in [pod for pod in pods if labels.TEMPLATE not in pod.annotations and not pod.deleted_at][:100]:
-        template = {labels.TEMPLATE: wanted.template(pod.group)}
-        draft.do(annotate(pod, template, lane=f"adopt/{pod.group}", because="the pod was made by another operator"))
+    """Marks another operator's pods with their template, so that a pending edit or the next one does roll them."""
+    for pod in _unmarked(pods)[:100]:
+        pending = adoption.for_pod(draft.view, draft.owner, pod)
+        marks = {labels.TEMPLATE: EARLIER if pending == "yes" else wanted.template(pod.group)}
+        if pending == "maybe":
+            marks[labels.UNCONFIRMED] = "true"
+        draft.do(annotate(pod, marks, lane=f"adopt/{pod.group}", because="the pod was made by another operator"))
+
+
+def _unmarked(pods: list[Pod]) -> list[Pod]:
+    return [pod for pod in pods if labels.TEMPLATE not in pod.annotations and not pod.deleted_at]
+
+
+def report_pending_edit(draft: Draft, wanted: Wanted, everyone: list[Pod]) -> None:
+    pods = [pod for pod in everyone if wanted.replaces(pod) and not pod.deleted_at]
+    draft.edit_unsettled = any(adoption.for_pod(draft.view, draft.owner, pod) != "no" for pod in _unmarked(pods))
+    if any(labels.UNCONFIRMED in pod.annotations for pod in pods):
+        draft.stall(
+            "SpecUnconfirmed",
+            "an edit was made while no operator ran, and the pods do not show whether it changed their template. "
+            f"If it did, delete the pods that have the annotation {labels.UNCONFIRMED}. If not, remove it from them.",
+        )
 
 
 def trouble(pod: Pod) -> Reason | None:

@@ -4,7 +4,7 @@ import re
 
 from rayledger_core import labels, names, provisions, specs
 from rayledger_core.planners import status
-from rayledger_core.planners.cluster.pods import trouble
+from rayledger_core.planners.cluster.pods import report_pending_edit, trouble
 from rayledger_core.planners.cluster.wanted import Wanted
 from rayledger_core.planners.draft import Draft, Reason
 from rayledger_core.planners.status import Condition, Conditions
@@ -33,6 +33,8 @@ def write(draft: Draft, wanted: Wanted | None) -> None:
     everyone = draft.view.objects.pods(cluster)
     head = draft.view.objects.head(cluster)
     workers = [pod for pod in everyone if pod.is_worker and not pod.deleted_at]
+    if wanted:
+        report_pending_edit(draft, wanted, everyone)
     stopping = suspending(cluster)
     suspended = stopping and not everyone
     if stopping and not suspended:

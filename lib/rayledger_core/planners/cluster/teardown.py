@@ -1,17 +1,23 @@
-"""Deleting a fault-tolerant cluster: its data is cleared from Redis, and nothing can hold the deletion for long."""
+"""Deleting a fault-tolerant cluster: its data is cleared from Redis, unless another cluster uses it.
+
+Nothing can hold the deletion for long.
+"""
 
 from contextlib import suppress
 from datetime import timedelta
 
 from rayledger_core import durations, labels, names, specs
 from rayledger_core.planners import status
+from rayledger_core.planners.cluster import storage
 from rayledger_core.planners.cluster.wanted import wanted_of
 from rayledger_core.planners.draft import Draft
+from rayledger_core.view import Seen
 from rayledger_core.view.view import usable
 from rayledger_proto.actions import Create
 
 LANE = "redis-cleanup"
 TIMEOUT = timedelta(seconds=300)
+LOOK_AGAIN = timedelta(seconds=2)
 
 
 def plan(draft: Draft) -> None:
@@ -25,8 +31,37 @@ def plan(draft: Draft) -> None:
         draft.announce("ForceDeletedStuckCluster", f"the cluster's data may remain in Redis: {obstacle}")
         draft.set_finalizer(labels.REDIS_CLEANUP_FINALIZER, present=False, because=obstacle)
     else:
-        _clean_up(draft, started=job is not None)
+        sharers = _sharers(draft)
+        if users := [each for each in sharers if not each.deleted_at]:
+            _leave_to(draft, users)
+        else:
+            # Those that go too are cleaned up after as well, which does no harm once all their heads have stopped.
+            _clean_up(draft, ready=job is None and not any(_has_head(draft, each) for each in sharers))
         status.write(draft, {}, status.progress(draft))
+
+
+def _sharers(draft: Draft) -> list[Seen]:
+    wanted = wanted_of(draft, valid=usable(draft.owner))
+    if wanted is None or (own := storage.storage_of(wanted.body)) is None:
+        return []
+    sharers = storage.sharers(draft.view, draft.owner, own)
+    if sharers or not own.private:
+        # A change to another cluster does not bring this one up for a look.
+        draft.due(draft.now + LOOK_AGAIN)
+    return sharers
+
+
+def _has_head(draft: Draft, cluster: Seen) -> bool:
+    return any(pod.is_head for pod in draft.view.objects.pods(cluster))
+
+
+def _leave_to(draft: Draft, users: list[Seen]) -> None:
+    """A Job that was made before they came goes with the cluster."""
+    near = [str(each.ref) for each in users if each.ref.namespace == draft.owner.ref.namespace]
+    # Whoever reads this namespace's Events may have no right to know what is in another.
+    because = f"{near[0] if near else 'a cluster in another namespace'} may use the same Redis and storage namespace"
+    draft.announce("RedisCleanupSkipped", f"the cluster's data stays in Redis: {because}")
+    draft.set_finalizer(labels.REDIS_CLEANUP_FINALIZER, present=False, because=because)
 
 
 def _obstacle(draft: Draft) -> str | None:
@@ -53,7 +88,7 @@ def _obstacle(draft: Draft) -> str | None:
     )
 
 
-def _clean_up(draft: Draft, *, started: bool) -> None:
+def _clean_up(draft: Draft, *, ready: bool) -> None:
     pods = draft.view.objects.pods(draft.owner)
     draft.delete("teardown", "Pod", "the cluster is being deleted", list(pods))
     draft.wait(
@@ -61,7 +96,7 @@ def _clean_up(draft: Draft, *, started: bool) -> None:
     )
     wanted = wanted_of(draft, valid=usable(draft.owner))
     # A head that still runs would write its state again.
-    if wanted and not started and not any(pod.is_head for pod in pods):
+    if wanted and ready and not _has_head(draft, draft.owner):
         recipe, job = draft.recipe(LANE, body=wanted.body)
         because = "the head is gone, so its data can be cleared from Redis"
         draft.do(Create(lane=LANE, noun="RedisCleanupJob", because=because, target=draft.ref(job), recipe=recipe))

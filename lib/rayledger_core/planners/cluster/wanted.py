@@ -3,10 +3,14 @@
 from dataclasses import dataclass, replace
 
 from rayledger_core import labels, recipes, specs
+from rayledger_core.keyed_digests import comparable
 from rayledger_core.planners.draft import Draft
 from rayledger_core.view import Pod
 from rayledger_proto.actions import CreatePods, PodSlot
 from rayledger_proto.base import Json
+
+EARLIER = "earlier"
+"""Stands for the template of an adopted pod that is known not to be the present one."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,12 @@ class Wanted:
     def outdated(self, pod: Pod) -> bool:
         """A pod that another operator made is taken to be current: taking over must restart nothing."""
         template = self.template(pod.group)
-        return pod.annotations.get(labels.TEMPLATE, template) != template
+        built_from = pod.annotations.get(labels.TEMPLATE, template)
+        return built_from == EARLIER or (comparable(built_from, template) and built_from != template)
+
+    def replaces(self, pod: Pod) -> bool:
+        """Whether an edit of its template would."""
+        return self.recreates or (pod.is_worker and bool(specs.annotation(self.body, labels.ROLLING_UPDATE)))
 
     def create_pods(self, draft: Draft, group: str, slots: list[PodSlot], *, lane: str, because: str) -> CreatePods:
         given = recipes.Ingredients(self.body, {"template": self.template(group)}, draft.policy, {})

@@ -4,8 +4,8 @@ from datetime import timedelta
 
 from rayledger_core import labels, specs
 from rayledger_core.job_spec import POLICIES, Rule
-from rayledger_core.planners.draft import backoff
-from rayledger_core.planners.job.run import EXPIRES, Run
+from rayledger_core.planners.draft import backoff, expiry
+from rayledger_core.planners.job.run import Run
 from rayledger_core.view.objects import parse_time
 from rayledger_proto.actions import StopJob, Update
 from rayledger_proto.base import Json
@@ -54,7 +54,7 @@ def clean_up(run: Run) -> Json:
 def _stop(run: Run, because: str) -> None:
     draft, last = run.draft, run.draft.memory.errands.get("stop")
     if run.cluster and run.head and (last is None or draft.due(last.at + backoff(last.count, 5, 300))):
-        expires_at = draft.now + EXPIRES
+        expires_at = draft.now + expiry(last)
         cluster, head = run.cluster.ref, run.head.ref
         draft.do(
             StopJob(lane="stop", because=because, cluster=cluster, head=head, job_id=run.job_id, expires_at=expires_at)
@@ -65,9 +65,7 @@ def _rules(run: Run) -> list[Rule]:
     rules = run.spec.rules_for(run.job.status)
     if run.draft.policy.delete_finished_jobs:
         rules = [rule if rule.field else rule._replace(policy="DeleteSelf") for rule in rules]
-    # A cluster is kept so that the job can be looked at, and this one has nothing left to show.
-    lost = run.job.status.get("reason") == "HeadLost"
-    return rules or ([Rule("DeleteCluster", "", "", run.spec.ttl)] if lost else [])
+    return rules
 
 
 def _apply_rules(run: Run) -> None:

@@ -15,7 +15,6 @@ from rayledger_proto.base import Json
 from rayledger_proto.jobs import JobProbed
 
 OVER = ("Complete", "Failed")
-EXPIRES = timedelta(seconds=15)
 
 
 class Ended(NamedTuple):

@@ -2,8 +2,10 @@
 
 from datetime import timedelta
 
-from rayledger_core import specs
+from rayledger_core import labels, specs
+from rayledger_core.builders.metadata import origin_labels
 from rayledger_core.builders.submitter_script import RESULT_PREFIX
+from rayledger_core.planners import relabelling
 from rayledger_core.planners.cluster.pods import trouble
 from rayledger_core.planners.job import submitting
 from rayledger_core.planners.job.run import Run
@@ -105,6 +107,8 @@ def _may_interrupt(run: Run) -> bool:
 
 def _keep_service(run: Run) -> None:
     draft, cluster = run.draft, run.cluster
+    if cluster and labels.ORIGIN_KIND not in cluster.labels:
+        relabelling.restore(draft, cluster, origin_labels(run.job.body) | {labels.SUBMISSION_MODE: run.spec.mode})
     if cluster in run.own_clusters and cluster and usable(cluster):
         because = f"it must select {cluster.name}"
         if action := draft.converge(*draft.recipe("head-service", using=cluster), because):

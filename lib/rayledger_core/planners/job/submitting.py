@@ -3,9 +3,9 @@
 from datetime import timedelta
 
 from rayledger_core.planners.cluster.pods import trouble
-from rayledger_core.planners.draft import backoff
+from rayledger_core.planners.draft import backoff, expiry
 from rayledger_core.planners.job.attempt import Attempt
-from rayledger_core.planners.job.run import EXPIRES, Run
+from rayledger_core.planners.job.run import Run
 from rayledger_proto.actions import Create, SubmitJob
 from rayledger_proto.base import Json
 
@@ -49,8 +49,9 @@ def _create_submitter(run: Run, attempt: Attempt) -> Json:
         recipe, job = draft.recipe(
             "submitter", {"job_id": run.job_id, "incarnation": attempt.incarnation}, using=run.cluster
         )
-        if "Job" not in draft.view.kinds:
-            draft.stall("MissingRight", f"cannot run a submitter: {draft.view.unseen.get('Job')}")
+        namespace = draft.owner.ref.namespace
+        if not draft.view.covers("Job", namespace):
+            draft.stall("MissingRight", f"cannot run a submitter: {draft.view.unseen_in(namespace).get('Job')}")
         else:
             because = "the cluster is ready"
             draft.do(
@@ -66,7 +67,8 @@ def _post(run: Run, attempt: Attempt) -> Json:
             return run.fail("SubmissionFailed", f"Ray refused the job: {last.message}")
         if last.message:
             draft.wait("SubmissionRetried", f"the job is not submitted yet: {last.message}")
-        if not draft.due(last.at + (EXPIRES if last.outcome is None else backoff(last.count, 2, 60))):
+        unanswered = last.expires_at or last.at + expiry(None)
+        if not draft.due(unanswered if last.outcome is None else last.at + backoff(last.count, 2, 60)):
             return {}
     if run.valid and run.cluster and run.head:
         action = SubmitJob(
@@ -74,7 +76,7 @@ def _post(run: Run, attempt: Attempt) -> Json:
             because="the cluster is ready, and Ray does not know the job",
             cluster=run.cluster.ref,
             head=run.head.ref,
-            expires_at=draft.now + EXPIRES,
+            expires_at=draft.now + expiry(last),
             job_id=run.job_id,
             incarnation=attempt.incarnation,
             generation=run.job.generation,

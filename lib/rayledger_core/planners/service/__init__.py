@@ -1,16 +1,19 @@
 """The RayService planner."""
 
 from rayledger_core import labels
-from rayledger_core.planners import status
+from rayledger_core.builders.metadata import origin_labels
+from rayledger_core.planners import adoption, relabelling, status
 from rayledger_core.planners.draft import Draft
 from rayledger_core.planners.service import report, rollout, serve, suspension, traffic
-from rayledger_core.planners.service.roles import Roles, cast
+from rayledger_core.planners.service.roles import BuiltFrom, Roles, cast
 from rayledger_core.planners.service.serve_record import Config
 from rayledger_core.validation import Problem
 
 
 def plan(draft: Draft) -> None:
     service = draft.owner
+    if adoption.unobserved(service):
+        draft.edit_unsettled = any(BuiltFrom.recorded_on(each) is None for each in cast(draft.view, service).in_use)
     if paused := draft.paused_by():
         draft.report_pause(paused)
         report.write(draft, cast(draft.view, service))
@@ -45,8 +48,11 @@ def _operate(draft: Draft, roles: Roles) -> None:
     for cluster in roles.in_use:
         serve.plan(draft, cluster, config if cluster is target else None)
         traffic.label_head(draft, cluster)
+    for cluster in roles.in_use:
+        relabelling.restore(draft, cluster, origin_labels(service.body))
     if not any(problem.field.startswith(("spec.serveService", "metadata")) or service.omitted for problem in problems):
         traffic.plan(draft, roles, config if target is roles.pending else None)
+    rollout.mark_active(draft, roles)
     rollout.retire(draft, roles)
     report.write(draft, roles, invalid=bool(problems), timed_out=timed_out)
 

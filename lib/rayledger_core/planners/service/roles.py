@@ -6,6 +6,7 @@ from typing import Self
 from pydantic import ValidationError
 
 from rayledger_core import labels, names, specs
+from rayledger_core.keyed_digests import comparable
 from rayledger_core.recipes import BUILT_FROM
 from rayledger_core.view import Seen, View
 from rayledger_proto.base import Model
@@ -41,10 +42,12 @@ class BuiltFrom(Model):
 
     @classmethod
     def recorded_on(cls, cluster: Seen) -> Self | None:
+        """None also if its digests were keyed before they were stored, and so cannot be compared."""
         try:
-            return cls.model_validate_json(cluster.annotations.get(BUILT_FROM, ""))
+            recorded = cls.model_validate_json(cluster.annotations.get(BUILT_FROM, ""))
         except ValidationError:
             return None
+        return recorded if comparable(recorded.base, cluster.fingerprints.get("base", recorded.base)) else None
 
     def can_become(self, wanted: Self) -> bool:
         """Whether the difference, if any, can be applied to a running cluster. Groups can only be appended."""
@@ -72,6 +75,11 @@ def selected_by(service: Seen | None) -> str:
     return specs.string(service.spec, "selector", labels.CLUSTER) if service else ""
 
 
+def named_pending(service: Seen) -> str:
+    """KubeRay names the new cluster a moment before it creates it."""
+    return specs.string(service.status, "pendingServiceStatus", "rayClusterName")
+
+
 def serve_service(view: View, service: Seen) -> Seen | None:
     found = view.objects.named("Service", service.ref.namespace, names.serve_service(service.body))
     return found if found and view.objects.parent(found) is service else None
@@ -89,13 +97,12 @@ def cast(view: View, service: Seen) -> Roles:
         or by_name.get(specs.string(service.status, "activeServiceStatus", "rayClusterName"))
         or max(promoted, key=lambda cluster: cluster.annotations[PROMOTED_AT], default=None)
     )
-    named_pending = specs.string(service.status, "pendingServiceStatus", "rayClusterName")
     candidates = (
         cluster
         for cluster in staying
         if cluster is not active
         and (active is None or cluster.created >= active.created)
-        and (BUILT_FROM in cluster.annotations or cluster.name == named_pending or active is None)
+        and (BUILT_FROM in cluster.annotations or cluster.name == named_pending(service) or active is None)
     )
     pending = next(candidates, None)
     return Roles(active, pending, tuple(cluster for cluster in clusters if cluster not in (active, pending)))

@@ -2,9 +2,11 @@
 
 from datetime import timedelta
 
-from rayledger_core import specs
+from rayledger_core import labels, specs
+from rayledger_core.keyed_digests import same_key
+from rayledger_core.planners import adoption
 from rayledger_core.planners.draft import Draft, annotate
-from rayledger_core.planners.service.roles import PROMOTED_AT, RETIRE_AT, BuiltFrom, Roles, selected_by
+from rayledger_core.planners.service.roles import PROMOTED_AT, RETIRE_AT, BuiltFrom, Roles, named_pending, selected_by
 from rayledger_core.planners.service.traffic import endpoints
 from rayledger_core.recipes import BUILT_FROM
 from rayledger_core.view import Seen
@@ -17,14 +19,24 @@ DELETION_DELAY_SECONDS = 60
 def plan(draft: Draft, roles: Roles) -> tuple[Roles, Seen | None]:
     """Returns the roles as they will be, and the cluster that the spec describes, if it exists."""
     wanted = BuiltFrom.of(draft.owner)
+    if not all(same_key(draft.owner.fingerprints, cluster.fingerprints) for cluster in roles.in_use):
+        draft.wait("MaskingKeyChanged", "the service and its cluster were observed under different masking keys")
+        return roles, None
     if unmarked := [cluster for cluster in roles.in_use if BuiltFrom.recorded_on(cluster) is None]:
         for cluster in unmarked:
-            _adopt(draft, cluster, wanted if cluster is roles.in_use[-1] else BuiltFrom.of(cluster), roles)
+            _adopt(draft, cluster, roles)
         return roles, None
     for cluster in roles.in_use:
         built_from = BuiltFrom.recorded_on(cluster)
         if built_from and built_from.can_become(wanted):
             _update_in_place(draft, cluster, built_from, wanted)
+            if labels.UNCONFIRMED in cluster.annotations:
+                draft.stall(
+                    "SpecUnconfirmed",
+                    f"an edit was made while no operator ran, and {cluster.name} has more than spec.rayClusterConfig "
+                    f"asks for. If a webhook added that, remove the annotation {labels.UNCONFIRMED} from the "
+                    "RayCluster. If the edit removed it, roll out by changing an annotation of the head's template.",
+                )
             return roles.without_pending() if cluster is roles.active else roles, cluster
     if roles.active and not _upgrades(draft):
         draft.stall(
@@ -42,15 +54,61 @@ def _upgrades(draft: Draft) -> bool:
     return strategy != "None" if strategy else draft.policy.zero_downtime
 
 
-def _adopt(draft: Draft, cluster: Seen, built_from: BuiltFrom, roles: Roles) -> None:
-    """A difference starts no rollout, since a webhook may be what made it."""
-    if not BuiltFrom.of(cluster).can_become(built_from):
-        message = f"{cluster.name} differs from spec.rayClusterConfig. It is adopted as it is; the next edit rolls out."
-        draft.announce("AdoptedWithDifferences", message, key=cluster.uid)
-    annotations = {BUILT_FROM: built_from.model_dump_json()}
+def _adopt(draft: Draft, cluster: Seen, roles: Roles) -> None:
+    """Records which spec the cluster stands for. Whatever the service's differs in is then applied as any edit is."""
+    own, wanted = BuiltFrom.of(cluster), BuiltFrom.of(draft.owner)
+    annotations, overtaken = {}, _has_unapplied_generation(draft.owner, roles)
+    if cluster is not roles.in_use[-1]:
+        built_from = own
+    elif own.can_become(wanted):
+        built_from = own if overtaken or own.groups != wanted.groups else wanted
+    elif (pending := _pending_edit(draft, cluster, overtaken=overtaken)) == "yes":
+        built_from = own
+    else:
+        rest = own if overtaken else wanted
+        groups = wanted.groups[: len(own.groups)] if overtaken else wanted.groups
+        built_from = rest.model_copy(update={"base": wanted.base, "groups": groups})
+        if pending == "maybe":
+            annotations[labels.UNCONFIRMED] = "true"
+        else:
+            message = (
+                f"{cluster.name} differs from spec.rayClusterConfig. It is adopted as it is; the next edit rolls out."
+            )
+            draft.announce("AdoptedWithDifferences", message, key=cluster.uid)
+    annotations[BUILT_FROM] = built_from.model_dump_json()
     if cluster is roles.active:
         annotations[PROMOTED_AT] = format_time(draft.now)
     draft.do(annotate(cluster, annotations, lane=f"adopt/{cluster.name}", because="it was made by another operator"))
+
+
+def _has_unapplied_generation(service: Seen, roles: Roles) -> bool:
+    never_made = named_pending(service) not in ("", *(cluster.name for cluster in roles.in_use))
+    return bool(adoption.unobserved(service)) or never_made
+
+
+def _pending_edit(draft: Draft, cluster: Seen, *, overtaken: bool) -> adoption.Pending:
+    if overtaken:
+        return adoption.for_cluster(draft.view, draft.owner, cluster)
+    # With upgrades off, KubeRay reports the generation of an edit that it does not apply.
+    ignored = draft.owner.generation > 1 and not _upgrades(draft) and adoption.contradicts(draft.owner, cluster)
+    return "yes" if ignored else "no"
+
+
+def mark_active(draft: Draft, roles: Roles) -> None:
+    """Someone else may have moved the traffic, even back to a cluster that was retiring."""
+    if (cluster := roles.active) is None or BuiltFrom.recorded_on(cluster) is None:
+        return
+    if PROMOTED_AT not in cluster.annotations or RETIRE_AT in cluster.annotations:
+        marks = {PROMOTED_AT: format_time(draft.now), RETIRE_AT: None}
+        draft.do(annotate(cluster, marks, lane=f"active/{cluster.name}", because="it has the traffic"))
+
+
+def _may_have_served(draft: Draft, cluster: Seen, roles: Roles) -> bool:
+    """The traffic may have come and gone while we were away. A new cluster that is given up is the newest."""
+    marked = PROMOTED_AT in cluster.annotations or RETIRE_AT in cluster.annotations
+    reported = specs.string(draft.owner.status, "activeServiceStatus", "rayClusterName") == cluster.name
+    succeeded = roles.active is not None and cluster.created < roles.active.created
+    return marked or reported or succeeded or BUILT_FROM not in cluster.annotations
 
 
 def _create(draft: Draft, wanted: BuiltFrom, because: str) -> None:
@@ -75,7 +133,7 @@ def retire(draft: Draft, roles: Roles) -> None:
     selected = {selected_by(each): each for each in draft.view.objects.children(service, "Service")}
     for cluster in roles.others:
         lane, deadline = f"retire/{cluster.name}", parse_time(cluster.annotations.get(RETIRE_AT))
-        if BUILT_FROM in cluster.annotations and PROMOTED_AT not in cluster.annotations:
+        if cluster.name not in selected and not _may_have_served(draft, cluster, roles):
             draft.delete(lane, "RayCluster", "it is no longer wanted, and has never served", [cluster])
         elif deadline is None:
             delay = specs.integer(service.spec, "rayClusterDeletionDelaySeconds", default=DELETION_DELAY_SECONDS)

@@ -6,18 +6,17 @@ Ray cancels a running build on every submission, so a config is sent only on evi
 from datetime import timedelta
 from typing import NamedTuple
 
-from rayledger_core.planners.draft import Draft, annotate, backoff
+from rayledger_core.planners.draft import Draft, annotate, backoff, expiry
 from rayledger_core.planners.service.serve_record import Config, Rejected, Sent, ServeRecord
 from rayledger_core.view import Seen
 from rayledger_core.view.memory import STREAK_ENDS, Submission
 from rayledger_proto.actions import Action, ServeCause, SubmitServeConfig, Update
 from rayledger_proto.probes import HeadProbed, ServeState
 
-EXPIRES = timedelta(seconds=15)
-"""The prober does not begin a submission that is older than this."""
-IN_FLIGHT = EXPIRES + timedelta(seconds=15)
-"""By then a submission whose outcome was lost shows in Ray, if it was made."""
+SHOWS_WITHIN = timedelta(seconds=15)
+"""So long after it expired, a submission whose outcome was lost shows in Ray, if it was made."""
 RETRIES = 3
+TRIES_UNREPORTED = 3
 
 
 class Need(NamedTuple):
@@ -34,16 +33,28 @@ def plan(draft: Draft, cluster: Seen, config: Config | None) -> None:
     stored = ServeRecord.on(cluster)
     submission = draft.memory.submissions.get(cluster.uid)
     record = _settle(stored, submission, head)
+    refused = None
     if config and record.rejected and record.rejected.config_id == config.config_id:
         draft.stall("ServeConfigRejected", f"Ray refused the config: {record.rejected.message}")
-        config = None
-    wanted = config or record.intent or record.accepted
+        refused, config = config, None
+    elif record.intent and (tries := record.intent.streak - record.intent.retries) >= TRIES_UNREPORTED:
+        draft.wait(
+            "ServeConfigRetried", f"{cluster.name} has not taken the Serve config in {tries - 1} tries; see the Events"
+        )
 
-    if wanted and head and head.serve is not None and not _in_flight(draft, record, submission, head):
-        need = _need(wanted, record, head, head.serve)
-        last = record.intent or record.accepted
-        if need and (last is None or draft.due(last.at + need.pause)):
-            _submit(draft, cluster, head, record, wanted, need, from_spec=config is not None)
+    if head and head.serve is not None and not _in_flight(draft, record, submission, head):
+        wanted, from_spec, last = (
+            config or record.intent or record.accepted,
+            config is not None,
+            record.intent or record.accepted,
+        )
+        need = _need(wanted, record, head, head.serve) if wanted else None
+        if fallback := _fallback(record, submission, head, head.serve):
+            wanted, need, from_spec = record.accepted, fallback, False
+        elif refused and not need and _worth_another_try(draft, record, submission, head, head.serve):
+            wanted, need, from_spec = refused, Need("new-config", "it may not be refused this time"), True
+        if wanted and need and (last is None or draft.due(last.at + need.pause)):
+            _submit(draft, cluster, head, record, wanted, need, from_spec=from_spec)
             return
     if record != stored:
         because = "the outcome of sending the Serve config is known"
@@ -55,33 +66,67 @@ def _settle(record: ServeRecord, submission: Submission | None, head: HeadProbed
     if (intent := record.intent) is None:
         return record
     ours = submission if submission and submission.attempt == intent.attempt else None
-    if ours and ours.outcome == "rejected":
+    first = record.accepted is None or record.accepted.config_id != intent.config_id
+    # A config that Ray took before is valid, so its refusal is a failure like any other.
+    if ours and ours.outcome == "rejected" and first:
         rejected = Rejected(config_id=intent.config_id, message=ours.message, attempt=intent.attempt)
-        return ServeRecord(accepted=_unless_same(record.accepted, intent), rejected=rejected)
+        return ServeRecord(accepted=record.accepted, rejected=rejected)
     echoed = bool(head and head.serve and head.serve.config_id == intent.config_id)
     # The echo of an earlier submission of the same config proves nothing about this one.
-    first = record.accepted is None or record.accepted.config_id != intent.config_id
     if (ours and ours.outcome == "done") or (echoed and first and not (ours and ours.outcome is None)):
-        return ServeRecord(accepted=intent.model_copy(update={"echoed": echoed}), rejected=record.rejected)
+        other = record.rejected if record.rejected and record.rejected.config_id != intent.config_id else None
+        return ServeRecord(accepted=intent.model_copy(update={"echoed": echoed}), rejected=other)
     return record
 
 
-def _unless_same(accepted: Sent | None, intent: Sent) -> Sent | None:
-    return None if accepted and accepted.config_id == intent.config_id else accepted
+def _fallback(record: ServeRecord, submission: Submission | None, head: HeadProbed, serve: ServeState) -> Need | None:
+    """A head must not stay empty because a newer config keeps failing."""
+    intent, accepted = record.intent, record.accepted
+    if not (intent and accepted and submission) or intent.config_id == accepted.config_id or _building(serve):
+        return None
+    failed = submission.attempt == intent.attempt and submission.outcome in ("failed", "unknown")
+    if failed and intent.incarnation == head.incarnation and _missing(accepted, serve) and _missing(intent, serve):
+        because = "Ray has not taken the new config, and lacks the apps of the last one"
+        return Need("apps-missing", because, backoff(intent.attempt - accepted.attempt, 2, 10))
+    return None
+
+
+def _worth_another_try(
+    draft: Draft, record: ServeRecord, submission: Submission | None, head: HeadProbed, serve: ServeState
+) -> bool:
+    """A refused config gets one on each new head, once the accepted one is back there."""
+    if record.intent or record.rejected is None or _building(serve):
+        return False
+    if record.accepted and record.accepted.attempt > record.rejected.attempt:
+        return True
+    ours = submission if submission and submission.attempt == record.rejected.attempt else None
+    if ours and ours.head_uid and (ours.head_uid, ours.incarnation) != (head.head.uid, head.incarnation):
+        return True
+    # With nothing to disturb, each new leader may ask too.
+    return record.accepted is None and (ours is None or ours.term != draft.view.term)
+
+
+def _missing(config: Config, serve: ServeState) -> list[str]:
+    return [name for name in config.apps if name not in serve.apps or serve.apps[name].status == "NOT_STARTED"]
+
+
+def _building(serve: ServeState) -> bool:
+    return any(app.status == "DEPLOYING" and not app.deployments for app in serve.apps.values())
 
 
 def _in_flight(draft: Draft, record: ServeRecord, submission: Submission | None, head: HeadProbed) -> bool:
     intent = record.intent
     if intent is None or intent.incarnation != head.incarnation:
         return False
-    ended = submission and submission.attempt == intent.attempt and submission.outcome not in (None, "unknown")
-    return not ended and not draft.due(intent.at + IN_FLIGHT)
+    ours = submission if submission and submission.attempt == intent.attempt else None
+    ended = ours and ours.outcome not in (None, "unknown")
+    expires_at = (ours and ours.expires_at) or intent.at + expiry(None)
+    return not ended and not draft.due(expires_at + SHOWS_WITHIN)
 
 
 def _need(wanted: Config, record: ServeRecord, head: HeadProbed, serve: ServeState) -> Need | None:
     last = record.intent or record.accepted
-    missing = [name for name in wanted.apps if name not in serve.apps or serve.apps[name].status == "NOT_STARTED"]
-    building = any(app.status == "DEPLOYING" and not app.deployments for app in serve.apps.values())
+    missing, building = _missing(wanted, serve), _building(serve)
     if last is None:
         if missing:
             return Need("new-config", "this head has no config yet")
@@ -142,6 +187,6 @@ def _submit(
             config_id=wanted.config_id,
             attempt=intent.attempt,
             cause=need.cause,
-            expires_at=draft.now + EXPIRES,
+            expires_at=draft.now + expiry(draft.memory.submissions.get(cluster.uid)),
         ),
     )

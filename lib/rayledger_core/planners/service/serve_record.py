@@ -4,10 +4,11 @@ from typing import Self
 
 from pydantic import ValidationError
 
+from rayledger_core import labels
 from rayledger_core.view import Seen
 from rayledger_proto.base import Model, Time
 
-SERVE = "rayledger.io/serve"
+SERVE = labels.SERVE_RECORD
 
 
 class Config(Model):
