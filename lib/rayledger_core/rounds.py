@@ -36,6 +36,11 @@ class Agenda:
         times = (*self._plans_due.values(), *self._reviews_due.values(), self._room_due)
         return min(filter(None, times), default=None)
 
+    @property
+    def crowded(self) -> bool:
+        """Whether the last round left owners waiting for room."""
+        return bool(self._waiting or self._unhurried)
+
     def run(self, view: View, now: datetime, policy: Policy, room: int | None = None) -> list[Verdict]:
         """The view must be complete. `room` is how many decisions could begin at once.
 
@@ -45,7 +50,7 @@ class Agenda:
         if policy.mode == "manage":
             self._waiting |= {each.uid for each in _owners(view, touched | _pop_due(self._plans_due, now), policy)}
         plans = self._plan(view, now, policy, room)
-        crowded = bool(self._waiting or self._unhurried)
+        crowded = self.crowded
         self._room_due = now + LOOK_FOR_ROOM if crowded else None
 
         reviewed = review(view, touched | _pop_due(self._reviews_due, now), now, policy)
@@ -98,9 +103,9 @@ class Agenda:
 
 
 def _owners(view: View, uids: set[str], policy: Policy) -> list[Seen]:
-    contested = {rival.owner.namespace for rival in policy.rivals}
+    excluded = policy.excluded_namespaces
     known = filter(None, map(view.objects.get, uids))
-    owners = (each for each in known if each.ref.kind in PLANNERS and each.ref.namespace not in contested)
+    owners = (each for each in known if each.ref.kind in PLANNERS and each.ref.namespace not in excluded)
     return sorted(owners, key=lambda each: (each.created, each.uid))
 
 

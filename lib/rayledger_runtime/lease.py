@@ -4,34 +4,37 @@ import asyncio
 import socket
 import time
 import uuid
-from contextlib import suppress
-
-import structlog
 
 from rayledger_proto.base import Json
 from rayledger_runtime.clock import now
-from rayledger_runtime.errors import UserError
 from rayledger_runtime.kube import ApiError, Kube
-
-log = structlog.get_logger()
 
 DURATION = 15
 RENEW_DEADLINE = 10
-"""The holder stops acting this long after its last renewal, which is before anyone else may take over."""
+"""The holder stops acting this long after its last renewal left, which is before anyone else may take over."""
 RETRY = 2
+CALL_SECONDS = RENEW_DEADLINE / 2
+"""A renewal is one call. If it took longer, the hold that it buys would end before the next could land."""
 PREFIX = "rayledger-"
 
 
+def new_identity() -> str:
+    return f"{PREFIX}{socket.gethostname()}_{uuid.uuid4().hex[:12]}"
+
+
 class Lease:
-    def __init__(self, kube: Kube, namespace: str, name: str) -> None:
-        self.namespace, self.name = namespace, name
-        self.identity = f"{PREFIX}{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
-        self.holder = ""
+    """Its calls raise ApiError or TimeoutError."""
+
+    def __init__(self, kube: Kube, namespace: str, name: str, identity: str) -> None:
+        self.namespace, self.name, self.identity = namespace, name, identity
         self.tenure = 0
         """Goes up each time that the Lease is taken, but not when it is renewed in time."""
+        self.annotations: dict[str, str] = {}
+        """As last seen, also if the Lease has since been deleted."""
         self._kube = kube
         self._held_until = 0.0
-        self._seen: tuple[Json, float] = ({}, 0.0)
+        self._stored: Json | None = None
+        self._changed_at = time.monotonic()
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -41,66 +44,70 @@ class Lease:
         return time.monotonic() < self._held_until
 
     @property
-    def held_by_peer(self) -> bool:
-        return self.holder.startswith(PREFIX) and self.holder != self.identity
+    def exists(self) -> bool:
+        return self._stored is not None
 
-    async def keep(self) -> None:
-        """Takes the Lease whenever it is free and renews it, until cancelled. Then it gives the Lease up."""
-        try:
-            while True:
-                await self._try()
-                await asyncio.sleep(RETRY if self.held else RETRY / 2)
-        finally:
-            await self._release()
+    @property
+    def holder(self) -> str:
+        return str(self._spec.get("holderIdentity") or "")
 
-    async def _try(self) -> None:
-        started = time.monotonic()
-        try:
-            async with asyncio.timeout(RENEW_DEADLINE / 2):
-                taken = await self._take(await self._kube.get("Lease", self.namespace, self.name))
-            self.tenure += taken and not self.held
-            self._held_until = started + RENEW_DEADLINE if taken else 0
-        except TimeoutError:
-            log.warning("the Lease's API call timed out", lease=str(self))
-        except ApiError as error:
-            if error.status in (403, 404) and not self.holder:
-                raise UserError(
-                    f"cannot take the Lease {self} ({error}); make sure that the namespace exists, "
-                    "and grant get, create and update on leases.coordination.k8s.io there"
-                ) from None
-            if error.status != 409:
-                log.warning("cannot reach the Lease", lease=str(self), error=str(error))
+    @property
+    def ours(self) -> bool:
+        """Whether it names this process, which it still does after a lapse in which nobody took it."""
+        return self.holder == self.identity
 
-    async def _take(self, lease: Json | None) -> bool:
-        spec = lease.get("spec", {}) if lease else {}
-        holder = spec.get("holderIdentity", "")
+    @property
+    def taken(self) -> bool:
+        """By somebody else."""
         # Clocks differ, so a Lease expires by how long it has been seen unchanged, not by the time written in it.
-        if spec != self._seen[0]:
-            self._seen = spec, time.monotonic()
-        expired = time.monotonic() - self._seen[1] > spec.get("leaseDurationSeconds", DURATION)
-        if holder not in ("", self.identity) and not expired:
-            if holder != self.holder:
-                log.info("standing by: another operator holds the Lease", lease=str(self), holder=holder)
-            self.holder = holder
-            return False
-        stamp = now().strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        spec = spec | {"holderIdentity": self.identity, "leaseDurationSeconds": DURATION, "renewTime": stamp}
-        if holder != self.identity:
-            spec |= {"acquireTime": stamp, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
-        if lease:
-            await self._kube.replace(lease | {"spec": spec})
-        else:
-            metadata = {"namespace": self.namespace, "name": self.name}
-            await self._kube.create(
-                {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec}
-            )
-        self.holder = self.identity
-        return True
+        expired = time.monotonic() - self._changed_at > self._spec.get("leaseDurationSeconds", DURATION)
+        return self.holder not in ("", self.identity) and not expired
 
-    async def _release(self) -> None:
+    @property
+    def _spec(self) -> Json:
+        return self._stored.get("spec", {}) if self._stored else {}
+
+    async def read(self) -> None:
+        async with asyncio.timeout(CALL_SECONDS):
+            self._saw(await self._kube.get("Lease", self.namespace, self.name))
+
+    async def hold(self, annotations: dict[str, str]) -> None:
+        """Takes or renews it as it was last seen. The API server answers 409 if it has changed since."""
+        started, stamp = time.monotonic(), now().strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        spec = self._spec | {"holderIdentity": self.identity, "leaseDurationSeconds": DURATION, "renewTime": stamp}
+        if not self.ours:
+            spec |= {"acquireTime": stamp, "leaseTransitions": self._spec.get("leaseTransitions", -1) + 1}
+        await self._write(spec, annotations)
+        self.tenure += not self.held
+        self._held_until = started + RENEW_DEADLINE
+
+    async def release(self, annotations: dict[str, str]) -> None:
+        self.let_lapse()
+        try:
+            await self._write(self._spec | {"holderIdentity": ""}, annotations)
+        except ApiError as error:
+            # A renewal that was under way has landed.
+            if error.status != 409:
+                raise
+            await self.read()
+            if self.ours:
+                await self._write(self._spec | {"holderIdentity": ""}, annotations)
+
+    def let_lapse(self) -> None:
         self._held_until = 0
-        with suppress(ApiError, TimeoutError):
-            async with asyncio.timeout(2):
-                lease = await self._kube.get("Lease", self.namespace, self.name)
-                if lease and lease.get("spec", {}).get("holderIdentity") == self.identity:
-                    await self._kube.replace(lease | {"spec": lease["spec"] | {"holderIdentity": ""}})
+
+    async def _write(self, spec: Json, annotations: dict[str, str]) -> None:
+        metadata = {"namespace": self.namespace, "name": self.name}
+        lease = self._stored or {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}
+        lease = lease | {"metadata": lease["metadata"] | {"annotations": annotations}, "spec": spec}
+        async with asyncio.timeout(CALL_SECONDS):
+            self._saw(await (self._kube.replace if self.exists else self._kube.create)(lease))
+
+    def _saw(self, stored: Json | None) -> None:
+        before, self._stored = self._spec, stored
+        if self._spec != before:
+            self._changed_at = time.monotonic()
+        if stored:
+            self.annotations = stored["metadata"].get("annotations") or {}
+        if not self.ours:
+            self.let_lapse()

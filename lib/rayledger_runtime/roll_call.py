@@ -1,20 +1,29 @@
-"""The alerter checks its open incidents against the reconciler's, since NATS may have lost an opening or an end."""
+"""The alerter and the store check their open incidents against the reconciler's, since NATS may have lost a change."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
+import structlog
 from nats.aio.msg import Msg
 from pydantic import ValidationError
 
-from rayledger_proto.base import Model
+from rayledger_proto.base import Model, Position
 from rayledger_proto.incidents import Incident
 from rayledger_runtime.bus.connection import BUS_ERRORS, Bus
 
+log = structlog.get_logger()
+
 ANSWER_SECONDS = 3
+STORE_SECONDS = 1
+"""Shorter, since a reconciler with no memory holds back its first round for the store's next call."""
 
 
 class Call(Model):
     open: frozenset[str]
+    position: Position | None = None
+    """Given by the store: the ledger's last. The reconciler then publishes whatever makes the two agree."""
+    lost: list[Incident] = []
+    """From the store, those that the last answer called gone. As many as fit."""
 
 
 class Answer(Model):
@@ -26,19 +35,38 @@ class Answer(Model):
 
 async def call(bus: Bus, ids: Iterable[str]) -> Answer | None:
     """None if no reconciler has a complete view."""
-    body = Call(open=frozenset(ids)).model_dump_json().encode()
-    with suppress(ValidationError, *BUS_ERRORS):
+    return await _ask(bus, Call(open=frozenset(ids)), ANSWER_SECONDS)
+
+
+async def call_with(bus: Bus, position: Position, open: Mapping[str, Incident], gone: Iterable[str]) -> Answer | None:
+    """The store's call. None if no reconciler leads, or if the ledger lacks its latest word on an incident."""
+    lost = _fitting([open[id] for id in sorted(gone) if id in open], bus.client.max_payload // 2)
+    return await _ask(bus, Call(open=frozenset(open), position=position, lost=lost), STORE_SECONDS)
+
+
+async def _ask(bus: Bus, called: Call, seconds: float) -> Answer | None:
+    try:
         bus.require_connection()
-        return Answer.model_validate_json((await bus.client.request(bus.subjects.roll_call, body, ANSWER_SECONDS)).data)
-    return None
+        reply = await bus.client.request(bus.subjects.roll_call, called.model_dump_json().encode(), seconds)
+        return Answer.model_validate_json(reply.data)
+    except BUS_ERRORS:
+        return None
+    except ValidationError:
+        log.warning("cannot read the reconciler's answer to a roll call; it may be of another release")
+        return None
 
 
-async def answer_calls(bus: Bus, look: Callable[[], list[Incident] | None]) -> None:
+async def answer_calls(bus: Bus, look: Callable[[Call], list[Incident] | None]) -> None:
     async def answer(message: Msg) -> None:
-        if (incidents := look()) is None:
+        try:
+            asked = Call.model_validate_json(message.data)
+        except ValidationError:
+            log.warning("cannot read a roll call; it may be of another release")
             return
-        with suppress(ValidationError, *BUS_ERRORS):
-            called = Call.model_validate_json(message.data).open
+        if (incidents := look(asked)) is None:
+            return
+        with suppress(*BUS_ERRORS):
+            called = asked.open
             missing = _fitting([each for each in incidents if each.id not in called], bus.client.max_payload // 2)
             gone = called - {each.id for each in incidents}
             await message.respond(Answer(gone=gone, missing=missing).model_dump_json().encode())
@@ -47,7 +75,9 @@ async def answer_calls(bus: Bus, look: Callable[[], list[Incident] | None]) -> N
 
 
 def _fitting(incidents: list[Incident], room: int) -> list[Incident]:
-    for count, incident in enumerate(incidents):
-        if (room := room - len(incident.model_dump_json().encode())) < 0:
-            return incidents[:count]
-    return incidents
+    fitting = []
+    for incident in incidents:
+        if (size := len(incident.model_dump_json().encode())) <= room:
+            fitting.append(incident)
+            room -= size
+    return fitting

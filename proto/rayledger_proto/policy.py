@@ -7,6 +7,7 @@ from pydantic import Field
 from rayledger_proto.base import Json, Model, Ref, Time
 
 Mode = Literal["observe", "manage"]
+UnmanagedReason = Literal["deleted", "forbidden", "taken", "unreachable"]
 
 
 class PodDefaults(Model):
@@ -26,6 +27,17 @@ class Rival(Model):
     """A Ray object in that namespace: the one that `written` belongs to, if any."""
     written: Ref
     """What KubeRay wrote, which may be its Lease."""
+    at: Time
+
+
+class Unmanaged(Model):
+    """A namespace that `manage` was given, but whose Lease it does not hold."""
+
+    namespace: str
+    reason: UnmanagedReason
+    """`deleted`: the namespace does not exist. `taken`: another operator holds the Lease."""
+    message: str
+    """The API server's refusal, or who holds the Lease."""
     at: Time
 
 
@@ -49,3 +61,10 @@ class Policy(Model):
     pod_defaults: PodDefaults = PodDefaults()
     rivals: tuple[Rival, ...] = ()
     """Nothing is planned in their namespaces. Not a setting: the reconciler begins a new term with each."""
+    unmanaged: tuple[Unmanaged, ...] = ()
+    """Nor in these. A new term begins whenever a Lease is lost or taken."""
+
+    @property
+    def excluded_namespaces(self) -> frozenset[str]:
+        """Where nothing is planned."""
+        return frozenset([each.owner.namespace for each in self.rivals] + [each.namespace for each in self.unmanaged])

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from rayledger_core import specs
 from rayledger_proto.decisions import Decided
 from rayledger_proto.incidents import IncidentChanged
+from rayledger_runtime.lease import RENEW_DEADLINE
 from tests.simulation.model.api_server import holds, label, leaving, name_of, owner_of, uid_of
 
 TWO_HEADS_SECONDS = 20
@@ -53,6 +54,15 @@ class Invariants:
             yield
         finally:
             self._ours = False
+
+    def writes_in(self, namespace, process, what):
+        """Judged as the request leaves. A Lease that is deleted takes its holder a renewal to miss."""
+        if self._world.has_leases:
+            namespaces = self._world.namespaces
+            leases = [namespaces.lease(namespace)] if self._world.named else namespaces.all_leases()
+            held = any(specs.at(each, "spec", "holderIdentity") in process.lease_holders - {""} for each in leases)
+            lately = self._world.loop.seconds < namespaces.deleted_at.get(namespace, -99) + RENEW_DEADLINE
+            self.require(held or lately, "only the Lease's holder writes", f"{what} in {namespace} by {process.name}")
 
     def wrote(self, what):
         self.writes[what] += 1
@@ -137,11 +147,15 @@ class Invariants:
         self.active_at = self._world.loop.seconds
         if isinstance(data, Decided):
             self.require(not data.error, "nothing raises", data.error)
-        elif isinstance(data, IncidentChanged) and data.incident.key.endswith("/diagnosis"):
-            self.require(False, "nothing raises", data.incident.cause[0].text)
+        elif isinstance(data, IncidentChanged) and _tells_of_an_error(data.incident):
+            self.require(False, "nothing raises", data.incident.cause[0])
 
     def logged_an_error(self, message, error):
         self.require(False, "nothing raises", f"{message}\n{''.join(traceback.format_exception(error))}")
+
+
+def _tells_of_an_error(incident):
+    return incident.kind == "DiagnosisFailed" or incident.key.endswith("/diagnosis")
 
 
 def _state(job):

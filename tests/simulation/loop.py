@@ -4,17 +4,18 @@ import asyncio
 import heapq
 import itertools
 from collections import deque
-from contextvars import copy_context
+from contextvars import Context, ContextVar, copy_context
 from datetime import UTC, datetime, timedelta
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
+CURRENT = ContextVar("process")
 
 
 class Handle:
     __slots__ = ("args", "callback", "context")
 
     def __init__(self, callback, args, context):
-        self.callback, self.args, self.context = callback, args, context or copy_context()
+        self.callback, self.args, self.context = callback, args, copy_context() if context is None else context
 
     def cancel(self):
         self.callback = None
@@ -24,6 +25,7 @@ class Loop(asyncio.AbstractEventLoop):
     def __init__(self):
         self.seconds = 0.0
         self.interrupted = False
+        self._paused = {}
         self._ready, self._timers, self._order = deque(), [], itertools.count()
 
     def now(self, _zone=None):
@@ -42,6 +44,20 @@ class Loop(asyncio.AbstractEventLoop):
     def call_at(self, when, callback, *args, context=None):
         heapq.heappush(self._timers, (when, next(self._order), handle := Handle(callback, args, context)))
         return handle
+
+    def call_outside(self, delay, callback, *args):
+        """For what goes on whether or not the process that began it is paused."""
+        return self.call_later(delay, callback, *args, context=Context())
+
+    def pause(self, process):
+        """As SIGSTOP does: its clock goes on, and whatever falls due waits."""
+        self._paused.setdefault(process, [])
+
+    def resume(self, process):
+        self._ready.extend(self._paused.pop(process, ()))
+
+    def is_paused(self, process):
+        return process in self._paused
 
     def create_future(self):
         return asyncio.Future(loop=self)
@@ -70,7 +86,9 @@ class Loop(asyncio.AbstractEventLoop):
                 else:
                     self.seconds = until
                     return
-                if handle.callback:
+                if self._paused and (process := handle.context.get(CURRENT)) in self._paused:
+                    self._paused[process].append(handle)
+                elif handle.callback:
                     handle.context.run(handle.callback, *handle.args)
         finally:
             asyncio._set_running_loop(outer)

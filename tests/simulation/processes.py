@@ -8,28 +8,33 @@ import sys
 import time
 import uuid
 from contextlib import ExitStack, asynccontextmanager, contextmanager
-from contextvars import ContextVar
+from contextvars import Context
 from functools import cache, lru_cache
 from unittest.mock import patch
 
 import structlog
 
+from rayledger_core.diagnoses.shared import rivals
 from rayledger_core.masking import text
 from rayledger_core.view import View
 from rayledger_prober.evidence import collector
 from rayledger_prober.service import Prober
-from rayledger_reconciler import term
+from rayledger_reconciler import leadership, term
 from rayledger_reconciler.service import Reconciler
-from rayledger_runtime import clock, rights
+from rayledger_runtime import clock
 from rayledger_runtime.bus import Bus, follow
 from rayledger_runtime.kube import Kube
 from rayledger_runtime.settings import Settings
 from rayledger_watcher.service import Watcher
+from tests.simulation.loop import CURRENT
 from tests.simulation.model.jetstream import BusLink, consume, published_ids
 from tests.simulation.model.kube_link import KubeLink
+from tests.simulation.model.store import Store
 
 NAMES = ("watcher", "reconciler", "prober")
-CURRENT = ContextVar("process")
+STANDBY = "standby"
+"""A second reconciler."""
+SERVICES = {"reconciler": Reconciler, "prober": Prober, "watcher": Watcher, "store": Store}
 
 
 @cache
@@ -55,27 +60,42 @@ class OrderedView(View):
 class Process:
     def __init__(self, world, name):
         self.world, self.name, self.alive = world, name, True
-        self.kube, self.bus = KubeLink(world, self), BusLink(world, self, settings())
-        self.task = world.loop.create_task(self._run())
+        self.role = "reconciler" if name == STANDBY else name
+        self.lease_holders = set()
+        """The names that it has written into Leases."""
+        given = settings().model_copy(update={"namespace": list(world.named)})
+        self.kube, self.bus = KubeLink(world, self), BusLink(world, self, given)
+        self.service = SERVICES[self.role](given)
+        if name == "prober":
+            self.service.view = OrderedView()
+        self.task = self.spawn(self._run())
+
+    def spawn(self, job):
+        context = Context()
+        context.run(CURRENT.set, self)
+        return self.world.loop.create_task(job, context=context)
+
+    async def deliver(self, callback, message):
+        if self.alive and self.world.loop.is_paused(self):
+            self.spawn(callback(message))
+        elif self.alive:
+            await callback(message)
 
     async def _run(self):
-        CURRENT.set(self)
         try:
-            if self.name == "reconciler":
-                # It holds no Lease: the next one starts only when this one is dead.
-                await Reconciler(settings())._lead(self.kube)
-            elif self.name == "prober":
-                prober = Prober(settings())
-                prober.view = OrderedView()
-                await prober.run()
-            else:
-                await Watcher(settings()).run()
+            await self.service.run()
         except Exception as error:
             self.world.process_failed(self, error)
+
+    def stop(self):
+        """As SIGTERM does."""
+        self.task.add_done_callback(lambda _: self.kill())
+        self.task.cancel()
 
     def kill(self):
         """Its tasks unwind, but nothing that they do from now on reaches anything."""
         self.alive = False
+        self.world.loop.resume(self)
         self.task.cancel()
 
     def require_life(self):
@@ -84,7 +104,7 @@ class Process:
 
 
 @asynccontextmanager
-async def _kube(_context):
+async def _kube(*_arguments):
     yield CURRENT.get().kube
 
 
@@ -94,8 +114,9 @@ async def _bus(_settings, _service):
     yield CURRENT.get().bus
 
 
-async def _all_granted(*_arguments):
-    """The stand-in API server has no RBAC."""
+async def _no_leases(*_arguments):
+    """The next reconciler starts only when the last one is dead, and need not wait for its Lease."""
+    return []
 
 
 @contextmanager
@@ -104,7 +125,8 @@ def wired_to(world):
     numbers = itertools.count(1)
 
     def logged(_logger, _level, fields):
-        world.invariants.logged_an_error(fields["event"], sys.exception())
+        if fields.get("remedy") != rivals.REMEDY:
+            world.invariants.logged_an_error(fields["event"], sys.exception())
         raise structlog.DropEvent
 
     swaps = (
@@ -113,7 +135,7 @@ def wired_to(world):
         (uuid, "uuid4", lambda: uuid.UUID(int=next(numbers) << 80)),
         (term, "version", lambda _package: "0"),
         (text, "secret_spans", lambda words: list(_spans(words))),  # The same answers, remembered.
-        (rights, "require", _all_granted),
+        *([] if world.has_leases else [(leadership, "leases", _no_leases)]),
         (collector, "published_ids", published_ids),
         (Kube, "connect", _kube),
         (Bus, "connect", _bus),

@@ -86,7 +86,7 @@ def replay(world):
     replayer = Replayer()
     for stored in world.nats.ledger:
         replayer.feed(stored)
-    report, check = replayer.finish(), world.invariants
+    report, check = replayer.finish(until=world.loop.now()), world.invariants
     check.require(not report.differences, "it replays", "".join(each.diff for each in report.differences[:1]))
     check.require(not report.unusable or world.nats.losses, "it replays", report.unusable)
     check.require(not report.skipped or world.nats.losses, "it replays", f"{report.skipped} were skipped")

@@ -12,6 +12,7 @@ from tests.simulation.model.api_server import ApiServer
 from tests.simulation.model.controllers import Controllers
 from tests.simulation.model.jetstream import DUPLICATE_WINDOW, JetStream
 from tests.simulation.model.kubelet import Kubelet
+from tests.simulation.model.namespaces import Namespaces
 from tests.simulation.model.signals import Signals
 from tests.simulation.processes import NAMES, Process, wired_to
 
@@ -20,13 +21,18 @@ LATEST_LANDING = 8
 
 
 class World:
-    def __init__(self, seed):
+    def __init__(self, seed, named=(), *, leases=False):
+        self.named, self.has_leases = named, leases or bool(named)
+        """The namespaces that the services are given with -n."""
         self.random, self.loop = random.Random(seed), Loop()
         self.latency = self.random.choice((0.003, 0.003, 0.003, 0.05))
         """The most that a request or a watch takes when nothing is wrong."""
         self.news, self.api = Signals(self.loop), ApiServer(self.loop)
         self.invariants, self.nats, self.kubelet = Invariants(self), JetStream(self), Kubelet(self)
         Controllers(self)
+        self.namespaces = Namespaces(self, named)
+        self.stray_400s = 0
+        """How many of the next valid configs Serve refuses."""
         self.api.listeners.append(lambda old, new: self.news.send((new or old)["kind"]))
         self.diary = []
         """What was done to it, as (seconds, text)."""
@@ -38,11 +44,11 @@ class World:
 
     @classmethod
     @contextmanager
-    def running(cls, seed=0):
-        world = cls(seed)
+    def running(cls, seed=0, named=(), *, leases=False):
+        world = cls(seed, named, leases=leases)
         with wired_to(world):
-            for name in NAMES:
-                world._start(name)
+            for name in (*NAMES, "store"):
+                world.start(name)
             try:
                 yield world
             finally:
@@ -105,7 +111,7 @@ class World:
         for name in (name for name in names if self._processes[name].alive):
             self._processes[name].kill()
             self.cast(f"dead {name}", seconds)
-            self.loop.call_later(seconds, self._start, name)
+            self.loop.call_outside(seconds, self.start, name)
 
     def process_failed(self, process, error):
         """A service may end when NATS goes away just as it starts. Its supervisor starts it again."""
@@ -113,8 +119,22 @@ class World:
             self.invariants.logged_an_error(f"the {process.name} ended", error)
         self.crash(process.name)
 
-    def _start(self, name):
+    def start(self, name):
         self._processes[name] = Process(self, name)
+
+    def stop(self, name):
+        self.note(f"stop the {name}")
+        self._processes[name].stop()
+
+    def service(self, name):
+        return self._processes[name].service
+
+    def pause(self, *names, seconds):
+        for name in names:
+            if (process := self._processes[name]).alive and not self.loop.is_paused(process):
+                self.cast(f"paused {name}", seconds)
+                self.loop.pause(process)
+                self.loop.call_outside(seconds, self.loop.resume, process)
 
     def _shut_down(self):
         self.invariants.checking = self.loop.interrupted = False

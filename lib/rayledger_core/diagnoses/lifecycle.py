@@ -56,6 +56,10 @@ class Docket:
         endings = [change for each in ended for change in self._end(each, gone, successor)]
         return [*self._news(), *endings]
 
+    def supersede(self, successor: Incident) -> list[Change]:
+        """Ends every one, for an owner that can be seen no more."""
+        return [self._resolved(each, "superseded", successor) for _, each in sorted(self.before.items())]
+
     def _incident(self, key: str, finding: Finding) -> Incident:
         old, ending = self.before.get(key), self.view.past.endings.get(key)
         repeat = ending if ending and self.now - ending.at < COMES_BACK else None
@@ -72,6 +76,7 @@ class Docket:
             told
             | {
                 "id": id,
+                "output_separated": True,
                 "key": key,
                 "episode": old.episode if old else repeat.episode if repeat else id,
                 "repeats": old.repeats + bool(old.quiet_since) if old else repeat.repeats + 1 if repeat else 0,
@@ -97,15 +102,18 @@ class Docket:
                 return
         if heir and heir.key in self.after and heir.key not in self.before:
             self.after[heir.key] = heir.model_copy(update={"episode": incident.episode})
+        yield self._resolved(incident, "deleted" if gone else "superseded" if heir else "recovered", heir)
+
+    def _resolved(self, incident: Incident, ending: str, heir: Incident | None) -> Change:
         outcome = {
             "state": "resolved",
             "resolved_at": self.now,
             "severity": incident.peak or incident.severity,
-            "ending": "deleted" if gone else "superseded" if heir else "recovered",
+            "ending": ending,
             "superseded_by": heir.id if heir else None,
         }
         height = self.view.past.heights.get(incident.key, incident)
-        yield "resolved", height.model_copy(update=outcome | {"peak": incident.peak, "repeats": incident.repeats})
+        return "resolved", height.model_copy(update=outcome | {"peak": incident.peak, "repeats": incident.repeats})
 
     def _heir(self, incident: Incident, successor: Incident | None) -> Incident | None:
         if incident.severity == "critical":

@@ -9,7 +9,7 @@ from rayledger_core.diagnoses import verdicts
 from rayledger_core.diagnoses.case import Case
 from rayledger_core.diagnoses.findings import Findings
 from rayledger_core.diagnoses.lifecycle import Change, Docket, key_of
-from rayledger_core.diagnoses.shared import access, crds, nodes, operator, rivals
+from rayledger_core.diagnoses.shared import access, crds, failures, namespaces, nodes, operator, rivals
 from rayledger_core.diagnoses.shared.fleet import Fleet, top
 from rayledger_core.diagnoses.timer import Timer
 from rayledger_core.past import SHARED
@@ -25,7 +25,10 @@ SHARED_RULES: dict[str, SharedRule] = {
     "SecondOperator//": rivals.second_operator,
     "VersionSkew//": crds.outdated,
     "DashboardUnreachable//": access.heads_unreachable,
+    f"{failures.KIND}//{failures.HISTORY}": failures.of_history,
 }
+_FAILED = f"{failures.KIND}//"
+"""Before a shared rule's key, it is the key of the incident that says that the rule failed."""
 
 
 @dataclass
@@ -38,12 +41,14 @@ class Review:
 def review(view: View, touched: set[str], now: datetime, policy: Policy, *, glance: bool = False) -> Review:
     """The view must be complete, and is left as it is. `glance` says that it holds one look and no history."""
     round = _Round(view, now, policy, glance, dict(view.past.incidents.get(SHARED, {})))
-    for key, rule in _shared_rules(view, touched):
+    for key, rule in _shared_rules(view, touched, policy).items():
         round.review_shared(key, rule)
     # What is said of an object depends on which shared incidents are open, and on what they advise.
     if round.result.changes:
         touched = touched | {each.uid for each in view.objects.of_kind(*OWNER_KINDS)}
-    for uid in sorted(touched - {SHARED}):
+    # An incident can come from a checkpoint, or from the ledger, after its owner has gone.
+    ownerless = {uid for uid in view.past.incidents if not view.objects.get(uid)}
+    for uid in sorted((touched | ownerless) - {SHARED}):
         obj = view.objects.get(uid)
         if obj and obj.ref.kind in OWNER_KINDS and top(view, obj) is obj:
             round.review_owner(obj)
@@ -52,13 +57,23 @@ def review(view: View, touched: set[str], now: datetime, policy: Policy, *, glan
     return round.result
 
 
-def _shared_rules(view: View, touched: set[str]) -> Iterator[tuple[str, SharedRule]]:
-    yield from SHARED_RULES.items()
-    prefix, filed = f"{nodes.KIND}//", view.past.incidents.get(SHARED, {})
-    for name in sorted({*view.past.nodes, *(key.removeprefix(prefix) for key in filed if key.startswith(prefix))}):
-        clusters = filter(None, map(view.objects.get, view.past.nodes.get(name, ())))
-        if prefix + name in (*filed, *touched) or any(top(view, cluster).uid in touched for cluster in clusters):
-            yield prefix + name, partial(nodes.lost, name=name)
+def _shared_rules(view: View, touched: set[str], policy: Policy) -> dict[str, SharedRule]:
+    # A rule that has failed runs again like one whose incident is open.
+    filed = {*view.past.incidents.get(SHARED, {})}
+    filed = {key if key in SHARED_RULES else key.removeprefix(_FAILED) for key in filed}
+    rules = dict(SHARED_RULES)
+    for name in sorted({*namespaces.troubled(view, policy), *_details(filed, namespaces.KIND)}):
+        rules[f"{namespaces.KIND}//{name}"] = partial(namespaces.lost, name=name)
+    for name in sorted({*view.past.nodes, *_details(filed, nodes.KIND)}):
+        key, clusters = f"{nodes.KIND}//{name}", filter(None, map(view.objects.get, view.past.nodes.get(name, ())))
+        if key in filed or key in touched or any(top(view, cluster).uid in touched for cluster in clusters):
+            rules[key] = partial(nodes.lost, name=name)
+    # What another release opened, and no rule of this one looks for, would stay open for ever.
+    return rules | dict.fromkeys(sorted(filed - rules.keys()), lambda _: iter(()))
+
+
+def _details(keys: set[str], kind: str) -> Iterator[str]:
+    return (key.removeprefix(f"{kind}//") for key in keys if key.startswith(f"{kind}//"))
 
 
 @dataclass
@@ -71,11 +86,16 @@ class _Round:
     result: Review = field(default_factory=Review)
 
     def review_shared(self, key: str, rule: SharedRule) -> None:
-        timer, old = Timer(self.now, glance=self.glance), self.shared.pop(key, None)
-        verdict = verdicts.gather([partial(rule, Fleet(self.view, self.policy, timer))])
-        docket = Docket(self.view, self.now, timer, {key: old} if old else {}, None)
-        for finding in verdict.findings:
-            docket.enter(finding)
+        timer, old = Timer(self.now, glance=self.glance), self.shared.get(key)
+        fleet, filed = (
+            Fleet(self.view, self.policy, timer),
+            (self.shared.pop(each, None) for each in (key, _FAILED + key)),
+        )
+        docket = Docket(self.view, self.now, timer, {each.key: each for each in filed if each}, None)
+        verdict = verdicts.gather([partial(rule, fleet)])
+        _enter(docket, verdict)
+        if verdict.errors:
+            docket.enter(failures.of_rule(fleet, key, verdict.errors[0], self.now))
         if old and (verdict.unsure or verdict.errors):
             docket.keep(old)
         changes = docket.close(gone=bool(old and old.owner.kind == "Pod" and not self.view.past.flagged("operator")))
@@ -92,8 +112,9 @@ class _Round:
         except Exception as error:
             verdict = verdicts.Verdict(errors=[verdicts.describe(error)])
         docket = Docket(self.view, self.now, timer, filed, owner.ref, self.shared)
-        for finding in [*verdict.findings, *([verdicts.failure(case, verdict.errors)] if verdict.errors else [])]:
-            docket.enter(finding)
+        _enter(docket, verdict)
+        if verdict.errors:
+            docket.enter(verdicts.failure(case, verdict.errors))
         for key, incident in filed.items():
             if _stands(case, verdict, key, incident):
                 docket.keep(incident)
@@ -105,12 +126,26 @@ class _Round:
         )
 
     def close_file(self, uid: str) -> None:
-        timer = Timer(self.now)
-        self._note(uid, Docket(self.view, self.now, timer, self.view.past.incidents[uid], None).close(gone=True), timer)
+        timer, filed = Timer(self.now), self.view.past.incidents[uid]
+        docket, owner = Docket(self.view, self.now, timer, filed, None), next(iter(filed.values())).owner
+        if owner.namespace in self.view.lost_namespaces:
+            successor = self.shared.get(f"{namespaces.KIND}//{owner.namespace}")
+            self._note(uid, docket.supersede(successor) if successor else [], timer)
+        elif self.view.objects.get(uid) or owner.kind not in self.view.unseen_in(owner.namespace):
+            self._note(uid, docket.close(gone=True), timer)
 
     def _note(self, key: str, changes: list[Change], timer: Timer) -> None:
         self.result.changes += changes
         self.result.wakes[key] = timer.wake_at
+
+
+def _enter(docket: Docket, verdict: verdicts.Verdict) -> None:
+    """A finding that makes no valid incident is an error of its rule."""
+    for finding in verdict.findings:
+        try:
+            docket.enter(finding)
+        except Exception as error:
+            verdict.errors.append(verdicts.describe(error))
 
 
 def _stands(case: Case, verdict: verdicts.Verdict, key: str, incident: Incident) -> bool:

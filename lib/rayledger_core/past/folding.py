@@ -4,24 +4,28 @@ from datetime import timedelta
 
 from rayledger_core import names
 from rayledger_core.past import deaths, edits, jobs, roles, serving
-from rayledger_core.past.past import OPERATOR, Flag, Past
-from rayledger_core.past.records import Death, Ending, History, Mark
+from rayledger_core.past.past import OPERATOR, SHARED, Flag, Past
+from rayledger_core.past.records import FAILURES_LAST, Death, Ending, History, Mark
 from rayledger_core.specs import UNWRITTEN_STATUS
 from rayledger_core.view import OWNER_KINDS, Pod, Seen, View
 from rayledger_proto.decisions import Decided
 from rayledger_proto.envelope import Stored
 from rayledger_proto.incidents import Incident, IncidentChanged
 from rayledger_proto.jobs import JobProbed
-from rayledger_proto.observations import SnapshotEnded
+from rayledger_proto.observations import ObjectObserved, SnapshotEnded
 from rayledger_proto.probes import ContainerCaptured, HeadProbed
 
 ENDINGS_LAST = timedelta(hours=1)
+LAST_WRITES = timedelta(seconds=60)
+"""A pod made this soon after the operator's end may still be its work."""
 
 
 def fold(past: Past, view: View, stored: Stored) -> None:
     match data := stored.event.data:
         case HeadProbed():
-            _probed(past, view, data, _mark(stored))
+            # The first answer of a known head since a snapshot or a gap.
+            late = data.cluster.uid not in view.probes and bool(past.of(data.cluster.uid).incarnation)
+            _probed(past, view, data, _mark(stored, late=late))
         case JobProbed() if job := view.objects.get(data.job.uid):
             jobs.probed(_history(past, job.uid), job, data, _mark(stored))
         case ContainerCaptured():
@@ -32,14 +36,20 @@ def fold(past: Past, view: View, stored: Stored) -> None:
             history.planner_failed = (history.planner_failed or _mark(stored)) if data.error else None
         case IncidentChanged():
             _incident(past, data.incident, stored)
+            if data.restored:
+                view.touch(data.incident.owner.uid)
         case SnapshotEnded():
             _tidy(past, view)
+            time = stored.event.time
+            past.failures = {key: each for key, each in past.failures.items() if time - each.last < FAILURES_LAST}
 
 
 def gone(past: Past, view: View, obj: Seen, stored: Stored) -> None:
     mark = _mark(stored)
     for flagged in past.flags.values():
         flagged.discard(obj.uid)
+    if roles.is_operator(obj) and not _out_of_sight(view, obj, stored):
+        _operator_leaving(past, view, obj, mark)
     if isinstance(obj, Pod):
         if (uid := _keeper(view, obj)) and not _is_spare(view, obj):
             _bury(past, view, uid, deaths.of_vanished(view, obj, mark, past.of(uid)))
@@ -58,6 +68,7 @@ def observed(past: Past, view: View, obj: Seen, change: str, stored: Stored) -> 
     before, mark = view.objects.get(obj.uid), _mark(stored)
     if roles.is_operator(obj):
         _flag(past, "operator", obj.uid, True)
+    _note_operator(past, view, obj, mark)
     if isinstance(obj, Pod):
         _pod(past, view, before if isinstance(before, Pod) else None, obj, mark)
     elif obj.ref.kind in OWNER_KINDS:
@@ -68,6 +79,33 @@ def observed(past: Past, view: View, obj: Seen, change: str, stored: Stored) -> 
         _note_stranded(past, view, {obj.name})
     if change == "deleted" and before:
         gone(past, view, obj if obj.deleted_at else before, stored)
+
+
+def _note_operator(past: Past, view: View, obj: Seen, mark: Mark) -> None:
+    """An operator that is out of sight shows itself by the Ray pods that it makes."""
+    if roles.is_operator(obj) and obj.deleted_at:
+        _operator_leaving(past, view, obj, mark)
+    elif isinstance(obj, Pod) and (history := past.histories.get(OPERATOR)) and history.left:
+        made_since = (obj.is_head or obj.is_worker) and obj.created > history.left.at + LAST_WRITES
+        if made_since or roles.is_operator(obj):
+            history.left = None
+
+
+def _operator_leaving(past: Past, view: View, obj: Seen, mark: Mark) -> None:
+    others = filter(None, (view.objects.get(uid) for uid in past.flagged("operator") if uid != obj.uid))
+    # At a snapshot's end, the view still holds those that are about to be found gone too.
+    present = (each for each in others if not view.snapshot or each.position >= view.snapshot.began)
+    if not any(isinstance(each, Pod) and not each.deleted_at for each in present):
+        history = _history(past, OPERATOR)
+        history.left = history.left or Death(**dict(mark), how="deleted", pod=obj.ref)
+
+
+def _out_of_sight(view: View, operator: Seen, stored: Stored) -> bool:
+    """Whether a snapshot lacks it only because its list was refused."""
+    ended, named = stored.event.data, view.snapshot.namespaces if view.snapshot else ()
+    return (
+        isinstance(ended, SnapshotEnded) and "KubeRayOperator" in ended.unseen and operator.ref.namespace not in named
+    )
 
 
 def _pod(past: Past, view: View, before: Pod | None, pod: Pod, mark: Mark) -> None:
@@ -178,6 +216,10 @@ def _captured(past: Past, view: View, captured: ContainerCaptured, mark: Mark) -
 
 
 def _incident(past: Past, incident: Incident, stored: Stored) -> None:
+    filed = past.incidents.get(SHARED if incident.shared else incident.owner.uid, {}).get(incident.key)
+    # The end of an earlier one that the view had lost.
+    if filed and filed.id != incident.id and incident.state == "resolved":
+        return
     past.file(incident)
     past.endings.pop(incident.key, None)
     height = past.heights.pop(incident.key, incident)
@@ -196,7 +238,7 @@ def _extent(incident: Incident) -> tuple[bool, bool, int, int]:
 def _tidy(past: Past, view: View) -> None:
     """Drops what belongs to nobody, and notes what could not be linked while objects came in any order."""
     known = {uid for uid in past.histories if view.objects.get(uid)} | (
-        {OPERATOR} if past.flagged("operator") else set()
+        {OPERATOR} if past.flagged("operator") or past.of(OPERATOR).left else set()
     )
     past.histories = {uid: history for uid, history in past.histories.items() if uid in known}
     past.nodes = {}
@@ -225,5 +267,7 @@ def _history(past: Past, uid: str) -> History:
     return past.histories[uid]
 
 
-def _mark(stored: Stored) -> Mark:
-    return Mark(at=stored.event.time, position=stored.position)
+def _mark(stored: Stored, *, late: bool = False) -> Mark:
+    data = stored.event.data
+    listed = isinstance(data, SnapshotEnded) or (isinstance(data, ObjectObserved) and data.change == "listed")
+    return Mark(at=stored.event.time, position=stored.position, noticed=late or listed)

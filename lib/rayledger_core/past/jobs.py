@@ -3,12 +3,15 @@
 import re
 
 from rayledger_core import specs
+from rayledger_core.masking.names import PLACEHOLDER
 from rayledger_core.past.records import History, JobFailure, JobSighting, Mark
 from rayledger_core.view import Seen, View
 from rayledger_core.view.objects import parse_time
 from rayledger_proto.jobs import ENDED, JobProbed
 
 DEATHS_KEPT = 3
+MESSAGE_KEPT = 2000
+_VARIABLE = re.compile(rf"""(?<=[A-Z0-9_])=["']?(?:{PLACEHOLDER.pattern})""")
 _HIDDEN = re.compile(r"masked| \.\.\. ")
 
 
@@ -34,6 +37,7 @@ def probed(history: History, job: Seen, probe: JobProbed, mark: Mark) -> None:
 
 def _differs(asked: str, received: str) -> bool:
     """Ray's CLI joins words under its own quoting, so only the words themselves are compared."""
+    asked, received = _VARIABLE.sub("=", asked), _VARIABLE.sub("=", received)
     if not asked or _HIDDEN.search(asked + received):
         return False
     return re.sub(r"[\"'\\\s]", "", asked) != re.sub(r"[\"'\\\s]", "", received)
@@ -59,7 +63,13 @@ def changed(history: History, view: View, cluster_history: History, job: Seen, m
         cluster=specs.string(status, "rayClusterName"),
         job_status=specs.string(status, "jobStatus"),
         reason=specs.string(status, "reason"),
-        message=specs.string(status, "message")[-2000:],
+        message=_both_ends(specs.string(status, "message")),
         deaths=tuple(sorted(deaths, key=lambda each: (not each.head, each.at))[:DEATHS_KEPT]),
         obstacle=f"{obstacle.kind}: {obstacle.summary}" if obstacle else "",
     )
+
+
+def _both_ends(message: str) -> str:
+    """Its start says how the job ended, and its end says why."""
+    start = MESSAGE_KEPT // 4
+    return message if len(message) <= MESSAGE_KEPT else f"{message[:start]}\n{message[start + 1 - MESSAGE_KEPT :]}"

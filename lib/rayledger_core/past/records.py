@@ -1,5 +1,6 @@
 """What is remembered. Every list is bounded, and nothing depends on the order of a dict."""
 
+from datetime import timedelta
 from typing import Literal
 
 from pydantic import BaseModel
@@ -7,12 +8,16 @@ from pydantic import BaseModel
 from rayledger_proto.base import Model, Position, Ref, Time
 from rayledger_proto.jobs import JobState
 
+FAILURES_LAST = timedelta(hours=1)
+
 
 class Mark(Model):
     """When something happened, and the event that shows it."""
 
     at: Time
     position: Position
+    noticed: bool = False
+    """Whether `at` is only when it was noticed, after a gap."""
 
 
 class Death(Mark):
@@ -152,8 +157,26 @@ class History(BaseModel):
     cluster_lost: Death | None = None
     """The deletion of the cluster that served. `pod` names the cluster."""
 
+    left: Death | None = None
+    """Of the operator: the end of its last pod, or of its Deployment, while nothing has taken its place."""
+
     job: JobSighting | None = None
     job_failure: JobFailure | None = None
+
+
+class Failure(Mark):
+    """An error in folding events into the past. Its message is not kept, since it may quote the event."""
+
+    error: str
+    """The exception's type."""
+    place: str
+    last: Time
+    concerns: tuple[str, ...] = ()
+    """UIDs of the objects that the events were about, and of their owners."""
+
+
+class Uids(Model):
+    uids: list[str]
 
 
 class Ending(Model):

@@ -1,6 +1,8 @@
 """Which Leases `manage` must hold, so that it never acts beside KubeRay or another rayledger."""
 
+import asyncio
 import re
+from collections.abc import Sequence
 from datetime import timedelta
 
 from rayledger_core import names, specs
@@ -9,7 +11,7 @@ from rayledger_proto.base import Json
 from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.kube import ApiError, Kube
-from rayledger_runtime.lease import PREFIX, Lease
+from rayledger_runtime.lease import PREFIX
 from rayledger_runtime.settings import Settings
 
 KUBERAY_LEASE = "ray-operator-leader"
@@ -19,50 +21,62 @@ LIVE = timedelta(seconds=60)
 _WATCH_FLAG = re.compile(r"--?watch-namespace[= ]([^-\s]\S*)")
 
 
-async def leases(kube: Kube, settings: Settings) -> list[Lease]:
+async def leases(kube: Kube, settings: Settings) -> list[tuple[str, str]]:
+    """The namespace and the name of each."""
     if settings.mode == "observe" and settings.lease_namespace:
-        return [Lease(kube, settings.lease_namespace, f"rayledger-{settings.installation}-observer")]
-    theirs = await _find(kube, KUBERAY_LEASE, [settings.kuberay_namespace, *settings.namespace])
+        return [(settings.lease_namespace, f"rayledger-{settings.installation}-observer")]
+    theirs = await _kuberays(kube, settings)
     if settings.namespace:
         for lease in filter(_live, theirs):
             await _refuse_overlap(kube, lease, settings.namespace)
-        return [Lease(kube, namespace, OWN_LEASE) for namespace in settings.namespace]
+        return [(namespace, OWN_LEASE) for namespace in settings.namespace]
     for lease in filter(_live, await _find(kube, OWN_LEASE, [])):
         raise UserError(
             f"another rayledger manages namespace {lease['metadata']['namespace']}; stop it, or name others with -n"
         )
     homes = sorted(lease["metadata"]["namespace"] for lease in theirs) or [settings.kuberay_namespace]
-    return [Lease(kube, namespace, KUBERAY_LEASE) for namespace in homes]
+    return [(namespace, KUBERAY_LEASE) for namespace in homes]
 
 
 async def holders(kube: Kube, settings: Settings) -> list[tuple[str, str]]:
     """The live Leases of the operators that may be at work in these namespaces, each with its holder."""
-    theirs = await _find(kube, KUBERAY_LEASE, [settings.kuberay_namespace, *settings.namespace])
+    theirs = await _kuberays(kube, settings)
     ours = await _find(kube, OWN_LEASE, settings.namespace)
     near = [each for each in ours if not settings.namespace or names.namespace(each) in settings.namespace]
     live = filter(_live, [*theirs, *near])
     return [(f"{names.namespace(each)}/{names.of(each)}", each["spec"]["holderIdentity"]) for each in live]
 
 
-async def _find(kube: Kube, name: str, likely: list[str]) -> list[Json]:
-    """Everywhere if that is allowed, else in those of the likely namespaces where it is."""
+async def _kuberays(kube: Kube, settings: Settings) -> list[Json]:
+    home = [] if settings.kuberay_namespace in settings.namespace else [settings.kuberay_namespace]
+    return await _find(kube, KUBERAY_LEASE, settings.namespace, home)
+
+
+async def _find(kube: Kube, name: str, managed: Sequence[str], others: Sequence[str] = ()) -> list[Json]:
+    """Everywhere if that is allowed, else in these namespaces.
+
+    A refusal in a managed one is passed over: our own Lease is refused there too, and that is reported.
+    """
     try:
         return await kube.all("Lease", fieldSelector=f"metadata.name={name}")
     except ApiError as error:
         if error.status != 403:
             raise
-    found = []
-    for namespace in dict.fromkeys(likely):
+
+    async def get(namespace: str) -> Json | None:
         try:
-            found.append(await kube.get("Lease", namespace, name))
+            return await kube.get("Lease", namespace, name)
         except ApiError as error:
             if error.status != 403:
                 raise
+            if namespace in managed:
+                return None
             raise UserError(
                 f"cannot tell whether KubeRay is running: this account may not get leases in namespace {namespace}; "
                 "grant that, or name KubeRay's namespace with --kuberay-namespace"
             ) from None
-    return list(filter(None, found))
+
+    return list(filter(None, await asyncio.gather(*map(get, [*others, *managed]))))
 
 
 def _live(lease: Json) -> bool:
@@ -73,7 +87,7 @@ def _live(lease: Json) -> bool:
 async def newcomers(kube: Kube, settings: Settings) -> dict[str, Json]:
     """Those of our named namespaces that a running KubeRay is known to watch, each with that KubeRay's Lease."""
     found: dict[str, Json] = {}
-    for lease in filter(_live, await _find(kube, KUBERAY_LEASE, [settings.kuberay_namespace, *settings.namespace])):
+    for lease in filter(_live, await _kuberays(kube, settings)):
         # A Lease outlives its pod, and a config file overrides the flags. In doubt, only a write is a sign.
         if (command := await _command_of_holder(kube, lease)) and "-config" not in command:
             found |= dict.fromkeys(_watched(command, settings.namespace), lease)

@@ -2,11 +2,15 @@
 
 from contextlib import aclosing
 
+import structlog
+
 from rayledger_core.checkpoints import Refold
 from rayledger_core.view import View
 from rayledger_proto.base import Position
 from rayledger_proto.decisions import Checkpoint
 from rayledger_runtime.bus import Bus, follow
+
+log = structlog.get_logger()
 
 
 async def recover(bus: Bus) -> tuple[View, Position]:
@@ -14,6 +18,8 @@ async def recover(bus: Bus) -> tuple[View, Position]:
     state = await bus.stream()
     event = await bus.last(Checkpoint.topic)
     checkpoint = event.data if event and isinstance(event.data, Checkpoint) else None
+    if event and checkpoint is None:
+        log.warning("cannot read the last checkpoint; starting without its backoffs and history")
     if checkpoint is None or checkpoint.began.stream != state.created:
         return View(), state.head
     refold, restored = Refold(), False
@@ -27,4 +33,13 @@ async def recover(bus: Bus) -> tuple[View, Position]:
                 refold.advance(after if restored else checkpoint.ended)
             if not batch or after >= state.head:
                 break
-    return refold.finish(), after
+    view = refold.finish()
+    if not restored:
+        log.warning("the stream lacks events that the last checkpoint rests on; starting without it")
+        # As in a view that starts empty, so that the first round waits for the ledger's open incidents.
+        view.term = ""
+    elif dropped := view.past.dropped:
+        log.warning(
+            "left out what the checkpoint holds in another release's shape", count=len(dropped), first=dropped[:5]
+        )
+    return view, after

@@ -1,8 +1,9 @@
 """Notices KubeRay at work where we manage. It can be when it has leader election off, or holds another Lease."""
 
 import asyncio
-from contextlib import suppress
 from datetime import datetime, timedelta
+
+import structlog
 
 from rayledger_core import names
 from rayledger_core.diagnoses.shared.fleet import top
@@ -17,13 +18,15 @@ from rayledger_runtime.errors import UserError
 from rayledger_runtime.kube import ApiError, Kube
 from rayledger_runtime.settings import Settings
 
+log = structlog.get_logger()
+
 LOOK_SECONDS = 10
 SKEW = timedelta(minutes=1)
 """How far the API server's clock may lag ours before a first write goes unnoticed."""
 
 
 class Rivals:
-    """Lasts as long as the Lease is held. KubeRay is silent at rest, so only a restart forgets it."""
+    """KubeRay is silent at rest, so only a restart ends a stand-down."""
 
     def __init__(self) -> None:
         self.found: dict[str, Rival] = {}
@@ -35,6 +38,10 @@ class Rivals:
     def took_over(self, at: datetime) -> None:
         """Whatever has been observed until now is from before the hand-over."""
         self._since = self._since or at - SKEW
+
+    def forget_take_over(self) -> None:
+        """Somebody else has held the Lease since, and KubeRay may have written with good right."""
+        self._since = None
 
     def notice(self, view: View, observed: ObjectObserved) -> Rival | None:
         """Call it once the view has the object. Returns the first sign in each namespace."""
@@ -57,11 +64,15 @@ class Rivals:
 
     async def await_newcomer(self, kube: Kube, settings: Settings, view: View) -> None:
         """Returns when a KubeRay has started on one of our named namespaces, which may be long before it writes."""
-        known = len(self.found)
+        known, trouble = len(self.found), ""
         while len(self.found) == known:
             await asyncio.sleep(LOOK_SECONDS)
-            with suppress(ApiError, UserError):
-                leases = await newcomers(kube, settings)
+            try:
+                leases, trouble = await newcomers(kube, settings), ""
+            except (ApiError, UserError) as error:
+                if trouble != (trouble := str(error)):
+                    log.warning("cannot look for a KubeRay that has started", error=trouble)
+            else:
                 for obj in view.objects.of_kind(*OWNER_KINDS) if leases else ():
                     if lease := leases.get(obj.ref.namespace):
                         written = Ref(kind="Lease", namespace=names.namespace(lease), name=names.of(lease))

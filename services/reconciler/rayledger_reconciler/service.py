@@ -1,8 +1,8 @@
 """The reconciler service. In `observe` it has no connection to Kubernetes, unless for a Lease of its own."""
 
 import asyncio
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, suppress
 
 import structlog
 from prometheus_client import Metric
@@ -10,26 +10,25 @@ from prometheus_client import Metric
 from rayledger_core.diagnoses.shared.rivals import KIND as SECOND_OPERATOR
 from rayledger_core.diagnoses.shared.rivals import REMEDY
 from rayledger_core.view import View
-from rayledger_proto.incidents import Incident
-from rayledger_proto.policy import Rival
+from rayledger_proto.base import Position
+from rayledger_proto.observations import KubeCluster
+from rayledger_proto.policy import Rival, Unmanaged
 from rayledger_reconciler.announcer import Announcer
+from rayledger_reconciler.election import Election
 from rayledger_reconciler.executor import Executor
-from rayledger_reconciler.gauges import open_incidents, view_metrics
-from rayledger_reconciler.leadership import leases
+from rayledger_reconciler.gauges import view_metrics
 from rayledger_reconciler.recovery import recover
 from rayledger_reconciler.rivals import Rivals
-from rayledger_reconciler.silence import Silence
+from rayledger_reconciler.silence import watch_silences
 from rayledger_reconciler.term import TakenOver, Term
-from rayledger_runtime import rights
 from rayledger_runtime.bus import Bus, until_answered
 from rayledger_runtime.bus.connection import BUS_ERRORS
-from rayledger_runtime.errors import UserError
 from rayledger_runtime.kube import ApiError, Kube
-from rayledger_runtime.lease import Lease
 from rayledger_runtime.metrics import gauge
 from rayledger_runtime.roll_call import answer_calls
 from rayledger_runtime.service import Service, first_of
 from rayledger_runtime.settings import Settings
+from rayledger_runtime.stream_cluster import require_own_stream
 
 log = structlog.get_logger()
 
@@ -43,88 +42,82 @@ class Reconciler(Service):
         super().__init__(settings)
         self._term: Term | None = None
         self._view = View()
-        self._leases: list[Lease] = []
         self._rivals = Rivals()
+        self._election: Election | None = None
+        self._cluster: KubeCluster | None = None
 
     def waiting_for(self) -> str | None:
-        for lease in self._leases:
-            # A standby is ready, or a rolling update would wait for it for ever.
-            if lease.held_by_peer:
-                return None
-            if not lease.held:
-                return f"the Lease {lease}" + (f", which {lease.holder} holds" if lease.holder else "")
+        if self._election is None:
+            return "the Kubernetes API and NATS"
+        if not self._election.leads:
+            return self._election.waiting_for()
         if contested := ", ".join(self._rivals.found):
             return f"a restart: it has stood down in {contested}, where KubeRay is at work too; stop KubeRay first"
         return None if self._term and self._term.ready else "a snapshot from the watcher"
 
+    def notes(self) -> Iterator[str]:
+        for each in self._unmanaged:
+            yield f"it does not manage namespace {each.namespace} ({each.message})"
+
+    @property
+    def _unmanaged(self) -> tuple[Unmanaged, ...]:
+        return self._election.unmanaged if self._election and self._election.leads else ()
+
     def metrics(self) -> Iterator[Metric]:
         active = self._term is not None
         yield gauge("rayledger_reconciler_active", "0 while it stands by.", "", {(): active})
-        contested = dict.fromkeys(self._rivals.found, 1)
+        contested = dict.fromkeys(self._rivals.found if active else (), 1)
         yield gauge("rayledger_stood_down", "1 where KubeRay is at work beside `manage`.", "namespace", contested)
+        unmanaged = {each.namespace: 1 for each in self._unmanaged}
+        yield gauge("rayledger_unmanaged", "1 where the leader does not hold the Lease.", "namespace", unmanaged)
         # Also during a snapshot, or every series would flicker once a day.
         if active and self._view.kinds:
             yield from view_metrics(self._view)
 
-    def _open_incidents(self) -> list[Incident] | None:
-        return open_incidents(self._view) if self._term and self._term.ready else None
-
     async def run(self) -> None:
-        managing = self.settings.mode == "manage"
-        if not managing and not self.settings.lease_namespace:
-            await self._lead(None)
-            return
-        async with Kube.connect(self.settings.context) as kube:
-            try:
-                await rights.require(kube, rights.MANAGING if managing else (), self.settings.namespace)
-                self._leases = await leases(kube, self.settings)
-            except ApiError as error:
-                raise UserError(f"cannot check this account's rights and the Leases ({error}); try again") from None
-            await first_of(self._lead_while_held(kube if managing else None), self._keep(self._leases))
+        settings, managing = self.settings, self.settings.mode == "manage"
+        async with AsyncExitStack() as stack:
+            kube, election = None, Election(settings, self._rivals)
+            if managing or settings.lease_namespace:
+                kube = await stack.enter_async_context(Kube.connect(settings.context))
+                election = await Election.join(kube, settings, self._rivals)
+            bus = await stack.enter_async_context(Bus.connect(settings, self.name))
+            if kube:
+                self._cluster = await require_own_stream(bus, kube, settings)
+            self._election = election
+            await answer_calls(bus, lambda call: self._term.roll_call(call) if self._term else None)
+            # The Lease is lost just when the API server is, which is when a gap has to be opened.
+            await first_of(
+                self._lead_while_held(bus, kube if managing else None, election), election.run(), watch_silences(bus)
+            )
 
-    async def _keep(self, leases: list[Lease]) -> None:
-        """In order, so that two processes cannot each hold some and wait for the rest."""
-
-        async def the_rest() -> None:
+    async def _lead_while_held(self, bus: Bus, kube: Kube | None, election: Election) -> None:
+        try:
             while True:
-                await _until(lambda: leases[0].held and len(leases) > 1)
-                await first_of(self._keep(leases[1:]), _until(lambda: not leases[0].held))
+                await election.until(lambda: election.leads)
+                if election.held:
+                    log.info("took the Lease", lease=", ".join(election.held))
+                await self._lead_until_lapsed(bus, kube, election)
+                log.warning("lost the Lease; standing by")
+        except Exception:
+            # Giving up the Lease would make this failure pass for the restart that ends a stand-down.
+            election.gives_up = not self._rivals.found
+            raise
 
-        await first_of(leases[0].keep(), the_rest())
-
-    def _holds_leases(self) -> bool:
-        return all(lease.held for lease in self._leases)
-
-    async def _lead_while_held(self, kube: Kube | None) -> None:
-        while True:
-            await _until(self._holds_leases)
-            log.info("took the Lease", lease=", ".join(map(str, self._leases)))
-            await self._lead_until_lapsed(kube)
-            log.warning("lost the Lease; standing by")
-
-    async def _lead_until_lapsed(self, kube: Kube | None) -> None:
-        tenures = {lease: lease.tenure for lease in self._leases}
+    async def _lead_until_lapsed(self, bus: Bus, kube: Kube | None, election: Election) -> None:
+        tenure = election.tenure
 
         def lapsed() -> bool:
-            return any(not lease.held or lease.tenure != tenure for lease, tenure in tenures.items())
+            return not election.leads or election.tenure != tenure
 
         try:
-            await first_of(self._lead(kube), _until(lapsed))
+            await first_of(self._serve_terms(bus, kube, election), self._beat(bus), election.until(lapsed))
         except TakenOver:
             # After a freeze, news of the successor can come before the next look at the Lease.
             if not lapsed():
                 raise
-
-    async def _lead(self, kube: Kube | None) -> None:
-        async with Bus.connect(self.settings, self.name) as bus:
-            silences = Silence(bus, "watcher", "watcher-silent"), Silence(bus, "prober", "prober-silent")
-            await answer_calls(bus, self._open_incidents)
-            try:
-                await first_of(
-                    self._serve_terms(bus, kube), self._beat(bus), *(silence.watch() for silence in silences)
-                )
-            finally:
-                self._term, self._rivals = None, Rivals()
+        finally:
+            self._term = None
 
     async def _beat(self, bus: Bus) -> None:
         """Each beat says that a complete view has caught up with where the stream ended a moment ago."""
@@ -137,34 +130,39 @@ class Reconciler(Service):
                 await bus.beat()
             await asyncio.sleep(BEAT_SECONDS)
 
-    async def _serve_terms(self, bus: Bus, kube: Kube | None) -> None:
-        view, after = await until_answered(bus, "read the stream", lambda: recover(bus))
-        self._view = view
+    async def _serve_terms(self, bus: Bus, kube: Kube | None, election: Election) -> None:
+        self._view, after = await until_answered(bus, "read the stream", lambda: recover(bus))
         while True:
-            policy = self.settings.policy.model_copy(update={"rivals": tuple(self._rivals.found.values())})
-            executor = Executor(bus, kube, policy, self._holds_leases) if kube else None
-            self._term = Term(bus, view, after, policy, executor, self._rivals)
-            try:
-                lookout = (
-                    [self._rivals.await_newcomer(kube, self.settings, view)] if kube and self.settings.namespace else []
-                )
-                await first_of(self._term.run(), *lookout)
-            finally:
-                if executor:
-                    await executor.stop()
-            after = self._term.after
-            for rival in self._rivals.found.values():
-                if kube and rival not in policy.rivals:
-                    await _protest(kube, rival)
+            await election.until(lambda: election.settled)
+            known = set(self._rivals.found)
+            after = await self._serve_term(bus, kube, election, after)
+            for namespace, rival in list(self._rivals.found.items()):
+                if kube and namespace not in known:
+                    election.renew_now()
+                    await _protest(kube, rival, election.covers(namespace))
+
+    async def _serve_term(self, bus: Bus, kube: Kube | None, election: Election, after: Position) -> Position:
+        """It ends when a Lease is lost or taken, so that the stream says where the reconciler may act."""
+        view, held = self._view, election.held
+        limits = {"rivals": tuple(self._rivals.found.values()), "unmanaged": election.unmanaged}
+        policy = self.settings.policy.model_copy(update=limits)
+        executor = Executor(bus, kube, policy, lambda: election.held == held) if kube else None
+        self._term = term = Term(bus, view, after, policy, executor, self._rivals, self._cluster)
+        lookout = [self._rivals.await_newcomer(kube, self.settings, view)] if kube and self.settings.namespace else []
+        try:
+            await first_of(term.run(), election.until(lambda: election.held != held), *lookout)
+        finally:
+            self._term = None
+            if executor:
+                await executor.stop()
+        return term.after
 
 
-async def _protest(kube: Kube, rival: Rival) -> None:
+async def _protest(kube: Kube, rival: Rival, may_write: bool) -> None:
     message = f"KubeRay wrote {rival.written}, so rayledger has stood down in namespace {rival.owner.namespace}."
     log.error(message, remedy=REMEDY)
-    with suppress(ApiError):
-        await Announcer(kube).announce(rival.owner, "Warning", SECOND_OPERATOR, f"{message} {REMEDY}")
-
-
-async def _until(check: Callable[[], bool]) -> None:
-    while not check():
-        await asyncio.sleep(0.1)
+    try:
+        if may_write:
+            await Announcer(kube).announce(rival.owner, "Warning", SECOND_OPERATOR, f"{message} {REMEDY}")
+    except ApiError as error:
+        log.warning("cannot create an Event", object=str(rival.owner), error=str(error))

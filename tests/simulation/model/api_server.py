@@ -53,7 +53,8 @@ def holds(obj, condition):
 
 
 class ApiServer:
-    def __init__(self, loop):
+    def __init__(self, loop, namespace=NAMESPACE):
+        self.namespace = namespace
         self.version = 0
         self.by_uid = {}
         self.history = defaultdict(list)
@@ -77,7 +78,9 @@ class ApiServer:
         kind, number = obj["kind"], next(self._numbers)
         if self.get(kind, name_of(obj)):
             raise ApiError(409, f'{RESOURCES[kind]} "{name_of(obj)}" already exists', "AlreadyExists")
-        given = {"uid": f"u{number}", "namespace": NAMESPACE, "creationTimestamp": format_time(self._loop.now())}
+        uid = f"{'u' if self.namespace == NAMESPACE else self.namespace}{number}"
+        home = {"namespace": self.namespace} if RESOURCES[kind].namespaced else {}
+        given = {"uid": uid, **home, "creationTimestamp": format_time(self._loop.now())}
         obj = {"apiVersion": RESOURCES[kind].api_version, **obj, "metadata": obj["metadata"] | given}
         if kind == "Service":
             obj["spec"] = {"clusterIP": f"192.0.2.{number % 250 + 1}"} | obj["spec"]

@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from types import SimpleNamespace
 
+from nats.errors import NoRespondersError
 from nats.js.errors import NotFoundError
 
 from rayledger_proto.base import Position
@@ -100,8 +101,23 @@ class Connection:
         elif not world.spell("lost messages"):
             world.nats.beats[subject] = body
             for process, callback in world.nats.subscribers[subject]:
-                if process.alive:
-                    await callback(SimpleNamespace(data=body))
+                await process.deliver(callback, SimpleNamespace(data=body))
+
+    async def request(self, subject, body, timeout):
+        if not self.is_connected:
+            raise ConnectionError("not connected")
+        reply = self._world.loop.create_future()
+
+        async def respond(data):
+            if not reply.done():
+                reply.set_result(SimpleNamespace(data=data))
+
+        if not (listeners := [each for each in self._world.nats.subscribers[subject] if each[0].alive]):
+            raise NoRespondersError
+        for process, callback in listeners:
+            process.spawn(callback(SimpleNamespace(data=body, respond=respond)))
+        async with asyncio.timeout(timeout):
+            return await reply
 
     async def stream_info(self, _stream):
         """No stream is ever half made."""
@@ -123,7 +139,7 @@ class BusLink(Bus):
     """The real publishing, with its retries, over a stand-in connection."""
 
     def __init__(self, world, process, settings):
-        self.world, self.process, self.service, self.subjects = world, process, process.name, SUBJECTS
+        self.world, self.process, self.service, self.subjects = world, process, process.role, SUBJECTS
         self.client = self.jetstream = Connection(world, process)
         self._settings, self.published, self._beat_stream_checked = settings, 0, -1
         self.on_reconnect = set()
@@ -138,17 +154,21 @@ class BusLink(Bus):
         return StreamState(self.world.nats.created, 1, self.world.nats.last)
 
 
-async def consume(bus, first, topic):
+async def consume(bus, first, topic, namespace="*"):
     """Stands in for a JetStream consumer under the real `follow`. Unlike that, it says only once that it is idle."""
     world, nats = bus.world, bus.world.nats
     bus.require_connection()
     created, messages, idle = nats.created, nats.messages, False
     index = bisect_left(messages, first, key=lambda each: each.position) if first else 0
+
+    def wanted(subject):
+        return not topic or (f".{topic}." in subject and namespace in ("*", subject.rpartition(".")[2]))
+
     while nats.created == created:
         if lag := world.spell(f"lagging {bus.service}"):
             await asyncio.sleep(lag)
         bus.require_connection()
-        batch, index = [each for each in messages[index:] if not topic or f".{topic}." in each.subject], len(messages)
+        batch, index = [each for each in messages[index:] if wanted(each.subject)], len(messages)
         if batch or not idle:
             idle = not batch
             yield batch

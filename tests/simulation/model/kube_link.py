@@ -1,22 +1,29 @@
 """One process's way to the API server, and through its proxy to Ray. This is where requests and watches go wrong."""
 
 import asyncio
+import re
 from bisect import bisect_right
 from contextlib import suppress
 
 import orjson
 
 from rayledger_runtime.kube import RESOURCES, ApiError, Kube, Reply, Unreachable
-from tests.simulation.model.api_server import NAMESPACE
 
 KINDS = {resource.plural: kind for kind, resource in RESOURCES.items()}
+PATH = re.compile(r".*?/v1/(?:namespaces/([^/]+)/)?([^/]+)/?([^/]*)")
+LATENCY = 2
+"""Seconds by which every reply is late, while that spell is on."""
 
 
 def selected(obj, selector):
     labels = obj["metadata"].get("labels", {})
     for term in selector.split(",") if selector else ():
         key, _, value = term.partition("=")
-        if not (key[1:] not in labels if key[0] == "!" else labels.get(key) == value if value else key in labels):
+        if key.endswith("!"):
+            matches = labels.get(key[:-1]) != value
+        else:
+            matches = key[1:] not in labels if key[0] == "!" else labels.get(key) == value if value else key in labels
+        if not matches:
             return False
     return True
 
@@ -33,23 +40,39 @@ class KubeLink(Kube):
 
     async def request(self, method, path, body=None, *, params=None, headers=None, timeout=15, limit=0):
         self._process.require_life()
+        if self._world.spell("api outage"):
+            raise Unreachable(ConnectionRefusedError("the connection was refused"))
+        late = self._world.spell("api latency")
+        reply = await self._answer(method, path, body, params, timeout - LATENCY if late else timeout)
+        if late:
+            await asyncio.sleep(min(LATENCY, timeout))
+            if timeout <= LATENCY:
+                raise Unreachable(TimeoutError())
+        return reply
+
+    async def _answer(self, method, path, body, params, timeout):
         if "/proxy/" in path:
             return await self._ask_ray(method, path, body, timeout)
         if path == "/version":
             return Reply(200, b"{}")
         world, random = self._world, self._world.random
-        plural, *name = path.replace(f"/namespaces/{NAMESPACE}/", "/").partition("/v1/")[2].split("/")[:2]
-        call = method, KINDS[plural], "".join(name), orjson.loads(orjson.dumps(body)), params or {}
+        namespace, plural, name = PATH.match(path).groups("")
+        kind = KINDS[plural]
+        call = method, kind, namespace, name, orjson.loads(orjson.dumps(body)), params or {}
+        if method != "GET" and kind == "Lease":
+            self._process.lease_holders.add(body["spec"]["holderIdentity"])
+        elif method != "GET":
+            world.invariants.writes_in(namespace, self._process, f"{method} {kind}")
         mishap = random.random() if world.spell("api errors") else 1
-        writes = method != "GET" and call[1] != "Event"
+        writes = method != "GET" and kind not in ("Event", "Lease")
         if writes and (delay := world.delay_of(method, body)):
-            world.loop.call_later(delay, self._serve, *call)
+            world.loop.call_outside(delay, self._serve, *call)
             raise Unreachable(ConnectionResetError("the connection was reset"))
         if mishap < 0.15:
             return refusal(random.choice((429, 500, 503)), "the server cannot take this request now")
         if mishap < 0.25:
             raise Unreachable(ConnectionResetError("the connection was reset"))
-        if method == "GET" and not name and not self._api.history[call[1]]:
+        if method == "GET" and not name and not self._api.history[kind]:
             return self._serve(*call)
         seconds = random.uniform(0, 4 if world.spell("slow api") else world.latency)
         reply = await self._exchange(seconds, lambda: self._serve(*call), writes=writes)
@@ -71,35 +94,50 @@ class KubeLink(Kube):
             if not reply.done():
                 reply.set_result(answer)
 
-        self._world.loop.call_later(seconds, arrive)
+        self._world.loop.call_outside(seconds, arrive)
         return await reply
 
-    def _serve(self, method, kind, name, body, params):
+    def _serve(self, method, kind, namespace, name, body, params):
+        namespaces = self._world.namespaces
+        api = namespaces.storage(kind, namespace)
         try:
-            result = self._read(kind, name, params) if method == "GET" else self._write(method, kind, name, body)
+            namespaces.admit(method, kind, namespace)
+            if kind == "Lease" and not namespace:
+                wanted = params["fieldSelector"].removeprefix("metadata.name=")
+                items = [each for each in namespaces.all_leases() if each["metadata"]["name"] == wanted]
+                result = {"items": items, "metadata": {"resourceVersion": "0"}}
+            elif method == "GET":
+                result = self._read(api, kind, name, params)
+            elif kind == "Lease":
+                result = api.create(body) if method == "POST" else api.replace(body)
+            else:
+                result = self._write(api, method, kind, name, body)
         except ApiError as error:
             return refusal(error.status, str(error), error.reason)
         return Reply(200, orjson.dumps(result))
 
-    def _read(self, kind, name, params):
+    def _read(self, api, kind, name, params):
         if not name:
-            items = [obj for obj in self._api.all(kind) if selected(obj, params.get("labelSelector"))]
-            return {"items": items, "metadata": {"resourceVersion": str(self._api.version)}}
-        if (obj := self._api.get(kind, name)) is None:
+            items = [obj for obj in api.all(kind) if selected(obj, params.get("labelSelector"))]
+            return {"items": items, "metadata": {"resourceVersion": str(api.version)}}
+        if (obj := api.get(kind, name)) is None:
             raise ApiError(404, f'{RESOURCES[kind]} "{name}" not found', "NotFound")
         return obj
 
-    def _write(self, method, kind, name, body):
+    def _write(self, api, method, kind, name, body):
         with self._world.invariants.writing(f"{method} {kind}"):
             match method:
                 case "POST":
-                    return self._api.create(body)
+                    return api.create(body)
                 case "PUT":
-                    return self._api.replace(body)
+                    return api.replace(body)
                 case "PATCH":
-                    return self._api.patch(kind, name, body)
-            self._api.delete(kind, name, body["preconditions"])
+                    return api.patch(kind, name, body)
+            api.delete(kind, name, body["preconditions"])
             return {}
+
+    async def allowed(self, _verb, _kind, namespace="", _subresource=""):
+        return not self._world.namespaces.forbids(namespace)
 
     async def _ask_ray(self, method, path, body, timeout):
         world = self._world
@@ -125,21 +163,38 @@ class KubeLink(Kube):
                 return await self._exchange(seconds, serve, writes=method != "GET")
         raise Unreachable(TimeoutError())
 
-    async def watch(self, kind, namespace, since, labelSelector="", **_selectors):
-        """Each kind keeps its own order, and lags by itself."""
-        world, history = self._world, self._api.history[kind]
+    async def watch(self, kind, namespace, since, *, seconds=60, labelSelector="", **_selectors):
+        """Each kind keeps its own order, and lags by itself. The server ends a watch after `seconds`."""
+        world, api = self._world, self._world.namespaces.storage(kind, namespace)
+        history, signal = api.history[kind], kind if api is self._api else f"{api.namespace}/{kind}"
         index = bisect_right(history, int(since), key=lambda change: change[0])
+        ends_at, cuts = world.loop.seconds + seconds, world.spells_begun["half-open watches"]
+        self._process.require_life()
+        if world.spell("api outage"):
+            raise Unreachable(ConnectionRefusedError("the connection was refused"))
+        if world.spell("api latency"):
+            await asyncio.sleep(LATENCY)
+        world.namespaces.admit("GET", kind, namespace)
+        born_dead = world.spell("half-open watches")
         yield "OPENED", {}
         while True:
             if index == len(history):
-                await world.news.wait(kind)
+                await world.news.wait(signal, until=ends_at)
             self._process.require_life()
-            await asyncio.sleep(world.spell(f"stale {kind}") + world.random.uniform(0, world.latency))
-            if world.spell("expired watches"):
-                raise ApiError(410, "too old resource version")
-            if world.spell("broken watches"):
+            lag = world.spell(f"stale {kind}") + (LATENCY if world.spell("api latency") else 0)
+            if lag or index < len(history):
+                await asyncio.sleep(lag + world.random.uniform(0, world.latency))
+            if born_dead or cuts != world.spells_begun["half-open watches"]:
+                # Nothing arrives, not even the end, until the client's socket times out.
+                await asyncio.sleep(seconds + 10)
+                raise Unreachable(TimeoutError())
+            if world.spell("broken watches") or world.spell("api outage"):
                 raise Unreachable(ConnectionResetError("the connection was reset"))
-            changes, index = history[index:], len(history)
+            if world.spell("expired watches") and index < len(history):
+                raise ApiError(410, "too old resource version")
+            changes, index, over = history[index:], len(history), world.loop.seconds >= ends_at
             for _, change, obj in changes:
                 if selected(obj, labelSelector):
                     yield change, obj
+            if over:
+                return

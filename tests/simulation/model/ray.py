@@ -110,6 +110,10 @@ class Ray:
         wanted = {app["name"]: app for app in config["applications"]}
         if "refused" in wanted:
             return 400, "1 validation error for ServeDeploySchema\napplications.0.name\n  is not allowed"
+        if self.world.stray_400s:
+            self.world.stray_400s -= 1
+            self.world.note("Serve answers a valid config with 400")
+            return 400, "ray.exceptions.RaySystemError: System error: the write to the GCS failed"
         self.world.invariants.config_arrives(self, config)
         before, self.config, self.apps = self.apps, config, {}
         for name, app in wanted.items():

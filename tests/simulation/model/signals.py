@@ -7,8 +7,10 @@ class Signals:
     def __init__(self, loop):
         self._loop, self._waiting = loop, defaultdict(list)
 
-    def wait(self, name):
+    def wait(self, name, until=None):
         self._waiting[name].append(future := self._loop.create_future())
+        if until is not None:
+            self._loop.call_at(until, lambda: future.done() or future.set_result(None))
         return future
 
     def send(self, name):

@@ -187,7 +187,7 @@ def test_a_rule_that_raises_harms_only_its_object_and_resolves_nothing(monkeypat
 
     assert [(each.owner.name, each.kind, each.severity) for each in world.open] == [
         ("chat", "HeadStateLost", "critical"),
-        ("chat", "InvalidSpec", "info"),
+        ("chat", "InvalidSpec", "warning"),
         ("search", "HeadStateLost", "critical"),
     ]
 

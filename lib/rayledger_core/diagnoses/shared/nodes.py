@@ -100,7 +100,7 @@ def _impact(hit: Hit) -> Claim:
     assert outage
     what = f"{apps(outage.apps)} stopped serving" if outage.apps else "no endpoint is left"
     return outage.impact[0].model_copy(
-        update={"text": f"{owner.ref.namespace}/{owner.ref}: {what} at {clock(outage.since)}."}
+        update={"text": f"{owner.ref.namespace}/{owner.ref}: {what} at {clock(outage.since)}.", "about": owner.ref}
     )
 
 
@@ -108,4 +108,4 @@ def _effect(hit: Hit) -> Claim:
     owner = hit.site.case.owner
     text = f"{owner.ref.namespace}/{owner.ref} lost {some([pod.name for pod in hit.pods], 3)}"
     state = ", and with its head, Serve's state" if casualties.lost_state(hit.site) else ""
-    return seen(f"{text}{state}.", *hit.deaths[:2], *hit.stranded[:2])
+    return seen(f"{text}{state}.", *hit.deaths[:2], *hit.stranded[:2]).model_copy(update={"about": owner.ref})

@@ -6,13 +6,14 @@ from datetime import datetime
 from rayledger_core import specs
 from rayledger_core.diagnoses.case import changed_at, last_words, running_since
 from rayledger_core.diagnoses.casualties import LOOP_WINDOW
-from rayledger_core.diagnoses.findings import Finding, Findings, Unsure, inferred, seen
+from rayledger_core.diagnoses.findings import Finding, Findings, Unsure, inferred, quoted, seen
 from rayledger_core.diagnoses.obituaries import missing_log
 from rayledger_core.diagnoses.shared.fleet import Fleet, named
 from rayledger_core.diagnoses.wording import brief, clock, counted, error_line, kubectl, some
 from rayledger_core.past import OPERATOR
 from rayledger_core.past.records import Death, LastWords
 from rayledger_core.view import Pod, Seen
+from rayledger_proto.base import Ref
 from rayledger_proto.incidents import Claim
 
 KIND = "OperatorDegraded"
@@ -32,10 +33,25 @@ def degraded(fleet: Fleet) -> Findings:
     parts = fleet.existing(fleet.view.past.flagged("operator"))
     pods = [each for each in parts if isinstance(each, Pod) and not each.deleted_at]
     deployment = next((each for each in parts if each.ref.kind == "Deployment"), None)
-    if not pods and not deployment:
+    if not pods and not deployment and (left := fleet.view.past.of(OPERATOR).left):
+        yield from _gone(fleet, left)
+    elif not pods and not deployment:
         yield from _nobody_acts(fleet)
     elif not any(_healthy(fleet, pod) for pod in pods):
         yield from _down(fleet, pods, deployment)
+
+
+def _gone(fleet: Fleet, left: Death) -> Findings:
+    if not fleet.everyone():
+        return
+    if not fleet.timer.passed(left.at, RESTARTS):
+        yield Unsure(KIND)
+        return
+    how = "was found to be gone" if left.noticed else "was deleted"
+    cause = (seen(f"{left.pod} {how} at {clock(left.at)}, and no pod has taken its place.", left, at=left.at),)
+    remedy = "Bring the operator back. Ray pods keep running meanwhile, so leave them alone."
+    command = f"kubectl -n {left.pod.namespace} get deployments,pods"
+    yield _finding(fleet, left.pod, left.at, "has no pod", cause, remedy, command)
 
 
 def _down(fleet: Fleet, pods: list[Pod], deployment: Seen | None) -> Findings:
@@ -55,7 +71,7 @@ def _down(fleet: Fleet, pods: list[Pod], deployment: Seen | None) -> Findings:
     state = _state(subject)
     cause = (seen(f"{subject.ref} {state}.", subject, at=since),)
     remedy = "Bring the operator back. Ray pods keep running meanwhile, so leave them alone."
-    yield _finding(fleet, deployment or subject, since, state, cause, remedy, kubectl("describe", subject.ref))
+    yield _finding(fleet, (deployment or subject).ref, since, state, cause, remedy, kubectl("describe", subject.ref))
 
 
 def _crash_loop(fleet: Fleet, subject: Seen, crashes: list[Death]) -> Finding:
@@ -69,8 +85,10 @@ def _crash_loop(fleet: Fleet, subject: Seen, crashes: list[Death]) -> Finding:
     remedy = "Raise the operator's memory limit." if oom else "Read the operator's last log. Leave the Ray pods alone."
     command = kubectl("logs", death.pod, "--previous")
     panic, culprit = _read_log(words)
+    # The name comes from a log, so it is repeated only if such an object exists.
+    culprit = culprit if culprit and fleet.view.objects.named(*culprit) else None
     if words and not oom and (line := panic or error_line(words.log)):
-        cause.append(seen(f"Its log says: {line}", words))
+        cause.append(quoted("Its log says", line, words))
     if culprit:
         kind, namespace, name = culprit
         cause.append(inferred(f"It was handling {kind} {namespace}/{name}, the last object that its log names.", words))
@@ -80,12 +98,12 @@ def _crash_loop(fleet: Fleet, subject: Seen, crashes: list[Death]) -> Finding:
         command = f"kubectl -n {namespace} get {kind.lower()}/{name} -o yaml"
     state = "is crash-looping" + (f" on {culprit[0]} {culprit[1]}/{culprit[2]}" if culprit else "")
     withheld = () if oom else missing_log(fleet.policy, words)
-    return _finding(fleet, subject, crashes[0].at, state, tuple(cause), remedy, command, withheld)
+    return _finding(fleet, subject.ref, crashes[0].at, state, tuple(cause), remedy, command, withheld)
 
 
 def _finding(
     fleet: Fleet,
-    subject: Seen,
+    subject: Ref,
     since: datetime,
     state: str,
     cause: tuple[Claim, ...],
@@ -93,15 +111,15 @@ def _finding(
     command: str,
     withheld: tuple[str, ...] = (),
 ) -> Finding:
-    owners = fleet.everyone()
+    owners, evidence = fleet.everyone(), fleet.view.objects.get(subject.uid)
     listed = f": {some(named(owners), 6)}" if owners else ""
     return Finding(
         kind=KIND,
-        owner=subject.ref,
+        owner=subject,
         severity="critical",
         since=since,
         summary=f"KubeRay's operator {state}.",
-        impact=(inferred(f"Nothing creates, scales or heals {counted(len(owners), 'Ray object')}{listed}.", subject),),
+        impact=(inferred(f"Nothing creates, scales or heals {counted(len(owners), 'Ray object')}{listed}.", evidence),),
         cause=cause,
         not_allowed=withheld,
         remedy=remedy,

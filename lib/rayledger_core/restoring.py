@@ -1,0 +1,38 @@
+"""Reads a checkpoint's entries, which another release may have written in another shape."""
+
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from rayledger_proto.base import Json
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def lenient(model: type[M], entry: Json, key: str, dropped: list[str]) -> M | None:
+    """The entry without the fields, or the members of a field, that do not fit. None if it cannot do without them.
+
+    The path of whatever is left out is added to `dropped`.
+    """
+    while True:
+        try:
+            restored = model.model_validate(entry)
+        except ValidationError as error:
+            place = error.errors()[0]["loc"]
+            if not place or place[0] not in entry:
+                dropped.append(key)
+                return None
+            entry, path = _without(entry, str(place[0]), place[1] if len(place) > 1 else None)
+            dropped.append(f"{key}/{path}")
+        else:
+            dropped.extend(f"{key}/{name}" for name in entry if name not in model.model_fields)
+            return restored
+
+
+def _without(entry: Json, name: str, member: Any) -> tuple[Json, str]:
+    value = entry[name]
+    if isinstance(value, dict) and member in value:
+        return entry | {name: {each: item for each, item in value.items() if each != member}}, f"{name}/{member}"
+    if isinstance(value, list) and member in range(len(value)):
+        return entry | {name: value[:member] + value[member + 1 :]}, f"{name}/{member}"
+    return {each: item for each, item in entry.items() if each != name}, name
