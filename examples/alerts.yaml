@@ -19,6 +19,8 @@ receivers:
     type: webhook
     url: https://tickets.example.com/hooks/ray
     secret: {file: /etc/rayledger/secrets/tickets}
+    # Everyone who reads the tickets may read the pods' logs too.
+    logs: true
 
 routes:
   - namespace: [dev-*, sandbox]

@@ -7,6 +7,9 @@ from rayledger_proto.incidents import Severity
 
 Change = Literal["firing", "updated", "resolved"]
 
+INSTALLATION = "Installation"
+"""The kind of the `owner` of an alert about rayledger itself."""
+
 
 class Alert(Model):
     """An incident with its effects and repeats, as someone on call needs it."""
@@ -16,7 +19,7 @@ class Alert(Model):
     labels: dict[str, str]
     """What Alertmanager knows it by. Fixed when it fires, apart from `severity`."""
     cluster: str
-    """The Kubernetes cluster, as the receivers file names it."""
+    """The Kubernetes cluster, as the receivers file or else the watcher names it."""
     owner: Ref
     incident: str
     """The id of the incident that explains it best at present."""
@@ -27,6 +30,8 @@ class Alert(Model):
     since: Time
     cause: str
     effects: tuple[str, ...] = ()
+    output: str = ""
+    """What the workload printed. Empty unless the receiver has `logs: true`."""
     remedy: str
     """The first safe step."""
     command: str = ""

@@ -16,6 +16,8 @@ class Claim(Model):
     evidence: tuple[Position, ...] = ()
     output: str = ""
     """What the workload printed, quoted. It is log data, and no other text of an incident holds any."""
+    about: Ref | None = None
+    """In a shared incident, the one Ray object of which it speaks."""
 
 
 class Incident(Model):
@@ -71,6 +73,8 @@ class Incident(Model):
     runbook: str = ""
     caused_by: str | None = None
     evidence: tuple[Position, ...] = ()
+    output_separated: bool = False
+    """Whether log data is only in its claims' `output`. If not, its other texts may quote what a workload printed."""
 
 
 class IncidentChanged(Payload):
@@ -80,6 +84,8 @@ class IncidentChanged(Payload):
     change: Literal["opened", "updated", "resolved"]
     incident: Incident
     basis: Basis
+    restored: bool = False
+    """Whether it only makes the ledger and the reconciler agree again after NATS lost events. No rule concluded it."""
 
     @property
     def about(self) -> Ref:

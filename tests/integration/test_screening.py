@@ -1,21 +1,35 @@
-"""What the store leaves out for a caller with rights in only some namespaces."""
+"""What the store leaves out for a caller with rights to only some namespaces, kinds or logs."""
 
 import random
 from contextlib import ExitStack
+from typing import ClassVar
 
 import pytest
 
+from rayledger_proto.actions import PatchStatus
+from rayledger_proto.base import Payload
+from rayledger_proto.decisions import Acted, Checkpoint, Decided, TermBegan
+from rayledger_proto.envelope import PAYLOADS
 from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import IncidentChanged
+from rayledger_proto.observations import ObjectObserved, SnapshotEnded
+from rayledger_proto.policy import Policy, Rival, Unmanaged
 from rayledger_proto.probes import ContainerCaptured
 from rayledger_runtime.bus import Delivery
+from rayledger_runtime.settings import Settings
 from rayledger_store import walking
+from rayledger_store.access.retelling import NOBODY
 from rayledger_store.access.screen import Screen
-from rayledger_store.access.sight import Sight
+from rayledger_store.access.sight import KINDS, Sight
+from rayledger_store.access.visibility import RULES
 from rayledger_store.file import open_ledger
 from rayledger_store.queries import EventQuery, ObjectQuery
 from rayledger_store.refusal import Refusal
-from tests.support.ledger import append, observed, ref
+from rayledger_watcher.sources import stages
+from tests.support.alerting import changed
+from tests.support.canaries import CANARY, printing
+from tests.support.ledger import START, Story, append, observed, ref
+from tests.support.quoting import EXITED, of_the_release
 from tests.support.recordings import Rounds
 from tests.support.stories import serving
 from tests.support.tenants import LOG, two_tenants
@@ -96,19 +110,82 @@ async def test_logs_need_their_own_right(ledger, namespaces):
     assert all("pods/log" in each.withheld for each in payloads(screen, ContainerCaptured))
 
 
-@pytest.mark.parametrize("recording", ["broken-pods-manage", "founding-incidents-manage", "shared-causes-kuberay"])
-async def test_no_rule_quotes_a_log_to_someone_who_may_not_read_it(ledger, recording):
-    def mark(event):
-        if not (isinstance(event.data, ContainerCaptured) and event.data.log):
-            return event
-        log = "\n".join(f"{line[:20]}CANARY{line[20:]} CANARY" for line in event.data.log.splitlines())
-        return event.model_copy(update={"data": event.data.model_copy(update={"log": log})})
-
-    reader = await ledger(Rounds.over(recording, mark).events)
-    assert "CANARY" in text_of(reader, topic="incident")
-    assert "CANARY" not in text_of(Screen(reader, Sight("ann", None, NONE)))
-    homes = reader.namespaces()
+@pytest.mark.parametrize("recording", ["broken-pods-manage", "a-long-day-kuberay", "shared-causes-kuberay"])
+async def test_no_event_shows_log_data_to_someone_who_may_not_read_it(ledger, recording):
+    reader = await ledger(Rounds.over(recording, printing).events)
+    assert CANARY in text_of(reader, topic="incident") and CANARY in text_of(reader, topic="observed")
+    assert CANARY not in text_of(Screen(reader, Sight("ann", None, NONE)))
+    homes = frozenset(reader.namespaces())
+    assert CANARY in text_of(Screen(reader, Sight("ann", homes, homes)))
     assert not any(home in text_of(Screen(reader, Sight("ann", ML, ML)), topic="incident") for home in homes)
+
+
+async def test_nor_do_the_releases_incidents_decisions_or_checkpoints(ledger):
+    job, basis = ref("RayJob", "etl"), changed(of_the_release()[0]).basis
+    patch = PatchStatus(lane="status", because="it failed", target=job, status={"message": EXITED}, version="1")
+    decided = Decided(owner=job, generation=1, version="1", basis=basis, policy=Policy(), inputs="", actions=[patch])
+    marks = {"began": basis.position, "ended": basis.position, "part": 0, "parts": 1}
+    story = Story(*map(changed, of_the_release()), decided)
+    story.add(Acted(decision="d", index=0, owner=job, outcome="rejected", message=f"Ray answered 400: {CANARY}"))
+    story.add(Checkpoint(term="t", policy=Policy(), entries={"past/history/x": {"message": EXITED}}, **marks))
+    reader = await ledger(story.events)
+    assert all(CANARY in line for line in text_of(reader).splitlines())
+    shown = text_of(Screen(reader, Sight("ann", None, NONE)))
+    assert CANARY not in shown and len(shown.splitlines()) == len(story.events) - 1
+
+
+def listing(*kinds, places=ML):
+    return Sight("ann", places, NONE, dict.fromkeys(kinds, places))
+
+
+@pytest.mark.parametrize("recording", ["founding-incidents-manage", "shared-causes-kuberay"])
+async def test_a_reader_sees_only_the_kinds_that_they_may_list(ledger, recording):
+    reader, chance = await ledger(Rounds.over(recording).events), random.Random(2)
+    recorded = {each.kind for each in walking.objects(reader, ObjectQuery())}
+    for kinds in (["RayCluster"], ["RayService"], ["RayJob", *chance.sample(KINDS, 5)]):
+        screen = Screen(reader, listing(*kinds, places=None))
+        assert {each.kind for each in walking.objects(screen, ObjectQuery())} == recorded & set(kinds)
+        about = {each.about.kind for each in payloads(screen, Payload) if each.about} - {NOBODY.kind}
+        assert about == recorded & set(kinds)
+        assert {ref.kind for each in payloads(screen, IncidentChanged) for ref in each.incident.affected} <= set(kinds)
+        assert [kind for kind in KINDS if screen.head().may_read(kind, "ml")] == sorted(set(kinds), key=KINDS.index)
+
+
+async def test_a_lost_node_is_not_named_to_someone_who_may_list_neither_nodes_nor_pods(ledger):
+    screen = Screen(await ledger(two_tenants().events), listing("RayService"))
+    assert "gpu-7" not in text_of(screen) and "chat-head" not in text_of(screen)
+    lost = next(each.incident for each in payloads(screen, IncidentChanged) if each.incident.kind == "NodeLost")
+    assert (lost.owner.name, lost.summary) == ("chat", "A node was lost or drained.")
+
+
+async def test_the_settings_and_snapshots_name_no_other_namespace(ledger):
+    rival = Rival(owner=ref("RayService", "loans", namespace="bank"), written=ref("Pod", "p"), at=START)
+    policy = Policy(rivals=[rival], unmanaged=[Unmanaged(namespace="bank", reason="deleted", message="", at=START)])
+    reasons = {"unseen": {"Job": "not in bank"}, "unseen_in": {"bank": {"Job": ""}}, "lost_namespaces": {"bank": ""}}
+    basis = changed(of_the_release()[0]).basis
+    story = Story(
+        TermBegan(term="t", version="0", policy=policy),
+        SnapshotEnded(snapshot="s", counts={"Pod": 7}, **reasons),
+        Decided(owner=ref("RayJob", "a"), generation=1, version="1", basis=basis, policy=policy, inputs="", actions=[]),
+    )
+    shown = text_of(Screen(await ledger(story.events), Sight("ann", ML, ML)))
+    assert "bank" not in shown and len(shown.splitlines()) == 3
+
+
+def test_every_type_of_event_and_every_watched_kind_says_who_may_see_it():
+    assert set(RULES) == set(PAYLOADS.values())
+    assert {each.kind for stage in stages(Settings()) for each in stage} == set(KINDS)
+
+
+async def test_a_type_that_does_not_say_who_may_see_it_is_hidden(ledger, monkeypatch):
+    class Novel(ObjectObserved):
+        event_type: ClassVar[str] = "io.rayledger.observed.novel.v1"
+
+    monkeypatch.setitem(PAYLOADS, Novel.event_type, Novel)
+    reader = await ledger(Story(Novel(**dict(observed(ref("Pod", "p")))), observed(ref("Secret", "s"))).events)
+    assert len(text_of(Screen(reader, Sight())).splitlines()) == 2
+    assert not text_of(Screen(reader, Sight("ann", None, None, dict.fromkeys(KINDS))))
+    assert "novel" not in text_of(Screen(reader, Sight("ann", ML, ML)))
 
 
 async def test_a_replay_or_an_export_is_refused_rather_than_given_a_part(ledger):
@@ -117,6 +194,10 @@ async def test_a_replay_or_an_export_is_refused_rather_than_given_a_part(ledger)
         Screen(reader, Sight("ann", ML, ML), whole=True)
     with pytest.raises(Refusal, match="ann may not get pods/log in all"):
         text_of(Screen(reader, Sight("ann", None, NONE), whole=True))
+    screen = Screen(reader, Sight("ann", None, None, dict.fromkeys(set(KINDS) - {"Node"})), whole=True)
+    for ask in (lambda: text_of(screen), lambda: screen.objects(ObjectQuery())):
+        with pytest.raises(Refusal, match="ann may not list nodes"):
+            ask()
 
 
 async def test_a_ledger_without_logs_is_whole_without_the_right_to_them(ledger):

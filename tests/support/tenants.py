@@ -22,12 +22,12 @@ def two_tenants(ours="ml", theirs="bank"):
     story.add(observed(head, "added", chat), observed(pod, "added", chat), captured("bank secrets", pod))
     story.add(captured(LOG, head).model_copy(update={"owner_uid": chat.uid}))
     quote = Claim(text=f"Its log says: {LOG}", evidence=[Position(STREAM, len(story.events))])
-    exited = Claim(text="The head exited.", evidence=[Position(STREAM, len(story.events) - 3)])
+    exited = Claim(text="The head exited.", at=START, evidence=[Position(STREAM, len(story.events) - 3)])
     story.add(incident(id="aaaa", owner=chat, cause=[exited, quote]), incident(id="bbbb", owner=loans))
     shared = {
         "shared": True,
         "summary": "It took down rayservice/bank-loans.",
-        "impact": [Claim(text=f"{each.namespace}/{each}: no endpoint is left.") for each in (chat, loans)],
+        "impact": [Claim(text=f"{each.namespace}/{each}: no endpoint is left.", about=each) for each in (chat, loans)],
         "cause": [Claim(text="Asking bank-head gave nothing.")],
         "remedy": "Remove bank-loans.",
         "command": "kubectl get rayservice/bank-loans",

@@ -1,7 +1,6 @@
 """What is left of a workload's output when it may hold a secret that we do not know."""
 
 import json
-from dataclasses import replace
 
 import pytest
 from hypothesis import given, seed, settings
@@ -199,5 +198,5 @@ def test_real_incidents_are_diagnosed_alike_from_outlines(name):
     def diagnosed(alter):
         return [(each.owner.name, each.kind, each.severity, each.blame) for each in Rounds.over(name, alter).incidents]
 
-    outlined = diagnosed(lambda event: replace(event, data=without_output(event.data)))
+    outlined = diagnosed(lambda event: event.model_copy(update={"data": without_output(event.data)}))
     assert outlined == diagnosed(lambda event: event) != []

@@ -13,6 +13,7 @@ from rayledger.terminal import note, say, say_json
 from rayledger.times import readable, rfc3339
 from rayledger_alerter import config_file
 from rayledger_alerter.config import Config
+from rayledger_alerter.records import BLIND
 from rayledger_alerter.rehearsal import Sent, rehearse
 from rayledger_alerter.routing import routes_of
 from rayledger_alerter.wording import place
@@ -26,6 +27,10 @@ from rayledger_store.queries import EventQuery
 
 FILE_HELP = "A dry run: what this receivers file would have sent. Sends nothing, and needs none of its secrets."
 CHECK_HELP = "Only check the file and its secrets, as the alerter does when it starts."
+NO_HEARTBEAT = (
+    "Warning: it has no `heartbeat`. If rayledger itself stops, nobody is told, and after an hour Alertmanager takes "
+    "its open alerts for resolved. Point `heartbeat.url` or `heartbeat.to` at a dead man's switch."
+)
 
 
 def command(
@@ -35,7 +40,14 @@ def command(
     until: options.Until = None,
     namespace: Annotated[
         str | None,
-        typer.Option("--namespace", "-n", envvar="RAYLEDGER_NAMESPACE", metavar="NAME", help="Default: all."),
+        typer.Option(
+            "--namespace",
+            "-n",
+            envvar="RAYLEDGER_NAMESPACE",
+            metavar="NAMES",
+            help="Separated by commas. Default: all.",
+            callback=options.check_namespace,
+        ),
     ] = None,
     all_namespaces: options.AllNamespaces = False,
     output: options.Output = options.Format.text,
@@ -47,29 +59,31 @@ def command(
     """List the deliveries and failures in the ledger or, with --alerts, what a receivers file would have sent."""
     if check and not alerts:
         raise typer.BadParameter("name the file with --alerts", param_hint="--check")
-    config = config_file.load(alerts, context or installation or "default", secrets=check) if alerts else None
+    config = config_file.load(alerts, context or "", secrets=check) if alerts else None
     if check and config:
         say(f"The file is sound. Its receivers: {', '.join(each.name for each in config.receivers) or 'none'}.")
+        if config.heartbeat is None:
+            note(NO_HEARTBEAT)
         return
-    namespace, as_json = None if all_namespaces else namespace, output == options.Format.json
+    namespaces, as_json = options.namespaces(namespace, all_namespaces), output == options.Format.json
     with open_history(server, ledger, installation, context) as history:
         window = history.window(since, until)
         if config:
-            _dry_run(history, window, config, namespace, as_json)
+            _dry_run(history, window, config, namespaces, as_json)
         else:
-            _deliveries(history, window, namespace, as_json)
+            _deliveries(history, window, namespaces, as_json)
 
 
-def _within(owner: Ref, namespace: str | None) -> bool:
-    return not namespace or owner.namespace in (namespace, "")
+def _within(owner: Ref, namespaces: list[str]) -> bool:
+    return not namespaces or owner.namespace in (*namespaces, "")
 
 
-def _deliveries(history: History, window: Window, namespace: str | None, as_json: bool) -> None:
+def _deliveries(history: History, window: Window, namespaces: list[str], as_json: bool) -> None:
     events = history.events(EventQuery(topic=DeliveryAttempted.topic, since=window.since, until=window.until))
     attempts = [
         (stored.event.time, data)
         for stored in events
-        if isinstance(data := stored.event.data, DeliveryAttempted) and _within(data.owner, namespace)
+        if isinstance(data := stored.event.data, DeliveryAttempted) and _within(data.owner, namespaces)
     ]
     if as_json:
         say_json([{"time": rfc3339(time), **attempt.model_dump(mode="json")} for time, attempt in attempts])
@@ -82,14 +96,16 @@ def _deliveries(history: History, window: Window, namespace: str | None, as_json
         say(f"{readable(time)}  {each.outcome:<9} to {each.receiver}  {what}{detail}", "red" if each.error else None)
 
 
-def _dry_run(history: History, window: Window, config: Config, namespace: str | None, as_json: bool) -> None:
+def _dry_run(history: History, window: Window, config: Config, namespaces: list[str], as_json: bool) -> None:
     # From the start, so that what was already firing is not counted as a page.
     events = list(history.events(EventQuery(topic=IncidentChanged.topic, until=window.until)))
+    head, gaps = history.head(), [gap for _, gap in history.gaps(Window(None, window.until))]
+    config, until = config.naming(head.cluster, head.installation), window.until or now() + config.wait
     sent = [
         each
-        for each in rehearse(events, config, window.until or now() + config.wait)
+        for each in rehearse(events, config, until, gaps, head.installation)
         if window.overlaps(each.message.queued_at, each.message.queued_at)
-        and _within(each.message.alert.owner, namespace)
+        and _within(each.message.alert.owner, namespaces)
     ]
     pages: defaultdict[tuple[datetime, str], list[Sent]] = defaultdict(list)
     for each in (each for each in sent if each.pages):
@@ -137,9 +153,10 @@ def _outcome(page: Sent, sent: list[Sent]) -> str:
 
 
 def _note_idle_routes(events: list[Stored], config: Config) -> None:
-    """A misspelt kind or label looks just like a quiet week."""
+    """A misspelt namespace or label looks just like a quiet week."""
     incidents = [data.incident for stored in events if isinstance(data := stored.event.data, IncidentChanged)]
     used = {index for incident in incidents for index in routes_of(incident, config.routes)}
+    used |= {index for index, route in enumerate(config.routes) if route.kind == [BLIND]}
     if incidents and (idle := [f"routes[{index}]" for index in range(len(config.routes)) if index not in used]):
         note(f"No recorded incident matches {', '.join(idle)}.")
 

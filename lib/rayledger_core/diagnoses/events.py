@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from rayledger_core import specs
+from rayledger_core.masking.output import outline, rewrite_output
 from rayledger_core.view import Seen, View
 from rayledger_core.view.objects import parse_time
 from rayledger_proto.base import Position
@@ -15,6 +16,9 @@ ROUNDING = timedelta(seconds=1)
 class Notice:
     reason: str
     message: str
+    """With an outline in place of any log data."""
+    whole: str
+    """The message as recorded. It is for matching, and for `quoted`."""
     at: datetime
     """Of its last repeat that we know of. The watcher reports a repeat only when the count has doubled."""
     position: Position
@@ -24,8 +28,10 @@ class Notice:
 
 def notices(view: View, obj: Seen, *reasons: str, since: datetime | None = None) -> list[Notice]:
     """Those whose reason begins with one of these, the latest first."""
-    found = (_notice(event) for event in view.objects.children(obj, "Event"))
-    wanted = (each for each in found if each.reason.startswith(reasons) and not (since and each.at < since - ROUNDING))
+    events = (
+        each for each in view.objects.children(obj, "Event") if specs.string(each.body, "reason").startswith(reasons)
+    )
+    wanted = (each for each in map(_notice, events) if not (since and each.at < since - ROUNDING))
     return sorted(wanted, key=lambda each: each.at, reverse=True)
 
 
@@ -35,4 +41,5 @@ def _notice(event: Seen) -> Notice:
     at = next(filter(None, map(parse_time, times)), event.created)
     first = parse_time(body.get("firstTimestamp")) or min(at, event.created)
     count = specs.integer(body, "series", "count") or specs.integer(body, "count", default=1)
-    return Notice(specs.string(body, "reason"), specs.string(body, "message"), at, event.position, first, count)
+    message, whole = (specs.string(each, "message") for each in (rewrite_output("Event", body, outline), body))
+    return Notice(specs.string(body, "reason"), message, whole, at, event.position, first, count)

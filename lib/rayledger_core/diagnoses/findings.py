@@ -1,11 +1,14 @@
 """What a rule returns."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum, auto
 from typing import Protocol
 
+from rayledger_core.diagnoses import sources
+from rayledger_core.diagnoses.wording import error_line, gist
+from rayledger_core.masking.output import outline
 from rayledger_proto.base import Position, Ref
 from rayledger_proto.incidents import Blame, Claim, Severity
 
@@ -66,7 +69,20 @@ class Evidence(Protocol):
 
 
 def seen(text: str, *evidence: Evidence | None, at: datetime | None = None) -> Claim:
-    return Claim(text=text, at=at, evidence=tuple(sorted({each.position for each in evidence if each})))
+    positions = tuple(sorted({each.position for each in evidence if each}))
+    return sources.noticed(Claim(text=text, at=at, evidence=positions), evidence)
+
+
+def quoted(
+    lead: str,
+    text: str,
+    *evidence: Evidence | None,
+    at: datetime | None = None,
+    pick: Callable[[str], str] = error_line,
+) -> Claim:
+    """The only way for log data into an incident. `pick` makes one line of it."""
+    claim, line = seen(f"{lead}: {gist(text, pick)}", *evidence, at=at), pick(text)
+    return claim if line == pick(outline(text)) else claim.model_copy(update={"output": line})
 
 
 def inferred(text: str, *evidence: Evidence | None) -> Claim:

@@ -4,8 +4,9 @@ import re
 
 from rayledger_core.diagnoses.case import Site, running_since
 from rayledger_core.diagnoses.casualties import follows_head, liveness_kill
-from rayledger_core.diagnoses.findings import inferred, seen
-from rayledger_core.diagnoses.wording import brief, clock, counted, error_line, kubectl, sentence, some
+from rayledger_core.diagnoses.findings import inferred, quoted, seen
+from rayledger_core.diagnoses.wording import brief, clock, counted, kubectl, sentence, some
+from rayledger_core.masking.output import outline
 from rayledger_core.past import roles
 from rayledger_core.past.records import Death, LastWords
 from rayledger_core.view import Pod
@@ -19,16 +20,19 @@ _STORE_FAULT = re.compile(
 )
 
 
-def store_fault(site: Site, death: Death) -> str:
-    """What points at Redis in a head's last words. GCS logs to a file, so they may only say that it gave up."""
+def store_fault(site: Site, death: Death) -> bool:
+    """Whether a head's last words point at Redis. GCS logs to a file, so they may only say that it gave up."""
     words = site.last_words(death)
     if not (words and death.head and death.main and death.reason != "OOMKilled" and roles.keeps_state(site.cluster)):
-        return ""
-    code = _ended_processes(words).get("gcs_server")
-    if code in (0, -9, -15):
-        return ""
-    blaming = (line for line in words.log.splitlines()[::-1] if _STORE_FAULT.search(line[:1000].lower()))
-    return error_line(next(blaming, _last_line(words) if code else ""))
+        return False
+    code = _ended_processes(words.log).get("gcs_server")
+    return code not in (0, -9, -15) and bool(code or redis_error(words))
+
+
+def redis_error(words: LastWords | None) -> str:
+    """The last line that blames Redis. It is log data."""
+    lines = words.log.splitlines()[::-1] if words else []
+    return next((line for line in lines if _STORE_FAULT.search(line[:1000].lower())), "")
 
 
 def who(death: Death) -> str:
@@ -63,21 +67,24 @@ def account(site: Site, death: Death) -> tuple[Claim, ...]:
         text += f": {brief(death.message)}"
     claims = [seen(sentence(text), death, liveness_kill(site, death), at=death.at)]
     words = site.last_words(death)
-    if line := death.reason != "OOMKilled" and words and (store_fault(site, death) or _last_line(words)):
-        claims.append(seen(f"Its log says: {line}", words))
+    if death.reason != "OOMKilled" and words and words.log.strip():
+        line = redis_error(words) if store_fault(site, death) else ""
+        claims.append(quoted("Its log says", line, words) if line else _last_line(words))
     return tuple(claims)
 
 
-def _last_line(words: LastWords) -> str:
+def _last_line(words: LastWords) -> Claim:
     ended = [
         f"{name} was killed by signal {-code}" if code < 0 else f"{name} exited with code {code}"
-        for name, code in _ended_processes(words).items()
+        for name, code in _ended_processes(outline(words.log)).items()
     ]
-    return f"Ray's process {some(ended)}." if ended else error_line(words.log)
+    if ended:
+        return seen(f"Its log says: Ray's process {some(ended)}.", words)
+    return quoted("Its log says", words.log, words)
 
 
-def _ended_processes(words: LastWords) -> dict[str, int]:
-    return {name: int(code) for name, code in _PROCESS_ENDED.findall(words.log)}
+def _ended_processes(log: str) -> dict[str, int]:
+    return {name: int(code) for name, code in _PROCESS_ENDED.findall(log)}
 
 
 def log_command(site: Site, death: Death) -> str:

@@ -42,7 +42,7 @@ def find(case: Case) -> Outage | None:
 
 def ready_endpoints(case: Case) -> int | None:
     """Of the serve Service. None if we may not see them."""
-    if not {"Service", "EndpointSlice"} <= case.view.kinds:
+    if not all(case.view.covers(kind, case.owner.ref.namespace) for kind in ("Service", "EndpointSlice")):
         return None
     front = roles.serve_service(case.view, case.owner)
     return sum(map(roles.ready_endpoints, case.view.objects.children(front, "EndpointSlice"))) if front else 0

@@ -41,8 +41,10 @@ def outlook(site: Site) -> Outlook:
     if case.managed:
         return Outlook("Wait: rayledger sends the Serve config again as soon as Ray answers.", watch)
     if blocker := case.blocker:
-        stuck = inferred(f"Nothing will send the config again until incident {blocker.id} is over: {blocker.summary}")
-        return Outlook(blocker.remedy, blocker.command, stuck=(stuck,))
+        stuck = inferred(f"Nothing will send the config again until incident {blocker.id} ({blocker.kind}) is over.")
+        if blocker.kind == "VersionSkew":
+            return Outlook(blocker.remedy, blocker.command, stuck=(stuck,))
+        return Outlook("Bring KubeRay's operator back first.", f"rayledger why {blocker.id}", stuck=(stuck,))
     if site.active and case.rolling_out:
         stuck = inferred("During a rollout KubeRay sends nothing to the cluster that serves.", case.owner)
         remedy = "Get the new cluster running: traffic moves to it once its apps run. Reverting starts a third one."

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
 
+from rayledger_core.diagnoses import sources
 from rayledger_core.diagnoses.case import Case
-from rayledger_core.diagnoses.findings import Finding, Findings, Part, Unsure, seen
+from rayledger_core.diagnoses.findings import Finding, Findings, Part, Unsure, quoted
 from rayledger_core.diagnoses.lifecycle import key_of
 from rayledger_core.diagnoses.outages import Outage
 from rayledger_core.diagnoses.rules import RULES, regression
@@ -52,13 +53,14 @@ def judge(case: Case) -> Verdict:
     verdict.findings = _without_wrappers(case, verdict.findings)
     if case.outage:
         _explain(case, case.outage, verdict)
+    verdict.findings = [sources.credited(case, each) for each in verdict.findings]
     withheld = not_allowed(case)
     verdict.findings = [replace(each, not_allowed=(*each.not_allowed, *withheld)) for each in verdict.findings]
     return verdict
 
 
 def not_allowed(case: Case) -> tuple[str, ...]:
-    unseen = case.view.unseen
+    unseen = case.view.unseen_in(case.owner.ref.namespace)
     found = [f"{kind}s: {brief(unseen[kind], 120)}" for kind in _WORTH_MISSING if kind in unseen]
     # The last answer counts even if that head is gone, so that this does not come and go with every restart.
     failures = {probe.answer.failure for site in case.sites if (probe := case.view.probes.get(site.cluster.uid))}
@@ -127,7 +129,9 @@ def _kept_down_by(obstacles: list[Finding], finding: Finding) -> Finding:
     """What began the outage is history. The engineer needs whatever keeps it going."""
     if not (others := [each for each in obstacles if each.kind != finding.kind]):
         return finding
-    stuck = tuple(each.cause[0].model_copy(update={"text": f"{each.kind}: {each.summary}"}) for each in others)
+    stuck = tuple(
+        each.cause[0].model_copy(update={"text": f"{each.kind}: {each.summary}", "output": ""}) for each in others
+    )
     return replace(finding, stuck=stuck, remedy=others[0].remedy, command=others[0].command)
 
 
@@ -140,7 +144,7 @@ def _ruled_out(case: Case, outage: Outage) -> list[str]:
         found.append(f"a spec edit ({last})")
     if len(case.sites) == 1 and case.active:
         found.append("a rollout")
-    if "Node" in case.view.kinds:
+    if case.view.covers("Node"):
         found.append("node loss")
     return found
 
@@ -150,9 +154,8 @@ def failure(case: Case, errors: list[str]) -> Finding:
     return Finding(
         kind="InvalidSpec",
         detail="diagnosis",
-        severity="info",
         since=case.owner.created,
         summary="rayledger cannot fully diagnose this object.",
-        cause=(seen(f"A rule raised {errors[0]}", case.owner),),
+        cause=(quoted("A rule raised", errors[0], case.owner),),
         remedy="Report the error with the manifest: it is a fault in rayledger. Other objects are unaffected.",
     )

@@ -1,9 +1,10 @@
 """Phrases that the rules share."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 
+from rayledger_core.masking.output import OMITTED, outline
 from rayledger_core.timeline.words import COLOUR, brief, counted, duration, some
 from rayledger_proto.base import Ref
 
@@ -15,6 +16,7 @@ __all__ = [
     "counted",
     "duration",
     "error_line",
+    "gist",
     "kubectl",
     "sentence",
     "some",
@@ -25,6 +27,7 @@ _EXCEPTION = re.compile(r"[\w.]*(?:Error|Exception)\b[\w()]*: ?\S")
 # Ray's C++ checks open with a request to report a bug, whatever the cause.
 _PREAMBLE = re.compile(r"^.*(?:Status not OK|Check failed): ")
 _COMPLAINT = re.compile(r"error|fail|fatal|panic|not found|no such|denied|cannot|refused", re.IGNORECASE)
+_FRAME = re.compile(r'^  File "([^"]+)", (line \d+)', re.MULTILINE)
 
 
 def clock(time: datetime) -> str:
@@ -60,6 +63,13 @@ def error_line(text: str) -> str:
         if found := next((line for line in lines if matches(line[:1000])), None):
             return brief(_PREAMBLE.sub("", found), 240)
     return brief(lines[0], 240) if lines else ""
+
+
+def gist(text: str, pick: Callable[[str], str] = error_line) -> str:
+    """All that may be said of log data outside `Claim.output`: a line of its outline, and where that was raised."""
+    kept = outline(text)
+    line, frames = pick(kept), _FRAME.findall(kept)
+    return f"{line} ({', '.join(frames[-1])})" if frames and _EXCEPTION.search(line) else line or OMITTED
 
 
 def kubectl(verb: str, target: Ref, *flags: str) -> str:

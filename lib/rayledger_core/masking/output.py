@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import orjson
 
@@ -70,7 +70,7 @@ def without_output(payload: P) -> P:
         case ObjectObserved():
             return _with(payload, body=rewrite_output(payload.ref.kind, payload.body, outline))
         case HeadProbed():
-            return _head(payload)
+            return cast(P, _head(payload))
         case JobProbed(state=state) if state:
             return _with(payload, state=_with(state, message=outline(state.message)))
         case ContainerCaptured():
@@ -112,7 +112,7 @@ def rewrite_output(kind: str, obj: Json, rewrite: Rewrite) -> Json:
     return obj
 
 
-def _head(probe: Any) -> Any:
+def _head(probe: HeadProbed) -> HeadProbed:
     serve = probe.serve and _with(probe.serve, apps={name: _app(app) for name, app in probe.serve.apps.items()})
     nodes = probe.nodes and tuple(_with(node, death=outline(node.death)) for node in probe.nodes)
     kills = tuple(_with(kill, message=outline(kill.message)) for kill in probe.memory_kills)

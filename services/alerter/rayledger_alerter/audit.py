@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 import structlog
 
 from rayledger_alerter.folding import Folder
+from rayledger_alerter.records import BLIND
 from rayledger_runtime import roll_call
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.clock import now
@@ -27,7 +28,8 @@ class Audit:
     async def run(self) -> None:
         while True:
             await asyncio.sleep(EVERY_SECONDS)
-            if answer := await roll_call.call(self._bus, self._folder.open_incidents):
+            recorded = [id for id, each in self._folder.open_incidents.items() if each.kind != BLIND]
+            if answer := await roll_call.call(self._bus, recorded):
                 self._raise_missing(answer)
                 self._close_gone(answer)
             else:

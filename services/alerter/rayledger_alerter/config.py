@@ -7,7 +7,7 @@ import ssl
 from base64 import b64decode
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -21,19 +21,21 @@ from pydantic import (
 )
 from yarl import URL
 
+from rayledger_core.durations import parse_duration
 from rayledger_proto.incidents import Severity
+from rayledger_proto.observations import KubeCluster
+from rayledger_runtime.files import Unreadable, read_text
 
-SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
-AMOUNT = r"(\d{1,6}(?:\.\d+)?) ?(ms|s|m|h) ?"
+MOST_SECRET_BYTES = 1 << 20
+LONGEST_DURATION = timedelta(days=7)
 UNREAD = SecretStr("")
 """Stands for a secret that a dry run has no need of."""
 
 
 def _duration(value: Any) -> timedelta:
-    text = "0s" if value in (0, "0") else str(value)
-    if not re.fullmatch(f"(?:{AMOUNT})+", text):
-        raise ValueError("expected a duration with its unit, such as 30s, 5m or 1h")
-    return timedelta(seconds=sum(float(number) * SECONDS[unit] for number, unit in re.findall(AMOUNT, text)))
+    if not timedelta(0) <= (span := parse_duration(str(value), need_unit=True)) <= LONGEST_DURATION:
+        raise ValueError("must be between 0s and 7d")
+    return span
 
 
 def _interval(value: timedelta) -> timedelta:
@@ -79,9 +81,9 @@ def _beside(name: str, info: ValidationInfo) -> Path:
 
 def _read(path: Path) -> str:
     try:
-        return path.read_text("utf-8-sig")
-    except (OSError, ValueError) as error:
-        raise ValueError(f"cannot read the file that it names ({getattr(error, 'strerror', 'not text')})") from None
+        return read_text(path, MOST_SECRET_BYTES)
+    except Unreadable as error:
+        raise ValueError(f"cannot read the file that it names ({error})") from None
 
 
 def _link(text: str) -> str:
@@ -162,23 +164,26 @@ class Endpoint(Section):
     ca_file: Annotated[Path, AfterValidator(_authorities)] | None = None
 
 
-class Alertmanager(Endpoint):
+class Named(Endpoint):
     name: Name
+    logs: bool = False
+    """Whether its alerts quote what workloads printed."""
+
+
+class Alertmanager(Named):
     type: Literal["alertmanager"]
     url: Annotated[list[Address], Some, Listed]
     resend: Interval = timedelta(seconds=30)
     linger: Duration = timedelta(minutes=1)
 
 
-class Webhook(Endpoint):
-    name: Name
+class Webhook(Named):
     type: Literal["webhook"]
     url: Address
     secret: Annotated[list[Annotated[Secret, AfterValidator(_signing_key)]], Some, Listed]
 
 
-class Slack(Endpoint):
-    name: Name
+class Slack(Named):
     type: Literal["slack"]
     url: Address
 
@@ -209,7 +214,7 @@ class Heartbeat(Endpoint):
 
 
 class Config(Section):
-    cluster: Annotated[Text, _shaped(r"[\w.:/@ -]{1,120}", "a short name, such as prod-eu")]
+    cluster: Annotated[Text, _shaped(r"[\w.:/@ -]{1,120}", "a short name, such as prod-eu")] = ""
     receivers: list[Annotated[Receiver, Field(discriminator="type")]] = []
     routes: Annotated[list[Route], Some, Listed] = []
     copy_labels: Annotated[list[LabelKey], Listed] = []
@@ -218,3 +223,13 @@ class Config(Section):
     wait: Duration = timedelta(seconds=5)
     settle: Duration = timedelta(minutes=1)
     heartbeat: Heartbeat | None = None
+
+    def sends_logs(self, receiver: str | None = None) -> bool:
+        """To that receiver, or to any."""
+        return any(each.logs for each in self.receivers if receiver in (None, each.name))
+
+    def naming(self, cluster: KubeCluster | None, installation: str) -> Self:
+        """With the best name there is for the cluster, unless it has been given one."""
+        chosen = "" if installation == "default" else installation
+        names = (self.cluster, cluster and cluster.name, chosen, cluster and str(cluster), installation)
+        return self.model_copy(update={"cluster": next(filter(None, names))})

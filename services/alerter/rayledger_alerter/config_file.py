@@ -1,6 +1,5 @@
 """Reads the receivers file, and refuses a bad one by line and field."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -12,12 +11,11 @@ from yarl import URL
 
 from rayledger_alerter import config as form
 from rayledger_alerter.config import Alertmanager, Config
+from rayledger_alerter.matchers import Problem, Steps, impossible
 from rayledger_alerter.wording import OWN_LABELS, label_name
 from rayledger_core import yamltext
 from rayledger_runtime.errors import UserError
-
-Steps = tuple[str | int, ...]
-Problem = tuple[Steps, str]
+from rayledger_runtime.files import Unreadable, read_text
 
 TYPES = ("alertmanager", "webhook", "slack")
 SECTIONS = (Config, form.Alertmanager, form.Webhook, form.Slack, form.Route, form.Heartbeat)
@@ -30,20 +28,20 @@ WORDING = {
 }
 
 
-def load(path: Path, cluster: str, *, secrets: bool = True) -> Config:
+def load(path: Path, cluster: str = "", *, secrets: bool = True) -> Config:
     """`cluster` is the name to use if the file gives none. Without `secrets`, no variable or other file is read."""
     path = path.expanduser()
     document = _document(path)
     try:
         context = {"folder": path.parent, "secrets": secrets}
-        config = Config.model_validate({"cluster": cluster} | document.value, context=context)
+        config = Config.model_validate(document.value, context=context)
         problems = [*((steps, "is given twice") for steps in document.repeated), *_conflicts(config)]
     except ValidationError as error:
         # A misspelt field also shows as a missing one, and the misspelling is the better hint.
         errors = sorted(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
         problems = [_problem(each) for each in errors]
     if not problems:
-        return config
+        return config.model_copy(update={"cluster": config.cluster or cluster})
     steps, message = problems[0]
     place, rest = document.place.find(steps)
     if rest == (0,):
@@ -53,16 +51,10 @@ def load(path: Path, cluster: str, *, secrets: bool = True) -> Config:
 
 def _document(path: Path) -> yamltext.Document:
     try:
-        with path.open("rb") as file:
-            raw = file.read(yamltext.MAX_CHARACTERS + 1)
-        if len(raw) > yamltext.MAX_CHARACTERS:
-            raise UserError(f"{path} is too large for a receivers file; correct --alerts")
-        text = raw.decode("utf-16" if raw[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+        text = read_text(path, yamltext.MAX_CHARACTERS)
         documents = [each for each in yamltext.documents(text) if each.value is not None]
-    except OSError as error:
-        raise UserError(f"cannot read {path} ({error.strerror}); correct --alerts") from None
-    except UnicodeError:
-        raise UserError(f"{path} is not UTF-8; save it as that") from None
+    except Unreadable as error:
+        raise UserError(f"cannot read {path} ({error}); correct --alerts") from None
     except yamltext.YamlError as error:
         raise UserError(f"{path}, {error}") from None
     if len(documents) != 1 or not isinstance(documents[0].value, dict):
@@ -97,6 +89,7 @@ def _conflicts(config: Config) -> Iterator[Problem]:
         yield ("receivers",), "is required"
     yield from _receiver_conflicts(config)
     yield from _route_conflicts(config)
+    yield from impossible(config.routes)
     yield from _heartbeat_conflicts(config)
     taken = set(OWN_LABELS)
     for index, key in enumerate(config.copy_labels):

@@ -4,9 +4,10 @@ from collections import defaultdict
 from datetime import datetime, timedelta
 
 from rayledger_alerter.config import Config
-from rayledger_alerter.records import RANK, Episode, Message, Thread
+from rayledger_alerter.records import BLIND, RANK, Episode, Message, Thread
 from rayledger_alerter.routing import receivers_of
-from rayledger_alerter.wording import compose, identity
+from rayledger_alerter.wording import compose, identity, without_logs
+from rayledger_core.diagnoses.output import without_output
 from rayledger_core.digests import digest
 from rayledger_proto.base import Position
 from rayledger_proto.deliveries import Alert, Change
@@ -35,11 +36,29 @@ class Folder:
         """Routes what is open anew, since the receivers file may have changed."""
         names = {receiver.name for receiver in self.config.receivers}
         self.threads = {thread.key: thread for thread in threads}
+        for thread in threads:
+            self._withdraw_logs(thread)
         for episode in episodes:
+            if (kept := [self._as_kept(each) for each in episode.incidents]) != episode.incidents:
+                episode.incidents = kept
+                self.changed_episodes.add(episode.id)
             self._index(episode)
             episode.owed &= names
             if not episode.ended:
                 episode.owed |= receivers_of(episode.lead, self.config)
+
+    def _withdraw_logs(self, thread: Thread) -> None:
+        """The next advance describes an open alert anew."""
+        wanted = self.config.sends_logs(thread.receiver)
+        if thread.logs and not wanted:
+            thread.alert, thread.shown = without_logs(thread.alert), thread.shown and without_logs(thread.shown)
+            thread.outbox = [each.model_copy(update={"alert": without_logs(each.alert)}) for each in thread.outbox]
+        if thread.logs != wanted:
+            thread.logs = wanted
+            self.changed_threads.add(thread.key)
+
+    def _as_kept(self, incident: Incident) -> Incident:
+        return incident if self.config.sends_logs() else without_output(incident)
 
     @property
     def open_incidents(self) -> dict[str, Incident]:
@@ -61,7 +80,7 @@ class Folder:
             episode.began, episode.severity = time, "info"
         if incident.state == "open" or incident.id not in episode.ids:
             episode.owed |= receivers_of(incident, self.config)
-        episode.note(incident, time)
+        episode.note(self._as_kept(incident), time)
         self._index(episode)
         self.changed_episodes.add(episode.id)
         return episode
@@ -101,7 +120,11 @@ class Folder:
 
     def _deadlines(self, episode: Episode) -> list[datetime]:
         settles_at = episode.settles_at(self.config.settle)
-        return [episode.began + self.config.wait, *([settles_at, settles_at + REMEMBER] if settles_at else [])]
+        return [self._due(episode), *([settles_at, settles_at + REMEMBER] if settles_at else [])]
+
+    def _due(self, episode: Episode) -> datetime:
+        """Blindness has lasted a while already, and has no cause or effect to wait for."""
+        return episode.began if episode.lead.kind == BLIND else episode.began + self.config.wait
 
     def _chain(self, episode: Episode) -> list[Episode]:
         """The episode and its causes, the earliest last."""
@@ -137,7 +160,7 @@ class Folder:
             new = [each for each in episodes if (receiver, each.id) not in covered]
             if thread := firing.get((receiver, root)):
                 thread.episodes += [each.id for each in new]
-            elif min(each.began for each in episodes) + self.config.wait <= now:
+            elif min(map(self._due, episodes)) <= now:
                 self._fire(receiver, root, new, now)
             else:
                 continue
@@ -149,8 +172,9 @@ class Folder:
 
     def _fire(self, receiver: str, root: str, episodes: list[Episode], now: datetime) -> None:
         episodes = sorted(episodes, key=lambda each: (each.id != root, each.began, each.id))
-        alert = self._describe(episodes, identity(root, episodes[0].lead, self.config))
-        thread = self.threads.setdefault((receiver, root), Thread(receiver=receiver, alert=alert))
+        alert = self._describe(receiver, episodes, identity(root, episodes[0].lead, self.config))
+        new = Thread(receiver=receiver, alert=alert, logs=self.config.sends_logs(receiver))
+        thread = self.threads.setdefault((receiver, root), new)
         thread.alert, thread.episodes = alert, [each.id for each in episodes]
         self._queue(thread, "firing", now)
 
@@ -172,7 +196,7 @@ class Folder:
         before, members = thread.alert, self._members(thread)
         active = [each for each in members if not self._settled(each, now)]
         if members:
-            alert = self._describe(active or members, before.labels)
+            alert = self._describe(thread.receiver, active or members, before.labels)
             thread.alert = alert.model_copy(update={"since": min(before.since, alert.since)})
         if thread.alert != before or len(active) != len(thread.episodes):
             self.changed_threads.add(thread.key)
@@ -182,7 +206,7 @@ class Folder:
         elif _is_news(before, thread.alert):
             self._queue(thread, "updated", now)
 
-    def _describe(self, members: list[Episode], labels: dict[str, str]) -> Alert:
+    def _describe(self, receiver: str, members: list[Episode], labels: dict[str, str]) -> Alert:
         """Led by the earliest cause that still holds, whether or not that is routed to the same receiver."""
         worst = max(members, key=lambda each: (not each.ended, RANK[each.severity]))
         chain = self._chain(worst)
@@ -195,7 +219,8 @@ class Folder:
             facts |= {"ended_at": ended_at, "ending": worst.lead.ending or "unknown"}
         elif worst.ended:
             facts["ending"] = "superseded"
-        return compose(lead.lead, others, labels | {"severity": severity}, self.config).model_copy(update=facts)
+        labels, logs = labels | {"severity": severity}, self.config.sends_logs(receiver)
+        return compose(lead.lead, others, labels, self.config, logs=logs).model_copy(update=facts)
 
     def _queue(self, thread: Thread, change: Change, now: datetime) -> None:
         # Made of what it says, so that a message that is queued again after a crash has the same id.

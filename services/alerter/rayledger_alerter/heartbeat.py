@@ -3,6 +3,8 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import datetime
 from functools import partial
 
 import orjson
@@ -12,14 +14,20 @@ from rayledger_alerter import config as form
 from rayledger_alerter.posting import Poster, Undelivered
 from rayledger_alerter.receivers.alertmanager import Alertmanager
 from rayledger_runtime.bus import Bus
+from rayledger_runtime.clock import now
 from rayledger_runtime.service import first_of
 
 log = structlog.get_logger()
+
+Send = Callable[[str], Awaitable[None]]
+"""Takes the cluster's name."""
 
 SERVICES = ("watcher", "reconciler", "prober", "store", "alerter")
 SILENT_AFTER = 10
 MISSES_FORGIVEN = 3
 RETRY_SECONDS = 5
+MOST_PROOF_DELAY = 4
+"""Seconds. A proof that seems any older on arrival is put down to the watcher's clock."""
 
 
 class Pulse:
@@ -28,6 +36,22 @@ class Pulse:
         """By where the heartbeat is sent."""
         self._started = time.monotonic()
         self._heard: dict[str, float] = {}
+        self._proof = ""
+        """The watcher's last beat, which is the time at which it last had proof of sight."""
+        self._proved = self._started
+
+    @property
+    def uptime(self) -> float:
+        return time.monotonic() - self._started
+
+    @property
+    def has_proof(self) -> bool:
+        return bool(self._proof)
+
+    @property
+    def proof_age(self) -> float:
+        """Seconds since the watcher last had proof of sight or, if it was never heard, since we began to listen."""
+        return time.monotonic() - self._proved
 
     @property
     def ages(self) -> dict[str, float]:
@@ -42,23 +66,27 @@ class Pulse:
         for name in SERVICES:
             await bus.listen(bus.subjects.heartbeat(name), partial(self._hear, name))
 
-    def _hear(self, name: str, _: str) -> None:
+    def _hear(self, name: str, beat: str) -> None:
         self._heard[name] = time.monotonic()
+        if name == "watcher" and beat != self._proof:
+            with suppress(ValueError, TypeError):
+                delay = (now() - datetime.fromisoformat(beat)).total_seconds()
+                self._proof, self._proved = beat, time.monotonic() - min(max(delay, 0), MOST_PROOF_DELAY)
 
-    async def pass_on(self, config: form.Config) -> None:
+    async def pass_on(self, config: form.Config, cluster: Callable[[], str]) -> None:
         """Runs until cancelled."""
         jobs = []
         if heartbeat := config.heartbeat:
             sends = _sends(config, heartbeat)
-            jobs = [self._repeat(name, send, heartbeat.every.total_seconds()) for name, send in sends.items()]
+            jobs = [self._repeat(name, send, cluster, heartbeat.every.total_seconds()) for name, send in sends.items()]
         await first_of(self._log_silences(), *jobs)
 
-    async def _repeat(self, name: str, send: Callable[[], Awaitable[None]], seconds: float) -> None:
+    async def _repeat(self, name: str, send: Send, cluster: Callable[[], str], seconds: float) -> None:
         while True:
             while self.silent:
                 await asyncio.sleep(0.2)
             try:
-                await send()
+                await send(cluster())
                 self.failing[name] = False
             except Undelivered as failure:
                 if not self.failing.get(name):
@@ -77,15 +105,14 @@ class Pulse:
             before = silent
 
 
-def _sends(config: form.Config, heartbeat: form.Heartbeat) -> dict[str, Callable[[], Awaitable[None]]]:
+def _sends(config: form.Config, heartbeat: form.Heartbeat) -> dict[str, Send]:
     lifetime = heartbeat.every * (MISSES_FORGIVEN + 1)
-    sends: dict[str, Callable[[], Awaitable[None]]] = {
-        receiver.name: partial(Alertmanager(receiver).beat, config.cluster, lifetime)
+    sends: dict[str, Send] = {
+        receiver.name: partial(Alertmanager(receiver).beat, lifetime=lifetime)
         for receiver in config.receivers
         if isinstance(receiver, form.Alertmanager) and receiver.name in heartbeat.to
     }
-    if heartbeat.url:
-        sends["heartbeat.url"] = partial(
-            Poster(heartbeat).post, heartbeat.url, orjson.dumps({"cluster": config.cluster})
-        )
+    if url := heartbeat.url:
+        poster = Poster(heartbeat)
+        sends["heartbeat.url"] = lambda cluster: poster.post(url, orjson.dumps({"cluster": cluster}))
     return sends

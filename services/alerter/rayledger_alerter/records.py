@@ -7,11 +7,14 @@ from pydantic import BaseModel
 from rayledger_proto.base import Model, Position, Time
 from rayledger_proto.deliveries import Alert, Change
 from rayledger_proto.incidents import Incident, Severity
+from rayledger_proto.observations import KubeCluster
 
 RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
 HANDOVER = timedelta(seconds=5)
 """A superseded incident's end can arrive just before its successor."""
 IDS_KEPT = 32
+BLIND = "RayledgerBlind"
+"""The kind of the one alert that is not of a recorded incident."""
 
 
 class Episode(BaseModel):
@@ -71,6 +74,8 @@ class Thread(BaseModel):
     shown: Alert | None = None
     """What the receiver takes to be firing."""
     shown_at: Time | None = None
+    logs: bool = True
+    """Whether its alerts may hold log data. State that does not say so may."""
 
     @property
     def key(self) -> tuple[str, str]:
@@ -82,3 +87,5 @@ class Cursor(Model):
     """What was over well before the alerter first ran is history, not news."""
     position: Position | None = None
     time: Time | None = None
+    cluster: KubeCluster | None = None
+    """As the last snapshot had it."""

@@ -4,12 +4,17 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from rayledger_alerter.config import Config, Route
+from rayledger_alerter.records import BLIND
 from rayledger_proto.incidents import Incident
 
 
 def receivers_of(incident: Incident, config: Config) -> set[str]:
     routes = config.routes or [Route(to=[receiver.name for receiver in config.receivers])]
-    return {name for index in routes_of(incident, routes) for name in routes[index].to}
+    matched = [routes[index] for index in routes_of(incident, routes)]
+    # Routes by namespace, kind or label pass blindness by, although it silences every one of them.
+    if incident.kind == BLIND and not matched:
+        matched = routes
+    return {name for route in matched for name in route.to}
 
 
 def routes_of(incident: Incident, routes: list[Route]) -> Iterator[int]:

@@ -31,7 +31,7 @@ class Alerter(Service):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        cluster = settings.context or settings.installation
+        cluster = settings.cluster_name or settings.context or ""
         self._config = config_file.load(settings.alerts, cluster) if settings.alerts else None
         self._pulse = Pulse()
         self._bus: Bus | None = None
@@ -70,10 +70,11 @@ class Alerter(Service):
         while True:
             await turn.take(self._stand_by)
             self._standing_by = False
-            shift = self._shift = Shift(bus, shelf, config)
+            shift = self._shift = Shift(bus, shelf, config, self._pulse)
             log.info("delivering alerts", receivers=",".join(each.name for each in config.receivers))
             try:
-                await first_of(shift.run(), turn.keep(shift.saver.save_everything), self._pulse.pass_on(config))
+                heartbeat = self._pulse.pass_on(config, shift.cluster)
+                await first_of(shift.run(), turn.keep(shift.saver.save_everything), heartbeat)
             except asyncio.CancelledError:
                 await _hand_over(shift, turn)
                 raise

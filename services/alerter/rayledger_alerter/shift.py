@@ -8,13 +8,17 @@ from datetime import timedelta
 import structlog
 
 from rayledger_alerter.audit import Audit
+from rayledger_alerter.blindness import Blindness
 from rayledger_alerter.config import Config
 from rayledger_alerter.courier import Courier, receipt
 from rayledger_alerter.folding import Folder
+from rayledger_alerter.heartbeat import Pulse
 from rayledger_alerter.receivers import receiver_for
 from rayledger_alerter.saving import Saver
 from rayledger_alerter.shelf import Shelf
 from rayledger_proto.incidents import IncidentChanged
+from rayledger_proto.observations import SnapshotBegan
+from rayledger_proto.subjects import NO_NAMESPACE
 from rayledger_runtime.bus import Bus, Delivery, follow, until_answered
 from rayledger_runtime.clock import now
 from rayledger_runtime.service import first_of
@@ -28,11 +32,12 @@ STILL_NEWS = timedelta(minutes=15)
 
 
 class Shift:
-    def __init__(self, bus: Bus, shelf: Shelf, config: Config) -> None:
-        self.folder = Folder(config)
+    def __init__(self, bus: Bus, shelf: Shelf, config: Config, pulse: Pulse) -> None:
+        self.folder = Folder(config.naming(None, bus.subjects.installation))
         self.saver = Saver(bus, shelf, self.folder)
         self.couriers = [Courier(receiver_for(each), self.folder, self.saver.record) for each in config.receivers]
-        self._bus = bus
+        self._bus, self._config, self._pulse = bus, config, pulse
+        self._named = asyncio.Event()
         self._changed = asyncio.Event()
         self._caught_up = asyncio.Event()
         self._read_at = float("-inf")
@@ -42,13 +47,39 @@ class Shift:
         """Whether it has just seen the end of the stream."""
         return time.monotonic() - self._read_at < STALE_SECONDS
 
+    def cluster(self) -> str:
+        return self.folder.config.cluster
+
     async def run(self) -> None:
         await until_answered(self._bus, "load the alerts' state", self.saver.load)
         self._abandon_removed_receivers()
         audit = Audit(self._bus, self.folder, self._changed.set)
-        await first_of(
-            self._read(), self._fold(), audit.run(), self.saver.run(), *(each.run() for each in self.couriers)
-        )
+        blindness = Blindness(self._bus, self._pulse, self.folder, self.saver.cursor.first_start, self._sight_changed)
+        readers = (self._read(), self._read_cluster(), audit.run(), blindness.run())
+        await first_of(*readers, self._fold(), self.saver.run(), *(each.run() for each in self.couriers))
+
+    def _sight_changed(self) -> None:
+        # Without NATS, the rest of a backlog will not come.
+        if not self._bus.client.is_connected:
+            self._caught_up.set()
+            self._named.set()
+        self._changed.set()
+
+    async def _read_cluster(self) -> None:
+        """Unless the cluster has been given a name, alerts take the one in the watcher's snapshots."""
+        installation = self._bus.subjects.installation
+        self.folder.config = self._config.naming(self.saver.cursor.cluster, installation)
+        if self._config.cluster:
+            self._named.set()
+            await asyncio.Future()
+        async with aclosing(follow(self._bus, None, topic=SnapshotBegan.topic, namespace=NO_NAMESPACE)) as batches:
+            async for batch in batches:
+                for delivery in batch:
+                    if isinstance(began := delivery.decode().event.data, SnapshotBegan) and began.cluster:
+                        self.saver.cursor = self.saver.cursor.model_copy(update={"cluster": began.cluster})
+                if not batch or not batch[-1].pending:
+                    self.folder.config = self._config.naming(self.saver.cursor.cluster, installation)
+                    self._named.set()
 
     def _abandon_removed_receivers(self) -> None:
         names = {courier.name for courier in self.couriers}
@@ -84,6 +115,7 @@ class Shift:
     async def _fold(self) -> None:
         # Half-way through a backlog, an effect may lack its cause, and an old incident its end.
         await self._caught_up.wait()
+        await self._named.wait()
         while True:
             self._changed.clear()
             self.folder.advance(now())

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from urllib.parse import quote, urljoin, urlsplit
 
 from rayledger_alerter.config import Config
+from rayledger_alerter.records import BLIND
+from rayledger_core.diagnoses.output import without_output
 from rayledger_proto.base import Ref
 from rayledger_proto.deliveries import Alert
 from rayledger_proto.incidents import Claim, Incident
@@ -37,11 +39,20 @@ def place(owner: Ref) -> str:
     return f"{owner} -n {owner.namespace}" if owner.namespace else str(owner)
 
 
-def compose(lead: Incident, others: Sequence[Incident], labels: dict[str, str], config: Config) -> Alert:
+def compose(lead: Incident, others: Sequence[Incident], labels: dict[str, str], config: Config, *, logs: bool) -> Alert:
+    if not logs:
+        lead, *others = map(without_output, (lead, *others))
+    output = dict.fromkeys(claim.output for each in (lead, *others) for claim in each.cause if claim.output)
     effects = [*(f"{place(each.owner)}: {each.summary}" for each in others), *(each.text for each in lead.effects)]
     if len(effects) > MOST_EFFECTS:
         effects[MOST_EFFECTS - 1 :] = [f"And {len(effects) - MOST_EFFECTS + 1} more."]
     server = ["--server", config.server] if config.server else []
+    # Blindness is in the ledger as gaps, if at all.
+    asking, page = (
+        (["incidents", "-A", "--open"], "")
+        if lead.kind == BLIND
+        else (["why", lead.id], f"incident?id={quote(lead.id)}")
+    )
     return Alert(
         id=labels["alert"],
         labels=labels,
@@ -55,13 +66,23 @@ def compose(lead: Incident, others: Sequence[Incident], labels: dict[str, str], 
         since=min(each.since or each.opened_at for each in (lead, *others)),
         cause=_told(lead.cause) or "Not known yet.",
         effects=tuple(_line(each, 300) for each in effects),
+        output=_line(" | ".join(output)),
         remedy=_line(lead.remedy),
         # Cut short or put on one line, a command could do something else.
         command=lead.command if len(lead.command) <= LONGEST_TEXT and lead.command.isprintable() else "",
         runbook=_runbook(lead, config),
-        why=shlex.join(["rayledger", "why", lead.id, *server]),
-        page=f"{config.server.rstrip('/')}/ui/incident?id={quote(lead.id)}" if config.server else "",
+        why=shlex.join(["rayledger", *asking, *server]),
+        page=f"{config.server.rstrip('/')}/ui/{page}" if config.server else "",
     )
+
+
+def without_logs(alert: Alert) -> Alert:
+    """For one that was composed with log data, which may be in any of its accounts of the trouble."""
+    if alert.kind == BLIND:
+        return alert
+    summary = f"An incident of the kind {alert.kind}."
+    texts = {"summary": summary, "impact": summary, "cause": f"See `{alert.why}`.", "effects": (), "output": ""}
+    return alert.model_copy(update=texts)
 
 
 def _runbook(incident: Incident, config: Config) -> str:

@@ -93,7 +93,8 @@ def test_a_failing_health_check():
     world.probe(hello=app("UNHEALTHY", running=0, deployment="UNHEALTHY", message="RuntimeError: database is away"))
     world.wait(30)
     assert [(each.kind, each.severity) for each in world.incidents] == [("ServeAppFailed", "critical")]
-    assert "database is away" in only(world).summary
+    assert only(world).summary == 'App "hello" became unhealthy: RuntimeError: [...].'
+    assert "database is away" in only(world).cause[0].output
 
 
 def test_a_config_that_ray_refuses_under_kuberay():

@@ -70,7 +70,7 @@ replayed = functools.cache(Rounds.over)
 
 def matches(incident, name, kind, severity, ending, cause):
     """An ellipsis stands for what depends on timing."""
-    told = " ".join(claim.text for claim in incident.cause)
+    told = " ".join(f"{claim.text} {claim.output}" for claim in incident.cause)
     same = (incident.kind, incident.peak) == (kind, severity) and name in (..., incident.owner.name)
     return same and ending in (..., incident.ending) and re.search(cause, told)
 
@@ -138,7 +138,12 @@ def test_the_ordinary_part_of_the_day_raises_only_a_note():
 
 def test_the_runbook_has_a_section_for_every_kind_that_a_rule_can_raise():
     source = "".join(file.read_text() for file in (CHECKOUT / "lib/rayledger_core/diagnoses").rglob("*.py"))
-    kinds = set(re.findall(r'(?:kind=|KIND = )"(\w+)"', source)) - {"Node", "CustomResourceDefinition"}
+    kinds = set(re.findall(r'(?:kind=|KIND = )"(\w+)"', source)) - {
+        "Node",
+        "Namespace",
+        "Reconciler",
+        "CustomResourceDefinition",
+    }
     assert len(kinds) >= 28
     assert {kind.lower() for kind in kinds} <= runbook_anchors()
 

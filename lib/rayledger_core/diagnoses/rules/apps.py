@@ -5,8 +5,8 @@ import re
 from rayledger_core.diagnoses import casualties, obituaries, resending
 from rayledger_core.diagnoses.case import Site
 from rayledger_core.diagnoses.events import Notice, notices
-from rayledger_core.diagnoses.findings import Evidence, Finding, Findings, Part, Unsure, inferred, seen
-from rayledger_core.diagnoses.wording import apps, brief, clock, error_line, kubectl, sentence, writer
+from rayledger_core.diagnoses.findings import Evidence, Finding, Findings, Part, Unsure, inferred, quoted, seen
+from rayledger_core.diagnoses.wording import apps, brief, clock, error_line, gist, kubectl, sentence, writer
 from rayledger_core.planners.service.serve_record import ServeRecord
 from rayledger_proto.incidents import Claim
 from rayledger_proto.probes import ServeApp
@@ -14,7 +14,8 @@ from rayledger_proto.probes import ServeApp
 FIRST_CONFIG_COMES = 45
 UNHEALTHY_PASSES = 10
 REBUILDS = 2
-_REFUSAL = re.compile(r"\b(400|422)\b|validation error", re.IGNORECASE)
+# The status code alone says nothing: Ray answers 400 to any exception in Serve's controller.
+_REFUSAL = re.compile(r"\d validation error|\bValidationError\b")
 
 
 def missing(site: Site) -> Findings:
@@ -70,7 +71,7 @@ def _never_sent(site: Site) -> Findings:
     names, outlook, failure = resending.absent(site), resending.outlook(site), _failed_submission(site)
     cause = [seen(f"Head {site.head and site.head.name} is ready, and Ray does not run {apps(names)}.", site.probe)]
     if failure:
-        cause.append(seen(f"The operator's attempt to send the config failed: {brief(failure.message)}", failure))
+        cause.append(quoted("The operator's attempt to send the config failed", failure.whole, failure, pick=brief))
     yield Finding(
         kind="ServeAppsMissing",
         part=site.part_of(names),
@@ -133,15 +134,16 @@ def failed(site: Site) -> Findings:
     since = min(site.history.apps[name].changed.at for name in broken)
     name, app = next(iter(broken.items()))
     gave_up = app.status == "DEPLOY_FAILED"
+    reason = gist(error) if (error := _error(app)) else "it gives no reason"
     yield Finding(
         kind="ServeAppFailed",
         part=site.part_of(broken),
         since=since,
-        summary=sentence(f"{apps(broken)} {'failed to deploy' if gave_up else 'became unhealthy'}: {_error(app)}"),
+        summary=sentence(f"{apps(broken)} {'failed to deploy' if gave_up else 'became unhealthy'}: {reason}"),
         impact=(seen(sentence(f"{apps(broken)}: {app.status} on {site.cluster.name}"), site.probe),),
         cause=(
             *_after_edit(site, name),
-            *(seen(f'Ray says of app "{each}": {_error(broken[each])}', site.probe) for each in list(broken)[:3]),
+            *(_rays_account(site, each, broken[each]) for each in list(broken)[:3]),
         ),
         stuck=(inferred("Ray has given up, and tries again only when it is sent a config."),) if gave_up else (),
         effects=obituaries.unready([pod for pod in site.workers if not pod.ready], "for want of a Serve replica"),
@@ -155,14 +157,15 @@ def failed(site: Site) -> Findings:
 def rejected(site: Site) -> Findings:
     if rejection := _rejection(site):
         message, evidence = rejection
+        pick = error_line if isinstance(evidence, Notice) else brief
         edit = site.case.last_edit("serve")
         yield Finding(
             kind="ServeAppFailed",
             detail="rejected",
             since=edit.at if edit else site.cluster.created,
-            summary=sentence(f"Ray refused the Serve config: {brief(message, 160)}"),
+            summary=sentence(f"Ray refused the Serve config: {brief(gist(message, pick), 160)}"),
             impact=(inferred("The config in the spec is not deployed. Whatever ran before it runs on.", site.probe),),
-            cause=(seen(f"Ray refused the config: {brief(message)}", evidence),),
+            cause=(quoted("Ray refused the config", message, evidence, pick=pick),),
             remedy="Correct the field that Ray names in spec.serveConfigV2.",
             command=kubectl("edit", site.case.owner.ref),
             prevention="Generate the config with `serve build`, using the Ray version of the image.",
@@ -183,9 +186,16 @@ def _has_failed(site: Site, name: str, app: ServeApp) -> bool:
     return site.timer.watched(record.changed.at, UNHEALTHY_PASSES)
 
 
+def _rays_account(site: Site, name: str, app: ServeApp) -> Claim:
+    if error := _error(app):
+        return quoted(f'Ray says of app "{name}"', error, site.probe)
+    return seen(f'Ray gives no reason for the state of app "{name}".', site.probe)
+
+
 def _error(app: ServeApp) -> str:
+    """It is log data."""
     messages = [each.message for each in app.deployments.values() if each.status in ("DEPLOY_FAILED", "UNHEALTHY")]
-    return error_line("\n".join([app.message, *messages[:1]])) or "it gives no reason"
+    return "\n".join([app.message, *messages[:1]]).strip()
 
 
 def _after_edit(site: Site, name: str) -> tuple[Claim, ...]:
@@ -204,7 +214,7 @@ def _rejection(site: Site) -> tuple[str, Evidence] | None:
     if (refusal := ServeRecord.on(site.cluster).rejected) and refusal.config_id == config.config_id:
         return refusal.message, site.cluster
     failure = _failed_submission(site)
-    return (error_line(failure.message), failure) if failure and _REFUSAL.search(failure.message) else None
+    return (failure.whole, failure) if failure and _REFUSAL.search(failure.whole) else None
 
 
 def _failed_submission(site: Site) -> Notice | None:

@@ -104,7 +104,7 @@ def gcs_store_fault(site: Site) -> Findings:
             part=casualties.part(site, deaths),
             since=casualties.run_of(site, death)[0].at,
             summary="The head exited because GCS cannot use Redis."
-            if "redis" in obituaries.store_fault(site, death).lower()
+            if obituaries.redis_error(site.last_words(death))
             else "The head exited because GCS gave up, most likely on Redis.",
             impact=obituaries.toll(site, deaths),
             cause=(*obituaries.account(site, death), inferred("GCS stops when it cannot reach its store.", death)),

@@ -1,15 +1,18 @@
 """RayJobs: failing, being misread, running twice, running the wrong command, and keeping their cluster."""
 
 from rayledger_core import specs
-from rayledger_core.diagnoses import obituaries
+from rayledger_core.diagnoses import obituaries, sources
 from rayledger_core.diagnoses.blame import rule_on
 from rayledger_core.diagnoses.case import Case
-from rayledger_core.diagnoses.findings import Finding, Findings, inferred, seen
+from rayledger_core.diagnoses.findings import Finding, Findings, inferred, quoted, seen
 from rayledger_core.diagnoses.wording import brief, clock, error_line, kubectl, sentence
 from rayledger_core.job_spec import JobSpec
+from rayledger_core.masking.output import outline, rewrite_output
+from rayledger_core.past.jobs import MESSAGE_KEPT
 from rayledger_core.past.records import Death, JobFailure, JobSighting
 from rayledger_core.planners.cluster.pods import trouble
-from rayledger_core.view import Pod
+from rayledger_core.planners.draft import Reason
+from rayledger_core.view import Pod, Seen
 from rayledger_core.view.objects import parse_time
 from rayledger_proto.base import Ref
 from rayledger_proto.incidents import Claim
@@ -60,7 +63,7 @@ def failed(case: Case) -> Findings:
         since=failure.at,
         summary=f"{outcome}: {why}.",
         impact=(seen(f"{outcome} at {clock(failure.at)}, with reason {failure.reason or 'none'}.", failure),),
-        cause=(*_evidence(failure, last), inferred(f"The fault is: {_WHOSE[blame]}.", failure, last)),
+        cause=(*_evidence(case, failure, last), inferred(f"The fault is: {_WHOSE[blame]}.", failure, last)),
         remedy=_REMEDIES[blame] if failure.final else "Wait for the retry.",
         command=f"kubectl -n {case.owner.ref.namespace} logs job/{case.owner.name}" if has_log else _timeline(case),
         prevention="Set backoffLimit, and have the job save checkpoints." if blame == "platform" else "",
@@ -72,15 +75,30 @@ def _lost_head(failure: JobFailure) -> bool:
     return any(death.head for death in failure.deaths)
 
 
-def _evidence(failure: JobFailure, last: JobSighting | None) -> list[Claim]:
+def _evidence(case: Case, failure: JobFailure, last: JobSighting | None) -> list[Claim]:
     claims = [seen(f"Before that: {failure.obstacle}", failure)] if failure.obstacle else []
     claims += map(_death, failure.deaths)
     from_ray = last.state.message if last and last.state.status == "FAILED" else ""
     if from_ray or (failure.job_status == "FAILED" and failure.reason == "AppFailed"):
-        lines = (from_ray or failure.message).strip().splitlines() or [""]
-        said = " ... ".join(dict.fromkeys(filter(None, [brief(lines[0], 160), error_line("\n".join(lines[1:]))])))
-        return [*claims, seen(f"Ray says: {said}", last if from_ray else failure)]
-    return [*claims, seen(f"The operator says: {brief(failure.message or failure.reason)}", failure)]
+        said = quoted("Ray says", from_ray or failure.message, last if from_ray else failure, pick=_verdict_and_error)
+        # During a retry, the status speaks of the next attempt.
+        return [*claims, sources.from_status(said, case.owner) if failure.final and not from_ray else said]
+    return [*claims, _operators_account(failure)]
+
+
+def _verdict_and_error(message: str) -> str:
+    first, _, log = message.strip().partition("\n")
+    return " ... ".join(dict.fromkeys(filter(None, [brief(first, 160), error_line(log)])))
+
+
+def _operators_account(failure: JobFailure) -> Claim:
+    # What marks the start of a quotation may have been cut from a long message.
+    if len(failure.message) >= MESSAGE_KEPT:
+        return quoted("The operator says", failure.message, failure)
+    status = {"reason": failure.reason, "message": failure.message}
+    own = rewrite_output("RayJob", {"status": status}, outline)["status"]["message"]
+    claim = seen(f"The operator says: {brief(own or failure.reason)}", failure)
+    return claim if own == failure.message else claim.model_copy(update={"output": brief(failure.message)})
 
 
 def _death(death: Death) -> Claim:
@@ -99,7 +117,7 @@ def _misread(case: Case, failure: JobFailure, last: JobSighting) -> Finding:
         summary=f"The RayJob was failed because of its submitter, while Ray had the job as {last.state.status}.",
         impact=(seen(f"The RayJob was marked failed at {clock(failure.at)}, with reason {failure.reason}.", failure),),
         cause=(
-            seen(f"The operator says: {brief(failure.message or failure.reason)}", failure),
+            _operators_account(failure),
             seen(f"Ray's last word on {last.job_id} is {last.state.status}, and its head did not restart.", last),
             inferred("Only the submitter, which follows the log, had ended.", failure, last),
         ),
@@ -165,11 +183,18 @@ def submitter_stuck(case: Case) -> Findings:
                 since=pod.created,
                 summary="The job's submitter cannot start.",
                 impact=(inferred("The cluster is up and idle, and the job waits.", pod),),
-                cause=(seen(brief(waiting.message), pod),),
+                cause=(_why_waiting(pod, waiting),),
                 remedy="Mend what the submitter's pod lacks. Its template is spec.submitterPodTemplate.",
                 command=kubectl("describe", pod.ref),
                 affected=(pod.ref, case.owner.ref),
             )
+
+
+def _why_waiting(pod: Seen, reason: Reason) -> Claim:
+    """The runtime's error can quote a hook or the command, just as in the condition that a planner makes of it."""
+    status = {"conditions": [{"reason": reason.reason, "message": reason.message}]}
+    own = rewrite_output("RayJob", {"status": status}, outline)["status"]["conditions"][0]["message"]
+    return seen(brief(own), pod).model_copy(update={"output": "" if own == reason.message else brief(reason.message)})
 
 
 def cluster_kept(case: Case) -> Findings:

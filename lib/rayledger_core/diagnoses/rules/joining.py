@@ -6,7 +6,7 @@ from datetime import datetime
 from rayledger_core import names, specs
 from rayledger_core.diagnoses import obituaries
 from rayledger_core.diagnoses.case import Site
-from rayledger_core.diagnoses.findings import Finding, Findings, inferred, seen
+from rayledger_core.diagnoses.findings import Finding, Findings, inferred, quoted, seen
 from rayledger_core.diagnoses.rules import routing
 from rayledger_core.diagnoses.rules.starting import lacking
 from rayledger_core.diagnoses.wording import brief, clock, kubectl, sentence
@@ -89,7 +89,7 @@ def _overdue(site: Site, pod: Pod, up: datetime) -> bool:
 
 def _failing_step(site: Site, pod: Pod, host: str) -> tuple[str, tuple[Claim, ...]]:
     step, line = _logged_step(site, pod)
-    clues = [seen(f"Its init container says: {line}", _words(site, pod))] if step else []
+    clues = [quoted("Its init container says", line, _words(site, pod), pick=brief)] if step else []
     if (odd := _odd_resolver(pod)) and step in ("", "name"):
         verdict = inferred(f"So they do not use the cluster's DNS, and {host} does not resolve in them.", pod)
         return "name", (seen(sentence(f"These pods have {odd}"), pod), *(clues or [verdict]))
@@ -127,7 +127,7 @@ def _logged_step(site: Site, pod: Pod) -> tuple[str, str]:
     words = _words(site, pod)
     for line in words.log.splitlines()[::-1] if words else ():
         if step := next((step for step, pattern in _STEPS.items() if pattern.search(line.lower())), ""):
-            return step, brief(line.removeprefix(f"{WAITER}: "), 240)
+            return step, line.removeprefix(f"{WAITER}: ")
     return "", ""
 
 

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from rayledger_core.diagnoses import casualties, obituaries
 from rayledger_core.diagnoses.case import Site
-from rayledger_core.diagnoses.findings import Finding, Findings, Part, inferred, seen
+from rayledger_core.diagnoses.findings import Finding, Findings, Part, inferred, quoted, seen
 from rayledger_core.diagnoses.wording import brief, clock, counted, duration, kubectl, sentence, some
 from rayledger_core.past.records import Death
 from rayledger_proto.incidents import Claim
@@ -58,7 +58,7 @@ def killed_by_ray(site: Site) -> Findings:
         summary=f"Ray's memory monitor killed {victims} on {where}.",
         impact=(seen(f"Ray lost {counted(len(kills), 'actor')}: {victims}.", *kills),),
         cause=(
-            seen(f"Ray, not the kernel, killed {last.victim} on {where}: {brief(last.message)}", last, at=last.at),
+            quoted(f"Ray, not the kernel, killed {last.victim} on {where}", last.message, last, at=last.at, pick=brief),
             inferred("Ray picks its victim by age and retries, so the largest process may be another."),
         ),
         unknown=("Why memory grew.",),

@@ -5,16 +5,17 @@ import re
 from rayledger_core.diagnoses import casualties, obituaries
 from rayledger_core.diagnoses.case import Site, changed_at, running_since
 from rayledger_core.diagnoses.events import Notice, notices
-from rayledger_core.diagnoses.findings import Finding, Findings, Unsure, inferred, seen
+from rayledger_core.diagnoses.findings import Finding, Findings, Unsure, inferred, quoted, seen
 from rayledger_core.diagnoses.outages import ready_endpoints
 from rayledger_core.diagnoses.wording import brief, kubectl, sentence, some
 from rayledger_core.view import Pod
+from rayledger_proto.incidents import Claim
 
 KIND = "ProbeFault"
 BECOMES_READY = 45
 PROBE_PERIOD = 6
 _CANNOT_RUN = re.compile(
-    r"command not found|executable file not found|: not found|no such file or directory", re.IGNORECASE
+    r"command not found|executable file not found|[:\]] not found|no such file or directory", re.IGNORECASE
 )
 # The runtime's words for a probe of a container that has just ended.
 _TOO_LATE = re.compile(r"code = NotFound|CONTAINER_EXITED|stopped (container|state)|no running task")
@@ -27,14 +28,14 @@ def kills_a_container(site: Site) -> Findings:
         return
     death, pod = deaths[-1], site.pod(deaths[-1])
     failure = _failure(site, pod, "Liveness", "Startup") if pod else None
-    broken = failure and _CANNOT_RUN.search(failure.message)
+    broken = _cannot_run(failure)
     yield Finding(
         kind=KIND,
         part=casualties.part(site, deaths),
         since=casualties.run_of(site, death)[0].at,
         summary=sentence(f"The kubelet killed {obituaries.who(death)} for failing its liveness probe"),
         impact=obituaries.toll(site, deaths),
-        cause=(*([seen(brief(failure.message), failure)] if failure else []), *obituaries.account(site, death)[:1]),
+        cause=(*([_result(failure)] if failure else []), *obituaries.account(site, death)[:1]),
         effects=obituaries.effects_of_head(site, death) if death.head else (),
         ruled_out=("its memory limit", "a crash"),
         unknown=() if broken else ("Whether Ray had really hung, or the probe is wrong or too impatient.",),
@@ -62,7 +63,7 @@ def holds_back_a_pod(site: Site) -> Findings:
         since=changed_at(pod, "Ready"),
         summary=sentence(f"A faulty probe keeps {some([each.name for each in pods], 2)} unready"),
         impact=(seen(f"Services send nothing to {some([each.name for each in pods], 3)}.", *pods[:3]),),
-        cause=(seen(brief(failure.message), failure), inferred(fine, site.probe)),
+        cause=(_result(failure), inferred(fine, site.probe)),
         remedy=_LOOSEN,
         command=kubectl("describe", pod.ref),
         prevention="KubeRay's own probes need bash and wget in the image.",
@@ -111,12 +112,16 @@ def _long_unready(site: Site) -> list[Pod]:
 
 def _failure(site: Site, pod: Pod, *probes: str) -> Notice | None:
     failures = [each for each in notices(site.view, pod, "Unhealthy") if each.message.startswith(probes)]
-    failures = [each for each in failures if not _TOO_LATE.search(each.message)]
+    failures = [each for each in failures if not _TOO_LATE.search(each.whole)]
     return next((each for each in failures if _cannot_run(each)), failures[0] if failures else None)
 
 
+def _result(failure: Notice) -> Claim:
+    return quoted("The kubelet says", failure.whole, failure, pick=brief)
+
+
 def _cannot_run(failure: Notice | None) -> bool:
-    return failure is not None and _CANNOT_RUN.search(failure.message) is not None
+    return failure is not None and _CANNOT_RUN.search(failure.whole) is not None
 
 
 def _wrongly(site: Site, pod: Pod, failure: Notice) -> bool:

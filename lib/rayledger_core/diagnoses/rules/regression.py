@@ -2,9 +2,9 @@
 
 from rayledger_core.diagnoses import casualties, obituaries
 from rayledger_core.diagnoses.case import Case, Site
-from rayledger_core.diagnoses.findings import Finding, Part, seen
+from rayledger_core.diagnoses.findings import Finding, Part, quoted, seen
 from rayledger_core.diagnoses.outages import Outage
-from rayledger_core.diagnoses.wording import apps, error_line, sentence
+from rayledger_core.diagnoses.wording import apps, sentence
 from rayledger_proto.incidents import Claim
 
 CAUSE_SHOWS = 15
@@ -41,6 +41,8 @@ def _rays_account(site: Site | None, outage: Outage) -> tuple[Claim, ...]:
         return ()
     listed = [(name, site.serve.apps[name]) for name in outage.apps if name in site.serve.apps][:3]
     return tuple(
-        seen(sentence(f'Ray reports app "{name}" as {app.status}. {error_line(app.message)}'.strip()), site.probe)
+        quoted(f'Ray reports app "{name}" as {app.status}', app.message, site.probe)
+        if app.message.strip()
+        else seen(f'Ray reports app "{name}" as {app.status}.', site.probe)
         for name, app in listed
     )

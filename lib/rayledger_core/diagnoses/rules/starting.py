@@ -7,7 +7,7 @@ from rayledger_core import specs
 from rayledger_core.diagnoses import casualties, obituaries
 from rayledger_core.diagnoses.case import Site, changed_at
 from rayledger_core.diagnoses.events import notices
-from rayledger_core.diagnoses.findings import Finding, Findings, inferred, seen
+from rayledger_core.diagnoses.findings import Finding, Findings, inferred, quoted, seen
 from rayledger_core.diagnoses.wording import brief, clock, counted, kubectl, sentence, some
 from rayledger_core.past.records import Death
 from rayledger_core.view import Container, Pod
@@ -90,7 +90,7 @@ def crashing(site: Site) -> Findings:
         impact=lacking(site, list(filter(None, map(site.pod, deaths)))) or obituaries.toll(site, deaths),
         cause=(
             *obituaries.account(site, death),
-            *([seen(f"The runtime says: {brief(death.message)}", death)] if death.message else []),
+            *([quoted("The runtime says", death.message, death, pick=brief)] if death.message else []),
             seen(f"It has ended so again and again since {clock(run[0].at)}.", *run),
             *([inferred(reason, death, words)] if reason else []),
         ),

@@ -95,6 +95,7 @@ def _body(alert: Alert, ends_at: datetime) -> Json:
         "since": since,
         "ended": ended and f"{ended} ({alert.ending})",
         "cause": alert.cause,
+        "output": alert.output,
         "effects": "\n".join(alert.effects),
         "first_step": alert.remedy,
         "command": alert.command,

@@ -8,7 +8,7 @@ import orjson
 
 from rayledger_alerter import config
 from rayledger_alerter.posting import Poster
-from rayledger_alerter.records import Message, Thread
+from rayledger_alerter.records import BLIND, Message, Thread
 from rayledger_alerter.wording import OWN_LABELS, place
 from rayledger_core.timeline.words import duration
 from rayledger_proto.deliveries import Alert
@@ -44,7 +44,7 @@ def render(message: Message) -> str:
     elif alert.runbook:
         lines.append(f"Runbook: {_inline(alert.runbook)}")
     if alert.page:
-        lines.append(f"<{_escaped(alert.page)}|Open the incident>")
+        lines.append(f"<{_escaped(alert.page)}|{'Open rayledger' if alert.kind == BLIND else 'Open the incident'}>")
     return "\n".join(lines)
 
 
@@ -55,6 +55,7 @@ def _facts(alert: Alert) -> list[tuple[str, str]]:
         ("Since", _time(alert.since)),
         ("Ended", _ending(alert) if alert.ended_at else ""),
         ("Cause", f"{alert.kind}: {alert.cause}"),
+        ("Output", alert.output),
         *(("" if index else "Effects", effect) for index, effect in enumerate(alert.effects)),
         ("Do first", alert.remedy),
         ("", "" if "```" in alert.command else alert.command),

@@ -1,4 +1,8 @@
-"""Asks the API server whose a token is, and what they may read."""
+"""Asks the API server whose a token is, and what they may read.
+
+That takes 2 access reviews for an administrator. For anyone else it takes 16, with at most 3 more for each of the
+ledger's namespaces, and 9 more for each in which they may list Ray objects.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
@@ -7,13 +11,12 @@ from rayledger_proto.base import Json
 from rayledger_runtime import rights
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.kube import RESOURCES, ApiError, Kube
-from rayledger_runtime.rights import Right
-from rayledger_store.access.sight import Sight
+from rayledger_store.access.sight import CLUSTER_KINDS, OTHER_KINDS, RAY_KINDS, Places, Sight
 from rayledger_store.queries import AUDIENCE
 from rayledger_store.refusal import Refusal
 
-READING = Right("list", "RayCluster")
-READING_LOGS = Right("get", "Pod", "log")
+EVERYTHING = {"verb": "list", "group": "*", "resource": "*"}
+LOGS = {"verb": "get", "group": "", "resource": "pods", "subresource": "log"}
 REVIEWS_AT_ONCE = 16
 
 
@@ -46,34 +49,49 @@ class Reviews:
 
     async def _sight(self, user: Json) -> Sight:
         name = str(user.get("username", ""))
-        everywhere, all_logs = await asyncio.gather(self._may(user, READING, ""), self._may(user, READING_LOGS, ""))
-        if everywhere and all_logs:
+        everything, all_logs = await asyncio.gather(self._may(user, EVERYTHING, ""), self._may(user, LOGS, ""))
+        if everything and all_logs:
             return Sight(name)
         known = self._watched | await self._recorded()
-        namespaces = known if everywhere else await self._where(user, READING, known)
+        kinds = await self._kinds(user, RAY_KINDS, known)
+        namespaces = frozenset[str]().union(*(known if each is None else each for each in kinds.values()))
+        everywhere = None in kinds.values()
         if not (everywhere or namespaces):
-            raise Refusal(403, f"{name} may not {READING} in any namespace that this ledger has")
-        logs = namespaces if all_logs else await self._where(user, READING_LOGS, namespaces)
-        # Where the watcher is confined to some namespaces, the right to all of those is the right to everything.
-        whole = everywhere or bool(self._watched and namespaces == known)
-        return Sight(name, None if whole else namespaces, None if whole and self._watched and logs == known else logs)
+            listed = ", ".join(str(RESOURCES[kind]) for kind in RAY_KINDS)
+            raise Refusal(403, f"{name} may not list {listed} in any namespace that this ledger has")
+        # Where the watcher is confined to some namespaces, the right to all of those is the right everywhere.
+        everywhere = everywhere or bool(self._watched and namespaces == known)
 
-    async def _where(self, user: Json, right: Right, namespaces: frozenset[str]) -> frozenset[str]:
+        def settled(places: Places) -> Places:
+            if places is None or (self._watched and places == known):
+                return None if everywhere else namespaces
+            return places
+
+        kinds |= await self._kinds(user, OTHER_KINDS, namespaces)
+        kinds = {kind: settled(places) for kind, places in kinds.items()}
+        kinds |= await self._kinds(user, CLUSTER_KINDS, frozenset())
+        logs = None if all_logs else await self._where(user, LOGS, namespaces)
+        return Sight(name, None if everywhere else namespaces, settled(logs), kinds)
+
+    async def _kinds(self, user: Json, kinds: Collection[str], among: frozenset[str]) -> dict[str, Places]:
+        """Where the user may list each. One that they may list nowhere is left out."""
+
+        async def places(kind: str) -> Places:
+            listing = {"verb": "list", "group": RESOURCES[kind].group, "resource": RESOURCES[kind].plural}
+            return None if await self._may(user, listing, "") else await self._where(user, listing, among)
+
+        found = await asyncio.gather(*map(places, kinds))
+        return {kind: each for kind, each in zip(kinds, found, strict=True) if each is None or each}
+
+    async def _where(self, user: Json, right: Json, namespaces: frozenset[str]) -> frozenset[str]:
         allowed = await asyncio.gather(*(self._may(user, right, each) for each in namespaces))
         return frozenset(each for each, may in zip(namespaces, allowed, strict=True) if may)
 
-    async def _may(self, user: Json, right: Right, namespace: str) -> bool:
-        resource = RESOURCES[right.kind]
+    async def _may(self, user: Json, right: Json, namespace: str) -> bool:
         spec = {
             "user": user.get("username"),
             **{name: user.get(name) for name in ("uid", "groups", "extra")},
-            "resourceAttributes": {
-                "verb": right.verb,
-                "group": resource.group,
-                "resource": resource.plural,
-                "subresource": right.subresource,
-                "namespace": namespace,
-            },
+            "resourceAttributes": right | {"namespace": namespace},
         }
         return (await self._ask("SubjectAccessReview", spec)).get("allowed") is True
 

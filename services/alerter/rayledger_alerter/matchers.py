@@ -1,0 +1,87 @@
+"""Finds the conditions of routes that nothing can meet. Such a route looks just like a quiet week."""
+
+import re
+from collections.abc import Iterator
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+
+from rayledger_alerter.config import Route
+from rayledger_alerter.records import BLIND
+from rayledger_core.diagnoses.kinds import KINDS, SEVERITIES
+
+Steps = tuple[str | int, ...]
+Problem = tuple[Steps, str]
+
+_KINDS = {kind.lower(): kind for kind in (*KINDS, BLIND)}
+_SEVERITIES = SEVERITIES | {BLIND: ("critical",)}
+_LONGEST_NAME = 63
+
+
+def impossible(routes: list[Route]) -> Iterator[Problem]:
+    for index, route in enumerate(routes):
+        yield from ((("routes", index, *steps), problem) for steps, problem in _conditions(route))
+        for earlier, other in enumerate(routes[:index]):
+            if other.stop and _covers(other, route):
+                yield ("routes", index, "to"), f"is never reached, since routes[{earlier}] stops all that it matches"
+
+
+def _conditions(route: Route) -> Iterator[Problem]:
+    for index, pattern in enumerate(route.kind):
+        if problem := _kind_problem(pattern, route):
+            yield ("kind", index), problem
+    for index, pattern in enumerate(route.namespace):
+        if not _can_be_name(pattern):
+            yield ("namespace", index), "matches no possible namespace: up to 63 characters, with no hyphen at an end"
+    for key, patterns in route.labels.items():
+        rule = "up to 63 characters, with a letter or digit at each end"
+        if not _can_be_name(key.rpartition("/")[2]):
+            yield ("labels", key), f"is not a possible label: {rule}"
+        for index, pattern in enumerate(patterns):
+            if not _can_be_name(pattern):
+                yield ("labels", key, index), f"matches no possible value of a label: {rule}"
+
+
+def _kind_problem(pattern: str, route: Route) -> str:
+    kinds = _matching([pattern])
+    if not kinds:
+        return "matches no kind of incident; " + (
+            f"did you mean {near}?" if (near := _nearest(pattern)) else "docs/runbook.md lists them"
+        )
+    if not any(set(_SEVERITIES.get(kind, route.severity)) & set(route.severity) for kind in kinds):
+        kind = min(kinds)
+        return f"{kind} is only ever {' or '.join(_SEVERITIES[kind])}; list that under `severity`"
+    if kinds == {BLIND} and (route.labels or not any(fnmatchcase("", each) for each in route.namespace)):
+        return f"{BLIND} has no namespace and no labels; give it a route without them"
+    return ""
+
+
+def _matching(patterns: list[str]) -> set[str]:
+    return {kind for name, kind in _KINDS.items() if any(fnmatchcase(name, each.lower()) for each in patterns)}
+
+
+def _nearest(pattern: str) -> str:
+    """A kind or, for a wildcard, the word of a kind that is most like what was written."""
+    letters = re.sub(r"[*?]", "", pattern).lower()
+    words = {word.lower(): kind for kind in reversed(_KINDS.values()) for word in re.findall("[A-Z][a-z]+", kind)}
+    holding = [kind for name, kind in _KINDS.items() if letters and letters in name]
+    near = [(words | _KINDS)[each] for each in get_close_matches(letters, words | _KINDS, 1)]
+    return next(iter(holding + near), "")
+
+
+def _can_be_name(pattern: str) -> bool:
+    return len(pattern.replace("*", "")) <= _LONGEST_NAME and pattern == pattern.strip("-_.")
+
+
+def _covers(wide: Route, narrow: Route) -> bool:
+    """True only if that is certain."""
+    return (
+        set(narrow.severity) <= set(wide.severity)
+        and _matching(narrow.kind) <= _matching(wide.kind)
+        and _includes(wide.namespace, narrow.namespace)
+        and all(key in narrow.labels and _includes(each, narrow.labels[key]) for key, each in wide.labels.items())
+    )
+
+
+def _includes(wide: list[str], narrow: list[str]) -> bool:
+    # A `?` would match the other pattern's `*` as a character, though that stands for any number of them.
+    return all(any(fnmatchcase(one, each) and not ("?" in each and "*" in one) for each in wide) for one in narrow)
