@@ -39,7 +39,7 @@ def command(
     installation: options.Installation = None,
     context: options.Context = None,
 ) -> None:
-    """Run today's code over history. Exits 0 if it decides the same, 1 if not, 3 if it cannot be replayed."""
+    """Run today's code over history. Exits 0 if it decides the same, 1 if not, 3 if nothing could be compared."""
     with open_history(server, ledger, installation, context, whole=True) as history:
         window, only = history.window(since, until), None
         if target:
@@ -64,7 +64,9 @@ def _owners_among(history: History, roots: list[RecordedObject]) -> set[str]:
 
 
 def _owners_in(history: History, namespaces: str) -> set[str]:
-    queries = [ObjectQuery(kind=kind, namespace=each) for kind in OWNER_KINDS for each in namespaces.split(",")]
+    queries = [
+        ObjectQuery(kind=kind, namespace=each) for kind in OWNER_KINDS for each in options.namespaces(namespaces)
+    ]
     if not (owners := {owner.uid for query in queries for owner in history.objects(query)}):
         raise UserError(f"the ledger has no Ray object in the namespace {namespaces!r}; check -n")
     return owners
@@ -72,15 +74,20 @@ def _owners_in(history: History, namespaces: str) -> set[str]:
 
 def _replay(history: History, only: set[str] | None, window: Window) -> Report:
     start = history.snapshot(window.since, checkpoint=True) if window.since else None
-    replayer = _replayer(history, only, window)
+    replayer, head = _replayer(history, only, window), history.head()
     # Up to the present head, or a busy store could keep this going for ever.
-    for stored in history.events(EventQuery(first=start.began if start else None, last=history.head().position)):
+    for stored in history.events(EventQuery(first=start.began if start else None, last=head.position)):
         # Asking the store for a range of times would leave holes, since publishers' clocks differ.
         basis = getattr(stored.event.data, "basis", None)
         if window.until and isinstance(basis, Basis) and basis.now > window.until + CLOCK_SLACK:
             break
         replayer.feed(stored)
-    return replayer.finish()
+    # An export may end before the ledger that it was taken from did.
+    ends = [head.seen_at, history.present() if head.export else None]
+    report = replayer.finish(min(filter(None, ends), default=None))
+    if history.damaged and not report.differences:
+        report.unusable = "some of the ledger's events are damaged; leave their time out with --since or --until"
+    return report
 
 
 def _replayer(history: History, only: set[str] | None, window: Window) -> Replayer:

@@ -83,7 +83,10 @@ class Narrower:
                 return data.model_copy(update={"namespaces": tuple(watched) or self._namespaces})
             case SnapshotEnded():
                 counts = {kind: count - self._unlisted[kind] for kind, count in data.counts.items()}
-                return data.model_copy(update={"counts": counts})
+                ours = ("", *self._namespaces)
+                unseen_in = {name: kinds for name, kinds in data.unseen_in.items() if name in ours}
+                lost = {name: reason for name, reason in data.lost_namespaces.items() if name in ours}
+                return data.model_copy(update={"counts": counts, "unseen_in": unseen_in, "lost_namespaces": lost})
             case Checkpoint():
                 return data.model_copy(update={"entries": dict(self._remembered(data.entries))})
         return data

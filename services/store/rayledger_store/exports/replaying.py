@@ -5,7 +5,6 @@ from datetime import datetime
 
 from rayledger_core.replay import Replayer
 from rayledger_core.rounds import Verdict
-from rayledger_proto.base import Basis
 from rayledger_proto.incidents import Incident, IncidentChanged
 
 
@@ -22,14 +21,14 @@ class NarrowedReplayer(Replayer):
         self._shared = [incident for incident in recorded if incident.shared]
         self._shared_today = False
 
-    def _rerun(self, basis: Basis) -> dict[str, Verdict] | None:
-        today = super()._rerun(basis)
-        changes = [each for each in (today or {}).values() if isinstance(each, IncidentChanged)]
+    def _look(self, now: datetime, room: int | None = None) -> dict[str, Verdict]:
+        today = super()._look(now, room)
+        changes = [each for each in today.values() if isinstance(each, IncidentChanged)]
         self._shared_today = any(each.incident.shared for each in changes)
         return today
 
-    def _wanted(self, verdict: Verdict) -> bool:
-        return super()._wanted(verdict) and not (isinstance(verdict, IncidentChanged) and self._in_play(verdict))
+    def _is_compared(self, verdict: Verdict) -> bool:
+        return super()._is_compared(verdict) and not (isinstance(verdict, IncidentChanged) and self._in_play(verdict))
 
     def _in_play(self, changed: IncidentChanged) -> bool:
         now = changed.basis.now

@@ -1,0 +1,89 @@
+"""Replay finds what today's code would do where the recorded code, with a bug planted in it, did nothing."""
+
+from copy import deepcopy
+from datetime import timedelta
+
+import pytest
+
+from rayledger_core import rounds
+from rayledger_core.diagnoses.reviews import Review
+from rayledger_core.planners.service import rollout
+from rayledger_core.replay import Replayer
+from rayledger_proto.base import Payload
+from rayledger_proto.envelope import Stored
+from rayledger_proto.lag import Lagged
+from tests.simulation.manifests import ray_cluster, ray_service
+from tests.simulation.model.api_server import name_of
+
+
+def replayed(world, *, without=(), **window):
+    replayer = Replayer(**window)
+    for stored in world.nats.ledger:
+        hidden = isinstance(stored.event.data, without)
+        replayer.feed(without_its_meaning(stored) if hidden else stored)
+    return replayer.finish(world.loop.now())
+
+
+def without_its_meaning(stored):
+    return Stored(stored.position, stored.event.model_copy(update={"data": Payload()}))
+
+
+def test_a_timer_that_the_recorded_code_ignored_is_one_difference(world, monkeypatch):
+    real = rollout.retire
+
+    def never_deleting(draft, roles):
+        if not any(rollout.RETIRE_AT in cluster.annotations for cluster in roles.others):
+            real(draft, roles)
+
+    with monkeypatch.context() as old:
+        old.setattr(rollout, "retire", never_deleting)
+        service = world.api.create(ray_service())
+        [first] = world.run(90).api.all("RayCluster")
+        service = deepcopy(world.api.get("RayService", name_of(service)))
+        service["spec"]["rayClusterConfig"]["headGroupSpec"]["template"]["spec"]["containers"][0]["env"] = [
+            {"name": "A", "value": "b"}
+        ]
+        world.api.replace(service)
+        assert len(world.run(600).api.all("RayCluster")) == 2
+        assert replayed(world).differences == []
+
+    [difference] = replayed(world).differences
+    assert difference.diff.startswith("--- nothing recorded")
+    assert "its deletion delay has run" in difference.diff and name_of(first) in difference.diff
+    assert difference.now > world.nats.ledger[-1].event.time + timedelta(seconds=20)
+    assert len(replayed(world, since=world.loop.now() - timedelta(minutes=1)).differences) == 1
+    assert replayed(world, until=difference.now - timedelta(seconds=10)).differences == []
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_short_outage_that_no_recorded_round_looked_at_is_found(world, monkeypatch, restarted):
+    world.api.create(ray_service())
+    [head] = world.run(60).api.all("Pod")
+    with monkeypatch.context() as old:
+        old.setattr(rounds, "review", lambda *_: Review())
+        old.setattr(rounds.Agenda, "_plan", lambda *_: [])
+        world.kubelet.crash(head, 137, "OOMKilled")
+        world.run(20)
+        if restarted:
+            world.crash("reconciler", seconds=1)
+    crashed = world.run(0).nats.ledger[-1].event.time
+    world.run(60 if restarted else 0)
+    found = [each for each in replayed(world).differences if each.now < crashed + timedelta(seconds=15)]
+    assert any("HeadStateLost" in each.diff and each.diff.startswith("--- nothing recorded") for each in found)
+
+
+@pytest.mark.parametrize("hidden", [(), (Lagged,)])
+def test_the_time_when_no_reconciler_ran_is_no_difference(world, hidden):
+    world.api.create(ray_cluster())
+    [head] = world.run(30).api.all("Pod")
+    world.crash("reconciler", seconds=120)
+    world.run(10).api.remove(head, force=True)
+    report = replayed(world.run(200), without=hidden)
+    assert (report.differences, report.unusable) == ([], "")
+
+
+def test_a_replay_that_compared_nothing_does_not_pass(world):
+    world.api.create(ray_cluster())
+    world.run(600)
+    assert replayed(world).unusable == ""
+    assert "nothing was compared" in replayed(world, since=world.loop.now() - timedelta(minutes=1)).unusable
