@@ -34,6 +34,12 @@ def small_disk(tmp_path):
         yield disk
 
 
+@pytest.fixture(autouse=True)
+def sparse_history(monkeypatch):
+    """These ledgers have weeks with no event, which the store would take for leaps of the clock."""
+    monkeypatch.setattr("rayledger_store.retention.LONGEST_SILENCE", timedelta(days=1000))
+
+
 async def prune(url, day, **retention):
     settings = Settings(database_url=url, **retention)
     async with Database.open(settings) as database:

@@ -36,7 +36,14 @@ def command(
     ] = None,
     namespace: Annotated[
         str | None,
-        typer.Option("--namespace", "-n", envvar="RAYLEDGER_NAMESPACE", metavar="NAME,...", help="Default: all."),
+        typer.Option(
+            "--namespace",
+            "-n",
+            envvar="RAYLEDGER_NAMESPACE",
+            metavar="NAME,...",
+            help="Default: all.",
+            callback=options.check_namespace,
+        ),
     ] = None,
     all_namespaces: options.AllNamespaces = False,
     since: options.Since = None,
@@ -66,6 +73,8 @@ def command(
                 raise UserError("the ledger has no events of that time, so there is nothing to export")
     if file != STDOUT:
         _report(file, header, written, output)
+    if history.damaged:
+        raise UserError("the export lacks the ledger's damaged events, and holds all the rest", exit_code=3)
 
 
 def _check_target(file: Path, ledger: Path | None, force: bool) -> None:
@@ -83,7 +92,7 @@ def _scope(
     history: History, incident: str | None, namespace: str | None, since: str | None, until: str | None
 ) -> Scope:
     window = history.window(since, until)
-    names = {name.strip() for name in (namespace or "").split(",")} - {""}
+    names = set(options.namespaces(namespace))
     for name in sorted(names):
         if next(history.objects(ObjectQuery(namespace=name, limit=1)), None) is None:
             raise UserError(f"the ledger has nothing in the namespace {name!r}; check -n")
@@ -111,6 +120,8 @@ def _header(history: History, scope: Scope) -> ExportHeader:
         made_by=version("rayledger"),
         scope=scope,
         source_hash=head.hash,
+        cluster=head.cluster,
+        seen_at=head.seen_at,
         whole_since=history.time_of(start.began) if start else head.whole_since,
     )
 

@@ -1,6 +1,7 @@
 """The HTTP API. Every route is a GET that takes one query's fields as its parameters."""
 
 from collections.abc import Awaitable, Callable
+from datetime import datetime
 from typing import Any, TypeVar
 
 from aiohttp import web
@@ -9,6 +10,8 @@ from sqlalchemy import Connection
 
 from rayledger_proto.base import Model, Position
 from rayledger_proto.gaps import Gap
+from rayledger_runtime.clock import now
+from rayledger_runtime.settings import Settings
 from rayledger_store import codec, wire
 from rayledger_store.access.gate import Gate
 from rayledger_store.access.screen import Screen
@@ -16,7 +19,6 @@ from rayledger_store.database import DATABASE_ERRORS, Database
 from rayledger_store.queries import (
     API,
     ChainQuery,
-    Damaged,
     EventPage,
     EventQuery,
     GapPage,
@@ -43,9 +45,11 @@ class Asking(Model):
 
 
 class Api:
-    def __init__(self, installation: str, gate: Gate, lag: Callable[[Position | None], Awaitable[int | None]]) -> None:
+    def __init__(self, settings: Settings, gate: Gate, lag: Callable[[Position | None], Awaitable[int | None]]) -> None:
         self.database: Database | None = None
-        self._installation = installation
+        self.seen_at: datetime | None = None
+        self._installation = settings.installation
+        self._limits = {"limit_bytes": settings.retain_megabytes << 20, "retain_days": settings.retain_days}
         self._gate = gate
         self._lag = lag
         self._recent = codec.Recent()
@@ -79,7 +83,10 @@ class Api:
                 challenge = {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else {}
                 return web.json_response({"error": str(refusal)}, status=refusal.status, headers=challenge)
             if isinstance(result, Head) and installation == self._installation:
-                result = result.model_copy(update={"lag": await self._lag(result.position)})
+                usage = result.usage and result.usage.model_copy(update=self._limits)
+                result = result.model_copy(
+                    update={"lag": await self._lag(result.position), "usage": usage, "now": now()}
+                )
             body = wire.dump_events(result) if isinstance(result, EventPage) else result.model_dump_json().encode()
             return web.Response(body=body, content_type="application/json", headers={"Cache-Control": "no-store"})
 
@@ -96,7 +103,7 @@ class Api:
     async def _read(self, installation: str, answer: Callable[[Reader], T]) -> T:
         def work(connection: Connection) -> T:
             if installation == self._installation:
-                return answer(Reader(connection, installation, self._recent))
+                return answer(Reader(connection, installation, self._recent, seen_at=self.seen_at))
             reader = Reader(connection, installation)
             if installation not in (known := reader.installations()):
                 raise Refusal(
@@ -108,8 +115,6 @@ class Api:
             raise Refusal(503, "the store has not opened its database yet")
         try:
             return await database.read(work)
-        except Damaged as damage:
-            raise Refusal(500, str(damage)) from None
         except DATABASE_ERRORS as error:
             raise Refusal(503, f"the store cannot read its database ({database.explain(error)})") from None
 
@@ -117,7 +122,7 @@ class Api:
 def _gaps(source: Source, query: GapQuery) -> GapPage:
     page = source.events(EventQuery(topic=Gap.topic, after=query.after, limit=query.limit))
     gaps = [gap for record in page.events if isinstance(gap := record.decode().event.data, Gap)]
-    return GapPage(gaps=gaps, next=page.next)
+    return GapPage(gaps=gaps, next=page.next, damaged=page.damaged)
 
 
 def _parse(form: type[Q], parameters: dict[str, Any]) -> Q:

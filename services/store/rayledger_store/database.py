@@ -4,7 +4,7 @@ import asyncio
 import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -57,6 +57,7 @@ class Database:
             await self.write(lambda connection: schema.upgrade(connection, self.where))
             # Only now, because it rewrites the header of what might have been someone else's file.
             if self._is_sqlite:
+                _keep_private(Path(self.where))
                 await asyncio.to_thread(_use_wal, self.where)
         except (*DATABASE_ERRORS, ValueError, OverflowError) as error:
             if (room := self.room()) and room.is_short:
@@ -100,9 +101,18 @@ class Database:
 def _make_file(file: Path) -> None:
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not file.exists() or not file.stat().st_size:
+        file.touch(0o600)
         # It can only be chosen before the first table.
         with closing(sqlite3.connect(file)) as new:
             new.execute("PRAGMA auto_vacuum = INCREMENTAL")
+
+
+def _keep_private(file: Path) -> None:
+    """SQLite gives the files that it makes beside a database the same mode."""
+    for part in (file, Path(f"{file.resolve()}-wal"), Path(f"{file.resolve()}-shm")):
+        # On a volume that is shared through its group, they may belong to another user.
+        with suppress(FileNotFoundError, PermissionError):
+            part.chmod(part.stat().st_mode & 0o700)
 
 
 def _use_wal(file: str) -> None:

@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from sqlalchemy import Connection, NullPool, create_engine, inspect
+from sqlalchemy import Connection, MetaData, NullPool, create_engine, inspect
 from sqlalchemy.exc import DBAPIError
 
 from rayledger_runtime.errors import UserError, describe
 from rayledger_store.reader import Reader
-from rayledger_store.tables import REVISION, VERSION_TABLE
+from rayledger_store.tables import REVISION, VERSION_TABLE, clusters
 
 SQLITE_MAGIC = b"SQLite format 3\0"
+WRITE_VERSION, WAL_MODE = 18, b"\2"
+"""Where SQLite's header says how the file is written, and what it says for WAL mode."""
 
 
 def is_sqlite(path: Path) -> bool:
@@ -23,6 +25,16 @@ def is_sqlite(path: Path) -> bool:
             return file.read(len(SQLITE_MAGIC)) == SQLITE_MAGIC
     except OSError as error:
         raise UserError(f"cannot read {path} ({error.strerror}); check --ledger") from None
+
+
+def may_lack_its_log(path: Path) -> bool:
+    """A database in WAL mode, with nothing in that log: its store has stopped, or the log was left behind."""
+    if not is_sqlite(path):
+        return False
+    with path.open("rb") as file:
+        header = file.read(WRITE_VERSION + 1)
+    log = Path(f"{path.resolve()}-wal")
+    return header[WRITE_VERSION:] == WAL_MODE and not (log.exists() and log.stat().st_size)
 
 
 @contextmanager
@@ -73,5 +85,8 @@ def _check_schema(connection: Connection, path: Path) -> None:
     if not inspect(connection).has_table(VERSION_TABLE):
         raise UserError(f"{path} is not a ledger; check --ledger")
     revision = connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar()
-    if revision != REVISION:
+    if revision == "0001":
+        # A file is read as it is, so the table that the next migration adds is made in memory.
+        clusters.to_metadata(MetaData(), schema="temp").create(connection)
+    elif revision != REVISION:
         raise UserError(f"the ledger {path} is from a later release (schema {revision!r}); upgrade rayledger")

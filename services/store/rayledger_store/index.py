@@ -1,6 +1,6 @@
 """The index of objects: each UID's name, parent and end. It is derived from the events, and may be updated."""
 
-from sqlalchemy import Connection, case, update
+from sqlalchemy import Connection, and_, case, true, update
 from sqlalchemy.dialects import postgresql, sqlite
 
 from rayledger_proto.base import Json
@@ -64,6 +64,11 @@ class ObjectIndex:
             objects.c.observed < began_number,
             objects.c.kind.not_in([key(kind) for kind in ended.unseen]),
         )
+        if ended.lost_namespaces:
+            missing = missing.where(objects.c.namespace.not_in(list(map(key, ended.lost_namespaces))))
+        for namespace, kinds in ended.unseen_in.items():
+            there = objects.c.namespace == key(namespace) if namespace else true()
+            missing = missing.where(~and_(there, objects.c.kind.in_(list(map(key, kinds)))))
         if began.namespaces:
             missing = missing.where(objects.c.namespace.in_(["", *map(key, began.namespaces)]))
         self._connection.execute(missing.values(_gone(end, "missing")))

@@ -17,6 +17,7 @@ from rayledger_store.search import Search
 from rayledger_store.tables import ROW_OVERHEAD, events, evidence, floors, from_micros, heads, objects, to_micros
 
 DELETED_AT_ONCE = 5000
+CLOCK_SKEW = timedelta(minutes=5)
 COPIED_COLUMNS = ("installation", "number", "stream", "sequence", "time", "topic", "type", "uid", "hash")
 
 
@@ -67,13 +68,27 @@ class Pruning:
     def cut(self, older_than: datetime | None, excess_bytes: int) -> Cut | None:
         """The least that frees the excess, or all that is too old if that is more. The newest snapshot always stays."""
         freed = self._connection.scalar(select(floors.c.total_bytes).where(self._ours(floors))) or 0
-        aged = next(self._starts(older_than), None) if older_than else None
-        cuts = [self._before(aged)] if aged else []
+        cuts = [self._aged(older_than)] if older_than else []
         if excess_bytes > 0:
             latest_first = list(filter(None, map(self._before, self._starts(None))))
             enough = [cut for cut in latest_first if cut.total_bytes - freed >= excess_bytes]
             cuts += enough[-1:] or latest_first[:1]
         return max(filter(None, cuts), key=lambda cut: cut.number, default=None)
+
+    def _aged(self, older_than: datetime) -> Cut | None:
+        """A snapshot that a wrong clock dated too early must not take the younger history before it along."""
+        if not (snapshot := next(self._starts(older_than), None)) or not (cut := self._before(snapshot)):
+            return None
+        marks = self._ours(events), events.c.uid == "", events.c.number <= cut.number
+        younger = events.c.time + 0 > to_micros(older_than + CLOCK_SKEW)
+        return None if self._connection.scalar(select(exists().where(*marks, younger))) else cut
+
+    def last_event_by(self, time: datetime) -> datetime | None:
+        """The time of the newest event up to then or, if there is none, of the oldest of all."""
+        newest = select(func.max(events.c.time)).where(self._ours(events), events.c.time <= to_micros(time))
+        oldest = select(func.min(events.c.time)).where(self._ours(events))
+        found = self._connection.scalar(newest) or self._connection.scalar(oldest)
+        return from_micros(found) if found else None
 
     def _starts(self, before: datetime | None) -> Iterator[Snapshot]:
         while snapshot := self._reader.snapshot(SnapshotQuery(before=before, checkpoint=True)).snapshot:

@@ -34,6 +34,8 @@ Limit = Annotated[int, Field(ge=1, le=MAX_PAGE)]
 
 
 class Damaged(UserError):
+    """A row, or an event of an export, that is not what was written."""
+
     def __init__(self, position: Position, reason: str) -> None:
         super().__init__(f"the ledger is damaged at {position} ({reason}); run `rayledger verify`", exit_code=3)
         self.position = position
@@ -144,12 +146,15 @@ class Record:
 class EventPage:
     events: list[Record]
     next: Position | None
+    damaged: tuple[Position, ...] = ()
+    """Rows that match the query but cannot be read, and so are not among the events."""
 
 
 class GapPage(Model):
     gaps: list[Gap]
     """A gap that was published again comes again, and the later one counts."""
     next: Place | None
+    damaged: tuple[Place, ...] = ()
 
 
 class Pruned(Model):
@@ -184,6 +189,21 @@ class ExportHeader(Model):
     """The head hash of the ledger that it was taken from."""
     whole_since: Time | None = None
     """If that ledger was pruned or cut, events before this time are only what incidents and gaps need."""
+    cluster: KubeCluster | None = None
+    seen_at: Time | None = None
+    """As in that ledger's head."""
+
+
+class Usage(Model):
+    """How much room the ledger takes, and may take."""
+
+    bytes: int
+    """An estimate, for the events that are not pruned."""
+    since: Time
+    """Of the oldest of them."""
+    limit_bytes: int | None = None
+    retain_days: float | None = None
+    """These two are the running store's settings, where 0 is no limit. None for a file."""
 
 
 class Head(Model):
@@ -198,7 +218,10 @@ class Head(Model):
     cluster: KubeCluster | None = None
     """The Kubernetes cluster that the ledger is of. None until a watcher has said."""
     seen_at: Time | None = None
-    """The watcher's last heartbeat that the ledger has caught up with. Nothing is known of the time after it."""
+    """Until when the watcher is known to have seen, and the reconciler and the store to have kept up with it."""
+    now: Time | None = None
+    """By a running store's clock, so that `seen_at` is not judged by the caller's."""
+    usage: Usage | None = None
     pruned: Pruned | None = None
     export: ExportHeader | None = None
     user: str | None = None
@@ -207,6 +230,14 @@ class Head(Model):
     """Those that the caller may read. None is all."""
     log_namespaces: tuple[str, ...] | None = None
     """Those whose log tails the caller may read. None is all."""
+    kinds: dict[str, tuple[str, ...] | None] | None = None
+    """The kinds that the caller may read, each with its namespaces, where None is all. None if no kind is hidden."""
+
+    def may_read(self, kind: str, namespace: str) -> bool:
+        """If not, the absence of such objects, and of their incidents, means nothing."""
+        if self.kinds is None:
+            return self.namespaces is None or namespace in self.namespaces
+        return (places := self.kinds.get(kind, ())) is None or namespace in places
 
     @property
     def whole_since(self) -> datetime | None:

@@ -1,20 +1,24 @@
 """Answers queries about one installation's ledger."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from datetime import datetime
+from typing import Any, NamedTuple, cast
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, and_, false, or_, select, true
 
 from rayledger_proto.base import Position
 from rayledger_proto.decisions import Checkpoint
 from rayledger_proto.envelope import Stored
 from rayledger_proto.observations import SnapshotBegan, SnapshotEnded
 from rayledger_store import chain, codec, verification, walking
+from rayledger_store.clusters import ClusterRecord
 from rayledger_store.omissions import Omitted
 from rayledger_store.queries import (
     ChainPage,
     ChainQuery,
+    Damaged,
     EventPage,
     EventQuery,
     ExportHeader,
@@ -27,10 +31,11 @@ from rayledger_store.queries import (
     Snapshot,
     SnapshotAnswer,
     SnapshotQuery,
+    Usage,
 )
 from rayledger_store.rows import position_of, restore
 from rayledger_store.search import Search
-from rayledger_store.tables import floors, from_micros, heads, key, objects
+from rayledger_store.tables import events, floors, from_micros, heads, key, objects
 
 PAGE_BYTES = 8 << 20
 MARKS_AT_ONCE = 8
@@ -50,36 +55,45 @@ class Reader:
         recent: codec.Recent | None = None,
         *,
         export: ExportHeader | None = None,
+        seen_at: datetime | None = None,
     ) -> None:
+        """A running store passes `seen_at`, which it saves only now and then."""
         self._connection = connection
         self._installation = installation
         self._recent = recent or codec.Recent()
-        self._export = export
+        self._export, self._seen_at = export, seen_at
         self._search = Search(connection, installation)
 
     def installations(self) -> list[str]:
         return list(self._connection.scalars(select(heads.c.installation).order_by(heads.c.installation)))
 
     def head(self) -> Head:
+        cluster, export = ClusterRecord(self._connection, self._installation), self._export
+        head = Head(
+            installation=self._installation,
+            events=0,
+            position=None,
+            hash=chain.ORIGIN.hex(),
+            time=None,
+            cluster=(export and export.cluster) or cluster.identity(),
+            seen_at=export.seen_at if export else self._seen_at or cluster.seen_at(),
+            export=export,
+        )
         row = self._connection.execute(select(heads).filter_by(installation=self._installation)).first()
         if row is None or not row.number:
-            return Head(
-                installation=self._installation,
-                events=0,
-                position=None,
-                hash=chain.ORIGIN.hex(),
-                time=None,
-                export=self._export,
-            )
-        return Head(
-            installation=self._installation,
-            events=row.number,
-            position=position_of(row),
-            hash=row.hash.hex(),
-            time=from_micros(row.time),
-            pruned=self._pruned(),
-            export=self._export,
-        )
+            return head
+        last = {"events": row.number, "position": position_of(row), "hash": row.hash.hex()}
+        held = {"time": from_micros(row.time), "pruned": self._pruned(), "usage": self._usage(row.total_bytes)}
+        return head.model_copy(update=last | held)
+
+    def _usage(self, total_bytes: int) -> Usage | None:
+        freed = self._connection.scalar(select(floors.c.total_bytes).filter_by(installation=self._installation)) or 0
+        oldest = select(events.c.time).filter_by(installation=self._installation, number=self._search.floor() + 1)
+        since = self._connection.scalar(oldest)
+        with suppress(TypeError, OverflowError):
+            return Usage(bytes=total_bytes - freed, since=from_micros(cast(int, since)))
+        # That row is missing or damaged, which `verify` reports.
+        return None
 
     def _pruned(self) -> Pruned | None:
         row = self._connection.execute(select(floors).filter_by(installation=self._installation)).first()
@@ -92,14 +106,23 @@ class Reader:
         found = select(objects.c.namespace).filter_by(installation=self._installation).distinct()
         return set(self._connection.scalars(found)) - {""}
 
-    def objects(self, query: ObjectQuery, within: Collection[str] | None = None) -> ObjectPage:
+    def objects(
+        self, query: ObjectQuery, within: Mapping[str, Collection[str] | None] | Collection[str] | None = None
+    ) -> ObjectPage:
+        """`within` gives namespaces, or the namespaces of each kind, where None is all."""
         exact = {
             name: key(value)
             for name in ("kind", "namespace", "name", "uid")
             if (value := getattr(query, name)) is not None
         }
         found = select(objects).filter_by(installation=self._installation, **exact)
-        if within is not None:
+        if isinstance(within, Mapping):
+            allowed = (
+                and_(objects.c.kind == kind, true() if places is None else objects.c.namespace.in_(places))
+                for kind, places in within.items()
+            )
+            found = found.where(or_(false(), *allowed))
+        elif within is not None:
             found = found.where(objects.c.namespace.in_(within))
         if query.family is not None:
             found = found.where(objects.c.uid.in_(self._search.family(query.family)))
@@ -117,15 +140,19 @@ class Reader:
         return ObjectPage(objects=page, next=page[-1].uid if len(page) == query.limit else None)
 
     def events(self, query: EventQuery) -> EventPage:
-        found: Iterator[Record] = restore(self._connection, self._search.rows(query), self._recent)
+        found = restore(self._connection, self._search.rows(query), self._recent)
         if self._export and not query.is_selective:
             found = _spelt_out(found, query)
-        page, size = [], 0
+        page, damaged, size = list[Record](), list[Position](), 0
         for record in found:
-            page.append(record)
-            if (size := size + len(record.raw)) > PAGE_BYTES or len(page) == query.limit:
-                return EventPage(page, record.position)
-        return EventPage(page, None)
+            if isinstance(record, Damaged):
+                damaged.append(record.position)
+            else:
+                page.append(record)
+                size += len(record.raw)
+            if size > PAGE_BYTES or len(page) + len(damaged) == query.limit:
+                return EventPage(page, record.position, tuple(damaged))
+        return EventPage(page, None, tuple(damaged))
 
     def snapshot(self, query: SnapshotQuery) -> SnapshotAnswer:
         """The latest complete one that ended by the given time."""
@@ -173,10 +200,10 @@ class Reader:
         return verification.check(self._connection, self.head(), query)
 
 
-def _spelt_out(records: Iterable[Record], query: EventQuery) -> Iterator[Record]:
+def _spelt_out(records: Iterable[Record | Damaged], query: EventQuery) -> Iterator[Record | Damaged]:
     """Gives each position of an omitted run a stand-in of its own."""
     for record in records:
-        if not (count := record.omits):
+        if isinstance(record, Damaged) or not (count := record.omits):
             yield record
             continue
         stream, last = record.position

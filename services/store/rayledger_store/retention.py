@@ -13,7 +13,7 @@ from rayledger_runtime.settings import Settings
 from rayledger_store import cases
 from rayledger_store.database import Database
 from rayledger_store.pruning import Cut, Pruning
-from rayledger_store.queries import Damaged, Record
+from rayledger_store.queries import EventPage, EventQuery, Record
 from rayledger_store.reader import Reader
 
 log = structlog.get_logger()
@@ -27,6 +27,19 @@ CHANGES_PER_SNAPSHOT = 3
 """Yet snapshots must not be what fills the ledger."""
 ASK_AGAIN_SECONDS = 60
 LONGEST_DAYS = 365_000
+PROBATION = timedelta(days=1)
+"""How long a clock that has leapt must keep to its new time before anything is pruned by it."""
+LONGEST_SILENCE = timedelta(hours=26)
+"""A watcher takes a snapshot every day, so a longer stretch with no event is downtime or a leap."""
+
+
+class _ReportingReader(Reader):
+    """Pruning goes on past a damaged row, or one bad bit would fill the disk."""
+
+    def events(self, query: EventQuery) -> EventPage:
+        if (page := super().events(query)).damaged:
+            log.error("damaged events cannot be kept as evidence", first=str(page.damaged[0]), count=len(page.damaged))
+        return page
 
 
 class Retention:
@@ -35,10 +48,11 @@ class Retention:
         self._settings = settings
         self._limit = settings.retain_megabytes << 20
         self._asked_at = -float(ASK_AGAIN_SECONDS)
-        self._warned = False
+        self._warned = self._leapt = False
 
     async def _read(self, work: Callable[[Reader], T]) -> T:
-        return await self._database.read(lambda connection: work(Reader(connection, self._settings.installation)))
+        name = self._settings.installation
+        return await self._database.read(lambda connection: work(_ReportingReader(connection, name)))
 
     def _step(self, work: Callable[[Pruning], T]) -> Callable[[Connection], T]:
         return lambda connection: work(Pruning(connection, self._settings.installation))
@@ -55,17 +69,29 @@ class Retention:
     async def prune(self, now: datetime) -> None:
         weight = await self._database.read(self._step(Pruning.weigh))
         excess = weight.held - self._limit if self._limit else 0
-        older_than = _ago(now, self._settings.retain_days)
+        trusted = await self._trusts(now)
+        older_than = _ago(now, self._settings.retain_days) if trusted else None
         if cut := await self._database.read(self._step(lambda pruning: pruning.cut(older_than, excess))):
-            await self._prune_to(cut, now)
+            await self._prune_to(cut, now, _ago(now, self._settings.retain_incident_days) if trusted else None)
             log.info("pruned the ledger", before=cut.time.isoformat(), position=str(cut.position), hash=cut.hash.hex())
         elif excess > 0 and not self._warned:
             log.warning("the ledger is over --retain-megabytes, with no later checkpointed snapshot to prune to")
         self._warned = excess > 0 and cut is None
         await self._sweep(cut is not None)
 
-    async def _prune_to(self, cut: Cut, now: datetime) -> None:
-        expired_before = _ago(now, self._settings.retain_incident_days)
+    async def _trusts(self, now: datetime) -> bool:
+        """Whether the clock has led up to this time. The ledger remembers, so a restart changes nothing."""
+        before = await self._database.read(self._step(lambda pruning: pruning.last_event_by(now - PROBATION)))
+        leapt = before is not None and now - before > PROBATION + LONGEST_SILENCE
+        if before and leapt and not self._leapt:
+            log.warning(
+                "the clock has leapt, or nothing was recorded for days; pruning by age waits for a day of new history",
+                leapt_from=before.isoformat(),
+            )
+        self._leapt = leapt
+        return not leapt
+
+    async def _prune_to(self, cut: Cut, now: datetime, expired_before: datetime | None) -> None:
         whole_since = (await self._read(Reader.head)).whole_since
         for case in (await self._read(cases.cases)).values():
             ended = case.incident.resolved_at or now
@@ -93,13 +119,7 @@ class Retention:
 
 
 def _evidence(reader: Reader, case: cases.Case, cut: Cut) -> list[Record]:
-    found: list[Record] = []
-    try:
-        found.extend(cases.evidence(reader, case) if case.since <= cut.time else cases.cited(reader, case))
-    except Damaged as damage:
-        # Otherwise one bad row would stop pruning for good, and the disk would fill.
-        log.error("some of an incident's evidence cannot be kept", id=case.incident.id, error=str(damage))
-    return found
+    return list(cases.evidence(reader, case) if case.since <= cut.time else cases.cited(reader, case))
 
 
 def _still_in_force(reader: Reader, cut: Cut) -> list[Record]:

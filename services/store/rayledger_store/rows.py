@@ -18,8 +18,8 @@ def position_of(row: EventRow) -> Position:
     return Position(row.stream, row.sequence)
 
 
-def restore(connection: Connection, rows: Sequence[EventRow], recent: codec.Recent) -> Iterator[Record]:
-    """Lazily, so that the caller can stop at a size."""
+def restore(connection: Connection, rows: Sequence[EventRow], recent: codec.Recent) -> Iterator[Record | Damaged]:
+    """One for each row. Lazily, so that the caller can stop at a size."""
     sources = _with_bases(connection, rows, recent)
 
     def raw_of(number: int, depth: int) -> bytes:
@@ -40,10 +40,10 @@ def restore(connection: Connection, rows: Sequence[EventRow], recent: codec.Rece
             raw, time = raw_of(row.number, 0), from_micros(row.time)
             yield Record(position_of(row), time, row.hash.hex(), raw, row.type != Unreadable.event_type)
         except codec.Undecodable as error:
-            raise Damaged(position_of(row), str(error)) from None
+            yield Damaged(position_of(row), str(error))
         except (AttributeError, TypeError, OverflowError):
             # SQLite lets any column hold any type.
-            raise Damaged(position_of(row), "a column holds a value of the wrong kind") from None
+            yield Damaged(position_of(row), "a column holds a value of the wrong kind")
 
 
 def _with_bases(

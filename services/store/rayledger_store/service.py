@@ -9,6 +9,7 @@ from typing import ClassVar
 import structlog
 from aiohttp import web
 from prometheus_client import Metric
+from sqlalchemy import Connection
 
 from rayledger_proto.base import Position
 from rayledger_runtime.bus import Bus, Delivery, follow
@@ -22,8 +23,11 @@ from rayledger_store import web as web_page
 from rayledger_store.access.gate import Gate
 from rayledger_store.access.reviews import Reviews
 from rayledger_store.api import Api
+from rayledger_store.clusters import ClusterRecord, OtherCluster
 from rayledger_store.database import DATABASE_ERRORS, Database, NoRoom
-from rayledger_store.queries import Damaged
+from rayledger_store.heartbeats import Heartbeats
+from rayledger_store.open_incidents import resync
+from rayledger_store.reader import Reader
 from rayledger_store.retention import Retention
 from rayledger_store.subscribers import keep_consumers
 from rayledger_store.vitals import Vitals, measure_lag
@@ -35,6 +39,8 @@ GATHER_SECONDS = 0.1
 """A commit costs as much as dozens of rows, so a trickle of events is left to gather."""
 RETRY_SECONDS = 0.5
 BEAT_SECONDS = 2
+SAVE_SECONDS = 5
+"""How often the ledger is told until when it is complete, for those who read its file."""
 RETENTION_SECONDS = 30.0
 STARTING = "the database and NATS"
 
@@ -47,7 +53,7 @@ class Store(Service):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._gate = Gate(settings)
-        self._api = Api(settings.installation, self._gate, self._waiting)
+        self._api = Api(settings, self._gate, self._waiting)
         self._writer = Writer(settings.installation)
         self._bus: Bus | None = None
         self._database_trouble: str | None = STARTING
@@ -96,7 +102,10 @@ class Store(Service):
             try:
                 async with Bus.connect(self.settings, self.name) as bus:
                     self._bus = bus
-                    jobs = (job(bus, database) for job in (self._copy, self._keep_pulse, self._retain))
+                    jobs = (
+                        job(bus, database)
+                        for job in (self._copy, self._keep_pulse, self._follow_heartbeats, self._resync, self._retain)
+                    )
                     await first_of(*jobs, keep_consumers(bus, self.settings.subscriber))
             finally:
                 self._api.database = self._bus = None
@@ -107,6 +116,8 @@ class Store(Service):
                 await self._copy_until_outage(bus, database)
             except DATABASE_ERRORS as error:
                 await self._wait_out(database.explain(error))
+            except OtherCluster as error:
+                await self._wait_out(str(error))
 
     async def _copy_until_outage(self, bus: Bus, database: Database) -> None:
         # Read anew each time: a database may come back from a failover with less than it had.
@@ -172,6 +183,31 @@ class Store(Service):
                     self._vitals.size = await database.size()
             await asyncio.sleep(RETRY_SECONDS if self._database_trouble == STARTING else BEAT_SECONDS)
 
+    async def _follow_heartbeats(self, bus: Bus, database: Database) -> None:
+        async def read() -> None:
+            heartbeats = Heartbeats()
+            while True:
+                await heartbeats.read(bus)
+                self._api.seen_at = heartbeats.seen_at(self._stored)
+                await asyncio.sleep(BEAT_SECONDS / (2 if self._api.seen_at else 20))
+
+        def save(connection: Connection) -> None:
+            if self._api.seen_at:
+                ClusterRecord(connection, self.settings.installation).save_seen_at(self._api.seen_at)
+
+        async def keep_saved() -> None:
+            while True:
+                if self._api.seen_at and self._database_trouble is None:
+                    with suppress(*DATABASE_ERRORS):
+                        await database.write(save)
+                await asyncio.sleep(SAVE_SECONDS if self._api.seen_at else RETRY_SECONDS)
+
+        await first_of(read(), keep_saved())
+
+    async def _resync(self, bus: Bus, database: Database) -> None:
+        name = self.settings.installation
+        await resync(bus, lambda work: database.read(lambda connection: work(Reader(connection, name))))
+
     async def _retain(self, bus: Bus, database: Database) -> None:
         retention = Retention(database, self.settings)
         while True:
@@ -181,8 +217,6 @@ class Store(Service):
                 if await retention.wants_snapshot():
                     await bus.request_snapshot("the ledger needs a place to prune at")
                     pause /= 5
-            except Damaged as damage:
-                log.error("cannot prune the ledger", error=str(damage))
             except DATABASE_ERRORS as error:
                 if self._database_trouble is None:
                     log.warning("cannot prune the ledger; trying again later", error=database.explain(error))

@@ -64,7 +64,7 @@ def sight_of(head: Head, now: datetime, *, live: bool) -> Sight:
         stale = head.seen_at is not None and end - head.seen_at > FRESH
         reason = "no heartbeat had reached the ledger between then and the export"
         return Sight(end, True, Blindness(head.seen_at, None, reason) if stale else None)
-    now = getattr(head, "now", None) or now
+    now = head.now or now
     last = max(filter(None, (head.seen_at, head.time)), default=now)
     if head.seen_at and now - head.seen_at <= FRESH:
         return Sight(max(now, last), False, None)

@@ -8,7 +8,7 @@ from sqlalchemy import BigInteger, Column, Index, LargeBinary, MetaData, SmallIn
 from rayledger_proto.base import Json
 from rayledger_proto.envelope import Event
 
-REVISION = "0001"
+REVISION = "0002"
 VERSION_TABLE = "rayledger_version"
 EPOCH = datetime.fromtimestamp(0, UTC)
 MAX_KEY = 320
@@ -72,6 +72,15 @@ heads = Table(
     # JSON: the gaps that were found but are not yet among the events.
     Column("owed_gaps", Text, nullable=False),
     Column("total_bytes", BigInteger, nullable=False),
+)
+
+clusters = Table(
+    "rayledger_clusters",
+    metadata,
+    Column("installation", Text, primary_key=True),
+    # JSON: a KubeCluster.
+    Column("identity", Text),
+    Column("seen_at", BigInteger),
 )
 
 floors = Table(

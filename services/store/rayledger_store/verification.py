@@ -64,6 +64,8 @@ def _check_rows(connection: Connection, rows: Sequence[EventRow], page: ChainPag
     try:
         # Nothing remembered is trusted: a row may have been damaged since it was last read.
         for row, record in zip(rows, restore(connection, rows, codec.Recent()), strict=True):
+            if isinstance(record, Damaged):
+                raise record
             if reason := _fault_in(row, record, page):
                 raise Damaged(record.position, reason)
             page = _advanced(page, row, find)

@@ -10,7 +10,9 @@ from rayledger_store.queries import EventPage, Record
 
 
 def dump_events(page: EventPage) -> bytes:
-    answer = {"events": [_dump(record) for record in page.events], "next": page.next and str(page.next)}
+    answer: Json = {"events": [_dump(record) for record in page.events], "next": page.next and str(page.next)}
+    if page.damaged:
+        answer["damaged"] = [str(position) for position in page.damaged]
     return orjson.dumps(answer, option=orjson.OPT_UTC_Z)
 
 
@@ -21,7 +23,8 @@ def _dump(record: Record) -> Json:
 
 def load_events(body: bytes) -> EventPage:
     answer = orjson.loads(body)
-    return EventPage([_load(item) for item in answer["events"]], answer["next"] and Position.parse(answer["next"]))
+    records, damaged = list(map(_load, answer["events"])), tuple(map(Position.parse, answer.get("damaged", ())))
+    return EventPage(records, answer["next"] and Position.parse(answer["next"]), damaged)
 
 
 def _load(item: Json) -> Record:

@@ -13,9 +13,9 @@ from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
 from rayledger_proto.observations import SnapshotBegan, SnapshotEnded
 from rayledger_store import chain, codec
+from rayledger_store.clusters import ClusterRecord
 from rayledger_store.index import ObjectIndex
 from rayledger_store.losses import loss_between
-from rayledger_store.queries import Damaged
 from rayledger_store.reader import Reader
 from rayledger_store.tables import ROW_OVERHEAD, events, from_micros, heads, index_columns, to_micros
 
@@ -72,6 +72,8 @@ class Writer:
         rows: list[Json] = []
         for delivery in self._unstored(connection, batch):
             stored = delivery.decode()
+            if isinstance(began := stored.event.data, SnapshotBegan) and began.cluster:
+                ClusterRecord(connection, self._installation).save_identity(began.cluster)
             self._account_for_gaps(stored, delivery)
             rows.append(self._row(stored, delivery))
             index.note(self._number, stored)
@@ -146,10 +148,5 @@ class Writer:
         }
 
     def _close_snapshot(self, connection: Connection, index: ObjectIndex, ended: SnapshotEnded, end: Stored) -> None:
-        try:
-            found = Reader(connection, self._installation).beginning_of(self._number, end)
-        except Damaged:
-            # Damage to an old row must not stop new ones from being stored.
-            return
-        if found:
+        if found := Reader(connection, self._installation).beginning_of(self._number, end):
             index.close_snapshot(found.number, found.began, ended, end)
