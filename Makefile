@@ -5,14 +5,14 @@ SELECT := -m "not full"
 # Some machines set this, which would have every process that a test starts compile its libraries anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-full lint unit cluster-test bench demo venv constraints
+.PHONY: test test-full lint unit cluster-test bench demo last-release venv constraints
 .NOTPARALLEL:
 
 test: lint unit cluster-test
 
 test-full: IMAGES += 2.41.0 2.9.3 redis nats rayledger
 test-full: SELECT :=
-test-full: test
+test-full: last-release test
 
 lint: venv
 	$(BIN)/ruff check
@@ -34,6 +34,10 @@ bench: venv
 
 demo: venv
 	@CONTEXT="$(CONTEXT)" $(BIN)/python dev/demo.py
+
+# The last release, which the tests of upgrading start from.
+last-release: venv
+	@dev/release >/dev/null
 
 venv:
 	@dev/install venv >/dev/null
