@@ -91,15 +91,15 @@ def test_names_are_found_or_suggested(reading):
 
 def test_show_says_when_the_object_did_not_exist_or_was_not_watched(reading):
     story = serving().add(pod(change="deleted"), *snapshot("s", observed(SERVICE, "listed")))
-    read = partial(reading(story.add(Gap(id="g", cause="downtime", message="", since=story.now))), "show")
+    read = partial(reading(story.add(Gap(id="g", cause="downtime", message="it was away", since=story.now))), "show")
     code, out, err = read("po/chat-a-head")
     assert (code, out) == (1, "")
     assert f"--at {STREAM}:5 shows its last version" in err
     assert json.loads(read("po/chat-a-head", "--at", f"{STREAM}:5", "-o", "json")[1])["kind"] == "Pod"
     assert "first seen" in read("po/chat-a-head", "--at", START.isoformat())[2]
     assert "found to be gone" in read(CLUSTER)[2]
-    assert "lies in a gap" in read(SERVICE)[2]
-    assert "gap" not in read(SERVICE, "--at", START.isoformat())[2]
+    assert "CANNOT SEE since" in read(SERVICE)[2]
+    assert "NOT SEE" not in read(SERVICE, "--at", START.isoformat())[2]
 
 
 def test_text_from_the_cluster_stays_text(reading):
@@ -201,8 +201,11 @@ def test_since_reads_from_a_snapshot_and_tells_the_same(reading, monkeypatch):
     assert min(heard) > START + timedelta(days=1)
 
 
-def test_an_empty_ledger_is_no_error(reading):
-    assert "0 events" in reading(Story())("verify")[1]
+def test_an_empty_ledger_does_not_pass(reading):
+    read = reading(Story())
+    for command in ("verify", "incidents"):
+        code, out, err = read(command)
+        assert code and "holds no events" in out + err
 
 
 def test_a_wrong_source_is_one_line(tmp_path):
@@ -218,8 +221,11 @@ def test_a_wrong_source_is_one_line(tmp_path):
 
 async def test_a_server_and_its_file_give_the_same_answers(ledger, nats_url):
     await append(f"sqlite:///{ledger}", outage(serving()).deliveries())
-    async with running_store(nats_url=nats_url, database_url=f"sqlite:///{ledger}") as store:
-        for arguments in (["timeline", SERVICE, "-v", "--since", START.isoformat()], ["show", CLUSTER], ["verify"]):
+    async with running_store(nats_url=nats_url, database_url=f"sqlite:///{ledger}", retain_days=0) as store:
+        # Of the present, one says that it cannot see and the other that it is no longer written.
+        past = "2026-03-01T14:00:29Z"
+        timeline = ["timeline", SERVICE, "-v", "--since", START.isoformat(), "--until", past]
+        for arguments in (timeline, ["show", CLUSTER, "--at", past], ["verify"]):
             served = await asyncio.to_thread(run, *arguments, "--server", store.url)
             assert served == run(*arguments, "--ledger", ledger)
             assert served[0] == 0

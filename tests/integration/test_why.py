@@ -55,14 +55,15 @@ def test_incidents_are_listed_with_the_promised_fields(run):
 def test_incidents_can_be_narrowed(run):
     assert "rayservice/chat" not in run("incidents", "--open")
     assert "rayservice/search" not in run("incidents", "--until", DURING)
-    assert run("incidents", "-n", "other") == "No incidents.\n"
+    assert run("incidents", "-n", "other").splitlines()[-1].startswith("No incidents in")
 
 
 def test_why_tells_how_it_was_at_any_time(run):
     assert run("why", "rayservice/chat", "--at", BEFORE).startswith("OK")
     during = run("why", "pod/chat-a-worker", "--at", DURING)
     assert during.startswith("DOWN 30s") and "Waiting will not help" in during and "inferred" in during
-    after = run("why", "rayservice/chat")
+    warning, after = run("why", "rayservice/chat").split("\n", 1)
+    assert warning.startswith("NOT CURRENT since 2026-03-01")
     assert after.startswith("DELETED") and "RECOVERED after 1m" in after and "Fix now" not in after
 
 

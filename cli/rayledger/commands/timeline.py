@@ -49,6 +49,8 @@ def command(
         roots = find(history, target, namespace, all_namespaces, context, uid)
         stories = [(root, _entries(history, root, window)) for root in roots]
         _note_limits(history.head(), roots, window)
+        if not any(entries for _, entries in stories):
+            scope.require_record(history, window, [])
         past = window.until if window.until and window.until < history.present() else None
         trust = replace(history.trust(past), lost=scope.lost(history, [roots[-1].namespace], past))
     stories = [(root, shown) for root, entries in stories if (shown := entries if verbose else fold(entries))]
