@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import Claim, Incident
+from rayledger_proto.observations import ObjectObserved, SnapshotEnded
 
 
 class Blindness(NamedTuple):
@@ -59,6 +60,13 @@ def unseen(claim: Claim) -> Claim:
     return claim.model_copy(update={"seen": False})
 
 
-def is_late(time: datetime, gaps: Iterable[Gap]) -> bool:
+def is_only_noticed(data: object) -> bool:
+    """Whether the change that this payload shows may have come some time before its event."""
+    if isinstance(data, ObjectObserved):
+        return data.late or data.change == "listed"
+    return isinstance(data, SnapshotEnded)
+
+
+def is_in_gap(time: datetime, gaps: Iterable[Gap]) -> bool:
     """Whether an observation with this time may be of a change that came earlier."""
     return any(gap.cause != "prober-silent" and gap.since < time <= (gap.until or time) for gap in gaps)

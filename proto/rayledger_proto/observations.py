@@ -36,6 +36,8 @@ class ObjectObserved(Payload):
     serve: ServeSummary | None = None
     omitted: str = ""
     """If set, why `body` lacks its spec, and perhaps its status."""
+    late: bool = False
+    """Whether the watcher was catching up, so that the event's time is only when the change was noticed."""
 
     @property
     def about(self) -> Ref:

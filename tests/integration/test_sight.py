@@ -5,13 +5,15 @@ import json
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 
 import pytest
 
 from rayledger import history
 from rayledger_proto.gaps import Gap
-from rayledger_proto.observations import KubeCluster, SnapshotBegan, SnapshotEnded
+from rayledger_proto.observations import KubeCluster, ObjectObserved, SnapshotBegan, SnapshotEnded
 from rayledger_store.file import open_ledger
+from tests.support import scenes
 from tests.support.ledger import Story, append
 from tests.support.outages import run
 from tests.support.scenes import World
@@ -165,15 +167,22 @@ def test_a_time_before_the_record_is_not_quiet(store):
     assert code == 2 and "begins" in err
 
 
-def test_a_change_that_was_noticed_after_a_gap_says_so(store):
+@pytest.mark.parametrize("found_by", ["a snapshot", "a resumed watch"])
+def test_a_change_that_was_only_noticed_later_says_so(store, monkeypatch, found_by):
     world = World().serve()
     since = world.now
     world.wait(60)
-    del world.objects["chat-a-head"], world.objects["chat-a-worker"]
     world.objects["chat"]["spec"]["rayClusterConfig"]["rayVersion"] = "9"
     world.objects["chat"]["metadata"]["generation"] += 1
-    world.snapshot()
-    world.publish(Gap(id="g", cause="downtime", message="the watcher was not running", since=since, until=world.now))
+    if found_by == "a snapshot":
+        del world.objects["chat-a-head"], world.objects["chat-a-worker"]
+        world.snapshot()
+        world.publish(Gap(id="g", cause="downtime", message="it was not running", since=since, until=world.now))
+    else:
+        monkeypatch.setattr(scenes, "ObjectObserved", partial(ObjectObserved, late=True))
+        world.change("chat", lambda _: None)
+        world.delete("chat-a-head")
+        world.delete("chat-a-worker")
     world.wait(60)
     store(world)
     told = json.loads(run("why", CHAT, "-o", "json")[1])["incidents"][0]

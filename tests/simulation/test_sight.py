@@ -79,14 +79,36 @@ def test_a_gap_that_nobody_could_open_is_recorded_afterwards(world, loss):
     assert_one_closed_gap(world.run(80), lost_at, 40, pod)
 
 
+def deletion_of(world, pod):
+    about = (each.event for each in world.nats.ledger if isinstance(each.event.data, ObjectObserved))
+    (event,) = (each for each in about if (each.data.change, each.data.ref.uid) == ("deleted", uid_of(pod)))
+    return event
+
+
+DELAYS = {
+    "refused": lambda world, seconds: world.cast("api outage", seconds),
+    "half-open": lambda world, seconds: world.cast("half-open watches", seconds),
+    "frozen watcher": lambda world, seconds: world.pause("watcher", seconds=seconds),
+    "all frozen": UNTOLD["all frozen"],
+}
+
+
+@pytest.mark.parametrize("seconds", [9, 40])
+@pytest.mark.parametrize("delay", DELAYS)
+def test_a_deletion_that_arrives_late_says_so(world, delay, seconds):
+    DELAYS[delay](settled(world).run(random.Random(f"{delay}{seconds}").uniform(0, 10)), seconds)
+    world.run(0.5).api.remove(pod := head(world), force=True)
+    assert deletion_of(world.run(seconds + 45), pod).data.late
+    world.api.remove(pod := head(world), force=True)
+    assert not deletion_of(world.run(2), pod).data.late
+
+
 def test_what_a_resumed_watch_delivers_late_lies_inside_the_gap(world):
     settled(world).cast("half-open watches", 1)
     world.run(2).api.remove(pod := head(world), force=True)
     deleted_at = world.loop.now()
     (gap,) = gaps(world.run(60))
-    about = (each.event for each in world.nats.ledger if isinstance(each.event.data, ObjectObserved))
-    (noticed,) = (each.time for each in about if (each.data.change, each.data.ref.uid) == ("deleted", uid_of(pod)))
-    assert gap.since <= deleted_at < noticed <= gap.until
+    assert gap.since <= deleted_at < deletion_of(world, pod).time <= gap.until
 
 
 @pytest.mark.parametrize("victims", [["watcher"], ["reconciler"], NAMES])

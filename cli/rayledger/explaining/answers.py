@@ -10,11 +10,12 @@ from rayledger.times import Moment
 from rayledger_core.diagnoses.condition import Condition, condition_of
 from rayledger_core.diagnoses.findings import inferred, seen
 from rayledger_core.diagnoses.wording import clock, counted, duration
-from rayledger_core.sight import Blindness, doubted, is_late, unseen
+from rayledger_core.sight import Blindness, doubted, is_in_gap, is_only_noticed, unseen
 from rayledger_core.view import OWNER_KINDS, View
 from rayledger_proto.base import Position, Ref
 from rayledger_proto.decisions import TermBegan
 from rayledger_proto.incidents import Incident
+from rayledger_proto.observations import ObjectObserved
 from rayledger_proto.policy import Policy
 from rayledger_store.queries import EventQuery, ObjectQuery, RecordedObject
 from rayledger_store.sight import obscured
@@ -97,7 +98,9 @@ def _lineage(history: History, obj: RecordedObject) -> list[RecordedObject]:
 def _absence(history: History, obj: RecordedObject, at: datetime) -> Condition | None:
     if obj.gone_at and obj.gone_at <= at:
         gaps = (gap for _, gap in history.gaps(Window(obj.gone_at, obj.gone_at)))
-        if obj.gone_how == "deleted" and not is_late(obj.gone_at, gaps):
+        last = history.latest(EventQuery(uid=obj.uid, type=ObjectObserved.event_type))
+        late = is_in_gap(obj.gone_at, gaps) or (last and is_only_noticed(last.event.data))
+        if obj.gone_how == "deleted" and not late:
             return Condition("DELETED", (seen(f"It was deleted at {dated(obj.gone_at)}."),))
         text = f"It was found to be gone at {dated(obj.gone_at)}. That is only when it was noticed."
         return Condition("DELETED", (inferred(text),))
@@ -125,9 +128,7 @@ def _condition(history: History, top: RecordedObject, at: datetime) -> Condition
     view, snapshot, coverage = View(), history.snapshot(at), history.coverage(at)
     if reason := obscured(history.head(), coverage, top):
         return Condition("UNKNOWN", (), (reason,))
-    gaps = [gap for _, gap in history.gaps(Window(None, at))]
     for stored in history.events(EventQuery(family=top.uid, first=snapshot.began if snapshot else None, until=at)):
-        view.in_gap = is_late(stored.event.time, gaps)
         view.fold(stored)
     if coverage.ended:
         view.set_coverage(coverage.ended)

@@ -1,4 +1,4 @@
-"""Claims that rayledger did not see for itself: what an operator's status says, and times that follow a gap."""
+"""Claims that rayledger did not see for itself: what an operator's status says, and times of late news."""
 
 from __future__ import annotations
 
@@ -23,7 +23,9 @@ _CLAIMS = ("impact", "cause", "stuck", "progress", "effects")
 def noticed(claim: Claim, evidence: Iterable[object]) -> Claim:
     """Qualifies a claim whose evidence is dated by when it was noticed."""
     late = [each.at for each in evidence if isinstance(each, Mark) and each.noticed]
-    return _qualified(claim, f"This was only noticed at {clock(max(late))}, after a gap.") if late else claim
+    if not late:
+        return claim
+    return _qualified(claim, f"This was only noticed at {clock(max(late))}, and may have happened earlier.")
 
 
 def from_status(claim: Claim, owner: Seen) -> Claim:

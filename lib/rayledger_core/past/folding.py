@@ -6,13 +6,14 @@ from rayledger_core import names
 from rayledger_core.past import deaths, edits, jobs, roles, serving
 from rayledger_core.past.past import OPERATOR, SHARED, Flag, Past
 from rayledger_core.past.records import FAILURES_LAST, Death, Ending, History, Mark
+from rayledger_core.sight import is_only_noticed
 from rayledger_core.specs import UNWRITTEN_STATUS
 from rayledger_core.view import OWNER_KINDS, Pod, Seen, View
 from rayledger_proto.decisions import Decided
 from rayledger_proto.envelope import Stored
 from rayledger_proto.incidents import Incident, IncidentChanged
 from rayledger_proto.jobs import JobProbed
-from rayledger_proto.observations import ObjectObserved, SnapshotEnded
+from rayledger_proto.observations import SnapshotEnded
 from rayledger_proto.probes import ContainerCaptured, HeadProbed
 
 ENDINGS_LAST = timedelta(hours=1)
@@ -268,6 +269,4 @@ def _history(past: Past, uid: str) -> History:
 
 
 def _mark(stored: Stored, *, late: bool = False) -> Mark:
-    data = stored.event.data
-    listed = isinstance(data, SnapshotEnded) or (isinstance(data, ObjectObserved) and data.change == "listed")
-    return Mark(at=stored.event.time, position=stored.position, noticed=late or listed)
+    return Mark(at=stored.event.time, position=stored.position, noticed=late or is_only_noticed(stored.event.data))

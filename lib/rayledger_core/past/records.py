@@ -17,7 +17,7 @@ class Mark(Model):
     at: Time
     position: Position
     noticed: bool = False
-    """Whether `at` is only when it was noticed, after a gap."""
+    """Whether `at` is only when it was noticed."""
 
 
 class Death(Mark):

@@ -34,4 +34,4 @@ class Entry:
     observed: bool = False
     """Whether it tells of a change in Kubernetes, which is dated by when the watcher learned of it."""
     noticed: bool = False
-    """Whether that was in a gap, so that the change may have come earlier."""
+    """Whether the watcher learned of it late, so that the change may have come earlier."""

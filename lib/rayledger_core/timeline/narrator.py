@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from rayledger_core.diffs import changed_paths
-from rayledger_core.sight import is_late
+from rayledger_core.sight import is_in_gap, is_only_noticed
 from rayledger_core.timeline import decisions, kube_events, objects, pods
 from rayledger_core.timeline.entries import Entry, Line, Tone
 from rayledger_core.timeline.heads import HeadStory
@@ -54,7 +54,7 @@ def with_gaps(entries: Sequence[Entry], gaps: Iterable[tuple[Position, Gap]]) ->
     """Puts each gap where it began, which is before it was recorded."""
     gaps = list(gaps)
     missed = [gap for _, gap in gaps]
-    result = [_noticed(each) if each.observed and is_late(each.time, missed) else each for each in entries]
+    result = [_noticed(it) if it.noticed or (it.observed and is_in_gap(it.time, missed)) else it for it in entries]
     for position, gap in gaps:
         extent = f"for {duration(gap.until - gap.since)}" if gap.until else "from here on"
         text = f"Gap {extent} ({gap.cause}){detail(gap.message)}"
@@ -101,10 +101,10 @@ class Narrator:
 
     def _add(self, stored: Stored, line: Line) -> None:
         about = line.object or stored.event.data.about
-        observed = isinstance(stored.event.data, ObjectObserved)
-        self.entries.append(
-            Entry(stored.event.time, stored.position, about, line.kind, line.text, line.tone, observed=observed)
-        )
+        entry = Entry(stored.event.time, stored.position, about, line.kind, line.text, line.tone)
+        if isinstance(stored.event.data, ObjectObserved):
+            entry = replace(entry, observed=True, noticed=is_only_noticed(stored.event.data))
+        self.entries.append(entry)
 
     def _tell(self, stored: Stored) -> Iterable[Line]:
         match data := stored.event.data:

@@ -68,6 +68,7 @@ class Lister:
         page, self._first = self._first, None
         while page:
             await self._outbox.room()
+            await self._observer.prepare(self._kube, change, page.items)
             observed = [each for obj in self._current(page) for each in self._observer.observe(change, obj)]
             self.count += sum(map(is_listed, observed))
             self._outbox.put(*observed)
@@ -121,6 +122,7 @@ class Reflector(Lister):
         self._listed.clear()
 
     async def publish_list(self, change: Change = "listed") -> None:
+        await self._observer.prepare(self._kube, "listed", [obj for _, obj in self._held or ()])
         held, self._held = self._held or [], None
         for each in held:
             self._observe(*each)
@@ -155,7 +157,7 @@ class Reflector(Lister):
         """Returns when the API server answers, and is known to be that of the same cluster."""
         if not self._sight.failing:
             log.warning("cannot list or watch; trying again", kind=self.source.kind, error=str(error))
-        self._sight.failing.add(self.source)
+        self._sight.fail(self.source)
         await asyncio.sleep(min(1 + attempt / 2, LONGEST_RETRY_SECONDS))
         await self._await_same_cluster()
 
@@ -198,8 +200,7 @@ class Reflector(Lister):
                 async for change, obj in changes:
                     self._accepted()
                     if change in ("ADDED", "MODIFIED", "DELETED"):
-                        await self._outbox.room()
-                        self._observe(cast(Change, change.lower()), obj)
+                        await self._take(cast(Change, change.lower()), obj)
                     self._version = obj.get("metadata", {}).get("resourceVersion", self._version)
         except TimeoutError as error:
             raise Unreachable(error) from None
@@ -214,6 +215,12 @@ class Reflector(Lister):
     def _prove(self, at: Moment) -> None:
         if not self._held:
             self._outbox.then(partial(self._sight.prove, self.source, at))
+
+    async def _take(self, change: Change, obj: Json) -> None:
+        await self._outbox.room()
+        if self._held is None:
+            await self._observer.prepare(self._kube, change, [obj])
+        self._observe(change, obj)
 
     def _observe(self, change: Change, obj: Json) -> None:
         if self._held is not None:

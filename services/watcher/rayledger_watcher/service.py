@@ -185,6 +185,8 @@ class Watcher(Service):
         changed = first.ref.kind if isinstance(first, ObjectObserved) and first.change != "listed" else None
         if isinstance(first, SnapshotBegan):
             self._publishing = first.snapshot
+        if changed and ((self._heartbeat and self._heartbeat.gap) or self._sight.is_behind(changed)):
+            payloads = [first.model_copy(update={"late": True})]
         cause = None if changed else self._publishing
         await self._bus.publish_all(self._bus.event(each, cause=cause) for each in payloads)
         if changed:
@@ -202,6 +204,7 @@ class Watcher(Service):
             self._beat_due.clear()
             with suppress(*BUS_ERRORS):
                 created = (await bus.stream()).created
+                self._sight.note_running()
                 if bus.reconnects != reconnects:
                     self._miss("bus-outage", "NATS could not be reached")
                 elif created != stream:

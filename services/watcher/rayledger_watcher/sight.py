@@ -10,6 +10,10 @@ from rayledger_watcher.sources import Source
 
 BLIND_AFTER = 22
 """Seconds without proof. A watch gives one every ten, which leaves room for a slow API server."""
+OVERDUE_AFTER = 16
+"""Seconds without proof, after which a change that does arrive may have been held up on its way."""
+STALLED_AFTER = 7
+"""Seconds for which the process did not run, or NATS did not answer. A reconciler suspects a silence from then on."""
 
 
 class Moment(NamedTuple):
@@ -36,7 +40,8 @@ class Sight:
         """The sources whose last request failed."""
         self._on_lapse = on_lapse
         self._proofs: dict[Source, Moment] = {}
-        self._start = Moment.now()
+        self._start = self._ran_at = Moment.now()
+        self._interruptions: dict[Source, Moment] = {}
 
     @property
     def proof(self) -> Moment:
@@ -49,7 +54,25 @@ class Sight:
 
     def restart(self, sources: Iterable[Source]) -> None:
         """These take the place of those so far."""
-        self._proofs, self.failing = dict.fromkeys(sources, self.proof), set()
+        self._proofs, self.failing, self._interruptions = dict.fromkeys(sources, self.proof), set(), {}
+
+    def fail(self, source: Source) -> None:
+        self.failing.add(source)
+        self._interruptions[source] = Moment.now()
+
+    def note_running(self) -> None:
+        """To be called every few seconds."""
+        if self._ran_at.age > STALLED_AFTER:
+            self._interruptions = dict.fromkeys(self._proofs, Moment.now())
+        self._ran_at = Moment.now()
+
+    def is_behind(self, kind: str) -> bool:
+        """Whether a change of this kind may be older than its arrival suggests."""
+        return self._ran_at.age > STALLED_AFTER or any(
+            proof.age > OVERDUE_AFTER or proof < self._interruptions.get(source, proof)
+            for source, proof in self._proofs.items()
+            if source.kind == kind
+        )
 
     def replace(self, source: Source, others: Iterable[Source]) -> None:
         proof = self._proofs.pop(source)
