@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import structlog
 
 from rayledger_core.digests import digest
+from rayledger_core.masking.output import outline, without_quoted_output
 from rayledger_core.view.objects import format_time
 from rayledger_proto.actions import Action
 from rayledger_proto.base import Ref
@@ -34,7 +35,8 @@ class Announcer:
                 message = f"{verb}d {shown or 'the Serve config'}: {action.because}"
                 await self.announce(owner, "Normal", f"{verb}d{action.noun}", message, verb=verb, once=False)
             if outcome in ("failed", "rejected", "unknown", "deferred"):
-                await self.announce(owner, "Warning", f"FailedTo{verb}{action.noun}", error, verb=verb)
+                message = outline(error) if outcome == "rejected" else error
+                await self.announce(owner, "Warning", f"FailedTo{verb}{action.noun}", message, verb=verb)
         except ApiError as failure:
             # A namespace that is being deleted takes no Events.
             if failure.status not in (403, 404):
@@ -44,6 +46,8 @@ class Announcer:
         self, owner: Ref, type: str, reason: str, message: str, *, verb: str = "Validate", once: bool = True
     ) -> None:
         """With `once`, the same words are not repeated while Kubernetes still has them, which is for an hour."""
+        # Events are read, and sent on to other systems, without the right to pods' logs.
+        message = without_quoted_output(message)
         time, reporter = now(), f"{owner.kind.lower()}-controller"
         name = f"{owner.name[:200]}.{digest([owner.uid, reason, message, '' if once else time.isoformat()])}"
         event = {
