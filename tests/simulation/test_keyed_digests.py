@@ -8,9 +8,15 @@ import pytest
 
 from rayledger_core import keyed_digests, serve_config
 from rayledger_core.fingerprints import fingerprints
+from rayledger_proto.actions import CreatePods
+from rayledger_proto.decisions import Decided
+from rayledger_proto.policy import PodDefaults
 from rayledger_watcher import service as watcher
+from tests.simulation import processes
 from tests.simulation.manifests import PASSWORD, group, ray_cluster, ray_job, ray_service, with_secret
 from tests.simulation.manifests import serve_config as apps
+from tests.simulation.observing import recorded
+from tests.simulation.world import World
 from tests.support.kube import condition
 from tests.support.simulated import annotation, begin, container, head, names, only, pod_uids, stop
 
@@ -129,3 +135,19 @@ def test_a_config_changed_in_ray_is_still_noticed_and_its_id_is_not_recorded(wor
     ray.deploy({"applications": [ours["applications"][0] | {"route_prefix": "/b"}], "config_id": "0123456789abcdef"})
     assert world.run(30).kubelet.ray_in(head(world)).config == ours
     assert not any("0123456789abcdef" in stored.event.data.model_dump_json() for stored in world.nats.ledger)
+
+
+def test_pod_defaults_reach_the_pods_and_neither_they_nor_a_digest_of_them_is_recorded(monkeypatch):
+    plain = processes.settings()
+
+    def recipe_digests(value):
+        defaults = PodDefaults(env=[{"name": "LICENSE", "value": value}])
+        monkeypatch.setattr(processes, "settings", lambda: plain.model_copy(update={"pod_defaults": defaults}))
+        with World.running() as world:
+            begin(world, ray_cluster(), seconds=10)
+            assert defaults.env[0] in head(world)["spec"]["containers"][0]["env"]
+            assert not any(value in stored.event.data.model_dump_json() for stored in world.nats.ledger)
+            actions = (action for decided in recorded(world, Decided) for action in decided.actions)
+            return [action.recipe.digest for action in actions if isinstance(action, CreatePods)]
+
+    assert recipe_digests("made-up-9f3Kq7") == recipe_digests("made-up-Lm2Xw8") != []

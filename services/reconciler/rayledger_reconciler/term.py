@@ -8,6 +8,7 @@ from importlib.metadata import version
 import structlog
 
 from rayledger_core.checkpoints import checkpoint, is_overdue
+from rayledger_core.masking import masked_defaults
 from rayledger_core.rounds import Agenda, Verdict
 from rayledger_core.view import View
 from rayledger_proto.base import Basis, Position
@@ -55,7 +56,9 @@ class Term:
         cluster: KubeCluster | None = None,
     ) -> None:
         self.after, self._rivals, self._cluster = after, rivals, cluster
-        self._bus, self._view, self._policy, self._executor = bus, view, policy, executor
+        self._bus, self._view, self._executor = bus, view, executor
+        # Events hold this policy and digests of what is planned with it. The executor has the unmasked one.
+        self._policy = policy.model_copy(update={"pod_defaults": masked_defaults(policy.pod_defaults)})
         self._agenda = Agenda(uuid.uuid4().hex[:12], version("rayledger"))
         self._begun = False
         self._checkpointed = Position(0, 0)
