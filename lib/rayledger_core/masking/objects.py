@@ -222,9 +222,14 @@ class _Walk:
         if not (isinstance(entry, dict) and "name" in entry):
             return self._variable("", entry, depth)
         return {
-            name: self._variable(entry["name"], item, depth) if name == "value" else self._field({}, name, item, depth)
+            name: self._env_value(entry["name"], item, depth) if name == "value" else self._field({}, name, item, depth)
             for name, item in (entry | {"name": self._key(entry["name"])}).items()
         }
+
+    def _env_value(self, name: Any, value: Any, depth: int) -> Any:
+        """Kubernetes refuses a number here, so validation must still see that it was no string."""
+        masked = self._variable(name, value, depth)
+        return {"number": masked} if isinstance(value, int | float) and isinstance(masked, str) else masked
 
     def _variable(self, name: Any, value: Any, depth: int) -> Any:
         if is_switch(str(name)):
