@@ -159,12 +159,13 @@ def rejected(site: Site) -> Findings:
         message, evidence = rejection
         pick = error_line if isinstance(evidence, Notice) else brief
         edit = site.case.last_edit("serve")
+        rest = "Ray has no app at all." if site.serve and not site.serve.apps else "Whatever ran before it runs on."
         yield Finding(
             kind="ServeAppFailed",
             detail="rejected",
             since=edit.at if edit else site.cluster.created,
             summary=sentence(f"Ray refused the Serve config: {brief(gist(message, pick), 160)}"),
-            impact=(inferred("The config in the spec is not deployed. Whatever ran before it runs on.", site.probe),),
+            impact=(inferred(f"The config in the spec is not deployed. {rest}", site.probe),),
             cause=(quoted("Ray refused the config", message, evidence, pick=pick),),
             remedy="Correct the field that Ray names in spec.serveConfigV2.",
             command=kubectl("edit", site.case.owner.ref),
