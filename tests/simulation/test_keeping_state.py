@@ -4,7 +4,9 @@ import pytest
 
 from tests.simulation.manifests import cluster_spec, group, ray_cluster, ray_job, ray_service
 from tests.simulation.model.api_server import label, name_of
-from tests.support.simulated import annotation, begin, events, head, names, only, pod_uids, stop
+from tests.simulation.world import World
+from tests.support.kube import condition
+from tests.support.simulated import annotation, begin, container, events, head, names, only, pod_uids, stop
 
 SHARED = {"gcsFaultToleranceOptions": {"redisAddress": "redis:6379", "externalStorageNamespace": "chat"}}
 
@@ -51,6 +53,28 @@ def test_a_clean_up_that_waits_is_called_off_when_another_cluster_takes_the_stor
     world.api.delete("RayCluster", "a")
     assert cleanups(world.run(20)) == 1
     assert names(begin(world, ray_cluster(name="b", **SHARED), seconds=15), "Job") == set()
+
+
+@pytest.mark.parametrize(("storage", "cleaned"), [("chat", 0), ("", 1)])
+def test_storage_is_not_wiped_while_a_namespace_that_may_share_it_is_out_of_sight(storage, cleaned):
+    with World.running(named=("ml", "other")) as world:
+        options = {"redisAddress": "redis.ml:6379", "externalStorageNamespace": storage}
+        world.cast("no role in other", 200)
+        begin(world, ray_cluster(gcsFaultToleranceOptions=options), seconds=40)
+        assert head(world)
+        world.api.delete("RayCluster", "ray")
+        assert (names(world.run(30), "RayCluster"), cleanups(world)) == (set(), cleaned)
+        assert len(events(world, "RedisCleanupSkipped")) == 1 - cleaned
+
+
+def test_an_env_value_that_is_no_string_is_invalid_though_masked_and_recreates_no_pod(world):
+    pods = pod_uids(begin(world, ray_cluster(upgradeStrategy={"type": "Recreate"})))
+    spec = cluster_spec()
+    container(spec["headGroupSpec"])["env"] = [{"name": "PIN", "value": 83750912}]
+    world.api.patch("RayCluster", "ray", {"spec": spec})
+    assert pod_uids(world.run(20)) == pods
+    assert "env[0].value: must be a string" in condition(only(world, "RayCluster"), "Stalled")["message"]
+    assert not any("83750912" in stored.event.data.model_dump_json() for stored in world.nats.ledger)
 
 
 KEEP_ON_FAILURE = {"onSuccess": {"policy": "DeleteCluster"}, "onFailure": {"policy": "DeleteNone"}}

@@ -24,42 +24,47 @@ def plan(draft: Draft) -> None:
     """Everything else is left to Kubernetes' garbage collection."""
     if labels.REDIS_CLEANUP_FINALIZER not in draft.owner.finalizers:
         return
-    job = draft.view.objects.named("Job", draft.owner.ref.namespace, names.redis_cleanup_job(draft.owner.name))
+    job = _job(draft)
     if job and job.owner_uid == draft.owner.uid and job.holds("Complete"):
         draft.set_finalizer(labels.REDIS_CLEANUP_FINALIZER, present=False, because="its data is gone from Redis")
     elif obstacle := _obstacle(draft):
         draft.announce("ForceDeletedStuckCluster", f"the cluster's data may remain in Redis: {obstacle}")
         draft.set_finalizer(labels.REDIS_CLEANUP_FINALIZER, present=False, because=obstacle)
     else:
-        sharers = _sharers(draft)
-        if users := [each for each in sharers if not each.deleted_at]:
-            _leave_to(draft, users)
-        else:
-            # Those that go too are cleaned up after as well, which does no harm once all their heads have stopped.
-            _clean_up(draft, ready=job is None and not any(_has_head(draft, each) for each in sharers))
+        _clean_up_unless_shared(draft)
         status.write(draft, {}, status.progress(draft))
 
 
-def _sharers(draft: Draft) -> list[Seen]:
+def _clean_up_unless_shared(draft: Draft) -> None:
     wanted = wanted_of(draft, valid=usable(draft.owner))
-    if wanted is None or (own := storage.storage_of(wanted.body)) is None:
-        return []
-    sharers = storage.sharers(draft.view, draft.owner, own)
-    if sharers or not own.private:
+    own = storage.storage_of(wanted.body) if wanted else None
+    sharers = storage.sharers(draft.view, draft.owner, own) if own else []
+    named = own is not None and not own.private
+    if sharers or named:
         # A change to another cluster does not bring this one up for a look.
         draft.due(draft.now + LOOK_AGAIN)
-    return sharers
+    if users := [each for each in sharers if not each.deleted_at]:
+        # Whoever reads this namespace's Events may have no right to know what is in another.
+        near = (str(each.ref) for each in users if each.ref.namespace == draft.owner.ref.namespace)
+        _leave_to(draft, next(near, "a cluster in another namespace"))
+    elif named and draft.view.lost_namespaces:
+        _leave_to(draft, "a cluster in a namespace that is out of sight")
+    else:
+        # Those that go too are cleaned up after as well, which does no harm once all their heads have stopped.
+        _clean_up(draft, ready=_job(draft) is None and not any(_has_head(draft, each) for each in sharers))
+
+
+def _job(draft: Draft) -> Seen | None:
+    return draft.view.objects.named("Job", draft.owner.ref.namespace, names.redis_cleanup_job(draft.owner.name))
 
 
 def _has_head(draft: Draft, cluster: Seen) -> bool:
     return any(pod.is_head for pod in draft.view.objects.pods(cluster))
 
 
-def _leave_to(draft: Draft, users: list[Seen]) -> None:
-    """A Job that was made before they came goes with the cluster."""
-    near = [str(each.ref) for each in users if each.ref.namespace == draft.owner.ref.namespace]
-    # Whoever reads this namespace's Events may have no right to know what is in another.
-    because = f"{near[0] if near else 'a cluster in another namespace'} may use the same Redis and storage namespace"
+def _leave_to(draft: Draft, user: str) -> None:
+    """A Job that was made before that user came goes with the cluster."""
+    because = f"{user} may use the same Redis and storage namespace"
     draft.announce("RedisCleanupSkipped", f"the cluster's data stays in Redis: {because}")
     draft.set_finalizer(labels.REDIS_CLEANUP_FINALIZER, present=False, because=because)
 

@@ -64,7 +64,7 @@ def _stop(run: Run, because: str) -> None:
 def _rules(run: Run) -> list[Rule]:
     rules = run.spec.rules_for(run.job.status)
     if run.draft.policy.delete_finished_jobs:
-        rules = [rule if rule.field else rule._replace(policy="DeleteSelf") for rule in rules]
+        return [rule if rule.field else rule._replace(policy="DeleteSelf") for rule in rules]
     return rules
 
 
