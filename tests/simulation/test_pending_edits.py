@@ -52,6 +52,21 @@ def test_a_pending_edit_rolls_out(world, wipe):
     assert image(world.run(70)) == "ray:2.61.0"
 
 
+def test_an_edit_rolls_out_if_no_operator_has_reported_any_generation(world):
+    left_by_another_operator(world, old_service())
+    edit(world, "RayService", new_image)
+    world.api.patch("RayService", "ray", {"status": {"observedGeneration": None}})
+    assert image(world.run(70)) == "ray:2.61.0"
+
+
+def test_a_pending_edit_of_a_masked_value_rolls_out(world):
+    manifest, rotated = old_service(), PASSWORD | {"value": "battery-staple"}
+    container(manifest["spec"]["rayClusterConfig"]["headGroupSpec"])["env"] = [PASSWORD]
+    left_by_another_operator(world, manifest)
+    edit(world, "RayService", lambda spec: container(spec["headGroupSpec"]).update(env=[rotated]))
+    assert rotated in head(world.run(70))["spec"]["containers"][0]["env"]
+
+
 def test_a_pending_edit_outlasts_a_pause(world):
     left_by_another_operator(world, old_service())
     edit(world, "RayService", new_image)

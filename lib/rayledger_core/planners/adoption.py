@@ -15,8 +15,8 @@ Pending = Literal["no", "maybe", "yes"]
 
 
 def unobserved(owner: Seen) -> range:
-    """The generations that no operator has reported on."""
-    observed = specs.integer(owner.status, "observedGeneration", default=owner.generation)
+    """The generations of the edits that no operator has reported on."""
+    observed = specs.integer(owner.status, "observedGeneration", default=1)
     return range(observed + 1, owner.generation + 1)
 
 
