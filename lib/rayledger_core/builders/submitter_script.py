@@ -51,11 +51,20 @@ from ray.job_submission import JobSubmissionClient
 
 get("/api/version")
 client = JobSubmissionClient(address, headers=headers)
-if state() is None:
+for pause in (1, 2, 4, 8, None):
+    if state() is not None:
+        break
     expected, session = os.environ.get("RAYLEDGER_INCARNATION"), get("/api/version").get("session_name")
     if expected and session and session != expected:
         give_up("the head has restarted, so the job may have run already")
-    client.submit_job(**json.loads(os.environ["RAYLEDGER_SECRET_REQUEST"]))
+    try:
+        client.submit_job(**json.loads(os.environ["RAYLEDGER_SECRET_REQUEST"]))
+        break
+    except RuntimeError:
+        if pause is None:
+            raise
+        say("Ray answered with an error; trying again")
+        time.sleep(pause)
 printed = 0
 
 
