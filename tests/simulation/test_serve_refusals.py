@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from rayledger_proto.incidents import IncidentChanged
 from tests.simulation.manifests import ray_job, ray_service, serve_config
 from tests.simulation.model.ray import Ray
+from tests.simulation.observing import recorded
 from tests.support.kube import condition
 from tests.support.simulated import annotation, begin, head, only, stop
 
@@ -106,3 +108,22 @@ def test_a_job_fails_on_a_400_only_if_ray_found_it_invalid(world, errors, text, 
     errors.append((400, text))
     begin(world, ray_job(submissionMode="HTTPMode"), seconds=45)
     assert only(world, "RayJob")["status"]["jobDeploymentStatus"] == state
+
+
+def incident(world, kind):
+    *_, last = (each.incident for each in recorded(world, IncidentChanged) if each.incident.kind == kind)
+    return last.model_dump_json()
+
+
+def test_an_outage_that_rays_errors_prolong_says_so_and_does_not_ask_only_to_wait(world, errors):
+    begin(world, ray_service())
+    errors += [CONTROLLER_ERROR] * 8
+    world.kubelet.crash(head(world))
+    assert "Ray has not taken the Serve config" in incident(world.run(25), "HeadStateLost")
+
+
+@pytest.mark.parametrize("ran_before", [False, True])
+def test_a_refusal_says_that_earlier_apps_run_on_only_if_some_do(world, ran_before):
+    configure(begin(world, ray_service(apps=["a" if ran_before else "refused"])), "refused")
+    assert "Correct the field" in incident(world.run(30), "ServeAppFailed")
+    assert ("runs on" in incident(world, "ServeAppFailed")) == ran_before

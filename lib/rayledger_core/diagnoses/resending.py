@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from rayledger_core.diagnoses.case import Site
 from rayledger_core.diagnoses.findings import inferred, seen
 from rayledger_core.diagnoses.wording import clock, kubectl
+from rayledger_core.planners.service.serve_record import ServeRecord
 from rayledger_core.view import Seen
 from rayledger_proto.incidents import Claim
 
@@ -38,6 +39,10 @@ def outlook(site: Site) -> Outlook:
         sent = max(filter(None, (app.deployed_at for app in site.serve.apps.values())), default=None)
         again = seen(f"The Serve config was sent again{f' at {clock(sent)}' if sent else ''}.", site.probe, at=sent)
         return Outlook("Wait: Ray has the config again, and is starting the apps.", watch, progress=(again,))
+    if case.managed and ServeRecord.on(site.cluster).keeps_failing:
+        stuck = seen("Ray has not taken the Serve config in several tries. rayledger goes on trying.", site.cluster)
+        remedy = "Read Ray's answers in the service's Events, and the Serve controller's log on the head."
+        return Outlook(remedy, kubectl("describe", case.owner.ref), stuck=(stuck,))
     if case.managed:
         return Outlook("Wait: rayledger sends the Serve config again as soon as Ray answers.", watch)
     if blocker := case.blocker:

@@ -16,7 +16,6 @@ from rayledger_proto.probes import HeadProbed, ServeState
 SHOWS_WITHIN = timedelta(seconds=15)
 """So long after it expired, a submission whose outcome was lost shows in Ray, if it was made."""
 RETRIES = 3
-TRIES_UNREPORTED = 3
 
 
 class Need(NamedTuple):
@@ -37,10 +36,8 @@ def plan(draft: Draft, cluster: Seen, config: Config | None) -> None:
     if config and record.rejected and record.rejected.config_id == config.config_id:
         draft.stall("ServeConfigRejected", f"Ray refused the config: {record.rejected.message}")
         refused, config = config, None
-    elif record.intent and (tries := record.intent.streak - record.intent.retries) >= TRIES_UNREPORTED:
-        draft.wait(
-            "ServeConfigRetried", f"{cluster.name} has not taken the Serve config in {tries - 1} tries; see the Events"
-        )
+    elif record.keeps_failing:
+        draft.wait("ServeConfigRetried", f"{cluster.name} has not taken the Serve config in several tries; see Events")
 
     if head and head.serve is not None and not _in_flight(draft, record, submission, head):
         wanted, from_spec, last = (

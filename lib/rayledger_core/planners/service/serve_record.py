@@ -49,6 +49,11 @@ class ServeRecord(Model):
             return cls()
 
     @property
+    def keeps_failing(self) -> bool:
+        """Whether this is at least the third try in a row. Retries for a failed app were taken, and do not count."""
+        return self.intent is not None and self.intent.streak - self.intent.retries >= 3
+
+    @property
     def attempts(self) -> int:
         return max((each.attempt for each in (self.intent, self.accepted, self.rejected) if each), default=0)
 
