@@ -78,6 +78,10 @@ class Lease:
         if not self.ours:
             spec |= {"acquireTime": stamp, "leaseTransitions": self._spec.get("leaseTransitions", -1) + 1}
         await self._write(spec, annotations)
+        self.count_as_held(started)
+
+    def count_as_held(self, started: float) -> None:
+        """`started` is the monotonic time at which the call left whose answer shows that nobody else holds it."""
         self.tenure += not self.held
         self._held_until = started + RENEW_DEADLINE
 

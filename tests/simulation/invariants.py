@@ -62,7 +62,10 @@ class Invariants:
             leases = [namespaces.lease(namespace)] if self._world.named else namespaces.all_leases()
             held = any(specs.at(each, "spec", "holderIdentity") in process.lease_holders - {""} for each in leases)
             lately = self._world.loop.seconds < namespaces.deleted_at.get(namespace, -99) + RENEW_DEADLINE
-            self.require(held or lately, "only the Lease's holder writes", f"{what} in {namespace} by {process.name}")
+            ending = namespace in namespaces.deleted and self._api.get("Namespace", namespace)
+            self.require(
+                held or lately or ending, "only the Lease's holder writes", f"{what} in {namespace} by {process.name}"
+            )
 
     def wrote(self, what):
         self.writes[what] += 1

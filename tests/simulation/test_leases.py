@@ -8,6 +8,7 @@ from rayledger_proto.incidents import IncidentChanged
 from tests.simulation.manifests import group, ray_cluster, ray_job, ray_service
 from tests.simulation.model.api_server import NAMESPACE, holds, label
 from tests.simulation.model.namespaces import OTHER
+from tests.simulation.observing import gaps
 from tests.simulation.processes import NAMES, STANDBY
 from tests.simulation.trial import open_incidents, replay
 from tests.simulation.world import World
@@ -77,17 +78,12 @@ def delete(world):
     return lambda: world.namespaces.create(OTHER)
 
 
-def leave_terminating(world):
-    world.namespaces.delete(OTHER, terminating_for=150)
-    return lambda: world.run(150).namespaces.create(OTHER)
-
-
 def take_the_role(world):
     world.cast(f"no role in {OTHER}", 150)
     return lambda: world.run(150)
 
 
-@pytest.mark.parametrize("lose", [delete, leave_terminating, take_the_role])
+@pytest.mark.parametrize("lose", [delete, take_the_role])
 def test_a_lost_namespace_is_reported_and_the_other_managed_also_after_a_restart(world, lose):
     bring_back = lose(world)
     assert heals(world.run(15))
@@ -106,6 +102,44 @@ def test_a_lost_namespace_is_reported_and_the_other_managed_also_after_a_restart
     assert not lost(world)
     assert not list(world.service("reconciler").notes())
     replay(world)
+
+
+@pytest.mark.parametrize("manifest", [ray_service(), ray_job()], ids=["service", "job"])
+@pytest.mark.parametrize(
+    ("named", "restart"), [((OTHER,), False), ((OTHER, NAMESPACE), False), ((OTHER, NAMESPACE), True)]
+)
+def test_its_finalizers_do_not_hold_up_the_deletion_of_a_namespace(manifest, named, restart):
+    with World.running(named=named) as world:
+        other, kind = world.namespaces.other, manifest["kind"]
+        other.create(manifest)
+        assert world.run(10).namespaces.other.all(kind)[0]["metadata"]["finalizers"]
+        if NAMESPACE in named:
+            world.start(STANDBY)
+        # The Lease may well be the first to go.
+        world.namespaces.delete(OTHER, terminating_for=150, emptied_after=5)
+        if restart:
+            world.crash(*NAMES, seconds=1)
+        assert not world.run(90).namespaces.other.all(kind)
+        assert [each.owner.name for each in lost(world)] == [OTHER]
+        assert len(said(world, TermBegan)) <= 3
+
+
+def test_a_namespace_that_stays_terminating_does_not_stop_the_other(world):
+    world.namespaces.delete(OTHER, terminating_for=150)
+    assert heals(world.run(15))
+    world.crash(*NAMES, seconds=1)
+    assert heals(world.run(25))
+    assert [each.owner.name for each in lost(world)] == [OTHER]
+    world.run(150).namespaces.create(OTHER)
+    assert holder(world.run(30), OTHER) == holder(world, NAMESPACE)
+    assert not lost(world)
+
+
+def test_services_that_start_while_the_api_server_is_away_open_a_gap_and_wait(world):
+    world.cast("api outage", 60)
+    world.crash(*NAMES, seconds=1)
+    assert [gap.until for gap in gaps(world.run(29))] == [None]
+    assert heals(world.run(60))
 
 
 def test_it_does_not_act_where_another_took_the_lease(world):

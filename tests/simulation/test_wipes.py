@@ -78,6 +78,7 @@ def test_a_change_that_the_reconciler_read_and_the_ledger_missed_is_made_up_for(
         world.run(1).api.delete("RayCluster", "ray")
     world.run(1)
     miss()
+    world.api.create(ray_cluster(name="later"))
     assert [each.state for each in invalid_specs(world.run(30))] == ["open" if change == "opened" else "resolved"]
 
 

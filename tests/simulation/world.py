@@ -6,6 +6,7 @@ from collections import Counter
 from contextlib import contextmanager
 
 from rayledger_runtime.bus.connection import BUS_ERRORS
+from rayledger_runtime.lease import DURATION, RETRY
 from tests.simulation.invariants import Invariants
 from tests.simulation.loop import Loop
 from tests.simulation.model.api_server import ApiServer
@@ -34,6 +35,8 @@ class World:
         self.stray_400s = 0
         """How many of the next valid configs Serve refuses."""
         self.api.listeners.append(lambda old, new: self.news.send((new or old)["kind"]))
+        self.blind_spells = []
+        """When the watcher was kept from seeing for long, as (since, until)."""
         self.diary = []
         """What was done to it, as (seconds, text)."""
         self.crash_points = 0
@@ -81,7 +84,11 @@ class World:
 
     @property
     def troubled_for(self):
-        return max(map(self.spell, self._spells), default=0)
+        """A spell that never ends does not count: rayledger has to work under it."""
+        return max(filter(math.isfinite, map(self.spell, self._spells)), default=0)
+
+    def lasted_past(self, seconds, *spells):
+        return any(self._spells.get(name, -1) >= seconds for name in spells)
 
     def delay_creation(self, matches, seconds):
         """The next such object is created that much later, and whoever asked for it hears no answer."""
@@ -110,8 +117,11 @@ class World:
         seconds = seconds or self.random.choice((0.3, 1, 3, 15))
         for name in (name for name in names if self._processes[name].alive):
             self._processes[name].kill()
-            self.cast(f"dead {name}", seconds)
-            self.loop.call_outside(seconds, self.start, name)
+            away = max(seconds, self.spell(f"paused {name}"))
+            self.cast(f"dead {name}", away)
+            self.loop.call_outside(away, self.start, name)
+            if name == "reconciler" and self.has_leases:
+                self.cast("a dead reconciler's Lease", away + DURATION + RETRY)
 
     def process_failed(self, process, error):
         """A service may end when NATS goes away just as it starts. Its supervisor starts it again."""
@@ -131,10 +141,13 @@ class World:
 
     def pause(self, *names, seconds):
         for name in names:
-            if (process := self._processes[name]).alive and not self.loop.is_paused(process):
+            if self.is_running(name):
                 self.cast(f"paused {name}", seconds)
-                self.loop.pause(process)
-                self.loop.call_outside(seconds, self.loop.resume, process)
+                self.loop.pause(self._processes[name])
+                self.loop.call_outside(seconds, self.loop.resume, self._processes[name])
+
+    def is_running(self, name):
+        return self._processes[name].alive and not self.loop.is_paused(self._processes[name])
 
     def _shut_down(self):
         self.invariants.checking = self.loop.interrupted = False

@@ -27,6 +27,7 @@ from rayledger_runtime.settings import Settings
 log = structlog.get_logger()
 
 ASK_RIGHTS_SECONDS = 10
+TERMINATING = "because it is being terminated"
 REFUSALS: dict[int, UnmanagedReason] = {403: "forbidden", 404: "deleted"}
 
 
@@ -40,10 +41,16 @@ class _Candidacy:
     """Since when it has been seen to exist with nobody's claim on it."""
     tried: bool = False
     lacks_rights: bool = False
+    held_last: bool = False
+    """Whether nobody else has been seen to hold it since this process did."""
+    terminating: bool = False
+    """Whether it counts as held only because its namespace is being deleted."""
 
     def fail(self, reason: UnmanagedReason, message: str) -> None:
         self.free_since = None
+        self.held_last &= reason != "taken"
         if reason != "unreachable":
+            self.terminating = False
             self.lease.let_lapse()
         if not self.problem or (self.problem.reason, self.problem.message) != (reason, message):
             self.problem = Unmanaged(namespace=self.lease.namespace, reason=reason, message=message, at=now())
@@ -70,16 +77,24 @@ class Election:
 
     @classmethod
     async def join(cls, kube: Kube, settings: Settings, rivals: Rivals) -> Self:
-        """Raises UserError if there is no namespace in which this process has its rights."""
+        """Waits for the API server. Raises UserError if there is no namespace in which this process has its rights."""
+        while True:
+            try:
+                return await cls._join(kube, settings, rivals)
+            except ApiError as error:
+                if 0 < error.status < 500 and error.status != 429:
+                    raise UserError(f"cannot check this account's rights and the Leases ({error}); try again") from None
+                log.warning("cannot check this account's rights and the Leases; trying again", error=str(error))
+                await asyncio.sleep(RETRY)
+
+    @classmethod
+    async def _join(cls, kube: Kube, settings: Settings, rivals: Rivals) -> Self:
         election, places = cls(settings, rivals, kube), settings.namespace or [""]
         needed = rights.MANAGING if settings.mode == "manage" else ()
-        try:
-            lacking = await asyncio.gather(*(rights.missing(kube, needed, each) for each in places))
-            if all(lacking):
-                raise rights.refusal(lacking[0], places[0])
-            election._stand_for(kube, await leadership.leases(kube, settings))
-        except ApiError as error:
-            raise UserError(f"cannot check this account's rights and the Leases ({error}); try again") from None
+        lacking = await asyncio.gather(*(rights.missing(kube, needed, each) for each in places))
+        if all(lacking):
+            raise rights.refusal(lacking[0], places[0])
+        election._stand_for(kube, await leadership.leases(kube, settings))
         for each, missing in zip(election._all, lacking, strict=False):
             each.lacks_rights = bool(missing)
         return election
@@ -192,7 +207,7 @@ class Election:
 
     async def _hold(self, own: _Candidacy) -> None:
         lease = own.lease
-        if lease.ours:
+        if lease.ours or own.terminating:
             try:
                 await self._write(own)
                 return
@@ -200,6 +215,7 @@ class Election:
                 if error.status not in (404, 409):
                     raise
         await lease.read()
+        own.terminating = False
         own.stand_downs.note()
         own.free_since = (own.free_since or time.monotonic()) if lease.exists and not lease.ours else None
         if lease.taken:
@@ -216,10 +232,19 @@ class Election:
 
     async def _write(self, own: _Candidacy) -> None:
         lease = own.lease
-        tenure = lease.tenure
-        await lease.hold(own.stand_downs.annotations())
+        tenure, started = lease.tenure, time.monotonic()
+        try:
+            await lease.hold(own.stand_downs.annotations())
+            own.terminating = False
+        except ApiError as error:
+            # Such a namespace loses its Lease at once, and then waits for our finalizers. Nobody can create anything
+            # in it, so it is safe for the leader to finish there.
+            if not (self._by_namespace and TERMINATING in str(error) and (own.held_last or self.held)):
+                raise
+            lease.count_as_held(started)
+            own.terminating = True
         own.stand_downs.note()
-        own.problem = None
+        own.problem, own.held_last = None, True
         if lease.tenure != tenure and (len(self.held) == 1 or not self._by_namespace):
             self.tenure += 1
             for each in self._all:

@@ -75,21 +75,24 @@ class Reconciler(Service):
             yield from view_metrics(self._view)
 
     async def run(self) -> None:
-        settings, managing = self.settings, self.settings.mode == "manage"
+        settings = self.settings
         async with AsyncExitStack() as stack:
-            kube, election = None, Election(settings, self._rivals)
-            if managing or settings.lease_namespace:
-                kube = await stack.enter_async_context(Kube.connect(settings.context))
-                election = await Election.join(kube, settings, self._rivals)
+            needs_lease = settings.mode == "manage" or settings.lease_namespace
+            kube = await stack.enter_async_context(Kube.connect(settings.context)) if needs_lease else None
             bus = await stack.enter_async_context(Bus.connect(settings, self.name))
-            if kube:
-                self._cluster = await require_own_stream(bus, kube, settings)
-            self._election = election
-            await answer_calls(bus, lambda call: self._term.roll_call(call) if self._term else None)
-            # The Lease is lost just when the API server is, which is when a gap has to be opened.
-            await first_of(
-                self._lead_while_held(bus, kube if managing else None, election), election.run(), watch_silences(bus)
-            )
+            # No Lease can be had without the API server, which is just when a gap has to be opened.
+            await first_of(self._stand(bus, kube), watch_silences(bus))
+
+    async def _stand(self, bus: Bus, kube: Kube | None) -> None:
+        settings, election = self.settings, Election(self.settings, self._rivals)
+        if kube:
+            election = await Election.join(kube, settings, self._rivals)
+            self._cluster = await require_own_stream(bus, kube, settings)
+        self._election = election
+        await answer_calls(bus, lambda call: self._term.roll_call(call) if self._term else None)
+        await first_of(
+            self._lead_while_held(bus, kube if settings.mode == "manage" else None, election), election.run()
+        )
 
     async def _lead_while_held(self, bus: Bus, kube: Kube | None, election: Election) -> None:
         try:

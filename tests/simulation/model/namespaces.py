@@ -31,20 +31,25 @@ class Namespaces:
 
     def create(self, name):
         self.deleted.discard(name)
-        self._world.api.create({"kind": "Namespace", "metadata": {"name": name}})
+        if not self._world.api.get("Namespace", name):
+            self._world.api.create({"kind": "Namespace", "metadata": {"name": name}})
 
-    def delete(self, name, *, terminating_for=3):
+    def delete(self, name, *, terminating_for=3, emptied_after=0):
         api = self._world.api
         self._world.note(f"delete the namespace {name}")
         self.deleted.add(name)
         self.deleted_at[name] = self._world.loop.seconds
         self.leases.pop(name, None)
-        for obj in list(self.other.by_uid.values()) if name == OTHER else ():
-            self.other.remove(obj, force=True)
+        if name == OTHER:
+            self._world.loop.call_later(emptied_after, self._empty_other)
         if namespace := api.get("Namespace", name):
             api.edit(namespace, metadata={"finalizers": ["kubernetes"]})
             api.remove(namespace)
             self._world.loop.call_later(terminating_for, lambda: api.edit(namespace, metadata={"finalizers": None}))
+
+    def _empty_other(self):
+        for obj in list(self.other.by_uid.values()):
+            self.other.remove(obj, force=obj["kind"] == "Pod")
 
     def forbids(self, namespace):
         return bool(self._world.spell(f"no role in {namespace}"))

@@ -44,7 +44,7 @@ def lost(fleet: Fleet, name: str) -> Findings:
         severity="critical" if managing and not deleted and not (lease and lease.reason == "taken") else "warning",
         since=min(filter(None, times), default=view.complete_since),
         summary=f"Namespace {name} {state}. rayledger carries on in the others.",
-        impact=_impact(name, owners, blind=bool(unseen), managing=managing),
+        impact=_impact(name, owners, blind=bool(unseen), managing=managing, leaseless=bool(lease)),
         cause=tuple(cause),
         unknown=("Whether the namespace was deleted, or only rayledger's Role in it.",)
         if refused and not deleted and not view.covers("Namespace")
@@ -60,11 +60,11 @@ def _is_deleted(view: View, name: str) -> bool:
     return bool(namespace.deleted_at) if namespace else view.covers("Namespace")
 
 
-def _impact(name: str, owners: list[Seen], *, blind: bool, managing: bool) -> tuple[Claim, ...]:
+def _impact(name: str, owners: list[Seen], *, blind: bool, managing: bool, leaseless: bool) -> tuple[Claim, ...]:
     impact = [seen(f"Nothing in {name} is recorded or diagnosed.")] if blind else []
     if managing:
         impact.append(seen(f"rayledger scales, heals and deploys nothing in {name}."))
-    if managing and (held := [each for each in owners if each.deleted_at]):
+    if leaseless and (held := [each for each in owners if each.deleted_at]):
         impact.append(seen(f"It does not take the finalizers off {counted(len(held), 'Ray object')} there.", *held[:3]))
     return tuple(impact) or (seen(f"Whatever ran in {name} goes with it."),)
 
