@@ -20,6 +20,8 @@ from rayledger_watcher.kin import Kin
 
 MOST_VERDICTS = 5000
 PREPARE_SECONDS = 5.0
+MOST_DELAY_SECONDS = 2.0
+"""A watch that reads have held up for longer goes on with outlines, until it has had as long again to catch up."""
 _SUBMITTERS = f"{labels.ORIGIN_KIND}=RayJob,!{labels.NODE_TYPE}"
 
 
@@ -39,17 +41,24 @@ class WorkloadSecrets:
         """By UID."""
         self._listings: dict[str, asyncio.Lock] = {}
         self._listed: set[str] = set()
+        self._caught_up_at: dict[str, float] = {}
+        """By kind."""
 
     async def read_for(self, kube: Kube, objects: list[Json], *, listed: bool) -> None:
         """Reads the Secrets that may be in these objects' output, unless that was done for the same output."""
-        if not self._reader.allowed:
+        if not (self._reader.allowed and objects):
             return
-        printed_by = time.monotonic()
+        printed_by, kind = time.monotonic(), objects[0]["kind"]
+        delay = max(0.0, self._caught_up_at.get(kind, printed_by) - printed_by)
+        if delay > MOST_DELAY_SECONDS and not listed:
+            return
         found = ((obj, texts) for obj in objects if (texts := output_in(obj)))
         if new := [(obj, texts) for obj, texts in found if not ((old := self._verdict(obj, texts)) and old.complete)]:
             with suppress(TimeoutError):
                 async with asyncio.timeout(PREPARE_SECONDS):
                     await asyncio.gather(*(self._judge(kube, *each, printed_by, listed=listed) for each in new))
+            if not listed:
+                self._caught_up_at[kind] = printed_by + delay + 2 * (time.monotonic() - printed_by)
 
     def fit(self, obj: Json, known: Callable[[], Collection[str]]) -> Json:
         """`obj` with its output scrubbed, or outlined. `known` gives the secrets that stand in specs."""
@@ -57,7 +66,7 @@ class WorkloadSecrets:
             return obj
         verdict, spec_secrets = self._verdict(obj, texts), known()
         values = verdict.values if verdict else self._values(frozenset())
-        whole = self._captures or (verdict is not None and verdict.complete)
+        whole = (verdict.complete or self._captures) if verdict else (self._captures and not self._reader.allowed)
 
         def rewrite(text: str) -> str:
             scrubbed = values.scrub(text, spec_secrets) if text in texts else text
