@@ -29,7 +29,7 @@ from rayledger_watcher.sources import stages
 from tests.support.alerting import changed
 from tests.support.canaries import CANARY, printing
 from tests.support.ledger import START, Story, append, observed, ref
-from tests.support.quoting import EXITED, of_the_release
+from tests.support.quoting import EXITED, an_entrypoint_that_a_shell_expanded, of_the_release
 from tests.support.recordings import Rounds
 from tests.support.stories import serving
 from tests.support.tenants import LOG, two_tenants
@@ -132,6 +132,17 @@ async def test_nor_do_the_releases_incidents_decisions_or_checkpoints(ledger):
     assert all(CANARY in line for line in text_of(reader).splitlines())
     shown = text_of(Screen(reader, Sight("ann", None, NONE)))
     assert CANARY not in shown and len(shown.splitlines()) == len(story.events) - 1
+
+
+async def test_what_a_shell_put_into_an_entrypoint_is_log_data(ledger):
+    world = an_entrypoint_that_a_shell_expanded()
+    world.wait(90)
+    (new,) = world.open
+    quoting = tuple(each.model_copy(update={"text": f"{each.text} {each.output}", "output": ""}) for each in new.cause)
+    old = new.model_copy(update={"cause": quoting, "output_separated": False})
+    reader = await ledger(Story(*(each.event.data for each in world.events), changed(old)).events)
+    assert CANARY in text_of(reader, topic="probed") and CANARY in text_of(reader, topic="incident")
+    assert CANARY not in text_of(Screen(reader, Sight("ann", None, NONE)))
 
 
 def listing(*kinds, places=ML):

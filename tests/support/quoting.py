@@ -26,7 +26,7 @@ def of_the_release():
     return [Incident.model_validate_json(line) for line in lines]
 
 
-def _job(from_ray, **ending):
+def _job(from_ray, entrypoint="python a.py", **ending):
     world, cluster = World(), ray_cluster()["spec"]
     status = {"jobDeploymentStatus": "Running", "jobId": "id", "rayClusterName": "job-a", "startTime": world.stamp}
     world.add("RayJob", "job", spec={"entrypoint": "python a.py", "rayClusterSpec": cluster}, status=status)
@@ -34,11 +34,16 @@ def _job(from_ray, **ending):
     world.pod("job-a", "head")
     if from_ray:
         refs = {"job": world.ref("job"), "cluster": world.ref("job-a"), "head": world.ref("job-a-head")}
-        state = JobState(status=from_ray, message=EXITED, entrypoint="python a.py")
+        state = JobState(status=from_ray, message=EXITED, entrypoint=entrypoint)
         world.publish(JobProbed(job_id="id", restarts=0, state=state, **refs))
-    ending |= {"jobDeploymentStatus": "Failed", "failed": 1, "endTime": world.stamp}
-    world.change("job", lambda job: job["status"].update(ending))
+    if ending:
+        ending |= {"jobDeploymentStatus": "Failed", "failed": 1, "endTime": world.stamp}
+        world.change("job", lambda job: job["status"].update(ending))
     return world
+
+
+def an_entrypoint_that_a_shell_expanded():
+    return _job("RUNNING", entrypoint=f"python a.py {CANARY}")
 
 
 def a_job_that_ray_reports():
@@ -110,5 +115,5 @@ SCENES = (
     *(a_job_that_ray_reports, a_job_that_only_its_status_reports, a_job_that_ray_refused, a_long_refusal),
     *(a_submitter_that_ended, an_unhealthy_app, an_app_that_fails_after_its_head_was_lost),
     *(a_kill_for_memory_that_an_app_does_not_survive, an_app_that_stops_for_no_known_reason),
-    *(a_refused_config, a_config_that_did_not_arrive),
+    *(a_refused_config, a_config_that_did_not_arrive, an_entrypoint_that_a_shell_expanded),
 )

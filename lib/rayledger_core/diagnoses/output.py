@@ -8,7 +8,7 @@ from rayledger_proto.incidents import Claim, Incident
 CLAIMS = ("impact", "cause", "stuck", "progress", "effects")
 # Of incidents without `output_separated`, these kinds have no cause that rests on what a workload printed.
 _NEVER_QUOTING = frozenset(
-    {"CleanupStuck", "CreateRejected", "DashboardUnreachable", "EntrypointMangled", "IdleWorkerNotReady"}
+    {"CleanupStuck", "CreateRejected", "DashboardUnreachable", "IdleWorkerNotReady"}
     | {"InfeasibleDemand", "InvalidSpec", "NodeLost", "ReplicasFight", "SecondOperator"}
     | {"ServeDeployLoop", "ServiceMisrouted", "SpecNotApplied", "UpgradeCrossTalk", "UpgradeStalled"}
 )

@@ -8,6 +8,9 @@ import builtins
 import re
 from functools import lru_cache
 
+from rayledger_core.masking.names import PLACEHOLDER
+from rayledger_core.masking.text import SCRUBBED
+
 OMITTED = "[...]"
 FIRST_LINES, LAST_LINES = 6, 34
 _LONGEST_LINE = 4000
@@ -15,6 +18,7 @@ _LONGEST_REMEMBERED = 4000
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _PUNCTUATION = re.compile(r"[ :;,.]{0,3}")
+_SHELL_QUOTING = re.compile(r"""["'\\]""")
 
 _MODULE = r"[A-Za-z_]\w{0,63}(?:\.[A-Za-z_]\w{0,63}){0,9}"
 _PACKAGES = r"(?:[a-z_]{1,30}\d?\.){0,8}"
@@ -114,6 +118,16 @@ def outline(text: str) -> str:
     A cut within a line is marked, and a line with nothing to keep is dropped. An outline's outline is itself.
     """
     return _remembered(text) if len(text) <= _LONGEST_REMEMBERED else _outline(text)
+
+
+def outline_of_command(ran: str, written: str) -> str:
+    """Of a command as it ran, only the words that it also has as `written`. A shell may have put in the others."""
+    own = set(_bare(written).split())
+    return re.sub(r"\S+", lambda word: word[0] if _bare(word[0]) in own else OMITTED, ran)
+
+
+def _bare(text: str) -> str:
+    return PLACEHOLDER.sub(SCRUBBED, _SHELL_QUOTING.sub("", text))
 
 
 def _outline(text: str) -> str:

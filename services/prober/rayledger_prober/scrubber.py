@@ -8,10 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from rayledger_core.masking import hides_secrets, secrets_in
 from rayledger_core.masking.known import SecretValues
-from rayledger_core.masking.names import PLACEHOLDER
-from rayledger_core.masking.output import OMITTED, outline
+from rayledger_core.masking.outlines import outline, outline_of_command
 from rayledger_core.masking.references import Use, needed_secrets, referenced_secrets
-from rayledger_core.masking.text import SCRUBBED, scrub_command
+from rayledger_core.masking.text import scrub_command
 from rayledger_core.view import Pod, Seen, View
 from rayledger_runtime.kube import ApiError, Kube
 from rayledger_runtime.secret_reader import SecretReader
@@ -24,7 +23,6 @@ MOST_CACHED = 4096
 LONGEST_INPUT = 200_000
 RETRY_SECONDS = 30.0
 _CONTROLS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
-_SHELL_QUOTING = re.compile(r"""["'\\]""")
 
 
 class _Cached(NamedTuple):
@@ -126,8 +124,7 @@ class Scrubber:
 
         def make() -> str:
             scrubbed = self._scrubbed(scrub_command(text) if self._everything else text)
-            own = set(_bare(written).split())
-            familiar = re.sub(r"\S+", lambda word: word[0] if _bare(word[0]) in own else OMITTED, scrubbed)
+            familiar = outline_of_command(scrubbed, written)
             self._wants_secrets |= familiar != scrubbed
             return abridged(scrubbed if self._complete else familiar, limit)
 
@@ -179,10 +176,6 @@ class Scrubbers(dict[str, Scrubber]):
             pod for job in jobs for each in objects.children(job, "Job") for pod in objects.children(each, "Pod")
         )
         return [*objects.lineage(cluster), *objects.children(cluster, "Pod"), *jobs, *submitters]
-
-
-def _bare(text: str) -> str:
-    return PLACEHOLDER.sub(SCRUBBED, _SHELL_QUOTING.sub("", text))
 
 
 def abridged(text: str, limit: int) -> str:

@@ -90,4 +90,5 @@ def test_every_kind_is_listed_and_has_a_section_of_the_runbook():
     sections = set(re.findall(r"^## (\w+)$", (CHECKOUT / "docs/runbook.md").read_text(), re.MULTILINE))
     assert sections - {"RayledgerBlind"} == set(KINDS)
     rules = "".join(path.read_text() for path in (CHECKOUT / "lib/rayledger_core/diagnoses").rglob("*.py"))
-    assert set(re.findall(r'(?:\bkind=|KIND = )"(\w+)"', rules)) - {"Node", "CustomResourceDefinition"} <= set(KINDS)
+    owners = {"Node", "Namespace", "Reconciler", "CustomResourceDefinition"}
+    assert set(re.findall(r'(?:\bkind=|KIND = )"(\w+)"', rules)) - owners <= set(KINDS)

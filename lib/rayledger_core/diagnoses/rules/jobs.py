@@ -7,6 +7,7 @@ from rayledger_core.diagnoses.case import Case
 from rayledger_core.diagnoses.findings import Finding, Findings, inferred, quoted, seen
 from rayledger_core.diagnoses.wording import brief, clock, error_line, kubectl, sentence
 from rayledger_core.job_spec import JobSpec
+from rayledger_core.masking.outlines import outline_of_command
 from rayledger_core.masking.output import outline, rewrite_output
 from rayledger_core.past.jobs import MESSAGE_KEPT
 from rayledger_core.past.records import Death, JobFailure, JobSighting
@@ -162,13 +163,19 @@ def mangled(case: Case) -> Findings:
         impact=(inferred("The job's result says nothing about the part that Ray never got.", last),),
         cause=(
             seen(f"The spec says: {brief(last.asked)}", case.owner),
-            seen(f"Ray received: {brief(last.state.entrypoint)}", last),
+            _received(last),
             inferred("The submitter's shell split or expanded it, and ran the rest in the submitter's pod.", last),
         ),
         remedy="Put the command in a script, or use submissionMode HTTPMode, and create the job again.",
         prevention="Run `rayledger check -f` on manifests before applying them.",
         affected=(case.owner.ref,),
     )
+
+
+def _received(last: JobSighting) -> Claim:
+    ran = last.state.entrypoint
+    kept = outline_of_command(ran, last.asked)
+    return seen(f"Ray received: {brief(kept)}", last).model_copy(update={"output": "" if kept == ran else brief(ran)})
 
 
 def submitter_stuck(case: Case) -> Findings:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from rayledger_core.masking.output import without_output
+from rayledger_core.masking.text import SCRUBBED
 from rayledger_proto.base import Model, Payload
 from rayledger_proto.decisions import Acted, Checkpoint, Decided, TermBegan
 from rayledger_proto.deliveries import INSTALLATION, DeliveryAttempted
@@ -45,6 +46,13 @@ def _readers_of_its_object(data: P, sight: Sight) -> P | None:
 def _capture(data: ContainerCaptured, sight: Sight) -> ContainerCaptured | None:
     if data.log is not None and not sight.covers_logs(data.pod.namespace):
         data = data.model_copy(update={"log": None, "withheld": retelling.NO_LOGS})
+    return _readers_of_its_object(data, sight)
+
+
+def _job(data: JobProbed, sight: Sight) -> JobProbed | None:
+    """The entrypoint is as a shell expanded it."""
+    if data.state and data.state.entrypoint and not sight.covers_logs(data.job.namespace):
+        data = _with(data, state=_with(data.state, entrypoint=SCRUBBED))
     return _readers_of_its_object(data, sight)
 
 
@@ -100,7 +108,7 @@ RULES: dict[type[Payload], Callable[[Any, Sight], Payload | None]] = {
     SnapshotBegan: _snapshot_began,
     SnapshotEnded: _snapshot_ended,
     HeadProbed: _readers_of_its_object,
-    JobProbed: _readers_of_its_object,
+    JobProbed: _job,
     ContainerCaptured: _capture,
     TermBegan: _term,
     Lagged: _everyone,
