@@ -1,5 +1,6 @@
 """Reads the files that people write, however their editor or shell saved them."""
 
+import json
 import logging
 import re
 from contextlib import nullcontext
@@ -19,7 +20,7 @@ class Unreadable(Exception):
 
 
 def read_text(source: Path | BinaryIO, max_bytes: int) -> str:
-    """Reads UTF-8, UTF-16 and UTF-32 with a byte order mark, and Windows-1252. Every line ends in a line feed."""
+    """Reads UTF-8, UTF-16, UTF-32 and Windows-1252. Every line ends in a line feed."""
     # Loaded here, since most commands read no file.
     from bs4.dammit import UnicodeDammit
 
@@ -30,8 +31,8 @@ def read_text(source: Path | BinaryIO, max_bytes: int) -> str:
         raise Unreadable(error.strerror or "cannot be read") from error
     if len(data) > max_bytes:
         raise Unreadable(f"larger than {max_bytes / 2**20:g} MiB")
-    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup
+    text = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "windows-1252", "latin-1"]).unicode_markup
     if text is None or "\0" in text:
-        raise Unreadable("not text, or UTF-16 that is cut short or has no byte order mark; save it as UTF-8")
+        raise Unreadable("not text, or UTF-16 that is cut short; save it as UTF-8")
     # Files that were joined have a mark at each seam, and `copy` on Windows appends Ctrl-Z.
     return re.sub("(?m)^\ufeff+", "", re.sub("\r\n?", "\n", text)).rstrip("\x1a")

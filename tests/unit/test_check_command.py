@@ -63,7 +63,7 @@ def test_a_finding_has_its_file_line_field_and_fix(tmp_path):
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
 def test_encodings_and_line_ends_change_nothing(encoding, newline):
     assert report(BAD.replace("\n", newline).encode(encoding)) == report(BAD)
 

@@ -14,7 +14,9 @@ def read(data, limit=2**20):
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252", "latin-1"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be", "cp1252", "latin-1"]
+)
 def test_files_are_read_as_they_were_saved(encoding, newline):
     assert read(TEXT.replace("\n", newline).encode(encoding)) == TEXT
 
@@ -37,7 +39,7 @@ def test_an_empty_file_is_empty_text(data, caplog):
     assert read(data) == "" and not caplog.records
 
 
-@pytest.mark.parametrize("data", [TEXT.encode("utf-16-le"), TEXT.encode("utf-16")[:-1], b"\x1f\x8b\x08\x00\x81"])
+@pytest.mark.parametrize("data", [TEXT.encode("utf-16-le")[:-1], TEXT.encode("utf-16")[:-1], b"\x1f\x8b\x08\x00\x81"])
 def test_what_is_not_text_is_refused_with_the_remedy(data):
     with pytest.raises(Unreadable, match="save it as UTF-8"):
         read(data)
