@@ -71,6 +71,16 @@ def test_a_gap_is_open_within_30_seconds_and_closed_afterwards(monkeypatch, loss
         assert_one_closed_gap(world.run(60), lost_at, 89, pod)
 
 
+@pytest.mark.parametrize(
+    ("loss", "cause"),
+    [("refused", "did not answer the watcher"), ("expired token", "credentials"), ("frozen watcher", "paused")],
+)
+def test_a_gap_names_its_cause(world, monkeypatch, loss, cause):
+    LOSSES[loss](settled(world), monkeypatch, 40)
+    (gap,) = gaps(world.run(90))
+    assert cause in gap.message
+
+
 @pytest.mark.parametrize("loss", UNTOLD)
 def test_a_gap_that_nobody_could_open_is_recorded_afterwards(world, loss):
     lost_at = settled(world).run(3).loop.now()

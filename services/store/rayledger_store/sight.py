@@ -69,7 +69,8 @@ def sight_of(head: Head, now: datetime, *, live: bool) -> Sight:
     if head.seen_at and now - head.seen_at <= FRESH:
         return Sight(max(now, last), False, None)
     if live:
-        reason = "the store has lost NATS" if head.lag is None else "no heartbeat has reached the ledger"
+        silent = "the watcher or the reconciler sends no heartbeat, or the store is behind"
+        reason = "the store has lost NATS" if head.lag is None else silent
         return Sight(max(now, last), False, Blindness(head.seen_at or head.time, None, reason))
     reason = "this file has no later sign that rayledger could see, so the answer is as of then"
     return Sight(last, True, Blindness(head.seen_at or head.time, None, reason, stopped=True))

@@ -25,7 +25,7 @@ class Heartbeat:
 
     def miss(self, cause: GapCause, message: str) -> None:
         """The first cause stands, unless it is no more than silence."""
-        if self.gap is None or self.gap.cause == "watcher-silent":
+        if self.gap is None or (self.gap.cause == "watcher-silent" and cause != self.gap.cause):
             self.gap = Gap.from_proof("watcher", self._proof, cause, message)
 
     async def open_gap(self, view: object) -> None:

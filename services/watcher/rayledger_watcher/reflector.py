@@ -148,7 +148,7 @@ class Reflector(Lister):
                 if not self._version and self.source.kind != "Event":
                     self._on_missed("the watches had ended, and a list of the next snapshot failed")
                 await self._recover(error, attempt)
-        self._sight.failing.discard(self.source)
+        self._sight.failing.pop(self.source, None)
         if not self._version:
             self._sight.prove(self.source, asked)
         return page
@@ -157,7 +157,7 @@ class Reflector(Lister):
         """Returns when the API server answers, and is known to be that of the same cluster."""
         if not self._sight.failing:
             log.warning("cannot list or watch; trying again", kind=self.source.kind, error=str(error))
-        self._sight.fail(self.source)
+        self._sight.fail(self.source, error.status)
         await asyncio.sleep(min(1 + attempt / 2, LONGEST_RETRY_SECONDS))
         await self._await_same_cluster()
 
@@ -208,7 +208,7 @@ class Reflector(Lister):
         self._prove(asked.plus(seconds) if asked.age > seconds - 0.1 else asked)
 
     def _accepted(self) -> None:
-        self._sight.failing.discard(self.source)
+        self._sight.failing.pop(self.source, None)
         if not self._opened.done():
             self._opened.set_result(None)
 

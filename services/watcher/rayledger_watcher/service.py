@@ -108,7 +108,7 @@ class Watcher(Service):
             self._want_snapshot(message)
 
     def _lapsed(self) -> None:
-        self._miss("watcher-silent", "the watcher could not see the cluster", needs_snapshot=not self._under_way)
+        self._miss("watcher-silent", self._obstacle or self._sight.trouble, needs_snapshot=not self._under_way)
 
     async def _watch(self, outbox: Outbox, key: bytes) -> None:
         pause = GATHER_SECONDS
@@ -204,7 +204,6 @@ class Watcher(Service):
             self._beat_due.clear()
             with suppress(*BUS_ERRORS):
                 created = (await bus.stream()).created
-                self._sight.note_running()
                 if bus.reconnects != reconnects:
                     self._miss("bus-outage", "NATS could not be reached")
                 elif created != stream:
@@ -219,6 +218,7 @@ class Watcher(Service):
                     await heartbeat.open_gap((stream, self._snapshots))
                 elif self._ended and (made_up_for or not heartbeat.gap):
                     await heartbeat.beat(self._sight.proof.time)
+                self._sight.note_running()
             with suppress(TimeoutError):
                 async with asyncio.timeout(BEAT_SECONDS):
                     await self._beat_due.wait()

@@ -36,8 +36,8 @@ class Moment(NamedTuple):
 
 class Sight:
     def __init__(self, on_lapse: Callable[[], None] = lambda: None) -> None:
-        self.failing: set[Source] = set()
-        """The sources whose last request failed."""
+        self.failing: dict[Source, int] = {}
+        """The sources whose last request failed, each with the reply's status, or 0 if none came."""
         self._on_lapse = on_lapse
         self._proofs: dict[Source, Moment] = {}
         self._start = self._ran_at = Moment.now()
@@ -52,12 +52,22 @@ class Sight:
     def lapsed(self) -> bool:
         return self.proof.age > BLIND_AFTER
 
+    @property
+    def trouble(self) -> str:
+        """Why it has lapsed. Every reader of the ledger sees this, so it quotes nothing."""
+        if self._ran_at.age > STALLED_AFTER:
+            return "the watcher was paused, or NATS did not answer"
+        if status := max(self.failing.values(), default=0):
+            refusal = "refused the watcher's credentials" if status == 401 else "failed the watcher's requests"
+            return f"the API server {refusal} (HTTP {status})"
+        return "the API server did not answer the watcher"
+
     def restart(self, sources: Iterable[Source]) -> None:
         """These take the place of those so far."""
-        self._proofs, self.failing, self._interruptions = dict.fromkeys(sources, self.proof), set(), {}
+        self._proofs, self.failing, self._interruptions = dict.fromkeys(sources, self.proof), {}, {}
 
-    def fail(self, source: Source) -> None:
-        self.failing.add(source)
+    def fail(self, source: Source, status: int) -> None:
+        self.failing[source] = status
         self._interruptions[source] = Moment.now()
 
     def note_running(self) -> None:
@@ -77,7 +87,7 @@ class Sight:
     def replace(self, source: Source, others: Iterable[Source]) -> None:
         proof = self._proofs.pop(source)
         self._proofs |= dict.fromkeys(others, proof)
-        self.failing.discard(source)
+        self.failing.pop(source, None)
 
     def prove(self, source: Source, at: Moment) -> None:
         if (before := self._proofs.get(source)) is None:
