@@ -11,6 +11,7 @@ from functools import partial
 
 import pytest
 import yaml
+from structlog.testing import capture_logs
 
 from rayledger.remote import DEFAULT_SERVER
 from rayledger_core.checkpoints import checkpoint
@@ -157,7 +158,7 @@ def managed(story, name):
 
 def test_replay_exits_1_with_a_diff_once_a_planner_has_changed(reading, monkeypatch):
     story = managed(Story(), "first")
-    between = story.wait(600).now
+    between = story.wait(10).now
     managed(story.wait(1), "second")
     read = partial(reading(story), "replay")
 
@@ -226,7 +227,9 @@ async def test_a_server_and_its_file_give_the_same_answers(ledger, nats_url):
         past = "2026-03-01T14:00:29Z"
         timeline = ["timeline", SERVICE, "-v", "--since", START.isoformat(), "--until", past]
         for arguments in (timeline, ["show", CLUSTER, "--at", past], ["verify"]):
-            served = await asyncio.to_thread(run, *arguments, "--server", store.url)
+            # The store runs in this process, so its log would end up in the answer.
+            with capture_logs():
+                served = await asyncio.to_thread(run, *arguments, "--server", store.url)
             assert served == run(*arguments, "--ledger", ledger)
             assert served[0] == 0
         assert (

@@ -94,7 +94,8 @@ def test_nothing_is_ok_or_seen_while_blind(store, how):
     store(world, silent={"gap": 1, "no heartbeat yet": None}.get(how, 26), lag=None if how == "no NATS" else 0)
     first, second, *rest = run("why", CHAT)[1].splitlines()
     assert first.startswith("CANNOT SEE since 2026-03-01") and second.startswith("UNKNOWN")
-    assert "no gaps" not in second and not [line for line in rest if line.endswith(" seen")]
+    assert "last seen" in second and "no gaps" not in second
+    assert not [line for line in rest if line.endswith(" seen")]
     told = json.loads(run("why", CHAT, "-o", "json")[1])
     assert told["state"] == "unknown" and told["blind"]["since"] and not any(each["seen"] for each in told["facts"])
     code, out, _ = run("incidents")
@@ -153,10 +154,10 @@ def test_a_namespace_that_cannot_be_watched_is_not_quiet(store):
     world.publish(SnapshotEnded(snapshot="s", counts={}, lost_namespaces={"ml": "pods are forbidden"}))
     store(world)
     out = run("why", CHAT)[1]
-    assert out.startswith("UNKNOWN") and "pods are forbidden" in out
-    assert run("incidents", "-n", "web", "--open")[0] == 0
+    assert out.startswith("CANNOT SEE namespace ml: pods are forbidden.\nUNKNOWN") and "no gaps" not in out
+    assert run("incidents", "-n", "web", "--open")[:2] == (0, "No open incidents in cluster prod-eu.\n")
     code, out, _ = run("incidents", "--open", "--until", "now", "-n", "ml")
-    assert code == 3 and "CANNOT SEE namespace ml" in out
+    assert code == 0 and out.startswith("CANNOT SEE namespace ml") and "NamespaceLost" in out
     code, _, err = run("incidents", "-n", "wbe")
     assert code == 2 and "nothing of the namespace wbe" in err
 

@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-from dataclasses import replace
 from datetime import datetime
 from typing import Annotated
 
@@ -72,7 +71,7 @@ def command(
             scope.require_record(history, window, [] if target else namespaces)
         present, head = history.present(), history.head()
         past = window.until if window.until and window.until < present else None
-        trust = replace(history.trust(past), lost=scope.lost(history, namespaces, past))
+        trust = scope.trust(history, namespaces, past)
         for remark in scope.holes(history, window) if since or until else ():
             note(remark)
     if output == options.Format.json:

@@ -1,6 +1,5 @@
 """`rayledger show`."""
 
-from dataclasses import replace
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated
@@ -52,7 +51,7 @@ def command(
             stored, observed = _version(history, named, moment)
         finally:
             past = None if moment == history.present() else time
-            replace(history.trust(past), lost=scope.lost(history, [named[-1].namespace], past)).note()
+            scope.trust(history, [named[-1].namespace], past).note()
     if len(named) > 1:
         note(f"{len(named)} objects have had this name. This is {observed.ref.uid}; --uid picks another.")
     note(f"{observed.ref} as recorded at {readable(stored.event.time)}, position {stored.position}")

@@ -1,6 +1,5 @@
 """`rayledger timeline`."""
 
-from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -52,7 +51,7 @@ def command(
         if not any(entries for _, entries in stories):
             scope.require_record(history, window, [])
         past = window.until if window.until and window.until < history.present() else None
-        trust = replace(history.trust(past), lost=scope.lost(history, [roots[-1].namespace], past))
+        trust = scope.trust(history, [roots[-1].namespace], past)
     stories = [(root, shown) for root, entries in stories if (shown := entries if verbose else fold(entries))]
     if output == options.Format.json:
         trust.note()

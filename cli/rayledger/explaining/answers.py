@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
-from rayledger.explaining import incidents
+from rayledger.explaining import incidents, scope
 from rayledger.history import History, Window
 from rayledger.sight import Trust
 from rayledger.times import Moment
@@ -44,7 +44,7 @@ def about_incident(history: History, prefix: str, moment: Moment | None) -> Answ
     known = _recorded(history, moment)
     incident = next((each for each in known if each.id == incident.id), incident)
     related = [each for each in known if each.id != incident.id and _related(each, incident)]
-    trust = history.trust(at if moment else None)
+    trust = scope.trust(history, [incident.owner.namespace], at if moment else None)
     source, gaps = _source(history, Window(incidents.began(incident), incident.resolved_at or at), moment, trust)
     return Answer(incident.owner, at, trust, source, told=[doubted(incident, trust.blind)], others=related, gaps=gaps)
 
@@ -63,7 +63,7 @@ def about_object(history: History, namesakes: list[RecordedObject], moment: Mome
     since = min(map(incidents.began, told), default=at)
     blind = history.trust(at if moment else None).blind
     condition = _absence(history, obj, at) or _standing(history, line[-1], at, blind)
-    trust = history.trust(at if moment else None)
+    trust = scope.trust(history, [obj.namespace], at if moment else None)
     if trust.damaged and condition.word == "OK":
         condition = replace(condition, word="UNCONFIRMED")
     source, gaps = _source(history, Window(since, at), moment, trust)
@@ -149,9 +149,11 @@ def _source(history: History, window: Window, moment: Moment | None, trust: Trus
         age = f"exported on {present:%Y-%m-%d} at {clock(present)}"
     elif moment or history.sight.ended:
         age = f"as of {dated(history.time_of(moment) if moment else present)}"
+    elif trust.blind:
+        age = f"last seen {duration(present - trust.blind.since)} ago" if trust.blind.since else "never seen"
     else:
         # At rest nothing is stored, so an old last event is no sign of stale data. A backlog is.
         age = f"last event {duration(present - head.time)} ago" if head.time else "no events"
         age += f", {head.lag} not stored yet" if (head.lag or 0) > 100 else ""
-    count = counted(len(gaps), "gap") if gaps else "" if trust.blind or trust.damaged else "no gaps"
+    count = counted(len(gaps), "gap") if gaps else "" if trust.blind or trust.is_doubtful else "no gaps"
     return ", ".join(filter(None, (age, count))), gaps[-3:]

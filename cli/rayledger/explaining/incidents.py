@@ -36,7 +36,8 @@ def concerns(incident: Incident, uids: set[str]) -> bool:
 
 
 def in_namespaces(incident: Incident, namespaces: list[str]) -> bool:
-    homes = {each.namespace for each in (incident.owner, *incident.affected)}
+    concerned = incident.owner, *incident.affected
+    homes = {each.name if each.kind == "Namespace" else each.namespace for each in concerned}
     return homes == {""} or not homes.isdisjoint(namespaces)
 
 

@@ -1,9 +1,11 @@
 """Whether the ledger covers what was asked about. Where it does not, finding nothing means nothing."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 
 from rayledger.history import History, Window
+from rayledger.sight import Trust
 from rayledger.terminal import plain
 from rayledger.times import readable
 from rayledger_runtime.errors import UserError
@@ -38,10 +40,10 @@ def _unknown(history: History, namespace: str) -> str:
     return ""
 
 
-def lost(history: History, namespaces: list[str], at: datetime | None) -> dict[str, str]:
-    """Those of these namespaces, or of all, that rayledger should watch and cannot."""
-    found = history.coverage(at).lost
-    return {name: reason for name, reason in found.items() if not namespaces or name in namespaces}
+def trust(history: History, namespaces: list[str], at: datetime | None) -> Trust:
+    """Of an answer about these namespaces, or about all. It names those that rayledger should watch and cannot."""
+    lost = {name: reason for name, reason in history.coverage(at).lost.items() if not namespaces or name in namespaces}
+    return replace(history.trust(at), lost=lost)
 
 
 def holes(history: History, window: Window) -> Iterator[str]:

@@ -25,7 +25,8 @@ def noticed(claim: Claim, evidence: Iterable[object]) -> Claim:
     late = [each.at for each in evidence if isinstance(each, Mark) and each.noticed]
     if not late:
         return claim
-    return _qualified(claim, f"This was only noticed at {clock(max(late))}, and may have happened earlier.")
+    when = "then" if clock(max(late)) in claim.text else f"at {clock(max(late))}"
+    return _qualified(claim, f"This was only noticed {when}, and may have happened earlier.")
 
 
 def from_status(claim: Claim, owner: Seen) -> Claim:
