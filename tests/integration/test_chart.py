@@ -16,9 +16,11 @@ from rayledger_proto.base import Position
 from rayledger_proto.subjects import TOPICS
 from rayledger_runtime.bus import Bus, follow
 from rayledger_runtime.errors import UserError
+from rayledger_runtime.kube import RESOURCES
 from rayledger_runtime.listening import listening
 from rayledger_runtime.settings import Settings
 from rayledger_runtime.tls import for_listening
+from rayledger_store.access.sight import KINDS
 from tests.support.certificates import certificates
 from tests.support.chart import CHART, helm, job_keys, nats_variables, of_kind, render
 from tests.support.ledger import START, observed, ref, running_store, soon
@@ -101,6 +103,16 @@ def test_confined_to_namespaces_it_has_no_cluster_wide_right_to_a_workload():
     }
     assert {verb for rule in rules for verb in rule["verbs"]} == {"get", "list", "watch", "create"}
     assert all(rule["resourceNames"] == ["kube-system"] for rule in rules if "get" in rule["verbs"])
+
+
+@pytest.mark.parametrize(("values", "logs"), [({}, False), ({"readTokens": True}, True), (EVERYTHING, True)])
+def test_the_reader_may_list_every_recorded_kind_and_read_logs_where_they_are_recorded(values, logs):
+    objects = render(**values)
+    roles = (each for kind in ("Role", "ClusterRole") for each in of_kind(objects, kind))
+    rules = [rule for role in roles if ":reader" in role["metadata"]["name"] for rule in role["rules"]]
+    granted = {(verb, each) for rule in rules for verb in rule["verbs"] for each in rule["resources"]}
+    assert granted - {("get", "pods/log")} == {("list", RESOURCES[kind].plural) for kind in KINDS}
+    assert (("get", "pods/log") in granted) == logs
 
 
 def test_only_manage_installs_crds():

@@ -98,11 +98,22 @@ subjects:
 {{/* No pod runs as the reader. Administrators who have only a client certificate borrow its token. */}}
 {{- define "rayledger.rules.reader" -}}
 {{- if and .Values.store.discovery (eq .Values.store.auth "kubernetes") -}}
-- {apiGroups: [ray.io], resources: [rayclusters], verbs: [list]}
-{{- if .Values.captureLogs }}
+- {apiGroups: [ray.io], resources: [rayclusters, rayservices, rayjobs], verbs: [list]}
+- {apiGroups: [""], resources: [pods, services, events], verbs: [list]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
+- {apiGroups: [batch], resources: [jobs], verbs: [list]}
+- {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+- {apiGroups: [apps], resources: [deployments], verbs: [list]}
+{{- if or .Values.captureLogs .Values.readTokens (eq .Values.mode "manage") }}
 - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 {{- end }}
 {{- end -}}
+{{- end -}}
+
+{{- define "rayledger.rules.reader-cluster" -}}
+- {apiGroups: [""], resources: [nodes, namespaces], verbs: [list]}
+- {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list]}
 {{- end -}}
 
 {{- define "rayledger.rules.cluster" -}}

@@ -24,6 +24,9 @@ automountServiceAccountToken: false
 
 {{- if $v.rbac.clusterReads }}
 {{- include "rayledger.grant" (list . "cluster-reads" "" (include "rayledger.host" (list . "watcher")) (include "rayledger.rules.cluster" .)) }}
+{{- if include "rayledger.rules.reader" . }}
+{{- include "rayledger.grant" (list . "reader-cluster" "" "reader" (include "rayledger.rules.reader-cluster" .)) }}
+{{- end }}
 {{- range $v.singlePod | ternary (list "single") (list "watcher" "reconciler" "prober") }}
 {{- include "rayledger.grant" (list $ (printf "%s-identity" .) "" . (include "rayledger.rules.identity" $)) }}
 {{- end }}
