@@ -20,7 +20,7 @@ from rayledger_runtime.settings import Settings
 from rayledger_store import walking
 from rayledger_store.access.retelling import NOBODY
 from rayledger_store.access.screen import Screen
-from rayledger_store.access.sight import KINDS, Sight
+from rayledger_store.access.sight import CLUSTER_KINDS, KINDS, Sight
 from rayledger_store.access.visibility import RULES
 from rayledger_store.file import open_ledger
 from rayledger_store.queries import EventQuery, ObjectQuery
@@ -209,6 +209,15 @@ async def test_a_replay_or_an_export_is_refused_rather_than_given_a_part(ledger)
     for ask in (lambda: text_of(screen), lambda: screen.objects(ObjectQuery())):
         with pytest.raises(Refusal, match="ann may not list nodes"):
             ask()
+
+
+@pytest.mark.parametrize("has_nodes", [False, True])
+async def test_a_checkpoint_needs_no_right_to_nodes_where_none_is_recorded(ledger, has_nodes):
+    story = Story(observed(ref("Node", "gpu-7", namespace="") if has_nodes else ref("Pod", "p")))
+    marks = {"began": story.events[0].position, "ended": story.events[0].position, "part": 0, "parts": 1}
+    story.add(Checkpoint(term="t", policy=Policy(), entries={}, **marks))
+    sight = Sight("ann", None, None, dict.fromkeys(set(KINDS) - set(CLUSTER_KINDS)))
+    assert bool(payloads(Screen(await ledger(story.events), sight), Checkpoint)) != has_nodes
 
 
 async def test_a_ledger_without_logs_is_whole_without_the_right_to_them(ledger):

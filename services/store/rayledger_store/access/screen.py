@@ -1,10 +1,12 @@
 """The ledger as one caller may see it. What is not known to be theirs is left out."""
 
 from dataclasses import replace
+from functools import cached_property
 
+from rayledger_proto.decisions import Checkpoint
 from rayledger_proto.envelope import wrap
 from rayledger_runtime.kube import RESOURCES
-from rayledger_store.access.sight import KINDS, Places, Sight
+from rayledger_store.access.sight import CLUSTER_KINDS, KINDS, Places, Sight
 from rayledger_store.access.visibility import visible
 from rayledger_store.queries import (
     ChainPage,
@@ -75,15 +77,24 @@ class Screen:
 
     def _shown(self, record: Record) -> Record | None:
         event = record.decode().event
-        if (data := visible(event.data, self._sight)) is None:
+        sight = self._sight_of_recorded_kinds if isinstance(event.data, Checkpoint) else self._sight
+        if (data := visible(event.data, sight)) is None:
             return None
         if data is event.data:
             return record
         retold = wrap(data, id=event.id, source=event.source, time=event.time, cause=event.causationid)
         return replace(record, raw=retold.encode(), hash="")
 
+    @cached_property
+    def _sight_of_recorded_kinds(self) -> Sight:
+        """Where rayledger itself may not read nodes, namespaces or CRDs, the right to them guards nothing."""
+        if (kinds := self._sight.kinds) is None:
+            return self._sight
+        absent = (kind for kind in CLUSTER_KINDS if not self._reader.objects(ObjectQuery(kind=kind, limit=1)).objects)
+        return replace(self._sight, kinds={**kinds, **dict.fromkeys(absent)})
+
     def _refusal(self) -> Refusal:
-        sight = self._sight
+        sight = self._sight_of_recorded_kinds
         if sight.namespaces is not None:
             right = "list RayClusters"
         elif sight.limited_kinds:
