@@ -1,7 +1,8 @@
-"""The whole pipeline on a real cluster: a failure pages, and blindness stops the heartbeat."""
+"""The whole pipeline on a real cluster: a failure pages, and blindness pages and stops the heartbeat."""
 
 import asyncio
 import os
+import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -50,7 +51,7 @@ def test_a_cluster_that_cannot_start_pages_once_and_resolves(kube, rayledger, ri
 
 
 @pytest.mark.full
-async def test_a_hung_api_server_stops_the_heartbeat(rayledger, rig, tmp_path):
+async def test_a_hung_api_server_pages_within_30_seconds_and_stops_the_heartbeat(rayledger, rig, tmp_path):
     kubeconfig = yaml.safe_load(Path(os.environ["KUBECONFIG"]).read_text())
     api, flowing = urlsplit(kubeconfig["clusters"][0]["cluster"]["server"]), asyncio.Event()
 
@@ -72,19 +73,23 @@ async def test_a_hung_api_server_stops_the_heartbeat(rayledger, rig, tmp_path):
         address = f"https://127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
         kubeconfig["clusters"][0]["cluster"] |= {"server": address, "tls-server-name": api.hostname}
         (tmp_path / "kubeconfig").write_text(yaml.safe_dump(kubeconfig))
-        switch = rig.inbox()
-        file = receivers_file(tmp_path, heartbeat={"url": switch.url, "every": "200ms"})
-        server = rayledger("--alerts", file, mode="observe", env={"KUBECONFIG": f"{tmp_path}/kubeconfig"}, wait=False)
+        hook, switch = rig.inbox(), rig.inbox()
+        file = receivers_file(tmp_path, hook.as_webhook(), heartbeat={"url": switch.url, "every": "200ms"})
+        server = rayledger("--alerts", file, env={"KUBECONFIG": f"{tmp_path}/kubeconfig"}, wait=False)
         await until(lambda: switch.taken)
 
         flowing.clear()
+        lost = time.monotonic()
         await until(lambda: metric(server, 'rayledger_heartbeat_age_seconds{component="watcher"}') > 11)
         switch.requests.clear()
         await asyncio.sleep(2)
         assert switch.requests == []
         assert "watcher: waiting for the Kubernetes API" in http.request(f"{server.url}/readyz").text
+        await until(lambda: hook.taken)
+        assert hook.taken[0]["data"]["kind"] == "RayledgerBlind" and 0 < hook.requests[0].at - lost < 30
 
         flowing.set()
         await until(lambda: switch.taken)
         await until(lambda: http.request(f"{server.url}/api/v1/gaps").json()["gaps"][-1]["until"])
+        await until(lambda: hook.story[-1][0] == "resolved")
         server.kill()

@@ -198,7 +198,7 @@ def test_a_password_from_a_secret_that_a_job_prints_is_recorded_nowhere(kube, ra
 
     recorded = {}
     for ledger in (managing, observing):
-        eventually(lambda ledger=ledger: "CalledProcessError" in ledger.cli("why", "rayjob/etl", exit_code=1))
+        eventually(lambda ledger=ledger: "CalledProcessError" in ledger.cli("why", "rayjob/etl"))
         ledger.cli("export", "-f", export := ledger.data_dir / "export")
         recorded[ledger] = joined(in_file(export))
         files = [file.read_text(errors="replace") for file in ledger.data_dir.rglob("*") if file.is_file()]
