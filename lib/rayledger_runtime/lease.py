@@ -67,8 +67,13 @@ class Lease:
     def _spec(self) -> Json:
         return self._stored.get("spec", {}) if self._stored else {}
 
+    @property
+    def _patience(self) -> float:
+        """With no hold to lose, a call may take the time that a new connection to a slow API server needs."""
+        return CALL_SECONDS if self.held else RENEW_DEADLINE
+
     async def read(self) -> None:
-        async with asyncio.timeout(CALL_SECONDS):
+        async with asyncio.timeout(self._patience):
             self._saw(await self._kube.get("Lease", self.namespace, self.name))
 
     async def hold(self, annotations: dict[str, str]) -> None:
@@ -77,7 +82,7 @@ class Lease:
         spec = self._spec | {"holderIdentity": self.identity, "leaseDurationSeconds": DURATION, "renewTime": stamp}
         if not self.ours:
             spec |= {"acquireTime": stamp, "leaseTransitions": self._spec.get("leaseTransitions", -1) + 1}
-        await self._write(spec, annotations)
+        await self._write(spec, annotations, self._patience)
         self.count_as_held(started)
 
     def count_as_held(self, started: float) -> None:
@@ -100,11 +105,11 @@ class Lease:
     def let_lapse(self) -> None:
         self._held_until = 0
 
-    async def _write(self, spec: Json, annotations: dict[str, str]) -> None:
+    async def _write(self, spec: Json, annotations: dict[str, str], seconds: float = CALL_SECONDS) -> None:
         metadata = {"namespace": self.namespace, "name": self.name}
         lease = self._stored or {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}
         lease = lease | {"metadata": lease["metadata"] | {"annotations": annotations}, "spec": spec}
-        async with asyncio.timeout(CALL_SECONDS):
+        async with asyncio.timeout(seconds):
             self._saw(await (self._kube.replace if self.exists else self._kube.create)(lease))
 
     def _saw(self, stored: Json | None) -> None:

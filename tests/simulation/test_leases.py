@@ -1,12 +1,17 @@
 """The real Leases: under latency, with a namespace lost, and beside KubeRay."""
 
+import asyncio
+
 import pytest
 
 from rayledger_core.view.objects import format_time
 from rayledger_proto.decisions import TermBegan
 from rayledger_proto.incidents import IncidentChanged
+from rayledger_proto.lag import Lagged
+from rayledger_runtime.lease import CALL_SECONDS
 from tests.simulation.manifests import group, ray_cluster, ray_job, ray_service
 from tests.simulation.model.api_server import NAMESPACE, holds, label
+from tests.simulation.model.kube_link import KubeLink
 from tests.simulation.model.namespaces import OTHER
 from tests.simulation.observing import gaps
 from tests.simulation.processes import NAMES, STANDBY
@@ -65,6 +70,19 @@ def test_under_latency_from_the_start_each_kind_comes_up(manifest, named):
         [obj] = world.run(180).api.all(manifest["kind"])
         assert holds(obj, "Ready") or obj["status"].get("jobDeploymentStatus") == "Complete"
         assert len(said(world, TermBegan)) == 1
+
+
+def test_it_takes_its_lease_back_although_a_new_connection_is_slow(world, monkeypatch):
+    real, connected = KubeLink.request, set()
+
+    async def request(link, method, path, *arguments, **options):
+        if "/leases" in path and path not in connected:
+            await asyncio.sleep(CALL_SECONDS + 1)
+            connected.add(path)
+        return await real(link, method, path, *arguments, **options)
+
+    monkeypatch.setattr(KubeLink, "request", request)
+    assert heals(world.run(30))
 
 
 def test_under_latency_a_leader_that_is_stopped_gives_up_its_lease(world):
@@ -140,6 +158,15 @@ def test_services_that_start_while_the_api_server_is_away_open_a_gap_and_wait(wo
     world.crash(*NAMES, seconds=1)
     assert [gap.until for gap in gaps(world.run(29))] == [None]
     assert heals(world.run(60))
+
+
+@pytest.mark.parametrize("offset", range(4))
+def test_a_leader_that_thaws_does_not_claim_to_have_kept_up(world, offset):
+    world.run(offset * 0.53).pause("reconciler", seconds=20)
+    frozen_at = world.loop.now()
+    assert heals(world, 30)
+    assert said(world, Lagged)[-1].since <= frozen_at
+    replay(world)
 
 
 def test_it_does_not_act_where_another_took_the_lease(world):

@@ -1,7 +1,7 @@
 """The reconciler service. In `observe` it has no connection to Kubernetes, unless for a Lease of its own."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, suppress
 
 import structlog
@@ -114,7 +114,7 @@ class Reconciler(Service):
             return not election.leads or election.tenure != tenure
 
         try:
-            await first_of(self._serve_terms(bus, kube, election), self._beat(bus), election.until(lapsed))
+            await first_of(self._serve_terms(bus, kube, election), self._beat(bus, lapsed), election.until(lapsed))
         except TakenOver:
             # After a freeze, news of the successor can come before the next look at the Lease.
             if not lapsed():
@@ -122,13 +122,13 @@ class Reconciler(Service):
         finally:
             self._term = None
 
-    async def _beat(self, bus: Bus) -> None:
+    async def _beat(self, bus: Bus, lapsed: Callable[[], bool]) -> None:
         """Each beat says that a complete view has caught up with where the stream ended a moment ago."""
         while True:
             with suppress(*BUS_ERRORS):
                 bus.require_connection()
                 head = (await bus.stream()).head
-                while not (self._term and self._term.ready and self._term.after >= head):
+                while lapsed() or not (self._term and self._term.ready and self._term.after >= head):
                     await asyncio.sleep(0.1)
                 await bus.beat()
             await asyncio.sleep(BEAT_SECONDS)
