@@ -1,6 +1,10 @@
 """What can go wrong. Each fault takes the story, and draws what it needs from the story's chance."""
 
+import math
+
+from tests.simulation.blindness import expect_a_gap
 from tests.simulation.model.api_server import label, leaving, name_of, owner_of, uid_of
+from tests.simulation.model.namespaces import OTHER
 from tests.simulation.processes import NAMES
 
 WATCHED = ("Pod", "Pod", "RayCluster", "RayCluster", "Service", "EndpointSlice", "Job")
@@ -26,6 +30,44 @@ def stale_watch(story):
     """Some last longer than a planner waits to see its own writes."""
     kind = story.random.choice((*WATCHED, story.kind, story.kind))
     story.world.cast(f"stale {kind}", story.random.choice((2, 5, 10, 40)))
+
+
+def blinding(name):
+    def cast(story):
+        story.world.cast(name, seconds := story.random.choice((1, 8, 20, 35, 60)))
+        expect_a_gap(story.world, seconds)
+
+    cast.__name__ = name.replace(" ", "_")
+    return cast
+
+
+def latency(story):
+    """Every reply of the API server is 2 s late, in half of the cases for good."""
+    story.world.cast("api latency", story.random.choice((10, 40, math.inf, math.inf)))
+
+
+def pause(story):
+    world, seconds = story.world, story.random.choice((2, 8, 20, 40))
+    names = story.random.sample(NAMES, story.random.choice((1, 3)))
+    if "watcher" in names and world.is_running("watcher"):
+        expect_a_gap(world, seconds)
+    world.pause(*names, seconds=seconds)
+
+
+def lost_namespace(story):
+    """It is never the story's own. Without -n, rayledger has no reason to notice."""
+    world = story.world
+    if OTHER in world.namespaces.deleted:
+        world.note(f"create the namespace {OTHER} again")
+        world.after(4, 20, world.namespaces.create, OTHER)
+    elif story.random.random() < 0.7:
+        world.namespaces.delete(OTHER, terminating_for=story.random.choice((0.1, 3)))
+    else:
+        world.cast(f"no role in {OTHER}", story.random.choice((5, 40, math.inf)))
+
+
+def stray_400(story):
+    story.world.stray_400s = 1
 
 
 def lagging_reader(story):
@@ -105,6 +147,12 @@ DISTURBANCES = {
     spell("late writes", 10): 5,
     spell("slow api", 10): 2,
     spell("slow heads", 40): 3,
+    latency: 4,
+    blinding("half-open watches"): 3,
+    blinding("api outage"): 3,
+    pause: 4,
+    lost_namespace: 4,
+    stray_400: 4,
 }
 CHANGES = {
     pod_death: 12,

@@ -11,7 +11,15 @@ from rayledger_core.planners.job import running, submitting
 from rayledger_core.planners.service import rollout, serve
 from rayledger_core.view import Pod, View, index
 from rayledger_prober import submission
+from rayledger_proto.gaps import Gap
+from rayledger_reconciler import term
+from rayledger_reconciler.election import Election
+from rayledger_reconciler.silence import Silence
 from rayledger_reconciler.sources import Sources
+from rayledger_runtime import lease
+from rayledger_runtime.clock import now
+from rayledger_watcher.heartbeat import Heartbeat
+from tests.simulation import faults, trial
 from tests.simulation.invariants import Violation
 from tests.simulation.stories.cluster import ClusterStory
 from tests.simulation.stories.job import JobStory
@@ -19,6 +27,12 @@ from tests.simulation.stories.service import ServiceStory
 from tests.simulation.trial import STORIES, try_seed
 
 SEEDS = 1500
+
+
+def focus(plant, disturbance, *changes):
+    """For a bug that the whole schedule takes hundreds of seeds to meet."""
+    plant(trial, "DISTURBANCES", {disturbance: 1})
+    plant(trial, "CHANGES", {change: faults.CHANGES[change] for change in changes})
 
 
 def trusting_its_memory_of_having_sent_the_config(plant):
@@ -49,6 +63,7 @@ def creating_a_head_on_the_word_of_a_stale_watch(plant):
     async def unchecked(_self):
         return None
 
+    focus(plant, faults.stale_watch, faults.pod_death, faults.edit)
     plant(View, "reflects", lambda *_: True)
     plant(Sources, "require_no_head", unchecked)
     plant(head, "_spares", lambda *_: [])
@@ -76,6 +91,7 @@ def submitting_again_to_a_head_that_restarted(plant):
     def post(run, attempt):
         return real(run, attempt.model_copy(update={"incarnation": run.answer.incarnation}))
 
+    focus(plant, faults.crash_at_a_write, faults.pod_death)
     plant(running, "_loss", lambda run: None if run.cluster and run.spec.mode == "HTTPMode" else loss(run))
     plant(submitting, "_post", post)
 
@@ -109,6 +125,36 @@ def naming_pods_by_a_counter(plant):
     plant(draft.Draft, "suffix", lambda *_: names.suffix(next(numbers)))
 
 
+def holding_the_lease_for_less_than_a_slow_renewal_takes(plant):
+    plant(lease, "RENEW_DEADLINE", 3)
+
+
+def needing_the_lease_of_every_namespace(plant):
+    plant(Election, "leads", property(lambda election: all(each.lease.held for each in election._all)))
+
+
+def recording_a_gap_only_once_it_is_over(plant):
+    async def nothing(*_arguments):
+        return None
+
+    plant(Heartbeat, "open_gap", nothing)
+    plant(Silence, "_open", nothing)
+
+
+def starting_a_gap_when_it_is_noticed(plant):
+    real = Gap.from_proof
+    plant(Gap, "from_proof", lambda *given: real(*given).model_copy(update={"since": now()}))
+
+
+def taking_any_400_for_an_invalid_config(plant):
+    plant(submission, "config_is_invalid", lambda reply: reply.status == 400)
+
+
+def forgetting_the_incidents_of_a_wiped_stream(plant):
+    focus(plant, faults.stream_wipe, faults.invalid_edit)
+    plant(term, "restorations", lambda *_: ())
+
+
 @pytest.mark.parametrize(
     ("bug", "story", "invariant"),
     [
@@ -122,6 +168,12 @@ def naming_pods_by_a_counter(plant):
         (ignoring_managed_by, JobStory, "only ours is touched"),
         (putting_the_time_into_the_status, ClusterStory, "it goes quiet"),
         (naming_pods_by_a_counter, ClusterStory, "it replays"),
+        (holding_the_lease_for_less_than_a_slow_renewal_takes, ClusterStory, "it converges"),
+        (needing_the_lease_of_every_namespace, ClusterStory, "it converges"),
+        (recording_a_gap_only_once_it_is_over, ClusterStory, "lost sight is a gap"),
+        (starting_a_gap_when_it_is_noticed, ClusterStory, "lost sight is a gap"),
+        (taking_any_400_for_an_invalid_config, ServiceStory, "it converges"),
+        (forgetting_the_incidents_of_a_wiped_stream, ClusterStory, "no incident is left open"),
     ],
 )
 def test_it_is_caught(bug, story, invariant, monkeypatch):

@@ -1,26 +1,36 @@
 """One seed: a story under faults, and then a calm in which it must converge, go quiet and replay."""
 
 from rayledger_core.replay import Replayer
+from rayledger_proto.decisions import Decided
 from rayledger_proto.incidents import IncidentChanged
+from rayledger_runtime.lease import DURATION
+from tests.simulation.blindness import await_sight, require_closed_gaps
 from tests.simulation.faults import CHANGES, DISTURBANCES
+from tests.simulation.model.api_server import NAMESPACE
+from tests.simulation.model.namespaces import OTHER
+from tests.simulation.observing import recorded
 from tests.simulation.stories.cluster import ClusterStory
 from tests.simulation.stories.job import JobStory
 from tests.simulation.stories.service import ServiceStory
 from tests.simulation.world import World
 
 STORIES = (ClusterStory, ServiceStory, JobStory)
+SCOPES = ({}, {"named": (NAMESPACE, OTHER)}, {}, {"leases": True}, {}, {"named": (OTHER, NAMESPACE)}, {})
+"""With no Lease to wait for, a crashed reconciler's successor starts while its writes are still under way."""
 CONVERGES_SECONDS = 600
 QUIET_SECONDS = 12
+ROLL_CALL_SECONDS = 20
 LONG_REST_SECONDS = 900
 
 
 def try_seed(seed, watch=lambda world: None):
     """Raises a Violation. `watch` is handed the world before anything happens in it."""
-    with World.running(seed) as world:
+    with World.running(seed, **SCOPES[seed % len(SCOPES)]) as world:
         watch(world)
         story = STORIES[seed % len(STORIES)](world)
         storm(story)
         calm(story)
+        audit(world)
         if seed % 100 < len(STORIES):
             rest(story)
         replay(world)
@@ -35,7 +45,9 @@ def storm(story):
     if random.random() < 0.3:
         story.add_a_stranger()
     # A seed that has only some kinds of disturbance meets each of them more often.
-    disturbances = {fault: DISTURBANCES[fault] for fault in random.sample(list(DISTURBANCES), 5)}
+    disturbances = {
+        fault: DISTURBANCES[fault] for fault in random.sample(list(DISTURBANCES), min(6, len(DISTURBANCES)))
+    }
     for change in [None, *_draw(random, CHANGES, random.randint(1, 5))]:
         # It mostly takes a disturbance while rayledger is at work to show anything, so each change comes with some.
         faults = _draw(random, disturbances, random.choice((0, 1, 1, 2)))
@@ -53,6 +65,7 @@ def storm(story):
     world.crash_at.clear()
     while world.troubled_for:
         world.run(world.troubled_for + 0.001)
+    await_sight(world)
 
 
 def calm(story):
@@ -64,9 +77,31 @@ def calm(story):
         short_at = world.loop.seconds if shortfall else short_at
         check.require(world.loop.seconds < deadline, *(("it converges", shortfall) if shortfall else _noise(world)))
         world.run(2)
-    critical = [each.summary for each in open_incidents(world) if each.severity == "critical" and not each.quiet_since]
+    own = (each for each in open_incidents(world) if each.owner.name != OTHER)
+    critical = [each.summary for each in own if each.severity == "critical" and not each.quiet_since]
     check.require(not critical or story.kind == "RayJob", "no outage is left open", critical)
     world.run(0)
+
+
+def audit(world):
+    """The ledger admits what was not seen, and holds nothing open that is over."""
+    check = world.invariants
+    require_closed_gaps(world)
+    if _orphans(world):
+        world.run(ROLL_CALL_SECONDS)
+    check.require(not _orphans(world), "no incident is left open", _orphans(world))
+    if OTHER in world.named:
+        is_lost = OTHER in world.namespaces.deleted or world.namespaces.forbids(OTHER)
+        reported = any(each.kind == "NamespaceLost" for each in open_incidents(world))
+        check.require(reported or not is_lost, "a lost namespace is reported", OTHER)
+    world.run(0)
+
+
+def _orphans(world):
+    """Open in the ledger, but unknown to the reconciler, so that nothing would ever end them."""
+    latest = {each.incident.id: each.incident for each in recorded(world, IncidentChanged)}
+    known = {each.id for filed in world.service("reconciler")._view.past.incidents.values() for each in filed.values()}
+    return [each.key for each in latest.values() if each.state == "open" and each.id not in known]
 
 
 def rest(story):
@@ -76,7 +111,7 @@ def rest(story):
     check.require(check.active_at < world.loop.seconds - LONG_REST_SECONDS / 3, *_noise(world))
     writes = check.writes.copy()
     world.crash("watcher", "reconciler", "prober", seconds=1)
-    world.run(QUIET_SECONDS)
+    world.run(QUIET_SECONDS + (2 * DURATION if world.has_leases else 0))
     check.require(check.writes == writes, "it goes quiet", f"a restart made it write {dict(check.writes - writes)}")
     check.require(not story.shortfall(), "it converges", story.shortfall())
     world.run(0)
@@ -88,7 +123,8 @@ def replay(world):
         replayer.feed(stored)
     report, check = replayer.finish(until=world.loop.now()), world.invariants
     check.require(not report.differences, "it replays", "".join(each.diff for each in report.differences[:1]))
-    check.require(not report.unusable or world.nats.losses, "it replays", report.unusable)
+    had_work = recorded(world, Decided | IncidentChanged)
+    check.require(not (report.unusable and had_work) or world.nats.losses, "it replays", report.unusable)
     check.require(not report.skipped or world.nats.losses, "it replays", f"{report.skipped} were skipped")
     world.run(0)
     return report

@@ -1,0 +1,64 @@
+"""The invariant that whatever could not be seen is a gap: open within 30 s, and closed around all of it."""
+
+from datetime import timedelta
+
+from rayledger_proto.observations import SnapshotEnded
+from rayledger_watcher.sight import BLIND_AFTER
+from tests.simulation.observing import gaps
+
+OPEN_WITHIN = 30
+CLOSED_WITHIN = 45
+"""A watch that began on a dead connection has to time out first."""
+LAPSES = timedelta(seconds=BLIND_AFTER)
+NATS_TROUBLES = ("nats outage", "lost messages", "lost acks")
+
+
+def expect_a_gap(world, seconds):
+    """Call it as sight is lost for that long. A short loss needs no gap, since a watch resumes where it was."""
+    if seconds > OPEN_WITHIN:
+        world.blind_spells.append((world.loop.now(), world.loop.now() + timedelta(seconds=seconds)))
+        world.loop.call_outside(OPEN_WITHIN, _require_an_open_gap, world, world.loop.seconds)
+
+
+def _require_an_open_gap(world, lost_at):
+    def was_away(name):
+        return world.lasted_past(lost_at, f"dead {name}", f"paused {name}")
+
+    # Then nobody could have published one.
+    if world.lasted_past(lost_at, *NATS_TROUBLES) or (was_away("watcher") and was_away("reconciler")):
+        return
+    # New connections may work, and then a list gives sight for a moment.
+    recent = world.loop.now() - timedelta(seconds=OPEN_WITHIN)
+    is_open = any(gap.until is None or gap.until > recent for gap in gaps(world))
+    world.invariants.require(
+        is_open or _began(world) > recent, "lost sight is a gap", f"none is open {OPEN_WITHIN} s after {lost_at:.2f} s"
+    )
+
+
+def await_sight(world):
+    """For when all is well again."""
+    check, deadline = world.invariants, world.loop.seconds + CLOSED_WITHIN
+    while unended := [gap.cause for gap in (*gaps(world), *gaps(world, prober=True)) if gap.until is None]:
+        check.require(world.loop.seconds < deadline, "no gap is left open", unended)
+        world.run(2)
+
+
+def require_closed_gaps(world):
+    await_sight(world)
+    check = world.invariants
+    # The store admits lost messages by a gap of its own, which is not modelled.
+    for since, until in () if world.nats.losses else world.blind_spells:
+        # A snapshot that comes before sight has lapsed is a proof of sight.
+        covered = max(since, _began(world), *(each for each in _snapshots(world) if each - since < LAPSES))
+        for gap in sorted(gaps(world), key=lambda gap: gap.since):
+            covered = max(covered, gap.until) if gap.since <= covered else covered
+        check.require(covered >= until, "lost sight is a gap", f"none covers {covered:%M:%S} to {until:%M:%S}")
+
+
+def _began(world):
+    """History begins with the first snapshot."""
+    return next(_snapshots(world), world.loop.now())
+
+
+def _snapshots(world):
+    return (each.event.time for each in world.nats.ledger if isinstance(each.event.data, SnapshotEnded))
