@@ -37,6 +37,8 @@ def test_failed_jobs(kube, ray_image, scene, operator, tmp_path):
         eventually(lambda: runs(tmp_path, "lost") == 2)
     else:
         scene.expect("lost", "JobFailed", "exited with code 1", blame="platform")
+        eventually(lambda: kube.events("lost", "ClusterKept"))
+        kube.delete("raycluster", cluster)
         eventually(lambda: not kube.list("raycluster") and not kube.list("pod"))
         assert "lost its head" in scene.ledger.cli("why", "rayjob/lost", exit_code=None)
         assert "Head died" in scene.ledger.cli("timeline", "rayjob/lost")
