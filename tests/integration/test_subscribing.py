@@ -112,7 +112,7 @@ def test_the_dry_run_counts_pages(tmp_path, output):
     story = history(*timed, (3800, incident("d4", severity="info")), (7200, incident("e5", severity="warning")))
     asyncio.run(append(f"sqlite:///{tmp_path}/ledger.db", story.deliveries()))
     receivers = [{"name": name, "type": "slack", "url": {"env": "NOT_SET"}} for name in ("pager", "chat")]
-    routes = [{"to": "pager", "severity": "critical"}, {"to": "chat"}, {"to": "chat", "kind": "OutOfMemroy"}]
+    routes = [{"to": "pager", "severity": "critical"}, {"to": "chat"}, {"to": "chat", "namespace": "serach"}]
     file = receivers_file(tmp_path, *receivers, routes=routes, wait="5s")
     flags = "--alerts", file, "--ledger", tmp_path / "ledger.db", "--since", "2026-03-01T14:30:00Z", "-o", output
     done = subprocess.run([RAYLEDGER, "alerts", *flags], capture_output=True, text=True, check=True)
