@@ -127,3 +127,18 @@ def test_a_refusal_says_that_earlier_apps_run_on_only_if_some_do(world, ran_befo
     configure(begin(world, ray_service(apps=["a" if ran_before else "refused"])), "refused")
     assert "Correct the field" in incident(world.run(30), "ServeAppFailed")
     assert ("runs on" in incident(world, "ServeAppFailed")) == ran_before
+
+
+@pytest.mark.parametrize("then", [[], [(500, "the controller did not answer")]])
+def test_an_edit_whose_id_ray_reports_though_it_failed_to_apply_it_is_sent_again(world, monkeypatch, then):
+    """Serve's controller takes the id before it writes the config to the GCS."""
+    ray, real, replies = begin(world, ray_service()).kubelet.ray_in(head(world)), Ray.deploy, [*then, CONTROLLER_ERROR]
+
+    def deploy(ray, config):
+        ray.config = ray.config | {"config_id": config["config_id"]}
+        return replies.pop() if replies else real(ray, config)
+
+    monkeypatch.setattr(Ray, "deploy", deploy)
+    world.api.patch("RayService", "ray", {"spec": {"serveConfigV2": serve_config("a").replace('"/a"', '"/new"')}})
+    world.run(60)
+    assert (ray.apps["a"].config["route_prefix"], running(world), replies) == ("/new", {"a"}, [])

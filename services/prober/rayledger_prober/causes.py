@@ -18,7 +18,8 @@ def reason_not_to_send(action: SubmitServeConfig, config: Json, details: Json) -
     statuses = {name: app.get("status") for name, app in apps.items()}
     match action.cause:
         case "new-config":
-            sent = details.get("applied_config_id") == action.config_id
+            # Ray takes the id first, so it also reports that of a config which it failed to apply.
+            sent = details.get("applied_config_id") == action.config_id and _runs(config, details)
             return Result("done", "Ray already has this config, so nothing was sent") if sent else None
         case "new-head" | "apps-missing":
             if all(statuses.get(name, "NOT_STARTED") != "NOT_STARTED" for name in _wanted(config)):

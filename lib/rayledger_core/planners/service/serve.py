@@ -68,9 +68,9 @@ def _settle(record: ServeRecord, submission: Submission | None, head: HeadProbed
     if ours and ours.outcome == "rejected" and first:
         rejected = Rejected(config_id=intent.config_id, message=ours.message, attempt=intent.attempt)
         return ServeRecord(accepted=record.accepted, rejected=rejected)
-    echoed = bool(head and head.serve and head.serve.config_id == intent.config_id)
-    # The echo of an earlier submission of the same config proves nothing about this one.
-    if (ours and ours.outcome == "done") or (echoed and first and not (ours and ours.outcome is None)):
+    # An echo alone proves nothing, since Ray also reports the id of a config that it failed to apply.
+    if ours and ours.outcome == "done":
+        echoed = bool(head and head.serve and head.serve.config_id == intent.config_id)
         other = record.rejected if record.rejected and record.rejected.config_id != intent.config_id else None
         return ServeRecord(accepted=intent.model_copy(update={"echoed": echoed}), rejected=other)
     return record
