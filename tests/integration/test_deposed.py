@@ -5,10 +5,11 @@ import asyncio
 import pytest
 
 from rayledger_proto.decisions import TermBegan
+from rayledger_reconciler.election import Election
+from rayledger_reconciler.rivals import Rivals
 from rayledger_reconciler.service import Reconciler
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.errors import UserError
-from rayledger_runtime.lease import Lease
 from rayledger_runtime.service import cancel
 from rayledger_runtime.settings import Settings
 from tests.support.ledger import soon
@@ -23,21 +24,24 @@ class FreeLease:
     async def create(self, lease):
         return lease
 
+    replace = create
+
 
 class Leader:
     def __init__(self, bus, settings):
         self.bus, self.requests = bus, []
-        self.lease, self.reconciler = Lease(FreeLease(), "ml", "rayledger-leader"), Reconciler(settings)
-        self.reconciler._leases = [self.lease]
-        self.task = asyncio.create_task(self.reconciler._lead_while_held(None))
+        self.reconciler, self.election = Reconciler(settings), Election(settings, Rivals())
+        self.election._stand_for(FreeLease(), [("ml", "rayledger-leader")])
+        [self.candidacy] = self.election._all
+        self.task = asyncio.create_task(self.reconciler._lead_while_held(bus, None, self.election))
 
     async def take_the_lease(self):
         """Each term asks for a snapshot as it begins."""
         self.requests.clear()
-        await self.lease._try()
+        await self.election._hold(self.candidacy)
 
     def lapse(self):
-        self.lease._held_until = 0
+        self.candidacy.lease.let_lapse()
 
     async def hear_of_another(self):
         await self.bus.publish(self.bus.event(TermBegan(term="other", version="0", policy=Settings().policy)))
@@ -74,7 +78,7 @@ async def test_it_begins_a_new_term_if_its_successor_has_come_and_gone(leader):
 
 
 async def test_another_term_under_an_unbroken_lease_is_a_fault_in_the_installation(leader):
-    await leader.lease._try()
+    await leader.election._hold(leader.candidacy)
     await leader.hear_of_another()
     with pytest.raises(UserError, match="its own --installation"):
         await asyncio.wait_for(leader.task, 10)
