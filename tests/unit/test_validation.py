@@ -67,7 +67,7 @@ def test_good_manifests_have_no_problems():
                 ("paused", "yes"),
                 ("disruption-budget", "101%"),
                 ("rolling-update", "0"),
-                ("upgrade-deadline", "1d"),
+                ("upgrade-deadline", "1 fortnight"),
             )
         ),
     ],
