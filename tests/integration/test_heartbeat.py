@@ -70,7 +70,8 @@ async def test_the_dead_mans_switch_is_fed_only_while_every_service_beats(rig, b
 
 
 async def test_a_silence_is_closed_by_the_next_reconciler(bus, monkeypatch):
-    monkeypatch.setattr(silence, "TICK_SECONDS", 0.03)
+    for name in ("SILENT_AFTER", "FIRST_BEAT_WITHIN", "SECOND_CHANCE", "LOOK_SECONDS"):
+        monkeypatch.setattr(silence, name, getattr(silence, name) * 0.02)
 
     def reconciler():
         return running(silence.Silence(bus, "watcher", "watcher-silent").watch())
@@ -96,7 +97,7 @@ async def test_an_opening_and_an_end_that_nats_lost_are_made_good(rig, bus, tmp_
         await soon(lambda: hook.taken)
         await asyncio.sleep(0.6)
         assert hook.story == [("firing", "a1")], "with no reconciler, nothing is known"
-        await roll_call.answer_calls(bus, lambda: [incident("b2")])
+        await roll_call.answer_calls(bus, lambda _call: [incident("b2")])
         await soon(lambda: sorted(hook.story[1:]) == [("firing", "b2"), ("resolved", "a1")])
     assert [body["data"]["ending"] for body in hook.taken if body["type"] == "alert.resolved"] == ["unknown"]
 
