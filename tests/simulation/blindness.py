@@ -48,10 +48,11 @@ def require_closed_gaps(world):
     check = world.invariants
     # The store admits lost messages by a gap of its own, which is not modelled.
     for since, until in () if world.nats.losses else world.blind_spells:
-        # A snapshot that comes before sight has lapsed is a proof of sight.
-        covered = max(since, _began(world), *(each for each in _snapshots(world) if each - since < LAPSES))
-        for gap in sorted(gaps(world), key=lambda gap: gap.since):
-            covered = max(covered, gap.until) if gap.since <= covered else covered
+        # Lists work beside half-open watches, and a snapshot is a proof of sight.
+        proofs = [(each - LAPSES, each) for each in _snapshots(world) if each < until]
+        covered = max(since, _began(world))
+        for start, end in sorted([*proofs, *((gap.since, gap.until) for gap in gaps(world))]):
+            covered = max(covered, end) if start <= covered else covered
         check.require(covered >= until, "lost sight is a gap", f"none covers {covered:%M:%S} to {until:%M:%S}")
 
 
