@@ -61,11 +61,11 @@ def refuse_watches(monkeypatch, world, status, refused):
 
 
 def slow_lists(monkeypatch, slow_kind, *, pages, seconds, failing=lambda: False):
-    """The objects come on the last page, as they were at the first."""
+    """The objects come on the last page, as they were at the first. A list of one object stays quick."""
     real, lists = KubeLink.request, []
 
     async def request(self, method, path, body=None, *, params=None, **options):
-        if "limit" not in (params or {}) or KINDS[path.rpartition("/")[2]] != slow_kind:
+        if (params or {}).get("limit", "1") == "1" or KINDS[path.rpartition("/")[2]] != slow_kind:
             return await real(self, method, path, body, params=params, **options)
         await asyncio.sleep(seconds)
         if failing():

@@ -7,7 +7,9 @@ from datetime import timedelta
 import pytest
 
 from rayledger_proto.observations import ObjectObserved, SnapshotBegan
+from rayledger_runtime.kube import Reply
 from tests.simulation.model.api_server import uid_of
+from tests.simulation.model.kube_link import KubeLink
 from tests.simulation.observing import before_watches, folded, gaps, head, recorded, refuse_watches, settled, slow_lists
 from tests.simulation.processes import NAMES
 from tests.simulation.world import World
@@ -31,7 +33,22 @@ def expired_token(world, monkeypatch, seconds):
     world.cast("broken watches", 11)
 
 
+def etcd_away(world, monkeypatch, seconds):
+    """The API server's cache goes on serving watches, which end on time and tell of nothing."""
+    real = KubeLink.request
+
+    async def request(self, *arguments, **options):
+        if world.spell("refusal"):
+            await asyncio.sleep(7)
+            return Reply(500, b'{"message": "etcdserver: request timed out"}')
+        return await real(self, *arguments, **options)
+
+    monkeypatch.setattr(KubeLink, "request", request)
+    world.cast("refusal", seconds)
+
+
 LOSSES = {
+    "etcd away": etcd_away,
     "refused": lambda world, _, seconds: world.cast("api outage", seconds),
     "half-open": lambda world, _, seconds: world.cast("half-open watches", seconds),
     "one dead watch": one_dead_watch,

@@ -8,7 +8,7 @@ import asyncio
 import itertools
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NoReturn, cast
@@ -205,7 +205,27 @@ class Reflector(Lister):
         except TimeoutError as error:
             raise Unreachable(error) from None
         # The end may have waited in a buffer for any length of time, so its arrival says nothing.
-        self._prove(asked.plus(seconds) if asked.age > seconds - 0.1 else asked)
+        proof = asked.plus(seconds) if asked.age > seconds - 0.1 else asked
+        if source.kind == "RayCluster":
+            self._tasks.create_task(self._prove_if_etcd_answers(proof))
+        else:
+            self._prove(proof)
+
+    async def _prove_if_etcd_answers(self, at: Moment) -> None:
+        """An API server that has lost etcd goes on serving watches from its cache. It cannot serve a fresh list."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(WATCH_SECONDS):
+                while not await self._can_list():
+                    await asyncio.sleep(LONGEST_RETRY_SECONDS)
+            self._prove(at)
+
+    async def _can_list(self) -> bool:
+        """A refusal says nothing about etcd."""
+        try:
+            await self._kube.page(self.source.kind, self.source.namespace, "", limit="1")
+        except ApiError as error:
+            return 400 <= error.status < 500
+        return True
 
     def _accepted(self) -> None:
         self._sight.failing.pop(self.source, None)

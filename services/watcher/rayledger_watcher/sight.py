@@ -10,7 +10,7 @@ from rayledger_watcher.sources import Source
 
 BLIND_AFTER = 22
 """Seconds without proof. A watch gives one every ten, which leaves room for a slow API server."""
-OVERDUE_AFTER = 16
+OVERDUE_AFTER = 18
 """Seconds without proof, after which a change that does arrive may have been held up on its way."""
 STALLED_AFTER = 7
 """Seconds for which the process did not run, or NATS did not answer. A reconciler suspects a silence from then on."""
