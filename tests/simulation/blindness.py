@@ -27,12 +27,11 @@ def _require_an_open_gap(world, lost_at):
     # Then nobody could have published one.
     if world.lasted_past(lost_at, *NATS_TROUBLES) or (was_away("watcher") and was_away("reconciler")):
         return
-    # New connections may work, and then a list gives sight for a moment.
-    recent = world.loop.now() - timedelta(seconds=OPEN_WITHIN)
-    is_open = any(gap.until is None or gap.until > recent for gap in gaps(world))
-    world.invariants.require(
-        is_open or _began(world) > recent, "lost sight is a gap", f"none is open {OPEN_WITHIN} s after {lost_at:.2f} s"
-    )
+    since = world.loop.now() - timedelta(seconds=OPEN_WITHIN)
+    # Lists work beside half-open watches, and a snapshot is a proof of sight.
+    saw = max(_snapshots(world), default=world.loop.now()) > since
+    is_open = any(gap.until is None or gap.until > since for gap in gaps(world))
+    world.invariants.require(is_open or saw, "lost sight is a gap", f"none is open {OPEN_WITHIN} s after {lost_at:.2f}")
 
 
 def await_sight(world):
@@ -48,7 +47,6 @@ def require_closed_gaps(world):
     check = world.invariants
     # The store admits lost messages by a gap of its own, which is not modelled.
     for since, until in () if world.nats.losses else world.blind_spells:
-        # Lists work beside half-open watches, and a snapshot is a proof of sight.
         proofs = [(each - LAPSES, each) for each in _snapshots(world) if each < until]
         covered = max(since, _began(world))
         for start, end in sorted([*proofs, *((gap.since, gap.until) for gap in gaps(world))]):
