@@ -41,7 +41,7 @@ async def test_the_overview_lists_everything_with_its_health_and_keeps_namesakes
     story.add(job("etl", "Complete", "SUCCEEDED"), job("train", "Failed", "FAILED", message="exit code 1"))
     await page.goto(await serve(story.add(incident(id="b2", owner=CLUSTER, severity="warning", summary="Stuck."))))
     await expect(page.locator("h1")).to_have_text("1 open incident")
-    await expect(page.locator(".board .badge")).to_have_text(["ready", "degraded", "failed", "succeeded"])
+    await expect(page.locator(".board .badge")).to_have_text(["unconfirmed", "degraded", "failed", "succeeded"])
     await expect(page.locator("#past")).to_contain_text("App fruit is down.")
     await page.get_by_label("Filter").fill("failed")
     await expect(page.locator(".board tbody tr")).to_have_text([re.compile("train.*exit code 1", re.S)])
@@ -149,11 +149,13 @@ async def test_it_follows_a_real_store_and_says_when_it_cannot(page, nats_url, t
         for data in payloads:
             await bus.publish(bus.event(data))
 
-    async with Bus.connect(Settings(nats_url=nats_url), "test") as bus:
+    async with Bus.connect(Settings(nats_url=nats_url), "watcher") as bus:
         async with running_store(nats_url=nats_url, database_url=f"sqlite:///{tmp_path}/ledger.db") as store:
             await page.goto(store.url)
             await publish(observed(SERVICE, "added", status=READY), observed(CLUSTER, "added", SERVICE), pod())
-            await expect(page.locator("#services .badge")).to_have_text("ready")
+            await expect(page.locator("#services .badge")).to_have_text("cannot see")
+            await bus.beat()
+            await expect(page.locator("#services .badge")).to_have_text("unconfirmed")
             await page.locator("#services a.name").click()
             await page.locator(".row.head .mark").click()
             await page.locator("#panel summary").click()
