@@ -37,6 +37,9 @@ def assert_recovers(kube, ledger, lost_at, head, deleted_at):
     eventually(lambda: all(gap.until for gap in gaps(ledger)), 90)
     (gap,) = (gap for gap in gaps(ledger) if gap.until > lost_at)
     assert lost_at - timedelta(seconds=22) < gap.since <= lost_at and deleted_at < gap.until
+    # A snapshot may come before the watch is resumed.
+    told = [each for each in ledger.json("timeline", "raycluster/ray") if each["kind"] in ("head-deleted", "missing")]
+    assert told and all(each["noticed"] for each in told)
 
 
 @pytest.mark.timeout(600)
@@ -47,12 +50,14 @@ def test_a_cut_is_a_gap_from_the_last_proof(kube, rayledger, tmp_path, cut):
         kube.apply(sleeping_cluster())
         eventually(lambda: kube.pods(HEAD, ready=True), 120)
         getattr(proxy, cut)()
+        lost_at = datetime.now(UTC)
         head, deleted_at = lose_the_head(kube)
-        lost_at = deleted_at
-        eventually(lambda: gaps(ledger), 30)
+        eventually(lambda: gaps(ledger), 30, interval=0.5)
+        print(f"{cut}: a gap after {(datetime.now(UTC) - lost_at).total_seconds():.0f} s")
         if cut != "drop_open":
             assert gaps(ledger)[-1].until is None
-            assert "CANNOT SEE" in ledger.cli("why", "raycluster/ray", exit_code=None)
+            assert ledger.cli("why", "raycluster/ray").startswith("CANNOT SEE")
+            assert ledger.cli("incidents", exit_code=None).startswith("CANNOT SEE")
             assert http.request(f"{ledger.url}/readyz").status == 503
         proxy.mend()
         assert_recovers(kube, ledger, lost_at, head, deleted_at)
@@ -105,5 +110,5 @@ def test_losing_the_rights_in_one_namespace_leaves_the_other_recorded(kube, new_
     assert all(gap.until for gap in gaps(ledger))
 
     account(kube, "observer", WATCHING, also=[other])
-    eventually(lambda: "may not list" not in why_theirs(), 90, interval=3)
+    eventually(lambda: why_theirs().startswith("STARTING"), 90, interval=3)
     assert "DELETED" not in why_theirs()

@@ -230,7 +230,9 @@ async def test_a_server_and_its_file_give_the_same_answers(ledger, nats_url):
             # The store runs in this process, so its log would end up in the answer.
             with capture_logs():
                 served = await asyncio.to_thread(run, *arguments, "--server", store.url)
-            assert served == run(*arguments, "--ledger", ledger)
+            # Only of a file does `verify` note that its write-ahead log is empty.
+            parts = 2 if arguments == ["verify"] else 3
+            assert served[:parts] == run(*arguments, "--ledger", ledger)[:parts]
             assert served[0] == 0
         assert (
             "no installation"
