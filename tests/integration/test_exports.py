@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import json
+import re
 import shutil
 
 import pytest
@@ -41,6 +42,11 @@ def lines_of(file):
     return zstandard.ZstdDecompressor().decompressobj().decompress(file.read_bytes()).splitlines(keepends=True)
 
 
+def without_staleness(answer):
+    """Only of a ledger file is it said that nothing writes it any more."""
+    return re.sub(r'(?m)^.*NOT CURRENT since.*\n+|"blind": (null|\{[^}]*\})', "", answer)
+
+
 def test_every_reading_command_answers_from_an_export_as_from_the_ledger(ledger, export, file):
     read, original = export(), succeeding("--ledger", ledger)
     for arguments in (
@@ -52,7 +58,7 @@ def test_every_reading_command_answers_from_an_export_as_from_the_ledger(ledger,
         ["replay"],
         ["verify"],
     ):
-        assert read(*arguments) == original(*arguments)
+        assert without_staleness(read(*arguments)) == without_staleness(original(*arguments))
     assert file.stat().st_mode & 0o077 == 0
     assert all(json.loads(line) for line in lines_of(file))
 
