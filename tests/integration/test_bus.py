@@ -28,6 +28,17 @@ async def bus(nats_url):
         yield bus
 
 
+async def test_a_stream_that_is_edited_between_restarts_of_nats_keeps_its_positions(nats_server, bus):
+    made = (await bus.stream()).created
+    for _ in range(2):
+        async with Bus.connect(Settings(nats_url=nats_server.url), "store") as store:
+            assert (await store.stream()).created == made
+            await store.jetstream.update_stream((await store.made(store.subjects.stream)).config, max_msgs=10**9)
+        await asyncio.to_thread(lambda: (nats_server.stop(), nats_server.start()))
+    async with Bus.connect(Settings(nats_url=nats_server.url), "watcher") as watcher:
+        assert (await watcher.stream()).created == made
+
+
 def mark(bus, name, size=0):
     return bus.event(SnapshotBegan(snapshot=str(name), reason="x" * size))
 

@@ -36,6 +36,7 @@ NO_ROOM = 10047
 OVER_STREAM_LIMIT = 10054
 STREAM_OWNER = "store"
 """The one service that may change or delete the stream, since it knows what has been saved."""
+_CREATED = re.compile(r"rayledger-created=(\d+)")
 
 
 class TooLarge(Exception):
@@ -51,6 +52,17 @@ class StreamState:
     @property
     def head(self) -> Position:
         return Position(self.created, self.last)
+
+
+def _created(info: api.StreamInfo) -> int:
+    """nats-server 2.12 and earlier forget this time if the stream is edited between two of their restarts.
+
+    The stream would then pass for a new one and be stored again, so its owner keeps the time in its description.
+    """
+    if kept := _CREATED.search(info.config.description or ""):
+        return int(kept[1])
+    assert info.created is not None
+    return (info.created - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
 
 
 def _covered(subject: str, patterns: list[str]) -> bool:
@@ -168,14 +180,15 @@ class Bus:
                 max_bytes=self._settings.stream_max_megabytes << 20,
             )
             info = await self.made(self.subjects.stream)
+        created = _created(info)
         if self.service == STREAM_OWNER:
-            await self._maintain(info.config)
-        assert info.created is not None
-        created = (info.created - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
+            await self._maintain(info.config, created)
         return StreamState(created, info.state.first_seq, info.state.last_seq)
 
-    async def _maintain(self, config: api.StreamConfig) -> None:
+    async def _maintain(self, config: api.StreamConfig, created: int) -> None:
         changes: dict[str, Any] = {}
+        if not _CREATED.search(config.description or ""):
+            changes["description"] = f"{config.description or ''} rayledger-created={created}".strip()
         if missing := [each for each in self.subjects.stored if not _covered(each, config.subjects or [])]:
             changes["subjects"] = [*(config.subjects or []), *missing]
         # Each service has a user of its own. nats-server 2.9 obeys its own reply, if a user has it sent to the
