@@ -1,4 +1,4 @@
-"""The alert on blindness, with a real NATS and a stand-in for the watcher's beats."""
+"""The alert on blindness, with a real NATS and stand-ins for the services' beats."""
 
 import asyncio
 import signal
@@ -25,8 +25,8 @@ from tests.support.ledger import soon
 LIMIT = 4
 
 
-class Watcher:
-    """Beats like the real one. `proof` is None while its beats are fresh."""
+class Beating:
+    """Beats like a real service. `proof` is None while its beats are fresh."""
 
     def __init__(self, bus):
         self.bus, self.beating, self.proof, self.beats = bus, True, None, 0
@@ -70,12 +70,24 @@ async def alerter(rig, folder, inbox, **fields):
         yield
 
 
+@asynccontextmanager
+async def beating(nats_url, name):
+    async with Bus.connect(Settings(nats_url=nats_url), name) as bus:
+        stand_in = Beating(bus)
+        async with running(stand_in.run()):
+            yield stand_in
+
+
 @pytest.fixture
-async def watcher(nats_url):
-    async with Bus.connect(Settings(nats_url=nats_url), "watcher") as bus:
-        watcher = Watcher(bus)
-        async with running(watcher.run()):
-            yield watcher
+async def reconciler(nats_url):
+    async with beating(nats_url, "reconciler") as stand_in:
+        yield stand_in
+
+
+@pytest.fixture
+async def watcher(nats_url, reconciler):
+    async with beating(nats_url, "watcher") as stand_in:
+        yield stand_in
 
 
 @pytest.fixture
@@ -122,6 +134,21 @@ async def test_beats_with_an_old_proof_are_no_sight_and_a_short_gap_is_no_page(r
         await soon(lambda: inbox.taken)
         assert "no proof of sight" in inbox.taken[0]["data"]["cause"]
         watcher.proof = None
+        await soon(lambda: changes(inbox) == ["firing", "resolved"])
+
+
+async def test_without_a_reconciler_nothing_is_diagnosed_and_so_it_pages(rig, watcher, reconciler, tmp_path, short):
+    inbox = rig.inbox()
+    async with alerter(rig, tmp_path, inbox):
+        await reconciler.heard()
+        reconciler.beating = False
+        await soon(lambda: inbox.taken, 3 * LIMIT)
+        assert "No reconciler" in inbox.taken[0]["data"]["cause"]
+    async with alerter(rig, tmp_path, inbox):
+        await watcher.heard()
+        await watcher.heard()
+        assert changes(inbox) == ["firing"]
+        reconciler.beating = True
         await soon(lambda: changes(inbox) == ["firing", "resolved"])
 
 

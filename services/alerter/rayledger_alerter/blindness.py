@@ -35,7 +35,7 @@ CONFIRMED_AFTER = 2
 STARTING_SECONDS = 10
 """A watcher that starts with the alerter opens a gap for its downtime, and closes it after its first snapshot."""
 FIRST_SIGHT = timedelta(minutes=1)
-"""What a new installation's watcher is given to be heard at all."""
+"""What a new installation's watcher and reconciler are given to be heard at all."""
 TICK_SECONDS = 0.25
 
 
@@ -112,7 +112,7 @@ class Blindness:
             await asyncio.sleep(TICK_SECONDS)
             if self._bus.client.is_connected:
                 self._connected_at = time.monotonic()
-            signs, before = list(self._signs()), self._open()
+            signs, before = list(self._signs()) or list(self._reconcilers_silence()), self._open()
             suspect_since = (suspect_since or time.monotonic()) if signs else None
             if suspect_since is None:
                 if before and self._sees():
@@ -139,8 +139,15 @@ class Blindness:
             if (now() - gap.since).total_seconds() >= limit:
                 yield gap.since, described(gap)
 
+    def _reconcilers_silence(self) -> Iterator[tuple[datetime, str]]:
+        """It also follows from each of the other signs, and then adds nothing."""
+        age = self._pulse.ages["reconciler"]
+        expected = self._pulse.has_heard("reconciler") or now() - self._first_start >= FIRST_SIGHT
+        if expected and age >= BLIND_AFTER.total_seconds() - CONFIRMED_AFTER:
+            yield now() - timedelta(seconds=age), "No reconciler keeps up with the changes, so nothing is diagnosed."
+
     def _sees(self) -> bool:
-        return self._pulse.has_proof and self._gaps_read and not self._gaps
+        return self._pulse.has_proof and self._pulse.has_heard("reconciler") and self._gaps_read and not self._gaps
 
     def _raise(self, signs: list[tuple[datetime, str]], before: Incident | None) -> None:
         incident = blind(self._bus.subjects.installation, min(signs)[0], (text for _, text in signs), now())

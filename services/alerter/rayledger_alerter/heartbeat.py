@@ -48,6 +48,9 @@ class Pulse:
     def has_proof(self) -> bool:
         return bool(self._proof)
 
+    def has_heard(self, service: str) -> bool:
+        return service in self._heard
+
     @property
     def proof_age(self) -> float:
         """Seconds since the watcher last had proof of sight or, if it was never heard, since we began to listen."""
