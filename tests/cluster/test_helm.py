@@ -179,6 +179,7 @@ def test_the_default_install_observes_and_can_do_no_harm(kube, release, supervis
     assert "no history" not in ledger.cli("why", "raycluster/x").lower()
     page = supervise(Server(["ui"], None, tmp_path / "ui.log"))
     assert kube.namespace in http.request(f"{page.url}/ui/", timeout=60).text
+    ledger.cli("export", "-f", tmp_path / "all.rayledger", "-A")
     assert not kube.pods() and crd_versions(kube) == crds
     assert_nothing_was_refused(ledger)
 

@@ -20,6 +20,7 @@ from rayledger_runtime.kube import RESOURCES
 from rayledger_runtime.listening import listening
 from rayledger_runtime.settings import Settings
 from rayledger_runtime.tls import for_listening
+from rayledger_store.access.reviews import LOGS
 from rayledger_store.access.sight import KINDS
 from tests.support.certificates import certificates
 from tests.support.chart import CHART, helm, job_keys, nats_variables, of_kind, render
@@ -105,14 +106,16 @@ def test_confined_to_namespaces_it_has_no_cluster_wide_right_to_a_workload():
     assert all(rule["resourceNames"] == ["kube-system"] for rule in rules if "get" in rule["verbs"])
 
 
-@pytest.mark.parametrize(("values", "logs"), [({}, False), ({"readTokens": True}, True), (EVERYTHING, True)])
-def test_the_reader_may_list_every_recorded_kind_and_read_logs_where_they_are_recorded(values, logs):
+@pytest.mark.parametrize("values", [{}, EVERYTHING])
+def test_the_reader_may_see_all_that_is_recorded_but_no_pods_own_log(values):
     objects = render(**values)
     roles = (each for kind in ("Role", "ClusterRole") for each in of_kind(objects, kind))
     rules = [rule for role in roles if ":reader" in role["metadata"]["name"] for rule in role["rules"]]
     granted = {(verb, each) for rule in rules for verb in rule["verbs"] for each in rule["resources"]}
     assert granted - {("get", "pods/log")} == {("list", RESOURCES[kind].plural) for kind in KINDS}
-    assert (("get", "pods/log") in granted) == logs
+    assert {name for rule in rules if "pods/log" in rule["resources"] for name in rule["resourceNames"]} == {
+        LOGS["name"]
+    }
 
 
 def test_only_manage_installs_crds():

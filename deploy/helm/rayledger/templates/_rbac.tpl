@@ -105,9 +105,8 @@ subjects:
 - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
 - {apiGroups: [apps], resources: [deployments], verbs: [list]}
-{{- if or .Values.captureLogs .Values.readTokens (eq .Values.mode "manage") }}
-- {apiGroups: [""], resources: [pods/log], verbs: [get]}
-{{- end }}
+# The name that the store asks about, which no pod can have.
+- {apiGroups: [""], resources: [pods/log], resourceNames: ["rayledger:recorded"], verbs: [get]}
 {{- end -}}
 {{- end -}}
 

@@ -16,7 +16,8 @@ from rayledger_store.queries import AUDIENCE
 from rayledger_store.refusal import Refusal
 
 EVERYTHING = {"verb": "list", "group": "*", "resource": "*"}
-LOGS = {"verb": "get", "group": "", "resource": "pods", "subresource": "log"}
+LOGS = {"verb": "get", "group": "", "resource": "pods", "subresource": "log", "name": "rayledger:recorded"}
+"""No pod can have this name, so a rule for it alone grants the recorded log data and no pod's log."""
 REVIEWS_AT_ONCE = 16
 
 
