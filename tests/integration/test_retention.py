@@ -91,7 +91,7 @@ async def test_every_command_works_after_pruning_and_the_incident_outlives_it(da
             await sql(database_url, "DELETE FROM rayledger_events WHERE installation = 'default'")
 
         await prune(database_url, 400)
-        assert "No incidents" in await read("incidents")
+        assert (await store.get("events", topic="incident", kept="true"))["events"] == []
         assert "The chain holds" in await read("verify")
 
 

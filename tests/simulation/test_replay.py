@@ -43,6 +43,7 @@ def test_a_timer_that_the_recorded_code_ignored_is_one_difference(world, monkeyp
         service["spec"]["rayClusterConfig"]["headGroupSpec"]["template"]["spec"]["containers"][0]["env"] = [
             {"name": "A", "value": "b"}
         ]
+        service["spec"]["rayClusterDeletionDelaySeconds"] = 60
         world.api.replace(service)
         assert len(world.run(600).api.all("RayCluster")) == 2
         assert replayed(world).differences == []

@@ -13,6 +13,7 @@ from rayledger_proto.base import Basis
 from rayledger_proto.decisions import TermBegan
 from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import Claim, Incident, IncidentChanged
+from rayledger_proto.lag import Lagged
 from rayledger_proto.policy import Policy
 from rayledger_proto.probes import ContainerCaptured
 from rayledger_runtime.errors import UserError
@@ -103,11 +104,14 @@ def weeks(**incident):
     story = checkpointed(Story(TermBegan(term="t", version="0", policy=POLICY)), chat("16Gi", "listed"))
     story.add(observed(CLUSTER, "added", SERVICE), pod(change="added"), chat("8Gi", manager="argocd"))
     story.add(observed(ref("Pod", "passer-by"), "added"), observed(ref("Pod", "passer-by"), "deleted"))
+    idle_since = story.events[0].event.time
     family = chat("8Gi", "listed"), observed(CLUSTER, "listed", SERVICE), pod(change="listed")
     checkpointed(story.wait(DAY), *family, headless("secret-project", "payroll")).add(probe("one", fruit="RUNNING"))
     with_incident(story.wait(DAY), **incident).wait(7 * DAY)
     story.add(chat("8Gi", "deleted"), observed(ref("RayService", "chat", "second"), "added", spec={"memory": "32Gi"}))
     for days in (11, 20):
         teams = headless("a", "ml"), headless("secret-project", "payroll"), headless("b", "ml")
-        checkpointed(story.wait(days * DAY), *teams, decide=True)
+        # No decision was carried out, so no reconciler can have run in between.
+        checkpointed(story.wait(days * DAY).add(Lagged(term="t", since=idle_since)), *teams, decide=True)
+        idle_since = story.now
     return story

@@ -83,8 +83,7 @@ def _replay(history: History, only: set[str] | None, window: Window) -> Report:
             break
         replayer.feed(stored)
     # An export may end before the ledger that it was taken from did.
-    ends = [head.seen_at, history.present() if head.export else None]
-    report = replayer.finish(min(filter(None, ends), default=None))
+    report = replayer.finish(min(head.seen_at, history.present()) if head.seen_at else None)
     if history.damaged and not report.differences:
         report.unusable = "some of the ledger's events are damaged; leave their time out with --since or --until"
     return report

@@ -135,4 +135,5 @@ class Docket:
 
 def _substance(incident: Incident) -> Json:
     """The same facts, seen again in a later event, are no news."""
-    return incident.model_dump(exclude={"evidence": True} | {name: {"__all__": {"evidence"}} for name in _CLAIMS})
+    of_claims: Json = {name: {"__all__": {"evidence"}} for name in _CLAIMS}
+    return incident.model_dump(exclude=of_claims | {"evidence": True, "output_separated": True})

@@ -69,7 +69,7 @@ class Retention:
     async def prune(self, now: datetime) -> None:
         weight = await self._database.read(self._step(Pruning.weigh))
         excess = weight.held - self._limit if self._limit else 0
-        trusted = await self._trusts(now)
+        trusted = bool(self._settings.retain_days or self._settings.retain_incident_days) and await self._trusts(now)
         older_than = _ago(now, self._settings.retain_days) if trusted else None
         if cut := await self._database.read(self._step(lambda pruning: pruning.cut(older_than, excess))):
             await self._prune_to(cut, now, _ago(now, self._settings.retain_incident_days) if trusted else None)

@@ -13,6 +13,8 @@ from rayledger_core.view.objects import format_time
 from tests.simulation.model.api_server import label, leaving, owner_of, uid_of
 from tests.simulation.model.ray import Ray
 
+NODE = "node"
+
 
 @dataclass
 class Sandbox:
@@ -34,6 +36,8 @@ class Kubelet:
         self._world, self._api, self._sandboxes, self._redis = world, world.api, {}, {}
         self.holds_back = lambda pod: None
         """May name a phase in which a new pod stays."""
+        ready = {"conditions": [{"type": "Ready", "status": "True"}]}
+        world.api.create({"kind": "Node", "metadata": {"name": NODE}, "status": ready})
         world.api.listeners.append(self._changed)
 
     def ray_in(self, pod):
@@ -84,6 +88,7 @@ class Kubelet:
         if phase := self.holds_back(pod):
             self._api.edit(pod, status={"phase": phase})
             return
+        self._api.edit(pod, spec={"nodeName": NODE})
         pulled = not containers[0]["image"].endswith(":missing")
         state = {"running": {"startedAt": self._stamp()}} if pulled else {"waiting": {"reason": "ImagePullBackOff"}}
         ready = pulled and label(pod, "node-type") != "head"

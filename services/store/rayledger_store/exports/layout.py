@@ -72,7 +72,9 @@ class Reading:
     def _header(self, line: bytes) -> ExportHeader:
         fields = _object(line.removeprefix(b"\xef\xbb\xbf"))
         if fields.get("format") != FORMAT:
-            raise UserError(f"{self._name} is neither an export nor a SQLite ledger; check --ledger")
+            raise UserError(
+                f"{self._name} is neither an export nor a SQLite ledger, or its start is damaged; check --ledger"
+            )
         if isinstance(version := fields.get("version"), int) and version > VERSION:
             raise UserError(f"{self._name} is from a later release (export format {version}); upgrade rayledger")
         try:
