@@ -33,3 +33,9 @@ def test_each_recording_explains_its_incident(name, kind):
     text = zstandard.ZstdDecompressor().decompressobj().decompress(file.read_bytes()).decode()
     assert not re.findall(r"(?<![\w.])/(?:work|root|var/tmp|var/cache|tmp/pytest)\b[\w./-]*", text)
     assert file.stat().st_size < 100_000
+
+
+@pytest.mark.parametrize("file", sorted(FOLDER.parent.rglob("*.rayledger")), ids=lambda file: file.stem)
+def test_each_recording_replays_with_no_difference(file):
+    report = json.loads(succeeding("--ledger", file)("replay", "-o", "json"))
+    assert (report["differences"], report["skipped"], report["incidents"] > 0) == (0, 0, True)
