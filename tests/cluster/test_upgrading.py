@@ -14,7 +14,6 @@ import pytest
 from tests.support.jobs import RUN, UNTIL_RELEASED, await_status, ray_job, release, runs
 from tests.support.kube import name_of
 from tests.support.manifests import app_code, ray_service, sleeping_cluster
-from tests.support.nats import NatsServer
 from tests.support.programs import CHECKOUT, RAYLEDGER
 from tests.support.ray import kill_gcs, serve_apps
 from tests.support.rayledger import Rayledger
@@ -28,12 +27,16 @@ pytestmark = pytest.mark.full
 
 
 @pytest.fixture
-def released(supervise, kube, tmp_path_factory):
+def start_release(supervise, kube, tmp_path_factory):
     """The release's `run --mode manage`."""
     programs = subprocess.run([CHECKOUT / "dev/release"], capture_output=True, text=True, check=True).stdout.strip()
-    server = Rayledger(tmp_path_factory.mktemp("rayledger"), kube.namespace)
-    server.command[0] = f"{programs}/rayledger"
-    return supervise(server)
+
+    def start(*flags):
+        server = Rayledger(tmp_path_factory.mktemp("rayledger"), kube.namespace, *flags)
+        server.command[0] = f"{programs}/rayledger"
+        return supervise(server)
+
+    return start
 
 
 def chat():
@@ -80,8 +83,9 @@ def deployed_at(kube):
 
 
 @pytest.mark.timeout(900)
-def test_its_running_service_and_job_are_taken_over_with_no_pod_restarted(kube, ray_image, released, tmp_path):
+def test_its_running_service_and_job_are_taken_over_with_no_pod_restarted(kube, ray_image, start_release, tmp_path):
     ray_image()
+    released = start_release()
     kube.apply(recreated_on_change(), ray_job("train", f"{RUN}; {UNTIL_RELEASED}", folder=tmp_path))
     deploy(kube, chat())
     make_invalid(kube, "invalid")
@@ -116,8 +120,10 @@ def test_its_running_service_and_job_are_taken_over_with_no_pod_restarted(kube, 
 
 
 @pytest.mark.skipif(not FIXTURES, reason="set RECORD_RELEASE to a folder")
-def test_record_what_the_release_stores(kube, ray_image, released, tmp_path):
+def test_record_what_the_release_stores(kube, ray_image, start_release, nats_server):
     ray_image()
+    released = start_release("--nats-url", nats_server.url)
+    asyncio.run(keep_for_ever(nats_server.url))
     kube.apply(app_code("hello"), chat())
     make_invalid(kube, "invalid")
     await_serving(kube)
@@ -141,15 +147,9 @@ def test_record_what_the_release_stores(kube, ray_image, released, tmp_path):
     theirs("export", "-A", "-f", folder / "export.rayledger")
     assert released.stop() == 0
     shutil.copy(released.data_dir / "ledger.db", folder)
-
-    server = NatsServer(tmp_path)
-    shutil.copytree(released.data_dir / "nats" / "jetstream", server.data / "jetstream")
-    try:
-        asyncio.run(keep_for_ever(server.start().url))
-    finally:
-        server.stop()
+    nats_server.stop()
     with tarfile.open(folder / "nats.tar.xz", "w:xz") as archive:
-        archive.add(server.data / "jetstream", "nats/jetstream")
+        archive.add(nats_server.data / "jetstream", "nats/jetstream")
 
 
 async def keep_for_ever(url):
