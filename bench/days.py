@@ -12,8 +12,8 @@ from bench import workloads
 from bench.stage import Bench
 from rayledger.history import open_history
 from rayledger_proto.base import Position
-from rayledger_store import walking
-from rayledger_store.queries import EventQuery, ObjectQuery, Record
+from rayledger_query import pagination
+from rayledger_query.ledger import EventQuery, ObjectQuery, Record
 
 SERVICES = 60
 LOSSES = 10
@@ -69,4 +69,4 @@ def _read(ledger: Path) -> Day:
         lasting = {
             each.uid.encode() for service in services for each in history.objects(ObjectQuery(family=service.uid))
         }
-        return Day(list(walking.records(history.source, EventQuery())), lasting)
+        return Day(list(pagination.records(history.source, EventQuery())), lasting)

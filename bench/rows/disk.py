@@ -7,7 +7,7 @@ from bench import workloads
 from bench.figures import OURS
 from bench.operators import Operator
 from bench.stage import Bench
-from rayledger_core.checkpoints import EVENTS_PER_CHECKPOINT
+from rayledger_core.state.checkpoints import EVENTS_PER_CHECKPOINT
 from tests.support import node
 from tests.support.jobs import ray_job
 from tests.support.manifests import RAY_VERSION, ray_cluster

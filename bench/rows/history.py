@@ -16,11 +16,11 @@ from bench.commands import timed
 from bench.figures import OURS
 from bench.stage import Bench
 from rayledger_proto.envelope import CONTENT_TYPE
+from rayledger_query.ledger import Record
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.settings import Settings
-from rayledger_store.database import Database
-from rayledger_store.queries import Record
-from rayledger_store.writer import Writer
+from rayledger_storage.database import Database
+from rayledger_storage.writer import Writer
 from tests.support import http
 from tests.support.nats import NatsServer
 from tests.support.rayledger import Server

@@ -12,9 +12,9 @@ from pydantic import BaseModel, Field, ValidationError
 from rayledger.remote import TIMEOUT_SECONDS, NoStore
 from rayledger.terminal import plain
 from rayledger_proto.subjects import DNS_LABEL
+from rayledger_query.ledger import AUDIENCE, PROXIED_AUTHORIZATION
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.kube import ApiError, Kube, Reply, path_of
-from rayledger_store.queries import AUDIENCE, PROXIED_AUTHORIZATION
 
 PUBLIC = "kube-public"
 """Callers hand the store their token, so its address must come from where only administrators can write."""
@@ -22,7 +22,7 @@ TOKEN_SECONDS = 600
 NAME = f"^{DNS_LABEL.pattern}$"
 
 
-class Pointer(BaseModel):
+class StoreEndpoint(BaseModel):
     """The data of the ConfigMap that the Helm chart makes."""
 
     namespace: str = Field(pattern=NAME)
@@ -33,7 +33,7 @@ class Pointer(BaseModel):
 
 
 class Proxied:
-    def __init__(self, runner: asyncio.Runner, kube: Kube, pointer: Pointer, token: str | None) -> None:
+    def __init__(self, runner: asyncio.Runner, kube: Kube, pointer: StoreEndpoint, token: str | None) -> None:
         self.where = f"service/{pointer.service.split(':')[-2]} -n {pointer.namespace}"
         self._runner = runner
         self._kube = kube
@@ -134,7 +134,7 @@ def store_in_cluster(context: str | None, installation: str | None, token: str |
             runner.run(stack.aclose())
 
 
-async def _pointer(kube: Kube, name: str) -> Pointer:
+async def _pointer(kube: Kube, name: str) -> StoreEndpoint:
     place = f"configmap/{name} -n {PUBLIC}"
     try:
         found = await kube.get("ConfigMap", PUBLIC, name)
@@ -145,7 +145,7 @@ async def _pointer(kube: Kube, name: str) -> Pointer:
     if found is None:
         raise NoStore(f"the cluster has no store ({place} does not exist)")
     try:
-        return Pointer.model_validate(found.get("data"))
+        return StoreEndpoint.model_validate(found.get("data"))
     except ValidationError as error:
         field = ".".join(map(str, error.errors()[0]["loc"])) or "data"
         raise UserError(f"{place} does not lead to a store, as its {field} is wrong; pass --server URL") from None

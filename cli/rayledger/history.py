@@ -12,28 +12,28 @@ from rayledger.sight import Trust
 from rayledger.stores import running_store
 from rayledger.terminal import note
 from rayledger.times import Moment, position_in
-from rayledger_core.sight import blindness
-from rayledger_core.timeline.words import counted
-from rayledger_core.times import BadTime, Calendar
+from rayledger_core.reports.timeline.text import counted
+from rayledger_core.reports.times import BadTime, Calendar
+from rayledger_core.state.coverage import blindness
 from rayledger_proto.base import Position
 from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
-from rayledger_runtime.clock import now
-from rayledger_runtime.errors import UserError
-from rayledger_store import walking
-from rayledger_store.queries import (
+from rayledger_query import pagination
+from rayledger_query.freshness import Coverage, Freshness, limits, sight_of
+from rayledger_query.ledger import (
     ChainPage,
     ChainQuery,
     EventPage,
     EventQuery,
     Head,
+    Ledger,
     ObjectQuery,
     RecordedObject,
     Snapshot,
     SnapshotQuery,
-    Source,
 )
-from rayledger_store.sight import Coverage, Sight, limits, sight_of
+from rayledger_runtime.clock import now
+from rayledger_runtime.errors import UserError
 
 
 class Window(NamedTuple):
@@ -49,7 +49,7 @@ class Window(NamedTuple):
 class _Noting:
     """A source that notes which damaged rows were left out of its pages."""
 
-    def __init__(self, source: Source, damaged: set[Position]) -> None:
+    def __init__(self, source: Ledger, damaged: set[Position]) -> None:
         self._source, self._damaged = source, damaged
 
     def __getattr__(self, name: str) -> Any:
@@ -60,20 +60,20 @@ class _Noting:
         return page
 
 
-class History:
+class LedgerReader:
     """Hides the paging. Every failure is a UserError."""
 
-    def __init__(self, source: Source, *, live: bool = True) -> None:
+    def __init__(self, source: Ledger, *, live: bool = True) -> None:
         """`live` says that a running store serves it."""
         self.live = live
         self.damaged: set[Position] = set()
-        self.source = cast(Source, _Noting(source, self.damaged))
+        self.source = cast(Ledger, _Noting(source, self.damaged))
 
     def head(self) -> Head:
         return self.source.head()
 
     @cached_property
-    def sight(self) -> Sight:
+    def sight(self) -> Freshness:
         return sight_of(self.head(), now(), live=self.live)
 
     def present(self) -> datetime:
@@ -96,11 +96,11 @@ class History:
 
     def objects(self, query: ObjectQuery) -> Iterator[RecordedObject]:
         """Deleted ones too, in no useful order."""
-        return walking.objects(self.source, query)
+        return pagination.objects(self.source, query)
 
     def events(self, query: EventQuery) -> Iterator[Stored]:
         """All that match, fetched as they are needed: `limit` is only the size of a page."""
-        return (record.decode() for record in walking.records(self.source, query))
+        return (record.decode() for record in pagination.records(self.source, query))
 
     def latest(self, query: EventQuery) -> Stored | None:
         return next(self.events(query.model_copy(update={"order": "newest", "limit": 1})), None)
@@ -176,7 +176,7 @@ def open_history(
     context: str | None = None,
     *,
     whole: bool = False,
-) -> Iterator[History]:
+) -> Iterator[LedgerReader]:
     """If both are named, the file wins, unless only the server was named on the command line.
 
     With `whole`, a store refuses a caller from whom it would otherwise keep something.
@@ -186,16 +186,16 @@ def open_history(
         with running_store(server, installation, context, whole=whole) as store:
             for limit in limits(store.head()):
                 note(limit)
-            yield from _reporting_damage(History(store))
+            yield from _reporting_damage(LedgerReader(store))
         return
     # SQLAlchemy takes half a second to load, which a server's client need not wait for.
-    from rayledger_store.file import open_ledger
+    from rayledger_storage.file import open_ledger
 
     with open_ledger(ledger.expanduser(), installation) as reader:
-        yield from _reporting_damage(History(reader, live=False))
+        yield from _reporting_damage(LedgerReader(reader, live=False))
 
 
-def _reporting_damage(history: History) -> Iterator[History]:
+def _reporting_damage(history: LedgerReader) -> Iterator[LedgerReader]:
     try:
         yield history
     finally:

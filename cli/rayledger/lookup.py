@@ -6,13 +6,13 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from rayledger import options
-from rayledger.history import History
+from rayledger.history import LedgerReader
 from rayledger.terminal import plain
+from rayledger_query.ledger import ObjectQuery, RecordedObject
 from rayledger_runtime.errors import UserError
-from rayledger_store.queries import ObjectQuery, RecordedObject
 
 if TYPE_CHECKING:
-    from rayledger_store.cases import Case
+    from rayledger_query.incident_evidence import IncidentEvidence
 
 KINDS = (
     *("RayService", "RayCluster", "RayJob", "RayCronJob", "Pod", "Service", "EndpointSlice", "Job", "Event", "Node"),
@@ -44,7 +44,12 @@ def parse_target(words: list[str]) -> tuple[str, str]:
 
 
 def find(
-    history: History, words: list[str], namespace: str | None, everywhere: bool, context: str | None, uid: str | None
+    history: LedgerReader,
+    words: list[str],
+    namespace: str | None,
+    everywhere: bool,
+    context: str | None,
+    uid: str | None,
 ) -> list[RecordedObject]:
     """Every object that has had the name in one namespace, oldest first."""
     kind, name = parse_target(words)
@@ -69,9 +74,9 @@ def find(
     return found
 
 
-def find_case(history: History, id: str) -> "Case":
+def find_case(history: LedgerReader, id: str) -> "IncidentEvidence":
     """The incident with that id, or the only one whose id starts so."""
-    from rayledger_store.cases import cases  # Most commands never need it.
+    from rayledger_query.incident_evidence import cases  # Most commands never need it.
 
     known, id = cases(history.source), id.strip().lower()
     matches = [known[id]] if id in known else [case for each, case in known.items() if id and each.startswith(id)]
@@ -83,7 +88,7 @@ def find_case(history: History, id: str) -> "Case":
     raise UserError(plain(f"{problem}; {advice}"))
 
 
-def _unknown(history: History, kind: str, name: str) -> str:
+def _unknown(history: LedgerReader, kind: str, name: str) -> str:
     missing = f"the ledger has no {kind.lower()}/{name}"
     if namesakes := {str(each.ref) for each in islice(history.objects(ObjectQuery(name=name)), 20)}:
         return f"{missing}; did you mean {' or '.join(sorted(namesakes))}?"

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from rayledger.files import text_of
-from rayledger_core import yamltext
-from rayledger_core.yamltext import Document, YamlError
+from rayledger_core.kube import yamltext
+from rayledger_core.kube.yamltext import Document, YamlError
 from rayledger_runtime.files import Unreadable
 
 _BLANK = re.compile(r"\s*")

@@ -2,9 +2,9 @@
 
 from datetime import timedelta
 
-from rayledger.history import History, Window
-from rayledger_core.timeline import Entry, Missing, narrate
-from rayledger_store.queries import EventQuery, ObjectQuery, RecordedObject
+from rayledger.history import LedgerReader, Window
+from rayledger_core.reports.timeline import Entry, Missing, narrate
+from rayledger_query.ledger import EventQuery, ObjectQuery, RecordedObject
 
 RUN_UP = timedelta(hours=1)
 """So that an outage which ends in the window is told with its length."""
@@ -12,7 +12,7 @@ RUN_OUT = timedelta(minutes=5)
 """So that a decision in the window is told with its outcome."""
 
 
-def entries_of(history: History, root: RecordedObject, window: Window) -> list[Entry]:
+def entries_of(history: LedgerReader, root: RecordedObject, window: Window) -> list[Entry]:
     """A sentence compares a version with the one before, so reading starts at a snapshot, which has one of each."""
     if window.until and root.first_seen > window.until:
         return []

@@ -11,9 +11,9 @@ from urllib.parse import urlencode, urlsplit
 from urllib.request import ProxyHandler, Request, build_opener
 
 from rayledger.terminal import plain
+from rayledger_query import ledger, wire
 from rayledger_runtime.errors import UserError, describe
 from rayledger_runtime.loopback import is_loopback
-from rayledger_store import queries, wire
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ class NoStore(UserError):
         """Whether one is known to be installed."""
 
 
-class Way(Protocol):
+class Transport(Protocol):
     where: str
 
     def get(self, target: str) -> tuple[int, bytes]:
@@ -75,30 +75,30 @@ class Direct:
             raise NoStore(f"no store answers at {self.where} ({cause}); {self._advice}") from None
 
 
-class Remote:
-    def __init__(self, way: Way, installation: str | None, *, whole: bool = False) -> None:
+class HttpLedger:
+    def __init__(self, way: Transport, installation: str | None, *, whole: bool = False) -> None:
         self.where = way.where
         self._way = way
         self._scope = ({"installation": installation} if installation else {}) | ({"whole": "true"} if whole else {})
 
-    def head(self) -> queries.Head:
-        return self._get("head", queries.Query(), queries.Head.model_validate_json)
+    def head(self) -> ledger.Head:
+        return self._get("head", ledger.Query(), ledger.Head.model_validate_json)
 
-    def objects(self, query: queries.ObjectQuery) -> queries.ObjectPage:
-        return self._get("objects", query, queries.ObjectPage.model_validate_json)
+    def objects(self, query: ledger.ObjectQuery) -> ledger.ObjectPage:
+        return self._get("objects", query, ledger.ObjectPage.model_validate_json)
 
-    def events(self, query: queries.EventQuery) -> queries.EventPage:
+    def events(self, query: ledger.EventQuery) -> ledger.EventPage:
         return self._get("events", query, wire.load_events)
 
-    def snapshot(self, query: queries.SnapshotQuery) -> queries.SnapshotAnswer:
-        return self._get("snapshot", query, queries.SnapshotAnswer.model_validate_json)
+    def snapshot(self, query: ledger.SnapshotQuery) -> ledger.SnapshotAnswer:
+        return self._get("snapshot", query, ledger.SnapshotAnswer.model_validate_json)
 
-    def chain(self, query: queries.ChainQuery) -> queries.ChainPage:
-        return self._get("chain", query, queries.ChainPage.model_validate_json)
+    def chain(self, query: ledger.ChainQuery) -> ledger.ChainPage:
+        return self._get("chain", query, ledger.ChainPage.model_validate_json)
 
-    def _get(self, route: str, query: queries.Query, parse: Callable[[bytes], T]) -> T:
+    def _get(self, route: str, query: ledger.Query, parse: Callable[[bytes], T]) -> T:
         parameters = urlencode(query.model_dump(mode="json", exclude_defaults=True) | self._scope)
-        status, body = self._way.get(f"{queries.API}/{route}?{parameters}")
+        status, body = self._way.get(f"{ledger.API}/{route}?{parameters}")
         with suppress(ValueError, KeyError, TypeError):
             if status == 200:
                 return parse(body)

@@ -11,8 +11,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_settings import SettingsError
 
-from rayledger_core import specs
 from rayledger_core.masking import secrets_in
+from rayledger_core.ray import specs
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.settings import Settings
 

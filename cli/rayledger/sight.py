@@ -6,11 +6,11 @@ from datetime import datetime
 
 from rayledger.terminal import Colour, note, say
 from rayledger.times import readable, rfc3339
-from rayledger_core.sight import Blindness
-from rayledger_core.timeline.words import counted, duration
+from rayledger_core.reports.timeline.text import counted, duration
+from rayledger_core.state.coverage import Blindness
 from rayledger_proto.base import Json
 from rayledger_proto.observations import KubeCluster
-from rayledger_store.sight import UNNAMED
+from rayledger_query.freshness import UNNAMED
 
 
 @dataclass(frozen=True)

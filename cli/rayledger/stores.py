@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from rayledger.contexts import leads_to
-from rayledger.remote import ADVICE, DEFAULT_SERVER, Direct, NoStore, Remote, Way
+from rayledger.remote import ADVICE, DEFAULT_SERVER, Direct, HttpLedger, NoStore, Transport
 from rayledger.terminal import plain
+from rayledger_query.ledger import API
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.kubeconfig import Kubeconfig, NoCluster
-from rayledger_store.queries import API
 
 FOREIGN_ADVICE = f"pass that cluster's --context, or --server {DEFAULT_SERVER} alone, to ask this machine's store"
 
@@ -24,7 +24,7 @@ class _Foreign(NoStore):
 @contextmanager
 def running_store(
     server: str | None, installation: str | None, context: str | None, *, whole: bool = False
-) -> Iterator[Remote]:
+) -> Iterator[HttpLedger]:
     """The one that is named. Else this machine's, then the cluster's; with a context, the cluster's first.
 
     This machine's is used only if it is of the context's cluster.
@@ -33,17 +33,17 @@ def running_store(
         Kubeconfig.from_environment().context(context)
     with ExitStack() as stack:
 
-        def in_cluster() -> Way:
+        def in_cluster() -> Transport:
             # The Kubernetes client is slow to load.
             from rayledger.discovery import store_in_cluster
 
             return stack.enter_context(store_in_cluster(context, installation, _token()))
 
-        def local() -> Way:
+        def local() -> Transport:
             return _local(installation, context)
 
         if server:
-            way: Way = _named(server, installation, context)
+            way: Transport = _named(server, installation, context)
         else:
             misses = []
             for find in (in_cluster, local) if context else (local, in_cluster):
@@ -56,12 +56,12 @@ def running_store(
                 causes = ", and ".join(str(miss).partition("; ")[0] for miss in misses)
                 advice = FOREIGN_ADVICE if any(isinstance(miss, _Foreign) for miss in misses) else ADVICE
                 raise NoStore(f"{causes}; {advice}", expected=any(miss.expected for miss in misses))
-        yield Remote(way, installation, whole=whole)
+        yield HttpLedger(way, installation, whole=whole)
 
 
-def _named(server: str, installation: str | None, context: str | None) -> Way:
+def _named(server: str, installation: str | None, context: str | None) -> Transport:
     way = Direct(server, _token())
-    recorded = Remote(way, installation).head().cluster if context else None
+    recorded = HttpLedger(way, installation).head().cluster if context else None
     if recorded and leads_to(Kubeconfig.from_environment(), context, recorded) is False:
         raise UserError(
             plain(
@@ -72,12 +72,12 @@ def _named(server: str, installation: str | None, context: str | None) -> Way:
     return way
 
 
-def _local(installation: str | None, context: str | None) -> Way:
+def _local(installation: str | None, context: str | None) -> Transport:
     way = Direct(DEFAULT_SERVER, _token())
     if way.get(f"{API}/head")[0] == 403:
         raise NoStore(f"the store at {way.where} refuses this user")
     kubeconfig = Kubeconfig.from_environment()
-    if (recorded := Remote(way, installation).head().cluster) is None:
+    if (recorded := HttpLedger(way, installation).head().cluster) is None:
         if context:
             raise _Foreign(f"the store at {way.where} does not say which cluster it is of")
         return way

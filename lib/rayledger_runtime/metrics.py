@@ -22,7 +22,7 @@ COMPONENT = "component"
 Samples = Mapping[Any, float]
 
 
-class Measured(Protocol):
+class MetricsProvider(Protocol):
     @property
     def name(self) -> str: ...
     def metrics(self) -> Iterable[Metric]: ...
@@ -44,13 +44,13 @@ def _filled(family: GaugeMetricFamily | CounterMetricFamily, samples: Samples) -
     return family
 
 
-def exposition(services: Sequence[Measured], settings: Settings, *, names: bool = True) -> bytes:
+def exposition(services: Sequence[MetricsProvider], settings: Settings, *, names: bool = True) -> bytes:
     """Without `names`, the metrics that name a namespace or an object in one are left out."""
     return generate_latest(_Process(services, settings, names))
 
 
 class _Process(Collector):
-    def __init__(self, services: Sequence[Measured], settings: Settings, names: bool) -> None:
+    def __init__(self, services: Sequence[MetricsProvider], settings: Settings, names: bool) -> None:
         self._services, self._settings, self._names = services, settings, names
 
     def collect(self) -> Iterator[Metric]:

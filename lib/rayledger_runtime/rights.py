@@ -9,7 +9,7 @@ from rayledger_runtime.errors import UserError
 from rayledger_runtime.kube import RESOURCES, Kube
 
 
-class Right(NamedTuple):
+class PolicyRule(NamedTuple):
     verb: str
     kind: str
     subresource: str = ""
@@ -18,8 +18,8 @@ class Right(NamedTuple):
         return f"{self.verb} {RESOURCES[self.kind]}" + (f"/{self.subresource}" if self.subresource else "")
 
 
-def _each(verbs: str, kinds: str, subresource: str = "") -> tuple[Right, ...]:
-    return tuple(Right(verb, kind, subresource) for kind in kinds.split() for verb in verbs.split())
+def _each(verbs: str, kinds: str, subresource: str = "") -> tuple[PolicyRule, ...]:
+    return tuple(PolicyRule(verb, kind, subresource) for kind in kinds.split() for verb in verbs.split())
 
 
 WATCHING = _each("list watch", "RayCluster RayService Pod Service EndpointSlice")
@@ -37,11 +37,11 @@ REVIEWING = _each("create", "TokenReview SubjectAccessReview")
 """For a store that asks its callers for a token."""
 
 
-def needed(mode: Mode) -> tuple[Right, ...]:
+def needed(mode: Mode) -> tuple[PolicyRule, ...]:
     return tuple(dict.fromkeys(WATCHING + MANAGING)) if mode == "manage" else WATCHING
 
 
-def probing(mode: Mode, *, proxied: bool) -> tuple[Right, ...]:
+def probing(mode: Mode, *, proxied: bool) -> tuple[PolicyRule, ...]:
     """Reading through the proxy is left out: without it, `observe` still records Kubernetes, and says what it lacks."""
     return _each("get", "Pod") + (_each("get update", "Pod", "proxy") if proxied and mode == "manage" else ())
 
@@ -50,12 +50,12 @@ def where(namespace: str) -> str:
     return f"in namespace {namespace}" if namespace else "in all namespaces"
 
 
-async def missing(kube: Kube, rights: Sequence[Right], namespace: str) -> list[Right]:
+async def missing(kube: Kube, rights: Sequence[PolicyRule], namespace: str) -> list[PolicyRule]:
     asked = (kube.allowed(right.verb, right.kind, namespace, right.subresource) for right in rights)
     return [right for right, allowed in zip(rights, await asyncio.gather(*asked), strict=True) if not allowed]
 
 
-def refusal(lacking: Sequence[Right], namespace: str) -> UserError:
+def refusal(lacking: Sequence[PolicyRule], namespace: str) -> UserError:
     shown = ", ".join(map(str, lacking[:4])) + (f" and {len(lacking) - 4} more" if len(lacking) > 4 else "")
     narrow = "" if namespace else ", or name namespaces with -n"
     return UserError(
@@ -63,7 +63,7 @@ def refusal(lacking: Sequence[Right], namespace: str) -> UserError:
     )
 
 
-async def require(kube: Kube, rights: Sequence[Right], namespaces: Sequence[str]) -> None:
+async def require(kube: Kube, rights: Sequence[PolicyRule], namespaces: Sequence[str]) -> None:
     """One usable namespace is enough: a deleted one takes its Roles along, and must not stop work in the others."""
     places = namespaces or [""]
     lacking = await asyncio.gather(*(missing(kube, rights, namespace) for namespace in places))

@@ -15,7 +15,7 @@ from prometheus_client import Metric
 
 from rayledger_runtime import tls
 from rayledger_runtime.errors import describe
-from rayledger_runtime.listening import listening, refuse_others
+from rayledger_runtime.http_server import listening, refuse_others
 from rayledger_runtime.loopback import is_loopback
 from rayledger_runtime.metrics import CONTENT_TYPE, exposition
 from rayledger_runtime.settings import Settings

@@ -10,7 +10,7 @@ import yaml
 
 from rayledger.history import open_history
 from rayledger_proto.probes import ContainerCaptured, HeadProbed
-from rayledger_store.queries import EventQuery
+from rayledger_query.ledger import EventQuery
 from tests.support.accounts import recorded_account
 from tests.support.kube import name_of
 from tests.support.manifests import sleeping_cluster

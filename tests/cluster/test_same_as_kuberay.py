@@ -6,9 +6,9 @@ import re
 
 import pytest
 
-from rayledger_core import specs
-from rayledger_core.diffs import changes
-from rayledger_core.validation import validate
+from rayledger_core.kube.diffs import changes
+from rayledger_core.ray import specs
+from rayledger_core.ray.validation import validate
 from tests.support.differences import without_known_differences
 from tests.support.kube import name_of
 from tests.support.kuberay import KubeRay, kuberay_samples, read_manifests

@@ -4,9 +4,9 @@ import pytest
 import yaml
 
 from rayledger.crds import render
-from rayledger_core import names
-from rayledger_core.fingerprints import fingerprints
-from rayledger_core.validation import validate
+from rayledger_core.ray import names
+from rayledger_core.ray.spec_hashes import fingerprints
+from rayledger_core.ray.validation import validate
 from tests.support.building import build_all, featureful_cluster, ray_samples, stored
 from tests.support.kube import ApiError, condition
 from tests.support.waiting import eventually

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from rayledger_reconciler.rivals import LOOK_SECONDS
+from rayledger_reconciler.operator_conflicts import LOOK_SECONDS
 from tests.support import http
 from tests.support.clusters import GROUP, await_ready, change
 from tests.support.kuberay import KubeRay

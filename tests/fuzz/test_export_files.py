@@ -8,10 +8,10 @@ import pytest
 import zstandard
 from hypothesis import strategies as st
 
+from rayledger_query.ledger import ChainQuery, EventQuery, ObjectQuery, SnapshotQuery
 from rayledger_runtime.errors import UserError
-from rayledger_store.exports import layout
-from rayledger_store.file import open_ledger
-from rayledger_store.queries import ChainQuery, EventQuery, ObjectQuery, SnapshotQuery
+from rayledger_storage.exports import format
+from rayledger_storage.file import open_ledger
 from tests.support.fuzzing import json_values, within
 from tests.support.programs import CHECKOUT
 
@@ -29,7 +29,7 @@ def sample():
     records = {}
     for name in ("export-1.rayledger", "export-1-narrowed.rayledger"):
         with (CHECKOUT / "tests/fixtures" / name).open("rb") as file:
-            reading = layout.Reading(file, name)
+            reading = format.ExportReader(file, name)
             for record in reading.records():
                 records.setdefault(record.decode().event.type, record)
     first = next(iter(records.values())).position
@@ -58,7 +58,7 @@ def read(tmp_path):
 
 
 def written(header, records):
-    layout.write(file := io.BytesIO(), header, records)
+    format.write(file := io.BytesIO(), header, records)
     return file.getvalue()
 
 
@@ -97,7 +97,7 @@ def test_any_value_in_any_line_is_refused_or_read(fuzz, sample, read):
     lines = plain(written(sample[0], sample[1][:2])).splitlines()
 
     def check(number, place, value):
-        front, mark, event = lines[number].partition(layout.EVENT)
+        front, mark, event = lines[number].partition(format.EVENT)
         line = altered(json.loads(front + b"}" if mark else front), place, value)
         line = line[:-1] + mark + event if mark else line
         assert read(b"\n".join([*lines[:number], line, *lines[number + 1 :]])) in (None, 2)

@@ -4,7 +4,7 @@ import json
 
 from hypothesis import strategies as st
 
-from rayledger_core import yamltext
+from rayledger_core.kube import yamltext
 from tests.support.fuzzing import json_values, phrases, stretched, within
 
 WORDS = (

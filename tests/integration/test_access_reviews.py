@@ -2,9 +2,9 @@
 
 import pytest
 
-from rayledger_store.access.reviews import Reviews
-from rayledger_store.access.sight import KINDS
-from rayledger_store.refusal import Refusal
+from rayledger_query.authorization.permissions import KINDS
+from rayledger_store.access.kube_authorizer import KubeAuthorizer
+from rayledger_store.errors import HttpError
 
 ML = frozenset({"ml"})
 
@@ -26,7 +26,7 @@ async def sight(authorizer, watched=(), recorded=("ml", "bank")):
     async def namespaces():
         return set(recorded)
 
-    return await Reviews(authorizer, watched, namespaces).sight("token")
+    return await KubeAuthorizer(authorizer, watched, namespaces).sight("token")
 
 
 async def test_an_administrator_costs_two_reviews():
@@ -42,7 +42,7 @@ async def test_each_kind_and_the_logs_have_their_own_namespaces():
 async def test_rights_to_pods_and_logs_count_only_beside_a_right_to_ray_objects():
     found = await sight(Authorizer(ml=["rayclusters"], everywhere=["pods", "log"]))
     assert (found.namespaces, found.logs, found.kinds) == (ML, ML, {"RayCluster": ML, "Pod": ML})
-    with pytest.raises(Refusal, match="ann may not list rayclusters"):
+    with pytest.raises(HttpError, match="ann may not list rayclusters"):
         await sight(Authorizer(everywhere=["pods", "log"]))
 
 

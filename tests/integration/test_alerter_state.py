@@ -6,9 +6,9 @@ import time
 
 import pytest
 
-from rayledger_alerter.records import Cursor, Thread
-from rayledger_alerter.shelf import Shelf
-from rayledger_alerter.turn import TICK_SECONDS
+from rayledger_alerter.key_value import KeyValueStream
+from rayledger_alerter.leader_lock import TICK_SECONDS
+from rayledger_alerter.records import AlertState, Cursor
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.settings import Settings
 from tests.support.alerting import ended, incident, soon
@@ -19,14 +19,14 @@ from tests.support.waiting import consistently
 def from_shelf(rig, read):
     async def connected():
         async with Bus.connect(Settings(nats_url=rig.nats.url), "alerter") as bus:
-            return await read(Shelf(bus))
+            return await read(KeyValueStream(bus))
 
     return asyncio.run(connected())
 
 
 def saved(rig):
     """How many messages each saved alert has yet to send."""
-    threads = map(Thread.model_validate_json, from_shelf(rig, lambda shelf: shelf.under("alert")))
+    threads = map(AlertState.model_validate_json, from_shelf(rig, lambda shelf: shelf.under("alert")))
     return {thread.key: len(thread.outbox) for thread in threads}
 
 

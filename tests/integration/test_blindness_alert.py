@@ -8,12 +8,12 @@ from datetime import timedelta
 
 import pytest
 
-from rayledger_alerter import audit, blindness, service
+from rayledger_alerter import blindness, resync, service
 from rayledger_alerter.config import Config
 from rayledger_alerter.routing import receivers_of
 from rayledger_proto.gaps import Gap
 from rayledger_proto.observations import KubeCluster, SnapshotBegan
-from rayledger_runtime import roll_call
+from rayledger_runtime import incident_resync
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.clock import now
 from rayledger_runtime.service import cancel
@@ -102,9 +102,9 @@ def changes(inbox):
 
 
 async def test_overlapping_gaps_are_one_alert_that_outlasts_a_restart(rig, watcher, tmp_path, short, monkeypatch):
-    monkeypatch.setattr(audit, "EVERY_SECONDS", 0.1)
-    monkeypatch.setattr(audit, "LOST_AFTER", timedelta(0))
-    await roll_call.answer_calls(watcher.bus, list)
+    monkeypatch.setattr(resync, "EVERY_SECONDS", 0.1)
+    monkeypatch.setattr(resync, "LOST_AFTER", timedelta(0))
+    await incident_resync.answer_calls(watcher.bus, list)
     await watcher.bus.publish(watcher.bus.event(SnapshotBegan(snapshot="s", reason="", cluster=KubeCluster(name="eu"))))
     inbox = rig.inbox()
     async with alerter(rig, tmp_path, inbox, cluster=None):

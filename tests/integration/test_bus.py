@@ -10,8 +10,8 @@ from nats.js.errors import APIError
 
 from rayledger_proto.gaps import Gap
 from rayledger_proto.observations import SnapshotBegan
-from rayledger_runtime.bus import Bus, TooLarge, connection, follow, pulls
-from rayledger_runtime.bus.pulls import BATCH, PULL_SECONDS
+from rayledger_runtime.bus import Bus, TooLarge, connection, follow, pull_consumer
+from rayledger_runtime.bus.pull_consumer import BATCH, PULL_SECONDS
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.service import cancel
 from rayledger_runtime.settings import Settings
@@ -80,7 +80,7 @@ async def test_a_backlog_and_new_events_arrive_once_and_in_order(bus):
 
 async def test_a_pull_that_expires_as_an_event_arrives_does_not_cost_the_consumer(bus, monkeypatch):
     """NATS 2.9.10 drops such a pull without a word. Short pulls make that common."""
-    monkeypatch.setattr(pulls, "PULL_SECONDS", 0.01)
+    monkeypatch.setattr(pull_consumer, "PULL_SECONDS", 0.01)
     async with following(bus) as seen:
         for number in range(1000):
             await bus.publish(mark(bus, number))

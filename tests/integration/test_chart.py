@@ -14,14 +14,14 @@ from aiohttp import web
 from rayledger import keys
 from rayledger_proto.base import Position
 from rayledger_proto.subjects import TOPICS
+from rayledger_query.authorization.permissions import KINDS
 from rayledger_runtime.bus import Bus, follow
 from rayledger_runtime.errors import UserError
+from rayledger_runtime.http_server import listening
 from rayledger_runtime.kube import RESOURCES
-from rayledger_runtime.listening import listening
 from rayledger_runtime.settings import Settings
 from rayledger_runtime.tls import for_listening
-from rayledger_store.access.reviews import LOGS
-from rayledger_store.access.sight import KINDS
+from rayledger_store.access.kube_authorizer import LOGS
 from tests.support.certificates import certificates
 from tests.support.chart import CHART, helm, job_keys, nats_variables, of_kind, render
 from tests.support.ledger import START, observed, ref, running_store, soon

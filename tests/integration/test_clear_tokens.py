@@ -10,13 +10,13 @@ from urllib.request import OpenerDirector
 import aiohttp
 import pytest
 
-from rayledger.discovery import Pointer, Proxied
+from rayledger.discovery import Proxied, StoreEndpoint
 from rayledger.remote import Direct, NoStore
+from rayledger_query.ledger import PROXIED_AUTHORIZATION
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.kube import Reply
 from rayledger_runtime.service import cancel, host
 from rayledger_runtime.settings import Settings
-from rayledger_store.queries import PROXIED_AUTHORIZATION
 from tests.integration.test_other_users import Gauges
 from tests.support import http
 from tests.support.certificates import certificates
@@ -48,7 +48,7 @@ class ApiServer:
 
 def ask(server, service, token=None):
     with asyncio.Runner() as runner:
-        pointer = Pointer(namespace="rayledger", service=service, reader="reader")
+        pointer = StoreEndpoint(namespace="rayledger", service=service, reader="reader")
         return Proxied(runner, server, pointer, token).get("/api/v1/head")[0]
 
 

@@ -13,10 +13,10 @@ import pytest
 from structlog.testing import capture_logs
 
 from rayledger.history import open_history
+from rayledger_query.ledger import EventQuery
 from rayledger_runtime.settings import Settings
-from rayledger_store.database import Database
-from rayledger_store.queries import EventQuery
-from rayledger_store.writer import Writer
+from rayledger_storage.database import Database
+from rayledger_storage.writer import Writer
 from tests.integration.test_retention import bulk, prune
 from tests.support.ledger import START, STREAM, Story, append, running_store
 from tests.support.outages import DAY, INCIDENT, checkpointed, run, succeeding, weeks, with_incident

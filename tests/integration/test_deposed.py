@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from rayledger_proto.decisions import TermBegan
-from rayledger_reconciler.election import Election
-from rayledger_reconciler.rivals import Rivals
+from rayledger_reconciler.leader_election import LeaderElection
+from rayledger_reconciler.operator_conflicts import OperatorConflicts
 from rayledger_reconciler.service import Reconciler
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.errors import UserError
@@ -30,7 +30,7 @@ class FreeLease:
 class Leader:
     def __init__(self, bus, settings):
         self.bus, self.requests = bus, []
-        self.reconciler, self.election = Reconciler(settings), Election(settings, Rivals())
+        self.reconciler, self.election = Reconciler(settings), LeaderElection(settings, OperatorConflicts())
         self.election._stand_for(FreeLease(), [("ml", "rayledger-leader")])
         [self.candidacy] = self.election._all
         self.task = asyncio.create_task(self.reconciler._lead_while_held(bus, None, self.election))

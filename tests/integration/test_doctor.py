@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from rayledger.doctor import installed
-from rayledger_core.view import View
-from rayledger_core.view.objects import read
+from rayledger_core.state import View
+from rayledger_core.state.objects import read
 from rayledger_proto.base import Position
 from tests.support.ledger import observed, ref
 from tests.support.ports import free_port

@@ -8,8 +8,8 @@ import pytest
 
 from rayledger.doctor.history import check_history, days_that_fit
 from rayledger_proto.observations import KubeCluster, SnapshotBegan
+from rayledger_query.ledger import Head, Usage
 from rayledger_runtime.settings import Settings
-from rayledger_store.queries import Head, Usage
 from tests.support.ledger import START, Story, append, observed, ref, running_store
 from tests.support.outages import run
 

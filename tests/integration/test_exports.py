@@ -10,9 +10,9 @@ import pytest
 import zstandard
 
 from rayledger_proto.decisions import Checkpoint
-from rayledger_store.exports import layout
-from rayledger_store.exports.narrowing import Narrower
-from rayledger_store.queries import Record
+from rayledger_query.ledger import Record
+from rayledger_storage.exports import format
+from rayledger_storage.exports.namespace_filter import NamespaceFilter
 from tests.support.ledger import STREAM, Story, append, observed, ref, running_store
 from tests.support.outages import INCIDENT, POLICY, checkpointed, headless, run, succeeding, weeks
 
@@ -94,7 +94,7 @@ def test_a_long_omission_is_one_line_and_spans_pages(export, file, tmp_path):
 def test_a_checkpoint_forgets_the_namespaces_that_are_left_out():
     entries = {"memory/uid-a": {}, "past/incident/Kind/uid-b/x": {}, "past/flag/f": {"uids": ["uid-a", "uid-b"]}}
     memory = Checkpoint(term="t", policy=POLICY, began=(1, 1), ended=(1, 2), part=0, parts=1, entries=entries)
-    narrower = Narrower(["ml"])
+    narrower = NamespaceFilter(["ml"])
     for each in Story(headless("a", "ml"), headless("b", "payroll"), memory).deliveries():
         told = narrower.narrow(Record(each.position, each.time, "", each.raw, True))
     assert told.decode().event.data.entries == {"memory/uid-a": {}, "past/flag/f": {"uids": ["uid-a"]}}
@@ -164,7 +164,7 @@ def test_an_unpacked_export_is_read_even_after_an_editor_saved_it(export, file):
 def test_what_is_not_a_whole_export_is_refused_in_one_line(export, file, monkeypatch):
     export()
     packed, lines = file.read_bytes(), lines_of(file)
-    monkeypatch.setattr(layout, "ALWAYS_ALLOWED", 1 << 20)
+    monkeypatch.setattr(format, "ALWAYS_ALLOWED", 1 << 20)
     for content, words in [
         *((packed[:size], "truncated") for size in (5, len(packed) // 2, len(packed) - 1)),
         *((b"".join(lines)[:size], "truncated") for size in (40, 3000)),
@@ -177,7 +177,7 @@ def test_what_is_not_a_whole_export_is_refused_in_one_line(export, file, monkeyp
         (zstandard.compress(b"kind: Pod\n"), "neither an export nor"),
         (b"", "neither an export nor"),
         (zstandard.compress(lines[0] + (b" " * 9999 + b"\n") * 999), "times its size"),
-        (lines[0] + bytes(layout.MAX_LINE + 1), "line of over 16 MiB"),
+        (lines[0] + bytes(format.MAX_LINE + 1), "line of over 16 MiB"),
     ]:
         file.write_bytes(content)
         code, out, err = run("incidents", "--ledger", file)

@@ -6,9 +6,9 @@ from datetime import timedelta
 
 import pytest
 
-from rayledger_alerter import audit, heartbeat, service, shift
-from rayledger_reconciler import silence
-from rayledger_runtime import roll_call
+from rayledger_alerter import delivery_loop, heartbeat, resync, service
+from rayledger_reconciler import heartbeat_monitor as silence
+from rayledger_runtime import incident_resync
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.service import cancel
 from rayledger_runtime.settings import Settings
@@ -74,7 +74,7 @@ async def test_a_silence_is_closed_by_the_next_reconciler(bus, monkeypatch):
         monkeypatch.setattr(silence, name, getattr(silence, name) * 0.02)
 
     def reconciler():
-        return running(silence.Silence(bus, "watcher", "watcher-silent").watch())
+        return running(silence.HeartbeatMonitor(bus, "watcher", "watcher-silent").watch())
 
     async def closed():
         return (gap := (await bus.last("gap")).data).until and gap
@@ -89,21 +89,21 @@ async def test_a_silence_is_closed_by_the_next_reconciler(bus, monkeypatch):
 
 
 async def test_an_opening_and_an_end_that_nats_lost_are_made_good(rig, bus, tmp_path, monkeypatch):
-    monkeypatch.setattr(audit, "EVERY_SECONDS", 0.1)
-    monkeypatch.setattr(audit, "LOST_AFTER", timedelta(seconds=0.3))
+    monkeypatch.setattr(resync, "EVERY_SECONDS", 0.1)
+    monkeypatch.setattr(resync, "LOST_AFTER", timedelta(seconds=0.3))
     hook = rig.inbox()
     await bus.publish(bus.event(changed(incident("a1"))))
     async with alerter(rig.nats.url, tmp_path, hook.as_webhook()):
         await soon(lambda: hook.taken)
         await asyncio.sleep(0.6)
         assert hook.story == [("firing", "a1")], "with no reconciler, nothing is known"
-        await roll_call.answer_calls(bus, lambda _call: [incident("b2")])
+        await incident_resync.answer_calls(bus, lambda _call: [incident("b2")])
         await soon(lambda: sorted(hook.story[1:]) == [("firing", "b2"), ("resolved", "a1")])
     assert [body["data"]["ending"] for body in hook.taken if body["type"] == "alert.resolved"] == ["unknown"]
 
 
 async def test_a_first_start_does_not_page_for_history(rig, bus, tmp_path, monkeypatch):
-    monkeypatch.setattr(shift, "STILL_NEWS", timedelta(0))
+    monkeypatch.setattr(delivery_loop, "STILL_NEWS", timedelta(0))
     hook, past = rig.inbox(), incident("a1")
     for each in (past, ended(past), incident("b2")):
         await bus.publish(bus.event(changed(each)))

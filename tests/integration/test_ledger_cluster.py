@@ -11,8 +11,8 @@ from rayledger_runtime.bus import Bus
 from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.settings import Settings
+from rayledger_storage.identity import require_cluster
 from rayledger_store import service
-from rayledger_store.identity import require_cluster
 from tests.integration import test_store
 from tests.integration.test_old_files import FIXTURES
 from tests.integration.test_store import publish, versions

@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager, contextmanager
 
 import pytest
 
-from rayledger_core import checkpoints
-from rayledger_core.checkpoints import Refold
+from rayledger_core.state import checkpoints
+from rayledger_core.state.checkpoints import Rehydrator
 from rayledger_proto.base import Position
 from rayledger_proto.envelope import Stored, decode, wrap
 from rayledger_proto.observations import SnapshotBegan, SnapshotEnded
@@ -89,7 +89,7 @@ def test_a_replay_waits_for_a_late_decision_in_little_memory():
     payloads = (*marks, *map(change, range(CHANGES)))
     lines = [wrap(each, id="e", source="/rayledger", time=START).encode() for each in payloads]
     lines[100] = b"not an event"
-    refold = Refold()
+    refold = Rehydrator()
     with within(MEGABYTES):
         for sequence, line in enumerate(lines, 1):
             refold.feed(Stored(Position(STREAM, sequence), decode(line, START)))

@@ -8,7 +8,7 @@ import pytest
 
 from rayledger.history import open_history
 from rayledger_proto.envelope import Unreadable
-from rayledger_store.queries import EventQuery
+from rayledger_query.ledger import EventQuery
 from tests.support.ledger import Story, append, observed, ref
 from tests.support.outages import run, succeeding
 

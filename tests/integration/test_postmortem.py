@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from rayledger_core.postmortem import markdown
+from rayledger_core.reports.postmortem import markdown
 from rayledger_proto.incidents import IncidentChanged
 from tests.support.ledger import append
 from tests.support.outages import INCIDENT, changed, succeeding, weeks

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from rayledger_prober.evidence import collector
-from rayledger_prober.once import look_once
+from rayledger_prober.logs import collector
+from rayledger_prober.one_shot import look_once
 from rayledger_proto.probes import ContainerCaptured, HeadProbed
 from rayledger_runtime.kube import Kube
 from tests.support.probing import ago, observed, open_world, ray_pod, resource, until

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from rayledger_prober import head
+from rayledger_prober import dashboard as head
 from rayledger_proto.decisions import Acted, TermBegan
 from rayledger_proto.policy import Policy
 from rayledger_proto.probes import HeadProbed

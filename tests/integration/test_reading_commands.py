@@ -14,15 +14,15 @@ import yaml
 from structlog.testing import capture_logs
 
 from rayledger.remote import DEFAULT_SERVER
-from rayledger_core.checkpoints import checkpoint
+from rayledger_core.engine.engine import Engine
 from rayledger_core.planners import PLANNERS
-from rayledger_core.rounds import Agenda
-from rayledger_core.timeline import Narrator
-from rayledger_core.view import View
+from rayledger_core.reports.timeline import TimelineBuilder
+from rayledger_core.state import View
+from rayledger_core.state.checkpoints import checkpoint
 from rayledger_proto.gaps import Gap
 from rayledger_proto.policy import Policy
 from rayledger_runtime.settings import DEFAULT_LISTEN
-from rayledger_store import verification
+from rayledger_storage import verification
 from tests.support.ledger import START, STREAM, Story, append, observed, ref, running_store, snapshot
 from tests.support.outages import run, weeks
 from tests.support.ports import free_port
@@ -153,7 +153,7 @@ def managed(story, name):
     for stored in story.events[-3:]:
         view.fold(stored)
     story.add(*checkpoint(view, name, policy))
-    return story.add(*Agenda(name, "0").run(view, story.now, policy))
+    return story.add(*Engine(name, "0").run(view, story.now, policy))
 
 
 def test_replay_exits_1_with_a_diff_once_a_planner_has_changed(reading, monkeypatch):
@@ -196,8 +196,10 @@ def test_since_reads_from_a_snapshot_and_tells_the_same(reading, monkeypatch):
     story = weeks()
     read, since = partial(reading(story), "timeline", SERVICE, "-o", "json"), "2026-03-03T00:00:00Z"
     expected = [entry for entry in json.loads(read()[1]) if entry["time"] > since]
-    heard, hear = [], Narrator.hear
-    monkeypatch.setattr(Narrator, "hear", lambda self, stored: heard.append(stored.event.time) or hear(self, stored))
+    heard, hear = [], TimelineBuilder.hear
+    monkeypatch.setattr(
+        TimelineBuilder, "hear", lambda self, stored: heard.append(stored.event.time) or hear(self, stored)
+    )
     assert json.loads(read("--since", since)[1]) == expected
     assert min(heard) > START + timedelta(days=1)
 

@@ -9,14 +9,14 @@ from contextlib import closing
 import pytest
 
 from rayledger.history import open_history
-from rayledger_core.view import View
+from rayledger_core.state import View
 from rayledger_proto.decisions import Checkpoint
 from rayledger_proto.envelope import Unreadable
+from rayledger_query.ledger import EventQuery
 from rayledger_reconciler.recovery import recover
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.settings import Settings
-from rayledger_store.queries import EventQuery
-from rayledger_store.tables import REVISION, VERSION_TABLE
+from rayledger_storage.tables import REVISION, VERSION_TABLE
 from tests.integration.test_old_files import FIXTURES
 from tests.support.ledger import observed, ref, running_store
 from tests.support.nats import NatsServer

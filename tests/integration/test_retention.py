@@ -12,10 +12,11 @@ import pytest
 from rayledger_proto.decisions import Checkpoint
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.settings import Settings
-from rayledger_store import pruning, service, verification
-from rayledger_store.database import Database
-from rayledger_store.reader import Reader
-from rayledger_store.retention import Retention
+from rayledger_storage import pruning, verification
+from rayledger_storage.database import Database
+from rayledger_storage.reader import Reader
+from rayledger_storage.retention import Retention
+from rayledger_store import service
 from tests.integration import test_store
 from tests.integration.test_store import publish, sql, versions
 from tests.support.disks import mounted
@@ -37,7 +38,7 @@ def small_disk(tmp_path):
 @pytest.fixture(autouse=True)
 def sparse_history(monkeypatch):
     """These ledgers have weeks with no event, which the store would take for leaps of the clock."""
-    monkeypatch.setattr("rayledger_store.retention.LONGEST_SILENCE", timedelta(days=1000))
+    monkeypatch.setattr("rayledger_storage.retention.LONGEST_SILENCE", timedelta(days=1000))
 
 
 async def prune(url, day, **retention):

@@ -15,17 +15,17 @@ from rayledger_proto.incidents import IncidentChanged
 from rayledger_proto.observations import ObjectObserved, SnapshotEnded
 from rayledger_proto.policy import Policy, Rival, Unmanaged
 from rayledger_proto.probes import ContainerCaptured
+from rayledger_query import pagination
+from rayledger_query.authorization.permissions import CLUSTER_KINDS, KINDS, Permissions
+from rayledger_query.authorization.redaction import NOBODY
+from rayledger_query.authorization.visibility import RULES
+from rayledger_query.ledger import EventQuery, ObjectQuery
 from rayledger_runtime.bus import Delivery
 from rayledger_runtime.settings import Settings
-from rayledger_store import walking
-from rayledger_store.access.retelling import NOBODY
-from rayledger_store.access.screen import Screen
-from rayledger_store.access.sight import CLUSTER_KINDS, KINDS, Sight
-from rayledger_store.access.visibility import RULES
-from rayledger_store.file import open_ledger
-from rayledger_store.queries import EventQuery, ObjectQuery
-from rayledger_store.refusal import Refusal
-from rayledger_watcher.sources import stages
+from rayledger_storage.file import open_ledger
+from rayledger_store.access.authorized_ledger import AuthorizedLedger
+from rayledger_store.errors import HttpError
+from rayledger_watcher.watch_specs import stages
 from tests.support.alerting import changed
 from tests.support.canaries import CANARY, printing
 from tests.support.ledger import START, Story, append, observed, ref
@@ -50,17 +50,17 @@ def ledger(tmp_path):
 
 
 def text_of(source, **query):
-    return "\n".join(each.raw.decode() for each in walking.records(source, EventQuery(**query)))
+    return "\n".join(each.raw.decode() for each in pagination.records(source, EventQuery(**query)))
 
 
 def payloads(source, kind):
-    events = (each.decode().event.data for each in walking.records(source, EventQuery()))
+    events = (each.decode().event.data for each in pagination.records(source, EventQuery()))
     return [each for each in events if isinstance(each, kind)]
 
 
 async def test_no_query_shows_a_word_of_another_namespace(ledger):
     story = two_tenants()
-    screen, choose = Screen(await ledger(story.events), Sight("ann", ML, ML)), random.Random(8).choice
+    screen, choose = AuthorizedLedger(await ledger(story.events), Permissions("ann", ML, ML)), random.Random(8).choice
     uids = [None, "", "uid-chat", "uid-bank-loans", "uid-bank-head", "uid-gpu-7"]
     places, shown = [None, *(each.position for each in story.events)], 0
     for _ in range(300):
@@ -74,13 +74,13 @@ async def test_no_query_shows_a_word_of_another_namespace(ledger):
         assert "bank" not in text
         shown += "chat" in text
     assert shown > 30
-    assert {each.name for each in walking.objects(screen, ObjectQuery(limit=1))} == {"chat", "chat-head"}
+    assert {each.name for each in pagination.objects(screen, ObjectQuery(limit=1))} == {"chat", "chat-head"}
     # Not even by promising another page.
     assert screen.objects(ObjectQuery(name="bank-loans", limit=1)).model_dump() == {"objects": [], "next": None}
 
 
 async def test_a_tenant_still_learns_of_gaps_and_of_shared_causes_that_hit_them(ledger):
-    screen = Screen(await ledger(two_tenants().events), Sight("ann", ML, ML))
+    screen = AuthorizedLedger(await ledger(two_tenants().events), Permissions("ann", ML, ML))
     incidents = {each.incident.id: each.incident for each in payloads(screen, IncidentChanged)}
     assert list(incidents) == ["aaaa", "cccc", "dddd"]
     assert LOG in incidents["aaaa"].cause[1].text
@@ -94,7 +94,7 @@ async def test_a_tenant_still_learns_of_gaps_and_of_shared_causes_that_hit_them(
 async def test_small_pages_lose_nothing_among_other_peoples_events(ledger):
     story, noise = serving(), observed(ref("Pod", "other", namespace="bank"))
     story.add(*[noise] * 250, observed(ref("Pod", "late")), *[noise] * 30, observed(ref("Pod", "last")))
-    screen = Screen(await ledger(story.events), Sight("ann", ML, ML))
+    screen = AuthorizedLedger(await ledger(story.events), Permissions("ann", ML, ML))
     for order in ("oldest", "newest"):
         assert text_of(screen, limit=1, order=order) == text_of(screen, order=order)
     assert text_of(screen).count("\n") == 5
@@ -102,7 +102,7 @@ async def test_small_pages_lose_nothing_among_other_peoples_events(ledger):
 
 @pytest.mark.parametrize("namespaces", [ML, None])
 async def test_logs_need_their_own_right(ledger, namespaces):
-    screen = Screen(await ledger(two_tenants().events), Sight("ann", namespaces, NONE))
+    screen = AuthorizedLedger(await ledger(two_tenants().events), Permissions("ann", namespaces, NONE))
     assert LOG not in text_of(screen)
     incident = payloads(screen, IncidentChanged)[0].incident
     assert [each.text for each in incident.cause] == ["The head exited."]
@@ -114,10 +114,12 @@ async def test_logs_need_their_own_right(ledger, namespaces):
 async def test_no_event_shows_log_data_to_someone_who_may_not_read_it(ledger, recording):
     reader = await ledger(Rounds.over(recording, printing).events)
     assert CANARY in text_of(reader, topic="incident") and CANARY in text_of(reader, topic="observed")
-    assert CANARY not in text_of(Screen(reader, Sight("ann", None, NONE)))
+    assert CANARY not in text_of(AuthorizedLedger(reader, Permissions("ann", None, NONE)))
     homes = frozenset(reader.namespaces())
-    assert CANARY in text_of(Screen(reader, Sight("ann", homes, homes)))
-    assert not any(home in text_of(Screen(reader, Sight("ann", ML, ML)), topic="incident") for home in homes)
+    assert CANARY in text_of(AuthorizedLedger(reader, Permissions("ann", homes, homes)))
+    assert not any(
+        home in text_of(AuthorizedLedger(reader, Permissions("ann", ML, ML)), topic="incident") for home in homes
+    )
 
 
 async def test_nor_do_the_releases_incidents_decisions_or_checkpoints(ledger):
@@ -130,7 +132,7 @@ async def test_nor_do_the_releases_incidents_decisions_or_checkpoints(ledger):
     story.add(Checkpoint(term="t", policy=Policy(), entries={"past/history/x": {"message": EXITED}}, **marks))
     reader = await ledger(story.events)
     assert all(CANARY in line for line in text_of(reader).splitlines())
-    shown = text_of(Screen(reader, Sight("ann", None, NONE)))
+    shown = text_of(AuthorizedLedger(reader, Permissions("ann", None, NONE)))
     assert CANARY not in shown and len(shown.splitlines()) == len(story.events) - 1
 
 
@@ -142,20 +144,20 @@ async def test_what_a_shell_put_into_an_entrypoint_is_log_data(ledger):
     old = new.model_copy(update={"cause": quoting, "output_separated": False})
     reader = await ledger(Story(*(each.event.data for each in world.events), changed(old)).events)
     assert CANARY in text_of(reader, topic="probed") and CANARY in text_of(reader, topic="incident")
-    assert CANARY not in text_of(Screen(reader, Sight("ann", None, NONE)))
+    assert CANARY not in text_of(AuthorizedLedger(reader, Permissions("ann", None, NONE)))
 
 
 def listing(*kinds, places=ML):
-    return Sight("ann", places, NONE, dict.fromkeys(kinds, places))
+    return Permissions("ann", places, NONE, dict.fromkeys(kinds, places))
 
 
 @pytest.mark.parametrize("recording", ["founding-incidents-manage", "shared-causes-kuberay"])
 async def test_a_reader_sees_only_the_kinds_that_they_may_list(ledger, recording):
     reader, chance = await ledger(Rounds.over(recording).events), random.Random(2)
-    recorded = {each.kind for each in walking.objects(reader, ObjectQuery())}
+    recorded = {each.kind for each in pagination.objects(reader, ObjectQuery())}
     for kinds in (["RayCluster"], ["RayService"], ["RayJob", *chance.sample(KINDS, 5)]):
-        screen = Screen(reader, listing(*kinds, places=None))
-        assert {each.kind for each in walking.objects(screen, ObjectQuery())} == recorded & set(kinds)
+        screen = AuthorizedLedger(reader, listing(*kinds, places=None))
+        assert {each.kind for each in pagination.objects(screen, ObjectQuery())} == recorded & set(kinds)
         about = {each.about.kind for each in payloads(screen, Payload) if each.about} - {NOBODY.kind}
         assert about == recorded & set(kinds)
         assert {ref.kind for each in payloads(screen, IncidentChanged) for ref in each.incident.affected} <= set(kinds)
@@ -163,7 +165,7 @@ async def test_a_reader_sees_only_the_kinds_that_they_may_list(ledger, recording
 
 
 async def test_a_lost_node_is_not_named_to_someone_who_may_list_neither_nodes_nor_pods(ledger):
-    screen = Screen(await ledger(two_tenants().events), listing("RayService"))
+    screen = AuthorizedLedger(await ledger(two_tenants().events), listing("RayService"))
     assert "gpu-7" not in text_of(screen) and "chat-head" not in text_of(screen)
     lost = next(each.incident for each in payloads(screen, IncidentChanged) if each.incident.kind == "NodeLost")
     assert (lost.owner.name, lost.summary) == ("chat", "A node was lost or drained.")
@@ -179,7 +181,7 @@ async def test_the_settings_and_snapshots_name_no_other_namespace(ledger):
         SnapshotEnded(snapshot="s", counts={"Pod": 7}, **reasons),
         Decided(owner=ref("RayJob", "a"), generation=1, version="1", basis=basis, policy=policy, inputs="", actions=[]),
     )
-    shown = text_of(Screen(await ledger(story.events), Sight("ann", ML, ML)))
+    shown = text_of(AuthorizedLedger(await ledger(story.events), Permissions("ann", ML, ML)))
     assert "bank" not in shown and len(shown.splitlines()) == 3
 
 
@@ -194,20 +196,20 @@ async def test_a_type_that_does_not_say_who_may_see_it_is_hidden(ledger, monkeyp
 
     monkeypatch.setitem(PAYLOADS, Novel.event_type, Novel)
     reader = await ledger(Story(Novel(**dict(observed(ref("Pod", "p")))), observed(ref("Secret", "s"))).events)
-    assert len(text_of(Screen(reader, Sight())).splitlines()) == 2
-    assert not text_of(Screen(reader, Sight("ann", None, None, dict.fromkeys(KINDS))))
-    assert "novel" not in text_of(Screen(reader, Sight("ann", ML, ML)))
+    assert len(text_of(AuthorizedLedger(reader, Permissions())).splitlines()) == 2
+    assert not text_of(AuthorizedLedger(reader, Permissions("ann", None, None, dict.fromkeys(KINDS))))
+    assert "novel" not in text_of(AuthorizedLedger(reader, Permissions("ann", ML, ML)))
 
 
 async def test_a_replay_or_an_export_is_refused_rather_than_given_a_part(ledger):
     reader = await ledger(two_tenants().events)
-    with pytest.raises(Refusal, match="ann may not list RayClusters in all"):
-        Screen(reader, Sight("ann", ML, ML), whole=True)
-    with pytest.raises(Refusal, match="ann may not get pods/log in all"):
-        text_of(Screen(reader, Sight("ann", None, NONE), whole=True))
-    screen = Screen(reader, Sight("ann", None, None, dict.fromkeys(set(KINDS) - {"Node"})), whole=True)
+    with pytest.raises(HttpError, match="ann may not list RayClusters in all"):
+        AuthorizedLedger(reader, Permissions("ann", ML, ML), whole=True)
+    with pytest.raises(HttpError, match="ann may not get pods/log in all"):
+        text_of(AuthorizedLedger(reader, Permissions("ann", None, NONE), whole=True))
+    screen = AuthorizedLedger(reader, Permissions("ann", None, None, dict.fromkeys(set(KINDS) - {"Node"})), whole=True)
     for ask in (lambda: text_of(screen), lambda: screen.objects(ObjectQuery())):
-        with pytest.raises(Refusal, match="ann may not list nodes"):
+        with pytest.raises(HttpError, match="ann may not list nodes"):
             ask()
 
 
@@ -216,10 +218,10 @@ async def test_a_checkpoint_needs_no_right_to_nodes_where_none_is_recorded(ledge
     story = Story(observed(ref("Node", "gpu-7", namespace="") if has_nodes else ref("Pod", "p")))
     marks = {"began": story.events[0].position, "ended": story.events[0].position, "part": 0, "parts": 1}
     story.add(Checkpoint(term="t", policy=Policy(), entries={}, **marks))
-    sight = Sight("ann", None, None, dict.fromkeys(set(KINDS) - set(CLUSTER_KINDS)))
-    assert bool(payloads(Screen(await ledger(story.events), sight), Checkpoint)) != has_nodes
+    sight = Permissions("ann", None, None, dict.fromkeys(set(KINDS) - set(CLUSTER_KINDS)))
+    assert bool(payloads(AuthorizedLedger(await ledger(story.events), sight), Checkpoint)) != has_nodes
 
 
 async def test_a_ledger_without_logs_is_whole_without_the_right_to_them(ledger):
     reader = await ledger(serving().events)
-    assert text_of(Screen(reader, Sight("ann", None, NONE), whole=True)) == text_of(reader) != ""
+    assert text_of(AuthorizedLedger(reader, Permissions("ann", None, NONE), whole=True)) == text_of(reader) != ""

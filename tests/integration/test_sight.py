@@ -12,7 +12,7 @@ import pytest
 from rayledger import history
 from rayledger_proto.gaps import Gap
 from rayledger_proto.observations import KubeCluster, ObjectObserved, SnapshotBegan, SnapshotEnded
-from rayledger_store.file import open_ledger
+from rayledger_storage.file import open_ledger
 from tests.support import scenes
 from tests.support.ledger import Story, append
 from tests.support.outages import run
@@ -141,8 +141,10 @@ def test_damage_is_not_a_plain_ok(store):
 )
 def test_what_is_hidden_from_the_reader_is_unknown(store, monkeypatch, kinds, target):
     store(World().serve(), user="ann", kinds=dict.fromkeys(kinds.split()))
-    objects = history.History.objects
-    monkeypatch.setattr(history.History, "objects", lambda *asked: (it for it in objects(*asked) if it.kind in kinds))
+    objects = history.LedgerReader.objects
+    monkeypatch.setattr(
+        history.LedgerReader, "objects", lambda *asked: (it for it in objects(*asked) if it.kind in kinds)
+    )
     _, out, err = run("why", target)
     assert out.startswith("UNKNOWN") and "its state is hidden" in out and "ann may read only these kinds" in err
     assert "that ann may read" in run("incidents")[1]

@@ -11,13 +11,13 @@ import pytest
 from rayledger_proto.base import Position
 from rayledger_proto.decisions import Checkpoint
 from rayledger_proto.policy import Policy
+from rayledger_query.ledger import ChainQuery, EventQuery, ObjectQuery, SnapshotQuery
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.settings import Settings
-from rayledger_store.database import Database
-from rayledger_store.queries import ChainQuery, EventQuery, ObjectQuery, SnapshotQuery
-from rayledger_store.reader import Reader
-from rayledger_store.tables import REVISION, metadata
+from rayledger_storage.database import Database
+from rayledger_storage.reader import Reader
+from rayledger_storage.tables import REVISION, metadata
 from tests.support import http
 from tests.support.ledger import STREAM, Story, append, observed, ref, running_store, snapshot, soon
 from tests.support.ports import free_port

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, suppress
 import pytest
 from nats.js.errors import NotFoundError
 
-from rayledger_alerter.shelf import Shelf
+from rayledger_alerter.key_value import KeyValueStream
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.bus.connection import BUS_ERRORS
 from rayledger_runtime.settings import Settings
@@ -15,8 +15,8 @@ from tests.support.nats import BUILDS
 READS = {
     "the last heartbeat": ("heartbeat_stream", Bus.last_beat),
     "the last event": ("stream", lambda bus: bus.last("gap")),
-    "a key of the alerter": ("alerter_stream", lambda bus: Shelf(bus).get("turn")),
-    "the keys of the alerter": ("alerter_stream", lambda bus: Shelf(bus).under("alert")),
+    "a key of the alerter": ("alerter_stream", lambda bus: KeyValueStream(bus).get("turn")),
+    "the keys of the alerter": ("alerter_stream", lambda bus: KeyValueStream(bus).under("alert")),
 }
 
 

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from rayledger.explaining import glance, page
+from rayledger.explaining import one_shot, page
 from rayledger_proto.policy import Policy
 from tests.support.ledger import Story, append
 from tests.support.ports import free_port
@@ -89,9 +89,9 @@ def test_one_look_finds_a_lost_head_and_admits_that_it_has_no_history(capsys, mo
     world = earlier.seen_afresh()
     world.probe()
     world.view.past.incidents.clear()
-    monkeypatch.setattr(glance, "now", lambda: world.now)
+    monkeypatch.setattr(one_shot, "now", lambda: world.now)
 
-    page.show(glance.judge(world.view, world.view.objects.get("chat"), Policy()))
+    page.show(one_shot.judge(world.view, world.view.objects.get("chat"), Policy()))
 
     text = capsys.readouterr().out
     assert text.startswith("DOWN 10m") and "OOMKilled" in text and "no history" in text

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from rayledger_proto.observations import SnapshotEnded
-from rayledger_watcher.sight import BLIND_AFTER
+from rayledger_watcher.progress import BLIND_AFTER
 from tests.simulation.observing import gaps
 
 OPEN_WITHIN = 30

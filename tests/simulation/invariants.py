@@ -4,7 +4,7 @@ import traceback
 from collections import Counter, defaultdict
 from contextlib import contextmanager
 
-from rayledger_core import specs
+from rayledger_core.ray import specs
 from rayledger_proto.decisions import Decided
 from rayledger_proto.incidents import IncidentChanged
 from rayledger_runtime.lease import RENEW_DEADLINE

@@ -4,7 +4,7 @@ import asyncio
 
 import orjson
 
-from rayledger_core.view import View
+from rayledger_core.state import View
 from rayledger_proto.gaps import Gap
 from rayledger_runtime.kube import ApiError, Reply
 from tests.simulation.manifests import ray_cluster

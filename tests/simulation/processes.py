@@ -14,12 +14,13 @@ from unittest.mock import patch
 
 import structlog
 
-from rayledger_core.diagnoses.shared import rivals
+from rayledger_core.diagnosis.cluster_wide import second_operator
 from rayledger_core.masking import text
-from rayledger_core.view import View
-from rayledger_prober.evidence import collector
+from rayledger_core.state import View
+from rayledger_prober.logs import collector
 from rayledger_prober.service import Prober
-from rayledger_reconciler import leadership, term
+from rayledger_reconciler import leases as leadership
+from rayledger_reconciler import term
 from rayledger_reconciler.service import Reconciler
 from rayledger_runtime import clock
 from rayledger_runtime.bus import Bus, follow
@@ -125,7 +126,7 @@ def wired_to(world):
     numbers = itertools.count(1)
 
     def logged(_logger, _level, fields):
-        if fields.get("remedy") != rivals.REMEDY:
+        if fields.get("remedy") != second_operator.REMEDY:
             world.invariants.logged_an_error(fields["event"], sys.exception())
         raise structlog.DropEvent
 

@@ -10,13 +10,13 @@ from tests.simulation.trial import replay
 
 
 def test_a_crowd_waits_its_turn_unplanned_so_that_no_decision_grows_old(world, monkeypatch):
-    perform = writes.Writer.perform
+    perform = writes.KubeWriter.perform
 
     async def slowly(self, action):
         await asyncio.sleep(3)
         return await perform(self, action)
 
-    monkeypatch.setattr(writes.Writer, "perform", slowly)
+    monkeypatch.setattr(writes.KubeWriter, "perform", slowly)
     monkeypatch.setattr(executor, "DECISIONS_AT_ONCE", 4)
     for number in range(count := 4 * executor.DECISIONS_AT_ONCE):
         cluster = ray_cluster()
@@ -31,13 +31,13 @@ def test_a_crowd_waits_its_turn_unplanned_so_that_no_decision_grows_old(world, m
 
 
 def test_a_crowd_is_spared_the_writes_that_only_tell_of_progress(world, monkeypatch):
-    perform = writes.Writer.perform
+    perform = writes.KubeWriter.perform
 
     async def slowly(self, action):
         await asyncio.sleep(0.2)
         return await perform(self, action)
 
-    monkeypatch.setattr(writes.Writer, "perform", slowly)
+    monkeypatch.setattr(writes.KubeWriter, "perform", slowly)
     monkeypatch.setattr(executor, "DECISIONS_AT_ONCE", 2)
     for number in range(count := 30):
         world.api.create(ray_cluster(group(replicas=3), name=f"ray-{number}"))

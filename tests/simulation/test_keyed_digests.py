@@ -6,8 +6,8 @@ import json
 
 import pytest
 
-from rayledger_core import keyed_digests, serve_config
-from rayledger_core.fingerprints import fingerprints
+from rayledger_core.ray import keyed_digests, serve_config
+from rayledger_core.ray.spec_hashes import fingerprints
 from rayledger_proto.actions import CreatePods
 from rayledger_proto.decisions import Decided
 from rayledger_proto.policy import PodDefaults

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from rayledger_core.view.objects import format_time
+from rayledger_core.state.objects import format_time
 from rayledger_proto.decisions import TermBegan
 from rayledger_proto.incidents import IncidentChanged
 from rayledger_proto.lag import Lagged

@@ -4,18 +4,20 @@ import itertools
 
 import pytest
 
-from rayledger_core import labels, names, specs
-from rayledger_core.planners import draft, status
+from rayledger_core.planners import plan_builder as draft
+from rayledger_core.planners import status_writer as status
 from rayledger_core.planners.cluster import head
 from rayledger_core.planners.job import running, submitting
 from rayledger_core.planners.service import rollout, serve
-from rayledger_core.view import Pod, View, index
+from rayledger_core.ray import labels, names, specs
+from rayledger_core.state import Pod, View
+from rayledger_core.state import cache as index
 from rayledger_prober import submission
 from rayledger_proto.gaps import Gap
 from rayledger_reconciler import term
-from rayledger_reconciler.election import Election
-from rayledger_reconciler.silence import Silence
-from rayledger_reconciler.sources import Sources
+from rayledger_reconciler.heartbeat_monitor import HeartbeatMonitor
+from rayledger_reconciler.leader_election import LeaderElection
+from rayledger_reconciler.live_reader import LiveReader
 from rayledger_runtime import lease
 from rayledger_runtime.clock import now
 from rayledger_watcher.heartbeat import Heartbeat
@@ -65,7 +67,7 @@ def creating_a_head_on_the_word_of_a_stale_watch(plant):
 
     focus(plant, faults.stale_watch, faults.pod_death, faults.edit)
     plant(View, "reflects", lambda *_: True)
-    plant(Sources, "require_no_head", unchecked)
+    plant(LiveReader, "require_no_head", unchecked)
     plant(head, "_spares", lambda *_: [])
 
 
@@ -122,7 +124,7 @@ def putting_the_time_into_the_status(plant):
 
 def naming_pods_by_a_counter(plant):
     numbers = itertools.count()
-    plant(draft.Draft, "suffix", lambda *_: names.suffix(next(numbers)))
+    plant(draft.PlanBuilder, "suffix", lambda *_: names.suffix(next(numbers)))
 
 
 def holding_the_lease_for_less_than_a_slow_renewal_takes(plant):
@@ -130,7 +132,7 @@ def holding_the_lease_for_less_than_a_slow_renewal_takes(plant):
 
 
 def needing_the_lease_of_every_namespace(plant):
-    plant(Election, "leads", property(lambda election: all(each.lease.held for each in election._all)))
+    plant(LeaderElection, "leads", property(lambda election: all(each.lease.held for each in election._all)))
 
 
 def recording_a_gap_only_once_it_is_over(plant):
@@ -138,7 +140,7 @@ def recording_a_gap_only_once_it_is_over(plant):
         return None
 
     plant(Heartbeat, "open_gap", nothing)
-    plant(Silence, "_open", nothing)
+    plant(HeartbeatMonitor, "_open", nothing)
 
 
 def starting_a_gap_when_it_is_noticed(plant):

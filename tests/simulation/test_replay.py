@@ -5,10 +5,10 @@ from datetime import timedelta
 
 import pytest
 
-from rayledger_core import rounds
-from rayledger_core.diagnoses.reviews import Review
+from rayledger_core.diagnosis.evaluation import Evaluation
+from rayledger_core.engine import engine
+from rayledger_core.engine.replay import Replayer
 from rayledger_core.planners.service import rollout
-from rayledger_core.replay import Replayer
 from rayledger_proto.base import Payload
 from rayledger_proto.envelope import Stored
 from rayledger_proto.lag import Lagged
@@ -61,8 +61,8 @@ def test_a_short_outage_that_no_recorded_round_looked_at_is_found(world, monkeyp
     world.api.create(ray_service())
     [head] = world.run(60).api.all("Pod")
     with monkeypatch.context() as old:
-        old.setattr(rounds, "review", lambda *_: Review())
-        old.setattr(rounds.Agenda, "_plan", lambda *_: [])
+        old.setattr(engine, "review", lambda *_: Evaluation())
+        old.setattr(engine.Engine, "_plan", lambda *_: [])
         world.kubelet.crash(head, 137, "OOMKilled")
         world.run(20)
         if restarted:

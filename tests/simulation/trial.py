@@ -1,6 +1,6 @@
 """One seed: a story under faults, and then a calm in which it must converge, go quiet and replay."""
 
-from rayledger_core.replay import Replayer
+from rayledger_core.engine.replay import Replayer
 from rayledger_proto.decisions import Decided
 from rayledger_proto.incidents import IncidentChanged
 from rayledger_runtime.lease import DURATION

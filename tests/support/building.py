@@ -1,6 +1,7 @@
 """Builds every object that a manifest stands for."""
 
-from rayledger_core import builders, names, specs
+from rayledger_core import builders
+from rayledger_core.ray import names, specs
 from rayledger_proto.policy import Policy
 from tests.support.kuberay import kuberay_samples, read_manifests
 

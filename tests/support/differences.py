@@ -2,7 +2,7 @@
 
 import re
 
-from rayledger_core import labels
+from rayledger_core.ray import labels
 
 USUAL_PORTS = {"client": 10001, "dashboard": 8265, "gcs-server": 6379, "serve": 8000}
 MARKS = (labels.KUBERAY_VERSION, labels.RECREATE_HASH, labels.TEMPLATE)

@@ -16,9 +16,9 @@ from rayledger_proto.observations import ObjectObserved, SnapshotBegan, Snapshot
 from rayledger_runtime.bus import Delivery
 from rayledger_runtime.service import cancel
 from rayledger_runtime.settings import Settings
-from rayledger_store.database import Database
+from rayledger_storage.database import Database
+from rayledger_storage.writer import Writer
 from rayledger_store.service import Store
-from rayledger_store.writer import Writer
 from tests.support.ports import free_port
 
 START = datetime(2026, 3, 1, 14, 0, tzinfo=UTC)

@@ -6,9 +6,9 @@ from datetime import timedelta
 import typer
 from typer.testing import CliRunner
 
-from rayledger_core.checkpoints import checkpoint
-from rayledger_core.rounds import Agenda
-from rayledger_core.view import View
+from rayledger_core.engine.engine import Engine
+from rayledger_core.state import View
+from rayledger_core.state.checkpoints import checkpoint
 from rayledger_proto.base import Basis
 from rayledger_proto.decisions import TermBegan
 from rayledger_proto.gaps import Gap
@@ -56,7 +56,7 @@ def checkpointed(story, *listed, decide=False):
     for stored in story.events[-len(listed) - 2 :]:
         view.fold(stored)
     story.add(*checkpoint(view, name, POLICY))
-    return story.add(*Agenda(name, "0").run(view, story.now, POLICY)) if decide else story
+    return story.add(*Engine(name, "0").run(view, story.now, POLICY)) if decide else story
 
 
 def headless(name, namespace):

@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from datetime import timedelta
 
 from rayledger_core.masking import mask
-from rayledger_core.view.objects import format_time
+from rayledger_core.state.objects import format_time
 from rayledger_prober.service import Prober
 from rayledger_proto.actions import PatchMetadata, SubmitServeConfig
 from rayledger_proto.base import Basis, Position, Ref

@@ -4,9 +4,9 @@ import lzma
 from datetime import timedelta
 from pathlib import Path
 
-from rayledger_core.diagnoses import review
-from rayledger_core.view import View
-from rayledger_core.view.objects import EPOCH
+from rayledger_core.diagnosis import review
+from rayledger_core.state import View
+from rayledger_core.state.objects import EPOCH
 from rayledger_proto.base import Basis, Position
 from rayledger_proto.decisions import Checkpoint, Decided, TermBegan
 from rayledger_proto.envelope import Stored, decode, wrap

@@ -1,6 +1,6 @@
 """Short ways to set up and read a simulated world."""
 
-from rayledger_core import specs
+from rayledger_core.ray import specs
 from tests.simulation.model.api_server import label, name_of, uid_of
 from tests.simulation.processes import NAMES
 

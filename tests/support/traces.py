@@ -6,10 +6,10 @@ import re
 from contextlib import aclosing
 from urllib.parse import urljoin, urlsplit
 
+from rayledger_query.ledger import EventQuery
 from rayledger_runtime.bus import Bus, follow
 from rayledger_runtime.settings import Settings
-from rayledger_store.file import open_ledger
-from rayledger_store.queries import EventQuery
+from rayledger_storage.file import open_ledger
 from tests.support import http
 
 

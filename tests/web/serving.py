@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from rayledger_store.file import open_ledger
+from rayledger_storage.file import open_ledger
 from rayledger_store.web import routes
 from tests.support.ledger import append
 

@@ -7,8 +7,8 @@ import subprocess
 import aiohttp
 import pytest
 
+from rayledger_query.ledger import EventPage, ObjectPage
 from rayledger_runtime.errors import UserError
-from rayledger_store.queries import EventPage, ObjectPage
 from tests.support.ledger import STREAM, Story, append, observed, ref, snapshot
 from tests.support.programs import RAYLEDGER
 from tests.support.stories import CLUSTER, SERVICE, pod, probe, serving

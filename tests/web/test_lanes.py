@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from rayledger_core.lanes import Lanes, health
-from rayledger_core.view.objects import read
+from rayledger_core.reports.lanes import Lanes, health
+from rayledger_core.state.objects import read
 from rayledger_proto.base import Position
 from rayledger_proto.observations import ServeSummary
 from rayledger_store.web import shapes

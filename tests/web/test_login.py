@@ -8,14 +8,14 @@ import pytest
 from aiohttp import web
 from playwright.async_api import expect
 
-from rayledger_runtime.listening import listening
+from rayledger_query.authorization.permissions import Permissions
+from rayledger_runtime.http_server import listening
 from rayledger_runtime.settings import Settings
+from rayledger_storage.database import Database
 from rayledger_store import web as web_page
-from rayledger_store.access import gate
-from rayledger_store.access.sight import Sight
+from rayledger_store.access import authenticator
 from rayledger_store.api import Api
-from rayledger_store.database import Database
-from rayledger_store.refusal import Refusal
+from rayledger_store.errors import HttpError
 from tests.support.ledger import append
 from tests.support.tenants import two_tenants
 
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 class Reviewer:
     def __init__(self):
-        self.sights = {"anns": Sight("ann", frozenset({"ml"}), frozenset()), "roots": Sight("root")}
+        self.sights = {"anns": Permissions("ann", frozenset({"ml"}), frozenset()), "roots": Permissions("root")}
         self.asked = 0
         self.away = False
 
@@ -32,9 +32,9 @@ class Reviewer:
         self.asked += 1
         await asyncio.sleep(0.05)
         if self.away:
-            raise Refusal(503, "the store cannot ask Kubernetes who you are")
+            raise HttpError(503, "the store cannot ask Kubernetes who you are")
         if token not in self.sights:
-            raise Refusal(401, "Kubernetes does not accept that token")
+            raise HttpError(401, "Kubernetes does not accept that token")
         return self.sights[token]
 
 
@@ -42,7 +42,7 @@ class Reviewer:
 async def guarded(folder, auth="kubernetes"):
     settings = Settings(auth=auth, database_url=f"sqlite:///{folder}/ledger.db")
     await append(f"sqlite:///{folder}/ledger.db", two_tenants().deliveries())
-    door, application = gate.Gate(settings), web.Application()
+    door, application = authenticator.Authenticator(settings), web.Application()
     api = Api(settings, door, lambda _: asyncio.sleep(0, 0))
     application.add_routes([*api.routes(), *web_page.routes(api.read, door=door if door.asks else None)])
     door.reviewer = Reviewer()
@@ -62,7 +62,7 @@ async def log_in(page, token):
 
 
 async def test_a_link_leads_through_the_form_to_its_page(page, tmp_path, monkeypatch):
-    monkeypatch.setattr(gate, "TRUST_SECONDS", 1)
+    monkeypatch.setattr(authenticator, "TRUST_SECONDS", 1)
     async with guarded(tmp_path) as (url, reviewer):
         await page.goto(f"{url}/ui/incident?id=aaaa")
         await log_in(page, "wrong")
@@ -108,7 +108,7 @@ async def test_kubernetes_is_asked_once_and_never_flooded(tmp_path):
 
         held = asyncio.Event()
         reviewer.sight = lambda _: held.wait()
-        flood = [asyncio.create_task(status(head, f"new-{number}")) for number in range(gate.MOST_PENDING + 1)]
+        flood = [asyncio.create_task(status(head, f"new-{number}")) for number in range(authenticator.MOST_PENDING + 1)]
         assert await next(asyncio.as_completed(flood)) == 429
         assert await status(head, "anns") == 200
         for each in flood:

@@ -8,22 +8,22 @@ from typing import Annotated
 import typer
 
 from rayledger import options
-from rayledger.history import History, Window, open_history
+from rayledger.history import LedgerReader, Window, open_history
 from rayledger.terminal import note, say, say_json
 from rayledger.times import readable, rfc3339
 from rayledger_alerter import config_file
 from rayledger_alerter.config import Config
+from rayledger_alerter.dry_run import Sent, rehearse
 from rayledger_alerter.records import BLIND
-from rayledger_alerter.rehearsal import Sent, rehearse
 from rayledger_alerter.routing import routes_of
-from rayledger_alerter.wording import place
-from rayledger_core.timeline.words import counted, duration
+from rayledger_alerter.text import place
+from rayledger_core.reports.timeline.text import counted, duration
 from rayledger_proto.base import Json, Ref
 from rayledger_proto.deliveries import DeliveryAttempted
 from rayledger_proto.envelope import Stored
 from rayledger_proto.incidents import IncidentChanged
+from rayledger_query.ledger import EventQuery
 from rayledger_runtime.clock import now
-from rayledger_store.queries import EventQuery
 
 FILE_HELP = "A dry run: what this receivers file would have sent. Sends nothing, and needs none of its secrets."
 CHECK_HELP = "Only check the file and its secrets, as the alerter does when it starts."
@@ -78,7 +78,7 @@ def _within(owner: Ref, namespaces: list[str]) -> bool:
     return not namespaces or owner.namespace in (*namespaces, "")
 
 
-def _deliveries(history: History, window: Window, namespaces: list[str], as_json: bool) -> None:
+def _deliveries(history: LedgerReader, window: Window, namespaces: list[str], as_json: bool) -> None:
     events = history.events(EventQuery(topic=DeliveryAttempted.topic, since=window.since, until=window.until))
     attempts = [
         (stored.event.time, data)
@@ -96,7 +96,7 @@ def _deliveries(history: History, window: Window, namespaces: list[str], as_json
         say(f"{readable(time)}  {each.outcome:<9} to {each.receiver}  {what}{detail}", "red" if each.error else None)
 
 
-def _dry_run(history: History, window: Window, config: Config, namespaces: list[str], as_json: bool) -> None:
+def _dry_run(history: LedgerReader, window: Window, config: Config, namespaces: list[str], as_json: bool) -> None:
     # From the start, so that what was already firing is not counted as a page.
     events = list(history.events(EventQuery(topic=IncidentChanged.topic, until=window.until)))
     head, gaps = history.head(), [gap for _, gap in history.gaps(Window(None, window.until))]
@@ -161,7 +161,7 @@ def _note_idle_routes(events: list[Stored], config: Config) -> None:
         note(f"No recorded incident matches {', '.join(idle)}.")
 
 
-def _note_blind_spots(history: History, window: Window) -> None:
+def _note_blind_spots(history: LedgerReader, window: Window) -> None:
     first = next(history.events(EventQuery(limit=1)), None)
     if first is None:
         note("The ledger is empty.")

@@ -9,9 +9,10 @@ import typer
 from rayledger import files, manifests
 from rayledger.options import Format, Output
 from rayledger.terminal import Colour, note, say, say_json
-from rayledger_core import checks, specs
-from rayledger_core.checks.findings import field_name
+from rayledger_core import lint
+from rayledger_core.lint.findings import field_name
 from rayledger_core.masking import scrub
+from rayledger_core.ray import specs
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.files import Unreadable
 
@@ -96,7 +97,7 @@ def _check_file(name: str, report: Report) -> None:
     try:
         for manifest in manifests.read(name):
             # Where a `---` is missing, the next object overwrites one that may be Ray's.
-            if checks.concerns_ray(manifest.body) or ("kind",) in manifest.repeated():
+            if lint.concerns_ray(manifest.body) or ("kind",) in manifest.repeated():
                 report.checked += 1
                 report.findings += sorted(_rows(shown, manifest), key=lambda row: row.line)
             else:
@@ -108,14 +109,16 @@ def _check_file(name: str, report: Report) -> None:
 def _rows(file: str, manifest: manifests.Manifest) -> list[Row]:
     body = manifest.body
     repeated = (field_name(path) for path in manifest.repeated())
-    findings = [checks.Finding("repeated-key", each, "is written twice, and only the last counts") for each in repeated]
+    findings = [
+        lint.LintFinding("repeated-key", each, "is written twice, and only the last counts") for each in repeated
+    ]
     name = specs.string(body, "metadata", "name") or specs.string(body, "metadata", "generateName") or "?"
     subject = f"{specs.string(body, 'kind').lower() or '?'}/{name}"
     namespace = specs.string(body, "metadata", "namespace")
     return [
         # A field is scrubbed too: a missing space after a colon makes the value part of the key.
         Row(file, manifest.line(f.path), f.level, f.code, namespace, subject, scrub(f.field), f.message, f.fix)
-        for f in findings + checks.check(body)
+        for f in findings + lint.check(body)
     ]
 
 

@@ -7,11 +7,11 @@ import typer
 from rayledger import options
 from rayledger.doctor import local
 from rayledger.doctor.cluster import check_cluster
-from rayledger.doctor.findings import Finding, Level
+from rayledger.doctor.findings import CheckResult, Level
 from rayledger.doctor.history import check_history
 from rayledger.service_flags import with_settings
 from rayledger.terminal import Colour, say, say_json
-from rayledger_core.timeline.words import counted
+from rayledger_core.reports.timeline.text import counted
 from rayledger_runtime.settings import Settings
 
 COLOURS: dict[Level, Colour | None] = {"ok": None, "warning": "yellow", "problem": "red"}
@@ -36,7 +36,7 @@ def command(settings: Settings, output: options.Output = options.Format.text, se
         raise typer.Exit(1)
 
 
-def _print(finding: Finding) -> None:
+def _print(finding: CheckResult) -> None:
     say(f"{finding.level:<8} {finding.check:<9} {finding.message}", COLOURS[finding.level])
     if finding.remedy:
         say(f"{'':<18} -> {finding.remedy}")

@@ -13,16 +13,16 @@ from typing import IO, Annotated
 import typer
 
 from rayledger import options
-from rayledger.history import History, open_history
+from rayledger.history import LedgerReader, open_history
 from rayledger.lookup import find_case
 from rayledger.terminal import note, say, say_json
 from rayledger.times import readable
-from rayledger_core.timeline.words import counted
+from rayledger_core.reports.timeline.text import counted
+from rayledger_query.ledger import ExportHeader, ObjectQuery, Scope
 from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError, describe
-from rayledger_store.exports import layout
-from rayledger_store.exports.slicing import slice_of
-from rayledger_store.queries import ExportHeader, ObjectQuery, Scope
+from rayledger_storage.exports import format
+from rayledger_storage.exports.selection import slice_of
 
 STDOUT = Path("-")
 
@@ -68,7 +68,7 @@ def command(
     with open_history(server, ledger, installation, context, whole=True) as history:
         header = _header(history, _scope(history, incident, None if all_namespaces else namespace, since, until))
         with _opened(file) as out:
-            written = layout.write(out, header, slice_of(history.source, header.scope))
+            written = format.write(out, header, slice_of(history.source, header.scope))
             if not written.events:
                 raise UserError("the ledger has no events of that time, so there is nothing to export")
     if file != STDOUT:
@@ -89,7 +89,7 @@ def _check_target(file: Path, ledger: Path | None, force: bool) -> None:
 
 
 def _scope(
-    history: History, incident: str | None, namespace: str | None, since: str | None, until: str | None
+    history: LedgerReader, incident: str | None, namespace: str | None, since: str | None, until: str | None
 ) -> Scope:
     window = history.window(since, until)
     names = set(options.namespaces(namespace))
@@ -109,7 +109,7 @@ def _scope(
     )
 
 
-def _header(history: History, scope: Scope) -> ExportHeader:
+def _header(history: LedgerReader, scope: Scope) -> ExportHeader:
     head = history.head()
     start = history.snapshot(scope.since, checkpoint=True) if scope.since else None
     if head.export and not scope.namespaces:
@@ -151,7 +151,7 @@ def _opened(file: Path) -> Iterator[IO[bytes]]:
 
 
 def _back_up(ledger: Path | None, file: Path) -> None:
-    from rayledger_store.file import connect, is_sqlite
+    from rayledger_storage.file import connect, is_sqlite
 
     if ledger is None or not is_sqlite(ledger := ledger.expanduser()):
         raise UserError("--backup needs --ledger DATA_DIR/ledger.db; for PostgreSQL, use pg_dump")
@@ -165,7 +165,7 @@ def _back_up(ledger: Path | None, file: Path) -> None:
     say(f"Copied {ledger} to {file}. Check it with `rayledger verify --ledger {file}`.")
 
 
-def _report(file: Path, header: ExportHeader, written: layout.Written, output: options.Format) -> None:
+def _report(file: Path, header: ExportHeader, written: format.Written, output: options.Format) -> None:
     size = file.stat().st_size
     if output == options.Format.json:
         say_json({"file": str(file), "bytes": size, **written._asdict(), **header.model_dump(mode="json")})

@@ -13,10 +13,10 @@ from rayledger.history import open_history
 from rayledger.lookup import find
 from rayledger.sight import Trust
 from rayledger.terminal import Colour, note, say, say_json
-from rayledger_core.diagnoses.wording import duration
-from rayledger_core.sight import doubted
+from rayledger_core.diagnosis.text import duration
+from rayledger_core.state.coverage import doubted
 from rayledger_proto.incidents import Incident
-from rayledger_store.queries import Head
+from rayledger_query.ledger import Head
 
 HEADINGS = ("ID", "STATE", "SEVERITY", "BEGAN", "LASTED", "NAMESPACE", "OBJECT", "KIND")
 COLOURS: dict[str, Colour] = {"critical": "red", "warning": "yellow"}

@@ -7,7 +7,7 @@ import typer
 
 from rayledger import options
 from rayledger.planning import page
-from rayledger.planning.survey import survey
+from rayledger.planning.inventory import survey
 from rayledger.service_flags import with_settings
 from rayledger.terminal import say_json
 from rayledger_runtime.settings import Settings

@@ -6,22 +6,22 @@ from typing import Annotated
 import typer
 
 from rayledger import options
-from rayledger.history import History, Window, open_history
+from rayledger.history import LedgerReader, Window, open_history
 from rayledger.lookup import find_case
 from rayledger.narration import entries_of
 from rayledger.terminal import say_json
 from rayledger.times import readable, rfc3339
-from rayledger_core.postmortem import Course, Material, course_of, write
-from rayledger_core.sight import doubted
-from rayledger_core.timeline import with_gaps
+from rayledger_core.reports.postmortem import Episode, PostmortemData, course_of, write
+from rayledger_core.reports.timeline import with_gaps
+from rayledger_core.state.coverage import doubted
 from rayledger_proto.base import Json
 from rayledger_proto.decisions import TermBegan
 from rayledger_proto.envelope import Stored
 from rayledger_proto.incidents import Incident
 from rayledger_proto.policy import Policy
+from rayledger_query import incident_evidence, pagination
+from rayledger_query.ledger import EventQuery, ObjectQuery
 from rayledger_runtime.errors import UserError
-from rayledger_store import cases, walking
-from rayledger_store.queries import EventQuery, ObjectQuery
 
 
 def command(
@@ -47,22 +47,24 @@ def command(
         sys.stdout.buffer.write(write(material).encode())
 
 
-def _gather(history: History, incident: Incident, asked: Window) -> Material:
-    known = [case.incident for case in cases.cases(history.source).values()]
+def _gather(history: LedgerReader, incident: Incident, asked: Window) -> PostmortemData:
+    known = [case.incident for case in incident_evidence.cases(history.source).values()]
     course, head, owner = course_of(incident, known), history.head(), incident.owner
-    since = asked.since or course.started - cases.LEAD
-    window = Window(since, asked.until or (course.ended and min(course.ended + cases.TAIL, history.present())))
+    since = asked.since or course.started - incident_evidence.LEAD
+    window = Window(
+        since, asked.until or (course.ended and min(course.ended + incident_evidence.TAIL, history.present()))
+    )
     if window.until and window.until < since:
         raise UserError(f"that leaves no time to report on; the incident began at {readable(course.started)}")
-    roots = cases.roots(history.source, incident)
+    roots = incident_evidence.roots(history.source, incident)
     entries = sorted((each for root in roots for each in entries_of(history, root, window)), key=lambda e: e.position)
-    edit = cases.last_edit(history.source, roots, course.detected)
+    edit = incident_evidence.last_edit(history.source, roots, course.detected)
     named = list(history.objects(ObjectQuery(kind=owner.kind, namespace=owner.namespace, name=owner.name)))
     itself = next((each for each in named if each.uid == owner.uid), None)
     gaps = history.gaps_and_silence(window)
     events = _events(history, incident, [root.uid for root in roots], window)
     trust = history.trust()
-    return Material(
+    return PostmortemData(
         incident=doubted(incident, trust.blind),
         course=course,
         related=[each for each in known if each not in course.incidents and _related(each, incident)],
@@ -90,11 +92,11 @@ def _related(other: Incident, incident: Incident) -> bool:
     return same_episode or other.id == incident.caused_by or other.caused_by == incident.id
 
 
-def _events(history: History, incident: Incident, families: list[str], window: Window) -> list[Stored]:
+def _events(history: LedgerReader, incident: Incident, families: list[str], window: Window) -> list[Stored]:
     """Pods' versions are most of a family's events, and the timeline tells those."""
     queries = (EventQuery(family=uid, since=window.since, until=window.until) for uid in families)
     found = [stored for query in queries for stored in history.events(query) if not _is_pod_version(stored)]
-    cited = filter(None, (walking.record_at(history.source, position) for position in incident.evidence))
+    cited = filter(None, (pagination.record_at(history.source, position) for position in incident.evidence))
     distinct = {stored.position: stored for stored in (*found, *(record.decode() for record in cited))}
     return [distinct[position] for position in sorted(distinct)]
 
@@ -104,12 +106,12 @@ def _is_pod_version(stored: Stored) -> bool:
     return data.topic == "observed" and data.about is not None and data.about.kind == "Pod"
 
 
-def _policy(history: History, course: Course) -> Policy | None:
+def _policy(history: LedgerReader, course: Episode) -> Policy | None:
     term = history.latest(EventQuery(uid="", type=TermBegan.event_type, until=course.detected))
     return term.event.data.policy if term and isinstance(term.event.data, TermBegan) else None
 
 
-def _as_json(material: Material) -> Json:
+def _as_json(material: PostmortemData) -> Json:
     course = material.course
     return {
         "id": material.incident.id,

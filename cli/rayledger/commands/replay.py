@@ -6,18 +6,18 @@ from typing import Annotated
 import typer
 
 from rayledger import options
-from rayledger.history import History, Window, open_history
+from rayledger.history import LedgerReader, Window, open_history
 from rayledger.lookup import find
 from rayledger.terminal import Colour, note, say, say_json
 from rayledger.times import readable, rfc3339
-from rayledger_core.replay import Difference, Replayer, Report
-from rayledger_core.timeline.words import counted
-from rayledger_core.view.objects import OWNER_KINDS
+from rayledger_core.engine.replay import Difference, Replayer, ReplayReport
+from rayledger_core.reports.timeline.text import counted
+from rayledger_core.state.objects import OWNER_KINDS
 from rayledger_proto.base import Basis, Json
+from rayledger_query.incident_evidence import cases
+from rayledger_query.ledger import EventQuery, ObjectQuery, RecordedObject
+from rayledger_query.narrowed_replay import NarrowedReplayer
 from rayledger_runtime.errors import UserError
-from rayledger_store.cases import cases
-from rayledger_store.exports.replaying import NarrowedReplayer
-from rayledger_store.queries import EventQuery, ObjectQuery, RecordedObject
 
 SHOWN = 10
 DIFF_COLOURS: dict[str, Colour] = {"-": "red", "+": "green", "@": "dim"}
@@ -57,13 +57,13 @@ def command(
         raise typer.Exit(1)
 
 
-def _owners_among(history: History, roots: list[RecordedObject]) -> set[str]:
+def _owners_among(history: LedgerReader, roots: list[RecordedObject]) -> set[str]:
     if roots[0].kind not in OWNER_KINDS:
         raise UserError(f"decisions are made for a {', a '.join(OWNER_KINDS)}; name the one that owns this object")
     return {member.uid for root in roots for member in history.objects(ObjectQuery(family=root.uid))}
 
 
-def _owners_in(history: History, namespaces: str) -> set[str]:
+def _owners_in(history: LedgerReader, namespaces: str) -> set[str]:
     queries = [
         ObjectQuery(kind=kind, namespace=each) for kind in OWNER_KINDS for each in options.namespaces(namespaces)
     ]
@@ -72,7 +72,7 @@ def _owners_in(history: History, namespaces: str) -> set[str]:
     return owners
 
 
-def _replay(history: History, only: set[str] | None, window: Window) -> Report:
+def _replay(history: LedgerReader, only: set[str] | None, window: Window) -> ReplayReport:
     start = history.snapshot(window.since, checkpoint=True) if window.since else None
     replayer, head = _replayer(history, only, window), history.head()
     # Up to the present head, or a busy store could keep this going for ever.
@@ -89,7 +89,7 @@ def _replay(history: History, only: set[str] | None, window: Window) -> Report:
     return report
 
 
-def _replayer(history: History, only: set[str] | None, window: Window) -> Replayer:
+def _replayer(history: LedgerReader, only: set[str] | None, window: Window) -> Replayer:
     export = history.head().export
     if export is None or not export.scope.namespaces:
         return Replayer(only, window.since, window.until)
@@ -99,7 +99,7 @@ def _replayer(history: History, only: set[str] | None, window: Window) -> Replay
     return NarrowedReplayer(only, window.since, window.until, recorded)
 
 
-def _as_json(report: Report) -> Json:
+def _as_json(report: ReplayReport) -> Json:
     return {
         "decisions": report.decisions,
         "incidents": report.incidents,
@@ -119,7 +119,7 @@ def _as_json(report: Report) -> Json:
     }
 
 
-def _print(report: Report) -> None:
+def _print(report: ReplayReport) -> None:
     for difference in report.differences[:SHOWN]:
         _print_difference(difference)
     if len(report.differences) > SHOWN:

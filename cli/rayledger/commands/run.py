@@ -20,7 +20,7 @@ from rayledger_runtime.kube import Kube
 from rayledger_runtime.kube.identity import identify_patiently
 from rayledger_runtime.service import configure_logging, host
 from rayledger_runtime.settings import Settings
-from rayledger_store.identity import require_cluster
+from rayledger_storage.identity import require_cluster
 from rayledger_store.service import Store
 from rayledger_watcher.service import Watcher
 

@@ -8,16 +8,16 @@ import typer
 
 from rayledger import options
 from rayledger.explaining import scope
-from rayledger.history import History, open_history
+from rayledger.history import LedgerReader, open_history
 from rayledger.lookup import find
 from rayledger.terminal import note, plain, say_json
 from rayledger.times import FORMS, Moment, readable
-from rayledger_core.diffs import as_yaml
+from rayledger_core.kube.diffs import as_yaml
 from rayledger_proto.base import Position
 from rayledger_proto.envelope import Stored
 from rayledger_proto.observations import ObjectObserved
+from rayledger_query.ledger import EventQuery, Head, RecordedObject
 from rayledger_runtime.errors import UserError
-from rayledger_store.queries import EventQuery, Head, RecordedObject
 
 
 class Format(StrEnum):
@@ -71,7 +71,7 @@ def _warn_of_limits(head: Head, time: datetime) -> None:
         )
 
 
-def _version(history: History, named: list[RecordedObject], moment: Moment) -> tuple[Stored, ObjectObserved]:
+def _version(history: LedgerReader, named: list[RecordedObject], moment: Moment) -> tuple[Stored, ObjectObserved]:
     for each in reversed(named):
         bound = {"last" if isinstance(moment, Position) else "until": moment}
         stored = history.latest(EventQuery.model_validate({"uid": each.uid, "type": ObjectObserved.event_type} | bound))

@@ -6,14 +6,14 @@ import typer
 
 from rayledger import options
 from rayledger.explaining import scope
-from rayledger.history import History, Window, open_history
+from rayledger.history import LedgerReader, Window, open_history
 from rayledger.lookup import find
 from rayledger.narration import entries_of
 from rayledger.terminal import Colour, note, say, say_json
 from rayledger.times import readable, rfc3339, zone
-from rayledger_core.timeline import Entry, Tone, fold, with_gaps
+from rayledger_core.reports.timeline import Entry, Tone, fold, with_gaps
 from rayledger_proto.base import Json
-from rayledger_store.queries import Head, RecordedObject
+from rayledger_query.ledger import Head, RecordedObject
 
 STYLES: dict[Tone, tuple[str, Colour | None]] = {
     "routine": (" ", "dim"),
@@ -77,7 +77,7 @@ def _note_limits(head: Head, roots: list[RecordedObject], window: Window) -> Non
         note(f"Of the time before {readable(whole)}, only incidents' evidence is kept.")
 
 
-def _entries(history: History, root: RecordedObject, window: Window) -> list[Entry]:
+def _entries(history: LedgerReader, root: RecordedObject, window: Window) -> list[Entry]:
     if window.until and root.first_seen > window.until:
         return []
     life = Window(root.first_seen, root.gone_at)

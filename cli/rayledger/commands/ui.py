@@ -15,11 +15,11 @@ from sqlalchemy.exc import DBAPIError
 from rayledger import options
 from rayledger.history import open_history
 from rayledger.terminal import note
+from rayledger_query.ledger import Ledger
 from rayledger_runtime.errors import UserError, describe
-from rayledger_runtime.listening import listening, refuse_others
+from rayledger_runtime.http_server import listening, refuse_others
 from rayledger_runtime.loopback import is_loopback
-from rayledger_store.queries import Source
-from rayledger_store.refusal import Refusal
+from rayledger_store.errors import HttpError
 from rayledger_store.web import routes
 
 T = TypeVar("T")
@@ -63,10 +63,10 @@ def command(
             thread.submit(stack.close).result()
 
 
-def _application(source: Source, live: bool, thread: ThreadPoolExecutor, auth: Auth) -> web.Application:
-    async def read(request: web.Request, work: Callable[[Source], T]) -> T:
+def _application(source: Ledger, live: bool, thread: ThreadPoolExecutor, auth: Auth) -> web.Application:
+    async def read(request: web.Request, work: Callable[[Ledger], T]) -> T:
         if auth != Auth.none and (problem := await refuse_others(request)):
-            raise Refusal(403, problem)
+            raise HttpError(403, problem)
         try:
             return await asyncio.wrap_future(thread.submit(work, source))
         except DBAPIError as error:
@@ -76,7 +76,7 @@ def _application(source: Source, live: bool, thread: ThreadPoolExecutor, auth: A
         """The page asks, since a quiet ledger and a store that has lost NATS look alike."""
         try:
             lag = (await read(request, lambda source: source.head())).lag
-        except (UserError, Refusal) as error:
+        except (UserError, HttpError) as error:
             return web.Response(status=503, text=str(error))
         return web.Response(status=503, text="The store has lost NATS.") if lag is None else web.Response(text="ok")
 

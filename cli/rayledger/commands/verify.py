@@ -8,11 +8,11 @@ from typing import Annotated
 import typer
 
 from rayledger import options
-from rayledger.history import History, open_history
+from rayledger.history import LedgerReader, open_history
 from rayledger.terminal import note, say, say_json
 from rayledger.times import readable, rfc3339
+from rayledger_query.ledger import ChainPage, Damaged, Fault, Pruned
 from rayledger_runtime.errors import UserError
-from rayledger_store.queries import ChainPage, Damaged, Fault, Pruned
 
 REWRITTEN = "no event has the hash given as --head, so history was rewritten or cut short, or this is another ledger"
 EMPTY = "the ledger holds no events, so nothing was checked"
@@ -66,12 +66,12 @@ def _doubt(ledger: Path | None) -> str | None:
     if ledger is None or not (ledger := ledger.expanduser()).is_file():
         return None
     # SQLAlchemy takes half a second to load, which a server's client need not wait for.
-    from rayledger_store.file import may_lack_its_log
+    from rayledger_storage.file import may_lack_its_log
 
     return NO_LOG.format(name=ledger.name) if may_lack_its_log(ledger) else None
 
 
-def _walk(history: History, head: str | None) -> ChainPage:
+def _walk(history: LedgerReader, head: str | None) -> ChainPage:
     found = None
     for page in history.chain(head):
         found = page.found or found

@@ -9,14 +9,14 @@ from typing import Annotated
 import typer
 
 from rayledger import options
-from rayledger.history import History, open_history
+from rayledger.history import LedgerReader, open_history
 from rayledger.terminal import Colour, note, say
 from rayledger.times import rfc3339
 from rayledger_proto.base import Position
 from rayledger_proto.envelope import Stored
 from rayledger_proto.incidents import Incident, IncidentChanged, Severity
+from rayledger_query.ledger import EventQuery
 from rayledger_runtime.errors import UserError
-from rayledger_store.queries import EventQuery
 
 POLL_SECONDS = 0.5
 BEHIND = 1000
@@ -68,7 +68,7 @@ def _still_open(events: Iterator[Stored]) -> list[Stored]:
     return list(latest.values())
 
 
-def _follow(history: History, after: Position | None) -> Iterator[Stored]:
+def _follow(history: LedgerReader, after: Position | None) -> Iterator[Stored]:
     """Outlasts the store's restarts. A silent screen must mean that all is well, so it says when it does not."""
     said = None
     while True:

@@ -62,7 +62,7 @@ def command(
             note(f"No history: {absence}.")
         home = None if all_namespaces else namespace or default_namespace(context)
         # The Kubernetes client is slow to load, and is not needed when there is a store.
-        from rayledger.explaining.glance import glance
+        from rayledger.explaining.one_shot import glance
 
         answer = glance(target, home, context, capture_logs, read_tokens)
     if output == options.Format.json:

@@ -2,7 +2,7 @@
 
 from rayledger.crds import specs
 from rayledger.crds.openapi import INTEGER, STRING, Schema, list_of, one_of, record
-from rayledger_core.specs import UNWRITTEN_STATUS
+from rayledger_core.ray.specs import UNWRITTEN_STATUS
 
 _CONDITION = record(
     required=["type", "status", "reason", "message", "lastTransitionTime"],

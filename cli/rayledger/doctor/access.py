@@ -4,39 +4,41 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 
-from rayledger.doctor.findings import Finding
-from rayledger_core.timeline.words import some
-from rayledger_prober.routes import uses_proxy
+from rayledger.doctor.findings import CheckResult
+from rayledger_core.reports.timeline.text import some
+from rayledger_prober.transport import uses_proxy
 from rayledger_runtime import rights
 from rayledger_runtime.kube import Kube
-from rayledger_runtime.rights import Right
+from rayledger_runtime.rights import PolicyRule
 from rayledger_runtime.settings import Settings
 
-LEASES = tuple(Right(verb, "Lease") for verb in ("get", "create", "update"))
-EVIDENCE = (Right("list", "Event"), Right("watch", "Event"))
+LEASES = tuple(PolicyRule(verb, "Lease") for verb in ("get", "create", "update"))
+EVIDENCE = (PolicyRule("list", "Event"), PolicyRule("watch", "Event"))
 
 
-async def check_rights(kube: Kube, settings: Settings) -> list[Finding]:
+async def check_rights(kube: Kube, settings: Settings) -> list[CheckResult]:
     wanted = list(dict.fromkeys([*rights.needed(settings.mode), *_for_probing(kube, settings)]))
     lacking = await _lacking(kube, wanted, settings.namespace or [""])
     if settings.mode == "manage":
         lacking += await _lacking(kube, LEASES, settings.namespace or [settings.kuberay_namespace])
     remedy = "grant that" + (", as examples/observe-rbac.yaml does" if settings.mode == "observe" else "")
     remedy += "" if settings.namespace else ", or name namespaces with -n"
-    findings = [Finding("rights", "problem", message, remedy) for message in lacking]
-    findings = findings or [Finding("rights", "ok", f"this account has the rights that `{settings.mode}` needs")]
+    findings = [CheckResult("rights", "problem", message, remedy) for message in lacking]
+    findings = findings or [CheckResult("rights", "ok", f"this account has the rights that `{settings.mode}` needs")]
     for message in await _lacking(kube, EVIDENCE, settings.namespace or [""]):
-        findings.append(Finding("rights", "warning", message, "grant that, or diagnoses will lack Kubernetes' Events"))
+        findings.append(
+            CheckResult("rights", "warning", message, "grant that, or diagnoses will lack Kubernetes' Events")
+        )
     return findings
 
 
-def _for_probing(kube: Kube, settings: Settings) -> list[Right]:
+def _for_probing(kube: Kube, settings: Settings) -> list[PolicyRule]:
     """The proxy and the Secrets may be granted by name, so reading them is tried on the heads instead."""
-    logs = [Right("get", "Pod", "log")] if settings.capture_logs else []
+    logs = [PolicyRule("get", "Pod", "log")] if settings.capture_logs else []
     return [*rights.probing(settings.mode, proxied=uses_proxy(kube, settings)), *logs]
 
 
-async def _lacking(kube: Kube, wanted: Sequence[Right], namespaces: Sequence[str]) -> list[str]:
+async def _lacking(kube: Kube, wanted: Sequence[PolicyRule], namespaces: Sequence[str]) -> list[str]:
     """One sentence for all the namespaces that lack the same rights."""
     answers = await asyncio.gather(*(rights.missing(kube, wanted, namespace) for namespace in namespaces))
     places: defaultdict[str, list[str]] = defaultdict(list)

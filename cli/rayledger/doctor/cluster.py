@@ -3,10 +3,10 @@
 from collections.abc import AsyncIterator
 
 from rayledger.doctor import access, heads, installed
-from rayledger.doctor.findings import Finding, from_error
-from rayledger_core import specs
-from rayledger_core.view import View
-from rayledger_prober.once import look_once
+from rayledger.doctor.findings import CheckResult, from_error
+from rayledger_core.ray import specs
+from rayledger_core.state import View
+from rayledger_prober.one_shot import look_once
 from rayledger_proto.base import Position
 from rayledger_proto.envelope import Stored, wrap
 from rayledger_proto.observations import KubeCluster
@@ -16,10 +16,10 @@ from rayledger_runtime.errors import UserError
 from rayledger_runtime.kube import ApiError, Kube
 from rayledger_runtime.kube.identity import identify
 from rayledger_runtime.settings import Settings
-from rayledger_watcher.once import list_once
+from rayledger_watcher.one_shot import list_once
 
 
-async def check_cluster(settings: Settings) -> tuple[list[Finding], KubeCluster | None]:
+async def check_cluster(settings: Settings) -> tuple[list[CheckResult], KubeCluster | None]:
     findings, cluster = [], None
     try:
         async with Kube.connect(settings.context) as kube:
@@ -29,13 +29,13 @@ async def check_cluster(settings: Settings) -> tuple[list[Finding], KubeCluster 
     except UserError as error:
         findings.append(from_error("cluster", error))
     except ApiError as error:
-        findings.append(Finding("cluster", "problem", f"the API server failed a request ({error})", "try again"))
+        findings.append(CheckResult("cluster", "problem", f"the API server failed a request ({error})", "try again"))
     return findings, cluster
 
 
-async def _check(kube: Kube, cluster: KubeCluster, settings: Settings) -> AsyncIterator[Finding]:
+async def _check(kube: Kube, cluster: KubeCluster, settings: Settings) -> AsyncIterator[CheckResult]:
     version = specs.string((await kube.request("GET", "/version")).checked(), "gitVersion")
-    yield Finding("cluster", "ok", f"Kubernetes {version} answers for the cluster {cluster}")
+    yield CheckResult("cluster", "ok", f"Kubernetes {version} answers for the cluster {cluster}")
     rights = await access.check_rights(kube, settings)
     for finding in rights:
         yield finding
@@ -47,7 +47,9 @@ async def _check(kube: Kube, cluster: KubeCluster, settings: Settings) -> AsyncI
     except UserError:
         if all(finding.level != "problem" for finding in rights):
             raise
-        yield Finding("heads", "warning", "the CRDs' age, KubeRay and the heads were not checked", "grant those rights")
+        yield CheckResult(
+            "heads", "warning", "the CRDs' age, KubeRay and the heads were not checked", "grant those rights"
+        )
         return
     looked = await look_once(kube, settings.model_copy(update={"capture_logs": False}), view)
     probes = [each for each in looked if isinstance(each, HeadProbed)]

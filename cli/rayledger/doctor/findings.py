@@ -7,7 +7,7 @@ from rayledger_runtime.errors import UserError
 Level = Literal["ok", "warning", "problem"]
 
 
-class Finding(NamedTuple):
+class CheckResult(NamedTuple):
     check: str
     level: Level
     message: str
@@ -16,7 +16,7 @@ class Finding(NamedTuple):
     """Everything that it concerns, where the message names only a few."""
 
 
-def from_error(check: str, error: UserError, level: Level = "problem") -> Finding:
+def from_error(check: str, error: UserError, level: Level = "problem") -> CheckResult:
     """A UserError reads "what is wrong; what to do"."""
     message, divided, remedy = str(error).rpartition("; ")
-    return Finding(check, level, message, remedy) if divided else Finding(check, level, remedy)
+    return CheckResult(check, level, message, remedy) if divided else CheckResult(check, level, remedy)

@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from rayledger.doctor.findings import Finding
-from rayledger_core import specs
-from rayledger_core.timeline.words import counted, some
-from rayledger_core.view import Pod, View
+from rayledger.doctor.findings import CheckResult
+from rayledger_core.ray import specs
+from rayledger_core.reports.timeline.text import counted, some
+from rayledger_core.state import Pod, View
 from rayledger_proto.base import Ref
 from rayledger_proto.probes import HeadProbed
 from rayledger_runtime.settings import Settings
@@ -17,22 +17,22 @@ UNREACHABLE = {
 }
 
 
-def check_heads(view: View, probes: Sequence[HeadProbed], settings: Settings) -> Iterator[Finding]:
+def check_heads(view: View, probes: Sequence[HeadProbed], settings: Settings) -> Iterator[CheckResult]:
     clusters = view.objects.of_kind("RayCluster")
     troubled: defaultdict[str, list[HeadProbed]] = defaultdict(list)
     for probe in probes:
         troubled[_trouble(view, probe)].append(probe)
     if answering := troubled.pop("", []):
         route = "directly" if answering[0].route == "direct" else "through the API server"
-        yield Finding("heads", "ok", f"{len(answering)} of {counted(len(clusters), 'head')} answered, {route}")
+        yield CheckResult("heads", "ok", f"{len(answering)} of {counted(len(clusters), 'head')} answered, {route}")
     elif not clusters:
-        yield Finding("heads", "ok", "there is no RayCluster yet")
+        yield CheckResult("heads", "ok", "there is no RayCluster yet")
     for trouble, group in sorted(troubled.items()):
         yield _finding(trouble, group, settings)
     probed = {probe.cluster.uid for probe in probes}
     if names := tuple(_name(each.ref) for each in clusters if each.uid not in probed and not each.spec.get("suspend")):
         remedy = "see `rayledger why raycluster/NAME -n NAMESPACE`"
-        yield Finding("heads", "warning", f"no head is running for {some(names)}", remedy, names)
+        yield CheckResult("heads", "warning", f"no head is running for {some(names)}", remedy, names)
 
 
 def _trouble(view: View, probe: HeadProbed) -> str:
@@ -44,7 +44,7 @@ def _trouble(view: View, probe: HeadProbed) -> str:
     return "error" if probe.failure == "error" else "unreachable"
 
 
-def _finding(trouble: str, probes: list[HeadProbed], settings: Settings) -> Finding:
+def _finding(trouble: str, probes: list[HeadProbed], settings: Settings) -> CheckResult:
     names = tuple(_name(probe.cluster) for probe in probes)
     heads, why = (
         f"{counted(len(names), 'head')} ({some(names)})",
@@ -53,7 +53,7 @@ def _finding(trouble: str, probes: list[HeadProbed], settings: Settings) -> Find
     match trouble:
         case "proxy-forbidden":
             remedy = "grant `get` on pods/proxy, or run rayledger in the cluster, where it dials pods directly"
-            return Finding(
+            return CheckResult(
                 "heads", "problem", f"the API server's proxy is forbidden, which hides {heads}", remedy, names
             )
         case "unauthorized":
@@ -62,21 +62,21 @@ def _finding(trouble: str, probes: list[HeadProbed], settings: Settings) -> Find
             remedy = (
                 remedy if reads else "pass --read-tokens, and let this account get the Secrets that hold the tokens"
             )
-            return Finding("tokens", "problem", f"{heads} refused to answer: {why}", remedy, names)
+            return CheckResult("tokens", "problem", f"{heads} refused to answer: {why}", remedy, names)
         case "unready":
             remedy = "wait, or see `rayledger why raycluster/NAME -n NAMESPACE`"
-            return Finding("heads", "warning", f"{heads} did not answer, not being ready", remedy, names)
+            return CheckResult("heads", "warning", f"{heads} did not answer, not being ready", remedy, names)
         case "error":
             remedy = "read /tmp/ray/session_latest/logs/dashboard*.log in the head"
-            return Finding("heads", "problem", f"{heads} gave no usable answer: {why}", remedy, names)
-    return Finding("heads", "problem", f"{heads} did not answer: {why}", UNREACHABLE[probes[0].route], names)
+            return CheckResult("heads", "problem", f"{heads} gave no usable answer: {why}", remedy, names)
+    return CheckResult("heads", "problem", f"{heads} did not answer: {why}", UNREACHABLE[probes[0].route], names)
 
 
-def check_versions(view: View, probes: Sequence[HeadProbed]) -> Iterator[Finding]:
+def check_versions(view: View, probes: Sequence[HeadProbed]) -> Iterator[CheckResult]:
     known = [probe for probe in probes if probe.ray_version]
     if known:
         counts = sorted(Counter(probe.ray_version for probe in known).items())
-        yield Finding("ray", "ok", ", ".join(f"Ray {version} on {counted(n, 'head')}" for version, n in counts))
+        yield CheckResult("ray", "ok", ", ".join(f"Ray {version} on {counted(n, 'head')}" for version, n in counts))
     skewed = {
         _name(probe.cluster): f"{_name(probe.cluster)} says {stated} and runs {probe.ray_version}"
         for probe in known
@@ -84,7 +84,7 @@ def check_versions(view: View, probes: Sequence[HeadProbed]) -> Iterator[Finding
     }
     if skewed:
         remedy = "set rayVersion to the image's version, since probes and the autoscaler are set up by it"
-        yield Finding("ray", "warning", f"spec.rayVersion is wrong: {some(skewed.values())}", remedy, tuple(skewed))
+        yield CheckResult("ray", "warning", f"spec.rayVersion is wrong: {some(skewed.values())}", remedy, tuple(skewed))
 
 
 def _stated(view: View, probe: HeadProbed) -> str:

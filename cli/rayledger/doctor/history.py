@@ -2,20 +2,20 @@
 
 from datetime import timedelta
 
-from rayledger.doctor.findings import Finding, from_error
+from rayledger.doctor.findings import CheckResult, from_error
 from rayledger_proto.observations import KubeCluster
+from rayledger_query.ledger import Head
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.settings import Settings
-from rayledger_store.clusters import OtherCluster
-from rayledger_store.file import open_ledger
-from rayledger_store.queries import Head
+from rayledger_storage.clusters import OtherCluster
+from rayledger_storage.file import open_ledger
 
 DAY = timedelta(days=1)
 ENOUGH = timedelta(hours=1)
 """Before that, the first snapshot is most of the ledger, and the rate seems far higher than it is."""
 
 
-def check_history(running: Head | None, cluster: KubeCluster | None, settings: Settings) -> list[Finding]:
+def check_history(running: Head | None, cluster: KubeCluster | None, settings: Settings) -> list[CheckResult]:
     """By the running store's ledger, or else by the one in the data folder."""
     findings, kept = [], None
     if not settings.database_url and (file := settings.folder / "ledger.db").exists():
@@ -31,7 +31,7 @@ def check_history(running: Head | None, cluster: KubeCluster | None, settings: S
     return findings
 
 
-def days_that_fit(head: Head, settings: Settings) -> list[Finding]:
+def days_that_fit(head: Head, settings: Settings) -> list[CheckResult]:
     if not (usage := head.usage) or not head.time:
         return []
     limit = settings.retain_megabytes << 20 if usage.limit_bytes is None else usage.limit_bytes
@@ -41,15 +41,15 @@ def days_that_fit(head: Head, settings: Settings) -> list[Finding]:
     daily = max(usage.bytes, 1) / (span / DAY)
     rate = f"the ledger grows by {_rounded(daily / 2**20)} MB a day"
     if not limit:
-        return [Finding("history", "ok", f"{rate}, and has no size limit")]
+        return [CheckResult("history", "ok", f"{rate}, and has no size limit")]
     fit = limit / daily
     message = f"{rate}, so about {_rounded(fit)} days of history fit in {limit >> 20} MB"
     if span < ENOUGH:
-        return [Finding("history", "ok", f"{message}, but less than an hour of it is too little to go by")]
+        return [CheckResult("history", "ok", f"{message}, but less than an hour of it is too little to go by")]
     if fit >= wanted:
-        return [Finding("history", "ok", message)]
+        return [CheckResult("history", "ok", message)]
     remedy = f"raise --retain-megabytes to {daily * wanted / 2**20:.0f} or more, or lower --retain-days"
-    return [Finding("history", "warning", f"{message}, not the {wanted:g} of --retain-days", remedy)]
+    return [CheckResult("history", "warning", f"{message}, not the {wanted:g} of --retain-days", remedy)]
 
 
 def _rounded(number: float) -> str:

@@ -3,40 +3,44 @@
 import re
 from collections.abc import Iterator
 
-from rayledger.doctor.findings import Finding
-from rayledger_core import specs
-from rayledger_core.diagnoses.shared.crds import FIELDS
-from rayledger_core.past.roles import is_operator
-from rayledger_core.view import Pod, View
+from rayledger.doctor.findings import CheckResult
+from rayledger_core.diagnosis.cluster_wide.crds import FIELDS
+from rayledger_core.ray import specs
+from rayledger_core.state import Pod, View
+from rayledger_core.state.history.roles import is_operator
 from rayledger_proto.policy import Mode
 from rayledger_runtime.kube import RESOURCES, Kube
-from rayledger_watcher.sources import OPERATOR, OPERATOR_LABEL
+from rayledger_watcher.watch_specs import OPERATOR, OPERATOR_LABEL
 
 CRD = "CustomResourceDefinition"
 _RELEASE = re.compile(r":(v?(\d{1,3})\.(\d{1,3})[\w.-]*)(?:@|$)")
 
 
-async def missing_crds(kube: Kube) -> Finding | None:
+async def missing_crds(kube: Kube) -> CheckResult | None:
     """By discovery, which needs no right."""
     reply = await kube.request("GET", f"/apis/{RESOURCES['RayCluster'].api_version}")
     resources = [] if reply.status == 404 else specs.sequence(reply.checked(), "resources")
     served = {specs.string(resource, "kind") for resource in resources}
     if missing := [str(RESOURCES[kind]) for kind in ("RayCluster", "RayService") if kind not in served]:
         remedy = "install KubeRay 1.0 or later, or run `rayledger crds | kubectl apply -f -`"
-        return Finding("crds", "problem", f"the cluster does not serve {' or '.join(missing)} at version v1", remedy)
+        return CheckResult(
+            "crds", "problem", f"the cluster does not serve {' or '.join(missing)} at version v1", remedy
+        )
     return None
 
 
-def check_crds(view: View, mode: Mode) -> list[Finding]:
+def check_crds(view: View, mode: Mode) -> list[CheckResult]:
     if CRD in view.unseen:
         remedy = "let this account list and watch customresourcedefinitions"
         return [
-            Finding("crds", "warning", "Ray's CRDs are installed, but whether they are outdated is unknown", remedy)
+            CheckResult("crds", "warning", "Ray's CRDs are installed, but whether they are outdated is unknown", remedy)
         ]
-    return list(_outdated(view, mode)) or [Finding("crds", "ok", "Ray's CRDs are installed and drop no status field")]
+    return list(_outdated(view, mode)) or [
+        CheckResult("crds", "ok", "Ray's CRDs are installed and drop no status field")
+    ]
 
 
-def _outdated(view: View, mode: Mode) -> Iterator[Finding]:
+def _outdated(view: View, mode: Mode) -> Iterator[CheckResult]:
     release = next(filter(None, map(_release, _operators(view))), None) if mode == "observe" else None
     for name, fields in FIELDS.items():
         crd = view.objects.named(CRD, "", name)
@@ -46,16 +50,16 @@ def _outdated(view: View, mode: Mode) -> Iterator[Finding]:
         message = f"the CRD {name} is outdated and drops {', '.join(f'status.{field}' for field in dropped)}"
         if release and any((int(release[2]), int(release[3])) >= fields[field] for field in dropped):
             remedy = f"apply the CRDs of KubeRay {release[1]} with `kubectl apply --server-side`; Helm does not"
-            yield Finding("crds", "problem", f"{message}, which KubeRay {release[1]} writes", remedy, (name,))
+            yield CheckResult("crds", "problem", f"{message}, which KubeRay {release[1]} writes", remedy, (name,))
         elif mode == "manage":
             remedy = "run `rayledger crds | kubectl apply --server-side --force-conflicts -f -`"
-            yield Finding("crds", "warning", message, remedy, (name,))
+            yield CheckResult("crds", "warning", message, remedy, (name,))
         else:
             remedy = "apply newer CRDs when you upgrade KubeRay; Helm does not"
-            yield Finding("crds", "warning", message, remedy, (name,))
+            yield CheckResult("crds", "warning", message, remedy, (name,))
 
 
-def check_operator(view: View, mode: Mode) -> Finding:
+def check_operator(view: View, mode: Mode) -> CheckResult:
     pods = _operators(view)
     if not pods:
         return _no_operator(view, mode)
@@ -64,21 +68,21 @@ def check_operator(view: View, mode: Mode) -> Finding:
     which = f"KubeRay {release[1] if release else 'of an unknown version'} ({pod.ref.namespace}/{pod.name})"
     if mode == "manage":
         remedy = "stop it, or leave the namespaces that rayledger manages out of its --watch-namespace"
-        return Finding("operator", "warning", f"{which} is running, and `manage` will not act beside it", remedy)
+        return CheckResult("operator", "warning", f"{which} is running, and `manage` will not act beside it", remedy)
     if not pod.ready:
         remedy = f"see `kubectl -n {pod.ref.namespace} describe pod {pod.name}`"
-        return Finding("operator", "problem", f"{which} is not ready, after {pod.restarts} restarts", remedy)
-    return Finding("operator", "ok", f"{which} is ready")
+        return CheckResult("operator", "problem", f"{which} is not ready, after {pod.restarts} restarts", remedy)
+    return CheckResult("operator", "ok", f"{which} is ready")
 
 
-def _no_operator(view: View, mode: Mode) -> Finding:
+def _no_operator(view: View, mode: Mode) -> CheckResult:
     if OPERATOR in view.unseen:
         remedy = "let this account list and watch pods and deployments where it runs, and pass --kuberay-namespace"
-        return Finding("operator", "warning", "this account cannot see whether KubeRay's operator runs", remedy)
+        return CheckResult("operator", "warning", "this account cannot see whether KubeRay's operator runs", remedy)
     if mode == "manage":
-        return Finding("operator", "ok", "KubeRay's operator is not running")
+        return CheckResult("operator", "ok", "KubeRay's operator is not running")
     remedy = "unless another rayledger manages this cluster, start KubeRay or pass --mode manage"
-    return Finding("operator", "warning", f"no pod has the label {'='.join(OPERATOR_LABEL)}", remedy)
+    return CheckResult("operator", "warning", f"no pod has the label {'='.join(OPERATOR_LABEL)}", remedy)
 
 
 def _operators(view: View) -> list[Pod]:

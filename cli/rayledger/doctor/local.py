@@ -1,27 +1,27 @@
 """What `run` and the reading commands need outside Kubernetes."""
 
 from rayledger import embedded_nats
-from rayledger.doctor.findings import Finding, from_error
+from rayledger.doctor.findings import CheckResult, from_error
 from rayledger.remote import DEFAULT_SERVER, NoStore
 from rayledger.stores import running_store
-from rayledger_core.timeline.words import counted
+from rayledger_core.reports.timeline.text import counted
+from rayledger_query.ledger import Head
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.settings import Settings
-from rayledger_store.queries import Head
 
 LAGGING = 10_000
 
 
-def nats_server(settings: Settings) -> Finding:
+def nats_server(settings: Settings) -> CheckResult:
     if settings.nats_url:
-        return Finding("nats", "ok", "--nats-url is set, so no nats-server is needed here")
+        return CheckResult("nats", "ok", "--nats-url is set, so no nats-server is needed here")
     try:
-        return Finding("nats", "ok", f"`run` will start {embedded_nats.find()}")
+        return CheckResult("nats", "ok", f"`run` will start {embedded_nats.find()}")
     except UserError as error:
         return from_error("nats", error)
 
 
-def store(server: str | None, settings: Settings) -> tuple[Finding, Head | None]:
+def store(server: str | None, settings: Settings) -> tuple[CheckResult, Head | None]:
     address = server or settings.listen
     installation = settings.installation if "installation" in settings.model_fields_set else None
     try:
@@ -32,12 +32,12 @@ def store(server: str | None, settings: Settings) -> tuple[Finding, Head | None]
             return from_error("store", error), None
         # Usual before the first run.
         remedy = "start `rayledger run`, or pass --server URL"
-        return Finding("store", "warning", f"no store answers at {address}, so there is no history", remedy), None
+        return CheckResult("store", "warning", f"no store answers at {address}, so there is no history", remedy), None
     if head.lag and head.lag > LAGGING:
         message = f"the store at {address} is {head.lag} events behind NATS"
-        return Finding("store", "warning", message, "read the store's log, and check its database"), head
+        return CheckResult("store", "warning", message, "read the store's log, and check its database"), head
     of = f" of the cluster {head.cluster}" if head.cluster else ""
-    return Finding("store", "ok", f"the store at {address} holds {counted(head.events, 'event')}{of}"), head
+    return CheckResult("store", "ok", f"the store at {address} holds {counted(head.events, 'event')}{of}"), head
 
 
 def _unless_usual(address: str) -> str | None:

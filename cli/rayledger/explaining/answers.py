@@ -4,21 +4,21 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from rayledger.explaining import incidents, scope
-from rayledger.history import History, Window
+from rayledger.history import LedgerReader, Window
 from rayledger.sight import Trust
 from rayledger.times import Moment
-from rayledger_core.diagnoses.condition import Condition, condition_of
-from rayledger_core.diagnoses.findings import inferred, seen
-from rayledger_core.diagnoses.wording import clock, counted, duration
-from rayledger_core.sight import Blindness, doubted, is_in_gap, is_only_noticed, unseen
-from rayledger_core.view import OWNER_KINDS, View
+from rayledger_core.diagnosis.findings import inferred, seen
+from rayledger_core.diagnosis.health import Health, condition_of
+from rayledger_core.diagnosis.text import clock, counted, duration
+from rayledger_core.state import OWNER_KINDS, View
+from rayledger_core.state.coverage import Blindness, doubted, is_in_gap, is_only_noticed, unseen
 from rayledger_proto.base import Position, Ref
 from rayledger_proto.decisions import TermBegan
 from rayledger_proto.incidents import Incident
 from rayledger_proto.observations import ObjectObserved
 from rayledger_proto.policy import Policy
-from rayledger_store.queries import EventQuery, ObjectQuery, RecordedObject
-from rayledger_store.sight import obscured
+from rayledger_query.freshness import obscured
+from rayledger_query.ledger import EventQuery, ObjectQuery, RecordedObject
 
 RECENT = timedelta(hours=1)
 
@@ -30,7 +30,7 @@ class Answer:
     trust: Trust
     source: str
     """How far the data can be trusted, in a few words."""
-    condition: Condition | None = None
+    condition: Health | None = None
     told: list[Incident] = field(default_factory=list)
     """In full, the most urgent first."""
     others: list[Incident] = field(default_factory=list)
@@ -39,7 +39,7 @@ class Answer:
     has_history: bool = True
 
 
-def about_incident(history: History, prefix: str, moment: Moment | None) -> Answer:
+def about_incident(history: LedgerReader, prefix: str, moment: Moment | None) -> Answer:
     incident, at = incidents.with_id(incidents.recorded(history), prefix), _time(history, moment)
     known = _recorded(history, moment)
     incident = next((each for each in known if each.id == incident.id), incident)
@@ -49,7 +49,7 @@ def about_incident(history: History, prefix: str, moment: Moment | None) -> Answ
     return Answer(incident.owner, at, trust, source, told=[doubted(incident, trust.blind)], others=related, gaps=gaps)
 
 
-def about_object(history: History, namesakes: list[RecordedObject], moment: Moment | None) -> Answer:
+def about_object(history: LedgerReader, namesakes: list[RecordedObject], moment: Moment | None) -> Answer:
     at = _time(history, moment)
     obj = next((each for each in namesakes[::-1] if each.first_seen <= at), namesakes[0])
     line = _lineage(history, obj)
@@ -71,11 +71,11 @@ def about_object(history: History, namesakes: list[RecordedObject], moment: Mome
     return Answer(obj.ref, at, trust, source, condition, [doubted(each, blind) for each in told], others, gaps)
 
 
-def _time(history: History, moment: Moment | None) -> datetime:
+def _time(history: LedgerReader, moment: Moment | None) -> datetime:
     return history.time_of(moment) if moment else history.present()
 
 
-def _recorded(history: History, moment: Moment | None) -> list[Incident]:
+def _recorded(history: LedgerReader, moment: Moment | None) -> list[Incident]:
     if moment is None:
         return incidents.recorded(history)
     return incidents.recorded(history, history.time_of(moment), moment if isinstance(moment, Position) else None)
@@ -85,7 +85,7 @@ def _related(one: Incident, other: Incident) -> bool:
     return one.episode == other.episode or other.id == one.caused_by or one.id == other.caused_by
 
 
-def _lineage(history: History, obj: RecordedObject) -> list[RecordedObject]:
+def _lineage(history: LedgerReader, obj: RecordedObject) -> list[RecordedObject]:
     """Incidents belong to the topmost object, whichever of its parts is asked about."""
     queries = (ObjectQuery(kind=kind, namespace=obj.namespace) for kind in OWNER_KINDS if obj.parent_uid)
     owners = {each.uid: each for query in queries for each in history.objects(query)}
@@ -95,17 +95,17 @@ def _lineage(history: History, obj: RecordedObject) -> list[RecordedObject]:
     return line
 
 
-def _absence(history: History, obj: RecordedObject, at: datetime) -> Condition | None:
+def _absence(history: LedgerReader, obj: RecordedObject, at: datetime) -> Health | None:
     if obj.gone_at and obj.gone_at <= at:
         gaps = (gap for _, gap in history.gaps(Window(obj.gone_at, obj.gone_at)))
         last = history.latest(EventQuery(uid=obj.uid, type=ObjectObserved.event_type))
         late = is_in_gap(obj.gone_at, gaps) or (last and is_only_noticed(last.event.data))
         if obj.gone_how == "deleted" and not late:
-            return Condition("DELETED", (seen(f"It was deleted at {dated(obj.gone_at)}."),))
+            return Health("DELETED", (seen(f"It was deleted at {dated(obj.gone_at)}."),))
         text = f"It was found to be gone at {dated(obj.gone_at)}. That is only when it was noticed."
-        return Condition("DELETED", (inferred(text),))
+        return Health("DELETED", (inferred(text),))
     if at < obj.first_seen:
-        return Condition("UNKNOWN", (seen(f"Its record begins at {dated(obj.first_seen)}."),))
+        return Health("UNKNOWN", (seen(f"Its record begins at {dated(obj.first_seen)}."),))
     return None
 
 
@@ -113,21 +113,21 @@ def dated(time: datetime) -> str:
     return f"{time:%Y-%m-%d} {clock(time)}"
 
 
-def _standing(history: History, top: RecordedObject, at: datetime, blind: Blindness | None) -> Condition:
+def _standing(history: LedgerReader, top: RecordedObject, at: datetime, blind: Blindness | None) -> Health:
     if blind is None:
         return _condition(history, top, at)
     if blind.since is None or blind.since < top.first_seen:
-        return Condition("UNKNOWN", (inferred("rayledger has no proof of how it is."),))
+        return Health("UNKNOWN", (inferred("rayledger has no proof of how it is."),))
     last = _condition(history, top, blind.since)
     lead = inferred(f"When last seen, at {dated(blind.since)}, it was {last.word}. It may have changed since.")
-    return Condition("UNKNOWN", (lead, *map(unseen, last.facts)), last.not_allowed)
+    return Health("UNKNOWN", (lead, *map(unseen, last.facts)), last.not_allowed)
 
 
-def _condition(history: History, top: RecordedObject, at: datetime) -> Condition:
+def _condition(history: LedgerReader, top: RecordedObject, at: datetime) -> Health:
     """Folds only this object's family, from the last snapshot on."""
     view, snapshot, coverage = View(), history.snapshot(at), history.coverage(at)
     if reason := obscured(history.head(), coverage, top):
-        return Condition("UNKNOWN", (), (reason,))
+        return Health("UNKNOWN", (), (reason,))
     for stored in history.events(EventQuery(family=top.uid, first=snapshot.began if snapshot else None, until=at)):
         view.fold(stored)
     if coverage.ended:
@@ -135,11 +135,11 @@ def _condition(history: History, top: RecordedObject, at: datetime) -> Condition
     term = history.latest(EventQuery(uid="", type=TermBegan.event_type, until=at))
     policy = term.event.data.policy if term and isinstance(term.event.data, TermBegan) else Policy()
     if (owner := view.objects.get(top.uid)) is None:
-        return Condition("UNKNOWN", (seen("The ledger does not show how it was at that time."),))
+        return Health("UNKNOWN", (seen("The ledger does not show how it was at that time."),))
     return condition_of(view, owner, at, policy)
 
 
-def _source(history: History, window: Window, moment: Moment | None, trust: Trust) -> tuple[str, list[str]]:
+def _source(history: LedgerReader, window: Window, moment: Moment | None, trust: Trust) -> tuple[str, list[str]]:
     gaps = [
         f"From {clock(gap.since)} {f'to {clock(gap.until)}' if gap.until else 'on'}: {gap.message}"
         for _, gap in history.gaps_and_silence(window)

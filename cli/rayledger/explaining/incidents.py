@@ -2,19 +2,19 @@
 
 from datetime import datetime
 
-from rayledger.history import History
+from rayledger.history import LedgerReader
 from rayledger.terminal import plain
 from rayledger.times import rfc3339
 from rayledger_proto.base import Json, Position
 from rayledger_proto.incidents import Claim, Incident, IncidentChanged
+from rayledger_query.ledger import EventQuery
 from rayledger_runtime.errors import UserError
-from rayledger_store.queries import EventQuery
 
 _CLAIMS = ("impact", "cause", "stuck", "progress", "effects")
 _TIMES = ("since", "opened_at", "quiet_since", "resolved_at")
 
 
-def recorded(history: History, at: datetime | None = None, last: Position | None = None) -> list[Incident]:
+def recorded(history: LedgerReader, at: datetime | None = None, last: Position | None = None) -> list[Incident]:
     """The last word on each by then, oldest first. One that had begun, and was recognised only later, counts too."""
     known: dict[str, Incident] = {}
     for stored in history.events(EventQuery(topic=IncidentChanged.topic)):

@@ -8,7 +8,7 @@ from datetime import datetime
 from rayledger.explaining.answers import Answer, dated
 from rayledger.explaining.incidents import began
 from rayledger.terminal import Colour, say
-from rayledger_core.diagnoses.wording import clock, duration, sentence, some
+from rayledger_core.diagnosis.text import clock, duration, sentence, some
 from rayledger_proto.base import Ref
 from rayledger_proto.incidents import Claim, Incident
 

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 
-from rayledger.history import History, Window
+from rayledger.history import LedgerReader, Window
 from rayledger.sight import Trust
 from rayledger.terminal import plain
 from rayledger.times import readable
+from rayledger_query.ledger import ObjectQuery
 from rayledger_runtime.errors import UserError
-from rayledger_store.queries import ObjectQuery
 
 GAPS_SHOWN = 3
 
 
-def require_record(history: History, window: Window, namespaces: list[str]) -> None:
+def require_record(history: LedgerReader, window: Window, namespaces: list[str]) -> None:
     beginning = history.beginning()
     if beginning is None and not history.live:
         raise UserError("the ledger holds no events; check --ledger and --installation")
@@ -25,7 +25,7 @@ def require_record(history: History, window: Window, namespaces: list[str]) -> N
             raise UserError(plain(f"the ledger shows nothing of the namespace {namespace}: {problem}"))
 
 
-def _unknown(history: History, namespace: str) -> str:
+def _unknown(history: LedgerReader, namespace: str) -> str:
     head, (began, ended) = history.head(), history.coverage()
     if head.namespaces is not None and namespace not in head.namespaces:
         return "you may not read it"
@@ -40,13 +40,13 @@ def _unknown(history: History, namespace: str) -> str:
     return ""
 
 
-def trust(history: History, namespaces: list[str], at: datetime | None) -> Trust:
+def trust(history: LedgerReader, namespaces: list[str], at: datetime | None) -> Trust:
     """Of an answer about these namespaces, or about all. It names those that rayledger should watch and cannot."""
     lost = {name: reason for name, reason in history.coverage(at).lost.items() if not namespaces or name in namespaces}
     return replace(history.trust(at), lost=lost)
 
 
-def holes(history: History, window: Window) -> Iterator[str]:
+def holes(history: LedgerReader, window: Window) -> Iterator[str]:
     if (beginning := history.beginning()) and window.since and window.since < beginning and not history.sight.ended:
         yield f"The record begins only at {readable(beginning)}."
     closed = [(gap, gap.until) for _, gap in history.gaps(window) if gap.until]

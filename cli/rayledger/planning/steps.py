@@ -2,11 +2,12 @@
 
 from typing import Literal, NamedTuple
 
-from rayledger_core import labels, recipes, specs, updates
-from rayledger_core.diffs import changes
-from rayledger_core.timeline.decisions import deed, reason
-from rayledger_core.timeline.words import some, value
-from rayledger_core.view import Seen, View
+from rayledger_core.builders import recipes, updates
+from rayledger_core.kube.diffs import changes
+from rayledger_core.ray import labels, specs
+from rayledger_core.reports.timeline.decisions import deed, reason
+from rayledger_core.reports.timeline.text import some, value
+from rayledger_core.state import KubeObject, View
 from rayledger_proto.actions import Action, Announce, Delete, PatchMetadata, PatchStatus, SubmitServeConfig, Update
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
@@ -17,58 +18,58 @@ PORT_DEFAULTS = ("protocol", "targetPort", "nodePort")
 SERVICE_DEFAULTS = ("sessionAffinity", "internalTrafficPolicy", "externalTrafficPolicy", "healthCheckNodePort")
 
 
-class Step(NamedTuple):
+class PlanStep(NamedTuple):
     level: Level
     text: str
     because: str = ""
     details: tuple[str, ...] = ()
 
 
-def step_of(view: View, owner: Seen, action: Action, policy: Policy) -> Step:
+def step_of(view: View, owner: KubeObject, action: Action, policy: Policy) -> PlanStep:
     match action:
         case Announce():
-            return Step("warning" if action.type == "Warning" else "bookkeeping", action.because)
+            return PlanStep("warning" if action.type == "Warning" else "bookkeeping", action.because)
         case Delete():
-            return Step("delete", deed(action), action.because, _all_of(action))
+            return PlanStep("delete", deed(action), action.because, _all_of(action))
         case PatchStatus():
             return _status(owner, action)
         case PatchMetadata():
             return _metadata(action)
         case SubmitServeConfig(cause="unconfirmed"):
             text = f"compare the Serve config with what {action.cluster} runs, and send it only if they differ"
-            return Step("bookkeeping", text, action.because)
+            return PlanStep("bookkeeping", text, action.because)
         case Update() if action.target.kind == "Secret":
-            return Step("bookkeeping", f"write {action.target}", action.because)
+            return PlanStep("bookkeeping", f"write {action.target}", action.because)
         case Update():
-            return Step("change", deed(action), reason(action), _differences(view, owner, action, policy))
-    return Step("change", deed(action), reason(action))
+            return PlanStep("change", deed(action), reason(action), _differences(view, owner, action, policy))
+    return PlanStep("change", deed(action), reason(action))
 
 
 def _all_of(action: Delete) -> tuple[str, ...]:
     return tuple(map(str, action.targets)) if len(action.targets) > 3 else ()
 
 
-def _metadata(action: PatchMetadata) -> Step:
+def _metadata(action: PatchMetadata) -> PlanStep:
     if serves := specs.string(action.metadata, "labels", labels.SERVE):
         text = f"{'put' if serves == 'true' else 'take'} {action.target} {'in' if serves == 'true' else 'out of'}"
-        return Step("change", f"{text} the serve Service", action.because)
-    return Step("bookkeeping", deed(action), action.because)
+        return PlanStep("change", f"{text} the serve Service", action.because)
+    return PlanStep("bookkeeping", deed(action), action.because)
 
 
-def _status(owner: Seen, action: PatchStatus) -> Step:
+def _status(owner: KubeObject, action: PatchStatus) -> PlanStep:
     field = "jobDeploymentStatus"
     if field not in action.status:
-        return Step("bookkeeping", deed(action))
+        return PlanStep("bookkeeping", deed(action))
     text = f"move {owner.ref} from {owner.status.get(field) or 'new'} to {action.status[field] or 'new'}"
-    return Step("change", text, action.status.get("message") or "")
+    return PlanStep("change", text, action.status.get("message") or "")
 
 
-def _differences(view: View, owner: Seen, action: Update, policy: Policy) -> tuple[str, ...]:
+def _differences(view: View, owner: KubeObject, action: Update, policy: Policy) -> tuple[str, ...]:
     recipe = action.recipe
     if (live := view.objects.get(action.target.uid)) is None:
         return ()
     using = view.objects.get(recipe.using.uid) if recipe.using else None
-    given = recipes.Ingredients(owner.body, recipe.params, policy, using.body if using else {})
+    given = recipes.BuildInputs(owner.body, recipe.params, policy, using.body if using else {})
     after = updates.applied(live.body, recipes.build(recipe.builder, given), recipe.params)
     if live.ref.kind == "Service":
         after = after | {"spec": _with_defaults(live.spec, after["spec"])}

@@ -2,8 +2,8 @@
 
 from enum import Enum, auto
 
-from rayledger_core import labels, names, specs
 from rayledger_core.builders import containers, metadata
+from rayledger_core.ray import labels, names, specs
 from rayledger_proto.base import Json
 
 KEY = "auth_token"

@@ -1,7 +1,7 @@
 """Ray's autoscaler: its sidecar on the head, and its rights."""
 
-from rayledger_core import labels, names, specs
 from rayledger_core.builders import auth, containers, metadata
+from rayledger_core.ray import labels, names, specs
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 

@@ -2,8 +2,8 @@
 
 import re
 
-from rayledger_core import labels, names, specs
 from rayledger_core.builders import metadata
+from rayledger_core.ray import labels, names, specs
 from rayledger_proto.base import Json
 
 VALUE = re.compile(r"([0-9]{1,9})|(100|[0-9]{1,2})%")

@@ -2,8 +2,8 @@
 
 import shlex
 
-from rayledger_core import labels, names
 from rayledger_core.builders import containers, metadata, pods
+from rayledger_core.ray import labels, names
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 

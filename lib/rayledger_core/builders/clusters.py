@@ -1,8 +1,8 @@
 """The RayCluster behind a RayService or a RayJob."""
 
-from rayledger_core import labels, specs
 from rayledger_core.builders import metadata, submitter
-from rayledger_core.job_spec import JobSpec
+from rayledger_core.ray import labels, specs
+from rayledger_core.ray.job_spec import JobSpec
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 

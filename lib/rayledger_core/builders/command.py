@@ -1,7 +1,7 @@
 """The `ray start` command line."""
 
-from rayledger_core import provisions, specs
 from rayledger_core.builders import containers
+from rayledger_core.ray import resources, specs
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 
@@ -29,7 +29,7 @@ def worker_command(group_spec: Json, address: str) -> str:
 
 def _params(group_spec: Json) -> dict[str, str]:
     params = {"metrics-export-port": str(METRICS_PORT), "dashboard-agent-listen-port": str(AGENT_PORT)}
-    params |= provisions.resource_params(group_spec) | {"block": "true"}
+    params |= resources.resource_params(group_spec) | {"block": "true"}
     if node_labels := specs.strings(group_spec, "labels"):
         params["labels"] = ",".join(f"{key}={value}" for key, value in sorted(node_labels.items()))
     return params

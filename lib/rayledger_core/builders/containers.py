@@ -1,6 +1,6 @@
 """Edits to a container or pod spec under construction. The caller owns what it passes in."""
 
-from rayledger_core import specs
+from rayledger_core.ray import specs
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 

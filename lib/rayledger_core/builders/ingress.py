@@ -1,7 +1,7 @@
 """The Ingress in front of a cluster's dashboard."""
 
-from rayledger_core import labels, names, specs
 from rayledger_core.builders import metadata
+from rayledger_core.ray import labels, names, specs
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 

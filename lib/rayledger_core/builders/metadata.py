@@ -1,6 +1,6 @@
 """Ownership, and the labels and annotations that children carry."""
 
-from rayledger_core import labels, names, specs
+from rayledger_core.ray import labels, names, specs
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 

@@ -1,7 +1,8 @@
 """Head and worker pods: the user's template, with what Ray needs added to it."""
 
-from rayledger_core import labels, names, quantities, specs
 from rayledger_core.builders import auth, autoscaler, command, containers, metadata, probes, redis, wait_gcs
+from rayledger_core.kube import quantities
+from rayledger_core.ray import labels, names, specs
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 

@@ -1,7 +1,7 @@
 """Liveness and readiness probes of the Ray container."""
 
-from rayledger_core import specs
 from rayledger_core.builders.command import AGENT_PORT
+from rayledger_core.ray import specs
 from rayledger_proto.base import Json
 
 # Bash builtins only: an image need not have wget, and a probe costs one short-lived process.

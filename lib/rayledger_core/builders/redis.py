@@ -1,7 +1,7 @@
 """How a head finds its state in Redis."""
 
-from rayledger_core import labels, specs
 from rayledger_core.builders import containers
+from rayledger_core.ray import labels, specs
 from rayledger_proto.base import Json
 
 

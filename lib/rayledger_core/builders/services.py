@@ -1,8 +1,8 @@
 """The Services of a RayCluster, and the stable ones that a RayService points at its serving cluster."""
 
-from rayledger_core import labels, names, specs
 from rayledger_core.builders import metadata
 from rayledger_core.builders.command import METRICS_PORT
+from rayledger_core.ray import labels, names, specs
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 

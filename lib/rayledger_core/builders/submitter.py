@@ -2,9 +2,9 @@
 
 import json
 
-from rayledger_core import job_spec, labels, names, specs
 from rayledger_core.builders import auth, containers, metadata
 from rayledger_core.builders.submitter_script import LOST, SCRIPT
+from rayledger_core.ray import job_spec, labels, names, specs
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 

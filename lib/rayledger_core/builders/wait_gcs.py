@@ -1,7 +1,7 @@
 """The init container that holds a worker back until GCS answers, and says which step is failing."""
 
-from rayledger_core import specs
 from rayledger_core.builders import containers
+from rayledger_core.ray import specs
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import orjson
 
-from rayledger_core import yamltext
-from rayledger_core.digests import holds_digest
+from rayledger_core.kube import yamltext
+from rayledger_core.kube.digests import holds_digest
 from rayledger_core.masking.names import PLACEHOLDER, is_harmless, is_no_value, is_ordinary, is_secret_name, is_switch
 from rayledger_core.masking.text import SCRUBBED, Hide, redact, spellings
 from rayledger_proto.base import Json

@@ -6,21 +6,22 @@ replace anything. Where the evidence does not tell them apart, nothing is replac
 
 from typing import Literal
 
-from rayledger_core import quantities, specs
-from rayledger_core.fingerprints import shape
-from rayledger_core.view import Pod, Seen, View
+from rayledger_core.kube import quantities
+from rayledger_core.ray import specs
+from rayledger_core.ray.spec_hashes import shape
+from rayledger_core.state import KubeObject, Pod, View
 from rayledger_proto.base import Json
 
 Pending = Literal["no", "maybe", "yes"]
 
 
-def unobserved(owner: Seen) -> range:
+def unobserved(owner: KubeObject) -> range:
     """The generations of the edits that no operator has reported on."""
     observed = specs.integer(owner.status, "observedGeneration", default=1)
     return range(observed + 1, owner.generation + 1)
 
 
-def for_cluster(view: View, service: Seen, cluster: Seen) -> Pending:
+def for_cluster(view: View, service: KubeObject, cluster: KubeObject) -> Pending:
     """Of a cluster whose fingerprints differ from its service's in a way that needs a new one."""
     if _all_seen_and_none_changed(view, service, "base", "group/"):
         return "no"
@@ -29,7 +30,7 @@ def for_cluster(view: View, service: Seen, cluster: Seen) -> Pending:
     return "maybe" if service.generation > 1 else "no"
 
 
-def contradicts(service: Seen, cluster: Seen) -> bool:
+def contradicts(service: KubeObject, cluster: KubeObject) -> bool:
     """Whether the spec asks for something that the cluster lacks. Webhooks add things, and move images."""
     (base, groups), (live_base, live_groups) = shape(service.body), shape(cluster.body)
     if list(groups)[: len(live_groups)] != list(live_groups):
@@ -37,7 +38,7 @@ def contradicts(service: Seen, cluster: Seen) -> bool:
     return not (_within(base, live_base) and all(_within(groups[name], live) for name, live in live_groups.items()))
 
 
-def for_pod(view: View, cluster: Seen, pod: Pod) -> Pending:
+def for_pod(view: View, cluster: KubeObject, pod: Pod) -> Pending:
     """KubeRay reports a RayCluster's generation only along with other news, so a lag alone proves no edit."""
     part = f"template/{pod.group}"
     if not unobserved(cluster) or cluster.generation == 1 or _all_seen_and_none_changed(view, cluster, part):
@@ -59,7 +60,7 @@ def for_pod(view: View, cluster: Seen, pod: Pod) -> Pending:
     return "maybe" if resized or not scaled else "no"
 
 
-def _seen_to_change(view: View, owner: Seen, *parts: str) -> bool:
+def _seen_to_change(view: View, owner: KubeObject, *parts: str) -> bool:
     generations = unobserved(owner)
     edits = (edit for edit in view.past.of(owner.uid).edits if edit.generation in generations)
     return any(
@@ -70,7 +71,7 @@ def _seen_to_change(view: View, owner: Seen, *parts: str) -> bool:
     )
 
 
-def _all_seen_and_none_changed(view: View, owner: Seen, *parts: str) -> bool:
+def _all_seen_and_none_changed(view: View, owner: KubeObject, *parts: str) -> bool:
     generations, seen = unobserved(owner), {edit.generation for edit in view.past.of(owner.uid).edits}
     return bool(generations) and seen.issuperset(generations) and not _seen_to_change(view, owner, *parts)
 

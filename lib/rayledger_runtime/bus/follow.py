@@ -19,7 +19,7 @@ from nats.js import api
 from rayledger_proto.base import Position
 from rayledger_proto.envelope import Event, Stored, decode
 from rayledger_runtime.bus.connection import BUS_ERRORS, Bus
-from rayledger_runtime.bus.pulls import BATCH, Pulls
+from rayledger_runtime.bus.pull_consumer import BATCH, PullConsumer
 from rayledger_runtime.bus.replacing import replace_stream, taking_requests
 from rayledger_runtime.errors import describe
 
@@ -92,7 +92,7 @@ async def _consume(
         created, name, pending = await _make_consumer(bus, first, topic, namespace)
         if topic and not pending:
             yield []
-        pulls, delivered = Pulls(bus, name, inbox, arrived), 0
+        pulls, delivered = PullConsumer(bus, name, inbox, arrived), 0
         while True:
             batch = []
             for message in await pulls.next():

@@ -11,12 +11,12 @@ from datetime import datetime, timedelta
 
 import structlog
 
-from rayledger_alerter.folding import Folder
-from rayledger_alerter.heartbeat import Pulse
+from rayledger_alerter.aggregation import Aggregator
+from rayledger_alerter.heartbeat import Heartbeats
 from rayledger_alerter.records import BLIND
-from rayledger_core.diagnoses.lifecycle import RUNBOOK
-from rayledger_core.diagnoses.wording import clock, sentence
-from rayledger_core.digests import digest
+from rayledger_core.diagnosis.incident_tracker import RUNBOOK
+from rayledger_core.diagnosis.text import clock, sentence
+from rayledger_core.kube.digests import digest
 from rayledger_proto.base import Ref
 from rayledger_proto.deliveries import INSTALLATION
 from rayledger_proto.gaps import Gap
@@ -71,7 +71,7 @@ def described(gap: Gap) -> str:
 
 class Blindness:
     def __init__(
-        self, bus: Bus, pulse: Pulse, folder: Folder, first_start: datetime, on_change: Callable[[], None]
+        self, bus: Bus, pulse: Heartbeats, folder: Aggregator, first_start: datetime, on_change: Callable[[], None]
     ) -> None:
         self._bus, self._pulse, self._folder = bus, pulse, folder
         self._first_start, self._on_change = first_start, on_change

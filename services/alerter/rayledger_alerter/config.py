@@ -21,7 +21,7 @@ from pydantic import (
 )
 from yarl import URL
 
-from rayledger_core.durations import parse_duration
+from rayledger_core.kube.durations import parse_duration
 from rayledger_proto.incidents import Severity
 from rayledger_proto.observations import KubeCluster
 from rayledger_runtime.files import Unreadable, read_text

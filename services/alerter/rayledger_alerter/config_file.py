@@ -12,8 +12,8 @@ from yarl import URL
 from rayledger_alerter import config as form
 from rayledger_alerter.config import Alertmanager, Config
 from rayledger_alerter.matchers import Problem, Steps, impossible
-from rayledger_alerter.wording import OWN_LABELS, label_name
-from rayledger_core import yamltext
+from rayledger_alerter.text import OWN_LABELS, label_name
+from rayledger_core.kube import yamltext
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.files import Unreadable, read_text
 

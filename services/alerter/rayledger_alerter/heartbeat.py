@@ -11,7 +11,7 @@ import orjson
 import structlog
 
 from rayledger_alerter import config as form
-from rayledger_alerter.posting import Poster, Undelivered
+from rayledger_alerter.http_sender import HttpSender, Undelivered
 from rayledger_alerter.receivers.alertmanager import Alertmanager
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.clock import now
@@ -30,7 +30,7 @@ MOST_PROOF_DELAY = 4
 """Seconds. A proof that seems any older on arrival is put down to the watcher's clock."""
 
 
-class Pulse:
+class Heartbeats:
     def __init__(self) -> None:
         self.failing: dict[str, bool] = {}
         """By where the heartbeat is sent."""
@@ -116,6 +116,6 @@ def _sends(config: form.Config, heartbeat: form.Heartbeat) -> dict[str, Send]:
         if isinstance(receiver, form.Alertmanager) and receiver.name in heartbeat.to
     }
     if url := heartbeat.url:
-        poster = Poster(heartbeat)
+        poster = HttpSender(heartbeat)
         sends["heartbeat.url"] = lambda cluster: poster.post(url, orjson.dumps({"cluster": cluster}))
     return sends

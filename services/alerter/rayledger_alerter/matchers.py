@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from rayledger_alerter.config import Route
 from rayledger_alerter.records import BLIND
-from rayledger_core.diagnoses.kinds import KINDS, SEVERITIES
+from rayledger_core.diagnosis.kinds import KINDS, SEVERITIES
 
 Steps = tuple[str | int, ...]
 Problem = tuple[Steps, str]

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 
 from prometheus_client import Metric
 
-from rayledger_alerter.courier import Courier
-from rayledger_alerter.heartbeat import Pulse
+from rayledger_alerter.delivery_worker import DeliveryWorker
+from rayledger_alerter.heartbeat import Heartbeats
 from rayledger_runtime.clock import now
 from rayledger_runtime.metrics import COMPONENT, counter, gauge
 
 
-def pulse_metrics(pulse: Pulse) -> Iterator[Metric]:
+def pulse_metrics(pulse: Heartbeats) -> Iterator[Metric]:
     yield gauge("rayledger_heartbeat_age_seconds", "Since the alerter heard the service.", COMPONENT, pulse.ages)
     yield gauge("rayledger_heartbeat_failing", "Whether passing the heartbeat on last failed.", "to", pulse.failing)
 
 
-def delivery_metrics(couriers: list[Courier]) -> Iterator[Metric]:
+def delivery_metrics(couriers: list[DeliveryWorker]) -> Iterator[Metric]:
     outcomes = {(each.name, str(outcome)): count for each in couriers for outcome, count in each.outcomes.items()}
     firing = {each.name: sum(bool(thread.episodes) for thread in each.threads) for each in couriers}
     queued = {each.name: [m.queued_at for thread in each.threads for m in thread.outbox] for each in couriers}

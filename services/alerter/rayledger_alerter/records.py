@@ -60,7 +60,7 @@ class Message(Model):
     queued_at: Time
 
 
-class Thread(BaseModel):
+class AlertState(BaseModel):
     """One alert, as one receiver hears of it."""
 
     receiver: str

@@ -9,11 +9,11 @@ from prometheus_client import Metric
 
 from rayledger_alerter import config_file
 from rayledger_alerter.config import Config
-from rayledger_alerter.heartbeat import Pulse
+from rayledger_alerter.delivery_loop import DeliveryLoop
+from rayledger_alerter.heartbeat import Heartbeats
+from rayledger_alerter.key_value import KeyValueStream
+from rayledger_alerter.leader_lock import LeaderLock
 from rayledger_alerter.metrics import delivery_metrics, pulse_metrics
-from rayledger_alerter.shelf import Shelf
-from rayledger_alerter.shift import Shift
-from rayledger_alerter.turn import Turn
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.bus.connection import BUS_ERRORS
 from rayledger_runtime.errors import UserError
@@ -33,9 +33,9 @@ class Alerter(Service):
         super().__init__(settings)
         cluster = settings.cluster_name or settings.context or ""
         self._config = config_file.load(settings.alerts, cluster) if settings.alerts else None
-        self._pulse = Pulse()
+        self._pulse = Heartbeats()
         self._bus: Bus | None = None
-        self._shift: Shift | None = None
+        self._shift: DeliveryLoop | None = None
         self._standing_by = False
 
     def waiting_for(self) -> str | None:
@@ -65,12 +65,12 @@ class Alerter(Service):
             await asyncio.sleep(BEAT_SECONDS if working else 0.2)
 
     async def _deliver(self, bus: Bus, config: Config) -> None:
-        shelf = Shelf(bus)
-        turn = Turn(shelf)
+        shelf = KeyValueStream(bus)
+        turn = LeaderLock(shelf)
         while True:
             await turn.take(self._stand_by)
             self._standing_by = False
-            shift = self._shift = Shift(bus, shelf, config, self._pulse)
+            shift = self._shift = DeliveryLoop(bus, shelf, config, self._pulse)
             log.info("delivering alerts", receivers=",".join(each.name for each in config.receivers))
             try:
                 heartbeat = self._pulse.pass_on(config, shift.cluster)
@@ -86,7 +86,7 @@ class Alerter(Service):
         self._standing_by = True
 
 
-async def _hand_over(shift: Shift, turn: Turn) -> None:
+async def _hand_over(shift: DeliveryLoop, turn: LeaderLock) -> None:
     try:
         async with asyncio.timeout(FAREWELL_SECONDS):
             while True:

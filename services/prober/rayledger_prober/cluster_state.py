@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from rayledger_core import specs
-from rayledger_prober.scrubber import Scrubber
+from rayledger_core.ray import specs
+from rayledger_prober.masker import Masker
 from rayledger_prober.serve_state import amounts, word
 from rayledger_proto.base import Json
 from rayledger_proto.probes import Demand, MemoryKill, RayNode
@@ -35,7 +35,7 @@ def _rows(reply: Json) -> list[Any] | None:
     return rows if isinstance(rows, list) else None
 
 
-def read_nodes(reply: Json, scrubber: Scrubber) -> tuple[RayNode, ...] | None:
+def read_nodes(reply: Json, scrubber: Masker) -> tuple[RayNode, ...] | None:
     """None unless every live node is there, since one that is left out would seem not to have joined."""
     rows = _rows(reply)
     if rows is None or specs.integer(reply, "data", "result", "total") > len(rows):
@@ -45,7 +45,7 @@ def read_nodes(reply: Json, scrubber: Scrubber) -> tuple[RayNode, ...] | None:
     return (*live, *dead[-MOST_DEAD_NODES:]) if len(live) <= MOST_LIVE_NODES else None
 
 
-def _node(row: Any, scrubber: Scrubber) -> RayNode:
+def _node(row: Any, scrubber: Masker) -> RayNode:
     alive = word(row, "state") == "ALIVE"
     death = "" if alive else scrubber.output(specs.string(row, "state_message"), 300)
     return RayNode(ip=word(row, "node_ip"), alive=alive, head=specs.at(row, "is_head_node") is True, death=death)
@@ -81,7 +81,7 @@ def _rounded(count: int) -> int:
     return count - count % int(10 ** (len(str(count)) - 1))
 
 
-def read_memory_kills(reply: Json, scrubber: Scrubber) -> tuple[MemoryKill, ...] | None:
+def read_memory_kills(reply: Json, scrubber: Masker) -> tuple[MemoryKill, ...] | None:
     """The latest, oldest first."""
     if (rows := _rows(reply)) is None:
         return None
@@ -95,7 +95,7 @@ def _ended(row: Json) -> float:
     return ended if isinstance(ended, int | float) else 0
 
 
-def _kill(row: Json, scrubber: Scrubber) -> MemoryKill:
+def _kill(row: Json, scrubber: Masker) -> MemoryKill:
     detail, pid = specs.string(row, "exit_detail"), specs.integer(row, "pid")
     # Newer Ray describes every worker that it considered, so the name is the one beside this pid.
     named = re.search(rf"\bname=([^\s,]{{1,200}}),[^\n]{{0,500}}?\bpid={pid}\b", detail)

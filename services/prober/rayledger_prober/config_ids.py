@@ -1,7 +1,7 @@
 """Ray echoes the plain id of its Serve config, which no event may hold. This finds the keyed one that the view has."""
 
-from rayledger_core import keyed_digests, specs
-from rayledger_core.view import View
+from rayledger_core.ray import keyed_digests, specs
+from rayledger_core.state import View
 from rayledger_proto.base import Json, Ref
 from rayledger_runtime.kube import ApiError, Kube
 

@@ -10,11 +10,11 @@ from contextlib import suppress
 import structlog
 
 from rayledger_core.masking.output import without_output
-from rayledger_prober.head import Head, Replaced
-from rayledger_prober.orders import Order
-from rayledger_prober.routes import NoAnswer
+from rayledger_prober.action_queue import QueuedAction
+from rayledger_prober.collectors import ProxyHealth, Survey
+from rayledger_prober.dashboard import DashboardClient, Replaced
 from rayledger_prober.submission import submit
-from rayledger_prober.surroundings import ProxyHealth, Survey
+from rayledger_prober.transport import NoAnswer
 from rayledger_proto.probes import HeadProbed, ServeState
 from rayledger_runtime.bus import Bus, TooLarge
 from rayledger_runtime.service import first_of
@@ -31,14 +31,14 @@ SURVEY_SECONDS = 15.0
 SURVEYS_PER_KILLS = 4
 
 
-async def report(bus: Bus, order: Order) -> None:
+async def report(bus: Bus, order: QueuedAction) -> None:
     await bus.publish(bus.event(order.acted(), id=f"{order.decision}.{order.index}", cause=order.decision))
 
 
 class Poller:
-    def __init__(self, head: Head, bus: Bus, pause: float, term: Callable[[], str]) -> None:
+    def __init__(self, head: DashboardClient, bus: Bus, pause: float, term: Callable[[], str]) -> None:
         self.head = head
-        self.orders: deque[Order] = deque()
+        self.orders: deque[QueuedAction] = deque()
         """Those not yet reported. The first is being carried out."""
         self._bus = bus
         self._settled_pause = pause
@@ -50,7 +50,7 @@ class Poller:
         self._published: HeadProbed | None = None
         self._eager_until = time.monotonic() + EAGER_SECONDS
 
-    def take(self, order: Order) -> None:
+    def take(self, order: QueuedAction) -> None:
         self.orders.append(order)
         self._wake.set()
 
@@ -75,7 +75,7 @@ class Poller:
                     async with asyncio.timeout(self._pause()):
                         await self._wake.wait()
 
-    async def _carry_out(self, order: Order) -> None:
+    async def _carry_out(self, order: QueuedAction) -> None:
         await submit(self.head, order, self._term)
         acted = without_output(order.acted())
         log.info("Serve config", cluster=order.action.cluster.name, outcome=acted.outcome, message=acted.message)

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from rayledger_core import specs
-from rayledger_core.serve_config import DEFAULT_APP
-from rayledger_prober.routes import NoAnswer
-from rayledger_prober.scrubber import Scrubber
+from rayledger_core.ray import specs
+from rayledger_core.ray.serve_config import DEFAULT_APP
+from rayledger_prober.masker import Masker
+from rayledger_prober.transport import NoAnswer
 from rayledger_proto.base import Json
 from rayledger_proto.probes import ServeApp, ServeDeployment, ServeState
 
@@ -35,7 +35,7 @@ def _is_declared(app: Json) -> bool:
     return source == "declarative" or (source != "imperative" and app.get("deployed_app_config") is not None)
 
 
-def read_serve(details: Json, scrubber: Scrubber) -> ServeState:
+def read_serve(details: Json, scrubber: Masker) -> ServeState:
     apps = declared_apps(details)
     if len(apps) > MOST_APPS:
         # A part of the list would make the rest look missing.
@@ -53,7 +53,7 @@ def _messages(apps: dict[str, Json]) -> Iterator[str]:
         yield from (specs.string(each, "message") for each in (app, *specs.mapping(app, "deployments").values()))
 
 
-def _app(app: Json, scrubber: Scrubber, limit: int) -> ServeApp:
+def _app(app: Json, scrubber: Masker, limit: int) -> ServeApp:
     deployments = specs.mapping(app, "deployments")
     troubled_first = sorted(deployments, key=lambda name: (word(deployments[name], "status") == "HEALTHY", name))
     return ServeApp(
@@ -68,7 +68,7 @@ def _app(app: Json, scrubber: Scrubber, limit: int) -> ServeApp:
     )
 
 
-def _deployment(deployment: Any, scrubber: Scrubber, limit: int) -> ServeDeployment:
+def _deployment(deployment: Any, scrubber: Masker, limit: int) -> ServeDeployment:
     replicas = [each for each in specs.sequence(deployment, "replicas") if word(each, "state") != "STOPPING"]
     running = [each for each in replicas if word(each, "state") == "RUNNING"]
     config = specs.mapping(deployment, "deployment_config")

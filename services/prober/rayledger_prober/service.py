@@ -4,17 +4,17 @@ import asyncio
 import time
 from contextlib import aclosing, suppress
 
-from rayledger_core.view import Pod, View
-from rayledger_prober.evidence.collector import Collector
-from rayledger_prober.fleet import Fleet
-from rayledger_prober.head import Head
-from rayledger_prober.jobs.followers import Followers
-from rayledger_prober.orders import Orders
+from rayledger_core.state import Pod, View
+from rayledger_prober.action_queue import ActionQueue
+from rayledger_prober.dashboard import DashboardClient
+from rayledger_prober.jobs.pollers import JobPollers
+from rayledger_prober.logs.collector import LogCollector
+from rayledger_prober.masker import Maskers
 from rayledger_prober.poller import report
-from rayledger_prober.routes import Route, open_route
-from rayledger_prober.scrubber import Scrubbers
+from rayledger_prober.poller_manager import PollerManager
 from rayledger_prober.shards import Shard
 from rayledger_prober.targets import Target
+from rayledger_prober.transport import Transport, open_route
 from rayledger_proto.actions import SubmitServeConfig
 from rayledger_proto.decisions import Acted, Decided, TermBegan
 from rayledger_proto.envelope import Stored
@@ -58,7 +58,7 @@ class Prober(Service):
 
 class _Work:
     def __init__(
-        self, settings: Settings, view: View, kube: Kube, bus: Bus, route: Route, cluster: KubeCluster
+        self, settings: Settings, view: View, kube: Kube, bus: Bus, route: Transport, cluster: KubeCluster
     ) -> None:
         self._cluster = cluster
         self._settings = settings
@@ -67,14 +67,16 @@ class _Work:
         self._bus = bus
         self._route = route
         self._shard = Shard(settings.shard, settings.shards)
-        self._orders = Orders(self._shard)
-        self._scrubbers = Scrubbers(settings, view)
-        self._collector = Collector(view, kube, bus, settings, self._scrubbers, self._shard)
-        self._fleet = Fleet(view, bus, settings.probe_seconds, self._head_at, self._shard)
-        self._followers = Followers(view, bus, settings.probe_seconds, self._head_at, self._shard)
+        self._orders = ActionQueue(self._shard)
+        self._scrubbers = Maskers(settings, view)
+        self._collector = LogCollector(view, kube, bus, settings, self._scrubbers, self._shard)
+        self._fleet = PollerManager(view, bus, settings.probe_seconds, self._head_at, self._shard)
+        self._followers = JobPollers(view, bus, settings.probe_seconds, self._head_at, self._shard)
 
-    def _head_at(self, target: Target) -> Head:
-        return Head(target, self._kube, self._route, self._settings, self._scrubbers[target.cluster.uid], self._view)
+    def _head_at(self, target: Target) -> DashboardClient:
+        return DashboardClient(
+            target, self._kube, self._route, self._settings, self._scrubbers[target.cluster.uid], self._view
+        )
 
     async def run(self) -> None:
         await until_answered(self._bus, "read the stream", self._find_start)

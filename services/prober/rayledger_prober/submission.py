@@ -7,14 +7,14 @@ from contextlib import suppress
 
 import orjson
 
-from rayledger_core import names, serve_config, specs
-from rayledger_core.keyed_digests import KEYED
 from rayledger_core.planners.service.serve_record import SERVE
-from rayledger_prober.causes import reason_not_to_send
-from rayledger_prober.head import Head, Replaced
-from rayledger_prober.orders import HEAD_CHANGED, Order, Result
-from rayledger_prober.refusals import config_is_invalid
-from rayledger_prober.routes import NoAnswer
+from rayledger_core.ray import names, serve_config, specs
+from rayledger_core.ray.keyed_digests import KEYED
+from rayledger_prober.action_queue import HEAD_CHANGED, QueuedAction, Result
+from rayledger_prober.dashboard import DashboardClient, Replaced
+from rayledger_prober.preconditions import reason_not_to_send
+from rayledger_prober.ray_errors import config_is_invalid
+from rayledger_prober.transport import NoAnswer
 from rayledger_proto.actions import SubmitServeConfig
 from rayledger_proto.base import Json
 from rayledger_runtime.clock import now
@@ -26,7 +26,7 @@ class NotSent(Exception):
         self.result = result
 
 
-async def submit(head: Head, order: Order, term: Callable[[], str]) -> None:
+async def submit(head: DashboardClient, order: QueuedAction, term: Callable[[], str]) -> None:
     """Leaves the outcome in `order.result`, which is also true at every point where this can be cancelled."""
     assert isinstance(order.action, SubmitServeConfig)
     try:
@@ -50,7 +50,7 @@ def _refuse(result: Result | None) -> None:
         raise NotSent(result)
 
 
-async def _read_kubernetes(head: Head, action: SubmitServeConfig) -> tuple[SubmitServeConfig, Json]:
+async def _read_kubernetes(head: DashboardClient, action: SubmitServeConfig) -> tuple[SubmitServeConfig, Json]:
     """Returns the action with the config's plain id, which the Secret and Ray go by, and the config."""
     namespace, secret_name = action.cluster.namespace, names.serve_config_secret(action.cluster.name)
     cluster, pod, secret = await asyncio.gather(
@@ -97,7 +97,7 @@ def _json(text: str | bytes) -> Json:
     return {}
 
 
-async def _read_ray(head: Head, action: SubmitServeConfig, config: Json) -> None:
+async def _read_ray(head: DashboardClient, action: SubmitServeConfig, config: Json) -> None:
     reading = await head.read()
     if reading.probe.incarnation not in ("", action.incarnation):
         raise NotSent(HEAD_CHANGED)
@@ -106,14 +106,14 @@ async def _read_ray(head: Head, action: SubmitServeConfig, config: Json) -> None
     _refuse(reason_not_to_send(action, config, reading.details))
 
 
-async def _send(head: Head, config: Json) -> Result:
+async def _send(head: DashboardClient, config: Json) -> Result:
     try:
         return await _result_of(await head.submit(config), head)
     except NoAnswer as error:
         return Result("unknown" if error.delivered else "failed", str(error))
 
 
-async def _result_of(reply: Reply, head: Head) -> Result:
+async def _result_of(reply: Reply, head: DashboardClient) -> Result:
     if 200 <= reply.status < 300:
         return Result("done")
     text = reply.body.decode(errors="replace")

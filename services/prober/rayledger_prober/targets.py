@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from rayledger_core import labels, specs
-from rayledger_core.pod_specs import main_container
-from rayledger_core.view import Pod, Seen, View
-from rayledger_prober.routes import Address
+from rayledger_core.ray import labels, specs
+from rayledger_core.ray.pod_specs import main_container
+from rayledger_core.state import KubeObject, Pod, View
+from rayledger_prober.transport import Address
 from rayledger_proto.base import Json, Ref
 
 DASHBOARD_PORT = 8265
@@ -56,7 +56,7 @@ def _is_stranded(view: View, pod: Pod) -> bool:
     return unready and pod.holds("ContainersReady")
 
 
-def target_of(view: View, cluster: Seen) -> Target | None:
+def target_of(view: View, cluster: KubeObject) -> Target | None:
     head = view.objects.head(cluster)
     if head is None or head.phase != "Running" or not head.ip:
         return None
@@ -66,6 +66,6 @@ def target_of(view: View, cluster: Seen) -> Target | None:
     return Target(cluster.ref, head.ref, head.restarts, Address(head.ref, head.ip, dashboard), proxy)
 
 
-def _serves(view: View, cluster: Seen) -> bool:
+def _serves(view: View, cluster: KubeObject) -> bool:
     parent = view.objects.parent(cluster)
     return (parent.ref.kind if parent else cluster.labels.get(labels.ORIGIN_KIND)) == "RayService"

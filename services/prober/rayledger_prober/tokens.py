@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from rayledger_core import names, specs
-from rayledger_core.pod_specs import main_container
+from rayledger_core.ray import names, specs
+from rayledger_core.ray.pod_specs import main_container
 from rayledger_proto.base import Json
 from rayledger_runtime.kube import ApiError, Kube
 from rayledger_runtime.secret_reader import may_read_secrets

@@ -8,17 +8,17 @@ from typing import Any
 import structlog
 
 from rayledger_core.masking.output import outline, without_quoted_output
-from rayledger_core.view import View
-from rayledger_core.view.memory import PATIENCE
+from rayledger_core.state import View
+from rayledger_core.state.reconcile_state import PATIENCE
 from rayledger_proto.actions import Action, Announce, Create, CreatePods, RayAction
 from rayledger_proto.base import Ref
 from rayledger_proto.decisions import Acted, Decided
 from rayledger_proto.policy import Policy
-from rayledger_reconciler.announcer import Announcer
-from rayledger_reconciler.delete_cap import DeleteCap
-from rayledger_reconciler.sources import Sources
-from rayledger_reconciler.unkeying import holders
-from rayledger_reconciler.writes import Result, Writer
+from rayledger_reconciler.delete_rate_limiter import DeleteRateLimiter
+from rayledger_reconciler.event_recorder import EventRecorder
+from rayledger_reconciler.live_reader import LiveReader
+from rayledger_reconciler.plain_digests import holders
+from rayledger_reconciler.writes import KubeWriter, Result
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.clock import now
 from rayledger_runtime.kube import Kube
@@ -33,8 +33,8 @@ HANDED_OVER_KEPT = 10_000
 class Executor:
     def __init__(self, bus: Bus, kube: Kube, policy: Policy, leading: Callable[[], bool]) -> None:
         self._bus, self._kube, self._leading = bus, kube, leading
-        self._announcer, self._pod_defaults = Announcer(kube), policy.pod_defaults
-        self._cap = DeleteCap(policy.max_deletes_per_minute)
+        self._announcer, self._pod_defaults = EventRecorder(kube), policy.pod_defaults
+        self._cap = DeleteRateLimiter(policy.max_deletes_per_minute)
         self._slots = asyncio.Semaphore(DECISIONS_AT_ONCE)
         self._tasks: dict[asyncio.Task[None], None] = {}
         self._busy: set[str] = set()
@@ -48,7 +48,9 @@ class Executor:
 
     def start(self, id: str, decided: Decided, view: View) -> None:
         kept = memory.last_valid if (memory := view.memories.get(decided.owner.uid)) else None
-        sources = Sources(self._kube, decided, kept.body if kept else None, holders(view, decided), self._pod_defaults)
+        sources = LiveReader(
+            self._kube, decided, kept.body if kept else None, holders(view, decided), self._pod_defaults
+        )
         self._spawn(self._carry_out(id, sources))
 
     def heard(self, acted: Acted) -> None:
@@ -64,7 +66,7 @@ class Executor:
         self._tasks[task] = None
         task.add_done_callback(self._tasks.pop)
 
-    async def _carry_out(self, id: str, sources: Sources) -> None:
+    async def _carry_out(self, id: str, sources: LiveReader) -> None:
         owner = sources.decided.owner
         # The planner gave up waiting for the last decision, and so planned without its writes.
         if owner.uid in self._busy:
@@ -78,8 +80,8 @@ class Executor:
         finally:
             self._busy.discard(owner.uid)
 
-    async def _run(self, id: str, sources: Sources, refusal: Result | None) -> None:
-        decided, writer = sources.decided, Writer(self._kube, sources, self._cap, self._announcer, self._leading)
+    async def _run(self, id: str, sources: LiveReader, refusal: Result | None) -> None:
+        decided, writer = sources.decided, KubeWriter(self._kube, sources, self._cap, self._announcer, self._leading)
         stopped: set[str] = set()
         for index, action in enumerate(decided.actions):
             if isinstance(action, RayAction):

@@ -4,8 +4,8 @@ from contextlib import aclosing
 
 import structlog
 
-from rayledger_core.checkpoints import Refold
-from rayledger_core.view import View
+from rayledger_core.state import View
+from rayledger_core.state.checkpoints import Rehydrator
 from rayledger_proto.base import Position
 from rayledger_proto.decisions import Checkpoint
 from rayledger_runtime.bus import Bus, follow
@@ -22,7 +22,7 @@ async def recover(bus: Bus) -> tuple[View, Position]:
         log.warning("cannot read the last checkpoint; starting without its backoffs and history")
     if checkpoint is None or checkpoint.began.stream != state.created:
         return View(), state.head
-    refold, restored = Refold(), False
+    refold, restored = Rehydrator(), False
     after = Position(state.created, checkpoint.began.sequence - 1)
     async with aclosing(follow(bus, after)) as batches:
         async for batch in batches:

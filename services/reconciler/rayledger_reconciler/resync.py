@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rayledger_proto.base import Basis
 from rayledger_proto.incidents import Incident, IncidentChanged
-from rayledger_runtime.roll_call import Call
+from rayledger_runtime.incident_resync import Call
 
 TIME_UNKNOWN = (
     "What became of it while NATS lost events. If it ended then, the time is not known: "

@@ -7,25 +7,25 @@ from contextlib import AsyncExitStack, suppress
 import structlog
 from prometheus_client import Metric
 
-from rayledger_core.diagnoses.shared.rivals import KIND as SECOND_OPERATOR
-from rayledger_core.diagnoses.shared.rivals import REMEDY
-from rayledger_core.view import View
+from rayledger_core.diagnosis.cluster_wide.second_operator import KIND as SECOND_OPERATOR
+from rayledger_core.diagnosis.cluster_wide.second_operator import REMEDY
+from rayledger_core.state import View
 from rayledger_proto.base import Position
 from rayledger_proto.observations import KubeCluster
 from rayledger_proto.policy import Rival, Unmanaged
-from rayledger_reconciler.announcer import Announcer
-from rayledger_reconciler.election import Election
+from rayledger_reconciler.event_recorder import EventRecorder
 from rayledger_reconciler.executor import Executor
-from rayledger_reconciler.gauges import view_metrics
+from rayledger_reconciler.heartbeat_monitor import watch_silences
+from rayledger_reconciler.leader_election import LeaderElection
+from rayledger_reconciler.metrics import view_metrics
+from rayledger_reconciler.operator_conflicts import OperatorConflicts
 from rayledger_reconciler.recovery import recover
-from rayledger_reconciler.rivals import Rivals
-from rayledger_reconciler.silence import watch_silences
 from rayledger_reconciler.term import TakenOver, Term
 from rayledger_runtime.bus import Bus, until_answered
 from rayledger_runtime.bus.connection import BUS_ERRORS
+from rayledger_runtime.incident_resync import answer_calls
 from rayledger_runtime.kube import ApiError, Kube
 from rayledger_runtime.metrics import gauge
-from rayledger_runtime.roll_call import answer_calls
 from rayledger_runtime.service import Service, first_of
 from rayledger_runtime.settings import Settings
 from rayledger_runtime.stream_cluster import require_own_stream
@@ -42,8 +42,8 @@ class Reconciler(Service):
         super().__init__(settings)
         self._term: Term | None = None
         self._view = View()
-        self._rivals = Rivals()
-        self._election: Election | None = None
+        self._rivals = OperatorConflicts()
+        self._election: LeaderElection | None = None
         self._cluster: KubeCluster | None = None
 
     def waiting_for(self) -> str | None:
@@ -84,9 +84,9 @@ class Reconciler(Service):
             await first_of(self._stand(bus, kube), watch_silences(bus))
 
     async def _stand(self, bus: Bus, kube: Kube | None) -> None:
-        settings, election = self.settings, Election(self.settings, self._rivals)
+        settings, election = self.settings, LeaderElection(self.settings, self._rivals)
         if kube:
-            election = await Election.join(kube, settings, self._rivals)
+            election = await LeaderElection.join(kube, settings, self._rivals)
             self._cluster = await require_own_stream(bus, kube, settings)
         self._election = election
         await answer_calls(bus, lambda call: self._term.roll_call(call) if self._term else None)
@@ -94,7 +94,7 @@ class Reconciler(Service):
             self._lead_while_held(bus, kube if settings.mode == "manage" else None, election), election.run()
         )
 
-    async def _lead_while_held(self, bus: Bus, kube: Kube | None, election: Election) -> None:
+    async def _lead_while_held(self, bus: Bus, kube: Kube | None, election: LeaderElection) -> None:
         try:
             while True:
                 await election.until(lambda: election.leads)
@@ -107,7 +107,7 @@ class Reconciler(Service):
             election.gives_up = not self._rivals.found
             raise
 
-    async def _lead_until_lapsed(self, bus: Bus, kube: Kube | None, election: Election) -> None:
+    async def _lead_until_lapsed(self, bus: Bus, kube: Kube | None, election: LeaderElection) -> None:
         tenure = election.tenure
 
         def lapsed() -> bool:
@@ -133,7 +133,7 @@ class Reconciler(Service):
                 await bus.beat()
             await asyncio.sleep(BEAT_SECONDS)
 
-    async def _serve_terms(self, bus: Bus, kube: Kube | None, election: Election) -> None:
+    async def _serve_terms(self, bus: Bus, kube: Kube | None, election: LeaderElection) -> None:
         self._view, after = await until_answered(bus, "read the stream", lambda: recover(bus))
         while True:
             await election.until(lambda: election.settled)
@@ -144,7 +144,7 @@ class Reconciler(Service):
                     election.renew_now()
                     await _protest(kube, rival, election.covers(namespace))
 
-    async def _serve_term(self, bus: Bus, kube: Kube | None, election: Election, after: Position) -> Position:
+    async def _serve_term(self, bus: Bus, kube: Kube | None, election: LeaderElection, after: Position) -> Position:
         """It ends when a Lease is lost or taken, so that the stream says where the reconciler may act."""
         view, held = self._view, election.held
         limits = {"rivals": tuple(self._rivals.found.values()), "unmanaged": election.unmanaged}
@@ -166,6 +166,6 @@ async def _protest(kube: Kube, rival: Rival, may_write: bool) -> None:
     log.error(message, remedy=REMEDY)
     try:
         if may_write:
-            await Announcer(kube).announce(rival.owner, "Warning", SECOND_OPERATOR, f"{message} {REMEDY}")
+            await EventRecorder(kube).announce(rival.owner, "Warning", SECOND_OPERATOR, f"{message} {REMEDY}")
     except ApiError as error:
         log.warning("cannot create an Event", object=str(rival.owner), error=str(error))

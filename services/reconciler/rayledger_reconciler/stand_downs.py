@@ -4,7 +4,7 @@ import structlog
 from pydantic import TypeAdapter, ValidationError
 
 from rayledger_proto.policy import Rival
-from rayledger_reconciler.rivals import Rivals
+from rayledger_reconciler.operator_conflicts import OperatorConflicts
 from rayledger_runtime.lease import Lease
 
 log = structlog.get_logger()
@@ -18,7 +18,7 @@ _RIVALS = TypeAdapter(list[Rival])
 class StandDowns:
     """Those of one Lease. `namespace` is the one that it covers, or empty for all."""
 
-    def __init__(self, lease: Lease, rivals: Rivals, namespace: str) -> None:
+    def __init__(self, lease: Lease, rivals: OperatorConflicts, namespace: str) -> None:
         self._lease, self._rivals, self._namespace = lease, rivals, namespace
         self._before_start: list[Rival] | None = None
         self._recorded: set[Rival] = set()

@@ -7,10 +7,10 @@ from importlib.metadata import version
 
 import structlog
 
-from rayledger_core.checkpoints import checkpoint, is_overdue
+from rayledger_core.engine.engine import Engine, Output
 from rayledger_core.masking import masked_defaults
-from rayledger_core.rounds import Agenda, Verdict
-from rayledger_core.view import View
+from rayledger_core.state import View
+from rayledger_core.state.checkpoints import checkpoint, is_overdue
 from rayledger_proto.base import Basis, Position
 from rayledger_proto.decisions import Acted, Decided, TermBegan
 from rayledger_proto.envelope import Event, Stored
@@ -19,15 +19,15 @@ from rayledger_proto.lag import Lagged
 from rayledger_proto.observations import KubeCluster, ObjectObserved
 from rayledger_proto.policy import Policy
 from rayledger_reconciler.executor import Executor
-from rayledger_reconciler.gauges import open_incidents
 from rayledger_reconciler.lag import Lag
+from rayledger_reconciler.metrics import open_incidents
+from rayledger_reconciler.operator_conflicts import OperatorConflicts
 from rayledger_reconciler.resync import restorations
-from rayledger_reconciler.rivals import Rivals
 from rayledger_runtime.bus import Bus, follow, until_answered
 from rayledger_runtime.bus.connection import BUS_ERRORS
 from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError
-from rayledger_runtime.roll_call import Call
+from rayledger_runtime.incident_resync import Call
 from rayledger_runtime.service import first_of
 from rayledger_runtime.stream_cluster import require_own_snapshot
 
@@ -52,14 +52,14 @@ class Term:
         after: Position,
         policy: Policy,
         executor: Executor | None,
-        rivals: Rivals,
+        rivals: OperatorConflicts,
         cluster: KubeCluster | None = None,
     ) -> None:
         self.after, self._rivals, self._cluster = after, rivals, cluster
         self._bus, self._view, self._executor = bus, view, executor
         # Events hold this policy and digests of what is planned with it. The executor has the unmasked one.
         self._policy = policy.model_copy(update={"pod_defaults": masked_defaults(policy.pod_defaults)})
-        self._agenda = Agenda(uuid.uuid4().hex[:12], version("rayledger"))
+        self._agenda = Engine(uuid.uuid4().hex[:12], version("rayledger"))
         self._begun = False
         self._checkpointed = Position(0, 0)
         self._unfolded: set[str] = set()
@@ -211,7 +211,7 @@ class Term:
         if behind_since:
             await self._send([self._bus.event(Lagged(term=self._agenda.term, since=behind_since))])
 
-    async def _publish(self, verdicts: list[Verdict]) -> None:
+    async def _publish(self, verdicts: list[Output]) -> None:
         events = list(filter(self._fits, map(self._bus.event, verdicts)))
         await self._send(events)
         for event in events:

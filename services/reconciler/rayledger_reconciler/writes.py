@@ -10,18 +10,19 @@ from functools import partial
 from itertools import takewhile
 from typing import NamedTuple, TypeVar
 
-from rayledger_core import labels, recipes, updates
+from rayledger_core.builders import recipes, updates
 from rayledger_core.builders.metadata import head_labels
-from rayledger_core.fingerprints import fingerprints
 from rayledger_core.masking import scrub
-from rayledger_core.planners.status import dropped
+from rayledger_core.planners.status_writer import dropped
+from rayledger_core.ray import labels
+from rayledger_core.ray.spec_hashes import fingerprints
 from rayledger_proto import actions
 from rayledger_proto.base import Json, Ref
 from rayledger_proto.decisions import Outcome, Written
-from rayledger_reconciler.announcer import Announcer
-from rayledger_reconciler.delete_cap import DeleteCap
-from rayledger_reconciler.sources import Sources, Stale, controller_of
-from rayledger_reconciler.unkeying import unkeyed
+from rayledger_reconciler.delete_rate_limiter import DeleteRateLimiter
+from rayledger_reconciler.event_recorder import EventRecorder
+from rayledger_reconciler.live_reader import LiveReader, Stale, controller_of
+from rayledger_reconciler.plain_digests import unkeyed
 from rayledger_runtime.kube import ApiError, Kube, Unreachable, path_of
 
 T = TypeVar("T")
@@ -44,11 +45,16 @@ class Deferred(Exception):
     pass
 
 
-class Writer:
+class KubeWriter:
     """Performs the actions of one decision."""
 
     def __init__(
-        self, kube: Kube, sources: Sources, cap: DeleteCap, announcer: Announcer, leading: Callable[[], bool]
+        self,
+        kube: Kube,
+        sources: LiveReader,
+        cap: DeleteRateLimiter,
+        announcer: EventRecorder,
+        leading: Callable[[], bool],
     ) -> None:
         self._api, self._sources, self._cap, self._announcer, self._leading = kube, sources, cap, announcer, leading
         self._written: list[Written] = []

@@ -10,13 +10,8 @@ from sqlalchemy import Connection
 
 from rayledger_proto.base import Model, Position
 from rayledger_proto.gaps import Gap
-from rayledger_runtime.clock import now
-from rayledger_runtime.settings import Settings
-from rayledger_store import codec, wire
-from rayledger_store.access.gate import Gate
-from rayledger_store.access.screen import Screen
-from rayledger_store.database import DATABASE_ERRORS, Database
-from rayledger_store.queries import (
+from rayledger_query import wire
+from rayledger_query.ledger import (
     API,
     ChainQuery,
     EventPage,
@@ -24,13 +19,19 @@ from rayledger_store.queries import (
     GapPage,
     GapQuery,
     Head,
+    Ledger,
     ObjectQuery,
     Query,
     SnapshotQuery,
-    Source,
 )
-from rayledger_store.reader import Reader
-from rayledger_store.refusal import Refusal
+from rayledger_runtime.clock import now
+from rayledger_runtime.settings import Settings
+from rayledger_storage import codec
+from rayledger_storage.database import DATABASE_ERRORS, Database
+from rayledger_storage.reader import Reader
+from rayledger_store.access.authenticator import Authenticator
+from rayledger_store.access.authorized_ledger import AuthorizedLedger
+from rayledger_store.errors import HttpError
 
 Q = TypeVar("Q", bound=Model)
 T = TypeVar("T")
@@ -45,7 +46,9 @@ class Asking(Model):
 
 
 class Api:
-    def __init__(self, settings: Settings, gate: Gate, lag: Callable[[Position | None], Awaitable[int | None]]) -> None:
+    def __init__(
+        self, settings: Settings, gate: Authenticator, lag: Callable[[Position | None], Awaitable[int | None]]
+    ) -> None:
         self.database: Database | None = None
         self.seen_at: datetime | None = None
         self._installation = settings.installation
@@ -60,14 +63,16 @@ class Api:
     def routes(self) -> list[web.RouteDef]:
         return [
             self._route("head", Query, lambda screen, _: screen.head()),
-            self._route("objects", ObjectQuery, Screen.objects),
-            self._route("events", EventQuery, Screen.events),
+            self._route("objects", ObjectQuery, AuthorizedLedger.objects),
+            self._route("events", EventQuery, AuthorizedLedger.events),
             self._route("gaps", GapQuery, _gaps),
-            self._route("snapshot", SnapshotQuery, Screen.snapshot),
-            self._route("chain", ChainQuery, Screen.chain),
+            self._route("snapshot", SnapshotQuery, AuthorizedLedger.snapshot),
+            self._route("chain", ChainQuery, AuthorizedLedger.chain),
         ]
 
-    def _route(self, name: str, form: type[Q], answer: Callable[[Screen, Q], Model | EventPage]) -> web.RouteDef:
+    def _route(
+        self, name: str, form: type[Q], answer: Callable[[AuthorizedLedger, Q], Model | EventPage]
+    ) -> web.RouteDef:
         async def handle(request: web.Request) -> web.Response:
             parameters = dict(request.query)
             common = {name: parameters.pop(name) for name in Asking.model_fields if name in parameters}
@@ -77,9 +82,11 @@ class Api:
                 installation = self._installation if asking.installation is None else asking.installation
                 if installation != self._installation and self._gate.asks:
                     # It may be of another Kubernetes cluster, where the caller's rights here mean nothing.
-                    raise Refusal(403, f"this store answers only for the installation {self._installation}")
-                result = await self._read(installation, lambda it: answer(Screen(it, sight, whole=asking.whole), query))
-            except Refusal as refusal:
+                    raise HttpError(403, f"this store answers only for the installation {self._installation}")
+                result = await self._read(
+                    installation, lambda it: answer(AuthorizedLedger(it, sight, whole=asking.whole), query)
+                )
+            except HttpError as refusal:
                 challenge = {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else {}
                 return web.json_response({"error": str(refusal)}, status=refusal.status, headers=challenge)
             if isinstance(result, Head) and installation == self._installation:
@@ -92,10 +99,10 @@ class Api:
 
         return web.get(f"{API}/{name}", handle)
 
-    async def read(self, request: web.Request, work: Callable[[Source], T], /) -> T:
+    async def read(self, request: web.Request, work: Callable[[Ledger], T], /) -> T:
         """How the web page reads."""
         sight = await self._gate.sight(request)
-        return await self._read(self._installation, lambda reader: work(Screen(reader, sight)))
+        return await self._read(self._installation, lambda reader: work(AuthorizedLedger(reader, sight)))
 
     async def namespaces(self) -> set[str]:
         return await self._read(self._installation, Reader.namespaces)
@@ -106,20 +113,20 @@ class Api:
                 return answer(Reader(connection, installation, self._recent, seen_at=self.seen_at))
             reader = Reader(connection, installation)
             if installation not in (known := reader.installations()):
-                raise Refusal(
+                raise HttpError(
                     404, f"there is no installation {installation[:63]!r}; this ledger has {', '.join(known)}"
                 )
             return answer(reader)
 
         if (database := self.database) is None:
-            raise Refusal(503, "the store has not opened its database yet")
+            raise HttpError(503, "the store has not opened its database yet")
         try:
             return await database.read(work)
         except DATABASE_ERRORS as error:
-            raise Refusal(503, f"the store cannot read its database ({database.explain(error)})") from None
+            raise HttpError(503, f"the store cannot read its database ({database.explain(error)})") from None
 
 
-def _gaps(source: Source, query: GapQuery) -> GapPage:
+def _gaps(source: Ledger, query: GapQuery) -> GapPage:
     page = source.events(EventQuery(topic=Gap.topic, after=query.after, limit=query.limit))
     gaps = [gap for record in page.events if isinstance(gap := record.decode().event.data, Gap)]
     return GapPage(gaps=gaps, next=page.next, damaged=page.damaged)
@@ -132,6 +139,6 @@ def _parse(form: type[Q], parameters: dict[str, Any]) -> Q:
         first = error.errors()[0]
         known = ", ".join([*form.model_fields, *Asking.model_fields])
         problem = f"unknown; this route takes {known}" if first["type"] == "extra_forbidden" else first["msg"]
-        raise Refusal(400, f"parameter {first['loc'][0]}: {problem}") from None
+        raise HttpError(400, f"parameter {first['loc'][0]}: {problem}") from None
     except OverflowError:
-        raise Refusal(400, "a time is out of range") from None
+        raise HttpError(400, "a time is out of range") from None

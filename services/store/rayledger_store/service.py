@@ -15,23 +15,23 @@ from rayledger_proto.base import Position
 from rayledger_runtime.bus import Bus, Delivery, follow
 from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError
+from rayledger_runtime.http_server import is_loopback
 from rayledger_runtime.kube import ApiError, Kube
-from rayledger_runtime.listening import is_loopback
 from rayledger_runtime.service import Service, first_of
 from rayledger_runtime.settings import Settings
+from rayledger_storage.clusters import ClusterRecord, OtherCluster
+from rayledger_storage.database import DATABASE_ERRORS, Database, NoRoom
+from rayledger_storage.reader import Reader
+from rayledger_storage.retention import Retention
+from rayledger_storage.writer import Writer
 from rayledger_store import web as web_page
-from rayledger_store.access.gate import Gate
-from rayledger_store.access.reviews import Reviews
+from rayledger_store.access.authenticator import Authenticator
+from rayledger_store.access.kube_authorizer import KubeAuthorizer
 from rayledger_store.api import Api
-from rayledger_store.clusters import ClusterRecord, OtherCluster
-from rayledger_store.database import DATABASE_ERRORS, Database, NoRoom
 from rayledger_store.heartbeats import Heartbeats
-from rayledger_store.open_incidents import resync
-from rayledger_store.reader import Reader
-from rayledger_store.retention import Retention
+from rayledger_store.metrics import StoreMetrics, measure_lag
+from rayledger_store.resync import resync
 from rayledger_store.subscribers import keep_consumers
-from rayledger_store.vitals import Vitals, measure_lag
-from rayledger_store.writer import Writer
 
 log = structlog.get_logger()
 
@@ -52,14 +52,14 @@ class Store(Service):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self._gate = Gate(settings)
+        self._gate = Authenticator(settings)
         self._api = Api(settings, self._gate, self._waiting)
         self._writer = Writer(settings.installation)
         self._bus: Bus | None = None
         self._database_trouble: str | None = STARTING
         self._last_published = ""
         self._stored: Position | None = None
-        self._vitals = Vitals()
+        self._vitals = StoreMetrics()
 
     def routes(self) -> Sequence[web.RouteDef]:
         return [*self._api.routes(), *web_page.routes(self._api.read, door=self._gate if self._gate.asks else None)]
@@ -86,7 +86,7 @@ class Store(Service):
     async def _open_gate(self, stack: AsyncExitStack) -> None:
         try:
             kube = await stack.enter_async_context(Kube.connect(self.settings.context))
-            reviews = Reviews(kube, self.settings.namespace, self._api.namespaces)
+            reviews = KubeAuthorizer(kube, self.settings.namespace, self._api.namespaces)
             await reviews.require_rights()
         except (UserError, ApiError) as error:
             raise UserError(

@@ -18,10 +18,10 @@ import structlog
 from rayledger_proto.base import Json
 from rayledger_runtime.kube import ApiError, Kube, Unreachable
 from rayledger_runtime.kube.client import Page
-from rayledger_watcher.observer import Change, Observer
 from rayledger_watcher.outbox import Outbox, is_listed
-from rayledger_watcher.sight import BLIND_AFTER, Moment, Sight
-from rayledger_watcher.sources import Source
+from rayledger_watcher.progress import BLIND_AFTER, Moment, WatchProgress
+from rayledger_watcher.transform import Change, Transformer
+from rayledger_watcher.watch_specs import WatchSpec
 
 log = structlog.get_logger()
 
@@ -47,15 +47,15 @@ class Context:
     """What the reflectors of one snapshot share."""
 
     kube: Kube
-    observer: Observer
+    observer: Transformer
     outbox: Outbox
-    sight: Sight
+    sight: WatchProgress
 
 
 class Lister:
     """For one look: it does not watch, and any error is the caller's."""
 
-    def __init__(self, source: Source, context: Context) -> None:
+    def __init__(self, source: WatchSpec, context: Context) -> None:
         self.source, self.count = source, 0
         self._kube, self._observer = context.kube, context.observer
         self._outbox, self._sight = context.outbox, context.sight
@@ -92,7 +92,7 @@ class Reflector(Lister):
 
     def __init__(
         self,
-        source: Source,
+        source: WatchSpec,
         context: Context,
         confirm_cluster: Callable[[], Awaitable[object]],
         on_missed: Callable[[str], None],
@@ -289,7 +289,7 @@ class Reflector(Lister):
         raise Expired(f"the watch on {self.source.kind} objects was refused") from None
 
 
-async def is_allowed(kube: Kube, source: Source) -> bool:
+async def is_allowed(kube: Kube, source: WatchSpec) -> bool:
     """Whether the source can be listed and watched."""
     try:
         page = await kube.page(source.kind, source.namespace, "", limit="1", **source.selectors)

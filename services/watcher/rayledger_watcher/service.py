@@ -21,14 +21,14 @@ from rayledger_runtime.service import Service, first_of
 from rayledger_runtime.settings import Settings
 from rayledger_runtime.stream_cluster import claim_stream
 from rayledger_watcher.heartbeat import Heartbeat
-from rayledger_watcher.key import masking_key
-from rayledger_watcher.observer import Observer
+from rayledger_watcher.masking_key import masking_key
 from rayledger_watcher.outbox import Outbox
+from rayledger_watcher.progress import WatchProgress
 from rayledger_watcher.reflector import Context, Expired, Reflector, is_allowed
 from rayledger_watcher.same_cluster import SameCluster
-from rayledger_watcher.sight import Sight
 from rayledger_watcher.snapshot import Snapshot
-from rayledger_watcher.sources import Source
+from rayledger_watcher.transform import Transformer
+from rayledger_watcher.watch_specs import WatchSpec
 
 log = structlog.get_logger()
 
@@ -45,7 +45,7 @@ class Watcher(Service):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self._sight = Sight(self._lapsed)
+        self._sight = WatchProgress(self._lapsed)
         self._heartbeat: Heartbeat | None = None
         self._wanted, self._beat_due = asyncio.Event(), asyncio.Event()
         self._reason = "the watcher started"
@@ -84,7 +84,7 @@ class Watcher(Service):
                 await rights.require(self._kube, rights.WATCHING, self.settings.namespace)
             await bus.listen(bus.subjects.snapshot_request, self._want_snapshot)
             await self._claim_stream(GATHER_SECONDS)
-            self._sight = Sight(self._lapsed)
+            self._sight = WatchProgress(self._lapsed)
             self._heartbeat = Heartbeat(bus, await until_answered(bus, "read the last heartbeat", bus.last_beat))
             stream = await until_answered(bus, "read the stream", bus.stream)
             outbox = Outbox(self._publish)
@@ -115,7 +115,7 @@ class Watcher(Service):
         while True:
             began = time.monotonic()
             context = Context(
-                self._kube, Observer(self.settings, key, self._bus.client.max_payload), outbox, self._sight
+                self._kube, Transformer(self.settings, key, self._bus.client.max_payload), outbox, self._sight
             )
             snapshot = Snapshot(self.settings, context, self._reflector)
             self._under_way, self._owes_snapshot = snapshot.id, False
@@ -129,7 +129,7 @@ class Watcher(Service):
                 pause = min(2 * pause, LONGEST_PAUSE_SECONDS) if again else GATHER_SECONDS
                 await self._claim_stream(pause)
 
-    def _reflector(self, source: Source, context: Context) -> Reflector:
+    def _reflector(self, source: WatchSpec, context: Context) -> Reflector:
         return Reflector(source, context, self._same_cluster.confirm, self._relisted)
 
     def _relisted(self, message: str) -> None:
@@ -154,7 +154,7 @@ class Watcher(Service):
                 raise Expired("what was refused can be watched again")
             self._want_snapshot("what was refused can be watched again")
 
-    async def _await_permission(self, refused: list[Source]) -> None:
+    async def _await_permission(self, refused: list[WatchSpec]) -> None:
         pause = 5
         while True:
             await asyncio.sleep(pause)

@@ -13,13 +13,13 @@ from rayledger_runtime.errors import UserError
 from rayledger_runtime.kube import RESOURCES
 from rayledger_runtime.settings import Settings
 from rayledger_watcher.reflector import Context, Lister, Refused
-from rayledger_watcher.sources import OPERATOR, Source, stages
+from rayledger_watcher.watch_specs import OPERATOR, WatchSpec, stages
 
 
 class Snapshot:
-    def __init__(self, settings: Settings, context: Context, make: Callable[[Source, Context], Lister]) -> None:
+    def __init__(self, settings: Settings, context: Context, make: Callable[[WatchSpec, Context], Lister]) -> None:
         self.id = uuid.uuid4().hex[:12]
-        self.refused: dict[Source, Refused] = {}
+        self.refused: dict[WatchSpec, Refused] = {}
         self._settings, self._context, self._make = settings, context, make
         self._counts: Counter[str] = Counter()
         self._operator_unseen = ""
@@ -44,7 +44,7 @@ class Snapshot:
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
-    async def _list(self, source: Source, earlier: Sequence[asyncio.Task[None]]) -> None:
+    async def _list(self, source: WatchSpec, earlier: Sequence[asyncio.Task[None]]) -> None:
         lister = self._make(source, self._context)
         try:
             await lister.start(self._tasks)
@@ -63,7 +63,7 @@ class Snapshot:
         self._counts[source.kind] += lister.count
         self._operator_found |= source.name == OPERATOR and lister.count > 0
 
-    def _nearby(self, source: Source) -> list[Source]:
+    def _nearby(self, source: WatchSpec) -> list[WatchSpec]:
         """With namespaced Roles, KubeRay can still be seen if it runs in one of those namespaces, or in its own."""
         if source.name != OPERATOR or source.namespace or not self._settings.namespace:
             return []
@@ -80,7 +80,7 @@ class Snapshot:
             return None
         source, refused = required[0], self.refused[required[0]]
         if refused.status == 403:
-            return rights.refusal([rights.Right(refused.verb, source.kind)], source.namespace)
+            return rights.refusal([rights.PolicyRule(refused.verb, source.kind)], source.namespace)
         remedy = "install KubeRay's CRDs, or ours with `rayledger crds | kubectl apply -f -`"
         return UserError(f"{_problem(source, refused)}; {remedy}")
 
@@ -99,13 +99,13 @@ class Snapshot:
             snapshot=self.id, counts=dict(self._counts), unseen=unseen, unseen_in=unseen_in, lost_namespaces=lost
         )
 
-    def _required_refused(self) -> list[Source]:
+    def _required_refused(self) -> list[WatchSpec]:
         """Sorted, so that what is reported does not depend on which reply came first."""
         return sorted((each for each in self.refused if each.required), key=lambda each: (each.kind, each.namespace))
 
 
-def _problem(source: Source, refused: Refused, *, where: bool = True) -> str:
+def _problem(source: WatchSpec, refused: Refused, *, where: bool = True) -> str:
     if refused.status == 404:
         return f"the cluster does not serve {RESOURCES[source.kind]} at version v1"
     place = f" {rights.where(source.namespace)}" if where else ""
-    return f"this account may not {rights.Right(refused.verb, source.kind)}{place}"
+    return f"this account may not {rights.PolicyRule(refused.verb, source.kind)}{place}"

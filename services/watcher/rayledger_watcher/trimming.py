@@ -1,6 +1,6 @@
 """Cuts large or ever-changing objects down to what is used."""
 
-from rayledger_core import labels, specs
+from rayledger_core.ray import labels, specs
 from rayledger_proto.base import Json
 
 _IDENTITY = ("name", "namespace", "uid", "creationTimestamp", "deletionTimestamp", "generation")

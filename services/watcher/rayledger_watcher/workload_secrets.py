@@ -8,15 +8,15 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from rayledger_core import labels, specs
 from rayledger_core.masking.known import SecretValues
 from rayledger_core.masking.output import outline, output_in, rewrite_output
 from rayledger_core.masking.references import needed_secrets
+from rayledger_core.ray import labels, specs
 from rayledger_proto.base import Json
 from rayledger_runtime.kube import ApiError, Kube
 from rayledger_runtime.secret_reader import SecretReader
 from rayledger_runtime.settings import Settings
-from rayledger_watcher.kin import Kin
+from rayledger_watcher.owner_index import OwnerIndex
 
 MOST_VERDICTS = 5000
 PREPARE_SECONDS = 5.0
@@ -33,7 +33,7 @@ class _Verdict(NamedTuple):
 
 
 class WorkloadSecrets:
-    def __init__(self, settings: Settings, kin: Kin) -> None:
+    def __init__(self, settings: Settings, kin: OwnerIndex) -> None:
         self._kin, self._captures = kin, settings.capture_logs
         self._reader = SecretReader(settings)
         self._values: Callable[[frozenset[bytes]], SecretValues] = lru_cache(maxsize=64)(SecretValues)

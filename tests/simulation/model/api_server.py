@@ -5,7 +5,7 @@ import itertools
 from collections import defaultdict
 from datetime import timedelta
 
-from rayledger_core.view.objects import format_time
+from rayledger_core.state.objects import format_time
 from rayledger_runtime.kube import RESOURCES, ApiError
 
 NAMESPACE = "ml"

@@ -1,8 +1,8 @@
 """Stand-ins for the garbage collector and for the controllers of EndpointSlices and Jobs. Each acts a little late."""
 
-from rayledger_core import specs
 from rayledger_core.builders.submitter_script import LOST
-from rayledger_core.view.objects import format_time
+from rayledger_core.ray import specs
+from rayledger_core.state.objects import format_time
 from tests.simulation.model.api_server import holds, label, leaving, name_of, owned_by, owner_of, uid_of
 
 

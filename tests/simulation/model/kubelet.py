@@ -6,10 +6,10 @@ An image tagged `missing` cannot be pulled.
 import json
 from dataclasses import dataclass, field
 
-from rayledger_core import specs
 from rayledger_core.builders import submitter
 from rayledger_core.builders.submitter_script import LOST, RESULT_PREFIX
-from rayledger_core.view.objects import format_time
+from rayledger_core.ray import specs
+from rayledger_core.state.objects import format_time
 from tests.simulation.model.api_server import label, leaving, owner_of, uid_of
 from tests.simulation.model.ray import Ray
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from rayledger_proto.observations import SnapshotBegan, SnapshotEnded
 from rayledger_runtime.bus import Bus
-from rayledger_store.open_incidents import resync
+from rayledger_store.resync import resync
 
 
 class Store:

@@ -1,6 +1,6 @@
 """A RayCluster that is scaled, reshaped and suspended."""
 
-from rayledger_core import specs
+from rayledger_core.ray import specs
 from tests.simulation.manifests import group, ray_cluster
 from tests.simulation.model.api_server import label, name_of
 from tests.simulation.stories.story import REDIS, Story

@@ -1,6 +1,6 @@
 """A RayJob that succeeds or fails, is retried, suspended and cleaned up after."""
 
-from rayledger_core import specs
+from rayledger_core.ray import specs
 from tests.simulation.manifests import ray_cluster, ray_job
 from tests.simulation.model.api_server import label, name_of, uid_of
 from tests.simulation.stories.story import REDIS, Story

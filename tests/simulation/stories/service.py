@@ -2,7 +2,7 @@
 
 import json
 
-from rayledger_core import specs
+from rayledger_core.ray import specs
 from tests.simulation.manifests import group, ray_service, serve_config, template
 from tests.simulation.model.api_server import holds, name_of, uid_of
 from tests.simulation.stories.story import REDIS, Story, unsettled

@@ -1,6 +1,6 @@
 """A story is one Ray object, what its user may do to it, and how it must end."""
 
-from rayledger_core import specs
+from rayledger_core.ray import specs
 from tests.simulation import manifests
 from tests.simulation.model.api_server import holds, label, leaving, merged, name_of, owned_by, owner_of, uid_of
 

@@ -2,11 +2,12 @@
 
 from datetime import timedelta
 
-from rayledger_core import labels, names, recipes, specs
-from rayledger_core.planners.cluster import pods, report
-from rayledger_core.planners.cluster.wanted import Wanted
-from rayledger_core.planners.draft import Draft, annotate
-from rayledger_core.view import Pod
+from rayledger_core.builders import recipes
+from rayledger_core.planners.cluster import pods, status
+from rayledger_core.planners.cluster.desired_spec import DesiredSpec
+from rayledger_core.planners.plan_builder import PlanBuilder, annotate
+from rayledger_core.ray import labels, names, specs
+from rayledger_core.state import Pod
 from rayledger_proto.actions import Create, Delete, PodSlot
 
 LANE = "head"
@@ -15,7 +16,7 @@ LANDS_WITHIN = timedelta(minutes=2)
 """The API server gives up on a request after one."""
 
 
-def plan(draft: Draft, wanted: Wanted) -> None:
+def plan(draft: PlanBuilder, wanted: DesiredSpec) -> None:
     everyone = draft.view.objects.pods(draft.owner)
     heads = [pod for pod in everyone if pod.is_head]
     present = [pod for pod in heads if not pod.deleted_at]
@@ -42,38 +43,38 @@ def plan(draft: Draft, wanted: Wanted) -> None:
         _outdate_kuberays_hash(draft, present[0])
 
 
-def is_being_made(draft: Draft) -> bool:
+def is_being_made(draft: PlanBuilder) -> bool:
     return any(action.lane == LANE for action in draft.actions)
 
 
-def _outdate_kuberays_hash(draft: Draft, head: Pod) -> None:
+def _outdate_kuberays_hash(draft: PlanBuilder, head: Pod) -> None:
     """A returning KubeRay restamps another version's head. Under its own, an edit since would recreate every pod."""
     if head.annotations.get(labels.KUBERAY_VERSION) != labels.OUR_VERSION:
         version, because = {labels.KUBERAY_VERSION: labels.OUR_VERSION}, "KubeRay's hash of the spec is not kept up"
         draft.do(annotate(head, version, lane="restamp", because=because))
 
 
-def _spares(draft: Draft, present: list[Pod]) -> list[Pod]:
+def _spares(draft: PlanBuilder, present: list[Pod]) -> list[Pod]:
     """A create whose answer was lost can land after its retry. The first head is the one in use."""
     in_order = sorted(present, key=lambda pod: (pod.created, not pod.ready, pod.phase == "Pending"))
     ours = (pod for pod in in_order[1:] if pod.owner_uid == draft.owner.uid and labels.TEMPLATE in pod.annotations)
     return [pod for pod in ours if pod.created < in_order[0].created + LANDS_WITHIN]
 
 
-def _replaceable(draft: Draft, wanted: Wanted, heads: list[Pod]) -> bool:
+def _replaceable(draft: PlanBuilder, wanted: DesiredSpec, heads: list[Pod]) -> bool:
     cluster = draft.owner
     if specs.annotation(wanted.body, labels.DISABLE_HEAD_RESTART) != "true":
         return True
     if cluster.labels.get(labels.SUBMISSION_MODE) != "SidecarMode":
-        return not report.provisioned(cluster)
+        return not status.provisioned(cluster)
     # A sidecar submits without waiting for the workers, so its first head is its last.
     if heads and labels.HAD_HEAD not in cluster.annotations:
         because = "a second head would run the job again"
         draft.do(annotate(cluster, {labels.HAD_HEAD: "true"}, lane="had-head", because=because, cas=True))
-    return not (heads or labels.HAD_HEAD in cluster.annotations or report.provisioned(cluster))
+    return not (heads or labels.HAD_HEAD in cluster.annotations or status.provisioned(cluster))
 
 
-def _out_of_the_way(draft: Draft, wanted: Wanted, leaving: Pod) -> bool:
+def _out_of_the_way(draft: PlanBuilder, wanted: DesiredSpec, leaving: Pod) -> bool:
     """A head on a lost node stays Terminating for ever, so it is not waited for long."""
     assert leaving.deleted_at
     name_needed = names.fixed_head_pod(wanted.body, deterministic=draft.policy.deterministic_head_pod_name)
@@ -87,10 +88,10 @@ def _out_of_the_way(draft: Draft, wanted: Wanted, leaving: Pod) -> bool:
     return False
 
 
-def _create(draft: Draft, wanted: Wanted) -> None:
+def _create(draft: PlanBuilder, wanted: DesiredSpec) -> None:
     first = []
     for obj in recipes.prerequisites(wanted.body):
-        given = recipes.Ingredients(wanted.body, {"kind": obj["kind"], "name": names.of(obj)}, draft.policy, {})
+        given = recipes.BuildInputs(wanted.body, {"kind": obj["kind"], "name": names.of(obj)}, draft.policy, {})
         recipe = draft.describe("prerequisite", given, obj)
         first.append(
             Create(lane=LANE, noun=obj["kind"], because="the head needs it", target=draft.ref(obj), recipe=recipe)

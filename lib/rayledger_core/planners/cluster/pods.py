@@ -2,19 +2,19 @@
 
 from datetime import timedelta
 
-from rayledger_core import labels
 from rayledger_core.builders import submitter
 from rayledger_core.planners import adoption
-from rayledger_core.planners.cluster.wanted import EARLIER, Wanted
-from rayledger_core.planners.draft import Draft, Reason, annotate, backoff
-from rayledger_core.view import Container, Pod
-from rayledger_core.view.memory import STREAK_ENDS
+from rayledger_core.planners.cluster.desired_spec import EARLIER, DesiredSpec
+from rayledger_core.planners.plan_builder import PlanBuilder, Reason, annotate, backoff
+from rayledger_core.ray import labels
+from rayledger_core.state import Container, Pod
+from rayledger_core.state.reconcile_state import STREAK_ENDS
 
 TIME_TO_CAPTURE = timedelta(seconds=3)
 _STARTING = ("", "ContainerCreating", "PodInitializing")
 
 
-def remove_dead(draft: Draft, group: str, pods: list[Pod]) -> None:
+def remove_dead(draft: PlanBuilder, group: str, pods: list[Pod]) -> None:
     """Deletes dead pods, so that they are replaced. Those that keep dying wait longer each time."""
     if not pods:
         return
@@ -41,7 +41,7 @@ def death(pod: Pod) -> str:
     return f"ended in phase {pod.phase}"
 
 
-def adopt(draft: Draft, wanted: Wanted, pods: list[Pod]) -> None:
+def adopt(draft: PlanBuilder, wanted: DesiredSpec, pods: list[Pod]) -> None:
     """Marks another operator's pods with their template, so that a pending edit or the next one does roll them."""
     for pod in _unmarked(pods)[:100]:
         pending = adoption.for_pod(draft.view, draft.owner, pod)
@@ -55,7 +55,7 @@ def _unmarked(pods: list[Pod]) -> list[Pod]:
     return [pod for pod in pods if labels.TEMPLATE not in pod.annotations and not pod.deleted_at]
 
 
-def report_pending_edit(draft: Draft, wanted: Wanted, everyone: list[Pod]) -> None:
+def report_pending_edit(draft: PlanBuilder, wanted: DesiredSpec, everyone: list[Pod]) -> None:
     pods = [pod for pod in everyone if wanted.replaces(pod) and not pod.deleted_at]
     draft.edit_unsettled = any(adoption.for_pod(draft.view, draft.owner, pod) != "no" for pod in _unmarked(pods))
     if any(labels.UNCONFIRMED in pod.annotations for pod in pods):

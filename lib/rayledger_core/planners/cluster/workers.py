@@ -3,18 +3,18 @@
 from collections import defaultdict
 from itertools import count, islice
 
-from rayledger_core import labels, names, specs
 from rayledger_core.planners.cluster import head, pods
-from rayledger_core.planners.cluster.wanted import Wanted
-from rayledger_core.planners.draft import MAX_PODS, Draft
-from rayledger_core.view import Pod
+from rayledger_core.planners.cluster.desired_spec import DesiredSpec
+from rayledger_core.planners.plan_builder import MAX_PODS, PlanBuilder
+from rayledger_core.ray import labels, names, specs
+from rayledger_core.state import Pod
 from rayledger_proto.actions import CreatePods, Delete, PodSlot
 
 Replica = list[Pod]
 """The pods that are created and deleted together: one, unless the group has several hosts."""
 
 
-def plan(draft: Draft, wanted: Wanted) -> None:
+def plan(draft: PlanBuilder, wanted: DesiredSpec) -> None:
     if any(isinstance(action, Delete) and action.lane == "recreate" for action in draft.actions):
         return
     # A terminating worker does not count: on a lost node it would block its replacement for ever.
@@ -28,7 +28,7 @@ def plan(draft: Draft, wanted: Wanted) -> None:
         _delete(draft, f"removed/{name}", f"group {name} is no longer in the spec", [left])
 
 
-def _plan_group(draft: Draft, wanted: Wanted, group: specs.Group, members: list[Pod]) -> None:
+def _plan_group(draft: PlanBuilder, wanted: DesiredSpec, group: specs.Group, members: list[Pod]) -> None:
     named, dead, broken, whole = _sort_out(group, members)
     _delete(draft, f"named/{group.name}", "named in workersToDelete", named)
     _delete(draft, f"broken/{group.name}", f"a replica of {group.name} must have {group.hosts} pods", broken)
@@ -97,12 +97,12 @@ def _index(pod: Pod) -> int:
     return int(text) if text.isdecimal() else -1
 
 
-def _delete(draft: Draft, lane: str, because: str, replicas: list[Replica]) -> None:
+def _delete(draft: PlanBuilder, lane: str, because: str, replicas: list[Replica]) -> None:
     draft.delete(lane, "WorkerPod", because, [pod for replica in replicas for pod in replica])
 
 
 def _creation(
-    draft: Draft, wanted: Wanted, group: specs.Group, missing: int, members: list[Pod], because: str
+    draft: PlanBuilder, wanted: DesiredSpec, group: specs.Group, missing: int, members: list[Pod], because: str
 ) -> CreatePods:
     taken = set(map(_index, members))
     prefix = names.worker_pod_prefix(draft.owner.name, group.name)
@@ -122,7 +122,7 @@ def _creation(
     return wanted.create_pods(draft, group.name, slots, lane=f"create/{group.name}", because=because)
 
 
-def _roll(draft: Draft, wanted: Wanted, group: specs.Group, replicas: list[Replica]) -> None:
+def _roll(draft: PlanBuilder, wanted: DesiredSpec, group: specs.Group, replicas: list[Replica]) -> None:
     """Replaces replicas whose template has changed, if the cluster asks for that."""
     budget = specs.annotation(wanted.body, labels.ROLLING_UPDATE)
     if not (budget or wanted.recreates) or not wanted.current:
@@ -139,7 +139,7 @@ def _roll(draft: Draft, wanted: Wanted, group: specs.Group, replicas: list[Repli
     _delete(draft, f"roll/{group.name}", f"the template of {group.name} changed", outdated)
 
 
-def _available(draft: Draft, pod: Pod) -> bool:
+def _available(draft: PlanBuilder, pod: Pod) -> bool:
     """A RayService's worker is never Ready while it has no Serve replica, so there Ray's own word counts too."""
     if pod.ready:
         return True

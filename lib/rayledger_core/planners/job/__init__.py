@@ -2,29 +2,29 @@
 
 from collections.abc import Callable
 
-from rayledger_core import labels
-from rayledger_core.planners import status
-from rayledger_core.planners.draft import Draft
-from rayledger_core.planners.job import ending, running, starting
-from rayledger_core.planners.job.run import Run
+from rayledger_core.planners import status_writer
+from rayledger_core.planners.job import finished, initializing, running
+from rayledger_core.planners.job.context import JobContext
+from rayledger_core.planners.plan_builder import PlanBuilder
+from rayledger_core.ray import labels
 from rayledger_proto.base import Json
 
-STEPS: dict[str, Callable[[Run], Json]] = {
-    "": starting.begin,
-    "ValidationFailed": starting.begin,
-    "Initializing": starting.initialize,
-    "Waiting": starting.await_submission,
+STEPS: dict[str, Callable[[JobContext], Json]] = {
+    "": initializing.begin,
+    "ValidationFailed": initializing.begin,
+    "Initializing": initializing.initialize,
+    "Waiting": initializing.await_submission,
     "Running": running.follow,
-    "Suspending": ending.release,
-    "Retrying": ending.release,
-    "Suspended": starting.await_resume,
-    "Complete": ending.clean_up,
-    "Failed": ending.clean_up,
+    "Suspending": finished.release,
+    "Retrying": finished.release,
+    "Suspended": initializing.await_resume,
+    "Complete": finished.clean_up,
+    "Failed": finished.clean_up,
 }
 """Each returns the status fields to set."""
 
 
-def plan(draft: Draft) -> None:
+def plan(draft: PlanBuilder) -> None:
     job = draft.owner
     fields: Json = {}
     if job.omitted and "status" not in job.body and not job.deleted_at:
@@ -33,17 +33,17 @@ def plan(draft: Draft) -> None:
         return
     if paused := draft.paused_by():
         draft.report_pause(paused)
-        fields = {"message": job.status.get("message") if Run.is_over(job) else None}
+        fields = {"message": job.status.get("message") if JobContext.is_over(job) else None}
     elif job.deleted_at:
-        ending.let_go(Run(draft, valid=True))
+        finished.let_go(JobContext(draft, valid=True))
         return
     elif labels.JOB_FINALIZER not in job.finalizers:
         draft.set_finalizer(labels.JOB_FINALIZER, present=True, because="its Ray job must be stopped when it goes")
     else:
-        run = Run(draft, valid=not draft.check_spec())
+        run = JobContext(draft, valid=not draft.check_spec())
         if run.state not in STEPS:
             draft.stall("InvalidRayJobStatus", f"status.jobDeploymentStatus is {run.state}, which is not a known state")
         else:
-            ending.remove_strays(run)
+            finished.remove_strays(run)
             fields = run.cluster_status() | STEPS[run.state](run)
-    status.write(draft, fields, {})
+    status_writer.write(draft, fields, {})

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import ValidationError
 
-from rayledger_core.view import Seen
+from rayledger_core.state import KubeObject
 from rayledger_proto.base import Model, Time
 
 ATTEMPT = "rayledger.io/attempt"
@@ -23,7 +23,7 @@ class Attempt(Model):
     """Once the submitter Job has existed, it is never made again."""
 
     @classmethod
-    def on(cls, job: Seen) -> Self | None:
+    def on(cls, job: KubeObject) -> Self | None:
         """None also if the annotation is left from an earlier attempt, or was copied from another job."""
         try:
             attempt = cls.model_validate_json(job.annotations.get(ATTEMPT, ""))

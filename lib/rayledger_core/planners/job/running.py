@@ -2,17 +2,17 @@
 
 from datetime import timedelta
 
-from rayledger_core import labels, specs
 from rayledger_core.builders.metadata import origin_labels
 from rayledger_core.builders.submitter_script import RESULT_PREFIX
 from rayledger_core.planners import relabelling
 from rayledger_core.planners.cluster.pods import trouble
 from rayledger_core.planners.job import submitting
-from rayledger_core.planners.job.run import Run
-from rayledger_core.planners.job.starting import SUSPENDING, interruption
-from rayledger_core.view import Pod
-from rayledger_core.view.objects import format_time, parse_time
-from rayledger_core.view.view import usable
+from rayledger_core.planners.job.context import JobContext
+from rayledger_core.planners.job.initializing import SUSPENDING, interruption
+from rayledger_core.ray import labels, specs
+from rayledger_core.state import Pod
+from rayledger_core.state.objects import format_time, parse_time
+from rayledger_core.state.view import usable
 from rayledger_proto.base import Json
 from rayledger_proto.jobs import ENDED, JobState
 
@@ -23,7 +23,7 @@ FIRST_ANSWER = timedelta(seconds=20)
 FIRST_HEAD = timedelta(seconds=10)
 
 
-def follow(run: Run) -> Json:
+def follow(run: JobContext) -> Json:
     state = run.last_probe.answer.state if run.last_probe else None
     fields = _reported(state) if state else {}
     if result := _result(run, state):
@@ -52,14 +52,14 @@ def _reported(state: JobState) -> Json:
     return {"jobStatus": state.status, "message": state.message or None, "rayJobInfo": info}
 
 
-def _result(run: Run, state: JobState | None) -> str | None:
+def _result(run: JobContext, state: JobState | None) -> str | None:
     """Ray's final word: as it says now, as stored, or as the submitter heard it."""
     unheard = state is None or _loss(run)
     relayed = [each.message.removeprefix(RESULT_PREFIX) for each in run.submitter_exits()] if unheard else []
     return next((each for each in (state.status if state else "", run.job_status, *relayed) if each in ENDED), None)
 
 
-def _conclude(run: Run, result: str, message: str) -> Json:
+def _conclude(run: JobContext, result: str, message: str) -> Json:
     draft, probe = run.draft, run.last_probe
     ended_at = probe.answer.state.ended_at if probe and probe.answer.state else None
     ended_at = ended_at or parse_time(specs.at(run.job.status, "rayJobInfo", "endTime"))
@@ -74,7 +74,7 @@ def _conclude(run: Run, result: str, message: str) -> Json:
     return done | {"jobDeploymentStatus": "Complete", "succeeded": succeeded, "endTime": format_time(draft.now)}
 
 
-def _loss(run: Run) -> str | None:
+def _loss(run: JobContext) -> str | None:
     """Why nothing more will be heard of the job."""
     attempt, cluster, answer = run.attempt, run.cluster, run.answer
     if cluster is None or (attempt and attempt.cluster_uid != cluster.uid):
@@ -98,14 +98,14 @@ def _how_it_died(head: Pod | None) -> str:
     return f"the head {how}, and the job went with it"
 
 
-def _may_interrupt(run: Run) -> bool:
+def _may_interrupt(run: JobContext) -> bool:
     """A job that ended while nobody looked must get its true result, so Ray is heard first."""
     if run.last_probe or run.head is None:
         return True
     return run.draft.due(run.draft.view.complete_since + FIRST_ANSWER)
 
 
-def _keep_service(run: Run) -> None:
+def _keep_service(run: JobContext) -> None:
     draft, cluster = run.draft, run.cluster
     if cluster and labels.ORIGIN_KIND not in cluster.labels:
         relabelling.restore(draft, cluster, origin_labels(run.job.body) | {labels.SUBMISSION_MODE: run.spec.mode})
@@ -115,7 +115,7 @@ def _keep_service(run: Run) -> None:
             draft.do(action)
 
 
-def _bind_adopted(run: Run) -> None:
+def _bind_adopted(run: JobContext) -> None:
     """For a job that the user or another operator has submitted. This may not be the head it went to."""
     answer, cluster, head = run.answer, run.cluster, run.head
     if run.attempt or not (answer and cluster and head):
@@ -126,7 +126,7 @@ def _bind_adopted(run: Run) -> None:
     run.bind(cluster, head, answer.incarnation if answer.state or first or older else "")
 
 
-def _silence(run: Run) -> Json:
+def _silence(run: JobContext) -> Json:
     probe = run.last_probe
     if probe is None:
         return {}

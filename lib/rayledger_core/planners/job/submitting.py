@@ -3,9 +3,9 @@
 from datetime import timedelta
 
 from rayledger_core.planners.cluster.pods import trouble
-from rayledger_core.planners.draft import backoff, expiry
 from rayledger_core.planners.job.attempt import Attempt
-from rayledger_core.planners.job.run import Run
+from rayledger_core.planners.job.context import JobContext
+from rayledger_core.planners.plan_builder import backoff, expiry
 from rayledger_proto.actions import Create, SubmitJob
 from rayledger_proto.base import Json
 
@@ -14,7 +14,7 @@ SETTLE = timedelta(seconds=30)
 UNHEARD_OF = timedelta(minutes=5)
 
 
-def plan(run: Run) -> Json:
+def plan(run: JobContext) -> Json:
     attempt, answer = run.attempt, run.answer
     if attempt is None:
         return {}
@@ -33,7 +33,7 @@ def plan(run: Run) -> Json:
     return _post(run, attempt) if run.spec.mode == "HTTPMode" else _create_submitter(run, attempt)
 
 
-def _await_submitter(run: Run) -> Json:
+def _await_submitter(run: JobContext) -> Json:
     if (ended := run.submitter_ended()) and run.draft.due(ended.at + SETTLE):
         return run.fail("SubmissionFailed", f"the submitter ended without submitting the job: {ended.message}")
     for stuck in filter(None, map(trouble, run.submitter_pods()[-1:])):
@@ -41,7 +41,7 @@ def _await_submitter(run: Run) -> Json:
     return {}
 
 
-def _create_submitter(run: Run, attempt: Attempt) -> Json:
+def _create_submitter(run: JobContext, attempt: Attempt) -> Json:
     draft = run.draft
     if attempt.has_submitter:
         return run.fail("SubmissionFailed", "the submitter Job was deleted before it submitted the job")
@@ -60,7 +60,7 @@ def _create_submitter(run: Run, attempt: Attempt) -> Json:
     return {}
 
 
-def _post(run: Run, attempt: Attempt) -> Json:
+def _post(run: JobContext, attempt: Attempt) -> Json:
     draft, lane = run.draft, f"submit/{run.cluster_name}"
     if last := draft.memory.errands.get(lane):
         if last.outcome == "rejected":

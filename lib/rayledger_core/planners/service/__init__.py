@@ -1,34 +1,34 @@
 """The RayService planner."""
 
-from rayledger_core import labels
 from rayledger_core.builders.metadata import origin_labels
-from rayledger_core.planners import adoption, relabelling, status
-from rayledger_core.planners.draft import Draft
-from rayledger_core.planners.service import report, rollout, serve, suspension, traffic
-from rayledger_core.planners.service.roles import BuiltFrom, Roles, cast
+from rayledger_core.planners import adoption, relabelling, status_writer
+from rayledger_core.planners.plan_builder import PlanBuilder
+from rayledger_core.planners.service import rollout, serve, status, suspension, traffic
+from rayledger_core.planners.service.roles import Revision, Rollout, cast
 from rayledger_core.planners.service.serve_record import Config
-from rayledger_core.validation import Problem
+from rayledger_core.ray import labels
+from rayledger_core.ray.validation import Problem
 
 
-def plan(draft: Draft) -> None:
+def plan(draft: PlanBuilder) -> None:
     service = draft.owner
     if adoption.unobserved(service):
-        draft.edit_unsettled = any(BuiltFrom.recorded_on(each) is None for each in cast(draft.view, service).in_use)
+        draft.edit_unsettled = any(Revision.recorded_on(each) is None for each in cast(draft.view, service).in_use)
     if paused := draft.paused_by():
         draft.report_pause(paused)
-        report.write(draft, cast(draft.view, service))
+        status.write(draft, cast(draft.view, service))
     elif service.deleted_at:
         _tear_down(draft)
     elif labels.SERVICE_FINALIZER not in service.finalizers:
         draft.set_finalizer(labels.SERVICE_FINALIZER, present=True, because="its clusters must not outlive it")
-        status.write(draft, {}, status.progress(draft))
+        status_writer.write(draft, {}, status_writer.progress(draft))
     elif suspension.asked(service):
         suspension.plan(draft)
     else:
         _operate(draft, cast(draft.view, service))
 
 
-def _operate(draft: Draft, roles: Roles) -> None:
+def _operate(draft: PlanBuilder, roles: Rollout) -> None:
     service = draft.owner
     assert service.serve is not None or service.omitted
     unreadable = []
@@ -36,7 +36,7 @@ def _operate(draft: Draft, roles: Roles) -> None:
         field, _, message = service.serve.error.partition(": ")
         unreadable.append(Problem(field, message, "invalid"))
     problems = draft.check_spec(unreadable)
-    timed_out = report.timed_out(draft, roles)
+    timed_out = status.timed_out(draft, roles)
 
     target = None
     if timed_out:
@@ -54,10 +54,10 @@ def _operate(draft: Draft, roles: Roles) -> None:
         traffic.plan(draft, roles, config if target is roles.pending else None)
     rollout.mark_active(draft, roles)
     rollout.retire(draft, roles)
-    report.write(draft, roles, invalid=bool(problems), timed_out=timed_out)
+    status.write(draft, roles, invalid=bool(problems), timed_out=timed_out)
 
 
-def _tear_down(draft: Draft) -> None:
+def _tear_down(draft: PlanBuilder) -> None:
     service = draft.owner
     if labels.SERVICE_FINALIZER not in service.finalizers:
         return

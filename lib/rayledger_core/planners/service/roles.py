@@ -5,17 +5,17 @@ from typing import Self
 
 from pydantic import ValidationError
 
-from rayledger_core import labels, names, specs
-from rayledger_core.keyed_digests import comparable
-from rayledger_core.recipes import BUILT_FROM
-from rayledger_core.view import Seen, View
+from rayledger_core.builders.recipes import BUILT_FROM
+from rayledger_core.ray import labels, names, specs
+from rayledger_core.ray.keyed_digests import comparable
+from rayledger_core.state import KubeObject, View
 from rayledger_proto.base import Model
 
 PROMOTED_AT = "rayledger.io/promoted-at"
 RETIRE_AT = "rayledger.io/retire-at"
 
 
-class BuiltFrom(Model):
+class Revision(Model):
     """What the service's spec said when it was last applied to a cluster.
 
     The cluster's own spec cannot tell: admission webhooks and the autoscaler change it.
@@ -28,7 +28,7 @@ class BuiltFrom(Model):
     annotations: dict[str, str]
 
     @classmethod
-    def of(cls, obj: Seen) -> Self:
+    def of(cls, obj: KubeObject) -> Self:
         spec, prints = specs.cluster_spec(obj.body), obj.fingerprints
         groups = specs.groups(spec)
         passed_on = (labels.DISRUPTION_BUDGET, labels.ROLLING_UPDATE)
@@ -41,7 +41,7 @@ class BuiltFrom(Model):
         )
 
     @classmethod
-    def recorded_on(cls, cluster: Seen) -> Self | None:
+    def recorded_on(cls, cluster: KubeObject) -> Self | None:
         """None also if its digests were keyed before they were stored, and so cannot be compared."""
         try:
             recorded = cls.model_validate_json(cluster.annotations.get(BUILT_FROM, ""))
@@ -55,13 +55,13 @@ class BuiltFrom(Model):
 
 
 @dataclass(frozen=True)
-class Roles:
-    active: Seen | None
-    pending: Seen | None
-    others: tuple[Seen, ...]
+class Rollout:
+    active: KubeObject | None
+    pending: KubeObject | None
+    others: tuple[KubeObject, ...]
 
     @property
-    def in_use(self) -> list[Seen]:
+    def in_use(self) -> list[KubeObject]:
         return [cluster for cluster in (self.active, self.pending) if cluster]
 
     def without_pending(self) -> Self:
@@ -71,21 +71,21 @@ class Roles:
         return replace(self, active=None, pending=None, others=(*self.others, *self.in_use))
 
 
-def selected_by(service: Seen | None) -> str:
+def selected_by(service: KubeObject | None) -> str:
     return specs.string(service.spec, "selector", labels.CLUSTER) if service else ""
 
 
-def named_pending(service: Seen) -> str:
+def named_pending(service: KubeObject) -> str:
     """KubeRay names the new cluster a moment before it creates it."""
     return specs.string(service.status, "pendingServiceStatus", "rayClusterName")
 
 
-def serve_service(view: View, service: Seen) -> Seen | None:
+def serve_service(view: View, service: KubeObject) -> KubeObject | None:
     found = view.objects.named("Service", service.ref.namespace, names.serve_service(service.body))
     return found if found and view.objects.parent(found) is service else None
 
 
-def cast(view: View, service: Seen) -> Roles:
+def cast(view: View, service: KubeObject) -> Rollout:
     clusters = [cluster for cluster in view.objects.children(service, "RayCluster") if not cluster.deleted_at]
     clusters.sort(key=lambda cluster: cluster.created, reverse=True)
     by_name = {cluster.name: cluster for cluster in clusters}
@@ -105,4 +105,4 @@ def cast(view: View, service: Seen) -> Roles:
         and (BUILT_FROM in cluster.annotations or cluster.name == named_pending(service) or active is None)
     )
     pending = next(candidates, None)
-    return Roles(active, pending, tuple(cluster for cluster in clusters if cluster not in (active, pending)))
+    return Rollout(active, pending, tuple(cluster for cluster in clusters if cluster not in (active, pending)))

@@ -2,32 +2,32 @@
 
 from datetime import timedelta
 
-from rayledger_core import labels, specs
-from rayledger_core.keyed_digests import same_key
+from rayledger_core.builders.recipes import BUILT_FROM
 from rayledger_core.planners import adoption
-from rayledger_core.planners.draft import Draft, annotate
-from rayledger_core.planners.service.roles import PROMOTED_AT, RETIRE_AT, BuiltFrom, Roles, named_pending, selected_by
+from rayledger_core.planners.plan_builder import PlanBuilder, annotate
+from rayledger_core.planners.service.roles import PROMOTED_AT, RETIRE_AT, Revision, Rollout, named_pending, selected_by
 from rayledger_core.planners.service.traffic import endpoints
-from rayledger_core.recipes import BUILT_FROM
-from rayledger_core.view import Seen
-from rayledger_core.view.objects import format_time, parse_time
+from rayledger_core.ray import labels, specs
+from rayledger_core.ray.keyed_digests import same_key
+from rayledger_core.state import KubeObject
+from rayledger_core.state.objects import format_time, parse_time
 from rayledger_proto.actions import Create, Update
 
 DELETION_DELAY_SECONDS = 60
 
 
-def plan(draft: Draft, roles: Roles) -> tuple[Roles, Seen | None]:
+def plan(draft: PlanBuilder, roles: Rollout) -> tuple[Rollout, KubeObject | None]:
     """Returns the roles as they will be, and the cluster that the spec describes, if it exists."""
-    wanted = BuiltFrom.of(draft.owner)
+    wanted = Revision.of(draft.owner)
     if not all(same_key(draft.owner.fingerprints, cluster.fingerprints) for cluster in roles.in_use):
         draft.wait("MaskingKeyChanged", "the service and its cluster were observed under different masking keys")
         return roles, None
-    if unmarked := [cluster for cluster in roles.in_use if BuiltFrom.recorded_on(cluster) is None]:
+    if unmarked := [cluster for cluster in roles.in_use if Revision.recorded_on(cluster) is None]:
         for cluster in unmarked:
             _adopt(draft, cluster, roles)
         return roles, None
     for cluster in roles.in_use:
-        built_from = BuiltFrom.recorded_on(cluster)
+        built_from = Revision.recorded_on(cluster)
         if built_from and built_from.can_become(wanted):
             _update_in_place(draft, cluster, built_from, wanted)
             if labels.UNCONFIRMED in cluster.annotations:
@@ -49,14 +49,14 @@ def plan(draft: Draft, roles: Roles) -> tuple[Roles, Seen | None]:
     return roles.without_pending(), None
 
 
-def _upgrades(draft: Draft) -> bool:
+def _upgrades(draft: PlanBuilder) -> bool:
     strategy = specs.string(draft.owner.spec, "upgradeStrategy", "type")
     return strategy != "None" if strategy else draft.policy.zero_downtime
 
 
-def _adopt(draft: Draft, cluster: Seen, roles: Roles) -> None:
+def _adopt(draft: PlanBuilder, cluster: KubeObject, roles: Rollout) -> None:
     """Records which spec the cluster stands for. Whatever the service's differs in is then applied as any edit is."""
-    own, wanted = BuiltFrom.of(cluster), BuiltFrom.of(draft.owner)
+    own, wanted = Revision.of(cluster), Revision.of(draft.owner)
     annotations, overtaken = {}, _has_unapplied_generation(draft.owner, roles)
     if cluster is not roles.in_use[-1]:
         built_from = own
@@ -81,12 +81,12 @@ def _adopt(draft: Draft, cluster: Seen, roles: Roles) -> None:
     draft.do(annotate(cluster, annotations, lane=f"adopt/{cluster.name}", because="it was made by another operator"))
 
 
-def _has_unapplied_generation(service: Seen, roles: Roles) -> bool:
+def _has_unapplied_generation(service: KubeObject, roles: Rollout) -> bool:
     never_made = named_pending(service) not in ("", *(cluster.name for cluster in roles.in_use))
     return bool(adoption.unobserved(service)) or never_made
 
 
-def _pending_edit(draft: Draft, cluster: Seen, *, overtaken: bool) -> adoption.Pending:
+def _pending_edit(draft: PlanBuilder, cluster: KubeObject, *, overtaken: bool) -> adoption.Pending:
     if overtaken:
         return adoption.for_cluster(draft.view, draft.owner, cluster)
     # With upgrades off, KubeRay reports the generation of an edit that it does not apply.
@@ -94,16 +94,16 @@ def _pending_edit(draft: Draft, cluster: Seen, *, overtaken: bool) -> adoption.P
     return "yes" if ignored else "no"
 
 
-def mark_active(draft: Draft, roles: Roles) -> None:
+def mark_active(draft: PlanBuilder, roles: Rollout) -> None:
     """Someone else may have moved the traffic, even back to a cluster that was retiring."""
-    if (cluster := roles.active) is None or BuiltFrom.recorded_on(cluster) is None:
+    if (cluster := roles.active) is None or Revision.recorded_on(cluster) is None:
         return
     if PROMOTED_AT not in cluster.annotations or RETIRE_AT in cluster.annotations:
         marks = {PROMOTED_AT: format_time(draft.now), RETIRE_AT: None}
         draft.do(annotate(cluster, marks, lane=f"active/{cluster.name}", because="it has the traffic"))
 
 
-def _may_have_served(draft: Draft, cluster: Seen, roles: Roles) -> bool:
+def _may_have_served(draft: PlanBuilder, cluster: KubeObject, roles: Rollout) -> bool:
     """The traffic may have come and gone while we were away. A new cluster that is given up is the newest."""
     marked = PROMOTED_AT in cluster.annotations or RETIRE_AT in cluster.annotations
     reported = specs.string(draft.owner.status, "activeServiceStatus", "rayClusterName") == cluster.name
@@ -111,13 +111,13 @@ def _may_have_served(draft: Draft, cluster: Seen, roles: Roles) -> bool:
     return marked or reported or succeeded or BUILT_FROM not in cluster.annotations
 
 
-def _create(draft: Draft, wanted: BuiltFrom, because: str) -> None:
+def _create(draft: PlanBuilder, wanted: Revision, because: str) -> None:
     params = {"name": f"{draft.owner.name}-{draft.suffix('cluster')}", "built_from": wanted.model_dump_json()}
     recipe, cluster = draft.recipe("service-cluster", params)
     draft.do(Create(lane="cluster", noun="RayCluster", because=because, target=draft.ref(cluster), recipe=recipe))
 
 
-def _update_in_place(draft: Draft, cluster: Seen, built_from: BuiltFrom, wanted: BuiltFrom) -> None:
+def _update_in_place(draft: PlanBuilder, cluster: KubeObject, built_from: Revision, wanted: Revision) -> None:
     if built_from == wanted:
         return
     resize = [name for name, replicas in wanted.replicas.items() if built_from.replicas.get(name) != replicas]
@@ -127,7 +127,7 @@ def _update_in_place(draft: Draft, cluster: Seen, built_from: BuiltFrom, wanted:
     draft.do(Update(lane="cluster", noun="RayCluster", because=because, target=cluster.ref, recipe=recipe))
 
 
-def retire(draft: Draft, roles: Roles) -> None:
+def retire(draft: PlanBuilder, roles: Rollout) -> None:
     """The deadline is kept on the cluster, so a restart neither resets nor shortens it."""
     service = draft.owner
     selected = {selected_by(each): each for each in draft.view.objects.children(service, "Service")}

@@ -6,10 +6,10 @@ Ray cancels a running build on every submission, so a config is sent only on evi
 from datetime import timedelta
 from typing import NamedTuple
 
-from rayledger_core.planners.draft import Draft, annotate, backoff, expiry
+from rayledger_core.planners.plan_builder import PlanBuilder, annotate, backoff, expiry
 from rayledger_core.planners.service.serve_record import Config, Rejected, Sent, ServeRecord
-from rayledger_core.view import Seen
-from rayledger_core.view.memory import STREAK_ENDS, Submission
+from rayledger_core.state import KubeObject
+from rayledger_core.state.reconcile_state import STREAK_ENDS, Submission
 from rayledger_proto.actions import Action, ServeCause, SubmitServeConfig, Update
 from rayledger_proto.probes import HeadProbed, ServeState
 
@@ -25,7 +25,7 @@ class Need(NamedTuple):
     """Since the last submission."""
 
 
-def plan(draft: Draft, cluster: Seen, config: Config | None) -> None:
+def plan(draft: PlanBuilder, cluster: KubeObject, config: Config | None) -> None:
     """`config` is the spec's, or None if this cluster is to keep the one it has."""
     probe = draft.view.probe(cluster)
     head = probe.answer if probe else None
@@ -89,7 +89,7 @@ def _fallback(record: ServeRecord, submission: Submission | None, head: HeadProb
 
 
 def _worth_another_try(
-    draft: Draft, record: ServeRecord, submission: Submission | None, head: HeadProbed, serve: ServeState
+    draft: PlanBuilder, record: ServeRecord, submission: Submission | None, head: HeadProbed, serve: ServeState
 ) -> bool:
     """A refused config gets one on each new head, once the accepted one is back there."""
     if record.intent or record.rejected is None or _building(serve):
@@ -111,7 +111,7 @@ def _building(serve: ServeState) -> bool:
     return any(app.status == "DEPLOYING" and not app.deployments for app in serve.apps.values())
 
 
-def _in_flight(draft: Draft, record: ServeRecord, submission: Submission | None, head: HeadProbed) -> bool:
+def _in_flight(draft: PlanBuilder, record: ServeRecord, submission: Submission | None, head: HeadProbed) -> bool:
     intent = record.intent
     if intent is None or intent.incarnation != head.incarnation:
         return False
@@ -150,7 +150,14 @@ def _need(wanted: Config, record: ServeRecord, head: HeadProbed, serve: ServeSta
 
 
 def _submit(
-    draft: Draft, cluster: Seen, head: HeadProbed, record: ServeRecord, wanted: Config, need: Need, *, from_spec: bool
+    draft: PlanBuilder,
+    cluster: KubeObject,
+    head: HeadProbed,
+    record: ServeRecord,
+    wanted: Config,
+    need: Need,
+    *,
+    from_spec: bool,
 ) -> None:
     lane, last = f"serve/{cluster.name}", record.intent or record.accepted
     again = last if last and (last.config_id, last.incarnation) == (wanted.config_id, head.incarnation) else None

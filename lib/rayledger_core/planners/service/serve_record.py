@@ -4,8 +4,8 @@ from typing import Self
 
 from pydantic import ValidationError
 
-from rayledger_core import labels
-from rayledger_core.view import Seen
+from rayledger_core.ray import labels
+from rayledger_core.state import KubeObject
 from rayledger_proto.base import Model, Time
 
 SERVE = labels.SERVE_RECORD
@@ -42,7 +42,7 @@ class ServeRecord(Model):
     rejected: Rejected | None = None
 
     @classmethod
-    def on(cls, cluster: Seen) -> Self:
+    def on(cls, cluster: KubeObject) -> Self:
         try:
             return cls.model_validate_json(cluster.annotations.get(SERVE, "{}"))
         except ValidationError:

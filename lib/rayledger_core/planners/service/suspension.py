@@ -1,19 +1,19 @@
 """Suspending a RayService: its clusters and Services go, and it starts afresh when resumed."""
 
-from rayledger_core.planners import status
-from rayledger_core.planners.draft import Draft
-from rayledger_core.planners.status import Condition, Conditions
-from rayledger_core.view import Seen
+from rayledger_core.planners import status_writer
+from rayledger_core.planners.plan_builder import PlanBuilder
+from rayledger_core.planners.status_writer import Condition, Conditions
+from rayledger_core.state import KubeObject
 
 SUSPENDING = "Suspending"
 SUSPENDED = "Suspended"
 
 
-def asked(service: Seen) -> bool:
+def asked(service: KubeObject) -> bool:
     return service.spec.get("suspend") is True or service.holds(SUSPENDING)
 
 
-def plan(draft: Draft) -> None:
+def plan(draft: PlanBuilder) -> None:
     service = draft.owner
     left = {kind: draft.view.objects.children(service, kind) for kind in ("RayCluster", "Service")}
     # The condition comes first: it makes a suspension finish even if the flag is flipped back.
@@ -32,4 +32,4 @@ def plan(draft: Draft) -> None:
         SUSPENDED: Condition(True, reason) if done else None,
     }
     cleared = dict.fromkeys(("activeServiceStatus", "pendingServiceStatus", "numServeEndpoints", "serviceStatus"))
-    status.write(draft, cleared, conditions | status.progress(draft))
+    status_writer.write(draft, cleared, conditions | status_writer.progress(draft))

@@ -1,16 +1,16 @@
 """Where requests go: the head's serve label, the two stable Services, and the switch to a new cluster."""
 
-from rayledger_core import labels, specs
-from rayledger_core.planners.draft import Draft, annotate
-from rayledger_core.planners.service.roles import PROMOTED_AT, Roles, serve_service
+from rayledger_core.planners.plan_builder import PlanBuilder, annotate
+from rayledger_core.planners.service.roles import PROMOTED_AT, Rollout, serve_service
 from rayledger_core.planners.service.serve_record import Config, ServeRecord
-from rayledger_core.view import Seen, View
-from rayledger_core.view.objects import format_time
-from rayledger_core.view.view import usable
+from rayledger_core.ray import labels, specs
+from rayledger_core.state import KubeObject, View
+from rayledger_core.state.objects import format_time
+from rayledger_core.state.view import usable
 from rayledger_proto.actions import PatchMetadata
 
 
-def label_head(draft: Draft, cluster: Seen) -> None:
+def label_head(draft: PlanBuilder, cluster: KubeObject) -> None:
     """The head takes requests only while its proxy answers. While that is unknown, the label stays."""
     head, probe = draft.view.objects.head(cluster), draft.view.probe(cluster)
     excluded = draft.owner.spec.get("excludeHeadPodFromServeSvc") is True
@@ -23,7 +23,7 @@ def label_head(draft: Draft, cluster: Seen) -> None:
     draft.do(PatchMetadata(lane=lane, noun="HeadPodServeLabel", because=because, target=head.ref, metadata=metadata))
 
 
-def plan(draft: Draft, roles: Roles, config: Config | None) -> None:
+def plan(draft: PlanBuilder, roles: Rollout, config: Config | None) -> None:
     """`config` is what the pending cluster must run to be promoted; None if it is not to be."""
     if roles.pending and config and _serves(draft.view, roles.pending, config):
         _promote(draft, roles.pending)
@@ -40,11 +40,11 @@ def plan(draft: Draft, roles: Roles, config: Config | None) -> None:
             draft.delete("renamed", "Service", f"the serve Service is now {current.name}", renamed)
 
 
-def _fronts(view: View, service: Seen) -> list[Seen]:
+def _fronts(view: View, service: KubeObject) -> list[KubeObject]:
     return [each for each in view.objects.children(service, "Service") if labels.SERVE in each.labels]
 
 
-def _serves(view: View, cluster: Seen, config: Config) -> bool:
+def _serves(view: View, cluster: KubeObject, config: Config) -> bool:
     record, probe = ServeRecord.on(cluster), view.probe(cluster)
     if record.intent or record.accepted is None or record.accepted.config_id != config.config_id or not config.apps:
         return False
@@ -57,7 +57,7 @@ def _serves(view: View, cluster: Seen, config: Config) -> bool:
     return running and any(pod.ready and not pod.deleted_at and pod.labels.get(labels.SERVE) == "true" for pod in pods)
 
 
-def _promote(draft: Draft, cluster: Seen) -> None:
+def _promote(draft: PlanBuilder, cluster: KubeObject) -> None:
     because = f"every app is running on {cluster.name}"
     if not usable(cluster) or not (switch := draft.converge(*draft.recipe("serve-service", using=cluster), because)):
         return
@@ -66,7 +66,7 @@ def _promote(draft: Draft, cluster: Seen) -> None:
     draft.do(*([] if PROMOTED_AT in cluster.annotations else [mark]), switch.model_copy(update={"because": because}))
 
 
-def endpoints(view: View, service: Seen) -> int:
+def endpoints(view: View, service: KubeObject) -> int:
     """How many pods are ready behind the serve Service."""
     slices = [piece for front in _fronts(view, service) for piece in view.objects.children(front, "EndpointSlice")]
     listed = [endpoint for piece in slices for endpoint in specs.sequence(piece.body, "endpoints")]

@@ -9,9 +9,9 @@ from pydantic import SecretStr
 from yarl import URL
 
 from rayledger_alerter import config
-from rayledger_alerter.posting import Poster, Undelivered
-from rayledger_alerter.records import Message, Thread
-from rayledger_alerter.wording import place
+from rayledger_alerter.http_sender import HttpSender, Undelivered
+from rayledger_alerter.records import AlertState, Message
+from rayledger_alerter.text import place
 from rayledger_proto.base import Json
 from rayledger_proto.deliveries import Alert
 from rayledger_runtime.clock import now
@@ -26,18 +26,18 @@ BATCH = 200
 class Alertmanager:
     def __init__(self, settings: config.Alertmanager) -> None:
         self.settings = settings
-        self._poster = Poster(settings)
+        self._poster = HttpSender(settings)
         self._urls = [_endpoint(url) for url in settings.url]
         self._ended: list[tuple[Alert, datetime]] = []
         """Sent again for a while, for a replica that missed them."""
         self._stragglers: set[asyncio.Task[Undelivered | None]] = set()
 
-    def ready_at(self, thread: Thread) -> datetime | None:
+    def ready_at(self, thread: AlertState) -> datetime | None:
         """Alertmanager tells nobody of an alert that ends within its group_wait."""
         ends = thread.outbox[0].change == "resolved"
         return thread.shown_at + self.settings.linger if ends and thread.shown_at else None
 
-    async def send(self, message: Message, thread: Thread) -> None:
+    async def send(self, message: Message, thread: AlertState) -> None:
         time, alert = now(), message.alert
         firing = [] if message.change == "resolved" else [alert]
         ended = [] if firing else [(alert, time)]

@@ -7,10 +7,10 @@ from datetime import datetime
 import orjson
 
 from rayledger_alerter import config
-from rayledger_alerter.posting import Poster
-from rayledger_alerter.records import BLIND, Message, Thread
-from rayledger_alerter.wording import OWN_LABELS, place
-from rayledger_core.timeline.words import duration
+from rayledger_alerter.http_sender import HttpSender
+from rayledger_alerter.records import BLIND, AlertState, Message
+from rayledger_alerter.text import OWN_LABELS, place
+from rayledger_core.reports.timeline.text import duration
 from rayledger_proto.deliveries import Alert
 
 MARKS = {"critical": ":red_circle:", "warning": ":warning:", "info": ":information_source:"}
@@ -24,9 +24,9 @@ ENDINGS = {
 class Slack:
     def __init__(self, settings: config.Slack) -> None:
         self.settings = settings
-        self._poster = Poster(settings)
+        self._poster = HttpSender(settings)
 
-    async def send(self, message: Message, thread: Thread) -> None:
+    async def send(self, message: Message, thread: AlertState) -> None:
         await self._poster.post(self.settings.url, orjson.dumps({"text": render(message), "unfurl_links": False}))
 
 

@@ -3,8 +3,8 @@
 import standardwebhooks
 
 from rayledger_alerter import config
-from rayledger_alerter.posting import Poster
-from rayledger_alerter.records import Message, Thread
+from rayledger_alerter.http_sender import HttpSender
+from rayledger_alerter.records import AlertState, Message
 from rayledger_proto.deliveries import WebhookMessage
 from rayledger_runtime.clock import now
 
@@ -12,10 +12,10 @@ from rayledger_runtime.clock import now
 class Webhook:
     def __init__(self, settings: config.Webhook) -> None:
         self.settings = settings
-        self._poster = Poster(settings)
+        self._poster = HttpSender(settings)
         self._signers = [standardwebhooks.Webhook(secret.get_secret_value()) for secret in settings.secret]
 
-    async def send(self, message: Message, thread: Thread) -> None:
+    async def send(self, message: Message, thread: AlertState) -> None:
         fields = {"type": f"alert.{message.change}", "timestamp": message.queued_at, "data": message.alert}
         body, time = WebhookMessage.model_validate(fields).model_dump_json(), now()
         headers = {

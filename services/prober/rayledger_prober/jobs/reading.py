@@ -4,13 +4,13 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 
-from rayledger_core import specs
-from rayledger_core.view import Seen, View
-from rayledger_prober.head import Head, Replaced
-from rayledger_prober.routes import NoAnswer
-from rayledger_prober.scrubber import Scrubber
+from rayledger_core.ray import specs
+from rayledger_core.state import KubeObject, View
+from rayledger_prober.dashboard import DashboardClient, Replaced
+from rayledger_prober.masker import Masker
 from rayledger_prober.serve_state import word
 from rayledger_prober.targets import Target, target_of
+from rayledger_prober.transport import NoAnswer
 from rayledger_proto.base import Json, Ref
 from rayledger_proto.jobs import JobProbed, JobState
 
@@ -29,7 +29,7 @@ class Subject:
     """As the spec has it, masked."""
 
 
-def subject_of(view: View, job: Seen) -> Subject | None:
+def subject_of(view: View, job: KubeObject) -> Subject | None:
     job_id = specs.string(job.status, "jobId")
     cluster = view.objects.named("RayCluster", job.ref.namespace, specs.string(job.status, "rayClusterName"))
     begun = job.status.get("jobDeploymentStatus") in ("Running", "Complete", "Failed")
@@ -39,7 +39,7 @@ def subject_of(view: View, job: Seen) -> Subject | None:
     )
 
 
-async def read_job(head: Head, subject: Subject) -> JobProbed:
+async def read_job(head: DashboardClient, subject: Subject) -> JobProbed:
     """A job's record names no incarnation, so it is asked for between two replies that do. Raises Replaced."""
     target = subject.target
     probed = JobProbed(
@@ -61,7 +61,7 @@ async def read_job(head: Head, subject: Subject) -> JobProbed:
     return probed.model_copy(update={"incarnation": before.incarnation, "state": state})
 
 
-def _state(record: Json, written: str, scrubber: Scrubber) -> JobState:
+def _state(record: Json, written: str, scrubber: Masker) -> JobState:
     exit_code = record.get("driver_exit_code")
     return JobState(
         status=word(record, "status"),

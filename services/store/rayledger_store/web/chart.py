@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from rayledger_core.lanes import Lane, ray_key
-from rayledger_core.timeline import Entry
+from rayledger_core.reports.lanes import Lane, ray_key
+from rayledger_core.reports.timeline import Entry
 from rayledger_proto.base import Position, Ref
 from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import Incident
 from rayledger_store.web import shapes
-from rayledger_store.web.bulletin import began
 from rayledger_store.web.family import Family
-from rayledger_store.web.shapes import Bar, Census, Mark
+from rayledger_store.web.incident_projection import began
+from rayledger_store.web.shapes import Bar, Mark, ReplicaSeries
 from rayledger_store.web.window import Window
 
 PODS_A_GROUP = 20
@@ -27,7 +27,7 @@ DECIDED = ("decided-", "action-failed", "planner-failed", "status-pruned")
 INCIDENT_LEVELS = {"critical": "bad", "warning": "warn", "info": "busy"}
 
 
-class Wish(NamedTuple):
+class ChartParams(NamedTuple):
     """What the URL asks to see."""
 
     window: Window
@@ -50,7 +50,7 @@ class Row:
     lane: Lane | None = None
     bars: list[Bar] = field(default_factory=list)
     marks: list[Mark] = field(default_factory=list)
-    census: Census | None = None
+    census: ReplicaSeries | None = None
     left_out: int = 0
 
 
@@ -65,13 +65,16 @@ class Chart:
         return any(gap.start <= time <= (gap.end or time) for gap in self.gaps)
 
 
-def shown(entries: Iterable[Entry], wish: Wish) -> list[Entry]:
+def shown(entries: Iterable[Entry], wish: ChartParams) -> list[Entry]:
     start, end = wish.window
     return [each for each in entries if start <= each.time <= end and (wish.verbose or each.tone != "routine")]
 
 
 def draw(
-    family: Family, incidents: Sequence[tuple[Position, Incident]], gaps: Iterable[tuple[Position, Gap]], wish: Wish
+    family: Family,
+    incidents: Sequence[tuple[Position, Incident]],
+    gaps: Iterable[tuple[Position, Gap]],
+    wish: ChartParams,
 ) -> Chart:
     drawing = _Drawing(family, wish)
     gap_bars = [
@@ -90,7 +93,7 @@ def draw(
     return Chart(wish.window, [rows for rows in sections if rows], gap_bars, len(clusters) - len(kept))
 
 
-def _incident_rows(incidents: Sequence[tuple[Position, Incident]], wish: Wish) -> list[Row]:
+def _incident_rows(incidents: Sequence[tuple[Position, Incident]], wish: ChartParams) -> list[Row]:
     rows: list[Row] = []
     for position, incident in sorted(incidents, key=lambda each: began(each[1])):
         if wish.covers(began(incident), incident.resolved_at):
@@ -106,7 +109,7 @@ def _incident_rows(incidents: Sequence[tuple[Position, Incident]], wish: Wish) -
 
 
 class _Drawing:
-    def __init__(self, family: Family, wish: Wish) -> None:
+    def __init__(self, family: Family, wish: ChartParams) -> None:
         self._family, self._wish = family, wish
         self._lanes = family.lanes.by_key
         self._sections: defaultdict[str, list[Lane]] = defaultdict(list)

@@ -3,16 +3,16 @@
 from collections import defaultdict
 from datetime import datetime
 
-from rayledger_core.lanes import Lanes
-from rayledger_core.timeline import Entry, Missing, Narrator
-from rayledger_core.view.objects import Seen
+from rayledger_core.reports.lanes import Lanes
+from rayledger_core.reports.timeline import Entry, Missing, TimelineBuilder
+from rayledger_core.state.objects import KubeObject
 from rayledger_proto.base import Position
 from rayledger_proto.decisions import Acted, Decided
 from rayledger_proto.envelope import Stored
 from rayledger_proto.observations import ObjectObserved, SnapshotEnded
 from rayledger_proto.probes import HeadProbed
-from rayledger_store.queries import EventQuery, Head, ObjectQuery, RecordedObject
-from rayledger_store.web.ledger import Ledger
+from rayledger_query.ledger import EventQuery, Head, ObjectQuery, RecordedObject
+from rayledger_store.web.ledger import RequestLedger
 
 
 class Family:
@@ -23,13 +23,13 @@ class Family:
 
     def _start_over(self) -> None:
         self.lanes = Lanes(self.uid)
-        self.latest: Seen | None = None
+        self.latest: KubeObject | None = None
         """The root's last version."""
         self.probes: dict[str, HeadProbed] = {}
         self.decisions: dict[str, Position] = {}
         self.outcomes: defaultdict[str, list[Stored]] = defaultdict(list)
         """Both by the id of the decision's event."""
-        self._narrator = Narrator()
+        self._narrator = TimelineBuilder()
         self._missed: set[str] = set()
         self._position: Position | None = None
         self._time: datetime | None = None
@@ -38,7 +38,7 @@ class Family:
     def entries(self) -> list[Entry]:
         return self._narrator.entries
 
-    async def catch_up(self, ledger: Ledger) -> None:
+    async def catch_up(self, ledger: RequestLedger) -> None:
         head = await ledger.head()
         if await self._has_news(ledger, head):
             members = await ledger.objects(ObjectQuery(family=self.uid))
@@ -48,14 +48,14 @@ class Family:
             await self._read_on(ledger, head)
             self._position, self._time = head.position, head.time
 
-    async def _has_news(self, ledger: Ledger, head: Head) -> bool:
+    async def _has_news(self, ledger: RequestLedger, head: Head) -> bool:
         if self._position in (None, head.position):
             return self._position is None
         own = EventQuery(family=self.uid, after=self._position)
         snapshots = EventQuery(uid="", type=SnapshotEnded.event_type, after=self._position)
         return bool(await ledger.first(own) or await ledger.first(snapshots))
 
-    async def _joined_late(self, ledger: Ledger, members: list[RecordedObject]) -> bool:
+    async def _joined_late(self, ledger: RequestLedger, members: list[RecordedObject]) -> bool:
         """A pod can be recorded before the cluster that makes it one of the family, and then it was read past."""
         for member in members:
             suspect = self._time and member.uid not in self.members and member.first_seen <= self._time
@@ -63,7 +63,7 @@ class Family:
                 return True
         return False
 
-    async def _read_on(self, ledger: Ledger, head: Head) -> None:
+    async def _read_on(self, ledger: RequestLedger, head: Head) -> None:
         missing = [
             Missing(member.gone_position, member.gone_at, member.ref)
             for member in self.members.values()
@@ -89,7 +89,7 @@ class Family:
         self.lanes.hear(stored)
         match data := stored.event.data:
             case ObjectObserved() if data.ref.uid == self.uid:
-                self.latest = Seen(data, stored.position)
+                self.latest = KubeObject(data, stored.position)
             case HeadProbed():
                 self.probes[data.cluster.uid] = data
             case Decided():

@@ -10,8 +10,8 @@ from aiohttp import web
 from rayledger_proto.base import Position
 from rayledger_proto.envelope import Stored
 from rayledger_proto.observations import SnapshotBegan, SnapshotEnded
-from rayledger_store.queries import EventPage, EventQuery, Head, ObjectPage, ObjectQuery, RecordedObject, Source
-from rayledger_store.sight import Coverage
+from rayledger_query.freshness import Coverage
+from rayledger_query.ledger import EventPage, EventQuery, Head, Ledger, ObjectPage, ObjectQuery, RecordedObject
 
 T = TypeVar("T")
 
@@ -20,11 +20,11 @@ EVENTS_A_TURN = 50
 
 
 class Read(Protocol):
-    def __call__(self, request: web.Request, work: Callable[[Source], T], /) -> Awaitable[T]:
+    def __call__(self, request: web.Request, work: Callable[[Ledger], T], /) -> Awaitable[T]:
         """Runs `work` on as much of the ledger as the request's sender may see."""
 
 
-class Ledger:
+class RequestLedger:
     """As one request may see it. Hides the paging."""
 
     def __init__(self, read: Read, request: web.Request) -> None:

@@ -6,24 +6,24 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-from rayledger_core.lanes import State, health, speaking_cluster
-from rayledger_core.sight import doubted
-from rayledger_core.timeline import Entry, fold, with_gaps
-from rayledger_core.view.objects import OWNER_KINDS
+from rayledger_core.reports.lanes import State, health, speaking_cluster
+from rayledger_core.reports.timeline import Entry, fold, with_gaps
+from rayledger_core.state.coverage import doubted
+from rayledger_core.state.objects import OWNER_KINDS
 from rayledger_proto.base import Position, Ref
 from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import Incident
-from rayledger_store.queries import ObjectQuery, RecordedObject
-from rayledger_store.refusal import Refusal
+from rayledger_query.ledger import ObjectQuery, RecordedObject
+from rayledger_store.errors import HttpError
 from rayledger_store.web import chart, panel
-from rayledger_store.web.board import Board, worst_first
-from rayledger_store.web.bulletin import Bulletin, around
-from rayledger_store.web.chart import Chart, Wish
+from rayledger_store.web.chart import Chart, ChartParams
 from rayledger_store.web.family import Family
-from rayledger_store.web.kept import Kept
-from rayledger_store.web.ledger import Ledger
-from rayledger_store.web.visit import Trust, Visit
+from rayledger_store.web.incident_projection import IncidentProjection, around
+from rayledger_store.web.ledger import RequestLedger
+from rayledger_store.web.overview import Overview, worst_first
+from rayledger_store.web.projection_cache import ProjectionCache
+from rayledger_store.web.request_context import RequestContext, Trust
 from rayledger_store.web.window import MARGIN, Window
 
 Context = dict[str, Any]
@@ -35,15 +35,15 @@ MOST_LOGS = 3
 
 class Pages:
     def __init__(self) -> None:
-        self._bulletins: Kept[Bulletin] = Kept(16)
+        self._bulletins: ProjectionCache[IncidentProjection] = ProjectionCache(16)
         # A board is slow to make, and asks at each request which objects it may show.
-        self._boards: Kept[Board] = Kept(16, seconds=86400)
-        self._families: Kept[Family] = Kept(8)
+        self._boards: ProjectionCache[Overview] = ProjectionCache(16, seconds=86400)
+        self._families: ProjectionCache[Family] = ProjectionCache(8)
 
-    async def overview(self, visit: Visit) -> Context:
+    async def overview(self, visit: RequestContext) -> Context:
         bulletin = await self._bulletin(visit)
         incidents, words = bulletin.ranked(), visit.address.get("find").lower().split()
-        async with self._boards.use(visit.head, visit.ledger.damaged, Board) as board:
+        async with self._boards.use(visit.head, visit.ledger.damaged, Overview) as board:
             await board.catch_up(visit.ledger)
             standings = board.standings(incidents)
             gone = [each for each in board.owners.values() if each.gone_at and _fits(words, each.ref, "deleted")]
@@ -61,11 +61,11 @@ class Pages:
             "shared_names": {name for name, count in names.items() if count > 1},
         }
 
-    async def object(self, visit: Visit) -> Context:
+    async def object(self, visit: RequestContext) -> Context:
         address, bulletin = visit.address, await self._bulletin(visit)
         async with self._family(visit, address.get("uid")) as family:
             if (root := family.members.get(family.uid)) is None:
-                raise Refusal(404, f"The ledger has no object with the UID {family.uid!r}. It may have been pruned.")
+                raise HttpError(404, f"The ledger has no object with the UID {family.uid!r}. It may have been pruned.")
             selected = await panel.select(visit.ledger, family, address, visit.calendar)
             wish = _wish(visit, root, selected)
             incidents = bulletin.concerning(family.members)
@@ -87,15 +87,15 @@ class Pages:
             "panel": selected,
         }
 
-    async def incident(self, visit: Visit) -> Context:
+    async def incident(self, visit: RequestContext) -> Context:
         bulletin = await self._bulletin(visit)
         if (incident := bulletin.incidents.get(visit.address.get("id"))) is None:
-            raise Refusal(404, f"The ledger has no incident {visit.address.get('id')!r}. It may have been pruned.")
+            raise HttpError(404, f"The ledger has no incident {visit.address.get('id')!r}. It may have been pruned.")
         window = around(incident, visit.now)
         async with self._family(visit, incident.owner.uid) as family:
             recorded = family.uid in family.members
             drawn, story = await _draw(
-                visit, family, bulletin, bulletin.concerning(family.members), Wish(window, visit.now)
+                visit, family, bulletin, bulletin.concerning(family.members), ChartParams(window, visit.now)
             )
             evidence = await _evidence(visit.ledger, family, incident, window)
         trust = await Trust.of(visit, bulletin)
@@ -115,13 +115,13 @@ class Pages:
             "story": story,
         }
 
-    async def _bulletin(self, visit: Visit) -> Bulletin:
-        async with self._bulletins.use(visit.head, visit.ledger.damaged, Bulletin) as bulletin:
+    async def _bulletin(self, visit: RequestContext) -> IncidentProjection:
+        async with self._bulletins.use(visit.head, visit.ledger.damaged, IncidentProjection) as bulletin:
             await bulletin.catch_up(visit.ledger)
             return bulletin
 
     @asynccontextmanager
-    async def _family(self, visit: Visit, uid: str) -> AsyncIterator[Family]:
+    async def _family(self, visit: RequestContext, uid: str) -> AsyncIterator[Family]:
         async with self._families.use(visit.head, visit.ledger.damaged, lambda: Family(uid), uid) as family:
             # The empty UID would select the events about the whole installation.
             if uid:
@@ -134,11 +134,11 @@ def _fits(words: list[str], ref: Ref, more: str) -> bool:
     return all(word in text for word in words)
 
 
-def _wish(visit: Visit, root: RecordedObject, selected: panel.Panel | None) -> Wish:
+def _wish(visit: RequestContext, root: RecordedObject, selected: panel.Panel | None) -> ChartParams:
     address, now = visit.address, visit.now
     since, until = address.stretch(visit.calendar)
     window = Window.between(since or min(root.first_seen, until or now), until or root.gone_at or now)
-    return Wish(
+    return ChartParams(
         window.moved(0 if since else -MARGIN, 0 if until else MARGIN),
         now,
         find=address.get("find").strip(),
@@ -150,7 +150,7 @@ def _wish(visit: Visit, root: RecordedObject, selected: panel.Panel | None) -> W
 
 
 async def _draw(
-    visit: Visit, family: Family, bulletin: Bulletin, incidents: list[Incident], wish: Wish
+    visit: RequestContext, family: Family, bulletin: IncidentProjection, incidents: list[Incident], wish: ChartParams
 ) -> tuple[Chart, list[Entry]]:
     placed = [(bulletin.revisions[each.id][-1].position, each) for each in incidents]
     gaps = list(bulletin.gaps.values())
@@ -159,7 +159,7 @@ async def _draw(
     return await asyncio.to_thread(lambda: (chart.draw(family, placed, gaps, wish), _story(family, gaps, wish)))
 
 
-def _story(family: Family, gaps: list[tuple[Position, Gap]], wish: Wish) -> list[Entry]:
+def _story(family: Family, gaps: list[tuple[Position, Gap]], wish: ChartParams) -> list[Entry]:
     entries = chart.shown(family.entries, wish)
     if find := wish.find.lower():
         entries = [it for it in entries if not it.object or it.object.kind != "Pod" or find in it.object.name.lower()]
@@ -179,7 +179,7 @@ def _standing(family: Family, root: RecordedObject, incidents: list[Incident]) -
     return health(family.latest, family.probes.get(root.uid) or next(probes, None), incidents)
 
 
-async def _evidence(ledger: Ledger, family: Family, incident: Incident, window: Window) -> Evidence:
+async def _evidence(ledger: RequestLedger, family: Family, incident: Incident, window: Window) -> Evidence:
     claims = (*incident.impact, *incident.cause, *incident.stuck, *incident.progress, *incident.effects)
     positions = sorted({*incident.evidence, *(position for claim in claims for position in claim.evidence)})
     # A log is often saved only after the diagnosis was made.

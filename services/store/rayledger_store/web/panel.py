@@ -5,11 +5,11 @@ from collections import Counter
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from rayledger_core import diffs
-from rayledger_core.lanes import WORST_FIRST, Lane, State
-from rayledger_core.timeline.decisions import deed, tell_action
-from rayledger_core.times import Calendar
-from rayledger_core.view.objects import mapping
+from rayledger_core.kube import diffs
+from rayledger_core.reports.lanes import WORST_FIRST, Lane, State
+from rayledger_core.reports.timeline.decisions import deed, tell_action
+from rayledger_core.reports.times import Calendar
+from rayledger_core.state.objects import mapping
 from rayledger_proto.actions import Action
 from rayledger_proto.base import Json, Position
 from rayledger_proto.decisions import Acted, Decided
@@ -18,10 +18,10 @@ from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import IncidentChanged
 from rayledger_proto.observations import ObjectObserved
 from rayledger_proto.probes import ContainerCaptured, HeadProbed
-from rayledger_store.queries import EventQuery
-from rayledger_store.web.address import Address
+from rayledger_query.ledger import EventQuery
 from rayledger_store.web.family import Family
-from rayledger_store.web.ledger import Ledger
+from rayledger_store.web.ledger import RequestLedger
+from rayledger_store.web.page_url import PageUrl
 
 # Snapshots repeat an object, and a diff looks past the repeats to the last real change.
 MOST_REPEATS = 40
@@ -46,7 +46,7 @@ class Step(NamedTuple):
     outcome: Stored | None
 
 
-async def select(ledger: Ledger, family: Family, address: Address, calendar: Calendar) -> Panel | None:
+async def select(ledger: RequestLedger, family: Family, address: PageUrl, calendar: Calendar) -> Panel | None:
     asked = None
     if address.get("event"):
         stored = await ledger.at(address.position("event"))
@@ -67,13 +67,13 @@ async def select(ledger: Ledger, family: Family, address: Address, calendar: Cal
     return Panel(form, stored, {"entries": entries, **facts}, asked)
 
 
-async def _as_of(ledger: Ledger, lane: Lane, moment: datetime | Position) -> Stored | None:
+async def _as_of(ledger: RequestLedger, lane: Lane, moment: datetime | Position) -> Stored | None:
     payload = HeadProbed if lane.role in ("ray", "app") else ObjectObserved
     bound = {"last" if isinstance(moment, Position) else "until": moment}
     return await ledger.latest(EventQuery.model_validate({"uid": lane.ref.uid, "type": payload.event_type} | bound))
 
 
-async def _describe(ledger: Ledger, family: Family, stored: Stored) -> tuple[str, dict[str, Any]]:
+async def _describe(ledger: RequestLedger, family: Family, stored: Stored) -> tuple[str, dict[str, Any]]:
     match data := stored.event.data:
         case ObjectObserved():
             logs = [each for each in family.entries if each.kind == "log-captured" and each.object == data.ref]
@@ -90,7 +90,7 @@ def _body(stored: Stored) -> Json:
     return data.body if isinstance(data, ObjectObserved) else data.model_dump(mode="json", exclude_defaults=True)
 
 
-async def _version(ledger: Ledger, stored: Stored, uid: str) -> dict[str, Any]:
+async def _version(ledger: RequestLedger, stored: Stored, uid: str) -> dict[str, Any]:
     body, query = _body(stored), EventQuery(uid=uid, type=stored.event.type, after=stored.position, limit=4)
     before = await _different(ledger, query.model_copy(update={"order": "newest"}), body)
     old, new = _comparable(_body(before) if before else body), _comparable(body)
@@ -110,7 +110,7 @@ def _comparable(body: Json) -> Json:
     return body | {"metadata": metadata} if metadata else body
 
 
-async def _different(ledger: Ledger, query: EventQuery, body: Json) -> Stored | None:
+async def _different(ledger: RequestLedger, query: EventQuery, body: Json) -> Stored | None:
     repeats = 0
     async for other in ledger.events(query):
         deleted = isinstance(data := other.event.data, ObjectObserved) and data.change == "deleted"

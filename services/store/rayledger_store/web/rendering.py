@@ -8,11 +8,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
 from markupsafe import Markup
 
-from rayledger_core.diffs import as_yaml
-from rayledger_core.lanes import app_state
-from rayledger_core.timeline import words
+from rayledger_core.kube.diffs import as_yaml
+from rayledger_core.reports.lanes import app_state
+from rayledger_core.reports.timeline import text as words
 from rayledger_store.web import chart, shapes
-from rayledger_store.web.bulletin import around, began
+from rayledger_store.web.incident_projection import around, began
 
 # Control characters, and those that reorder or hide the text around them.
 DECEPTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -6,8 +6,8 @@ from datetime import datetime
 from itertools import accumulate
 from typing import NamedTuple
 
-from rayledger_core.lanes import WORST_FIRST, Lane, Span
-from rayledger_core.timeline import Entry
+from rayledger_core.reports.lanes import WORST_FIRST, Lane, Span
+from rayledger_core.reports.timeline import Entry
 from rayledger_proto.base import Position
 from rayledger_store.web.window import Window
 
@@ -83,7 +83,7 @@ def marks(entries: Iterable[Entry], window: Window, selected: Position | None) -
     return [Mark(window.x(top.time), shape(top), top, len(heap) - 1) for top, heap in zip(tops, heaps, strict=True)]
 
 
-class Census(NamedTuple):
+class ReplicaSeries(NamedTuple):
     """How many of a group's pods existed, and how many were ready, as the points of two SVG polygons."""
 
     existing: str
@@ -92,7 +92,7 @@ class Census(NamedTuple):
     caption: str
 
 
-def census(lanes: Sequence[Lane], window: Window, now: datetime) -> Census:
+def census(lanes: Sequence[Lane], window: Window, now: datetime) -> ReplicaSeries:
     existing: defaultdict[float, int] = defaultdict(int)
     ready: defaultdict[float, int] = defaultdict(int)
     for lane in lanes:
@@ -101,7 +101,7 @@ def census(lanes: Sequence[Lane], window: Window, now: datetime) -> Census:
                 steps[round(window.x(span.start), 1)] += 1
                 steps[round(window.x(end or now), 1)] -= 1
     peak = max(accumulate(existing[x] for x in sorted(existing)), default=0)
-    return Census(_outline(existing), _outline(ready), max(1, peak), _caption(lanes, window, peak))
+    return ReplicaSeries(_outline(existing), _outline(ready), max(1, peak), _caption(lanes, window, peak))
 
 
 def _caption(lanes: Sequence[Lane], window: Window, peak: int) -> str:

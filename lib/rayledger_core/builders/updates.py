@@ -1,0 +1,71 @@
+"""Whether a live object needs an update, and how to make one without undoing what others have written."""
+
+from rayledger_core.ray import labels, specs
+from rayledger_proto.base import Json
+
+_STRING_MAPS = ("labels", "annotations")
+# Allocated by the API server or set by a webhook, and immutable afterwards.
+_NOT_OURS = ("clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy", "loadBalancerClass")
+_DEFAULTED = ("ingressClassName",)
+# Here an extra entry changes the meaning.
+_EXACT = ("selector", "tls")
+_OURS_TO_REMOVE = (labels.DISRUPTION_BUDGET, labels.ROLLING_UPDATE, labels.SPEC_HASH, labels.NUM_WORKER_GROUPS)
+
+
+def up_to_date(live: Json, built: Json) -> bool:
+    spec, live_spec = built["spec"], specs.mapping(live, "spec")
+    return (
+        all(_within(built["metadata"].get(field, {}), live["metadata"].get(field, {})) for field in _STRING_MAPS)
+        and all(_within(value, live_spec.get(key)) for key, value in spec.items() if key not in _NOT_OURS)
+        and all(spec.get(key) == live_spec.get(key) for key in _EXACT)
+    )
+
+
+def must_be_recreated(live: Json, built: Json) -> bool:
+    headless = specs.string(live, "spec", "clusterIP") == "None"
+    return headless and specs.string(built, "spec", "type") not in ("", "ClusterIP")
+
+
+def _within(wanted: object, live: object) -> bool:
+    """The API server adds defaults, and drops what is empty."""
+    if live is None:
+        return not wanted
+    if isinstance(wanted, dict) and isinstance(live, dict):
+        return all(_within(value, live.get(key)) for key, value in wanted.items())
+    if isinstance(wanted, list) and isinstance(live, list):
+        return len(wanted) == len(live) and all(map(_within, wanted, live))
+    return wanted == live
+
+
+def applied(live: Json, built: Json, params: Json) -> Json:
+    """The object to PUT. It keeps the live version, so a write in between makes it fail."""
+    metadata = dict(live["metadata"])
+    if built["kind"] == "RayCluster":
+        annotations = metadata.get("annotations", {})
+        metadata["annotations"] = {key: text for key, text in annotations.items() if key not in _OURS_TO_REMOVE}
+    for field in _STRING_MAPS:
+        metadata[field] = metadata.get(field, {}) | built["metadata"].get(field, {})
+    metadata.setdefault("ownerReferences", built["metadata"]["ownerReferences"])
+    result = live | built | {"metadata": metadata}
+    if built["kind"] == "Secret":
+        result["data"] = {key: value for key, value in live.get("data", {}).items() if key in params.get("keep", ())}
+    elif built["kind"] == "RayCluster":
+        result["spec"] = _cluster_spec(live["spec"], built["spec"], params.get("resize", ()))
+    else:
+        result["spec"] = _only(live["spec"], _DEFAULTED) | built["spec"] | _only(live["spec"], _NOT_OURS)
+    return result
+
+
+def _cluster_spec(live: Json, built: Json, resize: list[str]) -> Json:
+    """Sizes belong to the autoscaler, and `suspend` to Kueue."""
+    spec = {key: value for key, value in built.items() if key != "suspend"} | _only(live, ("suspend",))
+    sizes = {group.name: _only(group.spec, ("replicas", "scaleStrategy")) for group in specs.groups(live)}
+    if groups := specs.groups(built):
+        spec["workerGroupSpecs"] = [
+            group.spec if group.name in resize else group.spec | sizes.get(group.name, {}) for group in groups
+        ]
+    return spec
+
+
+def _only(fields: Json, keys: tuple[str, ...]) -> Json:
+    return {key: fields[key] for key in keys if key in fields}

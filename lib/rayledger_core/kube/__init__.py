@@ -1,0 +1,1 @@
+"""What holds for any Kubernetes object: quantities, durations, YAML, diffs and digests."""

@@ -1,0 +1,1 @@
+"""The Ray kinds: their fields, names, labels, spec hashes and validation."""

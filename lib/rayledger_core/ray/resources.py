@@ -1,0 +1,107 @@
+"""The CPUs, memory, accelerators and custom resources that a manifest asks for, as Kubernetes and as Ray count them."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from fractions import Fraction
+
+from rayledger_core.kube import quantities
+from rayledger_core.ray.specs import at, copied, groups, head, mapping, ray_container, sequence, strings
+from rayledger_proto.base import Json
+
+TPU_KEY = "google.com/tpu"
+_ACCELERATORS = {"aws.amazon.com/neuroncore": "neuron_cores", TPU_KEY: "TPU"}
+_GPU_KEY = re.compile(r"(gpu|nvidia\.com/mig-\d+g\.\d+gb)\Z")
+
+
+def is_gpu(resource: str) -> bool:
+    return _GPU_KEY.search(resource.lower()) is not None
+
+
+def desired_resources(spec: Json) -> dict[str, str]:
+    """The totals that a RayCluster's status reports. They follow `replicas` as written, as KubeRay's do."""
+    pods = [(head(spec), 1)]
+    pods += [
+        (group.spec, max(0, group.replicas) * max(0, group.hosts)) for group in groups(spec) if not group.suspended
+    ]
+    asked = [(name, (quantity, count)) for group, count in pods for name, quantity in _requests(group)]
+    return {
+        "desiredCPU": quantities.total(term for name, term in asked if name == "cpu"),
+        "desiredMemory": quantities.total(term for name, term in asked if name == "memory"),
+        "desiredGPU": quantities.total(term for name, term in asked if is_gpu(name)),
+        "desiredTPU": quantities.total(term for name, term in asked if name == TPU_KEY),
+    }
+
+
+def _requests(group_spec: Json) -> Iterator[tuple[str, object]]:
+    for container in sequence(group_spec, "template", "spec", "containers"):
+        resources = copied(mapping(container, "resources"))
+        yield from (mapping(resources, "limits") | mapping(resources, "requests")).items()
+
+
+def ray_resources(group_spec: Json) -> dict[str, float]:
+    """The logical resources that Ray is told one pod of this group has."""
+    params = resource_params(group_spec)
+    found = dict(custom_resources(params.get("resources", "")) or {})
+    for name, param in (("CPU", "num-cpus"), ("GPU", "num-gpus"), ("memory", "memory")):
+        if (amount := quantities.parse(params.get(param))) is not None:
+            found[name] = float(amount)
+    return found
+
+
+def resource_params(group_spec: Json) -> dict[str, str]:
+    """A group's start parameters, completed from its `resources` and then from its Ray container."""
+    resources = mapping(ray_container(group_spec), "resources")
+    limits = _amounts(mapping(resources, "limits"))
+    derived = {
+        "num-cpus": limits.get("cpu") or quantities.parse(at(resources, "requests", "cpu")),
+        "memory": limits.get("memory"),
+        "num-gpus": next((amount for name, amount in limits.items() if amount and is_gpu(name)), None),
+    }
+    params = {name: str(math.ceil(amount)) for name, amount in derived.items() if amount}
+    params |= strings(group_spec, "rayStartParams") | _declared_params(group_spec)
+    return params | _accelerator_param(params.get("resources", ""), limits)
+
+
+def _amounts(resources: Json) -> dict[str, Fraction]:
+    parsed = ((name, quantities.parse(resources[name])) for name in sorted(resources, key=str))
+    return {str(name): amount for name, amount in parsed if amount is not None}
+
+
+def _declared_params(group_spec: Json) -> dict[str, str]:
+    params, custom = {}, {}
+    for name, amount in _amounts(mapping(group_spec, "resources")).items():
+        if param := "num-gpus" if is_gpu(name) else {"cpu": "num-cpus", "memory": "memory"}.get(name.lower()):
+            params[param] = str(math.ceil(amount))
+        else:
+            custom[name] = float(amount)
+    return params | (_resources_param(custom) if custom else {})
+
+
+def _accelerator_param(text: str, limits: dict[str, Fraction]) -> dict[str, str]:
+    custom = custom_resources(text)
+    if custom is None or custom.keys() & _ACCELERATORS.values():
+        return {}
+    key = next((key for key in _ACCELERATORS if limits.get(key)), None)
+    return _resources_param(custom | {_ACCELERATORS[key]: float(limits[key])}) if key else {}
+
+
+def _resources_param(custom: dict[str, float]) -> dict[str, str]:
+    # Ray's autoscaler refuses 4.0 where it accepts 4.
+    whole = {name: int(amount) if amount.is_integer() else amount for name, amount in custom.items()}
+    text = json.dumps(whole, separators=(",", ":"), sort_keys=True).replace("'", r"\u0027")
+    return {"resources": f"'{text}'"}
+
+
+def custom_resources(text: str) -> dict[str, float] | None:
+    """Reads the `resources` start parameter, in single quotes or in escaped double ones. None if it cannot."""
+    text = text.strip()
+    if text.startswith('"'):
+        text = text.replace('\\"', '"')
+    try:
+        parsed = json.loads(text.strip("'\"") or "{}", parse_int=float)
+    except (ValueError, RecursionError):
+        return None
+    valid = isinstance(parsed, dict) and all(isinstance(n, float) and math.isfinite(n) for n in parsed.values())
+    return parsed if valid else None

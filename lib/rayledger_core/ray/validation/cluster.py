@@ -1,0 +1,86 @@
+"""Rules for a cluster's spec, whichever kind holds it."""
+
+from rayledger_core.ray import labels, specs
+from rayledger_core.ray.validation import autoscaling, groups
+from rayledger_core.ray.validation.problems import Problems, invalid, unsupported, warning
+from rayledger_proto.base import Json
+
+_NOT_BUILT = {
+    ("tlsOptions", "enabled"): "mutual TLS through cert-manager",
+    ("networkPolicy",): "generated NetworkPolicies",
+    ("historyServerOptions",): "the history server's collector",
+    ("gcsFaultToleranceOptions", "storage"): "GCS storage on a volume",
+    ("idleTerminationOptions",): "idle termination",
+    ("idleSuspend",): "idle termination",
+}
+
+
+def check(obj: Json, path: str) -> Problems:
+    spec = specs.cluster_spec(obj)
+    for field, feature in _NOT_BUILT.items():
+        if specs.at(spec, *field) not in (None, False):
+            yield unsupported(".".join((path, *field)), feature)
+    has_parent = obj["kind"] != "RayCluster" or specs.creator_kind(obj) != "RayCluster"
+    if has_parent and specs.at(spec, "upgradeStrategy", "type"):
+        yield invalid(f"{path}.upgradeStrategy.type", "is only for a RayCluster that stands alone")
+    if obj["kind"] != "RayCluster" and specs.at(spec, "authOptions", "enableK8sTokenAuth"):
+        yield invalid(f"{path}.authOptions.enableK8sTokenAuth", "is only for a RayCluster that stands alone")
+    yield from groups.check(obj, path)
+    yield from autoscaling.check(spec, path)
+    yield from _redis_options(obj, path)
+    yield from _redis_on_head(obj, f"{path}.headGroupSpec")
+    if "authOptions" in spec:
+        yield from _auth(spec, f"{path}.authOptions")
+
+
+def _redis_options(obj: Json, path: str) -> Problems:
+    options, path = specs.cluster_spec(obj).get("gcsFaultToleranceOptions"), f"{path}.gcsFaultToleranceOptions"
+    if options is None:
+        return
+    if options.get("backend") == "rocksdb":
+        yield unsupported(f"{path}.backend", "GCS storage on a volume")
+    elif not options.get("redisAddress"):
+        yield invalid(f"{path}.redisAddress", "is required")
+    for key in (labels.FT_ENABLED, labels.STORAGE_NAMESPACE):
+        if specs.annotation(obj, key):
+            yield invalid(f"metadata.annotations[{key}]", "cannot be used with gcsFaultToleranceOptions")
+    for field in ("redisUsername", "redisPassword"):
+        if specs.at(options, field, "value") and specs.at(options, field, "valueFrom"):
+            yield invalid(f"{path}.{field}", "must have value or valueFrom, not both")
+
+
+def _redis_on_head(obj: Json, path: str) -> Problems:
+    spec = specs.cluster_spec(obj)
+    head = specs.head(spec)
+    replaced_by = {"redis-username": "redisUsername", "REDIS_USERNAME": "redisUsername"}
+    if "gcsFaultToleranceOptions" in spec:
+        replaced_by |= {
+            "redis-password": "redisPassword",
+            "REDIS_PASSWORD": "redisPassword",
+            "RAY_REDIS_ADDRESS": "redisAddress",
+        }
+    elif not specs.fault_tolerant(obj):
+        replaced_by["RAY_REDIS_ADDRESS"] = "redisAddress"
+    places = {name: f"{path}.rayStartParams[{name}]" for name in head.get("rayStartParams", {})}
+    places |= groups.env_paths(head, path)
+    for name, option in replaced_by.items():
+        if name in places:
+            yield invalid(places[name], f"must not set {name}; use gcsFaultToleranceOptions.{option}")
+
+
+def _auth(spec: Json, path: str) -> Problems:
+    options = spec["authOptions"]
+    if not options.get("mode"):
+        yield warning(f"{path}.mode", "is not set, so Ray's default applies, and before 2.61 that is no authentication")
+    elif options["mode"] == "token" and not specs.ray_at_least(spec, (2, 52, 0)):
+        yield invalid(f"{path}.mode", "needs rayVersion 2.52.0 or later")
+    elif options["mode"] == "disabled" and options.get("secretName"):
+        yield warning(f"{path}.secretName", "has no effect while authentication is disabled")
+    if not options.get("enableK8sTokenAuth"):
+        return
+    if options.get("mode") != "token":
+        yield invalid(f"{path}.enableK8sTokenAuth", "needs mode: token")
+    if not specs.ray_at_least(spec, (2, 55, 0)):
+        yield invalid(f"{path}.enableK8sTokenAuth", "needs rayVersion 2.55.0 or later")
+    if options.get("secretName"):
+        yield invalid(f"{path}.secretName", "cannot be used with enableK8sTokenAuth")

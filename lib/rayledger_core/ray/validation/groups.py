@@ -1,0 +1,102 @@
+"""Rules for the head group and the worker groups."""
+
+import re
+
+from rayledger_core.kube import quantities
+from rayledger_core.ray import labels, names, specs
+from rayledger_core.ray import resources as provisions
+from rayledger_core.ray.validation import custom_service, schema, shapes
+from rayledger_core.ray.validation.problems import Problems, invalid, warning
+from rayledger_proto.base import Json
+
+_POD_NAME = re.compile(rf"{schema.DNS_LABEL}(?:\.{schema.DNS_LABEL})*")
+_RESERVED_LABELS = (labels.CLUSTER, labels.NODE_TYPE, labels.GROUP, labels.IS_RAY_NODE)
+_SELECTOR_LABELS = (labels.IDENTIFIER, labels.CREATED_BY)
+
+
+def each(spec: Json, path: str) -> list[tuple[Json, str]]:
+    """Every group's spec with its path, the head first."""
+    workers = [(group.spec, f"{path}.workerGroupSpecs[{group.index}]") for group in specs.groups(spec)]
+    return [(specs.head(spec), f"{path}.headGroupSpec"), *workers]
+
+
+def env_paths(group_spec: Json, path: str) -> dict[str, str]:
+    """Where the Ray container sets each of its variables."""
+    entries = enumerate(specs.ray_container(group_spec).get("env", []))
+    return {entry["name"]: f"{path}.template.spec.containers[0].env[{index}]" for index, entry in entries}
+
+
+def check(obj: Json, path: str) -> Problems:
+    spec = specs.cluster_spec(obj)
+    for group_spec, where in each(spec, path):
+        yield from _resources(group_spec, where)
+        yield from _containers(group_spec["template"]["spec"], f"{where}.template.spec")
+        yield from _labels(group_spec, where, head=group_spec is specs.head(spec))
+    yield from _head(specs.head(spec), f"{path}.headGroupSpec")
+    taken = {labels.HEAD_GROUP}
+    for group in specs.groups(spec):
+        where = f"{path}.workerGroupSpecs[{group.index}]"
+        if group.name in taken:
+            yield invalid(f"{where}.groupName", f"must differ from every other group's, and from {labels.HEAD_GROUP}")
+        taken.add(group.name)
+        yield from _workers(group, where)
+
+
+def _head(head: Json, path: str) -> Problems:
+    yield from custom_service.check(head.get("headService"), f"{path}.headService")
+    if specs.string(head, "rayStartParams", "port") and not specs.port_param(head, "port", 0):
+        yield warning(f"{path}.rayStartParams[port]", "is not a port number, so workers may not find the head")
+    if "ingressOptions" in head and not head.get("enableIngress"):
+        yield warning(f"{path}.ingressOptions", "has no effect without enableIngress")
+
+
+def _workers(group: specs.Group, path: str) -> Problems:
+    if not _POD_NAME.fullmatch(names.worker_pod_prefix("a", group.name) + "a"):
+        yield invalid(f"{path}.groupName", "becomes part of pod names, so it may hold only letters, digits and '-'")
+    if group.hosts > 1 and len(group.name) > 57:
+        yield invalid(f"{path}.groupName", "must have at most 57 characters in a multi-host group")
+    if group.min_replicas > group.max_replicas:
+        yield invalid(f"{path}.minReplicas", "must not be greater than maxReplicas")
+
+
+def _resources(group_spec: Json, path: str) -> Problems:
+    params, declared = group_spec.get("rayStartParams", {}), group_spec.get("resources", {})
+    if "labels" in params:
+        yield invalid(f"{path}.rayStartParams[labels]", "must be left out; use the group's labels field")
+    for name in ("num-cpus", "num-gpus", "memory", "resources"):
+        if declared and name in params:
+            yield invalid(f"{path}.rayStartParams[{name}]", "cannot be used with the group's resources field")
+    for name, value in declared.items():
+        if quantities.parse(value) is None and not shapes.is_masked(value):
+            yield warning(f"{path}.resources[{name}]", "is not a quantity, so Ray is not told of it")
+    custom = params.get("resources", "")
+    if provisions.custom_resources(custom) is None and "$" not in custom and not shapes.is_masked(custom):
+        yield warning(f"{path}.rayStartParams[resources]", "is not a quoted JSON object of names and numbers")
+
+
+def _containers(pod: Json, path: str) -> Problems:
+    taken = set()
+    for field in ("containers", "initContainers"):
+        for index, container in enumerate(pod.get(field, [])):
+            where = f"{path}.{field}[{index}]"
+            if container["name"] in taken:
+                yield invalid(f"{where}.name", "must differ from every other container's")
+            taken.add(container["name"])
+            if not container.get("image"):
+                yield warning(f"{where}.image", "is missing, so the pod is refused unless a webhook supplies one")
+            yield from _requests(container.get("resources", {}), f"{where}.resources")
+
+
+def _requests(resources: Json, path: str) -> Problems:
+    for name, value in resources.get("requests", {}).items():
+        request, limit = quantities.parse(value), quantities.parse(specs.at(resources, "limits", name))
+        if request is not None and limit is not None and request > limit:
+            yield invalid(f"{path}.requests[{name}]", "must not be greater than the limit")
+
+
+def _labels(group_spec: Json, path: str, *, head: bool) -> Problems:
+    reserved = _RESERVED_LABELS + (_SELECTOR_LABELS if head else ())
+    for field in (("template", "metadata", "labels"), ("labels",)):
+        for key in specs.mapping(group_spec, *field):
+            if key in reserved:
+                yield warning(f"{path}.{'.'.join(field)}[{key}]", "is set by the operator, whose value wins")

@@ -1,0 +1,83 @@
+"""Rules for an object's name, labels and annotations."""
+
+import difflib
+import re
+from datetime import timedelta
+
+from rayledger_core.builders import budget
+from rayledger_core.kube import durations
+from rayledger_core.ray import labels, names, specs
+from rayledger_core.ray.validation import schema, shapes
+from rayledger_core.ray.validation.problems import Problems, invalid, unsupported, warning
+from rayledger_proto.base import Json
+
+# Room is left for the suffixes of the children, whose names may have 63 characters.
+_LONGEST_NAME = {"RayCluster": 53, "RayService": 47, "RayJob": 47}
+_SCHEDULER_LABELS = (
+    labels.GANG_SCHEDULING,
+    "ray.io/scheduler-name",
+    "ray.io/priority-class-name",
+    "volcano.sh/",
+    "yunikorn.apache.org/",
+    "kai.scheduler/",
+)
+
+
+def _is_positive_duration(text: str) -> bool:
+    try:
+        return durations.parse_duration(text) > timedelta(0)
+    except ValueError:
+        return False
+
+
+def _is_timeout(text: str) -> bool:
+    """KubeRay refuses a RayService whose timeout has days, spaces or words, so it must not pass here."""
+    return not text or (
+        bool(re.fullmatch(r"\+?(\d+|([\d.]+([nuµμm]?s|m|h))+)", text.strip())) and _is_positive_duration(text)
+    )
+
+
+_DURATION = "a positive duration, such as 90s or 1h30m"
+_ANNOTATIONS = {
+    labels.PAUSED: shapes.matching('"true" or "false"', "true|false"),
+    labels.DISRUPTION_BUDGET: shapes.text("a count or a percentage, such as 1 or 25%", budget.VALUE.fullmatch),
+    labels.ROLLING_UPDATE: shapes.matching("a positive count of workers", "[1-9][0-9]{0,8}"),
+    labels.UPGRADE_DEADLINE: shapes.text(_DURATION, _is_positive_duration),
+    labels.INITIALIZING_TIMEOUT: shapes.text(_DURATION, _is_timeout),
+}
+
+
+def check(obj: Json) -> Problems:
+    yield from _name(obj)
+    yield from _annotations(specs.strings(obj, "metadata", "annotations"))
+    for key, value in specs.strings(obj, "metadata", "labels").items():
+        if key.startswith(_SCHEDULER_LABELS) and (key, value.lower()) != (labels.GANG_SCHEDULING, "false"):
+            yield unsupported(f"metadata.labels[{key}]", "a batch scheduler")
+
+
+def _name(obj: Json) -> Problems:
+    prefix, longest = specs.string(obj, "metadata", "generateName"), _LONGEST_NAME[obj["kind"]]
+    name = names.of(obj) or (prefix and prefix + names.suffix())
+    if len(name) > longest or not re.fullmatch(f"(?=[a-z]){schema.DNS_LABEL}", name):
+        rule = f"at most {longest} lower-case letters, digits or '-', from a letter to a letter or digit"
+        yield invalid("metadata.name", f"must be {rule}")
+    elif len(name) > 50:
+        yield warning("metadata.name", "has over 50 characters, so its Secret and Role are named by the last 50 only")
+
+
+def _annotations(annotations: dict[str, str]) -> Problems:
+    for key, value in annotations.items():
+        path = f"metadata.annotations[{key}]"
+        if key in _ANNOTATIONS:
+            yield from shapes.check(value, _ANNOTATIONS[key], path)
+        elif key == labels.FT_DELETION_TIMEOUT and not re.fullmatch("[1-9][0-9]{0,8}", value):
+            yield warning(path, "is not a positive number of seconds, so the default applies")
+        elif key.startswith(labels.PREFIX) and (meant := _misspelt(key)):
+            yield warning(path, f"is not a known annotation and has no effect; did you mean {meant}?")
+
+
+def _misspelt(key: str) -> str:
+    """Only near misses are reported, because we keep state of our own under the same prefix."""
+    known = [name.removeprefix(labels.PREFIX) for name in _ANNOTATIONS if name.startswith(labels.PREFIX)]
+    close = difflib.get_close_matches(key.removeprefix(labels.PREFIX), known, n=1, cutoff=0.85)
+    return labels.PREFIX + close[0] if close else ""

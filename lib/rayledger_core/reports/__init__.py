@@ -1,0 +1,1 @@
+"""History as people read it: timelines, chart lanes and postmortems."""

@@ -1,0 +1,72 @@
+"""What a report is written from."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from rayledger_core.reports.timeline import Entry
+from rayledger_core.state.coverage import Blindness
+from rayledger_proto.envelope import Stored
+from rayledger_proto.gaps import Gap
+from rayledger_proto.incidents import Incident
+from rayledger_proto.policy import Policy
+
+
+class Episode(NamedTuple):
+    """One spell of trouble: the diagnoses that took each other's place, the earliest first."""
+
+    incidents: tuple[Incident, ...]
+
+    @property
+    def started(self) -> datetime:
+        return min(min(each.since or each.opened_at, each.opened_at) for each in self.incidents)
+
+    @property
+    def detected(self) -> datetime:
+        return min(each.opened_at for each in self.incidents)
+
+    @property
+    def ended(self) -> datetime | None:
+        return self.incidents[-1].resolved_at
+
+
+def course_of(incident: Incident, known: Iterable[Incident]) -> Episode:
+    by_id = {each.id: each for each in known}
+    line = [incident]
+    while (later := by_id.get(line[-1].superseded_by or "")) and later not in line:
+        line.append(later)
+    while earlier := [each for each in by_id.values() if each.superseded_by == line[0].id and each not in line]:
+        line.insert(0, min(earlier, key=lambda each: each.opened_at))
+    return Episode(tuple(line))
+
+
+@dataclass(frozen=True)
+class PostmortemData:
+    incident: Incident
+    course: Episode
+    related: Sequence[Incident]
+    """Its cause, its effects and its repeats."""
+    since: datetime
+    until: datetime | None
+    """The time that the report covers."""
+    events: Sequence[Stored]
+    """Of the objects that it concerns, in that time, and those that it cites."""
+    entries: Sequence[Entry]
+    edit: tuple[Stored, Stored] | None
+    """The versions before and after the last change of spec."""
+    gaps: Sequence[Gap]
+    policy: Policy | None
+    first_seen: datetime | None
+    gone_at: datetime | None
+    namesakes: Sequence[str]
+    """The UIDs of other objects that have had the owner's name."""
+    whole_since: datetime | None
+    """Before this, the ledger has only what was kept as evidence."""
+    last_event: datetime | None
+    head_hash: str
+    cluster: str
+    blind: Blindness | None
+    """Set if rayledger cannot see at the time of writing."""
+    damaged: int
+    """How many events could not be read."""

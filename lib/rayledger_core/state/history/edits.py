@@ -1,0 +1,41 @@
+"""Remembers who changed a spec, and what."""
+
+from rayledger_core.kube.diffs import changed_paths
+from rayledger_core.ray import specs
+from rayledger_core.ray.keyed_digests import same_key
+from rayledger_core.state import KubeObject
+from rayledger_core.state.history.records import Edit, History, Scaling, Timestamped
+
+EDITS_KEPT = 8
+SCALINGS_KEPT = 24
+PATHS_KEPT = 6
+
+
+def remember(history: History, before: KubeObject, after: KubeObject, mark: Timestamped) -> None:
+    if before.generation == after.generation or after.deleted_at:
+        return
+    history.planner_error, history.planner_failed = "", None
+    if after.ref.kind == "RayCluster":
+        history.scalings = [*history.scalings, *_scalings(before, after, mark)][-SCALINGS_KEPT:]
+    old, new = before.fingerprints, after.fingerprints
+    if not same_key(old, new):
+        return
+    parts = [part for part in sorted(old.keys() | new.keys()) if old.get(part) != new.get(part)]
+    # The template of a group that is new has no pods to be out of date.
+    parts = [part for part in parts if part in old or not part.startswith("template/")]
+    if before.serve != after.serve:
+        parts.append("serve")
+    # What changes no fingerprint is scaling, or an operator writing the same spec in its own way.
+    if parts:
+        paths = tuple(changed_paths(before.spec, after.spec)[:PATHS_KEPT])
+        edit = Edit(**dict(mark), manager=after.manager, generation=after.generation, paths=paths, parts=tuple(parts))
+        history.edits = [*history.edits, edit][-EDITS_KEPT:]
+
+
+def _scalings(before: KubeObject, after: KubeObject, mark: Timestamped) -> list[Scaling]:
+    old = {group.name: group.replicas for group in specs.groups(before.spec)}
+    return [
+        Scaling(**dict(mark), manager=after.manager, group=group.name, old=old[group.name], new=group.replicas)
+        for group in specs.groups(after.spec)
+        if old.get(group.name, group.replicas) != group.replicas
+    ]

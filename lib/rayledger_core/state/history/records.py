@@ -1,0 +1,188 @@
+"""What is remembered. Every list is bounded, and nothing depends on the order of a dict."""
+
+from datetime import timedelta
+from typing import Literal
+
+from pydantic import BaseModel
+
+from rayledger_proto.base import Model, Position, Ref, Time
+from rayledger_proto.jobs import JobState
+
+FAILURES_LAST = timedelta(hours=1)
+
+
+class Timestamped(Model):
+    """When something happened, and the event that shows it."""
+
+    at: Time
+    position: Position
+    noticed: bool = False
+    """Whether `at` is only when it was noticed."""
+
+
+class TerminationRecord(Timestamped):
+    """The end of one run of a container, or of a whole pod if `container` is empty."""
+
+    how: Literal["exited", "evicted", "deleted"]
+    pod: Ref
+    head: bool = False
+    group: str = ""
+    node: str = ""
+    container: str = ""
+    main: bool = True
+    """Whether the pod's first container, which runs Ray, ended."""
+    exit_code: int | None = None
+    reason: str = ""
+    message: str = ""
+    started: Time | None = None
+    memory_limit: str = ""
+    was_ready: bool = False
+    held: tuple[str, ...] = ()
+    """The Serve applications that had replicas in the pod."""
+    node_fault: str = ""
+    """What had happened to its node, if that is why."""
+
+
+class LogTail(Timestamped):
+    pod_uid: str
+    container: str
+    head: bool = False
+    finished: Time | None = None
+    """None if the container was stuck and had not ended."""
+    log: str = ""
+    withheld: str = ""
+
+
+class Edit(Timestamped):
+    manager: str = ""
+    generation: int
+    paths: tuple[str, ...] = ()
+    parts: tuple[str, ...] = ()
+    """The fingerprints that changed."""
+
+
+class Scaling(Timestamped):
+    manager: str = ""
+    group: str
+    old: int
+    new: int
+
+
+class MemoryKill(Timestamped):
+    """A process that Ray's memory monitor killed. `at` is when Ray first reported it."""
+
+    victim: str
+    ip: str = ""
+    message: str = ""
+
+
+class AppHistory(BaseModel):
+    """One Serve application on one cluster."""
+
+    status: str = ""
+    """Empty while Ray does not list it."""
+    changed: Timestamped
+    """When it entered that status."""
+    serving_since: Time | None = None
+    """The start of its present or last spell of serving."""
+    down: Timestamped | None = None
+    """When that spell ended."""
+    short: Timestamped | None = None
+    """Since when it has had fewer replicas than it wants."""
+    lost_at: Time | None = None
+    """When it last went with its head's state. Outlasts the recovery."""
+    lost: bool = False
+    vanished: bool = False
+    """Ray has failed to list it at some point of this outage."""
+    requested: bool = False
+    """This outage began with a new config."""
+    deployed_at: Time | None = None
+    import_path: str = ""
+    repointed: Timestamped | None = None
+    """When its import path last changed."""
+    rebuilds: int = 0
+    """How often the present build was started again."""
+    ips: tuple[str, ...] = ()
+
+
+class LastJobState(Timestamped):
+    """The last that Ray said of a job that it knew."""
+
+    job_id: str
+    cluster: str
+    state: JobState
+    rerun: Timestamped | None = None
+    """When the same id was seen to have started again."""
+    asked: str = ""
+    """The spec's entrypoint, if Ray received another."""
+
+
+class JobFailure(Timestamped):
+    attempt: int
+    final: bool
+    job_id: str
+    cluster: str
+    job_status: str
+    reason: str
+    message: str
+    deaths: tuple[TerminationRecord, ...] = ()
+    """Of its cluster's pods during the attempt, the head's first."""
+    obstacle: str = ""
+    """The incident that was open at the time."""
+
+
+class History(BaseModel):
+    """Of one RayCluster, RayService or RayJob, or of the operator."""
+
+    deaths: list[TerminationRecord] = []
+    last_words: list[LogTail] = []
+    edits: list[Edit] = []
+    scalings: list[Scaling] = []
+    planner_error: str = ""
+    planner_failed: Timestamped | None = None
+
+    apps: dict[str, AppHistory] = {}
+    incarnation: str = ""
+    answering: Timestamped | None = None
+    """Since when this incarnation of the head has answered."""
+    failing: Timestamped | None = None
+    """Since when it has not, for any reason but a lack of rights."""
+    demanding: Timestamped | None = None
+    """Since when work has waited for resources."""
+    kills: list[MemoryKill] = []
+    kills_reported: list[str] = []
+
+    endpoint_lost: Timestamped | None = None
+    """When the serve Service last had a ready endpoint."""
+    cluster_lost: TerminationRecord | None = None
+    """The deletion of the cluster that served. `pod` names the cluster."""
+
+    left: TerminationRecord | None = None
+    """Of the operator: the end of its last pod, or of its Deployment, while nothing has taken its place."""
+
+    job: LastJobState | None = None
+    job_failure: JobFailure | None = None
+
+
+class ProjectionError(Timestamped):
+    """An error in folding events into the past. Its message is not kept, since it may quote the event."""
+
+    error: str
+    """The exception's type."""
+    place: str
+    last: Time
+    concerns: tuple[str, ...] = ()
+    """UIDs of the objects that the events were about, and of their owners."""
+
+
+class Uids(Model):
+    uids: list[str]
+
+
+class RecentlyResolved(Model):
+    """An incident that recovered, kept so that its return is recognised."""
+
+    key: str
+    episode: str
+    repeats: int
+    at: Time

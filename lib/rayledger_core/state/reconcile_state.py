@@ -1,0 +1,234 @@
+"""What the planners remember about an owner: their own recent actions, and how those went.
+
+None of it is needed for safety. Losing it costs a repeated Event, a reset backoff or one redundant write.
+"""
+
+from datetime import datetime, timedelta
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from rayledger_core.kube.digests import digest
+from rayledger_core.ray import labels, specs
+from rayledger_proto.actions import Action, Announce, PatchStatus, RayAction, SubmitServeConfig, Update
+from rayledger_proto.base import Json, Model, Time
+from rayledger_proto.decisions import Acted, Decided, Outcome, Written
+
+T = TypeVar("T")
+
+PATIENCE = timedelta(seconds=30)
+"""How long to wait for the next outcome of a decision, or for the watcher to report a write."""
+STREAK_ENDS = timedelta(minutes=10)
+ANNOUNCEMENTS_KEPT = 32
+LANES_KEPT = 64
+_HOLD_DIGESTS = (labels.BUILT_FROM, labels.SERVE_RECORD, labels.SPEC_HASH, labels.RECREATE_HASH)
+
+
+class ExpectedAction(Model):
+    lane: str
+    noun: str
+    do: str
+    mark: str
+    """Tells this action from others in its lane."""
+
+
+class Expectations(BaseModel):
+    decision: str
+    generation: int
+    until: Time
+    steps: dict[int, ExpectedAction]
+
+
+class ActionFailure(Model):
+    """The last failure in a lane."""
+
+    step: ExpectedAction
+    outcome: Outcome
+    message: str
+    count: int
+    at: Time
+    generation: int
+    error: str = ""
+    """The last real failure's message, which outlasts a stale attempt."""
+    stale: int = 0
+    """How many of the `count` tries were never made, because the view was behind."""
+
+
+class Submission(Model):
+    """A Serve config handed to the prober."""
+
+    decision: str
+    index: int
+    config_id: str
+    attempt: int
+    head_uid: str = ""
+    incarnation: str = ""
+    term: str = ""
+    expires_at: Time | None = None
+    expired: bool = False
+    outcome: Outcome | None = None
+    message: str = ""
+
+
+class PendingRayAction(Model):
+    """The last action of a lane that was handed to the prober, for a job."""
+
+    decision: str
+    index: int
+    at: Time
+    count: int
+    expires_at: Time | None = None
+    expired: bool = False
+    outcome: Outcome | None = None
+    message: str = ""
+
+
+HandedOver = TypeVar("HandedOver", Submission, PendingRayAction)
+
+
+class Backoff(Model):
+    count: int
+    at: Time
+
+
+class ValidSpec(Model):
+    body: Json
+    fingerprints: dict[str, str]
+
+
+class ReconcileState(BaseModel):
+    work: Expectations | None = None
+    awaited: list[Written] = []
+    awaited_until: Time | None = None
+    setbacks: dict[str, ActionFailure] = {}
+    settled: dict[str, tuple[str, str]] = {}
+    """By lane: the mark of the last update, and the version that it produced."""
+    announced: list[str] = []
+    pruned: list[str] = []
+    deletions: dict[str, Backoff] = {}
+    """By lane."""
+    submissions: dict[str, Submission] = {}
+    """By cluster UID."""
+    errands: dict[str, PendingRayAction] = {}
+    """By lane."""
+    last_valid: ValidSpec | None = None
+    """Of a RayCluster or RayJob whose spec is invalid now."""
+
+    def decided(self, decision: str, decided: Decided) -> None:
+        steps = {}
+        for index, action in enumerate(decided.actions):
+            if isinstance(action, SubmitServeConfig):
+                submission = Submission(
+                    decision=decision,
+                    index=index,
+                    config_id=action.config_id,
+                    attempt=action.attempt,
+                    head_uid=action.head.uid,
+                    incarnation=action.incarnation,
+                    term=decided.basis.term,
+                    expires_at=action.expires_at,
+                )
+                _put(self.submissions, action.cluster.uid, submission, limit=4)
+            elif isinstance(action, RayAction):
+                count = self.errands[action.lane].count + 1 if action.lane in self.errands else 1
+                errand = PendingRayAction(
+                    decision=decision, index=index, at=decided.basis.now, count=count, expires_at=action.expires_at
+                )
+                _put(self.errands, action.lane, errand, limit=4)
+            else:
+                steps[index] = ExpectedAction(lane=action.lane, noun=action.noun, do=action.do, mark=mark_of(action))
+        until = decided.basis.now + PATIENCE
+        self.work = (
+            Expectations(decision=decision, generation=decided.generation, until=until, steps=steps) if steps else None
+        )
+        self.awaited = []
+
+    def acted(self, acted: Acted, at: datetime) -> None:
+        _note_outcome(self.submissions, acted, at)
+        _note_outcome(self.errands, acted, at)
+        work = self.work
+        if work is None or work.decision != acted.decision or (step := work.steps.pop(acted.index, None)) is None:
+            return
+        work.until = self.awaited_until = at + PATIENCE
+        self.work = work if work.steps else None
+        self.awaited += acted.written
+        if acted.outcome == "done":
+            self._succeeded(step, acted, at, last=all(other.lane != step.lane for other in work.steps.values()))
+        elif acted.outcome != "skipped":
+            self._failed(step, acted, at, work.generation)
+
+    def forget_digests(self) -> None:
+        """For when the masking key changes. They match nothing afterwards, and some may have had no key at all."""
+        self.settled = {lane: ("", version) for lane, (_, version) in self.settled.items()}
+        self.submissions = {uid: each.model_copy(update={"config_id": ""}) for uid, each in self.submissions.items()}
+        if self.last_valid:
+            metadata = specs.mapping(self.last_valid.body, "metadata")
+            annotations = specs.strings(metadata, "annotations")
+            kept = {key: text for key, text in annotations.items() if key not in _HOLD_DIGESTS}
+            body = self.last_valid.body | {"metadata": metadata | {"annotations": kept}}
+            self.last_valid = ValidSpec(body=body, fingerprints={})
+
+    def _succeeded(self, step: ExpectedAction, acted: Acted, at: datetime, *, last: bool) -> None:
+        if last:
+            self.setbacks.pop(step.lane, None)
+        if step.do == "announce":
+            self.announced = [*self.announced, step.mark][-ANNOUNCEMENTS_KEPT:]
+        elif step.do == "delete":
+            streak = self.deletions.get(step.lane)
+            count = streak.count + 1 if streak and at - streak.at < STREAK_ENDS else 1
+            _put(self.deletions, step.lane, Backoff(count=count, at=at))
+        elif step.mark and acted.written:
+            _put(self.settled, step.lane, (step.mark, acted.written[0].version))
+        if acted.pruned:
+            self.pruned = sorted({*self.pruned, *acted.pruned})
+
+    def _failed(self, step: ExpectedAction, acted: Acted, at: datetime, generation: int) -> None:
+        before = self.setbacks.get(step.lane)
+        stale = acted.outcome == "stale"
+        streak = before if before and at - before.at < STREAK_ENDS else None
+        setback = ActionFailure(
+            step=step,
+            outcome=acted.outcome,
+            message=acted.message,
+            count=streak.count + 1 if streak else 1,
+            stale=(streak.stale if streak else 0) + stale,
+            at=at,
+            generation=generation,
+            error=(before.error if before else "") if stale else acted.message,
+        )
+        _put(self.setbacks, step.lane, setback)
+
+
+def _note_outcome(table: dict[str, HandedOver], acted: Acted, at: datetime) -> None:
+    for key, each in table.items():
+        if (each.decision, each.index) == (acted.decision, acted.index):
+            expired = acted.outcome == "stale" and each.expires_at is not None and at >= each.expires_at
+            table[key] = each.model_copy(
+                update={"outcome": acted.outcome, "message": acted.message, "expired": expired}
+            )
+
+
+def mark_of(action: Action) -> str:
+    match action:
+        case Announce():
+            return action.key
+        case Update():
+            return action.recipe.digest
+        case PatchStatus():
+            return digest(without_times(action.status))
+    return ""
+
+
+def without_times(value: object) -> object:
+    if isinstance(value, list):
+        return [without_times(item) for item in value]
+    if isinstance(value, dict):
+        return {key: without_times(item) for key, item in value.items() if not key.endswith(("Time", "Times"))}
+    return value
+
+
+def _put(table: dict[str, T], key: str, value: T, limit: int = LANES_KEPT) -> None:
+    table.pop(key, None)
+    table[key] = value
+    if len(table) > limit:
+        del table[next(iter(table))]

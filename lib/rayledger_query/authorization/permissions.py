@@ -1,0 +1,52 @@
+"""What one caller may see."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from rayledger_proto.base import Ref
+
+RAY_KINDS = ("RayCluster", "RayService", "RayJob")
+OTHER_KINDS = ("Pod", "Service", "EndpointSlice", "Job", "Ingress", "PodDisruptionBudget", "Deployment", "Event")
+CLUSTER_KINDS = ("Node", "Namespace", "CustomResourceDefinition")
+KINDS = (*RAY_KINDS, *OTHER_KINDS, *CLUSTER_KINDS)
+"""A recorded kind that is not among these is shown only to those who may read everything."""
+
+Places = frozenset[str] | None
+"""Namespaces. None is all of them, with what belongs to none."""
+
+
+@dataclass(frozen=True)
+class Permissions:
+    user: str = ""
+    """Empty if the store asks for no token."""
+    namespaces: Places = None
+    """Where the caller may list some kind of Ray object."""
+    logs: Places = None
+    """Where they may read log data."""
+    kinds: Mapping[str, Places] | None = None
+    """Where they may read each kind. One that is absent is hidden. None is every kind, within `namespaces`."""
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether they may read even what this release knows nothing of."""
+        return self.namespaces is None and self.logs is None and self.kinds is None
+
+    @property
+    def limited_kinds(self) -> list[str]:
+        """Those that they may not read everywhere."""
+        return [kind for kind in KINDS if self.places(kind) is not None]
+
+    def places(self, kind: str) -> Places:
+        return self.namespaces if self.kinds is None else self.kinds.get(kind, frozenset())
+
+    def covers(self, namespace: str) -> bool:
+        return self.namespaces is None or namespace in self.namespaces
+
+    def covers_logs(self, namespace: str) -> bool:
+        return self.logs is None or namespace in self.logs
+
+    def covers_kind(self, kind: str, namespace: str) -> bool:
+        return (places := self.places(kind)) is None or namespace in places
+
+    def may_read(self, ref: Ref) -> bool:
+        return self.covers_kind(ref.kind, ref.namespace)

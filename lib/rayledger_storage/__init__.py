@@ -1,0 +1,1 @@
+"""The ledger in SQL and in export files: the hash chain, migrations and retention."""

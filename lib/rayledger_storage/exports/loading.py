@@ -1,0 +1,57 @@
+"""Opens an export, by writing it into a ledger that lasts as long as it is read."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from sqlalchemy import NullPool, create_engine
+
+from rayledger_query.ledger import Record
+from rayledger_runtime.errors import UserError
+from rayledger_storage.exports.format import ExportReader
+from rayledger_storage.reader import Reader
+from rayledger_storage.tables import metadata
+from rayledger_storage.writer import Writer
+
+BATCH_BYTES = 4 << 20
+MAX_OMITTED = 50_000_000
+
+
+@contextmanager
+def open_export(path: Path, installation: str | None) -> Iterator[Reader]:
+    # With no name, SQLite works in memory, and spills to a file that nobody else can open.
+    with closing(sqlite3.connect("", check_same_thread=False)) as scratch:
+        scratch.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -64000")
+        with create_engine("sqlite://", creator=lambda: scratch, poolclass=NullPool).connect() as connection:
+            metadata.create_all(connection, checkfirst=False)
+            with path.open("rb") as file:
+                reading = ExportReader(file, str(path))
+                name = reading.header.installation
+                if installation not in (None, name):
+                    raise UserError(f"{path} has no installation {installation!r}; it is an export of {name!r}")
+                writer = Writer(name, finds_losses=False)
+                writer.start(connection)
+                for batch in _batches(_within_limits(reading.records(), path)):
+                    writer.append(connection, batch)
+            connection.commit()
+            yield Reader(connection, name, export=reading.header)
+
+
+def _within_limits(records: Iterable[Record], path: Path) -> Iterator[Record]:
+    omitted = 0
+    for record in records:
+        if (omitted := omitted + record.omits) > MAX_OMITTED:
+            raise UserError(f"{path} is refused: it skips over {MAX_OMITTED:,} events, the limit of an export")
+        yield record
+
+
+def _batches(records: Iterable[Record]) -> Iterator[list[Record]]:
+    batch: list[Record] = []
+    size = 0
+    for record in records:
+        batch.append(record)
+        if (size := size + len(record.raw) + 1000) > BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    yield batch

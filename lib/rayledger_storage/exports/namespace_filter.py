@@ -1,0 +1,110 @@
+"""Leaves other namespaces out of a stretch of the stream, so that what remains still folds and replays."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+
+from rayledger_core.state.history.roles import is_operator
+from rayledger_core.state.objects import read
+from rayledger_proto.base import Json, Payload, Position
+from rayledger_proto.decisions import Checkpoint
+from rayledger_proto.envelope import Stored, Unreadable
+from rayledger_proto.incidents import IncidentChanged
+from rayledger_proto.observations import ObjectObserved, SnapshotBegan, SnapshotEnded
+from rayledger_query.ledger import Record
+from rayledger_query.omissions import Omitted, stand_in
+
+
+def condensed(records: Iterable[Record]) -> Iterator[Record]:
+    """Makes one row of each run of stand-ins, which each come for one position."""
+    last: Record | None = None
+    count = 0
+    for record in records:
+        if last and not (record.omits and record.position == (last.position.stream, last.position.sequence + 1)):
+            yield _stand_in(last, count)
+            last, count = None, 0
+        if record.omits:
+            last, count = record, count + 1
+        else:
+            yield record
+    if last:
+        yield _stand_in(last, count)
+
+
+def _stand_in(record: Record, count: int) -> Record:
+    return replace(record, raw=stand_in(count, record.time).encode(), readable=True)
+
+
+class NamespaceFilter:
+    """Keeps the namespaces' events, and those about what all namespaces share: nodes, CRDs and KubeRay's pod."""
+
+    def __init__(self, namespaces: Collection[str]) -> None:
+        self._namespaces = tuple(sorted(namespaces))
+        self._shared: set[str] = set()
+        self._dropped: set[str] = set()
+        self._unlisted: Counter[str] = Counter()
+        self._blank = b""
+
+    def narrow(self, record: Record) -> Record:
+        """The event itself, what may be told of it, or a stand-in."""
+        stored = record.decode()
+        data = stored.event.data
+        if not self._belongs(stored):
+            self._note_dropped(data)
+            self._blank = self._blank or stand_in(1, record.time).encode()
+            return replace(record, raw=self._blank)
+        if (told := self._told(data)) is data:
+            return record
+        return replace(record, raw=stored.event.model_copy(update={"data": told}).encode())
+
+    def _belongs(self, stored: Stored) -> bool:
+        data = stored.event.data
+        if (about := data.about) is None:
+            return not isinstance(data, Unreadable | Omitted)
+        if (about.name if about.kind == "Namespace" else about.namespace) in self._namespaces:
+            return True
+        if isinstance(data, IncidentChanged) and data.incident.shared:
+            return True
+        if about.kind != "Namespace" and (not about.namespace or _is_operator(data, stored.position)):
+            self._shared.add(about.uid)
+        return about.uid in self._shared or (about.kind == "Event" and data.parent_uid in self._shared)
+
+    def _note_dropped(self, data: Payload) -> None:
+        if isinstance(data, ObjectObserved):
+            self._dropped.add(data.ref.uid)
+            self._unlisted[data.ref.kind] += data.change == "listed"
+
+    def _told(self, data: Payload) -> Payload:
+        match data:
+            case SnapshotBegan():
+                self._unlisted.clear()
+                watched = [each for each in self._namespaces if each in (data.namespaces or self._namespaces)]
+                return data.model_copy(update={"namespaces": tuple(watched) or self._namespaces})
+            case SnapshotEnded():
+                counts = {kind: count - self._unlisted[kind] for kind, count in data.counts.items()}
+                ours = ("", *self._namespaces)
+                unseen_in = {name: kinds for name, kinds in data.unseen_in.items() if name in ours}
+                lost = {name: reason for name, reason in data.lost_namespaces.items() if name in ours}
+                return data.model_copy(update={"counts": counts, "unseen_in": unseen_in, "lost_namespaces": lost})
+            case Checkpoint():
+                return data.model_copy(update={"entries": dict(self._remembered(data.entries))})
+        return data
+
+    def _remembered(self, entries: dict[str, Json]) -> Iterator[tuple[str, Json]]:
+        """A checkpoint's entries name their objects in the key, or else in a list of UIDs."""
+        for key, entry in entries.items():
+            if "uids" in entry:
+                if uids := [uid for uid in entry["uids"] if uid not in self._dropped]:
+                    yield key, entry | {"uids": uids}
+            elif entry.get("shared") or self._dropped.isdisjoint(re.split(r"[^\w-]", key)):
+                yield key, entry
+
+
+def _is_operator(data: Payload, position: Position) -> bool:
+    if not (isinstance(data, ObjectObserved) and data.ref.kind == "Pod"):
+        return False
+    try:
+        return is_operator(read(data, position))
+    except (AttributeError, KeyError, TypeError):
+        return False

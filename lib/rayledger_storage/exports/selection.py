@@ -1,0 +1,63 @@
+"""Chooses an export's events: an unbroken stretch from a snapshot on, after what it needs from earlier times."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import chain
+
+from rayledger_proto.base import Position
+from rayledger_proto.decisions import Checkpoint
+from rayledger_query import incident_evidence, pagination
+from rayledger_query.ledger import EventQuery, Ledger, Record, Scope, Snapshot, SnapshotQuery
+from rayledger_storage.exports.namespace_filter import NamespaceFilter, condensed
+
+
+def slice_of(source: Ledger, scope: Scope) -> Iterator[Record]:
+    records = _unnarrowed(source, scope)
+    return condensed(map(NamespaceFilter(scope.namespaces).narrow, records) if scope.namespaces else records)
+
+
+def _unnarrowed(source: Ledger, scope: Scope) -> Iterator[Record]:
+    # Up to the present head, or a busy store could keep this going for ever.
+    head = source.head().position
+    start = source.snapshot(SnapshotQuery(before=scope.since, checkpoint=True)).snapshot if scope.since else None
+    last = _end(source, scope, scope.until, start) if scope.until else head
+    stretch = pagination.records(source, EventQuery(first=start and start.began, last=last)) if last else iter(())
+    first = next(stretch, None)
+    earlier = {record.position: record for record in _context(source, scope, start, first)}
+    yield from (earlier[position] for position in sorted(earlier) if first is None or position < first.position)
+    yield from chain([first] if first else [], stretch)
+
+
+def _end(source: Ledger, scope: Scope, until: datetime, start: Snapshot | None) -> Position | None:
+    """Late enough to take in the first word on each gap, and the checkpoint, which both come after their time."""
+    first_words = {gap.id: record for record, gap in reversed(incident_evidence.gaps(source, scope.since, until))}
+    ends = [pagination.latest(source, EventQuery(until=until, kept=True)), *first_words.values()]
+    if start:
+        ends += _checkpoint(source, start)
+    return max((record.position for record in ends if record), default=None)
+
+
+def _checkpoint(source: Ledger, snapshot: Snapshot) -> Iterator[Record]:
+    for record in pagination.records(source, EventQuery(topic=Checkpoint.topic, first=snapshot.ended, limit=8)):
+        if isinstance(part := record.decode().event.data, Checkpoint) and part.ended > snapshot.ended:
+            return
+        yield record
+
+
+def _context(source: Ledger, scope: Scope, start: Snapshot | None, first: Record | None) -> Iterator[Record]:
+    """Gaps and incidents that reach into the time, and what was kept of it through pruning."""
+    yield from (record for record, _ in incident_evidence.gaps(source, scope.since, scope.until))
+    yield from incident_evidence.term(source, start.time) if start else ()
+    for case in incident_evidence.cases(source).values() if scope.since else ():
+        if case.incident.id == scope.incident:
+            yield from incident_evidence.cited(source, case) if start else incident_evidence.evidence(source, case)
+        elif _reaches(case, scope):
+            yield from case.changes
+    if start is None and source.head().pruned:
+        kept = EventQuery(kept=True, since=scope.since, until=scope.until, last=first and first.position)
+        yield from pagination.records(source, kept)
+
+
+def _reaches(case: incident_evidence.IncidentEvidence, scope: Scope) -> bool:
+    ended = case.incident.resolved_at
+    return not (scope.until and case.began > scope.until) and not (scope.since and ended and ended < scope.since)

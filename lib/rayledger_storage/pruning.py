@@ -1,0 +1,193 @@
+"""The steps of pruning. Each is one transaction, and a crash between any two leaves a sound ledger."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from sqlalchemy import ColumnElement, Connection, Table, delete, exists, func, select, tuple_, update
+from sqlalchemy.dialects import postgresql, sqlite
+
+from rayledger_proto.base import Position
+from rayledger_proto.gaps import Gap
+from rayledger_proto.incidents import IncidentChanged
+from rayledger_query.ledger import Record, Snapshot, SnapshotQuery
+from rayledger_storage import chain, codec
+from rayledger_storage.reader import Reader
+from rayledger_storage.search import Search
+from rayledger_storage.tables import ROW_OVERHEAD, events, evidence, floors, from_micros, heads, objects, to_micros
+
+DELETED_AT_ONCE = 5000
+CLOCK_SKEW = timedelta(minutes=5)
+COPIED_COLUMNS = ("installation", "number", "stream", "sequence", "time", "topic", "type", "uid", "hash")
+
+
+@dataclass(frozen=True)
+class PrunePoint:
+    """The last row before a snapshot."""
+
+    number: int
+    position: Position
+    hash: bytes
+    total_bytes: int
+    time: datetime
+    """When the snapshot began."""
+
+
+@dataclass(frozen=True)
+class Weight:
+    held: int
+    """Bytes of events and of evidence."""
+    last_snapshot: int
+    since_snapshot: int
+
+
+class Pruning:
+    def __init__(self, connection: Connection, installation: str) -> None:
+        self._connection = connection
+        self._installation = installation
+        self._reader = Reader(connection, installation)
+        self._search = Search(connection, installation)
+        self._insert = sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert
+
+    def _ours(self, table: Table) -> ColumnElement[bool]:
+        return table.c.installation == self._installation
+
+    def weigh(self) -> Weight:
+        total = self._connection.scalar(select(heads.c.total_bytes).where(self._ours(heads))) or 0
+        floor = self._connection.execute(select(floors).where(self._ours(floors))).first()
+        held = total - floor.total_bytes + floor.kept_bytes if floor else total
+        if (snapshot := self._reader.snapshot(SnapshotQuery()).snapshot) is None:
+            return Weight(held, 0, 0)
+        began, ended = self._total_at(snapshot.began), self._total_at(snapshot.ended)
+        return Weight(held, ended - began, total - ended)
+
+    def _total_at(self, position: Position) -> int:
+        at = select(events.c.total_bytes).filter_by(installation=self._installation, **position._asdict())
+        return self._connection.scalar(at) or 0
+
+    def cut(self, older_than: datetime | None, excess_bytes: int) -> PrunePoint | None:
+        """The least that frees the excess, or all that is too old if that is more. The newest snapshot always stays."""
+        freed = self._connection.scalar(select(floors.c.total_bytes).where(self._ours(floors))) or 0
+        cuts = [self._aged(older_than)] if older_than else []
+        if excess_bytes > 0:
+            latest_first = list(filter(None, map(self._before, self._starts(None))))
+            enough = [cut for cut in latest_first if cut.total_bytes - freed >= excess_bytes]
+            cuts += enough[-1:] or latest_first[:1]
+        return max(filter(None, cuts), key=lambda cut: cut.number, default=None)
+
+    def _aged(self, older_than: datetime) -> PrunePoint | None:
+        """A snapshot that a wrong clock dated too early must not take the younger history before it along."""
+        if not (snapshot := next(self._starts(older_than), None)) or not (cut := self._before(snapshot)):
+            return None
+        marks = self._ours(events), events.c.uid == "", events.c.number <= cut.number
+        younger = events.c.time + 0 > to_micros(older_than + CLOCK_SKEW)
+        return None if self._connection.scalar(select(exists().where(*marks, younger))) else cut
+
+    def last_event_by(self, time: datetime) -> datetime | None:
+        """The time of the newest event up to then or, if there is none, of the oldest of all."""
+        newest = select(func.max(events.c.time)).where(self._ours(events), events.c.time <= to_micros(time))
+        oldest = select(func.min(events.c.time)).where(self._ours(events))
+        found = self._connection.scalar(newest) or self._connection.scalar(oldest)
+        return from_micros(found) if found else None
+
+    def _starts(self, before: datetime | None) -> Iterator[Snapshot]:
+        while snapshot := self._reader.snapshot(SnapshotQuery(before=before, checkpoint=True)).snapshot:
+            yield snapshot
+            before = snapshot.time - timedelta(microseconds=1)
+
+    def _before(self, snapshot: Snapshot) -> PrunePoint | None:
+        number = self._search.number_at(snapshot.began, inclusive=False)
+        pair = select(events).where(self._ours(events), events.c.number.between(number, number + 1))
+        rows = self._connection.execute(pair.order_by(events.c.number)).all()
+        if number <= self._search.floor() or len(rows) < 2:
+            return None
+        last, began = rows
+        return PrunePoint(
+            number, Position(last.stream, last.sequence), last.hash, last.total_bytes, from_micros(began.time)
+        )
+
+    def keep(self, records: Sequence[Record], needed_at: datetime) -> None:
+        """Copies events to the evidence, or prolongs their stay there."""
+        raws, needed = {record.position: record.raw for record in records}, to_micros(needed_at)
+        floor_hash = self._connection.scalar(select(floors.c.hash).where(self._ours(floors))) or chain.ORIGIN
+        previous = events.alias("previous")
+        before = select(previous.c.hash).where(
+            previous.c.installation == self._installation, previous.c.number == events.c.number - 1
+        )
+        found = select(*(events.c[name] for name in COPIED_COLUMNS), before.scalar_subquery().label("previous"))
+        rows = [
+            {
+                **row._mapping,
+                "previous": row.previous or floor_hash,
+                "codec": codec.ZSTD,
+                "body": codec.compress(raws[Position(row.stream, row.sequence)], None),
+                "needed_at": needed,
+            }
+            for row in self._connection.execute(found.where(*self._among(events, raws), self._unpruned()))
+        ]
+        if rows:
+            self._connection.execute(self._insert(evidence).on_conflict_do_nothing(), rows)
+        sooner = update(evidence).where(*self._among(evidence, raws), evidence.c.needed_at < needed)
+        self._connection.execute(sooner.values(needed_at=needed))
+
+    def _unpruned(self) -> ColumnElement[bool]:
+        return events.c.number + 0 > self._search.floor()
+
+    def _among(self, table: Table, raws: dict[Position, bytes]) -> list[ColumnElement[bool]]:
+        # SQLite uses no index for a list of pairs, so each column is narrowed by itself too.
+        return [
+            self._ours(table),
+            table.c.stream.in_({position.stream for position in raws}),
+            table.c.sequence.in_({position.sequence for position in raws}),
+            tuple_(table.c.stream, table.c.sequence).in_([tuple(position) for position in raws]),
+        ]
+
+    def raise_floor(self, cut: PrunePoint, expired_before: datetime | None, most_evidence_bytes: int | None) -> int:
+        """From here on the prefix is gone for every reader. Returns how much evidence had to go early, in rows."""
+        self._connection.execute(select(heads).where(self._ours(heads)).with_for_update())
+        if expired_before:
+            expired = evidence.c.needed_at < to_micros(expired_before)
+            self._connection.execute(delete(evidence).where(self._ours(evidence), expired))
+        early = self._shed(most_evidence_bytes) if most_evidence_bytes else 0
+        if cut.number > self._search.floor():
+            fields = {"number": cut.number, "hash": cut.hash, "total_bytes": cut.total_bytes, **cut.position._asdict()}
+            fields |= {"time": to_micros(cut.time), "kept_rows": 0, "kept_bytes": 0}
+            floor = self._insert(floors).values(installation=self._installation, **fields)
+            self._connection.execute(floor.on_conflict_do_update(index_elements=["installation"], set_=fields))
+        visible = select(func.count(), _weight()).where(self._ours(evidence), evidence.c.number <= self._search.floor())
+        rows, size = self._connection.execute(visible).one()
+        self._connection.execute(update(floors).where(self._ours(floors)).values(kept_rows=rows, kept_bytes=size))
+        return early
+
+    def _shed(self, most_bytes: int) -> int:
+        """The oldest incidents' evidence goes first, and the incidents themselves last."""
+        is_record = evidence.c.topic.in_([IncidentChanged.topic, Gap.topic])
+        excess = int(self._connection.scalar(select(_weight()).where(self._ours(evidence))) or 0) - most_bytes
+        shed = 0
+        for part in (~is_record, is_record):
+            groups = select(evidence.c.needed_at, _weight()).where(self._ours(evidence), part)
+            ordered = groups.group_by(evidence.c.needed_at).order_by(evidence.c.needed_at)
+            for needed_at, size in self._connection.execute(ordered).all() if excess > 0 else ():
+                group = delete(evidence).where(self._ours(evidence), part, evidence.c.needed_at == needed_at)
+                shed += self._connection.execute(group).rowcount
+                if (excess := excess - int(size)) <= 0:
+                    return shed
+        return shed
+
+    def sweep(self) -> bool:
+        """Deletes some of the rows below the floor. False once there are none."""
+        below = self._ours(events), events.c.number <= self._search.floor()
+        newest = select(events.c.number).where(*below).order_by(events.c.number.desc()).limit(1)
+        if (last := self._connection.scalar(newest)) is None:
+            return False
+        # The newest first, so that no row is ever left without its base.
+        self._connection.execute(delete(events).where(*below, events.c.number > last - DELETED_AT_ONCE))
+        return True
+
+    def forget_objects(self) -> None:
+        untold = (~exists().where(self._ours(table), table.c.uid == objects.c.uid) for table in (events, evidence))
+        self._connection.execute(delete(objects).where(self._ours(objects), objects.c.gone_at.is_not(None), *untold))
+
+
+def _weight() -> ColumnElement[int]:
+    return func.coalesce(func.sum(func.length(evidence.c.body) + ROW_OVERHEAD), 0)

@@ -1,0 +1,101 @@
+"""What an alert says."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from urllib.parse import quote, urljoin, urlsplit
+
+from rayledger_alerter.config import Config
+from rayledger_alerter.records import BLIND
+from rayledger_core.diagnosis.log_data import without_output
+from rayledger_proto.base import Ref
+from rayledger_proto.deliveries import Alert
+from rayledger_proto.incidents import Claim, Incident
+
+OWN_LABELS = ("alertname", "alert", "cluster", "namespace", "object", "severity")
+LONGEST_TEXT = 1000
+MOST_EFFECTS = 8
+
+
+def label_name(key: str) -> str:
+    """As Prometheus would take it: `app.kubernetes.io/team` becomes `app_kubernetes_io_team`."""
+    return re.sub(r"[^A-Za-z0-9_]|^(?=\d)", "_", key)
+
+
+def identity(alert: str, incident: Incident, config: Config) -> dict[str, str]:
+    """The kind is left out, since it changes as the diagnosis sharpens."""
+    labels = {
+        "alertname": "RayIncident",
+        "alert": alert,
+        "cluster": config.cluster,
+        "namespace": incident.owner.namespace,
+        "object": str(incident.owner),
+        **{label_name(key): incident.labels.get(key, "") for key in config.copy_labels},
+    }
+    return {name: value for name, value in labels.items() if value}
+
+
+def place(owner: Ref) -> str:
+    return f"{owner} -n {owner.namespace}" if owner.namespace else str(owner)
+
+
+def compose(lead: Incident, others: Sequence[Incident], labels: dict[str, str], config: Config, *, logs: bool) -> Alert:
+    if not logs:
+        lead, *others = map(without_output, (lead, *others))
+    output = dict.fromkeys(claim.output for each in (lead, *others) for claim in each.cause if claim.output)
+    effects = [*(f"{place(each.owner)}: {each.summary}" for each in others), *(each.text for each in lead.effects)]
+    if len(effects) > MOST_EFFECTS:
+        effects[MOST_EFFECTS - 1 :] = [f"And {len(effects) - MOST_EFFECTS + 1} more."]
+    server = ["--server", config.server] if config.server else []
+    # Blindness is in the ledger as gaps, if at all.
+    asking, page = (
+        (["incidents", "-A", "--open"], "")
+        if lead.kind == BLIND
+        else (["why", lead.id], f"incident?id={quote(lead.id)}")
+    )
+    return Alert(
+        id=labels["alert"],
+        labels=labels,
+        cluster=config.cluster,
+        owner=lead.owner,
+        incident=lead.id,
+        kind=lead.kind,
+        severity=lead.severity,
+        summary=_line(lead.summary, 300),
+        impact=_told(lead.impact) or _line(lead.summary),
+        since=min(each.since or each.opened_at for each in (lead, *others)),
+        cause=_told(lead.cause) or "Not known yet.",
+        effects=tuple(_line(each, 300) for each in effects),
+        output=_line(" | ".join(output)),
+        remedy=_line(lead.remedy),
+        # Cut short or put on one line, a command could do something else.
+        command=lead.command if len(lead.command) <= LONGEST_TEXT and lead.command.isprintable() else "",
+        runbook=_runbook(lead, config),
+        why=shlex.join(["rayledger", *asking, *server]),
+        page=f"{config.server.rstrip('/')}/ui/{page}" if config.server else "",
+    )
+
+
+def without_logs(alert: Alert) -> Alert:
+    """For one that was composed with log data, which may be in any of its accounts of the trouble."""
+    if alert.kind == BLIND:
+        return alert
+    summary = f"An incident of the kind {alert.kind}."
+    texts = {"summary": summary, "impact": summary, "cause": f"See `{alert.why}`.", "effects": (), "output": ""}
+    return alert.model_copy(update=texts)
+
+
+def _runbook(incident: Incident, config: Config) -> str:
+    """The incident names a section of the project's runbook, by a path that leads nowhere from a phone."""
+    if config.runbook and "{kind}" in config.runbook:
+        return config.runbook.replace("{kind}", incident.kind)
+    return urljoin(config.runbook, f"#{urlsplit(incident.runbook).fragment}") if config.runbook else incident.runbook
+
+
+def _told(claims: Sequence[Claim]) -> str:
+    return _line(" ".join(claim.text if claim.seen else f"{claim.text} (inferred)" for claim in claims))
+
+
+def _line(text: str, limit: int = LONGEST_TEXT) -> str:
+    text = "".join(each for each in " ".join(text.split()) if each.isprintable())
+    return text if len(text) <= limit else f"{text[: limit - 3]}..."

@@ -1,8 +1,0 @@
-"""Alembic runs this on the connection, and in the transaction, that `schema.upgrade` passes it."""
-
-from alembic import context
-
-from rayledger_store.tables import VERSION_TABLE
-
-context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE)
-context.run_migrations()

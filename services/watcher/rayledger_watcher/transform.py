@@ -1,0 +1,165 @@
+"""Turns raw objects into observations: chooses those that matter, and masks them."""
+
+from collections import OrderedDict
+from datetime import datetime
+from typing import Literal
+
+import orjson
+import structlog
+
+from rayledger_core.kube.digests import digest
+from rayledger_core.masking import mask
+from rayledger_core.ray import keyed_digests, labels, serve_config, specs
+from rayledger_core.ray.spec_hashes import fingerprints
+from rayledger_core.state.objects import parse_time
+from rayledger_proto.base import Json, Ref
+from rayledger_proto.observations import ObjectObserved
+from rayledger_runtime.kube import Kube
+from rayledger_runtime.settings import Settings
+from rayledger_watcher.owner_index import OwnerIndex
+from rayledger_watcher.trimming import metadata_only, trim, without_spec
+from rayledger_watcher.watch_specs import RAY_KINDS
+from rayledger_watcher.workload_secrets import WorkloadSecrets
+
+log = structlog.get_logger()
+
+Change = Literal["listed", "added", "modified", "deleted"]
+
+BY_LABEL = ("Service", "EndpointSlice", "Job", "Ingress", "PodDisruptionBudget")
+ENVELOPE_BYTES = 16_384
+RECENT = 2000
+MAX_DEPTH = 100
+
+
+class Transformer:
+    """Lives from one snapshot to the next."""
+
+    def __init__(self, settings: Settings, key: bytes, max_bytes: int) -> None:
+        self._settings, self._key, self._max_bytes = settings, key, max_bytes - ENVELOPE_BYTES
+        self._published: dict[str, str] = {}
+        """By UID, what was last published of each object, for the kinds whose versions move without a change."""
+        self._kin = OwnerIndex(everything=settings.mask == "all")
+        self._secrets = WorkloadSecrets(settings, self._kin)
+        self._gone: OrderedDict[str, None] = OrderedDict()
+        self._early_events: OrderedDict[str, list[Json]] = OrderedDict()
+        """Kinds are watched apart, so an Event can arrive before its object."""
+
+    async def prepare(self, kube: Kube, change: Change, objects: list[Json]) -> None:
+        """Reads the Secrets that these objects' output may hold. Without this, only its outline is recorded."""
+        recorded = [obj for obj in objects if obj["kind"] != "Event" or self._is_recorded(change, obj)]
+        await self._secrets.read_for(kube, recorded, listed=change == "listed")
+
+    def _is_recorded(self, change: Change, event: Json) -> bool:
+        about = specs.string(event, "involvedObject", "uid")
+        ours = event.get("reportingInstance") == "rayledger"
+        return change != "deleted" and not ours and (about in self._published or about in self._gone)
+
+    def observe(self, change: Change, obj: Json) -> list[ObjectObserved]:
+        uid = obj["metadata"]["uid"]
+        if obj["kind"] == "Event":
+            return self._event(change, obj)
+        if not self._matters(obj):
+            change = "deleted"
+        if change == "deleted":
+            return self._deleted(uid, obj)
+        trimmed = trim(obj)
+        mark = digest(trimmed) if trimmed else obj["metadata"]["resourceVersion"]
+        if self._published.get(uid) == mark:
+            return []
+        self._published[uid] = mark
+        self._gone.pop(uid, None)
+        self._kin.note(obj)
+        early = [each for event in self._early_events.pop(uid, ()) for each in self._event("added", event)]
+        return [self._observation(change, obj), *early]
+
+    def _matters(self, obj: Json) -> bool:
+        if obj["kind"] in BY_LABEL:
+            owners = (specs.string(each, "apiVersion") for each in specs.sequence(obj, "metadata", "ownerReferences"))
+            return any(each.startswith("ray.io/") for each in (*specs.mapping(obj, "metadata", "labels"), *owners))
+        if obj["kind"] == "Namespace" and self._settings.namespace:
+            return obj["metadata"]["name"] in self._settings.namespace
+        return True
+
+    def _deleted(self, uid: str, obj: Json) -> list[ObjectObserved]:
+        if self._published.pop(uid, None) is None:
+            return []
+        self._gone[uid] = None
+        if len(self._gone) > RECENT:
+            self._kin.forget(self._gone.popitem(last=False)[0])
+        return [self._observation("deleted", obj)]
+
+    def _event(self, change: Change, event: Json) -> list[ObjectObserved]:
+        uid, about = event["metadata"]["uid"], specs.string(event, "involvedObject", "uid")
+        if change == "deleted" or event.get("reportingInstance") == "rayledger":
+            self._published.pop(uid, None)
+            return []
+        if about not in self._published and about not in self._gone:
+            if change != "listed":
+                self._early_events[about] = [*self._early_events.get(about, ()), event][-5:]
+                if len(self._early_events) > RECENT:
+                    self._early_events.popitem(last=False)
+            return []
+        # An idle worker fails its probe for ever. Only each doubling of the count is worth a row.
+        count = specs.integer(event, "series", "count") or specs.integer(event, "count", default=1)
+        if self._published.get(uid) == (mark := str(count.bit_length())):
+            return []
+        self._published[uid] = mark
+        return [self._observation(change, event | {"message": specs.string(event, "message")})]
+
+    def _observation(self, change: Change, obj: Json) -> ObjectObserved:
+        metadata, kind = obj["metadata"], obj["kind"]
+        try:
+            known = self._kin.secrets_near(obj)
+            fit = self._secrets.fit(obj, lambda: self._kin.secrets_of_workload(obj))
+            body = trim(obj) or mask(fit, self._key, everything=self._settings.mask == "all", known=known)
+            prints, serve = fingerprints(obj), serve_config.summarize(obj) if kind == "RayService" else None
+            body, prints, serve = keyed_digests.keyed(self._key, body, prints, serve)
+            omitted = self._obstacle([body, prints, serve.apps if serve else ()], freeform=kind in RAY_KINDS)
+        except Exception as error:
+            log.error("cannot read an object", kind=kind, name=metadata["name"], error=type(error).__name__)
+            body, omitted = {}, f"cannot be read ({type(error).__name__})"
+        if omitted:
+            prints, serve, rest = {}, None, without_spec(body)
+            fits = body and kind in RAY_KINDS and not self._obstacle(rest, freeform=True)
+            body = rest if fits else metadata_only(obj)
+        return ObjectObserved(
+            change=change,
+            ref=Ref(kind=kind, namespace=metadata.get("namespace", ""), name=metadata["name"], uid=metadata["uid"]),
+            version=metadata["resourceVersion"],
+            owner_uid=self._kin.owner_of(obj),
+            manager=_manager(metadata),
+            kuberay_wrote_at=_kuberay_wrote_at(metadata),
+            body=body,
+            fingerprints=prints,
+            serve=serve,
+            omitted=omitted,
+        )
+
+    def _obstacle(self, content: object, *, freeform: bool) -> str:
+        text = orjson.dumps(content)
+        if len(text) > self._max_bytes:
+            return f"is {len(text)} bytes, and NATS carries at most {self._max_bytes}; shrink it, or raise max_payload"
+        return f"is nested more than {MAX_DEPTH} levels deep" if freeform and _too_deep(content) else ""
+
+
+def _too_deep(value: object) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        inner = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
+        if not (level := [item for items in inner for item in items]):
+            return False
+    return True
+
+
+def _kuberay_wrote_at(metadata: Json) -> datetime | None:
+    theirs = (each for each in metadata.get("managedFields") or () if each.get("manager") == labels.KUBERAY_MANAGER)
+    return max(filter(None, (parse_time(each.get("time")) for each in theirs)), default=None)
+
+
+def _manager(metadata: Json) -> str:
+    """Whoever last wrote the spec or, failing that, anything else but the status."""
+    writers = [each for each in metadata.get("managedFields") or () if not each.get("subresource")]
+    last: Json = max(
+        reversed(writers), key=lambda each: ("f:spec" in each.get("fieldsV1", ()), each.get("time", "")), default={}
+    )
+    return str(last.get("manager", ""))

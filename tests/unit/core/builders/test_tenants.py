@@ -1,0 +1,114 @@
+"""What the author of a manifest cannot make rayledger do outside their namespace."""
+
+import pytest
+
+from rayledger_core import builders
+from rayledger_core.ray.validation import validate
+from rayledger_core.state.cache import Cache
+from rayledger_core.state.history.roles import is_operator
+from rayledger_core.state.objects import read
+from rayledger_proto.base import Position
+from tests.support.building import GROUP, HEAD, POLICY, build_all, edited, plain_cluster, plain_service
+from tests.support.ledger import observed, ref
+
+ELSEWHERE = {"namespace": "payroll", "ownerReferences": [{"uid": "uid-of-payroll", "controller": True}]}
+AS_OPERATOR = {"app.kubernetes.io/component": "kuberay-operator", "app.kubernetes.io/name": "kuberay-operator"}
+
+
+def seen(kind, name, namespace, parent=None, labels=None):
+    about = ref(kind, name, f"{namespace}-{name}", namespace)
+    owners = [parent.ref.model_dump(exclude={"namespace"})] if parent else []
+    metadata = {"labels": labels or {}, "ownerReferences": owners}
+    return read(observed(about, parent=parent and parent.ref, metadata=metadata), Position(1, 1))
+
+
+def index_of(*objects):
+    index = Cache()
+    for obj in objects:
+        index.put(obj)
+    return index
+
+
+def service_with(custom):
+    service = plain_service({f"{HEAD}/headService": custom})
+    return edited(service, {"spec/serveService": custom})
+
+
+def test_everything_is_built_in_the_owners_namespace_and_owned_there():
+    service = service_with({"metadata": ELSEWHERE})
+    config = service["spec"]["rayClusterConfig"]
+    changes = {
+        f"{HEAD}/template/metadata": ELSEWHERE,
+        f"{GROUP}/template/metadata": ELSEWHERE,
+        f"{HEAD}/enableIngress": True,
+        f"{HEAD}/template/spec/serviceAccountName": "payroll",
+        "spec/enableInTreeAutoscaling": True,
+        "spec/gcsFaultToleranceOptions/redisAddress": "redis:6379",
+    }
+    edited({"spec": config}, changes)
+    built = build_all(service)
+    kinds = {"RayCluster", "Pod", "Service", "Ingress", "Secret", "Role", "RoleBinding", "Job"}
+    assert {each["kind"] for each in built} == kinds
+    assert {each["metadata"]["namespace"] for each in built} == {"ml"}
+    assert {owner["uid"] for each in built for owner in each["metadata"]["ownerReferences"]} == {"uid-1"}
+    assert {subject["namespace"] for each in built for subject in each.get("subjects", ())} == {"ml"}
+
+
+@pytest.mark.parametrize(
+    ("spec", "field"),
+    [({"type": "ExternalName", "externalName": "db.payroll"}, "type"), ({"externalIPs": ["192.0.2.7"]}, "externalIPs")],
+)
+def test_a_service_that_would_lead_elsewhere_is_refused(spec, field):
+    def blocked(obj):
+        return {problem.field for problem in validate(obj) if problem.blocks}
+
+    head = f"headGroupSpec.headService.spec.{field}"
+    assert blocked(plain_cluster({f"{HEAD}/headService/spec": spec})) == {f"spec.{head}"}
+    assert blocked(service_with({"spec": spec})) == {f"spec.rayClusterConfig.{head}", f"spec.serveService.spec.{field}"}
+
+
+def test_nor_is_it_built_from_a_cluster_that_was_edited_after_it_was_validated():
+    cluster = plain_cluster({f"{HEAD}/headService/spec": {"externalIPs": ["192.0.2.7"], "externalName": "db.payroll"}})
+    spec = builders.service_head_service(plain_service(), cluster, POLICY)["spec"]
+    assert not {"externalIPs", "externalName"} & set(spec)
+
+
+def test_an_owner_in_another_namespace_owns_nothing():
+    service = seen("RayService", "chat", "payroll")
+    cluster = seen("RayCluster", "chat-a", "payroll", service)
+    head = seen("Pod", "head", "payroll", cluster, {"ray.io/node-type": "head"})
+    by_labels = {"ray.io/originated-from-cr-name": "chat", "ray.io/originated-from-crd": "RayService"}
+    intruders = [
+        seen("Pod", "by-uid", "ml", cluster, {"ray.io/node-type": "head"}),
+        seen("Pod", "by-label", "ml", None, {"ray.io/node-type": "head", "ray.io/cluster": "chat-a"}),
+        seen("RayCluster", "a-by-uid", "ml", service),
+        seen("RayCluster", "a-by-label", "ml", None, by_labels),
+        seen("Event", "about", "ml", cluster),
+    ]
+    index = index_of(service, cluster, head, *intruders)
+    assert [index.parent(each) for each in intruders] == [None] * len(intruders)
+    assert index.children(service, "RayCluster") == [cluster]
+    assert (index.head(cluster), index.children(cluster, "Event")) == (head, [])
+    assert index.left_by("payroll", cluster.name) == [head]
+
+
+def test_a_node_has_its_events_and_no_pods():
+    node = seen("Node", "node-1", "")
+    event, pod = seen("Event", "about", "default", node), seen("Pod", "head", "ml", node)
+    index = index_of(node, event, pod)
+    assert (index.parent(event), index.children(node, "Event"), index.parent(pod)) == (node, [event], None)
+
+
+@pytest.mark.parametrize(
+    "marks",
+    [
+        {"ray.io/node-type": "head"},
+        {"ray.io/node-type": "redis-cleanup"},
+        {"ray.io/originated-from-crd": "RayJob"},
+        # KubeRay's submitter has only the labels that Kubernetes gives a Job's pod.
+        {"job-name": "train"},
+    ],
+)
+def test_no_template_makes_a_pod_pass_for_kuberays_operator(marks):
+    assert is_operator(seen("Pod", "operator", "ray-system", labels=AS_OPERATOR))
+    assert not is_operator(seen("Pod", "impostor", "ml", labels=AS_OPERATOR | marks))

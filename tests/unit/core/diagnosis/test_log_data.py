@@ -1,0 +1,94 @@
+"""What a workload printed is only ever in a claim's `output`, and no rule needs more than its outline."""
+
+import re
+
+import pytest
+
+from rayledger_core.diagnosis.findings import quoted
+from rayledger_core.diagnosis.kinds import KINDS, SEVERITIES
+from rayledger_core.diagnosis.log_data import without_output
+from rayledger_core.masking import output
+from tests.support.canaries import CANARY, printing
+from tests.support.programs import CHECKOUT
+from tests.support.quoting import SCENES, TRACEBACK, of_the_release, submission_failed
+from tests.support.recordings import FOLDER, Rounds
+from tests.support.scenes import World
+
+QUICK = ("a-long-day-kuberay.jsonl.xz", "shared-causes-kuberay.jsonl.xz")
+RECORDINGS = [
+    pytest.param(path.name.removesuffix(".jsonl.xz"), marks=[] if path.name in QUICK else pytest.mark.full)
+    for path in sorted(FOLDER.glob("*.jsonl.xz"))
+]
+CLAIMS = ("impact", "cause", "stuck", "progress", "effects")
+
+
+def outlined(event):
+    return event.model_copy(update={"data": output.without_output(event.data)})
+
+
+def conclusions(rounds):
+    """The operator's log is recorded whole or not at all, and only the whole names the object that crashes it."""
+    return [
+        (each.kind, each.owner.name, each.peak, each.blame, each.ending, each.kind == "OperatorDegraded" or each.remedy)
+        for each in rounds.incidents
+    ]
+
+
+def check(incident):
+    assert CANARY not in incident.model_dump_json(exclude={name: {"__all__": {"output"}} for name in CLAIMS})
+    assert CANARY not in without_output(incident).model_dump_json()
+    assert incident.output_separated and incident.kind in KINDS
+    assert incident.severity in SEVERITIES.get(incident.kind, [incident.severity])
+
+
+@pytest.mark.parametrize("scene", SCENES)
+def test_a_scene_is_quoted_only_in_output_and_needs_no_more_than_outlines(scene, monkeypatch):
+    whole = scene()
+    whole.wait(90)
+    for incident in whole.incidents:
+        check(incident)
+    assert any(CANARY in claim.output for each in whole.incidents for claim in each.cause)
+    publish = World.publish
+    monkeypatch.setattr(World, "publish", lambda world, payload: publish(world, output.without_output(payload)))
+    cut = scene()
+    cut.wait(90)
+    assert conclusions(cut) == conclusions(whole)
+
+
+def test_quotations_are_taken_out_of_the_texts_of_the_releases_incidents():
+    for incident in of_the_release():
+        assert CANARY in incident.model_dump_json()
+        kept = without_output(incident)
+        assert CANARY not in kept.model_dump_json()
+        assert (kept.impact, kept.remedy) == (incident.impact, incident.remedy) and without_output(kept) is kept
+
+
+def test_a_bare_400_is_no_sign_of_a_bad_config():
+    world = submission_failed("400 Bad Request")
+    world.wait(90)
+    assert [each.kind for each in world.open] == ["ServeAppsMissing"]
+
+
+@pytest.mark.parametrize("recording", RECORDINGS)
+def test_rules_quote_only_in_output_and_conclude_the_same_from_outlines(recording):
+    whole = Rounds.over(recording, printing)
+    for incident in (each.incident for each in whole.changes):
+        check(incident)
+    if recording.startswith("broken-pods"):
+        assert any(CANARY in claim.output for each in whole.changes for claim in each.incident.cause)
+    assert conclusions(Rounds.over(recording, lambda event: outlined(printing(event)))) == conclusions(whole)
+
+
+def test_a_quotation_names_the_exception_and_its_place():
+    claim = quoted("Ray says", TRACEBACK)
+    assert re.fullmatch(r"Ray says: subprocess.CalledProcessError: .* exit status 1\. \(etl.py, line 7\)", claim.text)
+    assert CANARY in claim.output and CANARY not in claim.text
+    assert quoted("Ray says", output.outline(TRACEBACK)) == claim.model_copy(update={"output": ""})
+
+
+def test_every_kind_is_listed_and_has_a_section_of_the_runbook():
+    sections = set(re.findall(r"^## (\w+)$", (CHECKOUT / "docs/runbook.md").read_text(), re.MULTILINE))
+    assert sections - {"RayledgerBlind"} == set(KINDS)
+    rules = "".join(path.read_text() for path in (CHECKOUT / "lib/rayledger_core/diagnosis").rglob("*.py"))
+    owners = {"Node", "Namespace", "Reconciler", "CustomResourceDefinition"}
+    assert set(re.findall(r'(?:\bkind=|KIND = )"(\w+)"', rules)) - owners <= set(KINDS)

@@ -1,0 +1,81 @@
+"""What only an operator's status says is not passed off as seen."""
+
+import pytest
+
+from rayledger_core.diagnosis.health import condition_of
+from rayledger_proto.jobs import JobProbed, JobState
+from tests.support.manifests import ray_service
+from tests.support.scenes import World
+
+CLUSTER_SPEC = ray_service("x", workers=1)["spec"]["rayClusterConfig"]
+
+
+def condition(world, name):
+    return condition_of(world.view, world.view.objects.get(name), world.now, world.policy)
+
+
+def report(world, status):
+    def edit(service):
+        service["status"]["lastUpdateTime"] = world.stamp
+        service["status"]["activeServiceStatus"]["applicationStatuses"] = {"hello": {"status": status}}
+
+    world.change("chat", edit)
+
+
+def cluster(world, owner=""):
+    world.add("RayCluster", "c", owner, {"ray.io/originated-from-crd": "RayJob"} if owner else {}, spec=CLUSTER_SPEC)
+    world.pod("c", "head")
+    world.pod("c", "worker")
+    return world
+
+
+@pytest.mark.parametrize("refusal", ["unauthorized", "proxy-forbidden"])
+def test_an_app_that_only_the_status_calls_running(refusal):
+    world = World().serve()
+    assert condition(world, "chat").word == "OK"
+    report(world, "RUNNING")
+    world.fail_probe(failure=refusal)
+    world.wait(3600)
+    found = condition(world, "chat")
+    (claim,) = (each for each in found.facts if "RUNNING" in each.text)
+    assert found.word == "UNCONFIRMED" and not claim.seen
+    assert "RayService's status, written on 2026-03-01 at 15:00:00Z" in claim.text
+
+
+def test_an_incident_credits_the_status_too():
+    world = World().serve()
+    report(world, "RUNNING")
+    world.fail_probe(failure="unauthorized")
+    report(world, "UNHEALTHY")
+    world.wait(120)
+    claims = [claim for each in world.open for claim in (*each.impact, *each.cause) if "hello" in claim.text]
+    assert claims and all(not claim.seen and "RayService's status" in claim.text for claim in claims)
+
+
+@pytest.mark.parametrize("failure", ["unauthorized", "timeout", "unreachable"])
+def test_a_cluster_is_ok_only_while_its_head_answers(failure):
+    world = cluster(World())
+    assert condition(world, "c").word == "UNCONFIRMED"
+    world.probe("c")
+    assert condition(world, "c").word == "OK"
+    world.fail_probe("c", failure)
+    found = condition(world, "c")
+    assert found.word == "UNCONFIRMED" and any(failure in each.text for each in found.facts)
+
+
+def test_a_jobs_state_is_seen_only_if_ray_gave_it():
+    world = World()
+    status = {"jobDeploymentStatus": "Running", "jobStatus": "RUNNING", "rayClusterName": "c", "jobId": "j"}
+    world.add("RayJob", "train", spec={"entrypoint": "x", "rayClusterSpec": CLUSTER_SPEC}, status=status)
+    cluster(world, "train").probe("c")
+
+    def state():
+        found = condition(world, "train")
+        return found.word, next(each for each in found.facts if "job" in each.text).seen
+
+    assert state() == ("UNCONFIRMED", False)
+    refs = {"job": world.ref("train"), "cluster": world.ref("c"), "head": world.ref("c-head")}
+    world.publish(JobProbed(job_id="j", restarts=0, state=JobState(status="RUNNING"), **refs))
+    assert state() == ("OK", True)
+    world.change("train", lambda job: job["status"].update(jobDeploymentStatus="Complete", jobStatus="SUCCEEDED"))
+    assert state() == ("STOPPED", False)

@@ -1,0 +1,45 @@
+"""KubeRay's gauges, under its names and labels."""
+
+from rayledger_core.state import View
+from rayledger_reconciler.metrics import view_metrics
+from tests.support.ledger import Story, observed, ref
+
+
+def gauges(kind, status, **metadata):
+    view = View()
+    seen = observed(ref(kind, "x"), metadata={"creationTimestamp": "2026-03-01T14:00:00Z", **metadata}, status=status)
+    view.fold(Story(seen).events[0])
+    samples = [each for family in view_metrics(view) for each in family.samples if each.name.startswith("kuberay_")]
+    for each in samples:
+        assert [each.labels.pop(name) for name in ("name", "namespace", "uid")] == ["x", "ml", "uid-x"]
+    return {each.name.removeprefix("kuberay_"): (each.labels, each.value) for each in samples}
+
+
+def test_a_cluster():
+    provisioned = {"type": "RayClusterProvisioned", "status": "True", "lastTransitionTime": "2026-03-01T14:00:42Z"}
+    assert gauges("RayCluster", {"conditions": [provisioned]}, labels={"ray.io/originated-from-crd": "RayJob"}) == {
+        "cluster_info": ({"owner_kind": "RayJob"}, 1),
+        "cluster_condition_provisioned": ({"condition": "true"}, 1),
+        "cluster_provisioned_duration_seconds": ({}, 42),
+    }
+    assert gauges("RayCluster", {}) == {
+        "cluster_info": ({"owner_kind": "None"}, 1),
+        "cluster_condition_provisioned": ({"condition": "false"}, 1),
+    }
+
+
+def test_a_service():
+    assert gauges("RayService", {"conditions": [{"type": "Ready", "status": "True"}]}) == {
+        "service_info": ({}, 1),
+        "service_condition_ready": ({"condition": "true"}, 1),
+        "service_condition_upgrade_in_progress": ({"condition": "false"}, 1),
+    }
+
+
+def test_a_job():
+    times = {"startTime": "2026-03-01T14:00:00Z", "endTime": "2026-03-01T14:01:00Z"}
+    assert gauges("RayJob", {"jobDeploymentStatus": "Failed", "failed": 3, **times}) == {
+        "job_info": ({}, 1),
+        "job_deployment_status": ({"deployment_status": "Failed"}, 1),
+        "job_execution_duration_seconds": ({"job_deployment_status": "Failed", "retry_count": "2"}, 60),
+    }
