@@ -1,0 +1,151 @@
+"""Every Kubernetes kind that rayledger knows, declared once.
+
+Watches, API paths, required rights, CRDs, access checks and the CLI's short names all derive from this table. The
+RBAC files under deploy/ and examples/ are written by hand, and a test compares them with it.
+"""
+
+from dataclasses import KW_ONLY, dataclass
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    api_version: str
+    plural: str
+    _: KW_ONLY
+    short_names: tuple[str, ...] = ()
+    namespaced: bool = True
+    watched: bool = False
+    """Whether the watcher records it, so that it is in the cache and in the ledger."""
+    required: bool = False
+    """Whether rayledger refuses to start without its rights. Otherwise it reports what it cannot see or do."""
+    manage_verbs: tuple[str, ...] = ()
+    """What the reconciler does with it in `manage` mode."""
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def resource(self) -> str:
+        """As kubectl and RBAC errors spell it: `pods`, `rayclusters.ray.io`."""
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+
+@dataclass(frozen=True, kw_only=True)
+class RayKind(Kind):
+    """A custom resource of ray.io. One that is not watched is known only to `rayledger check`."""
+
+    cluster_spec_path: tuple[str, ...]
+    """Where a manifest of this kind holds a RayCluster's spec."""
+    job_spec_path: tuple[str, ...] = ()
+    """Where it holds a RayJob's spec, if it has one."""
+    creates: str = ""
+    """The Ray kind that it owns."""
+    max_name_length: int
+    """Leaves room for the suffixes in its children's names."""
+
+    @property
+    def height(self) -> int:
+        """How many levels of Ray objects are below it."""
+        return 1 + ALL_RAY_KINDS[self.creates].height if self.creates else 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChildKind(Kind):
+    """A kind whose objects belong to a Ray object. They are recognized by their ray.io labels."""
+
+    watched: bool = True
+
+
+_MANAGE = ("get", "create", "update", "delete")
+_TABLE = (
+    RayKind(
+        "RayCluster",
+        "ray.io/v1",
+        "rayclusters",
+        watched=True,
+        required=True,
+        manage_verbs=("get", "create", "update", "patch", "delete"),
+        cluster_spec_path=("spec",),
+        max_name_length=53,
+    ),
+    RayKind(
+        "RayService",
+        "ray.io/v1",
+        "rayservices",
+        watched=True,
+        required=True,
+        manage_verbs=("get", "patch"),
+        cluster_spec_path=("spec", "rayClusterConfig"),
+        creates="RayCluster",
+        max_name_length=47,
+    ),
+    RayKind(
+        "RayJob",
+        "ray.io/v1",
+        "rayjobs",
+        watched=True,
+        manage_verbs=("get", "patch", "delete"),
+        cluster_spec_path=("spec", "rayClusterSpec"),
+        job_spec_path=("spec",),
+        creates="RayCluster",
+        max_name_length=47,
+    ),
+    RayKind(
+        "RayCronJob",
+        "ray.io/v1",
+        "raycronjobs",
+        cluster_spec_path=("spec", "jobTemplate", "rayClusterSpec"),
+        job_spec_path=("spec", "jobTemplate"),
+        creates="RayJob",
+        max_name_length=47,
+    ),
+    ChildKind(
+        "Pod",
+        "v1",
+        "pods",
+        short_names=("po",),
+        required=True,
+        manage_verbs=("get", "list", "create", "patch", "delete"),
+    ),
+    ChildKind("Service", "v1", "services", short_names=("svc",), required=True, manage_verbs=_MANAGE),
+    ChildKind("EndpointSlice", "discovery.k8s.io/v1", "endpointslices", required=True),
+    ChildKind("Job", "batch/v1", "jobs", manage_verbs=("get", "create", "delete")),
+    ChildKind("Ingress", "networking.k8s.io/v1", "ingresses", short_names=("ing",), manage_verbs=_MANAGE),
+    ChildKind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", short_names=("pdb",), manage_verbs=_MANAGE),
+    ChildKind("Secret", "v1", "secrets", watched=False, required=True, manage_verbs=("get", "create", "update")),
+    ChildKind("ServiceAccount", "v1", "serviceaccounts", watched=False, manage_verbs=("get", "create")),
+    ChildKind("Role", "rbac.authorization.k8s.io/v1", "roles", watched=False, manage_verbs=("get", "create")),
+    ChildKind(
+        "RoleBinding", "rbac.authorization.k8s.io/v1", "rolebindings", watched=False, manage_verbs=("get", "create")
+    ),
+    # Recorded as evidence. The only Deployment among it is KubeRay's operator.
+    Kind("Deployment", "apps/v1", "deployments", short_names=("deploy",), watched=True),
+    Kind("Event", "v1", "events", short_names=("ev",), watched=True, manage_verbs=("create",)),
+    Kind("Node", "v1", "nodes", short_names=("no",), namespaced=False, watched=True),
+    Kind("Namespace", "v1", "namespaces", short_names=("ns",), namespaced=False, watched=True),
+    Kind(
+        "CustomResourceDefinition",
+        "apiextensions.k8s.io/v1",
+        "customresourcedefinitions",
+        short_names=("crd", "crds"),
+        namespaced=False,
+        watched=True,
+    ),
+    # Only called, never recorded.
+    Kind("ConfigMap", "v1", "configmaps"),
+    Kind("Lease", "coordination.k8s.io/v1", "leases"),
+    Kind("TokenReview", "authentication.k8s.io/v1", "tokenreviews", namespaced=False),
+    Kind("SubjectAccessReview", "authorization.k8s.io/v1", "subjectaccessreviews", namespaced=False),
+    Kind("SelfSubjectAccessReview", "authorization.k8s.io/v1", "selfsubjectaccessreviews", namespaced=False),
+)
+
+KINDS = {kind.name: kind for kind in _TABLE}
+WATCHED_KINDS = {kind.name: kind for kind in _TABLE if kind.watched}
+CHILD_KINDS = {kind.name: kind for kind in _TABLE if isinstance(kind, ChildKind)}
+ALL_RAY_KINDS = {kind.name: kind for kind in _TABLE if isinstance(kind, RayKind)}
+RAY_KINDS = {kind.name: kind for kind in sorted(ALL_RAY_KINDS.values(), key=lambda kind: -kind.height) if kind.watched}
+"""The Ray kinds that rayledger records and reconciles, each before those that it owns."""
+SPELLINGS = {word: kind.name for kind in _TABLE for word in (kind.name.lower(), kind.plural, *kind.short_names)}
+"""The lower-case words that kubectl takes for each kind."""
