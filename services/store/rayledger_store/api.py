@@ -30,7 +30,7 @@ from rayledger_storage import codec
 from rayledger_storage.database import DATABASE_ERRORS, Database
 from rayledger_storage.reader import Reader
 from rayledger_store.access.authenticator import Authenticator
-from rayledger_store.access.authorized_ledger import AuthorizedLedger
+from rayledger_store.access.authorized_ledger import AuthorizedLedger, Forbidden
 from rayledger_store.errors import HttpError
 
 Q = TypeVar("Q", bound=Model)
@@ -122,6 +122,8 @@ class Api:
             raise HttpError(503, "the store has not opened its database yet")
         try:
             return await database.read(work)
+        except Forbidden as error:
+            raise HttpError(403, str(error)) from None
         except DATABASE_ERRORS as error:
             raise HttpError(503, f"the store cannot read its database ({database.explain(error)})") from None
 

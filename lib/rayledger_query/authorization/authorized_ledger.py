@@ -1,0 +1,125 @@
+"""The one authorization filter: a `Ledger` that leaves out whatever the caller is not known to be allowed to see."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Protocol
+
+from rayledger_proto.decisions import Checkpoint
+from rayledger_proto.envelope import wrap
+from rayledger_query.authorization.permissions import CLUSTER_KINDS, KINDS, Permissions, Places
+from rayledger_query.authorization.visibility import visible
+from rayledger_query.ledger import (
+    ChainPage,
+    ChainQuery,
+    EventPage,
+    EventQuery,
+    Head,
+    Ledger,
+    ObjectPage,
+    ObjectQuery,
+    Record,
+    SnapshotAnswer,
+    SnapshotQuery,
+)
+from rayledger_runtime.errors import UserError
+from rayledger_runtime.kube import RESOURCES
+
+MIN_PAGE = 100
+"""A caller who asks for one event would otherwise page through other people's events, with one request for each."""
+
+
+class Forbidden(UserError):
+    """The caller asked for the whole ledger, and may see only part of it."""
+
+
+class UnfilteredLedger(Ledger, Protocol):
+    def objects(
+        self, query: ObjectQuery, within: Mapping[str, Collection[str] | None] | Collection[str] | None = None
+    ) -> ObjectPage:
+        """`within` gives the namespaces to search, or those for each kind, where None is all.
+
+        The ledger applies it before paging, because the cursor of a page is an object's UID.
+        """
+
+
+class AuthorizedLedger:
+    def __init__(self, ledger: UnfilteredLedger, permissions: Permissions, *, whole: bool = False) -> None:
+        """With `whole`, it raises `Forbidden` where it would otherwise leave something out."""
+        self._ledger = ledger
+        self._permissions = permissions
+        self._whole = whole
+        if whole and permissions.namespaces is not None:
+            raise self._forbidden()
+
+    def head(self) -> Head:
+        allowed = self._permissions
+        limits: dict[str, object] = {"namespaces": _sorted(allowed.namespaces), "log_namespaces": _sorted(allowed.logs)}
+        if allowed.kinds is not None and allowed.limited_kinds:
+            limits["kinds"] = {kind: _sorted(allowed.kinds[kind]) for kind in KINDS if kind in allowed.kinds}
+        return self._ledger.head().model_copy(update={"user": allowed.user or None, **limits})
+
+    def objects(self, query: ObjectQuery) -> ObjectPage:
+        allowed = self._permissions
+        page = self._ledger.objects(query, within=allowed.namespaces if allowed.kinds is None else allowed.kinds)
+        if self._whole and not allowed.is_whole and page != self._ledger.objects(query):
+            raise self._forbidden()
+        return page
+
+    def snapshot(self, query: SnapshotQuery) -> SnapshotAnswer:
+        return self._ledger.snapshot(query)
+
+    def chain(self, query: ChainQuery) -> ChainPage:
+        return self._ledger.chain(query)
+
+    def events(self, query: EventQuery) -> EventPage:
+        page = self._ledger.events(query)
+        if self._permissions.is_whole:
+            return page
+        filtered = self._filter(page, query.limit)
+        if query.limit < MIN_PAGE and filtered.next and not filtered.events:
+            return self._filter(self._ledger.events(query.model_copy(update={"limit": MIN_PAGE})), query.limit)
+        return filtered
+
+    def _filter(self, page: EventPage, limit: int) -> EventPage:
+        kept: list[Record] = []
+        for record in page.events:
+            if (redacted := self._redact(record)) is not record and self._whole:
+                raise self._forbidden()
+            kept += [redacted] if redacted else []
+            if len(kept) == limit:
+                return replace(page, events=kept, next=record.position)
+        return replace(page, events=kept)
+
+    def _redact(self, record: Record) -> Record | None:
+        """The same record if the caller may see all of it, and None if they may see none of it."""
+        event = record.decode().event
+        allowed = self._permissions_for_recorded_kinds if isinstance(event.data, Checkpoint) else self._permissions
+        if (data := visible(event.data, allowed)) is None:
+            return None
+        if data is event.data:
+            return record
+        redacted = wrap(data, id=event.id, source=event.source, time=event.time, cause=event.causationid)
+        return replace(record, raw=redacted.encode(), hash="")
+
+    @cached_property
+    def _permissions_for_recorded_kinds(self) -> Permissions:
+        """Where rayledger itself may not read nodes, namespaces or CRDs, the caller needs no right to them either."""
+        if (kinds := self._permissions.kinds) is None:
+            return self._permissions
+        absent = (kind for kind in CLUSTER_KINDS if not self._ledger.objects(ObjectQuery(kind=kind, limit=1)).objects)
+        return replace(self._permissions, kinds={**kinds, **dict.fromkeys(absent)})
+
+    def _forbidden(self) -> Forbidden:
+        allowed = self._permissions_for_recorded_kinds
+        if allowed.namespaces is not None:
+            right = "list RayClusters"
+        elif allowed.limited_kinds:
+            right = f"list {', '.join(RESOURCES[kind].plural for kind in allowed.limited_kinds)}"
+        else:
+            right = "list every resource" if allowed.logs is None else "get pods/log"
+        return Forbidden(f"this needs the whole ledger, and {allowed.user} may not {right} in all its namespaces")
+
+
+def _sorted(namespaces: Places) -> tuple[str, ...] | None:
+    return None if namespaces is None else tuple(sorted(namespaces))
