@@ -9,9 +9,9 @@ from contextlib import AsyncExitStack, contextmanager, suppress
 
 from pydantic import BaseModel, Field, ValidationError
 
-from rayledger.remote import TIMEOUT_SECONDS, NoStore
 from rayledger.terminal import plain
 from rayledger_proto.subjects import DNS_LABEL
+from rayledger_query.http_ledger import TIMEOUT_SECONDS, NoStore
 from rayledger_query.ledger import AUDIENCE, PROXIED_AUTHORIZATION
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.kube import ApiError, Kube, Reply, path_of

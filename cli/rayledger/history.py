@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, cast
 from rayledger.sight import Trust
 from rayledger.stores import running_store
 from rayledger.terminal import note
-from rayledger.times import Moment, position_in
 from rayledger_core.reports.timeline.text import counted
 from rayledger_core.reports.times import BadTime, Calendar
 from rayledger_core.state.coverage import blindness
@@ -32,6 +31,7 @@ from rayledger_query.ledger import (
     Snapshot,
     SnapshotQuery,
 )
+from rayledger_query.times import Moment, position_in
 from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError
 

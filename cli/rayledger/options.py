@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rayledger.times import FORMS
+from rayledger_query.times import FORMS
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.selectors import split_names
 

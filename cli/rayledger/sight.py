@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from rayledger.terminal import Colour, note, say
-from rayledger.times import readable, rfc3339
 from rayledger_core.reports.timeline.text import counted, duration
 from rayledger_core.state.coverage import Blindness
 from rayledger_proto.base import Json
 from rayledger_proto.observations import KubeCluster
 from rayledger_query.freshness import UNNAMED
+from rayledger_query.times import readable, rfc3339
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from rayledger.contexts import leads_to
-from rayledger.remote import ADVICE, DEFAULT_SERVER, Direct, HttpLedger, NoStore, Transport
 from rayledger.terminal import plain
+from rayledger_query.http_ledger import ADVICE, DEFAULT_SERVER, HttpLedger, HttpTransport, NoStore, Transport
 from rayledger_query.ledger import API
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.kubeconfig import Kubeconfig, NoCluster
@@ -60,7 +60,7 @@ def running_store(
 
 
 def _named(server: str, installation: str | None, context: str | None) -> Transport:
-    way = Direct(server, _token())
+    way = HttpTransport(server, _token())
     recorded = HttpLedger(way, installation).head().cluster if context else None
     if recorded and leads_to(Kubeconfig.from_environment(), context, recorded) is False:
         raise UserError(
@@ -73,7 +73,7 @@ def _named(server: str, installation: str | None, context: str | None) -> Transp
 
 
 def _local(installation: str | None, context: str | None) -> Transport:
-    way = Direct(DEFAULT_SERVER, _token())
+    way = HttpTransport(DEFAULT_SERVER, _token())
     if way.get(f"{API}/head")[0] == 403:
         raise NoStore(f"the store at {way.where} refuses this user")
     kubeconfig = Kubeconfig.from_environment()

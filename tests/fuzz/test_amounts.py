@@ -6,10 +6,10 @@ from fractions import Fraction
 
 from hypothesis import strategies as st
 
-from rayledger.times import readable, rfc3339
 from rayledger_core.kube import quantities
 from rayledger_core.kube.durations import parse_duration
 from rayledger_core.reports.times import BadTime, Calendar
+from rayledger_query.times import readable, rfc3339
 from tests.support.fuzzing import phrases, stretched, within
 
 NUMBERS = ("0", "1", "9", "59", "9" * 18, "9" * 400, ".", "-", "+", " ", "_", "\n", "\u0663", "\u00b2", "inf", "nan")

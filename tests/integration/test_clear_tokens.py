@@ -11,7 +11,7 @@ import aiohttp
 import pytest
 
 from rayledger.discovery import Proxied, StoreEndpoint
-from rayledger.remote import Direct, NoStore
+from rayledger_query.http_ledger import HttpTransport, NoStore
 from rayledger_query.ledger import PROXIED_AUTHORIZATION
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.kube import Reply
@@ -97,7 +97,7 @@ def test_a_token_leaves_the_machine_in_clear_only_if_http_was_typed(monkeypatch,
 
     monkeypatch.setattr(OpenerDirector, "open", refuse)
     with pytest.raises(NoStore) as refusal:
-        Direct(server, token).get("/api/v1/head")
+        HttpTransport(server, token).get("/api/v1/head")
     assert opened == [scheme]
     assert ("in clear" in str(refusal.value)) == (scheme == "https")
 

@@ -13,7 +13,6 @@ import pytest
 import yaml
 from structlog.testing import capture_logs
 
-from rayledger.remote import DEFAULT_SERVER
 from rayledger_core.engine.engine import Engine
 from rayledger_core.planners import PLANNERS
 from rayledger_core.reports.timeline import TimelineBuilder
@@ -21,6 +20,7 @@ from rayledger_core.state import View
 from rayledger_core.state.checkpoints import checkpoint
 from rayledger_proto.gaps import Gap
 from rayledger_proto.policy import Policy
+from rayledger_query.http_ledger import DEFAULT_SERVER
 from rayledger_runtime.settings import DEFAULT_LISTEN
 from rayledger_storage import verification
 from tests.support.ledger import START, STREAM, Story, append, observed, ref, running_store, snapshot

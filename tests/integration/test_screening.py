@@ -16,6 +16,7 @@ from rayledger_proto.observations import ObjectObserved, SnapshotEnded
 from rayledger_proto.policy import Policy, Rival, Unmanaged
 from rayledger_proto.probes import ContainerCaptured
 from rayledger_query import pagination
+from rayledger_query.authorization.authorized_ledger import AuthorizedLedger, Forbidden
 from rayledger_query.authorization.permissions import CLUSTER_KINDS, KINDS, Permissions
 from rayledger_query.authorization.redaction import NOBODY
 from rayledger_query.authorization.visibility import RULES
@@ -23,8 +24,6 @@ from rayledger_query.ledger import EventQuery, ObjectQuery
 from rayledger_runtime.bus import Delivery
 from rayledger_runtime.settings import Settings
 from rayledger_storage.file import open_ledger
-from rayledger_store.access.authorized_ledger import AuthorizedLedger
-from rayledger_store.errors import HttpError
 from rayledger_watcher.watch_specs import stages
 from tests.support.alerting import changed
 from tests.support.canaries import CANARY, printing
@@ -203,13 +202,13 @@ async def test_a_type_that_does_not_say_who_may_see_it_is_hidden(ledger, monkeyp
 
 async def test_a_replay_or_an_export_is_refused_rather_than_given_a_part(ledger):
     reader = await ledger(two_tenants().events)
-    with pytest.raises(HttpError, match="ann may not list RayClusters in all"):
+    with pytest.raises(Forbidden, match="ann may not list RayClusters in all"):
         AuthorizedLedger(reader, Permissions("ann", ML, ML), whole=True)
-    with pytest.raises(HttpError, match="ann may not get pods/log in all"):
+    with pytest.raises(Forbidden, match="ann may not get pods/log in all"):
         text_of(AuthorizedLedger(reader, Permissions("ann", None, NONE), whole=True))
     screen = AuthorizedLedger(reader, Permissions("ann", None, None, dict.fromkeys(set(KINDS) - {"Node"})), whole=True)
     for ask in (lambda: text_of(screen), lambda: screen.objects(ObjectQuery())):
-        with pytest.raises(HttpError, match="ann may not list nodes"):
+        with pytest.raises(Forbidden, match="ann may not list nodes"):
             ask()
 
 

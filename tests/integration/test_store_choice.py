@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from rayledger import stores
-from rayledger.remote import NoStore
 from rayledger_proto.observations import KubeCluster, SnapshotBegan
+from rayledger_query.http_ledger import NoStore
 from rayledger_runtime.errors import UserError
 from tests.support.api_servers import ApiServer, kubeconfig, serving, status
 from tests.support.ledger import Story, append, running_store

@@ -10,7 +10,6 @@ import typer
 from rayledger import options
 from rayledger.history import LedgerReader, Window, open_history
 from rayledger.terminal import note, say, say_json
-from rayledger.times import readable, rfc3339
 from rayledger_alerter import config_file
 from rayledger_alerter.config import Config
 from rayledger_alerter.dry_run import Sent, rehearse
@@ -23,6 +22,7 @@ from rayledger_proto.deliveries import DeliveryAttempted
 from rayledger_proto.envelope import Stored
 from rayledger_proto.incidents import IncidentChanged
 from rayledger_query.ledger import EventQuery
+from rayledger_query.times import readable, rfc3339
 from rayledger_runtime.clock import now
 
 FILE_HELP = "A dry run: what this receivers file would have sent. Sends nothing, and needs none of its secrets."

@@ -16,9 +16,9 @@ from rayledger import options
 from rayledger.history import LedgerReader, open_history
 from rayledger.lookup import find_case
 from rayledger.terminal import note, say, say_json
-from rayledger.times import readable
 from rayledger_core.reports.timeline.text import counted
 from rayledger_query.ledger import ExportHeader, ObjectQuery, Scope
+from rayledger_query.times import readable
 from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError, describe
 from rayledger_storage.exports import format

@@ -10,7 +10,6 @@ from rayledger.history import LedgerReader, Window, open_history
 from rayledger.lookup import find_case
 from rayledger.narration import entries_of
 from rayledger.terminal import say_json
-from rayledger.times import readable, rfc3339
 from rayledger_core.reports.postmortem import Episode, PostmortemData, course_of, write
 from rayledger_core.reports.timeline import with_gaps
 from rayledger_core.state.coverage import doubted
@@ -21,6 +20,7 @@ from rayledger_proto.incidents import Incident
 from rayledger_proto.policy import Policy
 from rayledger_query import incident_evidence, pagination
 from rayledger_query.ledger import EventQuery, ObjectQuery
+from rayledger_query.times import readable, rfc3339
 from rayledger_runtime.errors import UserError
 
 

@@ -9,7 +9,6 @@ from rayledger import options
 from rayledger.history import LedgerReader, Window, open_history
 from rayledger.lookup import find
 from rayledger.terminal import Colour, note, say, say_json
-from rayledger.times import readable, rfc3339
 from rayledger_core.engine.replay import Difference, Replayer, ReplayReport
 from rayledger_core.reports.timeline.text import counted
 from rayledger_core.state.objects import OWNER_KINDS
@@ -17,6 +16,7 @@ from rayledger_proto.base import Basis, Json
 from rayledger_query.incident_evidence import cases
 from rayledger_query.ledger import EventQuery, ObjectQuery, RecordedObject
 from rayledger_query.narrowed_replay import NarrowedReplayer
+from rayledger_query.times import readable, rfc3339
 from rayledger_runtime.errors import UserError
 
 SHOWN = 10

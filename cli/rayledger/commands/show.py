@@ -11,12 +11,12 @@ from rayledger.explaining import scope
 from rayledger.history import LedgerReader, open_history
 from rayledger.lookup import find
 from rayledger.terminal import note, plain, say_json
-from rayledger.times import FORMS, Moment, readable
 from rayledger_core.kube.diffs import as_yaml
 from rayledger_proto.base import Position
 from rayledger_proto.envelope import Stored
 from rayledger_proto.observations import ObjectObserved
 from rayledger_query.ledger import EventQuery, Head, RecordedObject
+from rayledger_query.times import FORMS, Moment, readable
 from rayledger_runtime.errors import UserError
 
 

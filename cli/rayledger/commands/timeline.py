@@ -10,10 +10,10 @@ from rayledger.history import LedgerReader, Window, open_history
 from rayledger.lookup import find
 from rayledger.narration import entries_of
 from rayledger.terminal import Colour, note, say, say_json
-from rayledger.times import readable, rfc3339, zone
 from rayledger_core.reports.timeline import Entry, Tone, fold, with_gaps
 from rayledger_proto.base import Json
 from rayledger_query.ledger import Head, RecordedObject
+from rayledger_query.times import readable, rfc3339, zone
 
 STYLES: dict[Tone, tuple[str, Colour | None]] = {
     "routine": (" ", "dim"),

@@ -10,8 +10,8 @@ import typer
 from rayledger import options
 from rayledger.history import LedgerReader, open_history
 from rayledger.terminal import note, say, say_json
-from rayledger.times import readable, rfc3339
 from rayledger_query.ledger import ChainPage, Damaged, Fault, Pruned
+from rayledger_query.times import readable, rfc3339
 from rayledger_runtime.errors import UserError
 
 REWRITTEN = "no event has the hash given as --head, so history was rewritten or cut short, or this is another ledger"

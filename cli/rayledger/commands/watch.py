@@ -11,11 +11,11 @@ import typer
 from rayledger import options
 from rayledger.history import LedgerReader, open_history
 from rayledger.terminal import Colour, note, say
-from rayledger.times import rfc3339
 from rayledger_proto.base import Position
 from rayledger_proto.envelope import Stored
 from rayledger_proto.incidents import Incident, IncidentChanged, Severity
 from rayledger_query.ledger import EventQuery
+from rayledger_query.times import rfc3339
 from rayledger_runtime.errors import UserError
 
 POLL_SECONDS = 0.5

@@ -9,10 +9,10 @@ from rayledger.explaining import answers, incidents, page
 from rayledger.explaining.answers import Answer
 from rayledger.history import open_history
 from rayledger.lookup import default_namespace, find
-from rayledger.remote import NoStore
 from rayledger.terminal import note, say_json
-from rayledger.times import FORMS, rfc3339
 from rayledger_proto.base import Json
+from rayledger_query.http_ledger import NoStore
+from rayledger_query.times import FORMS, rfc3339
 
 At = Annotated[
     str | None,

@@ -2,9 +2,9 @@
 
 from rayledger import embedded_nats
 from rayledger.doctor.findings import CheckResult, from_error
-from rayledger.remote import DEFAULT_SERVER, NoStore
 from rayledger.stores import running_store
 from rayledger_core.reports.timeline.text import counted
+from rayledger_query.http_ledger import DEFAULT_SERVER, NoStore
 from rayledger_query.ledger import Head
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.settings import Settings

@@ -6,7 +6,6 @@ from datetime import datetime, timedelta
 from rayledger.explaining import incidents, scope
 from rayledger.history import LedgerReader, Window
 from rayledger.sight import Trust
-from rayledger.times import Moment
 from rayledger_core.diagnosis.findings import inferred, seen
 from rayledger_core.diagnosis.health import Health, condition_of
 from rayledger_core.diagnosis.text import clock, counted, duration
@@ -19,6 +18,7 @@ from rayledger_proto.observations import ObjectObserved
 from rayledger_proto.policy import Policy
 from rayledger_query.freshness import obscured
 from rayledger_query.ledger import EventQuery, ObjectQuery, RecordedObject
+from rayledger_query.times import Moment
 
 RECENT = timedelta(hours=1)
 

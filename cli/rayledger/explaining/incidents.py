@@ -4,10 +4,10 @@ from datetime import datetime
 
 from rayledger.history import LedgerReader
 from rayledger.terminal import plain
-from rayledger.times import rfc3339
 from rayledger_proto.base import Json, Position
 from rayledger_proto.incidents import Claim, Incident, IncidentChanged
 from rayledger_query.ledger import EventQuery
+from rayledger_query.times import rfc3339
 from rayledger_runtime.errors import UserError
 
 _CLAIMS = ("impact", "cause", "stuck", "progress", "effects")

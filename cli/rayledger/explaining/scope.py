@@ -7,8 +7,8 @@ from datetime import datetime
 from rayledger.history import LedgerReader, Window
 from rayledger.sight import Trust
 from rayledger.terminal import plain
-from rayledger.times import readable
 from rayledger_query.ledger import ObjectQuery
+from rayledger_query.times import readable
 from rayledger_runtime.errors import UserError
 
 GAPS_SHOWN = 3

@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 from rayledger_proto.base import Model, Position
 from rayledger_proto.gaps import Gap
 from rayledger_query import wire
+from rayledger_query.authorization.authorized_ledger import AuthorizedLedger, Forbidden
 from rayledger_query.ledger import (
     API,
     ChainQuery,
@@ -30,7 +31,6 @@ from rayledger_storage import codec
 from rayledger_storage.database import DATABASE_ERRORS, Database
 from rayledger_storage.reader import Reader
 from rayledger_store.access.authenticator import Authenticator
-from rayledger_store.access.authorized_ledger import AuthorizedLedger, Forbidden
 from rayledger_store.errors import HttpError
 
 Q = TypeVar("Q", bound=Model)

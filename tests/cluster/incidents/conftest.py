@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from rayledger.history import LedgerReader
-from rayledger.remote import Direct, HttpLedger
+from rayledger_query.http_ledger import HttpLedger, HttpTransport
 from rayledger_query.ledger import EventQuery
 from tests.support import recordings
 from tests.support.kuberay import KubeRay
@@ -19,7 +19,7 @@ class Scene:
 
     def __init__(self, ledger, operator):
         self.ledger, self.operator, self.unmet = ledger, operator, []
-        self._history = LedgerReader(HttpLedger(Direct(ledger.url), None))
+        self._history = LedgerReader(HttpLedger(HttpTransport(ledger.url), None))
 
     def events(self, **query):
         return self._history.events(EventQuery(**query))

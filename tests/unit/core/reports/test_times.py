@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from rayledger.times import position_in, rfc3339, zone
 from rayledger_core.reports.times import BadTime, Calendar
 from rayledger_proto.base import Position
+from rayledger_query.times import position_in, rfc3339, zone
 from tests.support.outages import run
 from tests.support.programs import CHECKOUT
 

@@ -10,7 +10,6 @@ from urllib.error import HTTPError
 from urllib.parse import urlencode, urlsplit
 from urllib.request import ProxyHandler, Request, build_opener
 
-from rayledger.terminal import plain
 from rayledger_query import ledger, wire
 from rayledger_runtime.errors import UserError, describe
 from rayledger_runtime.loopback import is_loopback
@@ -39,7 +38,7 @@ class Transport(Protocol):
         """The status and body of the answer to a path with its query."""
 
 
-class Direct:
+class HttpTransport:
     """Uses urllib, which loads in a tenth of aiohttp's time."""
 
     def __init__(self, server: str, token: str | None = None) -> None:
@@ -71,7 +70,7 @@ class Direct:
                 with error:
                     return error.code, error.read(1 << 16)
         except (OSError, HTTPException) as error:
-            cause = plain(describe(getattr(error, "reason", error)))
+            cause = describe(getattr(error, "reason", error))
             raise NoStore(f"no store answers at {self.where} ({cause}); {self._advice}") from None
 
 
@@ -102,6 +101,6 @@ class HttpLedger:
         with suppress(ValueError, KeyError, TypeError):
             if status == 200:
                 return parse(body)
-            message = plain(str(json.loads(body)["error"])) + ("; set RAYLEDGER_TOKEN" if status == 401 else "")
+            message = str(json.loads(body)["error"]) + ("; set RAYLEDGER_TOKEN" if status == 401 else "")
             raise UserError(f"the store at {self.where} says: {message}", exit_code=3 if status == 500 else 2)
         raise UserError(f"{self.where} does not answer as a rayledger store (HTTP {status}); check --server")
