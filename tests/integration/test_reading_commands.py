@@ -151,7 +151,7 @@ def managed(story, name):
     began, _, end = snapshot(name, listed)
     story.add(began, listed, end.model_copy(update={"counts": {"RayCluster": 1}}))
     for stored in story.events[-3:]:
-        view.fold(stored)
+        view.apply(stored)
     story.add(*checkpoint(view, name, policy))
     return story.add(*Engine(name, "0").run(view, story.now, policy))
 

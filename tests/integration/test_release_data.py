@@ -95,7 +95,7 @@ def test_every_checkpoint_is_restored_whole(copies):
     for each in checkpoints:
         view = View()
         view.restore(each.entries)
-        assert view.past.dropped == []
+        assert view.history.dropped == []
         assert fields(each.entries).items() <= fields(view.save()).items()
     sections = {key.rpartition("/")[0] for key in checkpoints[-1].entries}
     assert {"memory", "past/history"} <= sections
@@ -104,12 +104,12 @@ def test_every_checkpoint_is_restored_whole(copies):
 async def test_a_reconciler_carries_on_from_its_stream(old_nats):
     async with Bus.connect(Settings(nats_url=old_nats), "reconciler") as bus:
         view, position = await recover(bus)
-    assert (position.sequence, view.complete, view.past.dropped) == (EVENTS, True, [])
+    assert (position.sequence, view.complete, view.history.dropped) == (EVENTS, True, [])
     assert {"InvalidSpec", "JobFailed"} <= {
-        each.kind for filed in view.past.incidents.values() for each in filed.values()
+        each.kind for filed in view.history.incidents.values() for each in filed.values()
     }
     [service] = (each for each in view.objects if each.ref.kind == "RayService")
-    assert view.memories[service.uid].submissions
+    assert view.reconcile_states[service.uid].submissions
 
 
 @pytest.mark.parametrize("database", ["its own", "sqlite", "postgresql"])

@@ -88,7 +88,7 @@ def test_one_look_finds_a_lost_head_and_admits_that_it_has_no_history(capsys, mo
     earlier.wait(600)
     world = earlier.seen_afresh()
     world.probe()
-    world.view.past.incidents.clear()
+    world.view.history.incidents.clear()
     monkeypatch.setattr(one_shot, "now", lambda: world.now)
 
     page.show(one_shot.judge(world.view, world.view.objects.get("chat"), Policy()))

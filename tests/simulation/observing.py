@@ -34,7 +34,7 @@ def gaps(world, *, prober=False):
 def folded(world):
     view = View()
     for stored in world.nats.ledger:
-        view.fold(stored)
+        view.apply(stored)
     return view
 
 

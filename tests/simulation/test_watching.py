@@ -155,7 +155,7 @@ def test_losing_every_namespace_is_blindness(monkeypatch):
 def test_kuberays_deployment_is_found_as_helm_and_kustomize_label_it(world, labels, found):
     metadata = {"name": OPERATOR, "labels": {f"app.kubernetes.io/{key}": value for key, value in labels.items()}}
     deployment = world.api.create({"kind": "Deployment", "metadata": metadata, "spec": {"replicas": 0}})
-    assert folded(world.run(10)).past.flagged("operator") == [uid_of(deployment)] * found
+    assert folded(world.run(10)).history.flagged("operator") == [uid_of(deployment)] * found
 
 
 @pytest.mark.parametrize("cut", [True, False])

@@ -100,7 +100,9 @@ def audit(world):
 def _orphans(world):
     """Open in the ledger, but unknown to the reconciler, so that nothing would ever end them."""
     latest = {each.incident.id: each.incident for each in recorded(world, IncidentChanged)}
-    known = {each.id for filed in world.service("reconciler")._view.past.incidents.values() for each in filed.values()}
+    known = {
+        each.id for filed in world.service("reconciler")._view.history.incidents.values() for each in filed.values()
+    }
     return [each.key for each in latest.values() if each.state == "open" and each.id not in known]
 
 

@@ -54,7 +54,7 @@ def checkpointed(story, *listed, decide=False):
     kinds = [each.ref.kind for each in listed]
     story.add(began, *listed, end.model_copy(update={"counts": {kind: kinds.count(kind) for kind in kinds}}))
     for stored in story.events[-len(listed) - 2 :]:
-        view.fold(stored)
+        view.apply(stored)
     story.add(*checkpoint(view, name, POLICY))
     return story.add(*Engine(name, "0").run(view, story.now, POLICY)) if decide else story
 

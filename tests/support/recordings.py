@@ -72,12 +72,12 @@ class Rounds:
 
     def _fold(self, event):
         self.events.append(Stored(Position(STREAM, len(self.events) + 1), event))
-        self.view.fold(self.events[-1])
+        self.view.apply(self.events[-1])
 
     def _round(self):
         if not self.view.complete:
             return
-        touched, self.view.touched = self.view.touched, set()
+        touched, self.view.dirty = self.view.dirty, set()
         due = {key for key, time in self._wakes.items() if time <= self.now}
         reviewed = review(self.view, touched | due, self.now, self.policy)
         wakes = {key: time for key, time in self._wakes.items() if key not in due} | reviewed.wakes

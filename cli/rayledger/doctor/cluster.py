@@ -65,5 +65,5 @@ async def _check(kube: Kube, cluster: KubeCluster, settings: Settings) -> AsyncI
 async def _view(kube: Kube, settings: Settings) -> View:
     view = View()
     for sequence, payload in enumerate(await list_once(kube, settings), 1):
-        view.fold(Stored(Position(0, sequence), wrap(payload, id=str(sequence), source="/rayledger", time=now())))
+        view.apply(Stored(Position(0, sequence), wrap(payload, id=str(sequence), source="/rayledger", time=now())))
     return view

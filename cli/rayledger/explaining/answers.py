@@ -129,7 +129,7 @@ def _condition(history: LedgerReader, top: RecordedObject, at: datetime) -> Heal
     if reason := obscured(history.head(), coverage, top):
         return Health("UNKNOWN", (), (reason,))
     for stored in history.events(EventQuery(family=top.uid, first=snapshot.began if snapshot else None, until=at)):
-        view.fold(stored)
+        view.apply(stored)
     if coverage.ended:
         view.set_coverage(coverage.ended)
     term = history.latest(EventQuery(uid="", type=TermBegan.event_type, until=at))

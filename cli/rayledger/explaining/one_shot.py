@@ -59,7 +59,7 @@ def judge(view: View, obj: KubeObject, policy: Policy, cluster: KubeCluster | No
 def _fold(view: View, payloads: Iterable[Payload]) -> None:
     for payload in payloads:
         position = Position(0, view.position.sequence + 1)
-        view.fold(Stored(position, wrap(payload, id=str(position), source="/rayledger/why", time=now())))
+        view.apply(Stored(position, wrap(payload, id=str(position), source="/rayledger/why", time=now())))
 
 
 def _find(view: View, settings: Settings, cluster: KubeCluster, kind: str, name: str) -> KubeObject:

@@ -29,10 +29,10 @@ def rule_on(failure: JobFailure, state: JobState | None) -> Attribution:
     message = (state.message if state else "") or failure.message
     exited = _EXIT.search(message)
     code = int(exited[1]) if exited else state.exit_code if state else None
-    if code and 0 < code < 128 and not (failure.deaths and _LOST_WORK.search(message)):
+    if code and 0 < code < 128 and not (failure.terminations and _LOST_WORK.search(message)):
         return Attribution("user", f"the entrypoint exited with code {code}")
-    if failure.deaths:
-        return Attribution("platform", f"it lost {'its head' if failure.deaths[0].head else 'a worker'}")
+    if failure.terminations:
+        return Attribution("platform", f"it lost {'its head' if failure.terminations[0].head else 'a worker'}")
     if "runtime_env setup failed" in message or (state and state.error_type == "RUNTIME_ENV_SETUP_FAILURE"):
         return Attribution("user", "its runtime environment could not be set up")
     if failure.message.startswith("Ray refused the job"):

@@ -33,7 +33,7 @@ class OwnerContext:
 
     @property
     def history(self) -> History:
-        return self.view.past.of(self.owner.uid)
+        return self.view.history.of(self.owner.uid)
 
     @property
     def is_service(self) -> bool:
@@ -103,7 +103,7 @@ class OwnerContext:
         return next((edit for edit in edits if any(part.startswith(parts or "") for part in edit.parts)), None)
 
     def is_open(self, kind: str, detail: str = "") -> bool:
-        return key_of(Inconclusive(kind, detail), self.owner.uid) in self.view.past.incidents.get(self.owner.uid, {})
+        return key_of(Inconclusive(kind, detail), self.owner.uid) in self.view.history.incidents.get(self.owner.uid, {})
 
     def overdue(self, kind: str, detail: str, since: datetime, seconds: float) -> bool:
         """For a wait that starts again with every edit, which must not end an incident that is open."""
@@ -127,7 +127,7 @@ class ClusterContext:
 
     @cached_property
     def history(self) -> History:
-        return self.view.past.of(self.cluster.uid)
+        return self.view.history.of(self.cluster.uid)
 
     @cached_property
     def pods(self) -> list[Pod]:
@@ -203,7 +203,7 @@ class ClusterContext:
 
     @property
     def head_deaths(self) -> list[TerminationRecord]:
-        return [death for death in self.history.deaths if death.head and death.main]
+        return [death for death in self.history.terminations if death.head and death.main]
 
     def pod(self, death: TerminationRecord) -> Pod | None:
         return next((pod for pod in self.pods if pod.uid == death.pod.uid), None)
@@ -214,7 +214,7 @@ class ClusterContext:
 
 def last_words(history: History, death: TerminationRecord) -> LogTail | None:
     """Those of that very run, or else of the container's latest run that left any."""
-    own = [each for each in history.last_words if (each.pod_uid, each.container) == (death.pod.uid, death.container)]
+    own = [each for each in history.log_tails if (each.pod_uid, each.container) == (death.pod.uid, death.container)]
     ended = [each for each in own if each.finished]
     return max(ended, key=lambda each: (bool(each.log), each.finished == death.at, each.at), default=None)
 

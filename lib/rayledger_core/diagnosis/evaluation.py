@@ -40,32 +40,32 @@ class Evaluation:
 
 def review(view: View, touched: set[str], now: datetime, policy: Policy, *, glance: bool = False) -> Evaluation:
     """The view must be complete, and is left as it is. `glance` says that it holds one look and no history."""
-    round = _Round(view, now, policy, glance, dict(view.past.incidents.get(SHARED, {})))
+    round = _Round(view, now, policy, glance, dict(view.history.incidents.get(SHARED, {})))
     for key, rule in _shared_rules(view, touched, policy).items():
         round.review_shared(key, rule)
     # What is said of an object depends on which shared incidents are open, and on what they advise.
     if round.result.changes:
         touched = touched | {each.uid for each in view.objects.of_kind(*OWNER_KINDS)}
     # An incident can come from a checkpoint, or from the ledger, after its owner has gone.
-    ownerless = {uid for uid in view.past.incidents if not view.objects.get(uid)}
+    ownerless = {uid for uid in view.history.incidents if not view.objects.get(uid)}
     for uid in sorted((touched | ownerless) - {SHARED}):
         obj = view.objects.get(uid)
         if obj and obj.ref.kind in OWNER_KINDS and top(view, obj) is obj:
             round.review_owner(obj)
-        elif uid in view.past.incidents:
+        elif uid in view.history.incidents:
             round.close_file(uid)
     return round.result
 
 
 def _shared_rules(view: View, touched: set[str], policy: Policy) -> dict[str, SharedRule]:
     # A rule that has failed runs again like one whose incident is open.
-    filed = {*view.past.incidents.get(SHARED, {})}
+    filed = {*view.history.incidents.get(SHARED, {})}
     filed = {key if key in SHARED_RULES else key.removeprefix(_FAILED) for key in filed}
     rules = dict(SHARED_RULES)
     for name in sorted({*namespaces.troubled(view, policy), *_details(filed, namespaces.KIND)}):
         rules[f"{namespaces.KIND}//{name}"] = partial(namespaces.lost, name=name)
-    for name in sorted({*view.past.nodes, *_details(filed, nodes.KIND)}):
-        key, clusters = f"{nodes.KIND}//{name}", filter(None, map(view.objects.get, view.past.nodes.get(name, ())))
+    for name in sorted({*view.history.nodes, *_details(filed, nodes.KIND)}):
+        key, clusters = f"{nodes.KIND}//{name}", filter(None, map(view.objects.get, view.history.nodes.get(name, ())))
         if key in filed or key in touched or any(top(view, cluster).uid in touched for cluster in clusters):
             rules[key] = partial(nodes.lost, name=name)
     # What another release opened, and no rule of this one looks for, would stay open for ever.
@@ -98,13 +98,13 @@ class _Round:
             docket.enter(failures.of_rule(fleet, key, verdict.errors[0], self.now))
         if old and (verdict.unsure or verdict.errors):
             docket.keep(old)
-        changes = docket.close(gone=bool(old and old.owner.kind == "Pod" and not self.view.past.flagged("operator")))
+        changes = docket.close(gone=bool(old and old.owner.kind == "Pod" and not self.view.history.flagged("operator")))
         # An incident that has not changed stays as it was stored.
         self.shared |= docket.after if changes else docket.before
         self._note(key, changes, timer)
 
     def review_owner(self, owner: KubeObject) -> None:
-        timer, filed = Timer(self.now, glance=self.glance), self.view.past.incidents.get(owner.uid, {})
+        timer, filed = Timer(self.now, glance=self.glance), self.view.history.incidents.get(owner.uid, {})
         standing = tuple(each for _, each in sorted(self.shared.items()) if not each.quiet_since)
         case = OwnerContext(self.view, owner, self.policy, timer, standing)
         try:
@@ -126,7 +126,7 @@ class _Round:
         )
 
     def close_file(self, uid: str) -> None:
-        timer, filed = Timer(self.now), self.view.past.incidents[uid]
+        timer, filed = Timer(self.now), self.view.history.incidents[uid]
         docket, owner = IncidentTracker(self.view, self.now, timer, filed, None), next(iter(filed.values())).owner
         if owner.namespace in self.view.lost_namespaces:
             successor = self.shared.get(f"{namespaces.KIND}//{owner.namespace}")

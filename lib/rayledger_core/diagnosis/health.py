@@ -120,7 +120,7 @@ def _job_facts(case: OwnerContext) -> Iterator[Claim]:
 
 def _echoes(site: ClusterContext) -> Iterator[Claim]:
     """A worker's restart is what people notice first, and it often comes after the incident has ended."""
-    if restarts := [death for death in site.history.deaths if follows_head(site, death)]:
+    if restarts := [death for death in site.history.terminations if follows_head(site, death)]:
         names = workers(list(dict.fromkeys(death.pod.name for death in restarts)))
         yield inferred(sentence(f"{names} restarted at {clock(restarts[-1].at)} as an effect of that"), *restarts)
 

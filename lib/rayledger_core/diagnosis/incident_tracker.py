@@ -61,7 +61,7 @@ class IncidentTracker:
         return [self._resolved(each, "superseded", successor) for _, each in sorted(self.before.items())]
 
     def _incident(self, key: str, finding: Finding) -> Incident:
-        old, ending = self.before.get(key), self.view.past.endings.get(key)
+        old, ending = self.before.get(key), self.view.history.recently_resolved.get(key)
         repeat = ending if ending and self.now - ending.at < COMES_BACK else None
         id = old.id if old else digest([key, self.now.isoformat()])[:12]
         owner = old.owner if old else self.owner or finding.owner
@@ -112,7 +112,7 @@ class IncidentTracker:
             "ending": ending,
             "superseded_by": heir.id if heir else None,
         }
-        height = self.view.past.heights.get(incident.key, incident)
+        height = self.view.history.peaks.get(incident.key, incident)
         return "resolved", height.model_copy(update=outcome | {"peak": incident.peak, "repeats": incident.repeats})
 
     def _heir(self, incident: Incident, successor: Incident | None) -> Incident | None:

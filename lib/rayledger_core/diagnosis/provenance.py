@@ -56,7 +56,7 @@ def credited(case: OwnerContext, finding: Finding) -> Finding:
 def _second_hand(site: ClusterContext) -> set[Position]:
     """A head's death, and its apps' with it, is seen in its pod."""
     marks = (mark for app in site.history.apps.values() for mark in (app.down, app.changed) if mark)
-    deaths = {death.position for death in site.history.deaths}
+    deaths = {death.position for death in site.history.terminations}
     return {each.position for each in (site.probe, *marks) if each} - deaths
 
 

@@ -117,7 +117,7 @@ def _following(findings: list[Finding], key: str) -> list[Finding]:
 
 
 def _open_critical(case: OwnerContext) -> str:
-    filed = case.view.past.incidents.get(case.owner.uid, {})
+    filed = case.view.history.incidents.get(case.owner.uid, {})
     kept = (key for key, each in sorted(filed.items()) if each.severity == "critical" and not each.quiet_since)
     return next((key for key in kept if filed[key].kind != "ServeRegressed"), "")
 

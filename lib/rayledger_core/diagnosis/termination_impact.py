@@ -74,7 +74,7 @@ def part(site: ClusterContext, deaths: list[TerminationRecord]) -> CausalRole:
 def run_of(site: ClusterContext, death: TerminationRecord) -> list[TerminationRecord]:
     """This death and those like it that led up to it, in whichever pod of the group."""
     run = [death]
-    for each in reversed(site.history.deaths):
+    for each in reversed(site.history.terminations):
         alike = (each.group, each.container, each.how, each.reason) == (
             death.group,
             death.container,
@@ -99,7 +99,9 @@ def own_deaths(site: ClusterContext) -> list[TerminationRecord]:
     returns = [app.serving_since for app in site.history.apps.values() if app.lost_at and app.serving_since]
     lost = lost_state(site)
     told = [each for each in site.head_deaths if lost or any(each.at <= back for back in returns)]
-    return [each for each in site.history.deaths if not (each.node_fault or each in told or follows_head(site, each))]
+    return [
+        each for each in site.history.terminations if not (each.node_fault or each in told or follows_head(site, each))
+    ]
 
 
 def lost_state(site: ClusterContext) -> bool:

@@ -102,7 +102,9 @@ def missing_log(policy: Policy, words: LogTail | None) -> tuple[str, ...]:
 
 def effects_of_head(site: ClusterContext, death: TerminationRecord | None) -> tuple[Claim, ...]:
     """What a head that is away does to its workers."""
-    restarted = [each for each in site.history.deaths if death and each.at >= death.at and follows_head(site, each)]
+    restarted = [
+        each for each in site.history.terminations if death and each.at >= death.at and follows_head(site, each)
+    ]
     names = list(dict.fromkeys(each.pod.name for each in restarted))
     # A raylet can take a minute to notice, by when the apps may be back.
     orphaned = [pod for pod in site.workers if death and (since := running_since(pod)) and since < death.at]

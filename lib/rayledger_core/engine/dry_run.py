@@ -9,7 +9,7 @@ from typing import Any
 
 from rayledger_core.planners import decide
 from rayledger_core.state import OWNER_KINDS, KubeObject, View
-from rayledger_core.state.reconcile_state import mark_of
+from rayledger_core.state.reconcile_state import action_digest
 from rayledger_proto.actions import Action, Announce, PatchMetadata, PatchStatus, Update
 from rayledger_proto.base import Payload, Position, Ref
 from rayledger_proto.envelope import Stored, wrap
@@ -29,24 +29,24 @@ class DryRun:
             if isinstance(payload, ObjectObserved):
                 self._observed[payload.ref.uid] = payload
             position = Position(0, self.view.position.sequence + 1)
-            self.view.fold(Stored(position, wrap(payload, id=str(position), source="/rayledger/plan", time=self.now)))
+            self.view.apply(Stored(position, wrap(payload, id=str(position), source="/rayledger/plan", time=self.now)))
 
     def take_over(self) -> list[tuple[KubeObject, Action]]:
         """Each action once, with its owner as the planner saw it. What waits for a pod or for Ray is not reached."""
         found: dict[tuple[str, ...], tuple[KubeObject, Action]] = {}
         for _ in range(ROUNDS):
-            touched, self.view.touched = self.view.touched, set()
+            touched, self.view.dirty = self.view.dirty, set()
             for uid in sorted(touched):
                 if (owner := self.view.objects.get(uid)) and owner.ref.kind in OWNER_KINDS:
                     for action in decide(self.view, owner, self.now, self.policy).actions:
-                        mark = mark_of(action) if isinstance(action, PatchStatus) else ""
+                        mark = action_digest(action) if isinstance(action, PatchStatus) else ""
                         if (key := (uid, action.lane, action.do, action.because, mark)) not in found:
                             found[key] = owner, action
                             self._pretend(owner, action)
         return list(found.values())
 
     def _pretend(self, owner: KubeObject, action: Action) -> None:
-        memory = self.view.memories[owner.uid]
+        memory = self.view.reconcile_states[owner.uid]
         match action:
             case PatchMetadata():
                 self._patch(action.target, {"metadata": action.metadata})
@@ -54,10 +54,10 @@ class DryRun:
                 self._patch(action.target, {"status": action.status})
             case Update():
                 live = self.view.objects.get(action.target.uid)
-                memory.settled[action.lane] = mark_of(action), live.version if live else ""
+                memory.settled[action.lane] = action_digest(action), live.version if live else ""
             case Announce():
                 memory.announced.append(action.key)
-        self.view.touch(owner.uid)
+        self.view.mark_dirty(owner.uid)
 
     def _patch(self, target: Ref, patch: Any) -> None:
         observed = self._observed[target.uid]

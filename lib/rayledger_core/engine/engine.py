@@ -46,7 +46,7 @@ class Engine:
 
         A decision that had to queue would be out of date, and expire, by its turn. So it is the owners that wait.
         """
-        touched, view.touched = view.touched, set()
+        touched, view.dirty = view.dirty, set()
         if policy.mode == "manage":
             self._waiting |= {each.uid for each in _owners(view, touched | _pop_due(self._plans_due, now), policy)}
         plans = self._plan(view, now, policy, room)

@@ -163,7 +163,7 @@ class Replayer:
         view, self._look_due = self._refold.view, None
         # Nothing comes of what was not recorded, so only another look shows whether it is still wanted.
         for each in self._unrecorded.wanted.values():
-            view.touched |= {each.about.uid, *([each.incident.key] if isinstance(each, IncidentChanged) else [])}
+            view.dirty |= {each.about.uid, *([each.incident.key] if isinstance(each, IncidentChanged) else [])}
         return {_key(verdict): verdict for verdict in self._agenda.run(view, now, self._checkpoint.policy, room)}
 
     def _compared(self, today: dict[str, Output]) -> dict[str, Output]:

@@ -49,7 +49,7 @@ def decide(view: View, owner: KubeObject, now: datetime, policy: Policy) -> Plan
 
 def _busy_until(view: View, owner: KubeObject) -> datetime | None:
     """Planning from a view that lacks our own last writes would repeat them."""
-    memory = view.memory(owner)
-    if memory.work:
-        return memory.work.until
+    memory = view.reconcile_state(owner)
+    if memory.expectations:
+        return memory.expectations.until
     return None if all(map(view.reflects, memory.awaited)) else memory.awaited_until

@@ -62,7 +62,7 @@ def for_pod(view: View, cluster: KubeObject, pod: Pod) -> Pending:
 
 def _seen_to_change(view: View, owner: KubeObject, *parts: str) -> bool:
     generations = unobserved(owner)
-    edits = (edit for edit in view.past.of(owner.uid).edits if edit.generation in generations)
+    edits = (edit for edit in view.history.of(owner.uid).edits if edit.generation in generations)
     return any(
         each == part or (part.endswith("/") and each.startswith(part))
         for edit in edits
@@ -72,7 +72,7 @@ def _seen_to_change(view: View, owner: KubeObject, *parts: str) -> bool:
 
 
 def _all_seen_and_none_changed(view: View, owner: KubeObject, *parts: str) -> bool:
-    generations, seen = unobserved(owner), {edit.generation for edit in view.past.of(owner.uid).edits}
+    generations, seen = unobserved(owner), {edit.generation for edit in view.history.of(owner.uid).edits}
     return bool(generations) and seen.issuperset(generations) and not _seen_to_change(view, owner, *parts)
 
 

@@ -48,7 +48,7 @@ def retry_at(setback: ActionFailure) -> datetime:
 class PlanBuilder:
     def __init__(self, view: View, owner: KubeObject, now: datetime, policy: Policy) -> None:
         self.view, self.owner, self.now, self.policy = view, owner, now, policy
-        self.memory = view.memory(owner)
+        self.memory = view.reconcile_state(owner)
         self.actions: list[Action] = []
         self.wake_at: datetime | None = None
         self.stalls: list[Reason] = []
@@ -77,7 +77,7 @@ class PlanBuilder:
 
     def note_setback(self, action: Action) -> ActionFailure | None:
         """Reports the last failure in this action's lane, unless the spec has changed since."""
-        setback = self.memory.setbacks.get(action.lane)
+        setback = self.memory.failures.get(action.lane)
         if setback is None or setback.generation != self.owner.generation:
             return None
         if setback.error and not isinstance(action, Announce):
@@ -115,7 +115,7 @@ class PlanBuilder:
 
     def paused_by(self) -> Ref | None:
         objects = self.view.objects
-        holders = [*objects.lineage(self.owner), objects.named("Namespace", "", self.owner.ref.namespace)]
+        holders = [*objects.owner_chain(self.owner), objects.named("Namespace", "", self.owner.ref.namespace)]
         return next((each.ref for each in holders if each and each.annotations.get(labels.PAUSED) == "true"), None)
 
     def report_pause(self, holder: Ref) -> None:
@@ -126,7 +126,7 @@ class PlanBuilder:
         objects = self.view.objects
         refs = action.targets if isinstance(action, Delete) else ()
         refs = (action.target,) if isinstance(action, Update | PatchMetadata) else refs
-        lines = (objects.lineage(obj) for ref in refs if (obj := objects.get(ref.uid)))
+        lines = (objects.owner_chain(obj) for ref in refs if (obj := objects.get(ref.uid)))
         clusters = (each for line in lines for each in line if each.ref.kind == "RayCluster")
         return next((each.ref for each in clusters if each.annotations.get(labels.PAUSED) == "true"), None)
 

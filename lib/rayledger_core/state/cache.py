@@ -101,7 +101,7 @@ class Cache:
         found = None if link is None else self._by_uid.get(link) if isinstance(link, str) else self._by_name.get(link)
         return found if found and _may_own(found, obj) else None
 
-    def lineage(self, obj: KubeObject) -> list[KubeObject]:
+    def owner_chain(self, obj: KubeObject) -> list[KubeObject]:
         """The object and its ancestors, the topmost last."""
         line = [obj]
         while (parent := self.parent(line[-1])) and parent not in line:
@@ -112,17 +112,17 @@ class Cache:
         linked = (obj for link in (owner.uid, _name(owner)) for obj in self._by_link.get(link, {}).values())
         return sorted((obj for obj in linked if obj.ref.kind == kind and _may_own(owner, obj)), key=_name)
 
-    def left_by(self, namespace: str, cluster: str) -> list[KubeObject]:
+    def orphaned_pods(self, namespace: str, cluster: str) -> list[KubeObject]:
         """The pods that a cluster of this name has left for the garbage collector, if it is gone."""
         uids = self._pods.get(("RayCluster", namespace, cluster), ())
         return sorted((self._by_uid[uid] for uid in uids), key=_name)
 
-    def host(self, job: KubeObject) -> KubeObject | None:
+    def cluster_of(self, job: KubeObject) -> KubeObject | None:
         """The cluster that a RayJob runs on."""
         name = _host(job)
         return self._by_name.get(name) if name else None
 
-    def guests(self, obj: KubeObject) -> set[str]:
+    def jobs_on(self, obj: KubeObject) -> set[str]:
         """UIDs of the RayJobs that run on this cluster, or on the cluster of this pod."""
         name = obj.name if obj.ref.kind == "RayCluster" else obj.labels.get(labels.CLUSTER, "")
         return self._guests.get(("RayCluster", obj.ref.namespace, name), set())

@@ -90,6 +90,6 @@ class Rehydrator:
     def _fold_next(self) -> None:
         if self._packed:
             position, packed = self._packed.popleft()
-            self.view.fold(Stored(position, decode(zlib.decompress(packed), EPOCH)))
+            self.view.apply(Stored(position, decode(zlib.decompress(packed), EPOCH)))
         else:
-            self.view.fold(self._ahead.popleft())
+            self.view.apply(self._ahead.popleft())

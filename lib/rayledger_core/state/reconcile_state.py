@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from rayledger_core.kube.digests import digest
 from rayledger_core.ray import labels, specs
+from rayledger_core.state.restoring import stored_as
 from rayledger_proto.actions import Action, Announce, PatchStatus, RayAction, SubmitServeConfig, Update
 from rayledger_proto.base import Json, Model, Time
 from rayledger_proto.decisions import Acted, Decided, Outcome, Written
@@ -97,10 +98,12 @@ class ValidSpec(Model):
 
 
 class ReconcileState(BaseModel):
-    work: Expectations | None = None
+    model_config = stored_as(expectations="work", failures="setbacks", ray_actions="errands")
+
+    expectations: Expectations | None = None
     awaited: list[Written] = []
     awaited_until: Time | None = None
-    setbacks: dict[str, ActionFailure] = {}
+    failures: dict[str, ActionFailure] = {}
     settled: dict[str, tuple[str, str]] = {}
     """By lane: the mark of the last update, and the version that it produced."""
     announced: list[str] = []
@@ -109,7 +112,7 @@ class ReconcileState(BaseModel):
     """By lane."""
     submissions: dict[str, Submission] = {}
     """By cluster UID."""
-    errands: dict[str, PendingRayAction] = {}
+    ray_actions: dict[str, PendingRayAction] = {}
     """By lane."""
     last_valid: ValidSpec | None = None
     """Of a RayCluster or RayJob whose spec is invalid now."""
@@ -130,27 +133,29 @@ class ReconcileState(BaseModel):
                 )
                 _put(self.submissions, action.cluster.uid, submission, limit=4)
             elif isinstance(action, RayAction):
-                count = self.errands[action.lane].count + 1 if action.lane in self.errands else 1
+                count = self.ray_actions[action.lane].count + 1 if action.lane in self.ray_actions else 1
                 errand = PendingRayAction(
                     decision=decision, index=index, at=decided.basis.now, count=count, expires_at=action.expires_at
                 )
-                _put(self.errands, action.lane, errand, limit=4)
+                _put(self.ray_actions, action.lane, errand, limit=4)
             else:
-                steps[index] = ExpectedAction(lane=action.lane, noun=action.noun, do=action.do, mark=mark_of(action))
+                steps[index] = ExpectedAction(
+                    lane=action.lane, noun=action.noun, do=action.do, mark=action_digest(action)
+                )
         until = decided.basis.now + PATIENCE
-        self.work = (
+        self.expectations = (
             Expectations(decision=decision, generation=decided.generation, until=until, steps=steps) if steps else None
         )
         self.awaited = []
 
     def acted(self, acted: Acted, at: datetime) -> None:
         _note_outcome(self.submissions, acted, at)
-        _note_outcome(self.errands, acted, at)
-        work = self.work
+        _note_outcome(self.ray_actions, acted, at)
+        work = self.expectations
         if work is None or work.decision != acted.decision or (step := work.steps.pop(acted.index, None)) is None:
             return
         work.until = self.awaited_until = at + PATIENCE
-        self.work = work if work.steps else None
+        self.expectations = work if work.steps else None
         self.awaited += acted.written
         if acted.outcome == "done":
             self._succeeded(step, acted, at, last=all(other.lane != step.lane for other in work.steps.values()))
@@ -170,7 +175,7 @@ class ReconcileState(BaseModel):
 
     def _succeeded(self, step: ExpectedAction, acted: Acted, at: datetime, *, last: bool) -> None:
         if last:
-            self.setbacks.pop(step.lane, None)
+            self.failures.pop(step.lane, None)
         if step.do == "announce":
             self.announced = [*self.announced, step.mark][-ANNOUNCEMENTS_KEPT:]
         elif step.do == "delete":
@@ -183,7 +188,7 @@ class ReconcileState(BaseModel):
             self.pruned = sorted({*self.pruned, *acted.pruned})
 
     def _failed(self, step: ExpectedAction, acted: Acted, at: datetime, generation: int) -> None:
-        before = self.setbacks.get(step.lane)
+        before = self.failures.get(step.lane)
         stale = acted.outcome == "stale"
         streak = before if before and at - before.at < STREAK_ENDS else None
         setback = ActionFailure(
@@ -196,7 +201,7 @@ class ReconcileState(BaseModel):
             generation=generation,
             error=(before.error if before else "") if stale else acted.message,
         )
-        _put(self.setbacks, step.lane, setback)
+        _put(self.failures, step.lane, setback)
 
 
 def _note_outcome(table: dict[str, HandedOver], acted: Acted, at: datetime) -> None:
@@ -208,7 +213,7 @@ def _note_outcome(table: dict[str, HandedOver], acted: Acted, at: datetime) -> N
             )
 
 
-def mark_of(action: Action) -> str:
+def action_digest(action: Action) -> str:
     match action:
         case Announce():
             return action.key

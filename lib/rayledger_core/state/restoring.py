@@ -2,11 +2,16 @@
 
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from rayledger_proto.base import Json
 
 M = TypeVar("M", bound=BaseModel)
+
+
+def stored_as(**names: str) -> ConfigDict:
+    """Configures a model some of whose fields have other names in checkpoints. Dump it with `by_alias`."""
+    return ConfigDict(alias_generator=lambda field: names.get(field, field), populate_by_name=True)
 
 
 def lenient(model: type[M], entry: Json, key: str, dropped: list[str]) -> M | None:
@@ -25,7 +30,8 @@ def lenient(model: type[M], entry: Json, key: str, dropped: list[str]) -> M | No
             entry, path = _without(entry, str(place[0]), place[1] if len(place) > 1 else None)
             dropped.append(f"{key}/{path}")
         else:
-            dropped.extend(f"{key}/{name}" for name in entry if name not in model.model_fields)
+            known = {field.alias or name for name, field in model.model_fields.items()}
+            dropped.extend(f"{key}/{name}" for name in entry if name not in known)
             return restored
 
 

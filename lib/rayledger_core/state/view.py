@@ -80,9 +80,9 @@ class View:
         self.complete_since = EPOCH
         """When the last snapshot ended, which is also when the probes were forgotten."""
         self.term = ""
-        self.memories: defaultdict[str, ReconcileState] = defaultdict(ReconcileState)
-        self.past = HistoryProjection()
-        self.touched: set[str] = set()
+        self.reconcile_states: defaultdict[str, ReconcileState] = defaultdict(ReconcileState)
+        self.history = HistoryProjection()
+        self.dirty: set[str] = set()
         """UIDs of the objects, and of their ancestors, that changed since whoever reads this last cleared it."""
         self._watches = ResourceVersions()
 
@@ -119,8 +119,8 @@ class View:
             return probe
         return None
 
-    def memory(self, owner: KubeObject) -> ReconcileState:
-        return self.memories.get(owner.uid) or ReconcileState()
+    def reconcile_state(self, owner: KubeObject) -> ReconcileState:
+        return self.reconcile_states.get(owner.uid) or ReconcileState()
 
     def reflects(self, write: Written) -> bool:
         """Whether the watcher has reported this write."""
@@ -131,7 +131,7 @@ class View:
             return obj is None or obj.deleted_at is not None
         return self._watches.passed(write)
 
-    def fold(self, stored: Stored) -> None:
+    def apply(self, stored: Stored) -> None:
         if stored.position != (self.position.stream, self.position.sequence + 1):
             self.snapshot = None
         self.position = stored.position
@@ -140,14 +140,14 @@ class View:
             if self.complete and data.ref.namespace in self.lost_namespaces:
                 return
             obj = read(data, stored.position)
-            self.past.observed(self, obj, data.change, stored)
+            self.history.observed(self, obj, data.change, stored)
             self._observed(data, obj)
             return
-        self.past.fold(self, stored)
+        self.history.fold(self, stored)
         match data:
             case HeadProbed() | JobProbed() | Decided() | Acted() if self.objects.get(data.about.uid):
                 self._about_owner(data, stored)
-                self.touch(data.about.uid)
+                self.mark_dirty(data.about.uid)
             case SnapshotBegan():
                 self._snapshot_began(data, stored)
             case SnapshotEnded():
@@ -168,9 +168,9 @@ class View:
             case JobProbed():
                 self.job_probes[data.job.uid] = JobProbe(data, stored.position, stored.event.time)
             case Decided():
-                self.memories[data.owner.uid].decided(stored.event.id, data)
+                self.reconcile_states[data.owner.uid].decided(stored.event.id, data)
             case Acted():
-                self.memories[data.owner.uid].acted(data, stored.event.time)
+                self.reconcile_states[data.owner.uid].acted(data, stored.event.time)
                 self._await(data.written, data.owner.uid)
 
     def _await(self, writes: Iterable[Written], owner_uid: str) -> None:
@@ -179,47 +179,47 @@ class View:
             if self.covers(write.ref.kind, write.ref.namespace):
                 self._watches.wait(write, owner_uid)
 
-    def touch(self, uid: str) -> None:
-        self.touched.add(uid)
-        for each in self.objects.lineage(obj) if (obj := self.objects.get(uid)) else ():
-            self.touched.add(each.uid)
-            self.touched.update(self.objects.guests(each))
+    def mark_dirty(self, uid: str) -> None:
+        self.dirty.add(uid)
+        for each in self.objects.owner_chain(obj) if (obj := self.objects.get(uid)) else ():
+            self.dirty.add(each.uid)
+            self.dirty.update(self.objects.jobs_on(each))
 
-    def touch_owners(self) -> None:
-        self.touched.update(owner.uid for owner in self.objects.of_kind(*OWNER_KINDS))
+    def mark_owners_dirty(self) -> None:
+        self.dirty.update(owner.uid for owner in self.objects.of_kind(*OWNER_KINDS))
 
     def _observed(self, observed: ObjectObserved, obj: KubeObject) -> None:
         ref, before = observed.ref, self.objects.get(observed.ref.uid)
         # Other pods come by watches of their own, which say nothing of how far that of Ray's pods has got.
         if ref.kind != "Pod" or labels.NODE_TYPE in specs.mapping(observed.body, "metadata", "labels"):
-            self.touched.update(self._watches.advance(ref, observed.version))
+            self.dirty.update(self._watches.advance(ref, observed.version))
         if observed.change == "listed" and self.snapshot:
             self.snapshot.listed += 1
         elif ref.kind in CONCERNS_EVERY_OWNER:
-            self.touch_owners()
+            self.mark_owners_dirty()
         # Before and after, since the change may be one of owner.
-        self.touch(ref.uid)
+        self.mark_dirty(ref.uid)
         if observed.change == "deleted":
             self._forget(ref.uid)
             return
         if before:
             obj.follow(before)
         self.objects.put(obj)
-        if before and not same_key(before.fingerprints, obj.fingerprints) and ref.uid in self.memories:
-            self.memories[ref.uid].forget_digests()
-        self.touch(ref.uid)
+        if before and not same_key(before.fingerprints, obj.fingerprints) and ref.uid in self.reconcile_states:
+            self.reconcile_states[ref.uid].forget_digests()
+        self.mark_dirty(ref.uid)
         if before and ref.kind in ("RayCluster", "RayJob") and _validated(before) != _validated(obj):
             self._keep_last_valid(before, obj)
         if before and ref.kind == "CustomResourceDefinition" and before.generation != obj.generation:
-            for memory in self.memories.values():
+            for memory in self.reconcile_states.values():
                 memory.pruned = []
                 memory.settled.pop("status", None)
 
     def _keep_last_valid(self, before: KubeObject, after: KubeObject) -> None:
         if usable(after):
-            self.memories[after.uid].last_valid = None
+            self.reconcile_states[after.uid].last_valid = None
         elif usable(before):
-            self.memories[after.uid].last_valid = ValidSpec(body=before.body, fingerprints=before.fingerprints)
+            self.reconcile_states[after.uid].last_valid = ValidSpec(body=before.body, fingerprints=before.fingerprints)
 
     def _forget(self, uid: str) -> None:
         # The watcher does not report Events' expiry, so they go with their object.
@@ -229,12 +229,12 @@ class View:
         self.objects.remove(uid)
         self.probes.pop(uid, None)
         self.job_probes.pop(uid, None)
-        self.memories.pop(uid, None)
+        self.reconcile_states.pop(uid, None)
 
     def _snapshot_began(self, began: SnapshotBegan, stored: Stored) -> None:
         self.snapshot, self._watches = Snapshot(began.snapshot, stored.position, began.namespaces), ResourceVersions()
         # Its lists come after these writes, and yet hold no trace of one whose object has since been deleted.
-        for memory in self.memories.values():
+        for memory in self.reconcile_states.values():
             memory.awaited = []
 
     def _snapshot_ended(self, ended: SnapshotEnded, stored: Stored) -> None:
@@ -245,19 +245,19 @@ class View:
         self.set_coverage(ended)
         # These are not known to be gone, so nothing is recorded of their end.
         for obj in [obj for obj in self.objects if ended.hides(obj.ref.kind, obj.ref.namespace)]:
-            self.touch(obj.uid)
+            self.mark_dirty(obj.uid)
             self.objects.remove(obj.uid)
         for obj in sorted((obj for obj in self.objects if obj.position < snapshot.began), key=lambda obj: obj.uid):
-            self.past.vanished(self, obj, stored)
-            self.touch(obj.uid)
+            self.history.vanished(self, obj, stored)
+            self.mark_dirty(obj.uid)
             self.objects.remove(obj.uid)
-            self.memories.pop(obj.uid, None)
+            self.reconcile_states.pop(obj.uid, None)
         if not ended.lost_namespaces:
-            for uid in [uid for uid in self.memories if self.objects.get(uid) is None]:
-                del self.memories[uid]
+            for uid in [uid for uid in self.reconcile_states if self.objects.get(uid) is None]:
+                del self.reconcile_states[uid]
         self._forget_probes()
         snapshot.ended, self.complete_since = stored.position, stored.event.time
-        self.touched.update(obj.uid for obj in self.objects if not isinstance(obj, Pod))
+        self.dirty.update(obj.uid for obj in self.objects if not isinstance(obj, Pod))
 
     def _forget_probes(self) -> None:
         self.probes.clear()
@@ -265,13 +265,13 @@ class View:
 
     def _term_began(self, began: TermBegan) -> None:
         self.term, self.snapshot = began.term, None
-        for memory in self.memories.values():
-            memory.work = None
+        for memory in self.reconcile_states.values():
+            memory.expectations = None
 
     def _gap_opened(self, gap: Gap) -> None:
         if gap.cause == "prober-silent":
             self._forget_probes()
-            self.touch_owners()
+            self.mark_owners_dirty()
         elif self.complete or not gap.spares_snapshot:
             self.snapshot = None
 
@@ -284,19 +284,22 @@ class View:
 
     def save(self) -> dict[str, Json]:
         """The entries of a checkpoint."""
-        memories = {uid: memory.model_dump(mode="json", exclude_defaults=True) for uid, memory in self.memories.items()}
+        memories = {
+            uid: memory.model_dump(mode="json", exclude_defaults=True, by_alias=True)
+            for uid, memory in self.reconcile_states.items()
+        }
         entries = {f"memory/{uid}": memory for uid, memory in memories.items() if memory}
-        return entries | {f"past/{key}": entry for key, entry in self.past.save().items()}
+        return entries | {f"past/{key}": entry for key, entry in self.history.save().items()}
 
     def restore(self, entries: dict[str, Json]) -> None:
         def section(prefix: str) -> dict[str, Json]:
             return {key.removeprefix(prefix): entry for key, entry in entries.items() if key.startswith(prefix)}
 
-        self.past = HistoryProjection.restore(section("past/"))
+        self.history = HistoryProjection.restore(section("past/"))
         saved = section("memory/").items()
-        memories = {uid: lenient(ReconcileState, entry, f"memory/{uid}", self.past.dropped) for uid, entry in saved}
-        self.memories = defaultdict(ReconcileState, {uid: each for uid, each in memories.items() if each})
-        for uid, memory in self.memories.items():
+        memories = {uid: lenient(ReconcileState, entry, f"memory/{uid}", self.history.dropped) for uid, entry in saved}
+        self.reconcile_states = defaultdict(ReconcileState, {uid: each for uid, each in memories.items() if each})
+        for uid, memory in self.reconcile_states.items():
             self._await(memory.awaited, uid)
 
 

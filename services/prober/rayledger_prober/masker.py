@@ -173,11 +173,11 @@ class Maskers(dict[str, Masker]):
         objects = self._view.objects
         if (cluster := objects.get(uid)) is None:
             return []
-        jobs = [job for guest in sorted(objects.guests(cluster)) if (job := objects.get(guest))]
+        jobs = [job for guest in sorted(objects.jobs_on(cluster)) if (job := objects.get(guest))]
         submitters = (
             pod for job in jobs for each in objects.children(job, "Job") for pod in objects.children(each, "Pod")
         )
-        return [*objects.lineage(cluster), *objects.children(cluster, "Pod"), *jobs, *submitters]
+        return [*objects.owner_chain(cluster), *objects.children(cluster, "Pod"), *jobs, *submitters]
 
 
 def abridged(text: str, limit: int) -> str:

@@ -104,7 +104,7 @@ class _Work:
 
     def _fold(self, stored: Stored) -> None:
         require_own_snapshot(stored.event.data, self._cluster)
-        self._view.fold(stored)
+        self._view.apply(stored)
         match data := stored.event.data:
             case ObjectObserved() if data.ref.kind == "Pod":
                 # At once, whatever the state of the view. A deleted pod is no longer in it.
@@ -119,7 +119,7 @@ class _Work:
                 self._orders.acted(data)
 
     async def _catch_up(self) -> None:
-        touched, self._view.touched = self._view.touched, set()
+        touched, self._view.dirty = self._view.dirty, set()
         for uid in touched:
             await self._fleet.update(uid)
             await self._followers.update(uid)

@@ -47,7 +47,7 @@ class Executor:
         return max(0, DECISIONS_AT_ONCE - len(self._busy))
 
     def start(self, id: str, decided: Decided, view: View) -> None:
-        kept = memory.last_valid if (memory := view.memories.get(decided.owner.uid)) else None
+        kept = memory.last_valid if (memory := view.reconcile_states.get(decided.owner.uid)) else None
         sources = LiveReader(
             self._kube, decided, kept.body if kept else None, holders(view, decided), self._pod_defaults
         )

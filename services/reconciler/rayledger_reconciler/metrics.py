@@ -18,7 +18,7 @@ PROVISIONED = "RayClusterProvisioned"
 
 
 def open_incidents(view: View) -> list[Incident]:
-    return [incident for filed in view.past.incidents.values() for incident in filed.values()]
+    return [incident for filed in view.history.incidents.values() for incident in filed.values()]
 
 
 def view_metrics(view: View) -> Iterator[Metric]:

@@ -38,7 +38,7 @@ async def recover(bus: Bus) -> tuple[View, Position]:
         log.warning("the stream lacks events that the last checkpoint rests on; starting without it")
         # As in a view that starts empty, so that the first round waits for the ledger's open incidents.
         view.term = ""
-    elif dropped := view.past.dropped:
+    elif dropped := view.history.dropped:
         log.warning(
             "left out what the checkpoint holds in another release's shape", count=len(dropped), first=dropped[:5]
         )

@@ -152,8 +152,8 @@ class Term:
         view, data = self._view, stored.event.data
         if self._cluster:
             require_own_snapshot(data, self._cluster)
-        view.fold(stored)
-        if view.touched:
+        view.apply(stored)
+        if view.dirty:
             self._lag.due(stored.event.time)
         self._unfolded.discard(stored.event.id)
         if isinstance(data, TermBegan):

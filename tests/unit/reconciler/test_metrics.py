@@ -8,7 +8,7 @@ from tests.support.ledger import Story, observed, ref
 def gauges(kind, status, **metadata):
     view = View()
     seen = observed(ref(kind, "x"), metadata={"creationTimestamp": "2026-03-01T14:00:00Z", **metadata}, status=status)
-    view.fold(Story(seen).events[0])
+    view.apply(Story(seen).events[0])
     samples = [each for family in view_metrics(view) for each in family.samples if each.name.startswith("kuberay_")]
     for each in samples:
         assert [each.labels.pop(name) for name in ("name", "namespace", "uid")] == ["x", "ml", "uid-x"]

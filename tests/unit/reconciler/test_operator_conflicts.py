@@ -42,7 +42,7 @@ class Scene:
         }
         [observed] = self.observer.observe(change, obj)
         event = decode(wrap(observed, id="1", source="/test", time=START).encode(), START)
-        self.view.fold(Stored(position, event))
+        self.view.apply(Stored(position, event))
         return self.rivals.notice(self.view, event.data)
 
 

@@ -9,7 +9,7 @@ from rayledger_core.state import KubeObject
 
 def heads_unreachable(fleet: GlobalContext) -> Findings:
     view = fleet.view
-    failing = fleet.existing(view.past.flagged("unreachable"))
+    failing = fleet.existing(view.history.flagged("unreachable"))
     probes = {cluster: probe for cluster in failing if (probe := view.probe(cluster))}
     forbidden = [cluster for cluster, probe in probes.items() if probe.answer.failure == "proxy-forbidden"]
     clusters = forbidden or _all_silent(fleet, list(probes))
@@ -18,7 +18,7 @@ def heads_unreachable(fleet: GlobalContext) -> Findings:
             yield Inconclusive(KIND)
         return
     owners, probe = fleet.tops(clusters), probes[clusters[0]]
-    marks = filter(None, (view.past.of(cluster.uid).failing for cluster in clusters))
+    marks = filter(None, (view.history.of(cluster.uid).failing for cluster in clusters))
     how = "may not use the API server's proxy to reach" if forbidden else "cannot reach"
     yield Finding(
         kind=KIND,
@@ -48,5 +48,5 @@ def _all_silent(fleet: GlobalContext, failing: list[KubeObject]) -> list[KubeObj
     if len(failing) < 2 or any(probe.answer.failure in (None, "unauthorized") for probe in view.probes.values()):
         return []
     ready = [cluster for cluster in failing if (head := view.objects.head(cluster)) and head.ready]
-    marks = [mark for cluster in ready if (mark := view.past.of(cluster.uid).failing)]
+    marks = [mark for cluster in ready if (mark := view.history.of(cluster.uid).failing)]
     return ready if len(marks) > 1 and fleet.timer.watched(min(mark.at for mark in marks), ANSWERS) else []

@@ -31,7 +31,7 @@ class GlobalContext:
 
 
 def top(view: View, obj: KubeObject) -> KubeObject:
-    return next((each for each in view.objects.lineage(obj)[::-1] if each.ref.kind in OWNER_KINDS), obj)
+    return next((each for each in view.objects.owner_chain(obj)[::-1] if each.ref.kind in OWNER_KINDS), obj)
 
 
 def named(owners: list[KubeObject]) -> list[str]:

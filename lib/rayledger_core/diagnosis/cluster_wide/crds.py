@@ -25,7 +25,7 @@ _RELEASE = re.compile(r"v?(\d{1,3})\.(\d{1,3})(?:\.\d{1,3})?")
 def outdated(fleet: GlobalContext) -> Findings:
     view, managed = fleet.view, fleet.policy.mode == "manage"
     lacking = {name: fields for name in FIELDS if (fields := _lacking(fleet, name))}
-    stripped = fleet.existing(view.past.flagged("conditionless"))
+    stripped = fleet.existing(view.history.flagged("conditionless"))
     if not lacking and (not stripped or _crd(fleet, CLUSTERS)):
         return
     release = None if managed else _operator_release(fleet)
@@ -95,7 +95,7 @@ def _paths(fields: list[str]) -> str:
 
 def _operator_release(fleet: GlobalContext) -> re.Match[str] | None:
     """From its image, or else from what it stamps on the clusters and heads that it makes."""
-    operators = fleet.existing(fleet.view.past.flagged("operator"))
+    operators = fleet.existing(fleet.view.history.flagged("operator"))
     tags = [
         each.ray.image.partition("@")[0].rpartition(":")[2] for each in operators if isinstance(each, Pod) and each.ray
     ]

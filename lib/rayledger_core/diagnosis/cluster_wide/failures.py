@@ -24,7 +24,7 @@ def of_rule(fleet: GlobalContext, key: str, error: str, now: datetime) -> Findin
 
 
 def of_history(fleet: GlobalContext) -> Findings:
-    failures = sorted(fleet.view.past.failures.values(), key=lambda each: (each.position, each.place))
+    failures = sorted(fleet.view.history.failures.values(), key=lambda each: (each.position, each.place))
     recent = [each for each in failures if not fleet.timer.passed(each.last, FAILURES_LAST.total_seconds())]
     if not recent:
         return

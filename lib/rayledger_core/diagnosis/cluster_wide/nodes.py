@@ -32,7 +32,7 @@ class AffectedCluster:
 
 
 def lost(fleet: GlobalContext, name: str) -> Findings:
-    owners = fleet.tops(fleet.existing(fleet.view.past.nodes.get(name, ())))
+    owners = fleet.tops(fleet.existing(fleet.view.history.nodes.get(name, ())))
     if not (hits := [hit for owner in owners for site in fleet.case(owner).sites if (hit := _hit(site, name))]):
         return
     node, deaths = fleet.view.objects.named("Node", "", name), [death for hit in hits for death in hit.deaths]
@@ -70,22 +70,24 @@ def blamed(case: OwnerContext) -> str:
     site = case.active
     if site is None or not case.outage:
         return ""
-    names = (name for name, clusters in sorted(case.view.past.nodes.items()) if site.cluster.uid in clusters)
+    names = (name for name, clusters in sorted(case.view.history.nodes.items()) if site.cluster.uid in clusters)
     return next((name for name in names if (hit := _hit(site, name)) and hit.down), "")
 
 
 def _hit(site: ClusterContext, name: str) -> AffectedCluster | None:
     node, outage = site.view.objects.named("Node", "", name), site.outage
-    own = (each for each in site.history.deaths if each.node == name and each.node_fault)
+    own = (each for each in site.history.terminations if each.node == name and each.node_fault)
     deaths = [each for each in own if termination_impact.unsettled(site, each, KIND)]
     stranded = [pod for pod in site.pods if pod.node == name] if node and is_down(node) else []
     down = any(termination_impact.cost_traffic(site, each) for each in deaths)
     if node and outage and stranded:
         down = down or outage.since > changed_at(node, "Ready") - termination_impact.NOTICED_WITHIN
     # Pods are deleted minutes after their node falls silent, long after the outage began.
-    down = down or bool(outage and any(each.node == name and _outlasted(each, site) for each in site.history.deaths))
+    down = down or bool(
+        outage and any(each.node == name and _outlasted(each, site) for each in site.history.terminations)
+    )
     if down:
-        deaths = [each for each in site.history.deaths if each.node == name and each.node_fault]
+        deaths = [each for each in site.history.terminations if each.node == name and each.node_fault]
     return AffectedCluster(site, deaths, stranded, down) if deaths or stranded else None
 
 

@@ -30,10 +30,10 @@ _HANDLING = (
 def degraded(fleet: GlobalContext) -> Findings:
     if fleet.policy.mode == "manage":
         return
-    parts = fleet.existing(fleet.view.past.flagged("operator"))
+    parts = fleet.existing(fleet.view.history.flagged("operator"))
     pods = [each for each in parts if isinstance(each, Pod) and not each.deleted_at]
     deployment = next((each for each in parts if each.ref.kind == "Deployment"), None)
-    if not pods and not deployment and (left := fleet.view.past.of(OPERATOR).left):
+    if not pods and not deployment and (left := fleet.view.history.of(OPERATOR).left):
         yield from _gone(fleet, left)
     elif not pods and not deployment:
         yield from _nobody_acts(fleet)
@@ -62,7 +62,7 @@ def _down(fleet: GlobalContext, pods: list[Pod], deployment: KubeObject | None) 
     subject = pods[0] if pods else deployment
     if subject is None or (not pods and specs.integer(subject.status, "availableReplicas")):
         return
-    deaths = fleet.view.past.of(OPERATOR).deaths
+    deaths = fleet.view.history.of(OPERATOR).terminations
     since = changed_at(subject, "Ready") if pods else deaths[-1].at if deaths else changed_at(subject, "Available")
     if not fleet.timer.passed(since, RESTARTS):
         # A replacement that has yet to prove itself does not end the incident.
@@ -76,7 +76,7 @@ def _down(fleet: GlobalContext, pods: list[Pod], deployment: KubeObject | None) 
 
 def _crash_loop(fleet: GlobalContext, subject: KubeObject, crashes: list[TerminationRecord]) -> Finding:
     death = crashes[-1]
-    words = last_words(fleet.view.past.of(OPERATOR), death)
+    words = last_words(fleet.view.history.of(OPERATOR), death)
     oom = death.reason == "OOMKilled"
     fate = f"was OOMKilled (limit {death.memory_limit})" if oom else f"exited with code {death.exit_code}"
     cause = [
@@ -131,7 +131,7 @@ def _finding(
 
 def _nobody_acts(fleet: GlobalContext) -> Findings:
     """With no operator in sight, objects that have neither a status nor a child nor an Event are the only sign."""
-    unattended = fleet.existing(fleet.view.past.flagged("unattended"))
+    unattended = fleet.existing(fleet.view.history.flagged("unattended"))
     ignored = [each for each in unattended if _untouched(fleet, each) and fleet.timer.passed(each.created, PICKS_UP)]
     if ignored:
         yield Finding(
@@ -161,7 +161,11 @@ def _healthy(fleet: GlobalContext, pod: Pod) -> bool:
 
 
 def _crashes(fleet: GlobalContext, pod: Pod) -> list[TerminationRecord]:
-    own = [each for each in fleet.view.past.of(OPERATOR).deaths if each.pod.uid == pod.uid and each.how == "exited"]
+    own = [
+        each
+        for each in fleet.view.history.of(OPERATOR).terminations
+        if each.pod.uid == pod.uid and each.how == "exited"
+    ]
     return [each for each in own if own[-1].at - each.at < 4 * LOOP_WINDOW]
 
 

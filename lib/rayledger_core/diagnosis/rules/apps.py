@@ -190,7 +190,7 @@ def _has_failed(site: ClusterContext, name: str, app: ServeApp) -> bool:
     if app.status == "DEPLOY_FAILED":
         return True
     # Replicas that went with a pod, or were killed for memory, are not the app's failure.
-    losses = (*site.history.deaths, *site.history.kills)
+    losses = (*site.history.terminations, *site.history.memory_kills)
     if any(abs(each.at - record.changed.at) < termination_impact.NOTICED_WITHIN for each in losses):
         return False
     return site.timer.watched(record.changed.at, UNHEALTHY_PASSES)

@@ -63,7 +63,7 @@ def _refusals(case: OwnerContext) -> Iterator[RejectedCreate]:
 
 
 def _of_our_own(case: OwnerContext, parent: KubeObject) -> Iterator[RejectedCreate]:
-    for _, setback in sorted(case.view.memory(parent).setbacks.items()):
+    for _, setback in sorted(case.view.reconcile_state(parent).failures.items()):
         creating = setback.step.do in ("create", "create-pods")
         if creating and setback.error and setback.count - setback.stale > 1 and setback.generation == parent.generation:
             edit = case.last_edit()
@@ -84,7 +84,7 @@ def _of_kuberay(site: ClusterContext) -> Iterator[RejectedCreate]:
     if found := notices(site.view, cluster, "FailedToCreate", "AutoscalerServiceAccountNotFound", since=newest):
         # The Event may be of a failure that was overcome, so the operator's time to retry runs from the lack.
         history = site.history
-        changes = (*history.edits, *history.scalings, *(death for death in history.deaths if not death.container))
+        changes = (*history.edits, *history.scalings, *(death for death in history.terminations if not death.container))
         since = max(newest, min(each.first for each in found), *(change.at for change in changes))
         yield RejectedCreate(cluster, found[0].message, since, found[0])
 

@@ -64,7 +64,7 @@ def group_left_behind(site: ClusterContext) -> Findings:
     if not pods or not site.case.overdue(KIND, "orphans", since := edit.at if edit else pods[0].created, APPLIED):
         return
     groups = sorted({pod.group for pod in pods})
-    crashes = [each for each in site.history.deaths if each.container == "autoscaler" and each.at >= since]
+    crashes = [each for each in site.history.terminations if each.container == "autoscaler" and each.at >= since]
     selector = f"{labels.CLUSTER}={site.cluster.name},{labels.GROUP}={groups[0]}"
     yield Finding(
         kind=KIND,

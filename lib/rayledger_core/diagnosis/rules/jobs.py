@@ -68,17 +68,17 @@ def failed(case: OwnerContext) -> Findings:
         remedy=_REMEDIES[blame] if failure.final else "Wait for the retry.",
         command=f"kubectl -n {case.owner.ref.namespace} logs job/{case.owner.name}" if has_log else _timeline(case),
         prevention="Set backoffLimit, and have the job save checkpoints." if blame == "platform" else "",
-        affected=(case.owner.ref, *(death.pod for death in failure.deaths)),
+        affected=(case.owner.ref, *(death.pod for death in failure.terminations)),
     )
 
 
 def _lost_head(failure: JobFailure) -> bool:
-    return any(death.head for death in failure.deaths)
+    return any(death.head for death in failure.terminations)
 
 
 def _evidence(case: OwnerContext, failure: JobFailure, last: LastJobState | None) -> list[Claim]:
     claims = [seen(f"Before that: {failure.obstacle}", failure)] if failure.obstacle else []
-    claims += map(_death, failure.deaths)
+    claims += map(_death, failure.terminations)
     from_ray = last.state.message if last and last.state.status == "FAILED" else ""
     if from_ray or (failure.job_status == "FAILED" and failure.reason == "AppFailed"):
         said = quoted("Ray says", from_ray or failure.message, last if from_ray else failure, pick=_verdict_and_error)
@@ -134,7 +134,9 @@ def ran_again(case: OwnerContext) -> Findings:
     if not (last and last.rerun) or case.owner.deleted_at:
         return
     cluster = case.view.objects.named("RayCluster", case.owner.ref.namespace, last.cluster)
-    deaths = [each for each in case.view.past.of(cluster.uid).deaths if each.head and each.main] if cluster else []
+    deaths = (
+        [each for each in case.view.history.of(cluster.uid).terminations if each.head and each.main] if cluster else []
+    )
     yield Finding(
         kind="HeadStateLost",
         since=last.rerun.at,

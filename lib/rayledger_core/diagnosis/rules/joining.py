@@ -119,7 +119,7 @@ def _words(site: ClusterContext, pod: Pod) -> LogTail | None:
     """Only a few captures are kept, and any waiting worker of the group speaks for the rest."""
     alike = {each.uid for each in site.workers if each.group == pod.group and _waiting_since(each)}
     return next(
-        (each for each in site.history.last_words[::-1] if each.pod_uid in alike and each.container == WAITER), None
+        (each for each in site.history.log_tails[::-1] if each.pod_uid in alike and each.container == WAITER), None
     )
 
 

@@ -43,11 +43,13 @@ def killed_by_ray(site: ClusterContext) -> Findings:
     outage = site.outage
     costly = [
         each
-        for each in site.history.kills
+        for each in site.history.memory_kills
         if outage and abs(each.at - outage.since) < termination_impact.NOTICED_WITHIN
     ]
     if not (
-        kills := [each for each in site.history.kills if each in costly or not site.timer.passed(each.at, KILLS_END)]
+        kills := [
+            each for each in site.history.memory_kills if each in costly or not site.timer.passed(each.at, KILLS_END)
+        ]
     ):
         return
     last = kills[-1]

@@ -20,7 +20,7 @@ def unexplained(case: OwnerContext, outage: Outage) -> Finding | None:
     # All that is known is an old answer.
     if outage.apps and site and site.head_up_since and site.serve is None:
         return None
-    deaths = [each for each in site.history.deaths if termination_impact.cost_traffic(site, each)] if site else []
+    deaths = [each for each in site.history.terminations if termination_impact.cost_traffic(site, each)] if site else []
     what = f"{apps(outage.apps)} stopped serving" if outage.apps else "the serve Service has no ready endpoint"
     return Finding(
         kind="ServeRegressed",

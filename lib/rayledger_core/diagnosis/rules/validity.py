@@ -34,7 +34,7 @@ def invalid(case: OwnerContext) -> Findings:
 
 def unplannable(case: OwnerContext) -> Findings:
     for owner in dict.fromkeys([case.owner, *case.clusters]) if case.managed else ():
-        history = case.view.past.of(owner.uid)
+        history = case.view.history.of(owner.uid)
         if failed := history.planner_failed:
             yield Finding(
                 kind=KIND,
@@ -68,7 +68,7 @@ def _faults(case: OwnerContext) -> list[Claim]:
 
 def _refused(case: OwnerContext, obj: KubeObject) -> list[Claim]:
     """KubeRay's own verdict, as long as nothing shows that the spec has changed since."""
-    ready, edits = obj.condition("Ready"), case.view.past.of(obj.uid).edits
+    ready, edits = obj.condition("Ready"), case.view.history.of(obj.uid).edits
     if ready.get("reason") == "ValidationFailed":
         return [seen(brief(ready.get("message")), obj)]
     if obj.status.get("jobDeploymentStatus") == "ValidationFailed":

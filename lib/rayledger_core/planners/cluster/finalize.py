@@ -74,7 +74,7 @@ def _obstacle(draft: PlanBuilder) -> str | None:
     cluster = draft.owner
     assert cluster.deleted_at
     wanted = wanted_of(draft, valid=usable(cluster))
-    setback = draft.memory.setbacks.get(LANE)
+    setback = draft.memory.failures.get(LANE)
     if "orphan" in cluster.finalizers:
         return "its pods were asked to stay"
     if wanted is None:

@@ -41,7 +41,7 @@ def _used_by(view: View, obj: KubeObject) -> list[Storage]:
     if obj.ref.kind == "RayService" and (obj.deleted_at or obj.spec.get("suspend") is True):
         return []
     # While a spec is invalid, heads are built from the last valid one.
-    kept = view.memory(obj).last_valid
+    kept = view.reconcile_state(obj).last_valid
     unread = [Storage(None, None, private=False)] if obj.omitted and not kept else []
     return [*unread, *filter(None, map(storage_of, (obj.body, *([kept.body] if kept else []))))]
 

@@ -24,7 +24,7 @@ def release(run: JobContext) -> Json:
     submitters = [run.submitter] if run.submitter else []
     draft.delete("release/cluster", "RayCluster", because, run.own_clusters)
     draft.delete("release/submitter", "RayJobSubmitter", because, submitters)
-    pods = draft.view.objects.left_by(run.job.ref.namespace, run.cluster_name)
+    pods = draft.view.objects.orphaned_pods(run.job.ref.namespace, run.cluster_name)
     if run.own_clusters or submitters or (pods and not run.spec.selected_cluster):
         return {}
     return dict.fromkeys(_OF_THE_ATTEMPT) | {"jobDeploymentStatus": "Suspended" if run.state == "Suspending" else None}
@@ -52,7 +52,7 @@ def clean_up(run: JobContext) -> Json:
 
 
 def _stop(run: JobContext, because: str) -> None:
-    draft, last = run.draft, run.draft.memory.errands.get("stop")
+    draft, last = run.draft, run.draft.memory.ray_actions.get("stop")
     if run.cluster and run.head and (last is None or draft.due(last.at + backoff(last.count, 5, 300))):
         expires_at = draft.now + expiry(last)
         cluster, head = run.cluster.ref, run.head.ref
@@ -98,7 +98,7 @@ def _apply_rules(run: JobContext) -> None:
 
 def let_go(run: JobContext) -> None:
     """Ray is asked once to stop the job, and the finalizer goes whatever it answers."""
-    draft, last = run.draft, run.draft.memory.errands.get("stop")
+    draft, last = run.draft, run.draft.memory.ray_actions.get("stop")
     if labels.JOB_FINALIZER not in run.job.finalizers:
         return
     if run.job_id and run.job_status not in ENDED and run.head and run.head.ip and run.state == "Running":

@@ -62,7 +62,7 @@ def _create_submitter(run: JobContext, attempt: Attempt) -> Json:
 
 def _post(run: JobContext, attempt: Attempt) -> Json:
     draft, lane = run.draft, f"submit/{run.cluster_name}"
-    if last := draft.memory.errands.get(lane):
+    if last := draft.memory.ray_actions.get(lane):
         if last.outcome == "rejected":
             return run.fail("SubmissionFailed", f"Ray refused the job: {last.message}")
         if last.message:

@@ -44,7 +44,7 @@ def fold(past: HistoryProjection, view: View, stored: Stored) -> None:
         case IncidentChanged():
             _incident(past, data.incident, stored)
             if data.restored:
-                view.touch(data.incident.owner.uid)
+                view.mark_dirty(data.incident.owner.uid)
         case SnapshotEnded():
             _tidy(past, view)
             time = stored.event.time
@@ -174,7 +174,7 @@ def _owner(
 
 def _touch_clusters(view: View, owner: KubeObject) -> None:
     """A cluster is diagnosed with its owner or by itself, so it matters when that owner comes or goes."""
-    view.touched.update(cluster.uid for cluster in view.objects.children(owner, "RayCluster"))
+    view.dirty.update(cluster.uid for cluster in view.objects.children(owner, "RayCluster"))
 
 
 def _cluster_going(past: HistoryProjection, view: View, cluster: KubeObject, mark: Timestamped) -> None:
@@ -221,11 +221,11 @@ def _captured(past: HistoryProjection, view: View, captured: ContainerCaptured, 
     uid = _keeper(view, pod) if isinstance(pod, Pod) else captured.owner_uid
     if uid == OPERATOR or view.objects.get(uid):
         history = _history(past, uid)
-        died_as_head = any(death.head and death.pod.uid == captured.pod.uid for death in history.deaths)
+        died_as_head = any(death.head and death.pod.uid == captured.pod.uid for death in history.terminations)
         terminations.remember_words(
             history, captured, mark, head=died_as_head or (isinstance(pod, Pod) and pod.is_head)
         )
-        view.touch(uid)
+        view.mark_dirty(uid)
 
 
 def _incident(past: HistoryProjection, incident: Incident, stored: Stored) -> None:
@@ -234,13 +234,15 @@ def _incident(past: HistoryProjection, incident: Incident, stored: Stored) -> No
     if filed and filed.id != incident.id and incident.state == "resolved":
         return
     past.file(incident)
-    past.endings.pop(incident.key, None)
-    height = past.heights.pop(incident.key, incident)
+    past.recently_resolved.pop(incident.key, None)
+    height = past.peaks.pop(incident.key, incident)
     if incident.shared and incident.state == "open":
-        past.heights[incident.key] = max(incident, height, key=_extent)
+        past.peaks[incident.key] = max(incident, height, key=_extent)
     if incident.ending == "recovered" and (at := incident.resolved_at):
-        past.endings = {key: each for key, each in past.endings.items() if stored.event.time - each.at < ENDINGS_LAST}
-        past.endings[incident.key] = RecentlyResolved(
+        past.recently_resolved = {
+            key: each for key, each in past.recently_resolved.items() if stored.event.time - each.at < ENDINGS_LAST
+        }
+        past.recently_resolved[incident.key] = RecentlyResolved(
             key=incident.key, episode=incident.episode, repeats=incident.repeats, at=at
         )
 
@@ -258,7 +260,7 @@ def _tidy(past: HistoryProjection, view: View) -> None:
     past.histories = {uid: history for uid, history in past.histories.items() if uid in known}
     past.nodes = {}
     for uid, history in past.histories.items():
-        for death in history.deaths if uid != OPERATOR else ():
+        for death in history.terminations if uid != OPERATOR else ():
             if death.node_fault:
                 past.nodes.setdefault(death.node, set()).add(uid)
     if down := {node.name for node in view.objects.of_kind("Node") if terminations.is_down(node)}:

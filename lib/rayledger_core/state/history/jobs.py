@@ -51,8 +51,8 @@ def changed(history: History, view: View, cluster_history: History, job: KubeObj
     if history.job_failure and (history.job_failure.attempt, history.job_failure.final) == (attempt, final):
         return
     start, end = parse_time(status.get("startTime")) or job.created, parse_time(status.get("endTime")) or mark.at
-    deaths = [each for each in cluster_history.deaths if each.main and start <= each.at <= max(end, mark.at)]
-    open_now = (each for _, each in sorted(view.past.incidents.get(job.uid, {}).items()) if each.severity != "info")
+    deaths = [each for each in cluster_history.terminations if each.main and start <= each.at <= max(end, mark.at)]
+    open_now = (each for _, each in sorted(view.history.incidents.get(job.uid, {}).items()) if each.severity != "info")
     obstacle = next((each for each in open_now if each.kind not in ("JobFailed", "SubmitterMisread")), None)
     history.job_failure = JobFailure(
         at=end,
@@ -64,7 +64,7 @@ def changed(history: History, view: View, cluster_history: History, job: KubeObj
         job_status=specs.string(status, "jobStatus"),
         reason=specs.string(status, "reason"),
         message=_both_ends(specs.string(status, "message")),
-        deaths=tuple(sorted(deaths, key=lambda each: (not each.head, each.at))[:DEATHS_KEPT]),
+        terminations=tuple(sorted(deaths, key=lambda each: (not each.head, each.at))[:DEATHS_KEPT]),
         obstacle=f"{obstacle.kind}: {obstacle.summary}" if obstacle else "",
     )
 

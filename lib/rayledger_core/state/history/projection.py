@@ -30,9 +30,9 @@ class HistoryProjection:
         """By UID."""
         self.incidents: dict[str, dict[str, Incident]] = {}
         """Those that are open, by their owner's UID or SHARED, and then by key."""
-        self.heights: dict[str, Incident] = {}
+        self.peaks: dict[str, Incident] = {}
         """By key, each open shared incident as it was at its worst, since they shrink as objects recover."""
-        self.endings: dict[str, RecentlyResolved] = {}
+        self.recently_resolved: dict[str, RecentlyResolved] = {}
         self.flags: dict[str, set[str]] = {}
         """UIDs, so that rules about the whole installation need not search it."""
         self.nodes: dict[str, set[str]] = {}
@@ -77,16 +77,18 @@ class HistoryProjection:
             self._failed(error, stored, obj.owner_uid)
 
     def save(self) -> dict[str, Json]:
-        histories = {uid: each.model_dump(mode="json", exclude_defaults=True) for uid, each in self.histories.items()}
+        histories = {
+            uid: each.model_dump(mode="json", exclude_defaults=True, by_alias=True)
+            for uid, each in self.histories.items()
+        }
         incidents = (incident for filed in self.incidents.values() for incident in filed.values())
         entries = {
             **{f"history/{uid}": history for uid, history in histories.items() if history},
             **{f"incident/{each.key}": each.model_dump(mode="json", exclude_defaults=True) for each in incidents},
             **{
-                f"height/{key}": each.model_dump(mode="json", exclude_defaults=True)
-                for key, each in self.heights.items()
+                f"height/{key}": each.model_dump(mode="json", exclude_defaults=True) for key, each in self.peaks.items()
             },
-            **{f"ending/{key}": ending.model_dump(mode="json") for key, ending in self.endings.items()},
+            **{f"ending/{key}": ending.model_dump(mode="json") for key, ending in self.recently_resolved.items()},
             **{f"failure/{key}": failure.model_dump(mode="json") for key, failure in self.failures.items()},
             **{f"flag/{flag}": {"uids": sorted(uids)} for flag, uids in self.flags.items() if uids},
             **{f"node/{name}": {"uids": sorted(uids)} for name, uids in self.nodes.items() if uids},
@@ -120,9 +122,9 @@ class HistoryProjection:
         elif section == "incident" and (incident := read(Incident)):
             self.file(incident)
         elif section == "height" and (height := read(Incident)):
-            self.heights[key] = height
+            self.peaks[key] = height
         elif section == "ending" and (ending := read(RecentlyResolved)):
-            self.endings[key] = ending
+            self.recently_resolved[key] = ending
         elif section == "failure" and (failure := read(ProjectionError)):
             self.failures[key] = failure
         elif section in ("flag", "node") and (members := read(Uids)):

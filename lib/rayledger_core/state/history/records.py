@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from rayledger_core.state.restoring import stored_as
 from rayledger_proto.base import Model, Position, Ref, Time
 from rayledger_proto.jobs import JobState
 
@@ -118,6 +119,8 @@ class LastJobState(Timestamped):
 
 
 class JobFailure(Timestamped):
+    model_config = stored_as(terminations="deaths")
+
     attempt: int
     final: bool
     job_id: str
@@ -125,7 +128,7 @@ class JobFailure(Timestamped):
     job_status: str
     reason: str
     message: str
-    deaths: tuple[TerminationRecord, ...] = ()
+    terminations: tuple[TerminationRecord, ...] = ()
     """Of its cluster's pods during the attempt, the head's first."""
     obstacle: str = ""
     """The incident that was open at the time."""
@@ -134,8 +137,10 @@ class JobFailure(Timestamped):
 class History(BaseModel):
     """Of one RayCluster, RayService or RayJob, or of the operator."""
 
-    deaths: list[TerminationRecord] = []
-    last_words: list[LogTail] = []
+    model_config = stored_as(terminations="deaths", log_tails="last_words", memory_kills="kills")
+
+    terminations: list[TerminationRecord] = []
+    log_tails: list[LogTail] = []
     edits: list[Edit] = []
     scalings: list[Scaling] = []
     planner_error: str = ""
@@ -149,7 +154,7 @@ class History(BaseModel):
     """Since when it has not, for any reason but a lack of rights."""
     demanding: Timestamped | None = None
     """Since when work has waited for resources."""
-    kills: list[MemoryKill] = []
+    memory_kills: list[MemoryKill] = []
     kills_reported: list[str] = []
 
     endpoint_lost: Timestamped | None = None

@@ -28,7 +28,7 @@ def answered(history: History, answer: HeadProbed, mark: Timestamped, *, durable
     for kill in answer.memory_kills:
         if (name := digest(kill.model_dump())) not in history.kills_reported:
             new = MemoryKill(**dict(mark), victim=kill.victim, ip=kill.ip, message=kill.message[:600])
-            history.kills = [*history.kills, new][-KILLS_KEPT:]
+            history.memory_kills = [*history.memory_kills, new][-KILLS_KEPT:]
             history.kills_reported = [*history.kills_reported, name][-8 * KILLS_KEPT :]
 
 

@@ -42,9 +42,11 @@ def remember(history: History, death: TerminationRecord) -> None:
     # A routine scale-down of idle workers says nothing about any incident.
     if death.how == "deleted" and not (death.head or death.held or death.was_ready or death.reason):
         return
-    deaths = sorted([*(each for each in history.deaths if not _same(each, death)), death], key=lambda each: each.at)
+    deaths = sorted(
+        [*(each for each in history.terminations if not _same(each, death)), death], key=lambda each: each.at
+    )
     heads, workers = ([each for each in deaths if each.head == head][-DEATHS_KEPT:] for head in (True, False))
-    history.deaths = sorted([*heads, *workers], key=lambda each: each.at)
+    history.terminations = sorted([*heads, *workers], key=lambda each: each.at)
 
 
 def remember_words(history: History, captured: ContainerCaptured, mark: Timestamped, *, head: bool) -> None:
@@ -59,11 +61,11 @@ def remember_words(history: History, captured: ContainerCaptured, mark: Timestam
         withheld=captured.withheld,
     )
     run = words.pod_uid, words.container, words.finished
-    same = [each for each in history.last_words if (each.pod_uid, each.container, each.finished) == run]
+    same = [each for each in history.log_tails if (each.pod_uid, each.container, each.finished) == run]
     if same and not words.log:
         return
-    kept = [*(each for each in history.last_words if each not in same), words]
-    history.last_words = [
+    kept = [*(each for each in history.log_tails if each not in same), words]
+    history.log_tails = [
         each for side in (True, False) for each in [one for one in kept if one.head == side][-CAPTURES_KEPT:]
     ]
 

@@ -34,10 +34,10 @@ class Withheld(Exception):
 async def capture(
     kube: Kube, settings: Settings, view: View, suspect: CaptureTarget, scrubbers: Maskers
 ) -> ContainerCaptured:
-    owners = {each.ref.kind: each for each in view.objects.lineage(suspect.pod)}
+    owners = {each.ref.kind: each for each in view.objects.owner_chain(suspect.pod)}
     cluster, job = owners.get("RayCluster"), owners.get("RayJob")
     # A submitter prints its driver's log, and the driver has the environment of the cluster that it runs on.
-    host = cluster or (job and view.objects.host(job))
+    host = cluster or (job and view.objects.cluster_of(job))
     scrubber = scrubbers[host.uid if host else ""]
     try:
         lines, withheld = await _log(kube, settings, suspect, scrubber), ""

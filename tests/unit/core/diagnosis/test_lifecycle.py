@@ -76,11 +76,11 @@ def test_silence_opens_nothing_critical():
 def test_the_memory_survives_a_checkpoint_exactly():
     world = World().serve()
     lose_head(world)
-    saved = orjson.loads(orjson.dumps(world.view.past.save(), option=orjson.OPT_SORT_KEYS))
+    saved = orjson.loads(orjson.dumps(world.view.history.save(), option=orjson.OPT_SORT_KEYS))
     restored = HistoryProjection.restore(saved)
-    assert restored.save() == world.view.past.save()
+    assert restored.save() == world.view.history.save()
 
-    world.view.past = restored
+    world.view.history = restored
     world.probe(hello=app())
     assert [each.ending for each in world.incidents] == ["recovered"]
 
@@ -91,7 +91,7 @@ def test_deleting_a_service_ends_its_incidents_and_frees_its_memory():
     for name in list(world.objects):
         world.delete(name)
     assert [each.ending for each in world.incidents] == ["deleted"]
-    assert world.view.past.save() == {}
+    assert world.view.history.save() == {}
 
 
 def test_a_healthy_service_is_deleted_without_an_incident_though_its_pods_go_first():

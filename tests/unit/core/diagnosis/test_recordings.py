@@ -98,7 +98,7 @@ def test_every_incident_has_evidence_a_next_step_and_a_runbook_section(name):
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_the_memory_is_restored_as_it_was_saved(name):
-    saved = replayed(name).view.past.save()
+    saved = replayed(name).view.history.save()
     assert HistoryProjection.restore(saved).save() == saved
 
 

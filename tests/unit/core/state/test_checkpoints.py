@@ -42,7 +42,7 @@ def places(value):
 
 def test_its_own_shape_is_restored_whole(entries):
     view = restored(entries)
-    assert (view.save(), view.past.dropped) == (entries, [])
+    assert (view.save(), view.history.dropped) == (entries, [])
 
 
 def test_a_member_of_another_shape_costs_only_itself(entries):
@@ -51,7 +51,7 @@ def test_a_member_of_another_shape_costs_only_itself(entries):
     lane = next(iter(memory["deletions"]))
     del memory["deletions"][lane]["count"]
     view = restored(changed)
-    assert view.past.dropped == [f"{key}/deletions/{lane}"]
+    assert view.history.dropped == [f"{key}/deletions/{lane}"]
     del memory["deletions"][lane]
     assert view.save() == restored(changed).save()
 
@@ -59,7 +59,7 @@ def test_a_member_of_another_shape_costs_only_itself(entries):
 def test_a_renamed_field_or_an_unknown_entry_is_not_lost_in_silence(entries):
     key = next(key for key in entries if key.startswith("past/history/"))
     changed = entries | {key: entries[key] | {"terminations": []}, "past/later/x": {}, "past/flag/x": {}}
-    assert restored(changed).past.dropped == [f"{key}/terminations", "past/later/x", "past/flag/x"]
+    assert restored(changed).history.dropped == [f"{key}/terminations", "past/later/x", "past/flag/x"]
 
 
 @pytest.mark.parametrize("seed", range(4))

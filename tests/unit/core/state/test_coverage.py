@@ -20,7 +20,7 @@ def unreadable(event_type):
 def folded(story):
     view = View()
     for stored in story.events:
-        view.fold(stored)
+        view.apply(stored)
     return view
 
 
@@ -62,7 +62,7 @@ def test_snapshots_that_are_all_unreadable_are_asked_for_ever_more_rarely(readab
         if view.needs_snapshot(story.now):
             asked += 1
             for data in answer:
-                view.fold(story.add(data).wait(-1).events[-1])
+                view.apply(story.add(data).wait(-1).events[-1])
         assert not view.complete
     assert 4 < asked < 10
 
@@ -73,8 +73,8 @@ def test_a_head_in_a_namespace_that_cannot_be_seen_has_not_died():
     lost = folded(story.add(*listing(cluster, lost_namespaces={"ml": "refused"}), observed(CLUSTER)))
     assert lost.complete and list(lost.objects) == [] and not lost.covers("Pod", "ml")
     back = folded(story.add(*listing(cluster, pod(change="listed"))))
-    assert back.objects.get(HEAD.uid) and not back.past.of(CLUSTER.uid).deaths
-    assert folded(story.add(*listing(cluster))).past.of(CLUSTER.uid).deaths
+    assert back.objects.get(HEAD.uid) and not back.history.of(CLUSTER.uid).terminations
+    assert folded(story.add(*listing(cluster))).history.of(CLUSTER.uid).terminations
 
 
 def test_an_earlier_releases_snapshot_covers_the_kinds_that_it_counted():

@@ -25,12 +25,12 @@ def write(story):
 def folded(story):
     view = View()
     for stored in story.events:
-        view.fold(stored)
+        view.apply(stored)
     return view
 
 
 def waits(view):
-    return not all(map(view.reflects, view.memories[SERVICE.uid].awaited))
+    return not all(map(view.reflects, view.reconcile_states[SERVICE.uid].awaited))
 
 
 def test_a_snapshot_shows_every_write_that_came_before_it():
@@ -56,7 +56,7 @@ def test_an_owner_is_looked_at_when_another_objects_change_ends_its_wait(begin):
     story, view = begin()
     seen = []
     for version in ("9", "11", "12"):
-        view.touched.clear()
-        view.fold(story.add(observed(OTHER).model_copy(update={"version": version})).events[-1])
-        seen.append((waits(view), SERVICE.uid in view.touched))
+        view.dirty.clear()
+        view.apply(story.add(observed(OTHER).model_copy(update={"version": version})).events[-1])
+        seen.append((waits(view), SERVICE.uid in view.dirty))
     assert seen == [(True, False), (False, True), (False, False)]
