@@ -1,14 +1,16 @@
-"""Errors that are meant for people."""
+"""Errors that are shown to the user."""
 
 
 class UserError(Exception):
-    """Ends the program with one line, which says what is wrong and what to do."""
+    """Ends the program with one line: what is wrong and, if there is a remedy, what to do about it."""
 
-    def __init__(self, message: str, exit_code: int = 2) -> None:
-        super().__init__(message)
+    def __init__(self, problem: str, remedy: str = "", exit_code: int = 2) -> None:
+        super().__init__(f"{problem}; {remedy}" if remedy else problem)
+        self.problem = problem
+        self.remedy = remedy
         self.exit_code = exit_code
 
 
 def describe(error: BaseException) -> str:
-    """One line, also for errors such as TimeoutError that have no text."""
+    """An error as one line. Errors without text, such as TimeoutError, give their class name."""
     return " ".join(str(error).split()) or type(error).__name__

@@ -9,8 +9,7 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from rayledger_runtime.errors import UserError
-from rayledger_runtime.loopback import is_held_by
-from rayledger_runtime.loopback import is_loopback as is_loopback
+from rayledger_runtime.loopback import is_held_by, is_loopback
 
 ROOT = 0
 OWN_USER = web.RequestKey("own_user", bool)

@@ -18,7 +18,7 @@ STORE_SECONDS = 1
 """Shorter, since a reconciler with no memory holds back its first round for the store's next call."""
 
 
-class Call(Model):
+class ResyncRequest(Model):
     open: frozenset[str]
     position: Position | None = None
     """Given by the store: the ledger's last. The reconciler then publishes whatever makes the two agree."""
@@ -26,29 +26,31 @@ class Call(Model):
     """From the store, those that the last answer called gone. As many as fit."""
 
 
-class Answer(Model):
+class ResyncReply(Model):
     gone: frozenset[str]
     """Of the ids that were called, those that are not open."""
     missing: list[Incident]
     """Open, but not called. As many as fit."""
 
 
-async def call(bus: Bus, ids: Iterable[str]) -> Answer | None:
+async def resync_alerts(bus: Bus, ids: Iterable[str]) -> ResyncReply | None:
     """None if no reconciler has a complete view."""
-    return await _ask(bus, Call(open=frozenset(ids)), ANSWER_SECONDS)
+    return await _ask(bus, ResyncRequest(open=frozenset(ids)), ANSWER_SECONDS)
 
 
-async def call_with(bus: Bus, position: Position, open: Mapping[str, Incident], gone: Iterable[str]) -> Answer | None:
+async def resync_ledger(
+    bus: Bus, position: Position, open: Mapping[str, Incident], gone: Iterable[str]
+) -> ResyncReply | None:
     """The store's call. None if no reconciler leads, or if the ledger lacks its latest word on an incident."""
     lost = _fitting([open[id] for id in sorted(gone) if id in open], bus.client.max_payload // 2)
-    return await _ask(bus, Call(open=frozenset(open), position=position, lost=lost), STORE_SECONDS)
+    return await _ask(bus, ResyncRequest(open=frozenset(open), position=position, lost=lost), STORE_SECONDS)
 
 
-async def _ask(bus: Bus, called: Call, seconds: float) -> Answer | None:
+async def _ask(bus: Bus, called: ResyncRequest, seconds: float) -> ResyncReply | None:
     try:
         bus.require_connection()
         reply = await bus.client.request(bus.subjects.roll_call, called.model_dump_json().encode(), seconds)
-        return Answer.model_validate_json(reply.data)
+        return ResyncReply.model_validate_json(reply.data)
     except BUS_ERRORS:
         return None
     except ValidationError:
@@ -56,10 +58,10 @@ async def _ask(bus: Bus, called: Call, seconds: float) -> Answer | None:
         return None
 
 
-async def answer_calls(bus: Bus, look: Callable[[Call], list[Incident] | None]) -> None:
+async def answer_resyncs(bus: Bus, look: Callable[[ResyncRequest], list[Incident] | None]) -> None:
     async def answer(message: Msg) -> None:
         try:
-            asked = Call.model_validate_json(message.data)
+            asked = ResyncRequest.model_validate_json(message.data)
         except ValidationError:
             log.warning("cannot read a roll call; it may be of another release")
             return
@@ -69,7 +71,7 @@ async def answer_calls(bus: Bus, look: Callable[[Call], list[Incident] | None]) 
             called = asked.open
             missing = _fitting([each for each in incidents if each.id not in called], bus.client.max_payload // 2)
             gone = called - {each.id for each in incidents}
-            await message.respond(Answer(gone=gone, missing=missing).model_dump_json().encode())
+            await message.respond(ResyncReply(gone=gone, missing=missing).model_dump_json().encode())
 
     await bus.client.subscribe(bus.subjects.roll_call, cb=answer)
 

@@ -80,7 +80,7 @@ def _bus_metrics() -> Iterator[Metric]:
     connected = {name: bus.client.is_connected for name, bus in buses.items()}
     reconnects = {name: bus.reconnects for name, bus in buses.items()}
     published = {name: bus.published for name, bus in buses.items()}
-    beats = {name: bus.beat_at.timestamp() for name, bus in buses.items() if bus.beat_at}
+    beats = {name: bus.heartbeat_sent_at.timestamp() for name, bus in buses.items() if bus.heartbeat_sent_at}
     yield gauge("rayledger_bus_connected", "Whether the service is connected to NATS.", COMPONENT, connected)
     yield counter("rayledger_bus_reconnects", "Times that it connected again.", COMPONENT, reconnects)
     yield counter("rayledger_bus_published", "Its events that JetStream acknowledged.", COMPONENT, published)

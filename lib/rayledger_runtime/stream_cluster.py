@@ -9,7 +9,7 @@ from rayledger_proto.observations import KubeCluster, SnapshotBegan
 from rayledger_runtime.bus import Bus, until_answered
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.kube import Kube
-from rayledger_runtime.kube.identity import identify_patiently
+from rayledger_runtime.kube.identity import identify_with_retry
 from rayledger_runtime.settings import Settings
 
 SUBJECT = "cluster"
@@ -24,7 +24,7 @@ class _Record(Model):
 
 async def require_own_stream(bus: Bus, kube: Kube, settings: Settings) -> KubeCluster:
     """Returns this process's cluster, unless the stream's last snapshot is of another. Waits for both servers."""
-    cluster = await identify_patiently(kube, settings)
+    cluster = await identify_with_retry(kube, settings)
     await until_answered(bus, "read the stream's cluster", partial(_check, bus, cluster))
     return cluster
 

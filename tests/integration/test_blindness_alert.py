@@ -34,7 +34,7 @@ class Beating:
     async def run(self):
         while True:
             if self.beating:
-                await self.bus.beat(at=self.proof or now())
+                await self.bus.send_heartbeat(at=self.proof or now())
                 self.beats += 1
             await asyncio.sleep(0.1)
 
@@ -104,7 +104,7 @@ def changes(inbox):
 async def test_overlapping_gaps_are_one_alert_that_outlasts_a_restart(rig, watcher, tmp_path, short, monkeypatch):
     monkeypatch.setattr(resync, "EVERY_SECONDS", 0.1)
     monkeypatch.setattr(resync, "LOST_AFTER", timedelta(0))
-    await incident_resync.answer_calls(watcher.bus, list)
+    await incident_resync.answer_resyncs(watcher.bus, list)
     await watcher.bus.publish(watcher.bus.event(SnapshotBegan(snapshot="s", reason="", cluster=KubeCluster(name="eu"))))
     inbox = rig.inbox()
     async with alerter(rig, tmp_path, inbox, cluster=None):

@@ -33,7 +33,7 @@ async def test_a_stream_that_is_edited_between_restarts_of_nats_keeps_its_positi
     for _ in range(2):
         async with Bus.connect(Settings(nats_url=nats_server.url), "store") as store:
             assert (await store.stream()).created == made
-            await store.jetstream.update_stream((await store.made(store.subjects.stream)).config, max_msgs=10**9)
+            await store.jetstream.update_stream((await store.stream_info(store.subjects.stream)).config, max_msgs=10**9)
         await asyncio.to_thread(lambda: (nats_server.stop(), nats_server.start()))
     async with Bus.connect(Settings(nats_url=nats_server.url), "watcher") as watcher:
         assert (await watcher.stream()).created == made
@@ -232,10 +232,10 @@ async def test_a_limit_on_the_stream_is_not_waited_out(bus):
 async def test_the_first_heartbeat_is_heard_and_kept(bus):
     heard = []
     await bus.listen(bus.subjects.heartbeat("test"), heard.append)
-    assert await bus.last_beat() is None
-    await bus.beat()
+    assert await bus.last_heartbeat() is None
+    await bus.send_heartbeat()
     await soon(lambda: heard)
-    assert (await bus.last_beat()).isoformat() == heard[0]
+    assert (await bus.last_heartbeat()).isoformat() == heard[0]
     assert (await bus.stream()).last == 0
 
 

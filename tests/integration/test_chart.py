@@ -332,10 +332,10 @@ async def test_a_reader_has_the_store_replace_a_stream_that_lost_its_tail(server
 
 async def test_every_service_can_read_the_time_in_the_watchers_last_beat(server):
     async with Bus.connect(Settings(**server.login("watcher")), "watcher") as watcher:
-        assert await watcher.beat(at=START)
+        assert await watcher.send_heartbeat(at=START)
     for service in ("watcher", "reconciler", "prober", "store", "alerter"):
         async with Bus.connect(Settings(**server.login(service)), service) as bus:
-            assert await bus.last_beat("watcher") == START and await bus.last_beat("nobody") is None
+            assert await bus.last_heartbeat("watcher") == START and await bus.last_heartbeat("nobody") is None
 
 
 async def test_tls_is_verified_and_never_given_up(tmp_path, nats_url):

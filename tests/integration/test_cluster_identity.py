@@ -10,7 +10,7 @@ from rayledger_proto.observations import KubeCluster, SnapshotBegan
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.kube import ApiError, Kube
-from rayledger_runtime.kube.identity import identify, identify_patiently
+from rayledger_runtime.kube.identity import identify, identify_with_retry
 from rayledger_runtime.settings import Settings
 from rayledger_runtime.stream_cluster import claim_stream, require_own_snapshot
 from tests.support.api_servers import ApiServer, encoded, kubeconfig, serving, status
@@ -74,7 +74,7 @@ async def test_a_passing_error_gives_no_weaker_identity(api, path, code):
 async def test_a_service_waits_out_such_an_error(api):
     async with Kube.connect(None) as kube:
         api.replies = [status(500), status(500)]
-        assert (await identify_patiently(kube, Settings())).uid == "uid-of-a"
+        assert (await identify_with_retry(kube, Settings())).uid == "uid-of-a"
 
 
 async def test_a_stream_keeps_all_that_it_knows_of_its_cluster_until_it_is_made_anew(nats_url):

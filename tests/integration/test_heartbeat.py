@@ -97,7 +97,7 @@ async def test_an_opening_and_an_end_that_nats_lost_are_made_good(rig, bus, tmp_
         await soon(lambda: hook.taken)
         await asyncio.sleep(0.6)
         assert hook.story == [("firing", "a1")], "with no reconciler, nothing is known"
-        await incident_resync.answer_calls(bus, lambda _call: [incident("b2")])
+        await incident_resync.answer_resyncs(bus, lambda _call: [incident("b2")])
         await soon(lambda: sorted(hook.story[1:]) == [("firing", "b2"), ("resolved", "a1")])
     assert [body["data"]["ending"] for body in hook.taken if body["type"] == "alert.resolved"] == ["unknown"]
 

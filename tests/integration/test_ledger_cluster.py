@@ -88,11 +88,11 @@ async def test_the_head_says_until_when_the_cluster_was_seen(bus, nats_url, tmp_
         await publish(bus, *versions(3))
         await store.holds(3)
         assert (await store.get("head"))["seen_at"] is None
-        await beats.beat(at=earlier)
+        await beats.send_heartbeat(at=earlier)
         await soon(lambda: in_file() == earlier)
         # Nothing is diagnosed after the reconciler's last beat, however well the watcher sees.
-        await beats.beat("reconciler", at=later)
-        await beats.beat()
+        await beats.send_heartbeat("reconciler", at=later)
+        await beats.send_heartbeat()
         await soon(lambda: in_file() == later)
         assert (await store.get("head"))["seen_at"] == later.isoformat().replace("+00:00", "Z")
 

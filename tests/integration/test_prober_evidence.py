@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from rayledger_prober.logs import collector
-from rayledger_prober.one_shot import look_once
+from rayledger_prober.one_shot import probe_once
 from rayledger_proto.probes import ContainerCaptured, HeadProbed
 from rayledger_runtime.kube import Kube
 from tests.support.probing import ago, observed, open_world, ray_pod, resource, until
@@ -127,6 +127,6 @@ async def test_one_look_gives_probes_and_captures(world):
     crashed(world)
     await world.start()
     async with Kube.connect(None) as kube:
-        probe, captured = await look_once(kube, world.prober.settings, world.prober.view)
+        probe, captured = await probe_once(kube, world.prober.settings, world.prober.view)
     assert isinstance(probe, HeadProbed) and probe.proxy_healthy and probe.serve.apps == {}
     assert captured.pod.name == "chat-worker"

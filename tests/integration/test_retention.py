@@ -235,22 +235,22 @@ async def test_a_full_disk_is_an_alarm_and_loses_nothing(bus, nats_url, small_di
     ):
         await publish(bus, *versions(5))
         await store.holds(5)
-        await soon(listener.last_beat)
+        await soon(listener.last_heartbeat)
         small_disk.fill()
         await publish(bus, *bulk(10))
         assert "disk is full" in await soon(store.service.waiting_for)
         await soon(lambda: gauges(store)["lag_events"] == 10 and gauges(store)["lag_seconds"] > 0.3)
         assert (gauges(store)["writable"], gauges(store)["disk_free_bytes"]) == (0, 0)
-        beat = await listener.last_beat()
+        beat = await listener.last_heartbeat()
         await asyncio.sleep(0.5)
-        assert await listener.last_beat() == beat
+        assert await listener.last_heartbeat() == beat
         assert (await store.get("head"))["events"] == 5
 
         small_disk.empty()
         await store.holds(15)
         await soon(lambda: gauges(store)["writable"] and gauges(store)["lag_seconds"] == 0)
         assert gauges(store)["size_bytes"] > 200_000
-        assert await listener.last_beat() > beat
+        assert await listener.last_heartbeat() > beat
         assert ((await store.get("chain"))["fault"], (await store.get("gaps"))["gaps"]) == (None, [])
 
 

@@ -13,7 +13,7 @@ from rayledger_runtime.settings import Settings
 from tests.support.nats import BUILDS
 
 READS = {
-    "the last heartbeat": ("heartbeat_stream", Bus.last_beat),
+    "the last heartbeat": ("heartbeat_stream", Bus.last_heartbeat),
     "the last event": ("stream", lambda bus: bus.last("gap")),
     "a key of the alerter": ("alerter_stream", lambda bus: KeyValueStream(bus).get("turn")),
     "the keys of the alerter": ("alerter_stream", lambda bus: KeyValueStream(bus).under("alert")),

@@ -154,7 +154,7 @@ async def test_it_follows_a_real_store_and_says_when_it_cannot(page, nats_url, t
             await page.goto(store.url)
             await publish(observed(SERVICE, "added", status=READY), observed(CLUSTER, "added", SERVICE), pod())
             await expect(page.locator("#services .badge")).to_have_text("cannot see")
-            await bus.beat()
+            await bus.send_heartbeat()
             await expect(page.locator("#services .badge")).to_have_text("unconfirmed")
             await page.locator("#services a.name").click()
             await page.locator(".row.head .mark").click()

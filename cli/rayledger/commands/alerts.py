@@ -12,10 +12,10 @@ from rayledger.history import LedgerReader, Window, open_history
 from rayledger.terminal import note, say, say_json
 from rayledger_alerter import config_file
 from rayledger_alerter.config import Config
-from rayledger_alerter.dry_run import Sent, rehearse
+from rayledger_alerter.dry_run import SimulatedMessage, simulate_alerts
 from rayledger_alerter.records import BLIND
 from rayledger_alerter.routing import routes_of
-from rayledger_alerter.text import place
+from rayledger_alerter.text import describe_owner
 from rayledger_core.reports.timeline.text import counted, duration
 from rayledger_proto.base import Json, Ref
 from rayledger_proto.deliveries import DeliveryAttempted
@@ -92,7 +92,7 @@ def _deliveries(history: LedgerReader, window: Window, namespaces: list[str], as
         note("Nothing was sent in that time. With --alerts FILE, this says what would have been.")
     for time, each in attempts:
         detail = f"  attempt {each.attempt}: {each.error}" if each.error else ""
-        what = f"{each.change:<8} {each.alert} {place(each.owner)}  {each.kind}"
+        what = f"{each.change:<8} {each.alert} {describe_owner(each.owner)}  {each.kind}"
         say(f"{readable(time)}  {each.outcome:<9} to {each.receiver}  {what}{detail}", "red" if each.error else None)
 
 
@@ -103,11 +103,11 @@ def _dry_run(history: LedgerReader, window: Window, config: Config, namespaces: 
     config, until = config.naming(head.cluster, head.installation), window.until or now() + config.wait
     sent = [
         each
-        for each in rehearse(events, config, until, gaps, head.installation)
+        for each in simulate_alerts(events, config, until, gaps, head.installation)
         if window.overlaps(each.message.queued_at, each.message.queued_at)
         and _within(each.message.alert.owner, namespaces)
     ]
-    pages: defaultdict[tuple[datetime, str], list[Sent]] = defaultdict(list)
+    pages: defaultdict[tuple[datetime, str], list[SimulatedMessage]] = defaultdict(list)
     for each in (each for each in sent if each.pages):
         pages[each.message.queued_at, each.message.alert.id].append(each)
     if as_json:
@@ -118,13 +118,15 @@ def _dry_run(history: LedgerReader, window: Window, config: Config, namespaces: 
     _note_blind_spots(history, window)
 
 
-def _as_json(sent: Sent) -> Json:
+def _as_json(sent: SimulatedMessage) -> Json:
     message = sent.message
     facts = {"time": rfc3339(message.queued_at), "receiver": sent.receiver, "change": message.change}
     return facts | {"pages": sent.pages, "alert": message.alert.model_dump(mode="json")}
 
 
-def _print_pages(pages: list[list[Sent]], sent: list[Sent], window: Window, config: Config) -> None:
+def _print_pages(
+    pages: list[list[SimulatedMessage]], sent: list[SimulatedMessage], window: Window, config: Config
+) -> None:
     span = f"Since {readable(window.since)}" if window.since else "In all"
     span += f" and until {readable(window.until)}" if window.until else ""
     if not pages:
@@ -135,7 +137,7 @@ def _print_pages(pages: list[list[Sent]], sent: list[Sent], window: Window, conf
         message, alert = page[0].message, page[0].message.alert
         told = ", ".join(each.receiver for each in page)
         say()
-        say(f"{readable(message.queued_at)}  {alert.severity}  {place(alert.owner)}  {alert.kind}  to {told}")
+        say(f"{readable(message.queued_at)}  {alert.severity}  {describe_owner(alert.owner)}  {alert.kind}  to {told}")
         say(f"    {alert.summary}")
         say(f"    {'Escalated. ' * (message.change == 'updated')}{_outcome(page[0], sent)}  {alert.why}", "dim")
     counts = Counter(each.receiver for page in pages for each in page)
@@ -143,7 +145,7 @@ def _print_pages(pages: list[list[Sent]], sent: list[Sent], window: Window, conf
     say("By receiver: " + ", ".join(f"{each.name} {counts[each.name]}" for each in config.receivers))
 
 
-def _outcome(page: Sent, sent: list[Sent]) -> str:
+def _outcome(page: SimulatedMessage, sent: list[SimulatedMessage]) -> str:
     for each in sent:
         message, alert = each.message, each.message.alert
         same = (each.receiver, alert.id) == (page.receiver, page.message.alert.id)

@@ -17,7 +17,7 @@ from rayledger_runtime import process
 from rayledger_runtime.bus import share_decoded_events
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.kube import Kube
-from rayledger_runtime.kube.identity import identify_patiently
+from rayledger_runtime.kube.identity import identify_with_retry
 from rayledger_runtime.service import configure_logging, host
 from rayledger_runtime.settings import Settings
 from rayledger_storage.identity import require_cluster
@@ -53,7 +53,7 @@ async def _run(settings: Settings, nats_port: int | None) -> None:
 async def _require_own_ledger(settings: Settings) -> None:
     """Before any service starts, since the others would act long before the store read a snapshot."""
     async with Kube.connect(settings.context) as kube:
-        await require_cluster(settings, await identify_patiently(kube, settings))
+        await require_cluster(settings, await identify_with_retry(kube, settings))
 
 
 def _claim(folder: Path) -> IO[bytes]:

@@ -85,10 +85,13 @@ def _version(history: LedgerReader, named: list[RecordedObject], moment: Moment)
         return stored, observed
     if (whole := history.head().whole_since) and named[0].first_seen <= history.time_of(moment) < whole:
         raise UserError(
-            plain(f"no version of {named[0].ref} is kept from that time; try --at '{readable(whole)}' or later"), 1
+            plain(f"no version of {named[0].ref} is kept from that time; try --at '{readable(whole)}' or later"),
+            exit_code=1,
         )
     first = f"it was first seen at {readable(named[0].first_seen)}"
-    raise UserError(plain(f"{named[0].ref} did not exist at {readable(moment)}, or was not recorded yet: {first}"), 1)
+    raise UserError(
+        plain(f"{named[0].ref} did not exist at {readable(moment)}, or was not recorded yet: {first}"), exit_code=1
+    )
 
 
 def _gone(recorded: RecordedObject, moment: Moment, why: str, last: Stored) -> UserError:

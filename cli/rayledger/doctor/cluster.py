@@ -6,7 +6,7 @@ from rayledger.doctor import access, heads, installed
 from rayledger.doctor.findings import CheckResult, from_error
 from rayledger_core.ray import specs
 from rayledger_core.state import View
-from rayledger_prober.one_shot import look_once
+from rayledger_prober.one_shot import probe_once
 from rayledger_proto.base import Position
 from rayledger_proto.envelope import Stored, wrap
 from rayledger_proto.observations import KubeCluster
@@ -51,7 +51,7 @@ async def _check(kube: Kube, cluster: KubeCluster, settings: Settings) -> AsyncI
             "heads", "warning", "the CRDs' age, KubeRay and the heads were not checked", "grant those rights"
         )
         return
-    looked = await look_once(kube, settings.model_copy(update={"capture_logs": False}), view)
+    looked = await probe_once(kube, settings.model_copy(update={"capture_logs": False}), view)
     probes = [each for each in looked if isinstance(each, HeadProbed)]
     for finding in (
         *installed.check_crds(view, settings.mode),

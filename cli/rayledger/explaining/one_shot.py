@@ -15,7 +15,7 @@ from rayledger_core.diagnosis import review
 from rayledger_core.diagnosis.cluster_wide.context import top
 from rayledger_core.diagnosis.health import condition_of
 from rayledger_core.state import KubeObject, View
-from rayledger_prober.one_shot import look_once
+from rayledger_prober.one_shot import probe_once
 from rayledger_proto.base import Payload, Position
 from rayledger_proto.envelope import Stored, wrap
 from rayledger_proto.observations import KubeCluster, SnapshotBegan
@@ -44,7 +44,7 @@ async def look(settings: Settings, kind: str, name: str) -> Answer:
         named = next((each.cluster for each in listed if isinstance(each, SnapshotBegan)), None)
         cluster = named or KubeCluster(name=settings.cluster_name or kube.cluster_name, server=kube.server)
         obj = _find(view, settings, cluster, kind, name)
-        _fold(view, await look_once(kube, settings, view))
+        _fold(view, await probe_once(kube, settings, view))
     return judge(view, obj, Policy(capture_logs=settings.capture_logs, read_tokens=settings.read_tokens), cluster)
 
 

@@ -8,11 +8,11 @@ from rayledger.planning.steps import PlanStep
 from rayledger_core.engine.dry_run import DryRun
 from rayledger_core.ray import names
 from rayledger_core.state import View
-from rayledger_prober.dashboard import DashboardClient, Replaced
-from rayledger_prober.jobs.reading import Subject, read_job, subject_of
+from rayledger_prober.dashboard import DashboardClient, HeadReplaced
+from rayledger_prober.jobs.reading import JobTarget, job_target_of, read_job
 from rayledger_prober.masker import Maskers
-from rayledger_prober.one_shot import PROBE_SECONDS, look_once
-from rayledger_prober.transport import open_route
+from rayledger_prober.one_shot import PROBE_SECONDS, probe_once
+from rayledger_prober.transport import open_transport
 from rayledger_proto.base import Ref
 from rayledger_proto.jobs import JobProbed
 from rayledger_reconciler.leases import holders
@@ -33,7 +33,7 @@ async def survey(settings: Settings) -> PlanReport:
         listed = await list_once(kube, settings)
         run = DryRun(now(), settings.policy)
         run.fold(listed)
-        run.fold(await look_once(kube, settings, run.view))
+        run.fold(await probe_once(kube, settings, run.view))
         run.fold(await _ask_about_jobs(kube, settings, run.view))
         report = report_on(run)
         await _add_cron_jobs(kube, settings, report)
@@ -45,16 +45,16 @@ async def survey(settings: Settings) -> PlanReport:
 async def _ask_about_jobs(kube: Kube, settings: Settings, view: View) -> list[JobProbed]:
     scrubbers = Maskers(settings, view)
     running = (job for job in view.objects.of_kind("RayJob") if job.status.get("jobDeploymentStatus") == "Running")
-    async with open_route(kube, settings, read_only=True) as route:
+    async with open_transport(kube, settings, read_only=True) as route:
 
-        async def ask(subject: Subject) -> JobProbed | None:
+        async def ask(subject: JobTarget) -> JobProbed | None:
             head = DashboardClient(subject.target, kube, route, settings, scrubbers[subject.target.cluster.uid], view)
-            with suppress(TimeoutError, Replaced):
+            with suppress(TimeoutError, HeadReplaced):
                 async with asyncio.timeout(PROBE_SECONDS):
                     return await read_job(head, subject)
             return None
 
-        answers = await asyncio.gather(*map(ask, filter(None, (subject_of(view, job) for job in running))))
+        answers = await asyncio.gather(*map(ask, filter(None, (job_target_of(view, job) for job in running))))
     return list(filter(None, answers))
 
 

@@ -88,7 +88,7 @@ class Bus:
         self.service = service
         self.reconnects = 0
         self.published = 0
-        self.beat_at: datetime | None = None
+        self.heartbeat_sent_at: datetime | None = None
         self.on_reconnect: set[Callable[[], None]] = set()
         self._beat_stream_checked = -1
         self._settings = settings
@@ -170,7 +170,7 @@ class Bus:
     async def stream(self) -> StreamState:
         """Makes the stream if it is missing. An existing one keeps its configuration; its owner adds new topics."""
         try:
-            info = await self.made(self.subjects.stream)
+            info = await self.stream_info(self.subjects.stream)
         except NotFoundError:
             await self.add_stream(
                 name=self.subjects.stream,
@@ -179,7 +179,7 @@ class Bus:
                 max_age=STREAM_MAX_AGE.total_seconds(),
                 max_bytes=self._settings.stream_max_megabytes << 20,
             )
-            info = await self.made(self.subjects.stream)
+            info = await self.stream_info(self.subjects.stream)
         created = _created(info)
         if self.service == STREAM_OWNER:
             await self._maintain(info.config, created)
@@ -198,7 +198,7 @@ class Bus:
         if changes:
             await self.jetstream.update_stream(config, **changes)
 
-    async def made(self, stream: str) -> api.StreamInfo:
+    async def stream_info(self, stream: str) -> api.StreamInfo:
         """Waits out a stream that is being made. Raises NotFoundError if there is none.
 
         Until then nats-server 2.9.10 says it was made in year 1, and crashes if asked for a message or its subjects.
@@ -213,7 +213,7 @@ class Bus:
     async def message(self, stream: str, *, subject: str | None = None, seq: int | None = None) -> api.RawStreamMsg:
         """A subject's last message, or the one with that number. Raises NotFoundError if there is none."""
         async with self.connected():
-            await self.made(stream)
+            await self.stream_info(stream)
             return await self.jetstream.get_msg(stream, seq=seq, subject=subject)
 
     async def add_stream(self, **config: Any) -> None:
@@ -299,7 +299,7 @@ class Bus:
             return None
         return decode(message.data or b"", now())
 
-    async def beat(self, name: str = "", *, at: datetime | None = None) -> bool:
+    async def send_heartbeat(self, name: str = "", *, at: datetime | None = None) -> bool:
         """Says that this service, or the part of it with that name, was alive and could see at that time, or is now.
 
         A beat may be missed. Returns whether this one was stored.
@@ -313,13 +313,13 @@ class Bus:
                 self._beat_stream_checked = self.reconnects
             subject = self.subjects.heartbeat(name or self.service)
             await self.jetstream.publish(subject, (at or now()).isoformat().encode())
-            self.beat_at = now()
+            self.heartbeat_sent_at = now()
         except BUS_ERRORS:
             self._beat_stream_checked = -1
             return False
         return True
 
-    async def last_beat(self, name: str = "") -> datetime | None:
+    async def last_heartbeat(self, name: str = "") -> datetime | None:
         """The time in the last beat of this service, or of the one with that name, from any process."""
         subject = self.subjects.heartbeat(name or self.service)
         try:

@@ -23,7 +23,7 @@ async def identify(kube: Kube, settings: Settings) -> KubeCluster:
     return found.model_copy(update={"name": settings.cluster_name or found.name})
 
 
-async def identify_patiently(kube: Kube, settings: Settings) -> KubeCluster:
+async def identify_with_retry(kube: Kube, settings: Settings) -> KubeCluster:
     """Asks again until the API server answers."""
     said = None
     while True:

@@ -15,7 +15,7 @@ from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import Incident, IncidentChanged
 
 
-class Sent(NamedTuple):
+class SimulatedMessage(NamedTuple):
     receiver: str
     message: Message
     pages: bool
@@ -28,9 +28,9 @@ class Change(NamedTuple):
     position: Position | None = None
 
 
-def rehearse(
+def simulate_alerts(
     events: Iterable[Stored], config: Config, until: datetime, gaps: Iterable[Gap] = (), installation: str = "default"
-) -> Iterator[Sent]:
+) -> Iterator[SimulatedMessage]:
     folder = Aggregator(config)
     latest: datetime | None = None
     recorded = (
@@ -66,7 +66,7 @@ def blindness(gaps: Iterable[Gap], installation: str, until: datetime) -> Iterat
             yield Change(end, recovered(incident, end))
 
 
-def _run(folder: Aggregator, start: datetime, end: datetime) -> Iterator[Sent]:
+def _run(folder: Aggregator, start: datetime, end: datetime) -> Iterator[SimulatedMessage]:
     time: datetime | None = start
     while time and (time == start or time < end):
         folder.advance(time)
@@ -75,5 +75,5 @@ def _run(folder: Aggregator, start: datetime, end: datetime) -> Iterator[Sent]:
                 before, message = thread.shown, folder.done(thread)
                 thread.shown = None if message.change == "resolved" else message.alert
                 pages = before is None or RANK[message.alert.severity] > RANK[before.severity]
-                yield Sent(thread.receiver, message, pages and message.change != "resolved")
+                yield SimulatedMessage(thread.receiver, message, pages and message.change != "resolved")
         time = folder.wake_at

@@ -45,7 +45,7 @@ class KeyValueStream:
 
     async def under(self, prefix: str) -> list[bytes]:
         async with self._bus.connected():
-            await self._bus.made(self._stream)
+            await self._bus.stream_info(self._stream)
             info = await self._bus.jetstream.stream_info(self._stream, subjects_filter=self._subject(f"{prefix}.*"))
         keys = [subject.removeprefix(self._subject("")) for subject in info.state.subjects or ()]
         return [value for key in keys if (value := (await self.get(key))[0])]

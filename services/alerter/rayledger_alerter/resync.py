@@ -29,13 +29,13 @@ class Resync:
         while True:
             await asyncio.sleep(EVERY_SECONDS)
             recorded = [id for id, each in self._folder.open_incidents.items() if each.kind != BLIND]
-            if answer := await incident_resync.call(self._bus, recorded):
+            if answer := await incident_resync.resync_alerts(self._bus, recorded):
                 self._raise_missing(answer)
                 self._close_gone(answer)
             else:
                 self._gone_since = {}
 
-    def _raise_missing(self, answer: incident_resync.Answer) -> None:
+    def _raise_missing(self, answer: incident_resync.ResyncReply) -> None:
         # The first time, its event is most likely just on its way.
         for incident in (each for each in answer.missing if each.id in self._missing):
             log.warning("found an open incident whose events were lost", id=incident.id)
@@ -43,7 +43,7 @@ class Resync:
             self._on_change()
         self._missing = {each.id for each in answer.missing}
 
-    def _close_gone(self, answer: incident_resync.Answer) -> None:
+    def _close_gone(self, answer: incident_resync.ResyncReply) -> None:
         time = now()
         self._gone_since = {id: self._gone_since.get(id, time) for id in answer.gone}
         incidents = self._folder.open_incidents

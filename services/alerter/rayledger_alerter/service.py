@@ -61,7 +61,7 @@ class Alerter(Service):
     async def _beat(self, bus: Bus) -> None:
         while True:
             if working := not self._standing_by and not self.waiting_for():
-                await bus.beat()
+                await bus.send_heartbeat()
             await asyncio.sleep(BEAT_SECONDS if working else 0.2)
 
     async def _deliver(self, bus: Bus, config: Config) -> None:

@@ -35,7 +35,7 @@ def identity(alert: str, incident: Incident, config: Config) -> dict[str, str]:
     return {name: value for name, value in labels.items() if value}
 
 
-def place(owner: Ref) -> str:
+def describe_owner(owner: Ref) -> str:
     return f"{owner} -n {owner.namespace}" if owner.namespace else str(owner)
 
 
@@ -43,7 +43,10 @@ def compose(lead: Incident, others: Sequence[Incident], labels: dict[str, str], 
     if not logs:
         lead, *others = map(without_output, (lead, *others))
     output = dict.fromkeys(claim.output for each in (lead, *others) for claim in each.cause if claim.output)
-    effects = [*(f"{place(each.owner)}: {each.summary}" for each in others), *(each.text for each in lead.effects)]
+    effects = [
+        *(f"{describe_owner(each.owner)}: {each.summary}" for each in others),
+        *(each.text for each in lead.effects),
+    ]
     if len(effects) > MOST_EFFECTS:
         effects[MOST_EFFECTS - 1 :] = [f"And {len(effects) - MOST_EFFECTS + 1} more."]
     server = ["--server", config.server] if config.server else []

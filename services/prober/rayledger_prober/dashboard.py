@@ -15,7 +15,7 @@ from rayledger_prober import cluster_state
 from rayledger_prober.config_ids import ConfigIds
 from rayledger_prober.masker import Masker
 from rayledger_prober.serve_state import declared_apps, read_serve, word
-from rayledger_prober.targets import Target
+from rayledger_prober.targets import HeadTarget
 from rayledger_prober.tokens import Token, find_token
 from rayledger_prober.transport import NoAnswer, Request, Transport
 from rayledger_proto.base import Json
@@ -36,7 +36,7 @@ TOKEN_RETRY_SECONDS = 15.0
 LONGEST_LINE = 500
 
 
-class Replaced(Exception):
+class HeadReplaced(Exception):
     """What answered is not the run that was asked for, or not from start to end."""
 
 
@@ -50,7 +50,7 @@ class Reading:
 class DashboardClient:
     def __init__(
         self,
-        target: Target,
+        target: HeadTarget,
         kube: Kube,
         route: Transport,
         settings: Settings,
@@ -117,7 +117,7 @@ class DashboardClient:
             found = {"failure": error.failure, "message": str(error)}
         unchanged = remembered and serving and found.get("serve") == serving
         if not unchanged and await self._identify() != before:
-            raise Replaced
+            raise HeadReplaced
         return Reading(before.model_copy(update=found), details)
 
     def _learn(self, details: Json) -> None:
@@ -139,7 +139,7 @@ class DashboardClient:
     async def _live_pod(self) -> Json:
         pod = await self.kube.get("Pod", self.target.head.namespace, self.target.head.name)
         if pod is None or not self.target.is_run_by(pod):
-            raise Replaced
+            raise HeadReplaced
         return pod
 
     async def _refresh_token(self) -> None:
@@ -251,7 +251,7 @@ class DashboardClient:
             await self._live_pod()
         except NoAnswer as error:
             raise NoAnswer(error.failure, str(error), delivered=False) from None
-        except Replaced:
+        except HeadReplaced:
             raise NoAnswer("unreachable", "the head's Ray container is not running", delivered=False) from None
         except ApiError:
             raise NoAnswer("error", "the head's pod could not be read from the API server", delivered=False) from None

@@ -7,13 +7,13 @@ from contextlib import suppress
 from rayledger_core.state import Pod, View
 from rayledger_core.state.objects import EPOCH
 from rayledger_prober.collectors import Survey
-from rayledger_prober.dashboard import DashboardClient, Replaced
+from rayledger_prober.dashboard import DashboardClient, HeadReplaced
 from rayledger_prober.logs import targets as suspects
 from rayledger_prober.logs.capture import capture
 from rayledger_prober.logs.targets import CaptureTarget
 from rayledger_prober.masker import Maskers
 from rayledger_prober.targets import target_of
-from rayledger_prober.transport import NoAnswer, open_route
+from rayledger_prober.transport import NoAnswer, open_transport
 from rayledger_proto.base import Payload
 from rayledger_proto.probes import ContainerCaptured, HeadProbed
 from rayledger_runtime.clock import now
@@ -25,11 +25,11 @@ CAPTURE_SECONDS = 10.0
 MOST_CAPTURES = 100
 
 
-async def look_once(kube: Kube, settings: Settings, view: View) -> list[Payload]:
+async def probe_once(kube: Kube, settings: Settings, view: View) -> list[Payload]:
     """A probe of each running head, then the newest captures. Sends Ray only GETs, and leaves the view as it is."""
     scrubbers = Maskers(settings, view)
     targets = filter(None, (target_of(view, cluster) for cluster in view.objects.of_kind("RayCluster")))
-    async with open_route(kube, settings, read_only=True) as route:
+    async with open_transport(kube, settings, read_only=True) as route:
         heads = [
             DashboardClient(target, kube, route, settings, scrubbers[target.cluster.uid], view) for target in targets
         ]
@@ -56,7 +56,7 @@ async def _probe(head: DashboardClient) -> HeadProbed:
             if probe.incarnation:
                 survey = Survey(probe.incarnation)
                 await survey.refresh(head, kills=True)
-    except Replaced:
+    except HeadReplaced:
         return head.unknown(NoAnswer("error", "the head restarted while it was being asked"))
     except TimeoutError:
         pass  # What was learned until now still holds.

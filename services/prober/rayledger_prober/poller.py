@@ -12,7 +12,7 @@ import structlog
 from rayledger_core.masking.output import without_output
 from rayledger_prober.action_queue import QueuedAction
 from rayledger_prober.collectors import ProxyHealth, Survey
-from rayledger_prober.dashboard import DashboardClient, Replaced
+from rayledger_prober.dashboard import DashboardClient, HeadReplaced
 from rayledger_prober.submission import submit
 from rayledger_prober.transport import NoAnswer
 from rayledger_proto.probes import HeadProbed, ServeState
@@ -98,7 +98,7 @@ class Poller:
     async def _read(self, serving: ServeState | None = None) -> HeadProbed | None:
         try:
             probe = (await self.head.read(serving)).probe
-        except Replaced:
+        except HeadReplaced:
             return None
         if self._is_settled():
             self._eager_until = time.monotonic() + EAGER_SECONDS

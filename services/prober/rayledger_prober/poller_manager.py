@@ -10,7 +10,7 @@ from rayledger_prober.action_queue import QueuedAction, Result
 from rayledger_prober.dashboard import DashboardClient
 from rayledger_prober.poller import Poller, report
 from rayledger_prober.shards import Shard
-from rayledger_prober.targets import Target, target_of
+from rayledger_prober.targets import HeadTarget, target_of
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.service import cancel
@@ -22,7 +22,7 @@ PAUSE_AFTER_FAULT = 5
 
 class PollerManager:
     def __init__(
-        self, view: View, bus: Bus, pause: float, head_at: Callable[[Target], DashboardClient], shard: Shard
+        self, view: View, bus: Bus, pause: float, head_at: Callable[[HeadTarget], DashboardClient], shard: Shard
     ) -> None:
         self._shard = shard
         self._view = view

@@ -13,8 +13,8 @@ from rayledger_prober.masker import Maskers
 from rayledger_prober.poller import report
 from rayledger_prober.poller_manager import PollerManager
 from rayledger_prober.shards import Shard
-from rayledger_prober.targets import Target
-from rayledger_prober.transport import Transport, open_route
+from rayledger_prober.targets import HeadTarget
+from rayledger_prober.transport import Transport, open_transport
 from rayledger_proto.actions import SubmitServeConfig
 from rayledger_proto.decisions import Acted, Decided, TermBegan
 from rayledger_proto.envelope import Stored
@@ -47,7 +47,7 @@ class Prober(Service):
         async with (
             Kube.connect(settings.context) as kube,
             Bus.connect(settings, self.name) as bus,
-            open_route(kube, settings, read_only=settings.mode != "manage") as route,
+            open_transport(kube, settings, read_only=settings.mode != "manage") as route,
         ):
             cluster = await require_own_stream(bus, kube, settings)
             with suppress(ApiError):
@@ -73,7 +73,7 @@ class _Work:
         self._fleet = PollerManager(view, bus, settings.probe_seconds, self._head_at, self._shard)
         self._followers = JobPollers(view, bus, settings.probe_seconds, self._head_at, self._shard)
 
-    def _head_at(self, target: Target) -> DashboardClient:
+    def _head_at(self, target: HeadTarget) -> DashboardClient:
         return DashboardClient(
             target, self._kube, self._route, self._settings, self._scrubbers[target.cluster.uid], self._view
         )

@@ -38,4 +38,4 @@ class Shard:
     async def beat(self, bus: Bus) -> None:
         """The first shard beats for all while it hears all, so that any one's silence is the prober's."""
         if not self.silent:
-            await bus.beat(self._name(self._index) if self._index else "")
+            await bus.send_heartbeat(self._name(self._index) if self._index else "")

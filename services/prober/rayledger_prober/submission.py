@@ -11,7 +11,7 @@ from rayledger_core.planners.service.serve_record import SERVE
 from rayledger_core.ray import names, serve_config, specs
 from rayledger_core.ray.keyed_digests import KEYED
 from rayledger_prober.action_queue import HEAD_CHANGED, QueuedAction, Result
-from rayledger_prober.dashboard import DashboardClient, Replaced
+from rayledger_prober.dashboard import DashboardClient, HeadReplaced
 from rayledger_prober.preconditions import reason_not_to_send
 from rayledger_prober.ray_errors import config_is_invalid
 from rayledger_prober.transport import NoAnswer
@@ -36,7 +36,7 @@ async def submit(head: DashboardClient, order: QueuedAction, term: Callable[[], 
         _refuse(order.obstacle(term(), now()))
     except NotSent as refusal:
         order.result = refusal.result
-    except Replaced:
+    except HeadReplaced:
         order.result = HEAD_CHANGED
     except ApiError as error:
         order.result = Result("failed", f"nothing was sent: {head.scrubber.short(str(error), 300)}")

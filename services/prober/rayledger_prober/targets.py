@@ -13,7 +13,7 @@ SERVE_PORT = 8000
 
 
 @dataclass(frozen=True)
-class Target:
+class HeadTarget:
     """One run of a head's Ray container."""
 
     cluster: Ref
@@ -56,14 +56,14 @@ def _is_stranded(view: View, pod: Pod) -> bool:
     return unready and pod.holds("ContainersReady")
 
 
-def target_of(view: View, cluster: KubeObject) -> Target | None:
+def target_of(view: View, cluster: KubeObject) -> HeadTarget | None:
     head = view.objects.head(cluster)
     if head is None or head.phase != "Running" or not head.ip:
         return None
     ports = head.ray.ports if head.ray else {}
     dashboard = specs.port_param(specs.head(cluster.spec), "dashboard-port", ports.get("dashboard", DASHBOARD_PORT))
     proxy = Address(head.ref, head.ip, ports.get("serve", SERVE_PORT)) if _serves(view, cluster) else None
-    return Target(cluster.ref, head.ref, head.restarts, Address(head.ref, head.ip, dashboard), proxy)
+    return HeadTarget(cluster.ref, head.ref, head.restarts, Address(head.ref, head.ip, dashboard), proxy)
 
 
 def _serves(view: View, cluster: KubeObject) -> bool:

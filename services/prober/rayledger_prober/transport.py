@@ -164,7 +164,7 @@ def uses_proxy(kube: Kube, settings: Settings) -> bool:
 
 
 @asynccontextmanager
-async def open_route(kube: Kube, settings: Settings, *, read_only: bool) -> AsyncIterator[Transport]:
+async def open_transport(kube: Kube, settings: Settings, *, read_only: bool) -> AsyncIterator[Transport]:
     if uses_proxy(kube, settings):
         yield Proxied(kube, read_only=read_only)
         return

@@ -60,7 +60,7 @@ class HeartbeatMonitor:
         if self._opened_in == stream:
             return
         await asyncio.sleep(SECOND_CHANCE)
-        self._proof = await bus.last_beat(self._service) or self._proof
+        self._proof = await bus.last_heartbeat(self._service) or self._proof
         already_open = await self._open_gaps()
         if not self._suspect or bus.reconnects != reconnects:
             return
@@ -71,7 +71,7 @@ class HeartbeatMonitor:
 
     async def _close(self) -> None:
         self._opened_in, gaps = None, await self._open_gaps()
-        self._proof = await self._bus.last_beat(self._service) or self._proof
+        self._proof = await self._bus.last_heartbeat(self._service) or self._proof
         # The beat that was heard may be the very one that a gap starts at.
         ended = [gap for gap in gaps if gap.since != self._proof]
         await self._bus.publish_all(self._bus.event(gap.closed(now())) for gap in ended)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rayledger_proto.base import Basis
 from rayledger_proto.incidents import Incident, IncidentChanged
-from rayledger_runtime.incident_resync import Call
+from rayledger_runtime.incident_resync import ResyncRequest
 
 TIME_UNKNOWN = (
     "What became of it while NATS lost events. If it ended then, the time is not known: "
@@ -12,7 +12,7 @@ TIME_UNKNOWN = (
 )
 
 
-def restorations(call: Call, known: list[Incident], basis: Basis) -> Iterator[IncidentChanged]:
+def restorations(call: ResyncRequest, known: list[Incident], basis: Basis) -> Iterator[IncidentChanged]:
     """An incident that only the ledger has goes back into the view, where the rules carry it on or end it."""
     by_key = {each.key: each for each in known}
     for incident in known:

@@ -23,7 +23,7 @@ from rayledger_reconciler.recovery import recover
 from rayledger_reconciler.term import TakenOver, Term
 from rayledger_runtime.bus import Bus, until_answered
 from rayledger_runtime.bus.connection import BUS_ERRORS
-from rayledger_runtime.incident_resync import answer_calls
+from rayledger_runtime.incident_resync import answer_resyncs
 from rayledger_runtime.kube import ApiError, Kube
 from rayledger_runtime.metrics import gauge
 from rayledger_runtime.service import Service, first_of
@@ -89,7 +89,7 @@ class Reconciler(Service):
             election = await LeaderElection.join(kube, settings, self._rivals)
             self._cluster = await require_own_stream(bus, kube, settings)
         self._election = election
-        await answer_calls(bus, lambda call: self._term.roll_call(call) if self._term else None)
+        await answer_resyncs(bus, lambda call: self._term.roll_call(call) if self._term else None)
         await first_of(
             self._lead_while_held(bus, kube if settings.mode == "manage" else None, election), election.run()
         )
@@ -130,7 +130,7 @@ class Reconciler(Service):
                 head = (await bus.stream()).head
                 while lapsed() or not (self._term and self._term.ready and self._term.after >= head):
                     await asyncio.sleep(0.1)
-                await bus.beat()
+                await bus.send_heartbeat()
             await asyncio.sleep(BEAT_SECONDS)
 
     async def _serve_terms(self, bus: Bus, kube: Kube | None, election: LeaderElection) -> None:

@@ -27,7 +27,7 @@ from rayledger_runtime.bus import Bus, follow, until_answered
 from rayledger_runtime.bus.connection import BUS_ERRORS
 from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError
-from rayledger_runtime.incident_resync import Call
+from rayledger_runtime.incident_resync import ResyncRequest
 from rayledger_runtime.service import first_of
 from rayledger_runtime.stream_cluster import require_own_snapshot
 
@@ -90,13 +90,13 @@ class Term:
         Also returns at the first sign of KubeRay in a namespace: a new term calls off every action under way.
         """
         began = TermBegan(term=self._agenda.term, version=self._agenda.version, policy=self._policy)
-        last_beat = await until_answered(self._bus, "read the last heartbeat", self._bus.last_beat)
+        last_beat = await until_answered(self._bus, "read the last heartbeat", self._bus.last_heartbeat)
         lagged = [Lagged(term=began.term, since=last_beat)] if last_beat else []
         for data in (began, *lagged):
             await self._send([self._bus.event(data)])
         await first_of(self._fold(), self._look(), self._restore(), self._ask_for_snapshots(), self._miss_our_own())
 
-    def roll_call(self, call: Call) -> list[Incident] | None:
+    def roll_call(self, call: ResyncRequest) -> list[Incident] | None:
         """The open incidents, or None if they cannot be compared with the caller's at present."""
         if call.position is None:
             return open_incidents(self._view) if self.ready and self._has_memory.is_set() else None
@@ -158,7 +158,9 @@ class Term:
         self._unfolded.discard(stored.event.id)
         if isinstance(data, TermBegan):
             if self._begun and data.term != self._agenda.term:
-                raise TakenOver("another reconciler took over this installation; give each its own --installation", 1)
+                raise TakenOver(
+                    "another reconciler took over this installation; give each its own --installation", exit_code=1
+                )
             self._begun = data.term == self._agenda.term
             if self._begun:
                 await self._bus.request_snapshot("a reconciler took over")

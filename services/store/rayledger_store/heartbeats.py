@@ -21,9 +21,9 @@ class Heartbeats:
     async def read(self, bus: Bus) -> None:
         with suppress(*BUS_ERRORS):
             bus.require_connection()
-            if len(self._pending) < MOST_PENDING and (watcher := await bus.last_beat("watcher")):
+            if len(self._pending) < MOST_PENDING and (watcher := await bus.last_heartbeat("watcher")):
                 # A reconciler that has stopped opens no incident. An installation that never had one lacks none.
-                beat = min(watcher, await bus.last_beat("reconciler") or watcher)
+                beat = min(watcher, await bus.last_heartbeat("reconciler") or watcher)
                 head = (await bus.stream()).head
                 self._pending = deque(each for each in self._pending if each[1].stream == head.stream)
                 self._pending.append((beat, head))

@@ -73,7 +73,7 @@ async def resync(bus: Bus, read: Read) -> None:
             await read(ledger.catch_up)
             unended = await _close_gaps(bus, ledger)
             if ledger.position and (
-                answer := await incident_resync.call_with(bus, ledger.position, ledger.incidents, gone)
+                answer := await incident_resync.resync_ledger(bus, ledger.position, ledger.incidents, gone)
             ):
                 if answer.gone - gone:
                     log.warning("the reconciler does not know of open incidents", count=len(answer.gone))

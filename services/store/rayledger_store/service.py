@@ -15,8 +15,8 @@ from rayledger_proto.base import Position
 from rayledger_runtime.bus import Bus, Delivery, follow
 from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError
-from rayledger_runtime.http_server import is_loopback
 from rayledger_runtime.kube import ApiError, Kube
+from rayledger_runtime.loopback import is_loopback
 from rayledger_runtime.service import Service, first_of
 from rayledger_runtime.settings import Settings
 from rayledger_storage.clusters import ClusterRecord, OtherCluster
@@ -175,7 +175,7 @@ class Store(Service):
         """The beat stops while nothing can be stored, which is how the other services learn of it."""
         while True:
             if self._database_trouble is None:
-                await bus.beat()
+                await bus.send_heartbeat()
             self._vitals.lag = await measure_lag(bus, self._stored)
             self._vitals.free = room.free if (room := database.room()) else None
             with suppress(*DATABASE_ERRORS):

@@ -39,5 +39,5 @@ class Heartbeat:
         if gap := self.gap:
             self.gap = self._opened_for = None
             await self._bus.publish(self._bus.event(gap.closed(now())))
-        if self.gap is None and await self._bus.beat(at=proof):
+        if self.gap is None and await self._bus.send_heartbeat(at=proof):
             self._proof = proof

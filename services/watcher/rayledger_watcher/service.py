@@ -85,7 +85,7 @@ class Watcher(Service):
             await bus.listen(bus.subjects.snapshot_request, self._want_snapshot)
             await self._claim_stream(GATHER_SECONDS)
             self._sight = WatchProgress(self._lapsed)
-            self._heartbeat = Heartbeat(bus, await until_answered(bus, "read the last heartbeat", bus.last_beat))
+            self._heartbeat = Heartbeat(bus, await until_answered(bus, "read the last heartbeat", bus.last_heartbeat))
             stream = await until_answered(bus, "read the stream", bus.stream)
             outbox = Outbox(self._publish)
             await first_of(

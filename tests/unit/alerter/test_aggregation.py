@@ -6,7 +6,7 @@ import pytest
 
 from rayledger_alerter.aggregation import Aggregator
 from rayledger_alerter.config import Config
-from rayledger_alerter.dry_run import rehearse
+from rayledger_alerter.dry_run import simulate_alerts
 from rayledger_alerter.receivers.slack import render
 from rayledger_proto.base import Position
 from rayledger_proto.incidents import Claim
@@ -23,7 +23,7 @@ def config(*names, **fields):
 
 
 def sent(*timed, settings=None):
-    return list(rehearse(history(*timed).events, settings or config(), START + timedelta(days=1)))
+    return list(simulate_alerts(history(*timed).events, settings or config(), START + timedelta(days=1)))
 
 
 def told(*timed, settings=None):

@@ -11,7 +11,7 @@ from yarl import URL
 from rayledger_alerter import config
 from rayledger_alerter.http_sender import HttpSender, Undelivered
 from rayledger_alerter.records import AlertState, Message
-from rayledger_alerter.text import place
+from rayledger_alerter.text import describe_owner
 from rayledger_proto.base import Json
 from rayledger_proto.deliveries import Alert
 from rayledger_runtime.clock import now
@@ -102,7 +102,7 @@ def _body(alert: Alert, ends_at: datetime) -> Json:
         "why": alert.why,
     }
     annotations = facts | {
-        "summary": f"{alert.cluster}: {place(alert.owner)}: {alert.summary}",
+        "summary": f"{alert.cluster}: {describe_owner(alert.owner)}: {alert.summary}",
         # Most notification templates show only the summary and this.
         "description": "\n".join(
             f"{name.replace('_', ' ').capitalize()}: {text}" for name, text in facts.items() if text

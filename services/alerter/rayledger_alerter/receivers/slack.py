@@ -9,7 +9,7 @@ import orjson
 from rayledger_alerter import config
 from rayledger_alerter.http_sender import HttpSender
 from rayledger_alerter.records import BLIND, AlertState, Message
-from rayledger_alerter.text import OWN_LABELS, place
+from rayledger_alerter.text import OWN_LABELS, describe_owner
 from rayledger_core.reports.timeline.text import duration
 from rayledger_proto.deliveries import Alert
 
@@ -33,7 +33,7 @@ class Slack:
 def render(message: Message) -> str:
     """What came from the cluster is set as code, where it can neither format, link nor mention."""
     alert = message.alert
-    subject = f"{_inline(f'{alert.cluster}: {place(alert.owner)}')} {_inline(alert.summary)}"
+    subject = f"{_inline(f'{alert.cluster}: {describe_owner(alert.owner)}')} {_inline(alert.summary)}"
     if message.change == "resolved":
         mark = ":arrow_right: *MERGED*" if alert.ending == "superseded" else ":white_check_mark: *RESOLVED*"
         return f"{mark} {subject}\n{_ending(alert)} {_inline(alert.why)}"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from rayledger_core.ray import job_spec, specs
 from rayledger_prober.action_queue import HEAD_CHANGED, QueuedAction, Result
 from rayledger_prober.dashboard import DashboardClient
-from rayledger_prober.jobs.reading import Subject, read_job
+from rayledger_prober.jobs.reading import JobTarget, read_job
 from rayledger_prober.ray_errors import job_is_invalid
 from rayledger_prober.transport import NoAnswer
 from rayledger_proto.actions import SubmitJob
@@ -13,7 +13,7 @@ from rayledger_runtime.clock import now
 from rayledger_runtime.kube import ApiError, Reply
 
 
-async def carry_out(head: DashboardClient, subject: Subject, order: QueuedAction, term: Callable[[], str]) -> Result:
+async def carry_out(head: DashboardClient, subject: JobTarget, order: QueuedAction, term: Callable[[], str]) -> Result:
     """Raises Replaced if the head restarts before anything is sent."""
     try:
         probed = await read_job(head, subject)

@@ -10,12 +10,12 @@ import structlog
 
 from rayledger_core.state import View
 from rayledger_prober.action_queue import QueuedAction
-from rayledger_prober.dashboard import DashboardClient, Replaced
+from rayledger_prober.dashboard import DashboardClient, HeadReplaced
 from rayledger_prober.jobs.actions import carry_out
-from rayledger_prober.jobs.reading import Subject, read_job, subject_of
+from rayledger_prober.jobs.reading import JobTarget, job_target_of, read_job
 from rayledger_prober.poller import report
 from rayledger_prober.shards import Shard
-from rayledger_prober.targets import Target
+from rayledger_prober.targets import HeadTarget
 from rayledger_proto.jobs import ENDED, JobProbed
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.errors import UserError
@@ -34,7 +34,7 @@ class JobPoller:
     """Its probes and actions take turns, so the ledger has them in the order they happened."""
 
     def __init__(
-        self, subject: Subject, head: DashboardClient, bus: Bus, pause: float, term: Callable[[], str]
+        self, subject: JobTarget, head: DashboardClient, bus: Bus, pause: float, term: Callable[[], str]
     ) -> None:
         self.subject = subject
         self.orders: deque[QueuedAction] = deque()
@@ -68,7 +68,7 @@ class JobPoller:
 
     async def _take_turn(self) -> None:
         order = self.orders[0] if self.orders else None
-        with suppress(Replaced):
+        with suppress(HeadReplaced):
             if order:
                 order.result = await carry_out(self._head, self.subject, order, self._term)
             await self._publish(await read_job(self._head, self.subject))
@@ -94,7 +94,7 @@ class JobPoller:
 
 class JobPollers:
     def __init__(
-        self, view: View, bus: Bus, pause: float, head_at: Callable[[Target], DashboardClient], shard: Shard
+        self, view: View, bus: Bus, pause: float, head_at: Callable[[HeadTarget], DashboardClient], shard: Shard
     ) -> None:
         self._shard = shard
         self._view, self._bus, self._pause, self._head_at = view, bus, pause, head_at
@@ -103,7 +103,7 @@ class JobPollers:
     async def update(self, uid: str) -> None:
         """Starts, replaces or ends the task of the RayJob with this UID, if it is or was one."""
         job = self._view.objects.get(uid)
-        subject = subject_of(self._view, job) if job and job.ref.kind == "RayJob" else None
+        subject = job_target_of(self._view, job) if job and job.ref.kind == "RayJob" else None
         if uid in self._running and self._running[uid][0].subject != subject:
             follower, task = self._running.pop(uid)
             await cancel(task)

@@ -6,10 +6,10 @@ from functools import partial
 
 from rayledger_core.ray import specs
 from rayledger_core.state import KubeObject, View
-from rayledger_prober.dashboard import DashboardClient, Replaced
+from rayledger_prober.dashboard import DashboardClient, HeadReplaced
 from rayledger_prober.masker import Masker
 from rayledger_prober.serve_state import word
-from rayledger_prober.targets import Target, target_of
+from rayledger_prober.targets import HeadTarget, target_of
 from rayledger_prober.transport import NoAnswer
 from rayledger_proto.base import Json, Ref
 from rayledger_proto.jobs import JobProbed, JobState
@@ -19,27 +19,29 @@ LATEST_MILLISECONDS = 4e12
 
 
 @dataclass(frozen=True)
-class Subject:
+class JobTarget:
     """A job, on one run of a head."""
 
     job: Ref
     job_id: str
-    target: Target
+    target: HeadTarget
     entrypoint: str = field(default="", compare=False)
     """As the spec has it, masked."""
 
 
-def subject_of(view: View, job: KubeObject) -> Subject | None:
+def job_target_of(view: View, job: KubeObject) -> JobTarget | None:
     job_id = specs.string(job.status, "jobId")
     cluster = view.objects.named("RayCluster", job.ref.namespace, specs.string(job.status, "rayClusterName"))
     begun = job.status.get("jobDeploymentStatus") in ("Running", "Complete", "Failed")
     target = target_of(view, cluster) if cluster and job_id and begun else None
     return (
-        Subject(job.ref, job_id, replace(target, proxy=None), specs.string(job.spec, "entrypoint")) if target else None
+        JobTarget(job.ref, job_id, replace(target, proxy=None), specs.string(job.spec, "entrypoint"))
+        if target
+        else None
     )
 
 
-async def read_job(head: DashboardClient, subject: Subject) -> JobProbed:
+async def read_job(head: DashboardClient, subject: JobTarget) -> JobProbed:
     """A job's record names no incarnation, so it is asked for between two replies that do. Raises Replaced."""
     target = subject.target
     probed = JobProbed(
@@ -53,7 +55,7 @@ async def read_job(head: DashboardClient, subject: Subject) -> JobProbed:
     except NoAnswer as error:
         return probed.model_copy(update={"failure": str(error)})
     if (await head.read()).probe.incarnation != before.incarnation:
-        raise Replaced
+        raise HeadReplaced
     state = None
     if record is not None:
         head.scrubber.learn({"runtime_env": record.get("runtime_env"), "entrypoint": record.get("entrypoint")})
