@@ -10,11 +10,10 @@ from functools import partial
 from itertools import takewhile
 from typing import NamedTuple, TypeVar
 
-from rayledger_core.planners.status_writer import dropped
-
 from rayledger_core.builders import recipes, updates
 from rayledger_core.builders.metadata import head_labels
 from rayledger_core.masking import scrub
+from rayledger_core.planners.status_writer import dropped
 from rayledger_core.ray import labels
 from rayledger_core.ray.spec_hashes import fingerprints
 from rayledger_proto import actions
