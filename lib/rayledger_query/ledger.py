@@ -81,6 +81,13 @@ class EventQuery(Query):
     """The `next` of the previous page."""
     limit: Limit = MAX_PAGE
 
+    @classmethod
+    def until_moment(cls, moment: datetime | Position, *, uid: str, type: str) -> "EventQuery":
+        """An object's events of one type, up to a time or a position."""
+        if isinstance(moment, Position):
+            return cls(uid=uid, type=type, last=moment)
+        return cls(uid=uid, type=type, until=moment)
+
     @property
     def is_selective(self) -> bool:
         return any(field is not None for field in (self.family, self.uid, self.topic, self.type))
@@ -238,6 +245,11 @@ class Head(Model):
         if self.kinds is None:
             return self.namespaces is None or namespace in self.namespaces
         return (places := self.kinds.get(kind, ())) is None or namespace in places
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether enough events wait in NATS that an answer should say so."""
+        return (self.lag or 0) > 100
 
     @property
     def whole_since(self) -> datetime | None:

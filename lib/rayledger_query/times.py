@@ -1,14 +1,25 @@
-"""Times as people read them: in the local zone, which TZ sets."""
+"""Moments and ranges in a ledger, and how they are printed. Readable times are in the local zone, which TZ sets."""
 
 import re
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from rayledger_proto.base import Position
 
 Moment = datetime | Position
 
 FORMS = "30m, 14:05, yesterday, '2026-03-01 14:05', 2026-03-01T14:05:00Z or a position"
+
+
+class TimeRange(NamedTuple):
+    """Both ends are inclusive, and None leaves an end open."""
+
+    since: datetime | None = None
+    until: datetime | None = None
+
+    def overlaps(self, start: datetime, end: datetime | None) -> bool:
+        return not (self.until and start > self.until) and not (self.since and end and end < self.since)
 
 
 def position_in(text: str) -> Position | None:
