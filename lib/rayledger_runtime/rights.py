@@ -1,12 +1,13 @@
-"""The Kubernetes rights that each mode cannot do without."""
+"""The RBAC rights that each mode needs in order to start, derived from the table of kinds."""
 
 import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rayledger_core.ray.kinds import KINDS, RAY_KINDS
 from rayledger_proto.policy import Mode
 from rayledger_runtime.errors import UserError
-from rayledger_runtime.kube import RESOURCES, Kube
+from rayledger_runtime.kube import Kube
 
 
 class PolicyRule(NamedTuple):
@@ -15,25 +16,23 @@ class PolicyRule(NamedTuple):
     subresource: str = ""
 
     def __str__(self) -> str:
-        return f"{self.verb} {RESOURCES[self.kind]}" + (f"/{self.subresource}" if self.subresource else "")
+        return f"{self.verb} {KINDS[self.kind].resource}" + (f"/{self.subresource}" if self.subresource else "")
 
 
-def _each(verbs: str, kinds: str, subresource: str = "") -> tuple[PolicyRule, ...]:
-    return tuple(PolicyRule(verb, kind, subresource) for kind in kinds.split() for verb in verbs.split())
+def _rules(kind: str, *verbs: str, subresource: str = "") -> tuple[PolicyRule, ...]:
+    return tuple(PolicyRule(verb, kind, subresource) for verb in verbs)
 
 
-WATCHING = _each("list watch", "RayCluster RayService Pod Service EndpointSlice")
+_REQUIRED = [kind for kind in KINDS.values() if kind.required]
+
+WATCHING = tuple(rule for kind in _REQUIRED if kind.watched for rule in _rules(kind.name, "list", "watch"))
 MANAGING = (
-    *_each("get create update patch delete", "RayCluster"),
-    *_each("get patch", "RayService"),
-    *_each("patch", "RayCluster RayService", "status"),
-    *_each("get list create patch delete", "Pod"),
-    *_each("get create update delete", "Service"),
-    *_each("get create update", "Secret"),
-    *_each("create", "Event"),
+    *(rule for kind in _REQUIRED for rule in _rules(kind.name, *kind.manage_verbs)),
+    *(PolicyRule("patch", kind.name, "status") for kind in _REQUIRED if kind.name in RAY_KINDS),
+    PolicyRule("create", "Event"),
 )
-"""Rights that only some manifests need, such as to create a Role, are reported on the object that needs them."""
-REVIEWING = _each("create", "TokenReview SubjectAccessReview")
+"""A missing right that only some manifests need, such as to create a Role, is reported on the object that needs it."""
+REVIEWING = (PolicyRule("create", "TokenReview"), PolicyRule("create", "SubjectAccessReview"))
 """For a store that asks its callers for a token."""
 
 
@@ -42,8 +41,10 @@ def needed(mode: Mode) -> tuple[PolicyRule, ...]:
 
 
 def probing(mode: Mode, *, proxied: bool) -> tuple[PolicyRule, ...]:
-    """Reading through the proxy is left out: without it, `observe` still records Kubernetes, and says what it lacks."""
-    return _each("get", "Pod") + (_each("get update", "Pod", "proxy") if proxied and mode == "manage" else ())
+    """`observe` does not require the pod proxy: without it, it still records Kubernetes and says what it lacks."""
+    return _rules("Pod", "get") + (
+        _rules("Pod", "get", "update", subresource="proxy") if proxied and mode == "manage" else ()
+    )
 
 
 def where(namespace: str) -> str:
@@ -59,13 +60,13 @@ def refusal(lacking: Sequence[PolicyRule], namespace: str) -> UserError:
     shown = ", ".join(map(str, lacking[:4])) + (f" and {len(lacking) - 4} more" if len(lacking) > 4 else "")
     narrow = "" if namespace else ", or name namespaces with -n"
     return UserError(
-        f"this account may not {shown} {where(namespace)}; grant that (`rayledger doctor` lists all){narrow}"
+        f"this account may not {shown} {where(namespace)}", f"grant that (`rayledger doctor` lists all){narrow}"
     )
 
 
 async def require(kube: Kube, rights: Sequence[PolicyRule], namespaces: Sequence[str]) -> None:
-    """One usable namespace is enough: a deleted one takes its Roles along, and must not stop work in the others."""
-    places = namespaces or [""]
-    lacking = await asyncio.gather(*(missing(kube, rights, namespace) for namespace in places))
+    """Raises only if every namespace lacks a right. Deleting one removes its Roles, which must not stop the others."""
+    scopes = namespaces or [""]
+    lacking = await asyncio.gather(*(missing(kube, rights, namespace) for namespace in scopes))
     if all(lacking):
-        raise refusal(lacking[0], places[0])
+        raise refusal(lacking[0], scopes[0])

@@ -1,15 +1,15 @@
 """Creates the CRDs that a cluster lacks."""
 
-from rayledger.crds.definitions import DEFINITIONS
+from rayledger.crds import definitions
 from rayledger_proto.base import Json
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.kube import ApiError, Kube
 
 
 async def install_missing(context: str | None) -> dict[str, bool]:
-    """Whether each was created. It only ever creates, so it needs no right that could harm KubeRay's."""
+    """Whether each CRD was created, by name. It never updates one, so it needs no right that could harm KubeRay's."""
     async with Kube.connect(context) as kube:
-        return {each["metadata"]["name"]: await _create(kube, each) for each in DEFINITIONS}
+        return {each["metadata"]["name"]: await _create(kube, each) for each in definitions()}
 
 
 async def _create(kube: Kube, definition: Json) -> bool:

@@ -18,7 +18,7 @@ class _Auth(Enum):
     MANUAL = auto()
     """The templates set Ray's variables themselves."""
     UNSTATED = auto()
-    """Each release of Ray keeps its own default, and finds a token if it wants one."""
+    """The manifest does not say. Ray's own default applies, and a token is there for the releases that need one."""
 
 
 def _auth(spec: Json) -> _Auth:
@@ -27,7 +27,7 @@ def _auth(spec: Json) -> _Auth:
         return _Auth.KUBERNETES if options.get("enableK8sTokenAuth") else _Auth.TOKEN
     if options.get("mode") == "disabled":
         return _Auth.DISABLED
-    # The head decides: a worker with other settings than its head could not join, whatever we added.
+    # Only the head's variables count: a worker whose settings differ from them could not join in any case.
     variables = specs.env(specs.ray_container(specs.head(spec)))
     return _Auth.MANUAL if any(name.startswith("RAY_AUTH_") for name in variables) else _Auth.UNSTATED
 
@@ -37,7 +37,7 @@ def token_secret(cluster: Json) -> Json | None:
     spec = cluster["spec"]
     if _auth(spec) not in (_Auth.TOKEN, _Auth.UNSTATED) or specs.string(spec, "authOptions", "secretName"):
         return None
-    secret = metadata.child(cluster, "v1", "Secret", names.token_secret(cluster), {labels.CLUSTER: names.of(cluster)})
+    secret = metadata.child(cluster, "Secret", names.token_secret(cluster), {labels.CLUSTER: names.of(cluster)})
     return secret | {"type": "Opaque"}
 
 
@@ -77,7 +77,7 @@ def _offer_token(cluster: Json, pod: Json, container: Json) -> None:
     if not container.get("envFrom"):
         containers.default_env(container, [_token_variable(cluster, optional=True)])
         return
-    # A variable of ours would override a token that arrives by `envFrom`. A file ranks below it in Ray.
+    # A variable of ours would override a token that arrives by `envFrom`. Ray gives a file lower priority.
     volume = {"name": "rayledger-token", "secret": {"secretName": names.token_secret(cluster), "optional": True}}
     containers.mount(pod, container, volume, _TOKEN_FOLDER, readOnly=True)
     containers.default_env(container, containers.variables(RAY_AUTH_TOKEN_PATH=f"{_TOKEN_FOLDER}/{KEY}"))

@@ -66,7 +66,7 @@ def autoscaler_rbac(cluster: Json) -> list[Json]:
     if not specs.autoscaling(cluster["spec"]):
         return []
     account, name = names.service_account(cluster), names.autoscaler_role(names.of(cluster))
-    role = metadata.child(cluster, f"{_RBAC}/v1", "Role", name, metadata.cluster_labels(cluster))
+    role = metadata.child(cluster, "Role", name, metadata.cluster_labels(cluster))
     role["rules"] = [
         {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list", "watch", "patch"]},
         {"apiGroups": [""], "resources": ["pods/resize"], "verbs": ["patch"]},
@@ -77,9 +77,9 @@ def autoscaler_rbac(cluster: Json) -> list[Json]:
             "verbs": ["get", "patch"],
         },
     ]
-    binding = metadata.child(cluster, f"{_RBAC}/v1", "RoleBinding", name, metadata.cluster_labels(cluster))
+    binding = metadata.child(cluster, "RoleBinding", name, metadata.cluster_labels(cluster))
     binding["subjects"] = [{"kind": "ServiceAccount", "name": account, "namespace": names.namespace(cluster)}]
     binding["roleRef"] = {"apiGroup": _RBAC, "kind": "Role", "name": name}
     if names.own_service_account(cluster):
         return [role, binding]
-    return [metadata.child(cluster, "v1", "ServiceAccount", account, metadata.cluster_labels(cluster)), role, binding]
+    return [metadata.child(cluster, "ServiceAccount", account, metadata.cluster_labels(cluster)), role, binding]

@@ -1,17 +1,14 @@
 """The opt-in PodDisruptionBudget of a cluster."""
 
-import re
-
 from rayledger_core.builders import metadata
 from rayledger_core.ray import labels, names, specs
+from rayledger_core.ray.validation.schema import COUNT_OR_PERCENTAGE
 from rayledger_proto.base import Json
-
-VALUE = re.compile(r"([0-9]{1,9})|(100|[0-9]{1,2})%")
 
 
 def serving_budget(owner: Json) -> Json | None:
     """The budget for the cluster's present size. It has to be rebuilt when that changes."""
-    value = VALUE.fullmatch(specs.annotation(owner, labels.DISRUPTION_BUDGET))
+    value = COUNT_OR_PERCENTAGE.fullmatch(specs.annotation(owner, labels.DISRUPTION_BUDGET))
     if value is None or owner.get("kind") == "RayService":
         return None
     # Kubernetes resolves `maxUnavailable` and percentages through the owner's scale subresource. A RayCluster
@@ -30,5 +27,5 @@ def serving_budget(owner: Json) -> Json | None:
         "unhealthyPodEvictionPolicy": "AlwaysAllow",
     }
     own_labels = metadata.cluster_labels(owner)
-    budget = metadata.child(owner, "policy/v1", "PodDisruptionBudget", names.serving_budget(name), own_labels)
+    budget = metadata.child(owner, "PodDisruptionBudget", names.serving_budget(name), own_labels)
     return budget | {"spec": spec}

@@ -33,7 +33,7 @@ _ONLY_FOR_A_HEAD = ("livenessProbe", "readinessProbe", "startupProbe", "lifecycl
 def redis_cleanup_job(cluster: Json, policy: Policy) -> Json:
     """Runs in a copy of the head, which has the image, credentials and network access that Redis needs."""
     name = names.redis_cleanup_job(names.of(cluster))
-    head = pods.bare_head_pod(cluster, policy, name=name)
+    head = pods.base_head_pod(cluster, policy, name=name)
     container = {key: value for key, value in head["spec"]["containers"][0].items() if key not in _ONLY_FOR_A_HEAD}
     container["command"] = containers.shell(policy)
     container["args"] = [f"exec python -c {shlex.quote(_SCRIPT)}"]
@@ -45,5 +45,5 @@ def redis_cleanup_job(cluster: Json, policy: Policy) -> Json:
         "metadata": {"labels": dict(job_labels), "annotations": head["metadata"]["annotations"]},
         "spec": head["spec"] | {"containers": [container], "restartPolicy": "Never"},
     }
-    job = metadata.child(cluster, "batch/v1", "Job", name, job_labels)
+    job = metadata.child(cluster, "Job", name, job_labels)
     return job | {"spec": {"backoffLimit": 0, "activeDeadlineSeconds": 300, "template": template}}

@@ -16,12 +16,12 @@ def cluster_ingress(cluster: Json, policy: Policy) -> Json | None:
     spec = {
         "ingressClassName": annotations.pop(labels.INGRESS_CLASS, None),
         "tls": options.get("tls"),
-        "rules": [_filled(rule)],
+        "rules": [_without_empty(rule)],
     }
     name = names.of(cluster)
     own_labels = metadata.cluster_labels(cluster) | {labels.IDENTIFIER: names.identifier(name, labels.HEAD)}
-    ingress = metadata.child(cluster, "networking.k8s.io/v1", "Ingress", names.ingress(name), own_labels, annotations)
-    return ingress | {"spec": _filled(spec)}
+    ingress = metadata.child(cluster, "Ingress", names.ingress(name), own_labels, annotations)
+    return ingress | {"spec": _without_empty(spec)}
 
 
 def _path(cluster: Json, options: Json) -> Json:
@@ -36,5 +36,5 @@ def _path(cluster: Json, options: Json) -> Json:
     }
 
 
-def _filled(fields: Json) -> Json:
+def _without_empty(fields: Json) -> Json:
     return {key: value for key, value in fields.items() if value}

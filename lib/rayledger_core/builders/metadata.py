@@ -1,10 +1,14 @@
 """Ownership, and the labels and annotations that children carry."""
 
 from rayledger_core.ray import labels, names, specs
+from rayledger_core.ray.kinds import KINDS
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 
-# A deployment tool takes whatever carries these for its own, and would prune it or report it as drift.
+PASSED_TO_CLUSTERS = (labels.DISRUPTION_BUDGET, labels.ROLLING_UPDATE)
+"""Our annotations that a RayService or a RayJob copies to its RayCluster. It keeps the others to itself."""
+
+# Argo CD, Helm and similar tools treat an object with these keys as theirs, and would prune it or report drift.
 _TRACKING = (
     "kubectl.kubernetes.io/last-applied-configuration",
     "argocd.argoproj.io/",
@@ -20,12 +24,7 @@ _TRACKING = (
 
 
 def child(
-    owner: Json,
-    api_version: str,
-    kind: str,
-    name: str,
-    child_labels: dict[str, str],
-    annotations: dict[str, str] | None = None,
+    owner: Json, kind: str, name: str, child_labels: dict[str, str], annotations: dict[str, str] | None = None
 ) -> Json:
     """An empty object that `owner` controls."""
     reference = {
@@ -44,11 +43,11 @@ def child(
     }
     if annotations:
         metadata["annotations"] = annotations
-    return {"apiVersion": api_version, "kind": kind, "metadata": metadata}
+    return {"apiVersion": KINDS[kind].api_version, "kind": kind, "metadata": metadata}
 
 
 def inheritable(owner: Json, field: str) -> dict[str, str]:
-    """The owner's `labels` or `annotations`, without those that speak of the owner alone."""
+    """The owner's `labels` or `annotations`, without those that apply only to the owner itself."""
     entries = specs.strings(owner, "metadata", field)
     return {key: value for key, value in entries.items() if not key.startswith((*_TRACKING, labels.PREFIX))}
 
@@ -67,7 +66,7 @@ def user_labels(group_spec: Json, policy: Policy) -> dict[str, str]:
 
 
 def head_selector(cluster: Json, policy: Policy) -> dict[str, str]:
-    """What the head pod always carries, so that no template can unhook it from its Service."""
+    """The labels that the head pod always carries, so that no template can detach it from its Service."""
     chosen = labels.APP | user_labels(specs.head(cluster["spec"]), policy)
     return cluster_labels(cluster) | {
         labels.NODE_TYPE: labels.HEAD,
@@ -77,5 +76,5 @@ def head_selector(cluster: Json, policy: Policy) -> dict[str, str]:
 
 
 def head_labels(cluster: Json, policy: Policy) -> dict[str, str]:
-    """Those by which Services and operators find the head."""
+    """The labels by which Services and operators find the head pod."""
     return head_selector(cluster, policy) | {labels.GROUP: labels.HEAD_GROUP, labels.IS_RAY_NODE: "yes"}

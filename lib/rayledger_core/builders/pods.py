@@ -8,7 +8,7 @@ from rayledger_proto.policy import Policy
 
 
 def head_pod(cluster: Json, policy: Policy, *, name: str) -> Json:
-    pod = bare_head_pod(cluster, policy, name=name)
+    pod = base_head_pod(cluster, policy, name=name)
     pod_spec = pod["spec"]
     auth.configure(cluster, pod_spec, pod_spec["containers"][0])
     if specs.autoscaling(cluster["spec"]):
@@ -17,14 +17,14 @@ def head_pod(cluster: Json, policy: Policy, *, name: str) -> Json:
     return pod
 
 
-def bare_head_pod(cluster: Json, policy: Policy, *, name: str) -> Json:
+def base_head_pod(cluster: Json, policy: Policy, *, name: str) -> Json:
     """The head without its token or added sidecars, which depend on other objects."""
     spec = cluster["spec"]
     group_spec = specs.head(spec)
     identity = metadata.head_selector(cluster, policy) | {labels.GROUP: labels.HEAD_GROUP}
     pod = _from_template(cluster, group_spec, policy, name, identity)
     ray, annotations = pod["spec"]["containers"][0], pod["metadata"]["annotations"]
-    _run_ray(cluster, group_spec, pod, policy, command.head_command(spec), gcs_host="127.0.0.1")
+    _configure_ray(cluster, group_spec, pod, policy, command.head_command(spec), gcs_host="127.0.0.1")
     tags = f"kuberay_version={labels.OUR_VERSION};kuberay_crd={specs.creator_kind(cluster)}"
     containers.force_env(ray, containers.variables(RAY_USAGE_STATS_EXTRA_TAGS=tags))
     annotations[labels.KUBERAY_VERSION] = labels.OUR_VERSION
@@ -59,7 +59,9 @@ def worker_pod(
     if policy.inject_init_container and all(c["name"] != wait_gcs.NAME for c in pod_spec.get("initContainers", [])):
         pod_spec.setdefault("initContainers", []).append(wait_gcs.container(ray, host, port, policy))
     containers.force_env(ray, _head_variables(cluster, policy))
-    _run_ray(cluster, group_spec, pod, policy, command.worker_command(group_spec, f"{host}:{port}"), gcs_host=host)
+    _configure_ray(
+        cluster, group_spec, pod, policy, command.worker_command(group_spec, f"{host}:{port}"), gcs_host=host
+    )
     if specs.fault_tolerant(cluster):
         containers.default_env(ray, containers.variables(RAY_gcs_rpc_server_reconnect_timeout_s="600"))
     pod_spec["containers"] += specs.copied(policy.pod_defaults.worker_sidecars)
@@ -68,7 +70,7 @@ def worker_pod(
 
 def _from_template(cluster: Json, group_spec: Json, policy: Policy, name: str, identity: dict[str, str]) -> Json:
     template = specs.copied(group_spec["template"])
-    pod = metadata.child(cluster, "v1", "Pod", name, _labels(cluster, group_spec, policy, identity))
+    pod = metadata.child(cluster, "Pod", name, _labels(cluster, group_spec, policy, identity))
     annotations = policy.pod_defaults.annotations | specs.strings(template, "metadata", "annotations")
     if specs.annotation(cluster, labels.OVERWRITE_COMMAND).lower() == "true":
         annotations[labels.OVERWRITE_COMMAND] = "true"
@@ -77,7 +79,7 @@ def _from_template(cluster: Json, group_spec: Json, policy: Policy, name: str, i
         pod["metadata"]["finalizers"] = finalizers
     pod["spec"] = template["spec"]
     if specs.autoscaler_version(cluster["spec"]) == "v2":
-        # Autoscaler v2 takes a pod for one Ray node, for life.
+        # Autoscaler v2 assumes that a pod holds one Ray node for its whole life.
         pod["spec"]["restartPolicy"] = "Never"
     containers.default_env(pod["spec"]["containers"][0], specs.copied(policy.pod_defaults.env))
     return pod
@@ -92,8 +94,8 @@ def _labels(cluster: Json, group_spec: Json, policy: Policy, identity: dict[str,
     return found | identity | {labels.CLUSTER: name, labels.IS_RAY_NODE: "yes"}
 
 
-def _run_ray(cluster: Json, group_spec: Json, pod: Json, policy: Policy, start: str, *, gcs_host: str) -> None:
-    """What heads and workers have in common."""
+def _configure_ray(cluster: Json, group_spec: Json, pod: Json, policy: Policy, start: str, *, gcs_host: str) -> None:
+    """Adds what heads and workers share: the command, variables, shared memory, metrics port and probes."""
     pod_spec, ray = pod["spec"], pod["spec"]["containers"][0]
     serving = specs.creator_kind(cluster) == "RayService"
     if pod["metadata"]["annotations"].get(labels.OVERWRITE_COMMAND, "").lower() != "true":
@@ -125,7 +127,7 @@ def _add_env(ray: Json, start: str, gcs_host: str, gcs_port: str, *, serving: bo
     defaults = containers.variables(
         RAY_PORT=gcs_port,
         RAY_ADDRESS=f"{gcs_host}:{gcs_port}",
-        # Not only statistics: Ray reads this when it chooses its autoscaler.
+        # Despite its name, Ray also reads this when it chooses its autoscaler.
         RAY_USAGE_STATS_KUBERAY_IN_USE="1",
         RAY_DASHBOARD_ENABLE_K8S_DISK_USAGE="1",
     )

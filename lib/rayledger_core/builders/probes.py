@@ -20,15 +20,15 @@ def add(container: Json, spec: Json, group_spec: Json, *, head: bool, serving: b
     if head and specs.string(group_spec, "rayStartParams", "include-dashboard").lower() != "false":
         checks.append(f"get {specs.port_param(group_spec, 'dashboard-port', 8265)} /api/gcs_healthz 10")
     unified = specs.ray_at_least(spec, specs.UNIFIED_HEALTH_SINCE)
-    alive = {"httpGet": {"path": "/api/healthz", "port": agent}} if unified else _run(checks)
+    alive = {"httpGet": {"path": "/api/healthz", "port": agent}} if unified else _exec_probe(checks)
     ready, failures = specs.copied(alive), 10
     if serving and not head:
         # Readiness is what puts a worker behind the serve Service, so it has to follow the proxy closely.
-        ready, failures = _run([*checks, f"get {specs.named_port(group_spec, 'serve', 8000)} /-/healthz 10"]), 1
+        ready, failures = _exec_probe([*checks, f"get {specs.named_port(group_spec, 'serve', 8000)} /-/healthz 10"]), 1
     timing = {"periodSeconds": 5, "successThreshold": 1, "timeoutSeconds": 5 if head else 2}
     container.setdefault("livenessProbe", {**alive, **timing, "initialDelaySeconds": 30, "failureThreshold": 120})
     container.setdefault("readinessProbe", {**ready, **timing, "initialDelaySeconds": 10, "failureThreshold": failures})
 
 
-def _run(checks: list[str]) -> Json:
+def _exec_probe(checks: list[str]) -> Json:
     return {"exec": {"command": ["bash", "-c", f"{_GET}; {' && '.join(checks)}"]}}

@@ -1,12 +1,15 @@
-"""Turns a recipe into an object. A planner runs this on masked objects, the executor on the raw ones."""
+"""Turns a recipe, which is a builder's name and its parameters, into an object.
+
+Actions carry recipes instead of objects, so that no secret reaches the ledger. A planner runs the builder on masked
+objects, and the executor runs it again on the unmasked ones that it has just read.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import orjson
 
-from rayledger_core import builders
-from rayledger_core.builders import metadata
+from rayledger_core.builders import children, cleanup, clusters, metadata, pods, services, submitter
 from rayledger_core.ray import labels, names, serve_config, specs
 from rayledger_proto.actions import PodSlot
 from rayledger_proto.base import Json
@@ -20,22 +23,24 @@ SUBMITS_TO = "rayledger.io/submits-to"
 @dataclass(frozen=True)
 class BuildInputs:
     source: Json
+    """The Ray object that is being reconciled."""
     params: Json
     policy: Policy
     using: Json
+    """A second object that some builders read, such as the RayCluster of a RayService. Otherwise empty."""
 
 
-def build(builder: str, ingredients: BuildInputs) -> Json:
-    return _BUILDERS[builder](ingredients)
+def build(builder: str, inputs: BuildInputs) -> Json:
+    return _BUILDERS[builder](inputs)
 
 
-def build_pod(group: str, slot: PodSlot, ingredients: BuildInputs) -> Json:
-    cluster, policy = ingredients.source, ingredients.policy
+def build_pod(group: str, slot: PodSlot, inputs: BuildInputs) -> Json:
+    cluster, policy = inputs.source, inputs.policy
     if group == labels.HEAD_GROUP:
-        pod = builders.head_pod(cluster, policy, name=slot.name)
+        pod = pods.head_pod(cluster, policy, name=slot.name)
     else:
-        pod = builders.worker_pod(cluster, policy, group=group, **slot.model_dump())
-    return _annotated(pod, {labels.TEMPLATE: ingredients.params["template"]})
+        pod = pods.worker_pod(cluster, policy, group=group, **slot.model_dump())
+    return _annotated(pod, {labels.TEMPLATE: inputs.params["template"]})
 
 
 def _annotated(obj: Json, annotations: dict[str, str]) -> Json:
@@ -44,12 +49,12 @@ def _annotated(obj: Json, annotations: dict[str, str]) -> Json:
 
 
 def _secret(cluster: Json, name: str, key: str, value: object) -> Json:
-    secret = metadata.child(cluster, "v1", "Secret", name, {labels.CLUSTER: names.of(cluster)})
+    secret = metadata.child(cluster, "Secret", name, {labels.CLUSTER: names.of(cluster)})
     return secret | {"stringData": {key: orjson.dumps(value).decode()}}
 
 
 def kept_spec(cluster: Json) -> Json:
-    """What pods are built from. Sizes are left out, so that scaling does not rewrite it."""
+    """The copy of a valid spec from which pods are rebuilt after an invalid edit. Scaling does not change it."""
     spec = specs.copied(cluster["spec"])
     spec.pop("suspend", None)
     for group in spec.get("workerGroupSpecs", ()):
@@ -59,8 +64,8 @@ def kept_spec(cluster: Json) -> Json:
     return {"spec": spec, "annotations": {key: text for key, text in annotations.items() if key.startswith("ray.io/")}}
 
 
-def _kept_spec_secret(given: BuildInputs) -> Json:
-    cluster = given.source
+def _kept_spec_secret(inputs: BuildInputs) -> Json:
+    cluster = inputs.source
     return _secret(cluster, names.kept_spec_secret(names.of(cluster)), KEPT_SPEC_KEY, kept_spec(cluster))
 
 
@@ -68,61 +73,61 @@ def with_kept_spec(cluster: Json, kept: Json) -> Json:
     return cluster | {"metadata": cluster["metadata"] | {"annotations": kept["annotations"]}, "spec": kept["spec"]}
 
 
-def _serve_config(given: BuildInputs) -> Json:
-    config = serve_config.parse(given.source["spec"]["serveConfigV2"])
-    name = names.serve_config_secret(names.of(given.using))
-    return _secret(given.using, name, given.params["config_id"], config.document)
+def _serve_config(inputs: BuildInputs) -> Json:
+    config = serve_config.parse(inputs.source["spec"]["serveConfigV2"])
+    name = names.serve_config_secret(names.of(inputs.using))
+    return _secret(inputs.using, name, inputs.params["config_id"], config.document)
 
 
-def _service_cluster(given: BuildInputs) -> Json:
-    cluster = builders.service_cluster(given.source, name=given.params["name"])
-    return _annotated(cluster, {BUILT_FROM: given.params["built_from"]})
+def _service_cluster(inputs: BuildInputs) -> Json:
+    cluster = clusters.service_cluster(inputs.source, name=inputs.params["name"])
+    return _annotated(cluster, {BUILT_FROM: inputs.params["built_from"]})
 
 
-def _submitter(given: BuildInputs) -> Json:
-    job = builders.submitter_job(given.source, given.using, given.policy, **given.params)
-    return _annotated(job, {SUBMITS_TO: specs.string(given.using, "metadata", "uid")})
+def _submitter(inputs: BuildInputs) -> Json:
+    job = submitter.submitter_job(inputs.source, inputs.using, inputs.policy, **inputs.params)
+    return _annotated(job, {SUBMITS_TO: specs.string(inputs.using, "metadata", "uid")})
 
 
-def _without_workers(given: BuildInputs) -> Json:
-    spec = specs.copied(given.using["spec"])
+def _without_workers(inputs: BuildInputs) -> Json:
+    spec = specs.copied(inputs.using["spec"])
     for group in spec.get("workerGroupSpecs", ()):
         group["suspend"] = True
-    annotations = specs.strings(given.using, "metadata", "annotations")
-    return metadata.child(given.source, "ray.io/v1", "RayCluster", names.of(given.using), {}, annotations) | {
-        "spec": spec
-    }
+    annotations = specs.strings(inputs.using, "metadata", "annotations")
+    return metadata.child(inputs.source, "RayCluster", names.of(inputs.using), {}, annotations) | {"spec": spec}
 
 
-def _one_of(build_all: Callable[[BuildInputs], list[Json]]) -> Callable[[BuildInputs], Json]:
-    def pick(given: BuildInputs) -> Json:
-        wanted = given.params["kind"], given.params["name"]
-        return next(obj for obj in build_all(given) if (obj["kind"], names.of(obj)) == wanted)
+def _one_of(build_all: Callable[[Json, Policy], list[Json]]) -> Callable[[BuildInputs], Json]:
+    """A builder of the one child whose kind and name are in the parameters."""
+
+    def pick(inputs: BuildInputs) -> Json:
+        wanted = inputs.params["kind"], inputs.params["name"]
+        return next(obj for obj in build_all(inputs.source, inputs.policy) if (obj["kind"], names.of(obj)) == wanted)
 
     return pick
 
 
 def prerequisites(cluster: Json) -> list[Json]:
     """What must exist before the head starts."""
-    return [obj for obj in (builders.token_secret(cluster), *builders.autoscaler_rbac(cluster)) if obj]
+    return children.prerequisites(cluster, Policy())
 
 
 def companions(cluster: Json, policy: Policy) -> list[Json]:
     """What a cluster has beside its pods."""
-    optional = (builders.cluster_ingress(cluster, policy), builders.serving_budget(cluster))
-    return [*builders.cluster_services(cluster, policy), *filter(None, optional)]
+    return children.cluster_children(cluster, policy)
 
 
+# These names are stored in the ledger, and replay compares them.
 _BUILDERS: dict[str, Callable[[BuildInputs], Json]] = {
-    "prerequisite": _one_of(lambda given: prerequisites(given.source)),
-    "companion": _one_of(lambda given: companions(given.source, given.policy)),
+    "prerequisite": _one_of(children.prerequisites),
+    "companion": _one_of(children.cluster_children),
     "kept-spec": _kept_spec_secret,
-    "redis-cleanup": lambda given: builders.redis_cleanup_job(given.source, given.policy),
+    "redis-cleanup": lambda inputs: cleanup.redis_cleanup_job(inputs.source, inputs.policy),
     "service-cluster": _service_cluster,
-    "job-cluster": lambda given: builders.job_cluster(given.source, given.policy, **given.params),
+    "job-cluster": lambda inputs: clusters.job_cluster(inputs.source, inputs.policy, **inputs.params),
     "submitter": _submitter,
     "without-workers": _without_workers,
     "serve-config": _serve_config,
-    "head-service": lambda given: builders.service_head_service(given.source, given.using, given.policy),
-    "serve-service": lambda given: builders.service_serve_service(given.source, given.using, given.policy),
+    "head-service": lambda inputs: services.service_head_service(inputs.source, inputs.using, inputs.policy),
+    "serve-service": lambda inputs: services.service_serve_service(inputs.source, inputs.using, inputs.policy),
 }

@@ -8,7 +8,7 @@ from rayledger_proto.policy import Policy
 
 _SERVE_PORT = 8000
 # Validation refuses these, but a RayService's head Service is built from a later read of its cluster.
-_LEADS_ELSEWHERE = ("externalIPs", "externalName")
+_REDIRECTING_FIELDS = ("externalIPs", "externalName")
 
 
 def cluster_services(cluster: Json, policy: Policy) -> list[Json]:
@@ -25,7 +25,7 @@ def service_head_service(service: Json, cluster: Json, policy: Policy) -> Json:
     identity = {labels.NODE_TYPE: labels.HEAD, labels.IDENTIFIER: names.identifier(names.of(service), labels.HEAD)}
     annotations = specs.strings(specs.head(cluster["spec"]), "headService", "metadata", "annotations")
     own_labels = metadata.origin_labels(service) | identity
-    head = metadata.child(service, "v1", "Service", names.head_service(service), own_labels, annotations)
+    head = metadata.child(service, "Service", names.head_service(service), own_labels, annotations)
     return head | {"spec": _head_spec(cluster, policy)}
 
 
@@ -38,7 +38,7 @@ def _head_service(cluster: Json, policy: Policy) -> Json:
     template = specs.mapping(specs.head(spec), "headService", "metadata")
     own_labels = specs.strings(template, "labels") | metadata.head_selector(cluster, policy)
     annotations = specs.strings(template, "annotations") | specs.strings(spec, "headServiceAnnotations")
-    head = metadata.child(cluster, "v1", "Service", names.head_service(cluster), own_labels, annotations)
+    head = metadata.child(cluster, "Service", names.head_service(cluster), own_labels, annotations)
     return head | {"spec": _head_spec(cluster, policy)}
 
 
@@ -46,12 +46,12 @@ def _head_spec(cluster: Json, policy: Policy) -> Json:
     head = specs.head(cluster["spec"])
     template = head.get("headService")
     spec = _base_spec(template, head, metadata.head_selector(cluster, policy))
-    declared, usual = _declared_ports(head), _usual_ports(head)
+    declared, defaults = _declared_ports(head), _default_ports(head)
     if declared and spec["type"] != "ClusterIP":
-        # Ray's ports run code for whoever reaches them, so none is added to a Service that faces outward.
-        usual = [port for port in usual if port["name"] == "metrics"]
+        # Ray's ports run code for whoever reaches them, so none is added to a Service that is exposed.
+        defaults = [port for port in defaults if port["name"] == "metrics"]
     own = _distinct(spec.get("ports", []))
-    added = _distinct([*own, *declared, *usual])[len(own) :]
+    added = _distinct([*own, *declared, *defaults])[len(own) :]
     spec["ports"] = own + sorted(added, key=lambda port: port["name"])
     if template is None and spec["type"] == "ClusterIP" and not policy.head_cluster_ip_service:
         # Workers must find the head before it is ready, and while it is not.
@@ -67,7 +67,7 @@ def _serve_service(owner: Json, cluster: Json, selector: dict[str, str]) -> Json
     head = specs.head(cluster["spec"])
     spec = _base_spec(template, head, selector)
     spec["ports"] = _serve_ports(head, spec.get("ports", []))
-    return metadata.child(owner, "v1", "Service", names.serve_service(owner), own_labels, annotations) | {"spec": spec}
+    return metadata.child(owner, "Service", names.serve_service(owner), own_labels, annotations) | {"spec": spec}
 
 
 def _serve_ports(head: Json, own: list[Json]) -> list[Json]:
@@ -83,7 +83,7 @@ def _serve_ports(head: Json, own: list[Json]) -> list[Json]:
 
 def _worker_service(cluster: Json) -> Json:
     name = names.of(cluster)
-    service = metadata.child(cluster, "v1", "Service", names.headless_service(name), {labels.HEADLESS_SERVICE: name})
+    service = metadata.child(cluster, "Service", names.headless_service(name), {labels.HEADLESS_SERVICE: name})
     selector = {labels.CLUSTER: name, labels.NODE_TYPE: labels.WORKER}
     spec = {"type": "ClusterIP", "clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector}
     return service | {"spec": spec}
@@ -91,7 +91,7 @@ def _worker_service(cluster: Json) -> Json:
 
 def _base_spec(template: object, head: Json, selector: dict[str, str]) -> Json:
     written: Json = specs.copied(specs.mapping(template, "spec"))
-    spec = {key: value for key, value in written.items() if key not in _LEADS_ELSEWHERE}
+    spec = {key: value for key, value in written.items() if key not in _REDIRECTING_FIELDS}
     return spec | {"type": spec.get("type") or head.get("serviceType") or "ClusterIP", "selector": selector}
 
 
@@ -102,7 +102,7 @@ def _declared_ports(head: Json) -> list[Json]:
     ]
 
 
-def _usual_ports(head: Json) -> list[Json]:
+def _default_ports(head: Json) -> list[Json]:
     return [
         _port("gcs-server", specs.port_param(head, "port", int(specs.GCS_PORT))),
         _port("dashboard", specs.port_param(head, "dashboard-port", 8265)),
@@ -122,8 +122,8 @@ def _distinct(ports: list[Json]) -> list[Json]:
     taken: set[object] = set()
     for port in ports:
         name = port.get("name") or f"{port['port']}-port"
-        claims = {name, (port["port"], port.get("protocol") or "TCP")}
-        if not claims & taken:
-            taken |= claims
+        keys = {name, (port["port"], port.get("protocol") or "TCP")}
+        if not keys & taken:
+            taken |= keys
             kept.append(port | {"name": name})
     return kept

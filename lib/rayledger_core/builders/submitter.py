@@ -26,26 +26,24 @@ def submitter_job(job: Json, cluster: Json, policy: Policy, *, job_id: str, inca
     pod = template["spec"]
     container = pod["containers"][0]
     pod["restartPolicy"] = pod.get("restartPolicy") or "Never"
-    ours = not container.get("command")
-    _equip(job, cluster, pod, container, policy, job_id, dashboard_address(cluster, policy))
+    runs_our_script = not container.get("command")
+    _configure_submitter(job, cluster, pod, container, policy, job_id, dashboard_address(cluster, policy))
     containers.force_env(container, containers.variables(RAYLEDGER_INCARNATION=_literal(incarnation)))
     own_labels = metadata.origin_labels(job) | {labels.CREATED_BY: labels.APP[labels.CREATED_BY]}
     pod_labels = specs.strings(template, "metadata", "labels") | own_labels
     template["metadata"] = specs.mapping(template, "metadata") | {"labels": pod_labels}
     spec = {"backoffLimit": specs.integer(job, "spec", "submitterConfig", "backoffLimit", default=BACKOFF_LIMIT)}
     rules: Json = {}
-    if ours and pod["restartPolicy"] == "Never":
+    if runs_our_script and pod["restartPolicy"] == "Never":
         lost = {"containerName": container["name"], "operator": "In", "values": [LOST]}
         rules = {"podFailurePolicy": {"rules": [{"action": "FailJob", "onExitCodes": lost}]}}
-    return metadata.child(job, "batch/v1", "Job", names.of(job), own_labels) | {
-        "spec": spec | rules | {"template": template}
-    }
+    return metadata.child(job, "Job", names.of(job), own_labels) | {"spec": spec | rules | {"template": template}}
 
 
 def add_sidecar(job: Json, cluster: Json, policy: Policy, *, job_id: str) -> None:
     pod = specs.head(cluster["spec"])["template"]["spec"]
     [container] = _default_pod(cluster)["containers"]
-    _equip(job, cluster, pod, container, policy, job_id, f"127.0.0.1:{dashboard_port(cluster)}")
+    _configure_submitter(job, cluster, pod, container, policy, job_id, f"127.0.0.1:{dashboard_port(cluster)}")
     pod["containers"].append(container)
     pod["restartPolicy"] = "Never"
 
@@ -61,7 +59,9 @@ def _default_pod(cluster: Json) -> Json:
     return pod
 
 
-def _equip(job: Json, cluster: Json, pod: Json, container: Json, policy: Policy, job_id: str, address: str) -> None:
+def _configure_submitter(
+    job: Json, cluster: Json, pod: Json, container: Json, policy: Policy, job_id: str, address: str
+) -> None:
     variables = {"PYTHONUNBUFFERED": "1", "RAY_DASHBOARD_ADDRESS": address, "RAY_JOB_SUBMISSION_ID": _literal(job_id)}
     if not container.get("command"):
         # The request never passes through a shell. Its variable's name makes the watcher mask all of it.

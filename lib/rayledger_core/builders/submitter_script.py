@@ -1,10 +1,10 @@
 """The program of a job's submitter. It runs on the Python and the Ray of the user's image."""
 
 LOST = 42
-"""The exit code with which it says that trying again would run the job twice."""
+"""The exit code which means that a retry could run the job twice."""
 
 RESULT_PREFIX = "ray job "
-"""Its termination message is this and the job's final status, which so outlives the head."""
+"""The termination message is this prefix and the job's final status, so that the status outlives the head."""
 
 SCRIPT = f"""\
 import asyncio, json, os, sys, time, urllib.error, urllib.parse, urllib.request

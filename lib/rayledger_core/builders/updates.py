@@ -1,22 +1,23 @@
 """Whether a live object needs an update, and how to make one without undoing what others have written."""
 
+from rayledger_core.builders.metadata import PASSED_TO_CLUSTERS
 from rayledger_core.ray import labels, specs
 from rayledger_proto.base import Json
 
 _STRING_MAPS = ("labels", "annotations")
 # Allocated by the API server or set by a webhook, and immutable afterwards.
-_NOT_OURS = ("clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy", "loadBalancerClass")
+_SERVER_ASSIGNED = ("clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy", "loadBalancerClass")
 _DEFAULTED = ("ingressClassName",)
-# Here an extra entry changes the meaning.
+# An extra entry in one of these changes its meaning, so they are compared exactly.
 _EXACT = ("selector", "tls")
-_OURS_TO_REMOVE = (labels.DISRUPTION_BUDGET, labels.ROLLING_UPDATE, labels.SPEC_HASH, labels.NUM_WORKER_GROUPS)
+_REMOVED_UNLESS_BUILT = (*PASSED_TO_CLUSTERS, labels.SPEC_HASH, labels.NUM_WORKER_GROUPS)
 
 
 def up_to_date(live: Json, built: Json) -> bool:
     spec, live_spec = built["spec"], specs.mapping(live, "spec")
     return (
-        all(_within(built["metadata"].get(field, {}), live["metadata"].get(field, {})) for field in _STRING_MAPS)
-        and all(_within(value, live_spec.get(key)) for key, value in spec.items() if key not in _NOT_OURS)
+        all(_is_subset(built["metadata"].get(field, {}), live["metadata"].get(field, {})) for field in _STRING_MAPS)
+        and all(_is_subset(value, live_spec.get(key)) for key, value in spec.items() if key not in _SERVER_ASSIGNED)
         and all(spec.get(key) == live_spec.get(key) for key in _EXACT)
     )
 
@@ -26,23 +27,23 @@ def must_be_recreated(live: Json, built: Json) -> bool:
     return headless and specs.string(built, "spec", "type") not in ("", "ClusterIP")
 
 
-def _within(wanted: object, live: object) -> bool:
-    """The API server adds defaults, and drops what is empty."""
+def _is_subset(wanted: object, live: object) -> bool:
+    """Whether `live` has all that is wanted. The API server adds defaults and drops empty values."""
     if live is None:
         return not wanted
     if isinstance(wanted, dict) and isinstance(live, dict):
-        return all(_within(value, live.get(key)) for key, value in wanted.items())
+        return all(_is_subset(value, live.get(key)) for key, value in wanted.items())
     if isinstance(wanted, list) and isinstance(live, list):
-        return len(wanted) == len(live) and all(map(_within, wanted, live))
+        return len(wanted) == len(live) and all(map(_is_subset, wanted, live))
     return wanted == live
 
 
 def applied(live: Json, built: Json, params: Json) -> Json:
-    """The object to PUT. It keeps the live version, so a write in between makes it fail."""
+    """The object to PUT. It keeps the live resourceVersion, so a concurrent write makes it fail."""
     metadata = dict(live["metadata"])
     if built["kind"] == "RayCluster":
         annotations = metadata.get("annotations", {})
-        metadata["annotations"] = {key: text for key, text in annotations.items() if key not in _OURS_TO_REMOVE}
+        metadata["annotations"] = {key: text for key, text in annotations.items() if key not in _REMOVED_UNLESS_BUILT}
     for field in _STRING_MAPS:
         metadata[field] = metadata.get(field, {}) | built["metadata"].get(field, {})
     metadata.setdefault("ownerReferences", built["metadata"]["ownerReferences"])
@@ -52,12 +53,12 @@ def applied(live: Json, built: Json, params: Json) -> Json:
     elif built["kind"] == "RayCluster":
         result["spec"] = _cluster_spec(live["spec"], built["spec"], params.get("resize", ()))
     else:
-        result["spec"] = _only(live["spec"], _DEFAULTED) | built["spec"] | _only(live["spec"], _NOT_OURS)
+        result["spec"] = _only(live["spec"], _DEFAULTED) | built["spec"] | _only(live["spec"], _SERVER_ASSIGNED)
     return result
 
 
 def _cluster_spec(live: Json, built: Json, resize: list[str]) -> Json:
-    """Sizes belong to the autoscaler, and `suspend` to Kueue."""
+    """Keeps the live sizes, which the autoscaler writes, and the live `suspend`, which Kueue writes."""
     spec = {key: value for key, value in built.items() if key != "suspend"} | _only(live, ("suspend",))
     sizes = {group.name: _only(group.spec, ("replicas", "scaleStrategy")) for group in specs.groups(live)}
     if groups := specs.groups(built):

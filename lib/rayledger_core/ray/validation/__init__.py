@@ -1,13 +1,17 @@
-"""Finds what is wrong with a RayCluster, a RayService or a RayJob, given any JSON at all."""
+"""Finds what is wrong with the manifest of a Ray object. It accepts any JSON."""
 
 from collections.abc import Iterator
 
 from rayledger_core.ray import specs
+from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.ray.validation import cluster, job, metadata, schema, service, shapes
 from rayledger_core.ray.validation.problems import Problem, invalid
 from rayledger_proto.base import Json
 
 __all__ = ["Problem", "validate"]
+
+_RULES = {"RayService": service.check, "RayJob": job.check}
+"""Rules for one kind, beyond its schema and the rules for its cluster."""
 
 
 def validate(obj: Json) -> list[Problem]:
@@ -20,19 +24,17 @@ def validate(obj: Json) -> list[Problem]:
 
 def _problems(obj: Json) -> Iterator[Problem]:
     kind = specs.string(obj, "kind")
-    if kind not in schema.KINDS:
-        yield invalid("kind", "must be RayCluster, RayService or RayJob")
+    if kind not in schema.SCHEMAS:
+        *others, last = schema.SCHEMAS
+        yield invalid("kind", f"must be {', '.join(others)} or {last}")
         return
-    malformed = list(shapes.check(obj, schema.KINDS[kind], ""))
+    malformed = list(shapes.check(obj, schema.SCHEMAS[kind].manifest, ""))
     yield from malformed
-    # The remaining rules take the types for granted.
+    # The remaining rules assume that every field has the right type.
     if any(problem.blocks for problem in malformed):
         return
     yield from metadata.check(obj)
-    if kind == "RayService":
-        yield from service.check(obj)
-    if kind == "RayJob":
-        yield from job.check(obj)
+    if rules := _RULES.get(kind):
+        yield from rules(obj)
     if specs.cluster_spec(obj):
-        field = specs.CLUSTER_FIELDS.get(kind)
-        yield from cluster.check(obj, f"spec.{field}" if field else "spec")
+        yield from cluster.check(obj, ".".join(RAY_KINDS[kind].cluster_spec_path))

@@ -18,7 +18,7 @@ def check(spec: Json, path: str) -> Problems:
         yield from _workers(spec, group, f"{path}.workerGroupSpecs[{group.index}]")
     if specs.autoscaling(spec):
         yield from _sidecar(spec, path)
-        for group_spec, where in groups.each(spec, path):
+        for group_spec, where in groups.with_paths(spec, path):
             yield from _restart_policy(spec, group_spec, where)
             yield from _capacity(group_spec, where)
 

@@ -5,7 +5,7 @@ from rayledger_core.ray.validation import autoscaling, groups
 from rayledger_core.ray.validation.problems import Problems, invalid, unsupported, warning
 from rayledger_proto.base import Json
 
-_NOT_BUILT = {
+_UNSUPPORTED = {
     ("tlsOptions", "enabled"): "mutual TLS through cert-manager",
     ("networkPolicy",): "generated NetworkPolicies",
     ("historyServerOptions",): "the history server's collector",
@@ -17,7 +17,7 @@ _NOT_BUILT = {
 
 def check(obj: Json, path: str) -> Problems:
     spec = specs.cluster_spec(obj)
-    for field, feature in _NOT_BUILT.items():
+    for field, feature in _UNSUPPORTED.items():
         if specs.at(spec, *field) not in (None, False):
             yield unsupported(".".join((path, *field)), feature)
     has_parent = obj["kind"] != "RayCluster" or specs.creator_kind(obj) != "RayCluster"

@@ -4,7 +4,7 @@ import re
 
 from rayledger_core.kube import quantities
 from rayledger_core.ray import labels, names, specs
-from rayledger_core.ray import resources as provisions
+from rayledger_core.ray.resources import custom_resources
 from rayledger_core.ray.validation import custom_service, schema, shapes
 from rayledger_core.ray.validation.problems import Problems, invalid, warning
 from rayledger_proto.base import Json
@@ -14,7 +14,7 @@ _RESERVED_LABELS = (labels.CLUSTER, labels.NODE_TYPE, labels.GROUP, labels.IS_RA
 _SELECTOR_LABELS = (labels.IDENTIFIER, labels.CREATED_BY)
 
 
-def each(spec: Json, path: str) -> list[tuple[Json, str]]:
+def with_paths(spec: Json, path: str) -> list[tuple[Json, str]]:
     """Every group's spec with its path, the head first."""
     workers = [(group.spec, f"{path}.workerGroupSpecs[{group.index}]") for group in specs.groups(spec)]
     return [(specs.head(spec), f"{path}.headGroupSpec"), *workers]
@@ -28,7 +28,7 @@ def env_paths(group_spec: Json, path: str) -> dict[str, str]:
 
 def check(obj: Json, path: str) -> Problems:
     spec = specs.cluster_spec(obj)
-    for group_spec, where in each(spec, path):
+    for group_spec, where in with_paths(spec, path):
         yield from _resources(group_spec, where)
         yield from _containers(group_spec["template"]["spec"], f"{where}.template.spec")
         yield from _labels(group_spec, where, head=group_spec is specs.head(spec))
@@ -70,7 +70,7 @@ def _resources(group_spec: Json, path: str) -> Problems:
         if quantities.parse(value) is None and not shapes.is_masked(value):
             yield warning(f"{path}.resources[{name}]", "is not a quantity, so Ray is not told of it")
     custom = params.get("resources", "")
-    if provisions.custom_resources(custom) is None and "$" not in custom and not shapes.is_masked(custom):
+    if custom_resources(custom) is None and "$" not in custom and not shapes.is_masked(custom):
         yield warning(f"{path}.rayStartParams[resources]", "is not a quoted JSON object of names and numbers")
 
 

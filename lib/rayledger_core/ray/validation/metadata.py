@@ -4,15 +4,13 @@ import difflib
 import re
 from datetime import timedelta
 
-from rayledger_core.builders import budget
 from rayledger_core.kube import durations
 from rayledger_core.ray import labels, names, specs
+from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.ray.validation import schema, shapes
 from rayledger_core.ray.validation.problems import Problems, invalid, unsupported, warning
 from rayledger_proto.base import Json
 
-# Room is left for the suffixes of the children, whose names may have 63 characters.
-_LONGEST_NAME = {"RayCluster": 53, "RayService": 47, "RayJob": 47}
 _SCHEDULER_LABELS = (
     labels.GANG_SCHEDULING,
     "ray.io/scheduler-name",
@@ -40,7 +38,9 @@ def _is_timeout(text: str) -> bool:
 _DURATION = "a positive duration, such as 90s or 1h30m"
 _ANNOTATIONS = {
     labels.PAUSED: shapes.matching('"true" or "false"', "true|false"),
-    labels.DISRUPTION_BUDGET: shapes.text("a count or a percentage, such as 1 or 25%", budget.VALUE.fullmatch),
+    labels.DISRUPTION_BUDGET: shapes.text(
+        "a count or a percentage, such as 1 or 25%", schema.COUNT_OR_PERCENTAGE.fullmatch
+    ),
     labels.ROLLING_UPDATE: shapes.matching("a positive count of workers", "[1-9][0-9]{0,8}"),
     labels.UPGRADE_DEADLINE: shapes.text(_DURATION, _is_positive_duration),
     labels.INITIALIZING_TIMEOUT: shapes.text(_DURATION, _is_timeout),
@@ -56,7 +56,7 @@ def check(obj: Json) -> Problems:
 
 
 def _name(obj: Json) -> Problems:
-    prefix, longest = specs.string(obj, "metadata", "generateName"), _LONGEST_NAME[obj["kind"]]
+    prefix, longest = specs.string(obj, "metadata", "generateName"), RAY_KINDS[obj["kind"]].max_name_length
     name = names.of(obj) or (prefix and prefix + names.suffix())
     if len(name) > longest or not re.fullmatch(f"(?=[a-z]){schema.DNS_LABEL}", name):
         rule = f"at most {longest} lower-case letters, digits or '-', from a letter to a letter or digit"

@@ -10,7 +10,7 @@ class Problem:
     field: str
     """A full path, such as `spec.workerGroupSpecs[1].minReplicas`."""
     message: str
-    """Reads on from the field's name. It never quotes a value, which could be a secret."""
+    """Continues a sentence that starts with the field's name. It never quotes a value, which could be a secret."""
     level: Literal["invalid", "unsupported", "warning"]
 
     @property

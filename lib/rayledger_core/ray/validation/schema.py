@@ -1,5 +1,14 @@
-"""The fields of a RayCluster, a RayService and a RayJob, and the parts of Kubernetes' types that the builders read."""
+"""The schema of each Ray kind, from which both validation and the CRDs derive.
 
+Validation checks every field here. The CRDs declare only those marked `in_crd`, and leave pod and Service templates
+open, which keeps them small. Of Kubernetes' own types, only the fields that the builders read are listed.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from rayledger_core.ray.specs import MAX_REPLICAS, UNWRITTEN_STATUS
 from rayledger_core.ray.validation.shapes import (
     AMOUNT,
     ANYTHING,
@@ -11,18 +20,22 @@ from rayledger_core.ray.validation.shapes import (
     MapOf,
     Record,
     Shape,
+    immutable,
+    in_crd,
+    integer,
     matching,
     one_of,
-    whole,
 )
+from rayledger_proto.base import Json
 
 DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
+COUNT_OR_PERCENTAGE = re.compile(r"([0-9]{1,9})|(100|[0-9]{1,2})%")
 _LABEL_NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _LABEL_RULE = "at most 63 letters, digits, '-', '_' or '.', with a letter or digit at each end"
 
-_COUNT = whole(0)
-_INTEGER = whole(-(2**31))
-_PORT = whole(1, 65535)
+_COUNT = integer(0)
+_INTEGER = integer(-(2**31))
+_PORT = integer(1, 65535)
 _PROTOCOL = one_of("TCP", "UDP", "SCTP")
 _STRINGS = ListOf(STRING)
 _STRING_MAP = MapOf(STRING)
@@ -93,10 +106,10 @@ _SERVICE = Record(
 
 _TEMPLATE = Record({"metadata": _METADATA, "spec": _POD}, required=("spec",))
 _ANY_GROUP: dict[str, Shape] = {
-    "template": _TEMPLATE,
-    "rayStartParams": _STRING_MAP,
-    "resources": _STRING_MAP,
-    "labels": _LABELS,
+    "template": in_crd(_TEMPLATE),
+    "rayStartParams": in_crd(_STRING_MAP),
+    "resources": in_crd(_STRING_MAP),
+    "labels": in_crd(_LABELS),
 }
 _INGRESS = Record(
     {
@@ -109,63 +122,65 @@ _INGRESS = Record(
 _HEAD = Record(
     {
         **_ANY_GROUP,
-        "serviceType": _SERVICE_TYPE,
-        "headService": _SERVICE,
-        "enableIngress": BOOLEAN,
-        "ingressOptions": _INGRESS,
+        "serviceType": in_crd(_SERVICE_TYPE, enum=None),
+        "headService": in_crd(_SERVICE),
+        "enableIngress": in_crd(BOOLEAN),
+        "ingressOptions": in_crd(_INGRESS),
     },
     required=("template",),
 )
 _WORKERS = Record(
     {
         **_ANY_GROUP,
-        "groupName": _LABEL_VALUE,
-        "replicas": _INTEGER,
-        "minReplicas": _COUNT,
-        "maxReplicas": _COUNT,
-        "numOfHosts": whole(1),
-        "idleTimeoutSeconds": _COUNT,
-        "priority": _INTEGER,
-        "suspend": BOOLEAN,
-        "scaleStrategy": Record({"workersToDelete": _STRINGS}),
+        "groupName": in_crd(_LABEL_VALUE),
+        # Ray's autoscaler fails if the stored object lacks these counts, so the API server has to fill them in.
+        "replicas": in_crd(_INTEGER, default=0),
+        "minReplicas": in_crd(_COUNT, default=0),
+        "maxReplicas": in_crd(_COUNT, default=MAX_REPLICAS),
+        "numOfHosts": in_crd(integer(1), default=1),
+        "idleTimeoutSeconds": in_crd(_COUNT),
+        "priority": in_crd(_INTEGER, default=0),
+        "suspend": in_crd(BOOLEAN),
+        "scaleStrategy": in_crd(Record({"workersToDelete": in_crd(_STRINGS)})),
     },
     required=("groupName", "template"),
 )
 _AUTOSCALER = Record(
     {
         **_SHARED_WITH_AUTOSCALER,
-        "version": one_of("v1", "v2"),
-        "idleTimeoutSeconds": _COUNT,
-        "upscalingMode": one_of("Default", "Aggressive", "Conservative"),
+        "version": in_crd(one_of("v1", "v2")),
+        "idleTimeoutSeconds": in_crd(_COUNT),
+        "upscalingMode": in_crd(one_of("Default", "Aggressive", "Conservative")),
     }
 )
 _CREDENTIAL = Record({"value": STRING, "valueFrom": OBJECT})
 _FAULT_TOLERANCE = Record(
     {
-        "backend": one_of("redis", "rocksdb"),
-        "redisAddress": STRING,
+        "backend": immutable(one_of("redis", "rocksdb")),
+        "redisAddress": in_crd(STRING),
         "redisUsername": _CREDENTIAL,
         "redisPassword": _CREDENTIAL,
         "externalStorageNamespace": STRING,
         "storage": OBJECT,
     }
 )
-_MANAGED_BY = one_of("ray.io/kuberay-operator", "kueue.x-k8s.io/multikueue")
+_AUTH = Record(
+    {"mode": in_crd(one_of("token", "disabled")), "secretName": in_crd(STRING), "enableK8sTokenAuth": in_crd(BOOLEAN)}
+)
+_MANAGED_BY = immutable(one_of("ray.io/kuberay-operator", "kueue.x-k8s.io/multikueue"))
 
 CLUSTER_SPEC = Record(
     {
-        "rayVersion": STRING,
-        "headGroupSpec": _HEAD,
-        "workerGroupSpecs": ListOf(_WORKERS),
-        "headServiceAnnotations": _STRING_MAP,
-        "enableInTreeAutoscaling": BOOLEAN,
-        "autoscalerOptions": _AUTOSCALER,
-        "gcsFaultToleranceOptions": _FAULT_TOLERANCE,
-        "authOptions": Record(
-            {"mode": one_of("token", "disabled"), "secretName": STRING, "enableK8sTokenAuth": BOOLEAN}
-        ),
-        "upgradeStrategy": Record({"type": one_of("Recreate", "None")}),
-        "suspend": BOOLEAN,
+        "rayVersion": in_crd(STRING),
+        "headGroupSpec": in_crd(_HEAD),
+        "workerGroupSpecs": in_crd(ListOf(_WORKERS)),
+        "headServiceAnnotations": in_crd(_STRING_MAP),
+        "enableInTreeAutoscaling": in_crd(BOOLEAN),
+        "autoscalerOptions": in_crd(_AUTOSCALER),
+        "gcsFaultToleranceOptions": in_crd(_FAULT_TOLERANCE),
+        "authOptions": in_crd(_AUTH),
+        "upgradeStrategy": in_crd(Record({"type": in_crd(one_of("Recreate", "None"))})),
+        "suspend": in_crd(BOOLEAN),
         "managedBy": _MANAGED_BY,
         "tlsOptions": Record({"enabled": BOOLEAN}),
         "networkPolicy": OBJECT,
@@ -175,53 +190,129 @@ CLUSTER_SPEC = Record(
     },
     required=("headGroupSpec",),
 )
+_UPGRADE_TYPE = one_of("NewCluster", "None", "NewClusterWithIncrementalUpgrade")
 _SERVICE_SPEC = Record(
     {
-        "rayClusterConfig": CLUSTER_SPEC,
-        "serveConfigV2": STRING,
-        "serveService": _SERVICE,
-        "excludeHeadPodFromServeSvc": BOOLEAN,
-        "upgradeStrategy": Record(
-            {"type": one_of("NewCluster", "None", "NewClusterWithIncrementalUpgrade"), "clusterUpgradeOptions": OBJECT}
-        ),
-        "rayClusterDeletionDelaySeconds": _COUNT,
-        "suspend": BOOLEAN,
+        "rayClusterConfig": in_crd(CLUSTER_SPEC),
+        "serveConfigV2": in_crd(STRING),
+        "serveService": in_crd(_SERVICE),
+        "excludeHeadPodFromServeSvc": in_crd(BOOLEAN),
+        "upgradeStrategy": in_crd(Record({"type": in_crd(_UPGRADE_TYPE, enum=None), "clusterUpgradeOptions": OBJECT})),
+        "rayClusterDeletionDelaySeconds": in_crd(_COUNT, minimum=0),
+        "suspend": in_crd(BOOLEAN),
         "managedBy": _MANAGED_BY,
         "serviceUnhealthySecondThreshold": _INTEGER,
         "deploymentUnhealthySecondThreshold": _INTEGER,
     },
     required=("rayClusterConfig",),
 )
-_POLICY = one_of("DeleteCluster", "DeleteWorkers", "DeleteSelf", "DeleteNone")
-_WHEN = Record(
-    {"jobStatus": one_of("SUCCEEDED", "FAILED"), "jobDeploymentStatus": one_of("Failed"), "ttlSeconds": _COUNT}
-)
-_DELETION = Record(
+_DELETION_POLICY = one_of("DeleteCluster", "DeleteWorkers", "DeleteSelf", "DeleteNone")
+_DELETION_CONDITION = Record(
     {
-        **dict.fromkeys(("onSuccess", "onFailure"), Record({"policy": _POLICY}, required=("policy",))),
-        "deletionRules": ListOf(Record({"policy": _POLICY, "condition": _WHEN}, required=("policy", "condition"))),
+        "jobStatus": one_of("SUCCEEDED", "FAILED"),
+        "jobDeploymentStatus": one_of("Failed"),
+        "ttlSeconds": in_crd(_COUNT, default=0, minimum=0),
     }
 )
+_DELETION_RULE = Record({"policy": _DELETION_POLICY, "condition": in_crd(_DELETION_CONDITION)}, ("policy", "condition"))
+_DELETION = Record(
+    {
+        **dict.fromkeys(("onSuccess", "onFailure"), Record({"policy": _DELETION_POLICY}, required=("policy",))),
+        "deletionRules": in_crd(ListOf(in_crd(_DELETION_RULE, required=None))),
+    }
+)
+_SUBMISSION_MODE = one_of("K8sJobMode", "HTTPMode", "InteractiveMode", "SidecarMode")
 _JOB_SPEC = Record(
     {
-        **dict.fromkeys(("entrypoint", "runtimeEnvYAML", "entrypointResources"), STRING),
-        **dict.fromkeys(("entrypointNumCpus", "entrypointNumGpus"), AMOUNT),
-        **dict.fromkeys(("activeDeadlineSeconds", "preRunningDeadlineSeconds"), whole(1)),
-        **dict.fromkeys(("backoffLimit", "ttlSecondsAfterFinished"), _COUNT),
-        **dict.fromkeys(("shutdownAfterJobFinishes", "suspend"), BOOLEAN),
-        "jobId": matching("at most 200 characters, with no '/', space or leading '.'", r"(?!\.)[^/\s]{0,200}"),
+        "entrypoint": in_crd(STRING),
+        "runtimeEnvYAML": in_crd(STRING),
+        "entrypointResources": STRING,
+        "entrypointNumCpus": AMOUNT,
+        "entrypointNumGpus": AMOUNT,
+        "activeDeadlineSeconds": in_crd(integer(1)),
+        "preRunningDeadlineSeconds": in_crd(integer(1), minimum=1),
+        "backoffLimit": in_crd(_COUNT, default=0),
+        "ttlSecondsAfterFinished": in_crd(_COUNT, default=0),
+        "shutdownAfterJobFinishes": in_crd(BOOLEAN),
+        "suspend": in_crd(BOOLEAN),
+        "jobId": in_crd(matching("at most 200 characters, with no '/', space or leading '.'", r"(?!\.)[^/\s]{0,200}")),
         "metadata": _STRING_MAP,
-        "submissionMode": one_of("K8sJobMode", "HTTPMode", "InteractiveMode", "SidecarMode"),
-        "rayClusterSpec": CLUSTER_SPEC,
-        "clusterSelector": _STRING_MAP,
-        "submitterPodTemplate": _TEMPLATE,
+        "submissionMode": in_crd(_SUBMISSION_MODE, enum=None, default="K8sJobMode"),
+        "rayClusterSpec": in_crd(CLUSTER_SPEC),
+        "clusterSelector": in_crd(_STRING_MAP),
+        "submitterPodTemplate": in_crd(_TEMPLATE),
         "submitterConfig": Record({"backoffLimit": _COUNT}),
-        "deletionStrategy": _DELETION,
+        "deletionStrategy": in_crd(_DELETION),
         "managedBy": _MANAGED_BY,
     }
 )
 
-KINDS = {
-    kind: Record({"metadata": _METADATA, "spec": spec}, required=("metadata", "spec"), open=True)
-    for kind, spec in (("RayCluster", CLUSTER_SPEC), ("RayService", _SERVICE_SPEC), ("RayJob", _JOB_SPEC))
+_CONDITION = Record(
+    {
+        **dict.fromkeys(("type", "reason", "message"), in_crd(STRING)),
+        "status": in_crd(one_of("True", "False", "Unknown")),
+        "lastTransitionTime": in_crd(STRING, format="date-time"),
+    },
+    required=("type", "status", "reason", "message", "lastTransitionTime"),
+)
+_CONDITIONS = in_crd(ListOf(_CONDITION), **{"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]})
+_STATUS = in_crd(
+    Record({"conditions": _CONDITIONS, "observedGeneration": in_crd(_INTEGER, format=None)}), default=UNWRITTEN_STATUS
+)
+_ATTEMPTS = in_crd(_COUNT, format=None, default=0)
+_JOB_STATUS = Record({"conditions": _CONDITIONS, "succeeded": _ATTEMPTS, "failed": _ATTEMPTS})
+_AGE = {"name": "age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}
+
+
+def _column(name: str, field: str, of_type: str = "string", *, wide: bool = False) -> Json:
+    return {"name": name, "type": of_type, "jsonPath": f".status.{field}", **({"priority": 1} if wide else {})}
+
+
+@dataclass(frozen=True)
+class KindSchema:
+    spec: Record
+    status: Record
+    """Only for the CRD. Validation ignores the status."""
+    columns: list[Json]
+    """What `kubectl get` prints."""
+
+    @cached_property
+    def manifest(self) -> Record:
+        return Record({"metadata": _METADATA, "spec": self.spec}, required=("metadata", "spec"), open=True)
+
+
+SCHEMAS = {
+    "RayCluster": KindSchema(
+        CLUSTER_SPEC,
+        _STATUS,
+        [
+            _column("desired workers", "desiredWorkerReplicas", "integer"),
+            _column("available workers", "availableWorkerReplicas", "integer"),
+            _column("cpus", "desiredCPU"),
+            _column("memory", "desiredMemory"),
+            _column("gpus", "desiredGPU"),
+            _column("tpus", "desiredTPU", wide=True),
+            _column("status", "state"),
+            _AGE,
+            _column("head pod IP", "head.podIP", wide=True),
+            _column("head service IP", "head.serviceIP", wide=True),
+        ],
+    ),
+    "RayService": KindSchema(
+        _SERVICE_SPEC,
+        _STATUS,
+        [_column("service status", "serviceStatus"), _column("num serve endpoints", "numServeEndpoints", "integer")],
+    ),
+    "RayJob": KindSchema(
+        _JOB_SPEC,
+        _JOB_STATUS,
+        [
+            _column("job status", "jobStatus"),
+            _column("deployment status", "jobDeploymentStatus"),
+            _column("ray cluster name", "rayClusterName"),
+            _column("start time", "startTime"),
+            _column("end time", "endTime"),
+            _AGE,
+        ],
+    ),
 }
