@@ -1,1 +1,1 @@
-"""What the services share: the bus, the Kubernetes transport, the Lease and health."""
+"""What the services share: the NATS bus, the Kubernetes client, Leases, settings, metrics and health checks."""

@@ -1,4 +1,4 @@
-"""The services' clock. The core is only ever told the time."""
+"""The services' wall clock. The core never reads a clock: the time is passed to it."""
 
 from datetime import UTC, datetime
 

@@ -1,4 +1,4 @@
-"""Reads the files that people write, however their editor or shell saved them."""
+"""Reads text files in whichever encoding an editor or shell saved them."""
 
 import json
 import logging
@@ -7,12 +7,12 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import BinaryIO
 
-# It warns of characters lost in an empty file. With Latin-1 among the encodings, none ever is.
+# It warns of lost characters for an empty file. With Latin-1 as the last encoding, none is ever lost.
 logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 
 
 class Unreadable(Exception):
-    """Its text names the cause, but neither the file nor anything in it."""
+    """A file cannot be read. The message gives the cause, but neither the file's name nor any of its content."""
 
     def __init__(self, problem: str, line: int | None = None) -> None:
         super().__init__(problem)
@@ -21,7 +21,7 @@ class Unreadable(Exception):
 
 def read_text(source: Path | BinaryIO, max_bytes: int) -> str:
     """Reads UTF-8, UTF-16, UTF-32 and Windows-1252. Every line ends in a line feed."""
-    # Loaded here, since most commands read no file.
+    # Imported here to keep start-up fast, since most commands read no file.
     from bs4.dammit import UnicodeDammit
 
     try:
@@ -34,5 +34,5 @@ def read_text(source: Path | BinaryIO, max_bytes: int) -> str:
     text = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "windows-1252", "latin-1"]).unicode_markup
     if text is None or "\0" in text:
         raise Unreadable("not text, or UTF-16 that is cut short; save it as UTF-8")
-    # Files that were joined have a mark at each seam, and `copy` on Windows appends Ctrl-Z.
+    # Concatenated files have a byte order mark at each join, and `copy` on Windows appends Ctrl-Z.
     return re.sub("(?m)^\ufeff+", "", re.sub("\r\n?", "\n", text)).rstrip("\x1a")

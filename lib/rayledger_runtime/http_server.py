@@ -1,4 +1,4 @@
-"""Opening an address, and telling who calls it."""
+"""Serves HTTP on an address, and checks who is calling a server on loopback."""
 
 import asyncio
 import os
@@ -16,8 +16,8 @@ OWN_USER = web.RequestKey("own_user", bool)
 
 
 async def refuse_others(request: web.Request) -> str | None:
-    """Why a server on loopback that asks for no token must not answer, unless the caller is its own user or root."""
-    # Any site could point a name of its own at 127.0.0.1, and read the ledger through the browser.
+    """For a loopback server without authentication: why to refuse the request, or None for its own user and root."""
+    # DNS rebinding: a website could point its own name at 127.0.0.1 and read the ledger through the browser.
     if not is_loopback(request.host):
         whom = "as localhost or 127.0.0.1"
     elif not await _is_from_own_user(request):
@@ -35,7 +35,7 @@ async def _is_from_own_user(request: web.Request) -> bool:
 
 
 def is_private(request: web.Request) -> bool:
-    """Whether what a browser sends here is encrypted or stays on its machine. Only then does it send Sec-Fetch-Site."""
+    """Whether the browser's request is encrypted or local. Only then does a browser send Sec-Fetch-Site."""
     return is_https(request) or is_loopback(request.host) or "Sec-Fetch-Site" in request.headers
 
 
@@ -51,7 +51,7 @@ async def listening(
     tls: ssl.SSLContext | None = None,
     loopback_port: int | None = None,
 ) -> AsyncIterator[int]:
-    """Yields the port. `loopback_port` is served too, with no TLS."""
+    """Serves the application and yields its port. `flag` names the address in errors. `loopback_port` has no TLS."""
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
@@ -68,4 +68,4 @@ async def _open(runner: web.AppRunner, address: str, flag: str, tls: ssl.SSLCont
     try:
         await web.TCPSite(runner, host.strip("[]"), int(port), ssl_context=tls).start()
     except OSError as error:
-        raise UserError(f"cannot listen on {address} ({error.strerror}); pass another {flag}") from None
+        raise UserError(f"cannot listen on {address} ({error.strerror})", f"pass another {flag}") from None

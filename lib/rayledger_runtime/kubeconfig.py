@@ -13,17 +13,18 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from rayledger_runtime.errors import UserError
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+CHECK_KUBECONFIG = "check KUBECONFIG and --context"
 
 
 class NoCluster(UserError):
-    """Nothing names a cluster, as opposed to naming one wrongly."""
+    """No cluster is configured at all, as opposed to being configured wrongly."""
 
 
-def _beside_file(path: str, info: ValidationInfo) -> str:
+def _relative_to_file(path: str, info: ValidationInfo) -> str:
     return str(info.context.parent / path) if path and info.context else path
 
 
-RelativePath = Annotated[str, AfterValidator(_beside_file)]
+RelativePath = Annotated[str, AfterValidator(_relative_to_file)]
 
 
 class Section(BaseModel):
@@ -148,32 +149,34 @@ class Kubeconfig:
 
     def context(self, name: str) -> Context:
         if name not in self.contexts:
-            raise UserError(f"the kubeconfig {self} has no context {name!r}; check KUBECONFIG and --context")
+            raise UserError(f"the kubeconfig {self} has no context {name!r}", CHECK_KUBECONFIG)
         return self.contexts[name]
 
     def target(self, context: str | None) -> Target:
         if context is None and not self.current_context:
-            return self._own_pod()
+            return self._in_cluster_target()
         chosen = self.context(name := self.current_context if context is None else context)
         if not (cluster := self.clusters.get(chosen.cluster)) or not cluster.server:
-            raise UserError(f"the context {name!r} in {self} leads to no server; check KUBECONFIG and --context")
+            raise UserError(f"the context {name!r} in {self} leads to no server", CHECK_KUBECONFIG)
         user, file = self.users.get(chosen.user, (User.model_validate({}), None))
         return Target(cluster, user, chosen.cluster, chosen.user, file)
 
     def contexts_of(self, url: str) -> list[Context]:
-        """Those that lead to that API server."""
+        """The contexts that point to that API server."""
         names = {name for name, cluster in self.clusters.items() if cluster.url == url}
         return [each for each in self.contexts.values() if each.cluster in names]
 
-    def _own_pod(self) -> Target:
+    def _in_cluster_target(self) -> Target:
         host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT")
         if host and port and (SERVICE_ACCOUNT / "token").is_file():
             server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
             cluster = Cluster.model_validate({"server": server, "certificate-authority": f"{SERVICE_ACCOUNT}/ca.crt"})
             return Target(cluster, User.model_validate({"tokenFile": f"{SERVICE_ACCOUNT}/token"}), in_cluster=True)
         if any(file.exists() for file in self.files):
-            raise NoCluster(f"the kubeconfig {self} has no current context; pass --context, or check KUBECONFIG")
-        raise NoCluster(f"no Kubernetes cluster is configured ({self} does not exist); set KUBECONFIG to a kubeconfig")
+            raise NoCluster(f"the kubeconfig {self} has no current context", "pass --context, or check KUBECONFIG")
+        raise NoCluster(
+            f"no Kubernetes cluster is configured ({self} does not exist)", "set KUBECONFIG to a kubeconfig"
+        )
 
 
 def named_files() -> tuple[Path, ...]:
@@ -187,7 +190,7 @@ def embedded_or_file(data: str, file: str) -> bytes:
 
 
 class _Loader(yaml.CSafeLoader):
-    """Times stay text, as they do for kubectl."""
+    """Reads timestamps as text, as kubectl does."""
 
 
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
@@ -210,7 +213,7 @@ def document(file: Path) -> Any:
 
 
 def _parse(file: Path) -> _File:
-    """No error quotes the file, which holds keys."""
+    """Errors never quote the file's content, since it holds keys."""
     try:
         read = _File.model_validate(document(file), context=file)
     except FileNotFoundError:
@@ -227,4 +230,4 @@ def _parse(file: Path) -> _File:
         if not (twice := [name for names in lists for name in names if names.count(name) > 1]):
             return read
         cause = f"it defines {twice[0]!r} twice"
-    raise UserError(f"cannot use the kubeconfig {file} ({cause}); check KUBECONFIG and --context")
+    raise UserError(f"cannot use the kubeconfig {file} ({cause})", CHECK_KUBECONFIG)

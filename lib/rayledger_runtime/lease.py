@@ -11,10 +11,10 @@ from rayledger_runtime.kube import ApiError, Kube
 
 DURATION = 15
 RENEW_DEADLINE = 10
-"""The holder stops acting this long after its last renewal left, which is before anyone else may take over."""
+"""Seconds from sending the last renewal until the holder stops acting. Nobody else may take over that early."""
 RETRY = 2
 CALL_SECONDS = RENEW_DEADLINE / 2
-"""A renewal is one call. If it took longer, the hold that it buys would end before the next could land."""
+"""The timeout of a renewal. After a slower one, the Lease would lapse before the next could finish."""
 PREFIX = "rayledger-"
 
 
@@ -23,14 +23,14 @@ def new_identity() -> str:
 
 
 class Lease:
-    """Its calls raise ApiError or TimeoutError."""
+    """One Lease, as this process last saw it. Its async methods raise ApiError or TimeoutError."""
 
     def __init__(self, kube: Kube, namespace: str, name: str, identity: str) -> None:
         self.namespace, self.name, self.identity = namespace, name, identity
         self.tenure = 0
-        """Goes up each time that the Lease is taken, but not when it is renewed in time."""
+        """Counts the times that this process acquired the Lease. A timely renewal does not count."""
         self.annotations: dict[str, str] = {}
-        """As last seen, also if the Lease has since been deleted."""
+        """As last read, even if the Lease has since been deleted."""
         self._kube = kube
         self._held_until = 0.0
         self._stored: Json | None = None
@@ -53,12 +53,12 @@ class Lease:
 
     @property
     def ours(self) -> bool:
-        """Whether it names this process, which it still does after a lapse in which nobody took it."""
+        """Whether this process is the named holder. That stays true after a lapse if nobody else acquired it."""
         return self.holder == self.identity
 
     @property
     def taken(self) -> bool:
-        """By somebody else."""
+        """Whether another holder has it, and it has not expired."""
         # Clocks differ, so a Lease expires by how long it has been seen unchanged, not by the time written in it.
         expired = time.monotonic() - self._changed_at > self._spec.get("leaseDurationSeconds", DURATION)
         return self.holder not in ("", self.identity) and not expired
@@ -68,25 +68,25 @@ class Lease:
         return self._stored.get("spec", {}) if self._stored else {}
 
     @property
-    def _patience(self) -> float:
-        """With no hold to lose, a call may take the time that a new connection to a slow API server needs."""
+    def _call_timeout(self) -> float:
+        """While the Lease is not held, a call may take as long as a new connection to a slow API server needs."""
         return CALL_SECONDS if self.held else RENEW_DEADLINE
 
     async def read(self) -> None:
-        async with asyncio.timeout(self._patience):
-            self._saw(await self._kube.get("Lease", self.namespace, self.name))
+        async with asyncio.timeout(self._call_timeout):
+            self._observe(await self._kube.get("Lease", self.namespace, self.name))
 
     async def hold(self, annotations: dict[str, str]) -> None:
-        """Takes or renews it as it was last seen. The API server answers 409 if it has changed since."""
+        """Acquires or renews the Lease. The API server answers 409 if it has changed since it was last read."""
         started, stamp = time.monotonic(), now().strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         spec = self._spec | {"holderIdentity": self.identity, "leaseDurationSeconds": DURATION, "renewTime": stamp}
         if not self.ours:
             spec |= {"acquireTime": stamp, "leaseTransitions": self._spec.get("leaseTransitions", -1) + 1}
-        await self._write(spec, annotations, self._patience)
+        await self._write(spec, annotations, self._call_timeout)
         self.count_as_held(started)
 
     def count_as_held(self, started: float) -> None:
-        """`started` is the monotonic time at which the call left whose answer shows that nobody else holds it."""
+        """Extends the hold from `started`, the monotonic time of a request whose reply showed no other holder."""
         self.tenure += not self.held
         self._held_until = started + RENEW_DEADLINE
 
@@ -95,7 +95,7 @@ class Lease:
         try:
             await self._write(self._spec | {"holderIdentity": ""}, annotations)
         except ApiError as error:
-            # A renewal that was under way has landed.
+            # A conflict means that a renewal in flight was applied first.
             if error.status != 409:
                 raise
             await self.read()
@@ -110,9 +110,9 @@ class Lease:
         lease = self._stored or {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}
         lease = lease | {"metadata": lease["metadata"] | {"annotations": annotations}, "spec": spec}
         async with asyncio.timeout(seconds):
-            self._saw(await (self._kube.replace if self.exists else self._kube.create)(lease))
+            self._observe(await (self._kube.replace if self.exists else self._kube.create)(lease))
 
-    def _saw(self, stored: Json | None) -> None:
+    def _observe(self, stored: Json | None) -> None:
         before, self._stored = self._spec, stored
         if self._spec != before:
             self._changed_at = time.monotonic()

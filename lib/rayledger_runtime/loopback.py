@@ -1,4 +1,4 @@
-"""Which addresses are this machine's own, and which of its users is at the other end of a connection."""
+"""Recognises loopback addresses, and finds which local user is at the other end of a connection."""
 
 import re
 import struct
@@ -9,10 +9,10 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
 from typing import Any
 
-End = tuple[IPv4Address | IPv6Address, int]
+Endpoint = tuple[IPv4Address | IPv6Address, int]
 
-READINGS = 3
-"""A list of connections that changes while it is read may skip one."""
+ATTEMPTS = 3
+"""The connection table can skip an entry if it changes while it is being read."""
 
 
 def is_loopback(address: str) -> bool:
@@ -24,35 +24,35 @@ def is_loopback(address: str) -> bool:
 
 
 def is_held_by(users: Collection[int], client: Sequence[Any], server: Sequence[Any]) -> bool:
-    """Whether one of these users has the client's end of a TCP connection open. The ends are as sockets give them."""
-    ends = _end(*client[:2]), _end(*server[:2])
+    """Whether one of these users owns the client's socket of a TCP connection, given by its socket addresses."""
+    endpoints = _endpoint(*client[:2]), _endpoint(*server[:2])
     connections = _from_kernel if sys.platform == "linux" else _from_processes
-    return any(ends in connections(users) for _ in range(READINGS))
+    return any(endpoints in connections(users) for _ in range(ATTEMPTS))
 
 
-def _end(host: str | bytes, port: int) -> End:
+def _endpoint(host: str | bytes, port: int) -> Endpoint:
     address = ip_address(host)
     return getattr(address, "ipv4_mapped", None) or address, port
 
 
-def _from_kernel(users: Collection[int]) -> Iterator[tuple[End, End]]:
+def _from_kernel(users: Collection[int]) -> Iterator[tuple[Endpoint, Endpoint]]:
     """psutil would miss the connections of a process that hides its files, as sshd and sandboxed browsers do."""
     for table in Path("/proc/net").glob("tcp*"):
         for line in table.read_text().splitlines()[1:]:
             _, local, remote, _, _, _, _, user, _, inode, *_ = line.split()
             # A closed socket has no inode, and is listed as root's.
             if int(user) in users and int(inode):
-                yield _kernel_end(local), _kernel_end(remote)
+                yield _kernel_endpoint(local), _kernel_endpoint(remote)
 
 
-def _kernel_end(text: str) -> End:
+def _kernel_endpoint(text: str) -> Endpoint:
     host, port = text.split(":")
     words = (struct.pack("=I", int(host[at : at + 8], 16)) for at in range(0, len(host), 8))
-    return _end(b"".join(words), int(port, 16))
+    return _endpoint(b"".join(words), int(port, 16))
 
 
-def _from_processes(users: Collection[int]) -> Iterator[tuple[End, End]]:
-    # Every command loads this module, and few need psutil.
+def _from_processes(users: Collection[int]) -> Iterator[tuple[Endpoint, Endpoint]]:
+    # Imported here to keep start-up fast: every command loads this module, and few need psutil.
     import psutil
 
     for process in psutil.process_iter():
@@ -60,4 +60,4 @@ def _from_processes(users: Collection[int]) -> Iterator[tuple[End, End]]:
             if process.uids().effective in users:
                 for each in process.net_connections("tcp"):
                     if each.laddr and each.raddr:
-                        yield _end(*each.laddr), _end(*each.raddr)
+                        yield _endpoint(*each.laddr), _endpoint(*each.raddr)

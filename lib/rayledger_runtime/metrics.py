@@ -1,4 +1,4 @@
-"""What /metrics serves: each service's own metrics, and those that all have."""
+"""What /metrics serves: each service's own metrics, and those common to all services."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
@@ -29,13 +29,13 @@ class MetricsProvider(Protocol):
     def waiting_for(self) -> str | None: ...
 
 
-def gauge(name: str, meaning: str, labels: str, samples: Samples) -> Metric:
+def gauge(name: str, help_text: str, labels: str, samples: Samples) -> Metric:
     """`labels` are separated by spaces. Where there is just one, a sample's key may be its bare value."""
-    return _filled(GaugeMetricFamily(name, meaning, labels=labels.split()), samples)
+    return _filled(GaugeMetricFamily(name, help_text, labels=labels.split()), samples)
 
 
-def counter(name: str, meaning: str, labels: str, samples: Samples) -> Metric:
-    return _filled(CounterMetricFamily(name, meaning, labels=labels.split()), samples)
+def counter(name: str, help_text: str, labels: str, samples: Samples) -> Metric:
+    return _filled(CounterMetricFamily(name, help_text, labels=labels.split()), samples)
 
 
 def _filled(family: GaugeMetricFamily | CounterMetricFamily, samples: Samples) -> Metric:
@@ -66,7 +66,7 @@ class _Process(Collector):
                     if self._names or not any("namespace" in sample.labels for sample in metric.samples):
                         yield metric
             except Exception:
-                # The rest are what would show that something is wrong.
+                # Serve the other metrics anyway, since they are what shows that something is wrong.
                 log.exception("cannot collect metrics", service=service.name)
 
 

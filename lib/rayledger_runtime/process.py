@@ -1,4 +1,4 @@
-"""Sets a process up to run services for a long time."""
+"""Prepares a process for long-running services, and runs its event loop."""
 
 import asyncio
 import gc
@@ -14,10 +14,12 @@ OPEN_FILES = 65_536
 
 
 def run(main: Coroutine[Any, Any, None]) -> None:
-    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= allowed < OPEN_FILES:
+    soft_limit, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft_limit < OPEN_FILES:
         with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (most if 0 <= most < OPEN_FILES else OPEN_FILES, most))
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (hard_limit if 0 <= hard_limit < OPEN_FILES else OPEN_FILES, hard_limit)
+            )
     gc.freeze()
     uvloop.run(main, loop_factory=_new_loop)
 

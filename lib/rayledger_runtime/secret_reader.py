@@ -1,15 +1,15 @@
-"""Reads the Secrets that a workload references, so that their values can be taken out of what it printed."""
+"""Reads the Secrets that a workload references, so that their values can be masked in its output."""
 
 import asyncio
 import base64
 import time
-from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
 import structlog
+from cachetools import LRUCache
 
 from rayledger_proto.base import Json
 from rayledger_runtime.kube import ApiError, Kube
@@ -17,12 +17,12 @@ from rayledger_runtime.settings import Settings
 
 log = structlog.get_logger()
 
-MOST_PER_WORKLOAD = 64
-MOST_REMEMBERED = 1000
-MOST_REMEMBERED_BYTES = 32 << 20
-MOST_VALUES = 500
-"""Of one Secret, those that it held before included."""
-AT_ONCE = 8
+MAX_PER_WORKLOAD = 64
+MAX_CACHED = 1000
+MAX_CACHED_BYTES = 32 << 20
+MAX_VALUES = 500
+"""For one Secret, including its earlier values."""
+CONCURRENT_READS = 8
 READ_SECONDS = 4.0
 RETRY_SECONDS = 10.0
 
@@ -34,32 +34,36 @@ def may_read_secrets(settings: Settings) -> bool:
 class Known(NamedTuple):
     values: frozenset[bytes] = frozenset()
     complete: bool = False
-    """Whether the workload can have had no other value from a Secret."""
+    """Whether these are all the values that the workload can have had from Secrets."""
 
     def __repr__(self) -> str:
         return f"Known({len(self.values)} values, complete={self.complete})"
 
 
 @dataclass(repr=False)
-class _History:
+class _SecretHistory:
     values: dict[bytes, None] = field(default_factory=dict)
     """Oldest first. A running container keeps the value that it started with."""
     exists: bool = False
     """Whether it was ever found."""
     known_from: datetime | None = None
-    """When the oldest version that is remembered was written."""
-    asked_at: float = float("-inf")
+    """When the oldest cached version was written."""
+    read_at: float = float("-inf")
     failed: bool = False
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def add(self, secret: Json) -> None:
         present = dict.fromkeys(base64.b64decode(value or "") for value in (secret.get("data") or {}).values())
         earlier = [value for value in self.values if value not in present]
-        if len(earlier) + len(present) > MOST_VALUES:
+        if len(earlier) + len(present) > MAX_VALUES:
             earlier, self.exists = [], False
         if not self.exists:
             self.exists, self.known_from = True, _written_at(secret["metadata"])
         self.values = dict.fromkeys(earlier) | present
+
+    def weight(self) -> int:
+        """Its size in the cache. The minimum limits the number of Secrets, too."""
+        return max(sum(map(len, self.values)), MAX_CACHED_BYTES // MAX_CACHED)
 
     def covers(self, since: datetime | None, required: bool) -> bool:
         if self.failed or not self.exists:
@@ -72,53 +76,45 @@ class SecretReader:
 
     def __init__(self, settings: Settings) -> None:
         self.allowed = may_read_secrets(settings)
-        self._histories: OrderedDict[tuple[str, str], _History] = OrderedDict()
-        self._turns = asyncio.Semaphore(AT_ONCE)
+        self._histories: LRUCache[tuple[str, str], _SecretHistory] = LRUCache(MAX_CACHED_BYTES, _SecretHistory.weight)
+        self._slots = asyncio.Semaphore(CONCURRENT_READS)
 
     async def read(
         self, kube: Kube, namespace: str, needed: Mapping[str, tuple[datetime | None, bool]], printed_by: float
     ) -> Known:
-        """`needed` says for each name since when a container may have had it, and whether one is sure to.
+        """Reads the `needed` Secrets: for each name, since when a container may have used it, and whether it must
+        exist.
 
-        `printed_by` is a monotonic time at which the text was already there. An earlier read may have missed a value.
+        `printed_by` is a monotonic time by which the output existed. Reads before it may lack a value, and are
+        repeated.
         """
         if not self.allowed:
             return Known()
-        histories = {name: self._history(namespace, name) for name in sorted(needed)[:MOST_PER_WORKLOAD]}
-        read = await asyncio.gather(*(self._renew(kube, namespace, *each, printed_by) for each in histories.items()))
+        names = sorted(needed)[:MAX_PER_WORKLOAD]
+        histories = {name: self._histories.setdefault((namespace, name), _SecretHistory()) for name in names}
+        read = await asyncio.gather(*(self._refresh(kube, namespace, *each, printed_by) for each in histories.items()))
         covered = all(history.covers(*needed[name]) for name, history in histories.items())
         values = frozenset(value for history in histories.values() for value in history.values)
-        self._forget_the_oldest()
-        return Known(values, all(read) and covered and len(needed) <= MOST_PER_WORKLOAD)
+        for name, history in histories.items():
+            # The cache weighs an entry only when it is stored, and the read may have added values.
+            if self._histories.pop((namespace, name), None) and history.weight() <= MAX_CACHED_BYTES:
+                self._histories[namespace, name] = history
+        return Known(values, all(read) and covered and len(needed) <= MAX_PER_WORKLOAD)
 
-    def _history(self, namespace: str, name: str) -> _History:
-        history = self._histories.setdefault((namespace, name), _History())
-        self._histories.move_to_end((namespace, name))
-        return history
-
-    def _forget_the_oldest(self) -> None:
-        sizes = [sum(map(len, history.values)) for history in self._histories.values()]
-        size = sum(sizes)
-        for each in sizes:
-            if size <= MOST_REMEMBERED_BYTES and len(self._histories) <= MOST_REMEMBERED:
-                return
-            self._histories.popitem(last=False)
-            size -= each
-
-    async def _renew(self, kube: Kube, namespace: str, name: str, history: _History, printed_by: float) -> bool:
-        """False if the time ran out, which may have been while it waited for its turn."""
+    async def _refresh(self, kube: Kube, namespace: str, name: str, history: _SecretHistory, printed_by: float) -> bool:
+        """Returns False if the read failed or timed out, which includes waiting behind other reads."""
         try:
-            async with asyncio.timeout(READ_SECONDS), history.turn, self._turns:
-                asked_at = time.monotonic()
-                if history.asked_at <= (asked_at - RETRY_SECONDS if history.failed else printed_by):
-                    failed_before, history.failed, history.asked_at = history.failed, True, asked_at
+            async with asyncio.timeout(READ_SECONDS), history.lock, self._slots:
+                read_at = time.monotonic()
+                if history.read_at <= (read_at - RETRY_SECONDS if history.failed else printed_by):
+                    failed_before, history.failed, history.read_at = history.failed, True, read_at
                     history.failed = not await _get(kube, namespace, name, history, quietly=failed_before)
         except TimeoutError:
             return False
         return not history.failed
 
 
-async def _get(kube: Kube, namespace: str, name: str, history: _History, *, quietly: bool) -> bool:
+async def _get(kube: Kube, namespace: str, name: str, history: _SecretHistory, *, quietly: bool) -> bool:
     try:
         if secret := await kube.get("Secret", namespace, name):
             history.add(secret)

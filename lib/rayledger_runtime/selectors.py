@@ -1,4 +1,4 @@
-"""Flags that say what to work on. An empty one is refused: it is usually a shell variable that was not set."""
+"""Parses flags that list names. An empty name is refused, since it is usually a shell variable that was not set."""
 
 from collections.abc import Iterable
 

@@ -6,7 +6,7 @@ import signal
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine, Iterable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Any, ClassVar
 
 import structlog
@@ -37,7 +37,7 @@ class Service(ABC):
         return ()
 
     def notes(self) -> Iterable[str]:
-        """What the service cannot do, though it may be ready."""
+        """Limitations to list in /readyz that do not make the service unready."""
         return ()
 
     @abstractmethod
@@ -46,7 +46,7 @@ class Service(ABC):
 
     @abstractmethod
     async def run(self) -> None:
-        """Runs until cancelled. Raises UserError for what only a person can mend."""
+        """Runs until cancelled. Raises UserError for problems that only a person can fix."""
 
 
 def configure_logging(settings: Settings) -> None:
@@ -70,12 +70,12 @@ def configure_logging(settings: Settings) -> None:
 
 
 async def first_of(*jobs: Coroutine[Any, Any, Any]) -> None:
-    """Runs the jobs until one ends, cancels the rest, and raises what that one raised."""
+    """Runs the jobs until one ends, cancels the rest, and raises its exception if it had one."""
     tasks = [asyncio.create_task(job) for job in jobs]
     raised: BaseException | None = None
 
     def report(task: asyncio.Task[Any]) -> None:
-        """Of those that fail together with the first, or while being cancelled."""
+        """Logs a task that failed together with the first, or while being cancelled."""
         if not task.cancelled() and (error := task.exception()) and repr(error) != repr(raised):
             bug = isinstance(error, ArithmeticError | AssertionError | AttributeError | LookupError | TypeError)
             log.warning("a task failed while others were ending", error=describe(error), exc_info=bug and error)
@@ -92,7 +92,7 @@ async def first_of(*jobs: Coroutine[Any, Any, Any]) -> None:
 
 
 async def cancel(*tasks: asyncio.Task[Any]) -> None:
-    # asyncio.wait_for, which nats-py uses, can swallow a cancellation, so ask until it takes.
+    # asyncio.wait_for, which nats-py uses, can swallow a cancellation, so it is repeated until the task ends.
     interrupted: asyncio.CancelledError | None = None
     while pending := [task for task in tasks if not task.done()]:
         for task in pending:
@@ -100,33 +100,40 @@ async def cancel(*tasks: asyncio.Task[Any]) -> None:
         try:
             await asyncio.wait(pending, timeout=3)
         except asyncio.CancelledError as error:
-            # Whoever cancels the caller asks again too. Leaving now would let the tasks run on with no owner.
+            # The caller was cancelled too. Returning now would leave the tasks running with no owner.
             interrupted = error
     if interrupted:
         raise interrupted
 
 
+async def wait_until_set(event: asyncio.Event, seconds: float | None) -> None:
+    """Returns when the event is set, or after that many seconds."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
 async def host(services: Sequence[Service], settings: Settings) -> None:
-    """Returns on SIGINT or SIGTERM."""
+    """Runs the services and their HTTP endpoints until SIGINT or SIGTERM."""
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     private = is_loopback(settings.listen) and settings.auth != "none"
     main, monitor = web.Application(), web.Application()
     main.add_routes(route for service in services for route in service.routes())
-    # The web page asks for /readyz, so only the metrics, which name objects, leave the main port.
-    main.add_routes(_health(services, private))
-    monitor.add_routes(_health(services, False))
+    # The web page needs /readyz on the main port. Only the metrics, which name objects, move to the other.
+    main.add_routes(_health_routes(services, private))
+    monitor.add_routes(_health_routes(services, False))
     if settings.monitor_listen:
-        monitor.add_routes([_metrics(services, settings, False)])
+        monitor.add_routes([_metrics_route(services, settings, False)])
     else:
-        main.add_routes([_metrics(services, settings, private)])
+        main.add_routes([_metrics_route(services, settings, private)])
     async with AsyncExitStack() as stack:
         context = tls.for_listening(settings)
         await stack.enter_async_context(listening(main, settings.listen, "--listen", context, settings.loopback_port))
         if settings.monitor_listen:
             await stack.enter_async_context(listening(monitor, settings.monitor_listen, "--monitor-listen"))
-        await first_of(stop.wait(), _announce(services, settings), *map(_run, services))
+        await first_of(stop.wait(), _log_when_ready(services, settings), *map(_run, services))
 
 
 async def _run(service: Service) -> None:
@@ -134,15 +141,15 @@ async def _run(service: Service) -> None:
     await service.run()
 
 
-async def _announce(services: Sequence[Service], settings: Settings) -> None:
+async def _log_when_ready(services: Sequence[Service], settings: Settings) -> None:
     while any(service.waiting_for() for service in services):
         await asyncio.sleep(0.2)
     log.info("ready", mode=settings.mode, url=f"{'https' if settings.tls_cert else 'http'}://{settings.listen}")
     await asyncio.Future()
 
 
-def _health(services: Sequence[Service], private: bool) -> list[web.RouteDef]:
-    """If `private`, other users of the machine are told no names, here and in the metrics."""
+def _health_routes(services: Sequence[Service], private: bool) -> list[web.RouteDef]:
+    """If `private`, other users of the machine get the status without the reasons."""
 
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
@@ -159,9 +166,9 @@ def _health(services: Sequence[Service], private: bool) -> list[web.RouteDef]:
     return [web.get("/healthz", healthz), web.get("/readyz", readyz)]
 
 
-def _metrics(services: Sequence[Service], settings: Settings, private: bool) -> web.RouteDef:
+def _metrics_route(services: Sequence[Service], settings: Settings, private: bool) -> web.RouteDef:
     async def metrics(request: web.Request) -> web.Response:
-        # A Prometheus on this machine is usually another user, and must still see whether rayledger is well.
+        # A local Prometheus usually runs as another user. It gets the metrics that name no namespace.
         names = not (private and await refuse_others(request))
         return web.Response(body=exposition(services, settings, names=names), headers={"Content-Type": CONTENT_TYPE})
 

@@ -1,4 +1,4 @@
-"""TLS from the settings. PostgreSQL's is in its URL."""
+"""TLS contexts from the settings. PostgreSQL's TLS options are part of its URL."""
 
 import ssl
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ def for_listening(settings: Settings) -> ssl.SSLContext | None:
 
 
 def for_nats(settings: Settings) -> ssl.SSLContext | None:
-    """With one, the client refuses a server that offers no TLS."""
+    """If this returns a context, the client refuses a server that offers no TLS."""
     if not (settings.nats_ca or settings.nats_cert or settings.nats_key):
         return None
     with _reading("--nats-ca"):
@@ -34,4 +34,4 @@ def _reading(flags: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise UserError(f"cannot use {flags} ({describe(error)}); name PEM files, with no passphrase") from None
+        raise UserError(f"cannot use {flags} ({describe(error)})", "name PEM files, with no passphrase") from None

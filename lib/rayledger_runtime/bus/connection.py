@@ -1,14 +1,14 @@
-"""Connecting and publishing."""
+"""A service's connection to NATS: publishing events and heartbeats, and creating the streams."""
 
 import asyncio
 import re
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import nats.errors
 import structlog
@@ -16,6 +16,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.js import api
 from nats.js.errors import APIError, NoStreamResponseError, NotFoundError
+from tenacity import RetryCallState, stop_after_attempt
 
 from rayledger_proto.base import Payload, Position
 from rayledger_proto.envelope import CONTENT_TYPE, Event, decode, wrap
@@ -23,19 +24,22 @@ from rayledger_proto.subjects import Subjects
 from rayledger_runtime import tls
 from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError, describe
+from rayledger_runtime.retry import retry_forever, retrying
 from rayledger_runtime.settings import Settings
 
 log = structlog.get_logger()
 
+T = TypeVar("T")
+
 BUS_ERRORS = (nats.errors.Error, TimeoutError, OSError)
 STREAM_MAX_AGE = timedelta(days=7)
 # The client's own size check omits headers, and the server closes the connection on a message that is too large.
-HEADER_ROOM = 2048
+HEADER_BYTES = 2048
 IN_FLIGHT = 64
 NO_ROOM = 10047
 OVER_STREAM_LIMIT = 10054
 STREAM_OWNER = "store"
-"""The one service that may change or delete the stream, since it knows what has been saved."""
+"""The only service that may change or delete the stream, because it knows which events are saved."""
 _CREATED = re.compile(r"rayledger-created=(\d+)")
 
 
@@ -55,12 +59,13 @@ class StreamState:
 
 
 def _created(info: api.StreamInfo) -> int:
-    """nats-server 2.12 and earlier forget this time if the stream is edited between two of their restarts.
+    """The stream's creation time in microseconds, which identifies it.
 
-    The stream would then pass for a new one and be stored again, so its owner keeps the time in its description.
+    nats-server 2.12 and earlier forget this time if the stream is edited between two of their restarts. The stream
+    would then look new and be stored again, so its owner saves the time in the stream's description.
     """
-    if kept := _CREATED.search(info.config.description or ""):
-        return int(kept[1])
+    if saved := _CREATED.search(info.config.description or ""):
+        return int(saved[1])
     assert info.created is not None
     return (info.created - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
 
@@ -69,7 +74,7 @@ def _covered(subject: str, patterns: list[str]) -> bool:
     return any(fnmatchcase(subject, pattern.replace(">", "*")) for pattern in patterns)
 
 
-def _advice(cause: str) -> str:
+def _remedy(cause: str) -> str:
     if "authorization" in cause.lower():
         return "check --nats-user and --nats-password"
     if re.search("ssl|tls|certificate|secure", cause.lower()):
@@ -97,7 +102,7 @@ class Bus:
     @classmethod
     @asynccontextmanager
     async def connect(cls, settings: Settings, service: str) -> AsyncIterator[Self]:
-        """Fails with advice if NATS is not there at first. After that it reconnects for ever."""
+        """Raises UserError if NATS cannot be reached at the start. Once connected, it reconnects indefinitely."""
         bus = cls(settings, service)
         try:
             await bus._open()
@@ -111,12 +116,12 @@ class Bus:
     async def _open(self) -> None:
         settings = self._settings
         if settings.nats_url is None:
-            raise UserError("no NATS server is named; pass --nats-url, or use `rayledger run`, which starts one")
+            raise UserError("no NATS server is named", "pass --nats-url, or use `rayledger run`, which starts one")
         servers = [url.strip() for url in settings.nats_url.get_secret_value().split(",")]
         where = ", ".join(re.sub(r"^(\w+://)?.*@", r"\1", url) for url in servers)
 
         async def on_error(error: Exception) -> None:
-            # To the caller it is only a timeout.
+            # The request's caller sees only a timeout, so the refusal is logged here.
             if "permissions violation" in describe(error).lower() and describe(error) != self._last_error:
                 log.error("NATS refused a request", error=describe(error))
             self._last_error = describe(error)
@@ -137,7 +142,7 @@ class Bus:
                     user=settings.nats_user,
                     password=password,
                     tls=context,
-                    # Its own, so that permissions can keep one service from reading another's replies.
+                    # One prefix for each service, so that permissions can hide its replies from the others.
                     inbox_prefix=f"_INBOX.{self.service}",
                     max_reconnect_attempts=-1,
                     reconnect_time_wait=0.5,  # type: ignore[arg-type]
@@ -147,28 +152,29 @@ class Bus:
                 )
         except (*BUS_ERRORS, ValueError) as error:
             cause = self._last_error or describe(error)
-            raise UserError(f"cannot connect to NATS at {where} ({cause}); {_advice(cause)}") from None
+            raise UserError(f"cannot connect to NATS at {where} ({cause})", _remedy(cause)) from None
         await self._await_jetstream(where, deadline)
 
     async def _await_jetstream(self, where: str, deadline: float) -> None:
-        """A cluster that is starting takes connections before it has a leader."""
-        while True:
-            try:
-                await self.stream()
-                return
-            except BUS_ERRORS as error:
-                lasting = getattr(error, "err_code", None) == NO_ROOM
-                if lasting or asyncio.get_running_loop().time() > deadline:
-                    refused = self._last_error if "permissions" in self._last_error.lower() else ""
-                    advice = "start nats-server with --jetstream, and with room for --stream-max-megabytes"
-                    raise UserError(
-                        f"cannot use JetStream at {where} ({refused or describe(error)}); "
-                        + ("grant that to this service's NATS user" if refused else advice)
-                    ) from None
-            await asyncio.sleep(0.5)
+        """A NATS cluster that is starting accepts connections before JetStream has a leader."""
+
+        def hopeless(state: RetryCallState) -> bool:
+            code = getattr(state.outcome and state.outcome.exception(), "err_code", None)
+            return code == NO_ROOM or asyncio.get_running_loop().time() > deadline
+
+        try:
+            await retrying(BUS_ERRORS, 0.5, stop=hopeless)(self.stream)
+        except BUS_ERRORS as error:
+            cause, remedy = (
+                describe(error),
+                "start nats-server with --jetstream, and with room for --stream-max-megabytes",
+            )
+            if "permissions" in self._last_error.lower():
+                cause, remedy = self._last_error, "grant that to this service's NATS user"
+            raise UserError(f"cannot use JetStream at {where} ({cause})", remedy) from None
 
     async def stream(self) -> StreamState:
-        """Makes the stream if it is missing. An existing one keeps its configuration; its owner adds new topics."""
+        """Creates the stream if it is missing. An existing one keeps its config, but its owner adds new topics."""
         try:
             info = await self.stream_info(self.subjects.stream)
         except NotFoundError:
@@ -191,17 +197,17 @@ class Bus:
             changes["description"] = f"{config.description or ''} rayledger-created={created}".strip()
         if missing := [each for each in self.subjects.stored if not _covered(each, config.subjects or [])]:
             changes["subjects"] = [*(config.subjects or []), *missing]
-        # Each service has a user of its own. nats-server 2.9 obeys its own reply, if a user has it sent to the
-        # subject for purging, and so permissions do not suffice.
+        # Permissions alone do not protect the stream: nats-server 2.9 purges it if a user directs one of the server's
+        # own replies to the purge subject. A NATS user is set where each service has its own.
         if self._settings.nats_user and not (config.deny_purge and config.deny_delete):
             changes |= {"deny_purge": True, "deny_delete": True}
         if changes:
             await self.jetstream.update_stream(config, **changes)
 
     async def stream_info(self, stream: str) -> api.StreamInfo:
-        """Waits out a stream that is being made. Raises NotFoundError if there is none.
+        """Waits until the stream is fully created. Raises NotFoundError if it does not exist.
 
-        Until then nats-server 2.9.10 says it was made in year 1, and crashes if asked for a message or its subjects.
+        During creation, nats-server 2.9.10 reports year 1, and crashes if asked for a message or for the subjects.
         """
         for _ in range(100):
             info = await self.jetstream.stream_info(stream)
@@ -211,7 +217,7 @@ class Bus:
         raise TimeoutError("the stream is still being made")
 
     async def message(self, stream: str, *, subject: str | None = None, seq: int | None = None) -> api.RawStreamMsg:
-        """A subject's last message, or the one with that number. Raises NotFoundError if there is none."""
+        """A subject's last message, or the message with that sequence number. Raises NotFoundError if there is none."""
         async with self.connected():
             await self.stream_info(stream)
             return await self.jetstream.get_msg(stream, seq=seq, subject=subject)
@@ -220,26 +226,36 @@ class Bus:
         try:
             await self.jetstream.add_stream(num_replicas=self._settings.stream_replicas, **config)
         except APIError:
-            # The loser of a race hears that the name, the subjects or the room is taken, so no code tells it apart.
-            for _ in range(10):
-                with suppress(NotFoundError):
-                    await self.jetstream.stream_info(config["name"])
-                    return
-                await asyncio.sleep(0.1)
+            # Another service may have just created it. No error code tells: any of name, subjects or space is taken.
+            with suppress(NotFoundError):
+                await retrying(NotFoundError, 0.1, stop=stop_after_attempt(10))(
+                    self.jetstream.stream_info, config["name"]
+                )
+                return
             raise
 
+    async def add_heartbeat_stream(self) -> None:
+        name, subjects = self.subjects.heartbeat_stream, [self.subjects.heartbeat("*")]
+        await self.add_stream(name=name, subjects=subjects, max_msgs_per_subject=1, max_bytes=1 << 20)
+
+    async def add_ephemeral_consumer(self, **options: Any) -> api.ConsumerInfo:
+        """A consumer of the event stream that needs no acknowledgements, and that NATS deletes once it is idle."""
+        ephemeral: dict[str, Any] = {"inactive_threshold": 30, "mem_storage": True, "num_replicas": 1}
+        config = api.ConsumerConfig(name=uuid.uuid4().hex, ack_policy=api.AckPolicy.NONE, **ephemeral, **options)
+        return await self.jetstream.add_consumer(self.subjects.stream, config)
+
     def event(self, data: Payload, *, id: str | None = None, cause: str | None = None) -> Event:
-        """JetStream drops an event whose id it has seen in the last two minutes."""
+        """Wraps a payload in an event. JetStream drops an event whose id it has seen in the last two minutes."""
         source = f"/rayledger/{self.subjects.installation}/{self.service}"
         return wrap(data, id=id or uuid.uuid4().hex, source=source, time=now(), cause=cause)
 
     def fits(self, event: Event) -> bool:
-        return len(event.encode()) + HEADER_ROOM <= self.client.max_payload
+        return len(event.encode()) + HEADER_BYTES <= self.client.max_payload
 
     async def publish(self, event: Event) -> None:
-        """Returns once JetStream has acknowledged the event, however long NATS is away."""
+        """Returns once JetStream has acknowledged the event, retrying for as long as NATS is unavailable."""
         body = event.encode()
-        if len(body) + HEADER_ROOM > self.client.max_payload:
+        if len(body) + HEADER_BYTES > self.client.max_payload:
             raise TooLarge(f"{len(body)} bytes is over NATS's max_payload of {self.client.max_payload}")
         subject = self.subjects.for_payload(event.data)
         headers = {"Nats-Msg-Id": event.id, "Content-Type": CONTENT_TYPE}
@@ -256,28 +272,28 @@ class Bus:
                 if not warned and not isinstance(error, NoStreamResponseError):
                     log.warning("cannot publish; waiting for NATS", error=describe(error))
                     warned = True
-            # A missing stream shows only as a timeout if anyone subscribes to the subject.
+            # Create the stream if it is missing, which shows only as a timeout when the subject has a subscriber.
             with suppress(*BUS_ERRORS):
                 self.require_connection()
                 await self.stream()
-            # A timeout may still be delivered; the id makes trying again harmless.
+            # A publish that timed out may still have been stored. The event's id makes the retry harmless.
             await asyncio.sleep(0.2)
 
     async def publish_all(self, events: Iterable[Event]) -> None:
-        """Several at a time, so only for events whose order among themselves does not matter."""
+        """Publishes concurrently, so the events may be stored in any order."""
         batch = list(events)
         for start in range(0, len(batch), IN_FLIGHT):
             await asyncio.gather(*map(self.publish, batch[start : start + IN_FLIGHT]))
 
     def require_connection(self) -> None:
         if self.client.is_closed:
-            raise UserError(f"NATS closed the connection for good ({self._last_error}); see its log", exit_code=1)
+            raise UserError(f"NATS closed the connection for good ({self._last_error})", "see its log", exit_code=1)
         if not self.client.is_connected:
             raise ConnectionError("not connected")
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
-        """Times out on reconnecting: a request that went out on the old connection will never be answered."""
+        """Raises TimeoutError on a reconnect, since a request sent on the old connection will never be answered."""
         self.require_connection()
         async with asyncio.timeout(None) as limit:
 
@@ -300,16 +316,15 @@ class Bus:
         return decode(message.data or b"", now())
 
     async def send_heartbeat(self, name: str = "", *, at: datetime | None = None) -> bool:
-        """Says that this service, or the part of it with that name, was alive and could see at that time, or is now.
+        """Reports that this service, or the named part of it, was working at that time (by default, now).
 
-        A beat may be missed. Returns whether this one was stored.
+        A heartbeat is not retried. Returns whether it was stored.
         """
         try:
             self.require_connection()
-            # Made beforehand: with a listener on the subject, publishing to no stream would only time out.
+            # Create the stream first: if the subject has a subscriber, a missing stream shows only as a timeout.
             if self._beat_stream_checked != self.reconnects:
-                stream, subjects = self.subjects.heartbeat_stream, [self.subjects.heartbeat("*")]
-                await self.add_stream(name=stream, subjects=subjects, max_msgs_per_subject=1, max_bytes=1 << 20)
+                await self.add_heartbeat_stream()
                 self._beat_stream_checked = self.reconnects
             subject = self.subjects.heartbeat(name or self.service)
             await self.jetstream.publish(subject, (at or now()).isoformat().encode())
@@ -320,7 +335,7 @@ class Bus:
         return True
 
     async def last_heartbeat(self, name: str = "") -> datetime | None:
-        """The time in the last beat of this service, or of the one with that name, from any process."""
+        """The time in the last heartbeat of this service, or of the named one, whichever process sent it."""
         subject = self.subjects.heartbeat(name or self.service)
         try:
             message = await self.message(self.subjects.heartbeat_stream, subject=subject)
@@ -329,7 +344,7 @@ class Bus:
             return None
 
     async def listen(self, subject: str, on_message: Callable[[str], None]) -> None:
-        """For signals that are not stored: heartbeats and snapshot requests."""
+        """Subscribes to signals that are not events: heartbeats and snapshot requests."""
 
         async def deliver(message: Msg) -> None:
             on_message(message.data.decode(errors="replace")[:200])
@@ -337,6 +352,16 @@ class Bus:
         await self.client.subscribe(subject, cb=deliver)
 
     async def request_snapshot(self, reason: str) -> None:
-        """Reaches the watcher only if it is running; one that starts takes a snapshot anyway."""
+        """Asks the watcher for a snapshot. A watcher that is down misses this, but takes one when it starts."""
         with suppress(*BUS_ERRORS):
             await self.client.publish(self.subjects.snapshot_request, reason.encode())
+
+
+async def until_answered(bus: Bus, task: str, request: Callable[[], Awaitable[T]]) -> T:
+    """Repeats a request for as long as NATS is unavailable. `task` completes "cannot …" in the log."""
+
+    async def attempt() -> T:
+        bus.require_connection()
+        return await request()
+
+    return await retry_forever(BUS_ERRORS, task, attempt)

@@ -1,11 +1,11 @@
-"""Reading the stream in order, across restarts and wipes of NATS.
+"""Reads the stream in order, even if NATS restarts or loses its data.
 
-nats-py's ordered consumer silently skips messages after a stream is made anew, and its `fetch` waits for a full
-batch. So this pulls from a throwaway consumer, and on any doubt makes another, having checked which stream it is.
+nats-py's ordered consumer silently skips messages after a stream is recreated, and its `fetch` waits for a full batch.
+So this pulls from an ephemeral consumer, and after anything unexpected checks the stream's identity and creates
+another.
 """
 
 import asyncio
-import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -31,9 +31,9 @@ _decode_small: Callable[[bytes, datetime], Event] = decode
 
 
 def share_decoded_events() -> None:
-    """For services in one process, which read each event within a batch of each other and can then hold one copy.
+    """Lets services in one process share each decoded event, since they read it at nearly the same time.
 
-    A service that runs alone would only be slowed by it.
+    It would only slow down a service that runs alone.
     """
     global _decode_small
     _decode_small = lru_cache(maxsize=BATCH)(decode)
@@ -46,7 +46,7 @@ class Delivery:
     time: datetime
     """When JetStream stored it."""
     pending: int
-    """How many messages lay behind it."""
+    """How many messages followed it in the stream when it was delivered."""
 
     def decode(self) -> Stored:
         read = _decode_small if len(self.raw) <= SHARED_BYTES else decode
@@ -56,12 +56,11 @@ class Delivery:
 async def follow(
     bus: Bus, after: Position | None, time: datetime | None = None, *, topic: str | None = None, namespace: str = "*"
 ) -> AsyncGenerator[list[Delivery]]:
-    """Yields, for ever, batches of what comes after `after` (None: from the start), each as soon as it arrives.
+    """Yields batches of the messages after `after` (None: from the start) as they arrive, and never ends.
 
-    A batch is empty when the stream has been idle for a while. If messages were lost, the positions show it: the
-    sequence jumps, or the stream is another. `time` is that of the delivery at `after`, if the caller has kept it.
-    With a `topic`, and a `namespace` of it, the rest is left out. A jump then means nothing; and if nothing waits, an
-    empty batch says so at once.
+    A batch is empty when the stream has been idle for a while. Lost messages show in the positions: the sequence jumps,
+    or the stream changes. `time`, if known, is that of the delivery at `after`, and reveals a reused position. `topic`
+    and `namespace` filter the messages. A jump then means nothing, and an empty backlog yields at once.
     """
     while True:
         try:
@@ -76,7 +75,7 @@ async def follow(
                     if batch:
                         after, time = batch[-1].position, batch[-1].time
                     yield batch
-                    # The caller has dealt with all that the stream holds, so nothing is lost with it.
+                    # The caller has processed the whole stream, so replacing it now loses nothing.
                     if requested and not topic and not (batch and batch[-1].pending):
                         await replace_stream(bus, requested.pop())
         except BUS_ERRORS as error:
@@ -87,7 +86,7 @@ async def follow(
 async def _consume(
     bus: Bus, first: Position | None, topic: str | None, namespace: str
 ) -> AsyncGenerator[list[Delivery]]:
-    """From `first` itself, if the stream still has it. Ends on any doubt."""
+    """Reads from `first` inclusive, if the stream still has it. Returns if the consumer may have missed anything."""
     async with _inbox(bus) as (inbox, arrived):
         created, name, pending = await _make_consumer(bus, first, topic, namespace)
         if topic and not pending:
@@ -116,7 +115,7 @@ async def _consume(
 
 @asynccontextmanager
 async def _inbox(bus: Bus) -> AsyncIterator[tuple[str, asyncio.Queue[Msg | None]]]:
-    """A prefix and what arrives under it. None marks a reconnection, which the consumer may not have survived."""
+    """A reply prefix and the queue of its messages. None marks a reconnect, which may have ended the consumer."""
     bus.require_connection()
     arrived: asyncio.Queue[Msg | None] = asyncio.Queue()
 
@@ -141,18 +140,11 @@ async def _make_consumer(
     start = first.sequence if first and first.stream == state.created else 0
     if start > state.last:
         await replace_stream(bus, state.created)
-    name = uuid.uuid4().hex
-    config = api.ConsumerConfig(
-        name=name,
+    consumer = await bus.add_ephemeral_consumer(
         deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,
         opt_start_seq=max(start, 1),
         filter_subject=bus.subjects.of(topic, namespace) if topic else None,
-        ack_policy=api.AckPolicy.NONE,
-        inactive_threshold=30,
-        mem_storage=True,
-        num_replicas=1,
     )
-    consumer = await bus.jetstream.add_consumer(bus.subjects.stream, config)
     if (await bus.stream()).created != state.created:
         raise ConnectionError("the stream was replaced")
-    return state.created, name, consumer.num_pending
+    return state.created, consumer.name, consumer.num_pending

@@ -1,4 +1,4 @@
-"""Asking one consumer for its messages, a batch at a time."""
+"""Pull requests to a JetStream consumer, one batch at a time."""
 
 import asyncio
 import time
@@ -17,7 +17,7 @@ EXPIRED = "408"
 
 
 class PullConsumer:
-    """Each is answered on a subject of its own, so that the end of one is not taken for the end of the next."""
+    """Each pull has its own reply subject, so that a late expiry is not mistaken for that of the next pull."""
 
     def __init__(self, bus: Bus, consumer: str, inbox: str, arrived: asyncio.Queue[Msg | None]) -> None:
         self.wanted = 0
@@ -37,21 +37,21 @@ class PullConsumer:
             await self._client.publish(self._subject, request, reply=self._reply)
 
     async def next(self) -> list[Msg | None]:
-        """All that has arrived, once there is something. Raises TimeoutError if two pulls in a row get no answer."""
+        """Waits for a message, then returns all that arrived. Raises TimeoutError after two unanswered pulls."""
         with suppress(TimeoutError):
             return await self._answer(LATE_SECONDS)
-        # NATS 2.9.10 says nothing of a pull that has just expired when a message comes for it.
+        # NATS 2.9.10 sends no expiry status for a pull that expires just as a message comes for it.
         self.wanted = 0
         return await self._answer(1)
 
-    async def _answer(self, patience: float) -> list[Msg | None]:
+    async def _answer(self, grace_seconds: float) -> list[Msg | None]:
         await self.keep_one_open()
-        async with asyncio.timeout(max(self._expires_at - time.monotonic(), 0) + patience):
+        async with asyncio.timeout(max(self._expires_at - time.monotonic(), 0) + grace_seconds):
             first = await self._arrived.get()
         return [first, *(self._arrived.get_nowait() for _ in range(self._arrived.qsize()))]
 
     def take_status(self, message: Msg) -> bool:
-        """False for any but a pull's expiry."""
+        """Handles a status message. Returns False unless it only says that a pull has expired."""
         if message.subject == self._reply:
             self.wanted = 0
         return (message.headers or {}).get(api.Header.STATUS) == EXPIRED

@@ -1,7 +1,7 @@
-"""Replacing a stream that has lost its tail.
+"""Replaces a stream that has lost its newest messages.
 
-NATS acknowledges before it syncs, so a power cut can take the newest messages, and their positions would be given
-twice. Any reader may be the one to notice, but only the stream's owner may delete it. The others ask.
+NATS acknowledges before it syncs to disk, so a power cut can lose messages, whose positions would then be reused. Any
+reader may notice that, but only the stream's owner may delete the stream. The others ask the owner to.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ ASK_SECONDS = 0.5
 
 
 async def replace_stream(bus: Bus, created: int) -> NoReturn:
-    """Raises ConnectionError once the stream that was made at that time is gone."""
+    """Has the stream with this creation time deleted, then raises ConnectionError so that the reader starts over."""
     if bus.service == STREAM_OWNER:
         if (await bus.stream()).created == created:
             log.warning("the stream lost its newest messages; starting a new one")
@@ -32,7 +32,7 @@ async def replace_stream(bus: Bus, created: int) -> NoReturn:
 
 
 async def _ask_until_replaced(bus: Bus, created: int) -> None:
-    """Also through an outage of NATS, after which new messages could hide the loss."""
+    """Keeps asking through a NATS outage, because new messages could hide the loss afterwards."""
     while True:
         with suppress(*BUS_ERRORS):
             bus.require_connection()
@@ -44,7 +44,7 @@ async def _ask_until_replaced(bus: Bus, created: int) -> None:
 
 @asynccontextmanager
 async def taking_requests(bus: Bus) -> AsyncIterator[set[int]]:
-    """Holds the stream that a reader last asked to have replaced. It stays empty for all but the owner."""
+    """Yields a set that holds the stream which a reader last asked to have replaced. Only the owner's is filled."""
     requested: set[int] = set()
     if bus.service != STREAM_OWNER:
         yield requested

@@ -1,4 +1,4 @@
-"""The Kubernetes transport: plain JSON in and out, with every reply's status checked."""
+"""The Kubernetes client: plain JSON in and out, with every reply's status checked."""
 
 from rayledger_runtime.kube.client import ApiError, Kube, Reply, Unreachable
 from rayledger_runtime.kube.resources import RESOURCES, path_of

@@ -20,7 +20,7 @@ from rayledger_runtime.kube.resources import RESOURCES, path_of
 
 MERGE_PATCH = "application/merge-patch+json"
 PAGE = 100
-"""Parsed objects are large. With kubectl's 500, listing 2,000 pods takes 90 MB more."""
+"""Objects in each page of a list. With kubectl's 500, listing 2,000 pods takes 90 MB more."""
 MAX_REPLY_BYTES = 256 << 20
 MAX_RETRIES = 10
 OPEN_WATCH_SECONDS = 15
@@ -61,11 +61,11 @@ class Page(NamedTuple):
     version: str
     """The version to watch from."""
     token: str
-    """Asks for the next page. It is empty on the last."""
+    """The continue token for the next page. It is empty on the last."""
 
 
 def never_resending(session: aiohttp.ClientSession) -> aiohttp.ClientSession:
-    """aiohttp repeats a PUT whose connection drops, which would cancel a Serve build. It has no public switch."""
+    """Stops aiohttp from repeating a PUT whose connection drops, which would cancel a Serve build. No option does."""
     session._retry_connection = False
     return session
 
@@ -80,7 +80,7 @@ async def read_reply(response: aiohttp.ClientResponse, limit: int) -> Reply:
 
 
 def _retry_after(response: aiohttp.ClientResponse, path: str, *, after_failure: bool) -> int | None:
-    """A 429 means that nothing was done. What comes through the proxy is a pod's answer, and its caller's business."""
+    """Seconds to wait before a retry, or None. A 429 is always safe to retry. A proxied pod's reply never is."""
     seconds = response.headers.get("Retry-After", "")
     may_retry = response.status == 429 or (after_failure and response.status >= 500)
     return int(seconds) if may_retry and re.fullmatch(r"[0-9]{1,9}", seconds) and not _PROXIED.match(path) else None
@@ -93,31 +93,31 @@ class Kube:
     root_certificates = ""
     """What the server's certificate is checked against, unless that is a gateway to many clusters."""
 
-    def __init__(self, found: credentials.Credentials, session: aiohttp.ClientSession) -> None:
-        self.cluster_name, self.server = found.target.cluster_name, found.target.cluster.url
+    def __init__(self, source: credentials.Credentials, session: aiohttp.ClientSession) -> None:
+        self.cluster_name, self.server = source.target.cluster_name, source.target.cluster.url
         if URL(self.server).path == "/":
-            self.root_certificates = found.authority.decode(errors="replace")
-        self._credentials = found
+            self.root_certificates = source.authority.decode(errors="replace")
+        self._credentials = source
         self._session = session
 
     @classmethod
     @asynccontextmanager
     async def connect(cls, context: str | None) -> AsyncIterator[Self]:
-        """Fails with advice if there is no cluster. Each connection of a process goes where its first one went."""
-        found = credentials.load(context)
+        """Raises UserError if the cluster cannot be used. All connections of a process go to the same cluster."""
+        source = credentials.load(context)
         # No limit on connections: with one, watches and hung Ray heads would starve other calls.
         connector = aiohttp.TCPConnector(limit=0)
         agent = {"User-Agent": f"rayledger/{version('rayledger')}"}
         async with aiohttp.ClientSession(connector=connector, headers=agent) as session:
-            kube = cls(found, never_resending(session))
+            kube = cls(source, never_resending(session))
             try:
                 # Outside the request's timeout, as a person may have to log in.
-                await found.current()
+                await source.current()
                 (await kube.request("GET", "/version", timeout=10)).checked()
             except (ApiError, credentials.NoCredential, orjson.JSONDecodeError) as error:
                 raise UserError(
-                    f"cannot use the Kubernetes API at {kube.server} ({error}); "
-                    "check that `kubectl version` works with this KUBECONFIG and --context"
+                    f"cannot use the Kubernetes API at {kube.server} ({error})",
+                    "check that `kubectl version` works with this KUBECONFIG and --context",
                 ) from None
             yield kube
 
@@ -126,7 +126,7 @@ class Kube:
         return self._credentials.target.in_cluster
 
     async def authorization(self) -> str | None:
-        """The header that says who this client acts as. There is none with a certificate, or when it impersonates."""
+        """This client's Authorization header. None if it uses a client certificate or impersonates a user."""
         try:
             return (
                 None if self._credentials.impersonation else (await self._credentials.current()).authorization or None
@@ -145,17 +145,17 @@ class Kube:
         **options: Any,
     ) -> aiohttp.ClientResponse:
         """Sends again after a 401, and after a Retry-After that ends before the deadline."""
-        found, refused, retries = self._credentials, None, 0
-        credential = await found.current()
+        source, refused, retries = self._credentials, None, 0
+        credential = await source.current()
         while True:
             own = {"Authorization": credential.authorization} if credential.authorization else {}
             response = await self._session.request(
                 method,
                 URL(self.server + path, encoded=True),
-                headers=[*{**own, **headers}.items(), *found.impersonation],
+                headers=[*{**own, **headers}.items(), *source.impersonation],
                 ssl=credential.tls,
-                proxy=found.proxy,
-                server_hostname=found.target.cluster.tls_server_name or None,
+                proxy=source.proxy,
+                server_hostname=source.target.cluster.tls_server_name or None,
                 allow_redirects=False,
                 **options,
             )
@@ -163,7 +163,7 @@ class Kube:
             # Ray's own 401, which the pod proxy passes on, is not JSON.
             if response.status == 401 and response.content_type == "application/json" and not refused:
                 response.release()
-                credential = await found.current(refused := credential)
+                credential = await source.current(refused := credential)
             elif pause is not None and retries < MAX_RETRIES and asyncio.get_running_loop().time() + pause < deadline:
                 response.release()
                 retries += 1
@@ -182,7 +182,7 @@ class Kube:
         timeout: float = 15,
         limit: int = MAX_REPLY_BYTES,
     ) -> Reply:
-        """Raises only if no reply comes."""
+        """Returns the reply whatever its status. Raises Unreachable if there is none."""
         data = None if body is None else orjson.dumps(body)
         content = {"Content-Type": MERGE_PATCH if method == "PATCH" else "application/json"} if data else {}
         try:
@@ -215,7 +215,7 @@ class Kube:
         return (await self.request("PUT", path, body)).checked()
 
     async def page(self, kind: str, namespace: str = "", token: str = "", **selectors: str) -> Page:
-        """A list that outlasts etcd's history goes on from the present, so its later pages may be newer."""
+        """One page of a list. If etcd has compacted the list's version, it continues from the present one."""
 
         async def ask(token: str) -> Reply:
             params = {"limit": str(PAGE), **selectors} | ({"continue": token} if token else {})
@@ -270,7 +270,7 @@ class Kube:
             raise Unreachable(error) from None
 
     async def allowed(self, verb: str, kind: str, namespace: str = "", subresource: str = "") -> bool:
-        """Asks the API server, which every account may do."""
+        """Whether this account has a permission, by a SelfSubjectAccessReview, which every account may create."""
         resource = RESOURCES[kind]
         attributes = {"verb": verb, "group": resource.group, "resource": resource.plural, "namespace": namespace}
         review = {

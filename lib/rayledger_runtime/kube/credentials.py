@@ -1,4 +1,4 @@
-"""The cluster that this process works on, which never changes, and its user's credential, which is renewed."""
+"""The cluster that this process works on, which never changes, and the user's credential, which is renewed."""
 
 import asyncio
 import base64
@@ -19,13 +19,13 @@ from rayledger_runtime.kube import oidc
 from rayledger_runtime.kube.certificates import client_tls
 from rayledger_runtime.kube.plugins import run_plugin
 from rayledger_runtime.kube.proxies import is_loopback, proxy_for
-from rayledger_runtime.kubeconfig import Kubeconfig, User, embedded_or_file, named_files
+from rayledger_runtime.kubeconfig import CHECK_KUBECONFIG, Kubeconfig, User, embedded_or_file, named_files
 
 TOKEN_FILE_SECONDS = 60
 
 
 class NoCredential(Exception):
-    """The user's token or certificate cannot be had at present."""
+    """The user's token or certificate cannot be obtained at present."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,11 +58,11 @@ class Credentials:
             self.impersonation = _impersonation(self._user)
         except (OSError, ValueError) as error:
             source = "the pod's account" if self.target.in_cluster else f"the kubeconfig {kubeconfig}"
-            raise UserError(f"cannot use {source} ({describe(error)}); check KUBECONFIG and --context") from None
+            raise UserError(f"cannot use {source} ({describe(error)})", CHECK_KUBECONFIG) from None
         self._private = url.scheme == "https" or (is_loopback(url.host) and not self.proxy)
 
     async def current(self, refused: Credential | None = None) -> Credential:
-        """Renews one that has expired or was `refused`, once for all who ask meanwhile. Raises NoCredential."""
+        """Renews an expired or `refused` credential, once for all concurrent callers. Raises NoCredential."""
         if self._current and self._current is not refused and time.time() < self._current.expires:
             return self._current
         if self._renewal is None or self._renewal.done():
@@ -90,7 +90,7 @@ class Credentials:
         return self._current
 
     def _reread_user(self) -> None:
-        """A login may have saved a new credential. Names such as `admin` recur, so it must be for the same server."""
+        """Picks up a new login. User names such as `admin` recur, so the entry must be for the same server."""
         name = self.target.user_name
         with suppress(UserError, KeyError):
             if not self.target.in_cluster:
@@ -125,7 +125,7 @@ class Credentials:
         return Credential("", pair)
 
     def _token_from_file(self) -> str:
-        """While the file is being replaced, the last token serves."""
+        """While the file is being replaced, the last token is used."""
         known = self._current.authorization.removeprefix("Bearer ") if self._current else self._user.token
         with suppress(*([OSError] if known else [])):
             known = Path(self._user.token_file).read_bytes().decode(errors="replace").strip() or known
@@ -140,8 +140,8 @@ class Credentials:
             saved = {key: value for key, value in (provider.config if provider else {}).items() if value}
             config = saved | self._unsaved_tokens
             token = config.get("id-token", "")
-            worn = refused is not None and refused.authorization == f"Bearer {token}" and "refresh-token" in config
-            if time.time() < oidc.expiry(token) and not worn:
+            rejected = refused is not None and refused.authorization == f"Bearer {token}" and "refresh-token" in config
+            if time.time() < oidc.expiry(token) and not rejected:
                 return token
             self._unsaved_tokens = tokens = await oidc.refresh(config)
             try:

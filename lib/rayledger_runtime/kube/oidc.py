@@ -14,26 +14,28 @@ from urllib.parse import quote_plus
 import aiohttp
 import orjson
 import yaml
+from tenacity import stop_after_attempt
 from yarl import URL
 
 from rayledger_runtime.errors import describe
 from rayledger_runtime.kube.certificates import client_tls
 from rayledger_runtime.kube.proxies import proxy_for
 from rayledger_runtime.kubeconfig import document, embedded_or_file, encoded
+from rayledger_runtime.retry import retrying
 
-SECONDS = 30
+TIMEOUT_SECONDS = 30
 EARLY_SECONDS = 10
 
 
 def expiry(id_token: str) -> float:
-    """When to stop using it, in seconds since 1970. One that cannot be read has expired."""
+    """When to stop using the token, in seconds since 1970. An unreadable token counts as expired."""
     with suppress(ValueError, LookupError, TypeError):
         return float(orjson.loads(base64.urlsafe_b64decode(id_token.split(".")[1] + "=="))["exp"]) - EARLY_SECONDS
     return 0
 
 
 async def refresh(config: Mapping[str, str]) -> dict[str, str]:
-    """The entries of the provider's config that change. Raises ValueError."""
+    """Renews the tokens, and returns the entries of the provider's config that change. Raises ValueError."""
     if missing := [key for key in ("refresh-token", "idp-issuer-url", "client-id") if key not in config]:
         raise ValueError(f"the OIDC id-token is not valid, and there is no {missing[0]} to renew it with")
     issuer, client, secret = config["idp-issuer-url"], config["client-id"], config.get("client-secret", "")
@@ -42,16 +44,16 @@ async def refresh(config: Mapping[str, str]) -> dict[str, str]:
     form = {"grant_type": "refresh_token", "refresh_token": config["refresh-token"]}
     basic = base64.b64encode(f"{quote_plus(client)}:{quote_plus(secret)}".encode()).decode()
     # Issuers differ in where they take the client's name and secret.
-    ways: tuple[tuple[dict[str, str], dict[str, str]], ...] = (
+    variants: tuple[tuple[dict[str, str], dict[str, str]], ...] = (
         (form, {"Authorization": f"Basic {basic}"}),
         (form | {"client_id": client} | ({"client_secret": secret} if secret else {}), {}),
     )
     try:
-        async with asyncio.timeout(SECONDS), aiohttp.ClientSession(connector=connector) as session:
+        async with asyncio.timeout(TIMEOUT_SECONDS), aiohttp.ClientSession(connector=connector) as session:
             url = URL(f"{issuer.rstrip('/')}/.well-known/openid-configuration")
             async with session.get(url, proxy=proxy_for(url), raise_for_status=True) as reply:
                 url = URL(orjson.loads(await reply.read())["token_endpoint"])
-            for data, headers in ways:
+            for data, headers in variants:
                 post = session.post(url, data=data, headers=headers, proxy=proxy_for(url), allow_redirects=False)
                 async with post as reply:
                     if reply.status == 200:
@@ -71,31 +73,23 @@ async def one_process_at_a_time(file: Path) -> AsyncIterator[None]:
     """Services that share a kubeconfig would otherwise each spend its refresh token, which may work only once."""
     with ExitStack() as stack:
         with suppress(OSError):
-            # The folder, since saving replaces the file.
+            # Lock the folder, since saving replaces the file.
             folder = os.open(file.resolve().parent, os.O_RDONLY)
             stack.callback(os.close, folder)
-            async with asyncio.timeout(2 * SECONDS):
-                while not _locked(folder):
-                    await asyncio.sleep(0.1)
+            async with asyncio.timeout(2 * TIMEOUT_SECONDS):
+                async for attempt in retrying(BlockingIOError, 0.1):
+                    with attempt:
+                        fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
         yield
-
-
-def _locked(descriptor: int) -> bool:
-    with suppress(BlockingIOError):
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        return True
-    return False
 
 
 async def save(file: Path, user: str, spent: str, tokens: Mapping[str, str]) -> None:
     """Changes the user only if it still has the `spent` refresh token. Raises OSError."""
-    # kubectl holds this while it writes.
+    # kubectl creates this lock file while it writes.
     lock = Path(f"{file}.lock")
-    for _ in range(20):
-        if not lock.exists():
-            break
-        await asyncio.sleep(0.1)
-    lock.touch(exist_ok=False)
+    async for attempt in retrying(FileExistsError, 0.1, stop=stop_after_attempt(21)):
+        with attempt:
+            lock.touch(exist_ok=False)
     try:
         with suppress(LookupError, TypeError, yaml.YAMLError):
             whole = document(file)

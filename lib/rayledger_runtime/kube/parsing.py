@@ -5,8 +5,8 @@ from typing import Any
 
 import orjson
 
-DEEPEST = 200
-"""What lies deeper becomes null. The watcher refuses an object long before that, and says why on that object."""
+MAX_DEPTH = 200
+"""Deeper values become null. The watcher refuses an object at a far smaller depth, and reports that."""
 _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[\[\]{}]')
 
 
@@ -22,10 +22,10 @@ def _shallow(data: bytes) -> bytes:
     for token in _TOKEN.finditer(data):
         if token[0] in (b"[", b"{"):
             depth += 1
-            if depth == DEEPEST:
+            if depth == MAX_DEPTH:
                 pieces += [data[start : token.start()], b"null"]
         elif token[0] in (b"]", b"}"):
-            if depth == DEEPEST:
+            if depth == MAX_DEPTH:
                 start = token.end()
             depth -= 1
     return b"".join([*pieces, data[start:]])

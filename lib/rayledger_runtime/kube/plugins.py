@@ -13,12 +13,12 @@ from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 from rayledger_proto.base import Json
 from rayledger_runtime.kubeconfig import Cluster, Exec
 
-SECONDS = 60
-SECONDS_AT_A_TERMINAL = 300
+TIMEOUT_SECONDS = 60
+INTERACTIVE_TIMEOUT_SECONDS = 300
 """Time for a person to log in."""
 
 
-class Status(BaseModel):
+class ExecStatus(BaseModel):
     token: str | None = None
     certificate: str | None = Field(None, alias="clientCertificateData")
     key: str | None = Field(None, alias="clientKeyData")
@@ -26,10 +26,10 @@ class Status(BaseModel):
 
 
 class _ExecCredential(BaseModel):
-    status: Status
+    status: ExecStatus
 
 
-async def run_plugin(plugin: Exec, folder: Path, cluster: Cluster, authority: bytes) -> Status:
+async def run_plugin(plugin: Exec, folder: Path, cluster: Cluster, authority: bytes) -> ExecStatus:
     """`folder` holds the kubeconfig that names the plugin. Raises ValueError."""
     terminal = os.isatty(2)
     interactive = terminal and os.isatty(0) and plugin.interactive_mode != "Never"
@@ -51,7 +51,7 @@ async def run_plugin(plugin: Exec, folder: Path, cluster: Cluster, authority: by
         )
     except OSError as error:
         raise ValueError(f"cannot run the plugin {plugin.command}: {error.strerror}. {plugin.install_hint}") from None
-    seconds = SECONDS_AT_A_TERMINAL if terminal else SECONDS
+    seconds = INTERACTIVE_TIMEOUT_SECONDS if terminal else TIMEOUT_SECONDS
     try:
         async with asyncio.timeout(seconds):
             output, errors = await process.communicate()
@@ -61,8 +61,8 @@ async def run_plugin(plugin: Exec, folder: Path, cluster: Cluster, authority: by
         with suppress(ProcessLookupError):
             process.kill()
     if process.returncode:
-        said = (errors or b"").decode(errors="replace")[-500:]
-        raise ValueError(f"the plugin {plugin.command} exited with {process.returncode}. {said}")
+        stderr = (errors or b"").decode(errors="replace")[-500:]
+        raise ValueError(f"the plugin {plugin.command} exited with {process.returncode}. {stderr}")
     # Pydantic's error would quote the output.
     with suppress(ValidationError):
         status = _ExecCredential.model_validate_json(output).status

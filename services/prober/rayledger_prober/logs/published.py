@@ -1,7 +1,5 @@
 """Finds the captures that earlier probers published, by their event ids."""
 
-import uuid
-
 import structlog
 from nats.js import api
 
@@ -19,19 +17,12 @@ BATCH = 2000
 async def published_ids(bus: Bus) -> set[str]:
     """JetStream drops a repeated id for two minutes only. If this fails, the cost is one more copy of each."""
     ids: set[str] = set()
-    name = uuid.uuid4().hex
-    config = api.ConsumerConfig(
-        name=name,
-        filter_subject=bus.subjects.of(ContainerCaptured.topic, "*"),
-        headers_only=True,
-        ack_policy=api.AckPolicy.NONE,
-        inactive_threshold=30,
-        mem_storage=True,
-        num_replicas=1,
-    )
     try:
-        left = (await bus.jetstream.add_consumer(bus.subjects.stream, config)).num_pending or 0
-        subscription = await bus.jetstream.pull_subscribe_bind(name, bus.subjects.stream)
+        consumer = await bus.add_ephemeral_consumer(
+            filter_subject=bus.subjects.of(ContainerCaptured.topic, "*"), headers_only=True
+        )
+        left = consumer.num_pending or 0
+        subscription = await bus.jetstream.pull_subscribe_bind(consumer.name, bus.subjects.stream)
         while left > 0:
             messages = await subscription.fetch(min(left, BATCH), timeout=5)
             left -= len(messages)
