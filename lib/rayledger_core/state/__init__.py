@@ -1,6 +1,32 @@
-"""What is known at one position of the stream. It changes only by folding events."""
+"""What is known at one position of the stream. It changes only by applying events."""
 
-from rayledger_core.state.objects import OWNER_KINDS, Container, KubeObject, Pod, Termination
+from rayledger_core.state.objects import (
+    OWNER_KINDS,
+    Container,
+    EndpointSlice,
+    KubeObject,
+    Pod,
+    RayCluster,
+    RayJob,
+    RayObject,
+    RayService,
+    Service,
+    Termination,
+)
 from rayledger_core.state.view import HeadProbe, View
 
-__all__ = ["OWNER_KINDS", "Container", "HeadProbe", "KubeObject", "Pod", "Termination", "View"]
+__all__ = [
+    "OWNER_KINDS",
+    "Container",
+    "EndpointSlice",
+    "HeadProbe",
+    "KubeObject",
+    "Pod",
+    "RayCluster",
+    "RayJob",
+    "RayObject",
+    "RayService",
+    "Service",
+    "Termination",
+    "View",
+]

@@ -1,52 +1,55 @@
-"""Kubernetes objects as the view holds them."""
+"""Kubernetes objects as the cache holds them. Each instance is one version of an object, and never changes."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Any
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import orjson
 
+from rayledger_core.kube import nested
+from rayledger_core.kube.nested import TypedJson, field
+from rayledger_core.kube.nested import mapping as mapping
+from rayledger_core.kube.timestamps import EPOCH as EPOCH
+from rayledger_core.kube.timestamps import format_time as format_time
+from rayledger_core.kube.timestamps import parse_time as parse_time
 from rayledger_core.masking.references import Use, referenced_secrets
-from rayledger_core.ray import labels, specs
+from rayledger_core.ray import labels, model
 from rayledger_core.ray.pod_specs import main_container
 from rayledger_core.ray.validation import Problem, validate
 from rayledger_proto.base import Json, Position, Ref
 from rayledger_proto.observations import ObjectObserved, ServeSummary
 
 OWNER_KINDS = ("RayService", "RayJob", "RayCluster")
-EPOCH = datetime.fromtimestamp(0, UTC)
+
+if TYPE_CHECKING:
+    # Type checkers let a subclass narrow a read-only property, and take a cached one to be writable.
+    _parsed_once = property
+else:
+    _parsed_once = cached_property
 
 
-def parse_time(text: Any) -> datetime | None:
-    try:
-        time = datetime.fromisoformat(text)
-        return time.astimezone(UTC) if time.tzinfo else None
-    except (TypeError, ValueError, OverflowError):
-        return None
-
-
-def format_time(time: datetime) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def mapping(value: Any) -> Json:
-    """The value if it is a JSON object. A CRD that keeps unknown fields lets anything through."""
-    return value if isinstance(value, dict) else {}
+class StatusCondition(TypedJson):
+    type = field(nested.string, "type")
+    status = field(nested.string, "status")
+    reason = field(nested.string, "reason")
+    message = field(nested.string, "message")
+    last_transition_time = field(nested.timestamp, "lastTransitionTime")
 
 
 class KubeObject:
-    """An object, masked, as of the event at `position`."""
+    """An object, masked, as of the event at `position`. `read` builds the right subclass for its kind."""
 
     def __init__(self, observed: ObjectObserved, position: Position) -> None:
         metadata = observed.body.get("metadata", {})
         self.ref: Ref = observed.ref
+        self.kind, self.namespace = observed.ref.kind, observed.ref.namespace
         self.uid, self.name = observed.ref.uid, observed.ref.name
         self.version = observed.version
         self.position = position
         self.owner_uid = observed.owner_uid
         self.manager = observed.manager
         self.body = observed.body
-        self.spec, self.status = mapping(self.body.get("spec")), mapping(self.body.get("status"))
         self.fingerprints = observed.fingerprints
         self.serve: ServeSummary | None = observed.serve
         self.omitted = observed.omitted
@@ -60,26 +63,115 @@ class KubeObject:
         self._problems: list[Problem] | None = None
 
     @property
-    def problems(self) -> list[Problem]:
-        """What validation finds in a Ray object. It is the dearest step of a look, so it is done once."""
-        if self._problems is None:
-            self._problems = validate(self.body)
-        return self._problems
+    def spec(self) -> Json:
+        return nested.mapping(self.body, "spec")
 
-    def follow(self, before: "KubeObject") -> None:
-        """Most changes are of the status alone, which validation does not read."""
-        if before._problems is not None and _as_written(before.body) == _as_written(self.body):
-            self._problems = before._problems
+    @property
+    def status(self) -> Json:
+        return nested.mapping(self.body, "status")
 
-    def condition(self, type: str) -> Json:
-        """Empty if the object has none of that type."""
-        for each in self.status.get("conditions") or ():
+    @property
+    def conditions(self) -> list[StatusCondition]:
+        return StatusCondition.list_at(self.body, "status", "conditions")
+
+    def condition(self, type: str) -> StatusCondition:
+        """Empty, and so false, if the object has none of that type."""
+        return StatusCondition(self._condition(type))
+
+    def holds(self, type: str) -> bool:
+        return self._condition(type).get("status") == "True"
+
+    def _condition(self, type: str) -> Json:
+        for each in nested.sequence(self.body, "status", "conditions"):
             if isinstance(each, dict) and each.get("type") == type:
                 return each
         return {}
 
-    def holds(self, type: str) -> bool:
-        return self.condition(type).get("status") == "True"
+    @property
+    def problems(self) -> list[Problem]:
+        """What validation finds in a Ray object. It is the most expensive step of a reconcile, so it is done once."""
+        if self._problems is None:
+            self._problems = validate(self.body)
+        return self._problems
+
+    @property
+    def usable(self) -> bool:
+        """Whether the whole spec is known, and valid."""
+        return not self.omitted and all(problem.level == "warning" for problem in self.problems)
+
+    def reuse_validation(self, before: "KubeObject") -> None:
+        """Most changes are of the status alone, which validation does not read."""
+        if before._problems is not None and _as_written(before.body) == _as_written(self.body):
+            self._problems = before._problems
+
+
+class RayObject(KubeObject, model.RayManifest):
+    """A RayCluster, RayService or RayJob."""
+
+    @_parsed_once
+    def spec(self) -> model.RaySpec:
+        return model.RaySpec.at(self.body, "spec")
+
+    @_parsed_once
+    def status(self) -> model.RayStatus:
+        return model.RayStatus.at(self.body, "status")
+
+
+class RayCluster(RayObject):
+    @_parsed_once
+    def spec(self) -> model.ClusterSpec:
+        return self.cluster_spec
+
+    @_parsed_once
+    def status(self) -> model.ClusterStatus:
+        return model.ClusterStatus.at(self.body, "status")
+
+    @property
+    def provisioned(self) -> bool:
+        """Whether all its pods have been ready together since it was created or resumed."""
+        return self.holds("RayClusterProvisioned") or self.status.state == "ready"
+
+
+class RayService(RayObject):
+    @_parsed_once
+    def spec(self) -> model.ServiceSpec:
+        return model.ServiceSpec.at(self.body, "spec")
+
+    @_parsed_once
+    def status(self) -> model.ServiceStatus:
+        return model.ServiceStatus.at(self.body, "status")
+
+
+class RayJob(RayObject):
+    @_parsed_once
+    def spec(self) -> model.JobSpec:
+        return self.job_spec
+
+    @_parsed_once
+    def status(self) -> model.JobStatus:
+        return model.JobStatus.at(self.body, "status")
+
+
+class Service(KubeObject):
+    @property
+    def selector(self) -> dict[str, str]:
+        return nested.strings(self.spec, "selector")
+
+    @property
+    def selected_cluster(self) -> str:
+        """The name of the RayCluster whose pods it selects."""
+        return nested.string(self.spec, "selector", labels.CLUSTER)
+
+
+class EndpointSlice(KubeObject):
+    @property
+    def ready_pods(self) -> set[str]:
+        """The UID, or else the address, of each ready endpoint. Kubernetes says to read an unknown state as ready."""
+        return {
+            nested.string(endpoint, "targetRef", "uid") or str(nested.at(endpoint, "addresses"))
+            for endpoint in nested.sequence(self.body, "endpoints")
+            if nested.at(endpoint, "conditions", "ready") is not False
+        }
 
 
 def _as_written(body: Json) -> bytes:
@@ -131,7 +223,7 @@ class Pod(KubeObject):
         self.nameservers = tuple(spec.get("dnsConfig", {}).get("nameservers", ()))
         self.host_network: bool = spec.get("hostNetwork", False)
         main = main_container(self.body)
-        self.head_host = specs.string(specs.env(main), "FQ_RAY_IP", "value")
+        self.head_host = nested.string(nested.env(main), "FQ_RAY_IP", "value")
         """The name by which a worker looks for its head."""
         self.grace_seconds: int = self.body.get("metadata", {}).get("deletionGracePeriodSeconds", 0)
         self.containers = _containers(spec.get("containers", ()), status.get("containerStatuses", ()), init=False)
@@ -145,8 +237,9 @@ class Pod(KubeObject):
         self.is_worker = self.labels.get(labels.NODE_TYPE) == "worker"
         self.owning_cluster = _owner_name(self, "RayCluster")
         """Its name, by the owner reference and not by the label, which a stranger's pod may have too."""
-        self.spec, self.status = {}, {key: status[key] for key in ("conditions", "reason", "message") if key in status}
-        self.body = {"status": self.status}
+        self.reason, self.message = nested.string(status, "reason"), nested.string(status, "message")
+        """Why the pod as a whole failed, as when it was evicted."""
+        self.body = {"status": {key: status[key] for key in ("conditions", "reason", "message") if key in status}}
 
     @property
     def restarts(self) -> int:
@@ -170,7 +263,7 @@ class Pod(KubeObject):
 
 def first_start(pod: Json) -> datetime | None:
     """The earliest start of a container that a pod's status still tells of."""
-    status = mapping(pod.get("status"))
+    status = nested.mapping(pod, "status")
     containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
     states = (
         state for each in containers for field in ("state", "lastState") for state in each.get(field, {}).values()
@@ -216,10 +309,13 @@ def _termination(state: Json) -> Termination | None:
 
 
 def _owner_name(obj: KubeObject, kind: str) -> str:
-    owners = specs.sequence(obj.body, "metadata", "ownerReferences")
+    owners = nested.sequence(obj.body, "metadata", "ownerReferences")
     names = (each.get("name", "") for each in owners if (each.get("kind"), each.get("uid")) == (kind, obj.owner_uid))
     return next(names, "")
 
 
+_CLASSES = {each.__name__: each for each in (RayCluster, RayService, RayJob, Pod, Service, EndpointSlice)}
+
+
 def read(observed: ObjectObserved, position: Position) -> KubeObject:
-    return (Pod if observed.ref.kind == "Pod" else KubeObject)(observed, position)
+    return _CLASSES.get(observed.ref.kind, KubeObject)(observed, position)

@@ -203,7 +203,7 @@ class View:
             self._forget(ref.uid)
             return
         if before:
-            obj.follow(before)
+            obj.reuse_validation(before)
         self.objects.put(obj)
         if before and not same_key(before.fingerprints, obj.fingerprints) and ref.uid in self.reconcile_states:
             self.reconcile_states[ref.uid].forget_digests()

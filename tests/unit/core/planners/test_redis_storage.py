@@ -5,6 +5,7 @@ import pytest
 from rayledger_core.masking import mask
 from rayledger_core.planners.cluster.redis_storage import sharers, storage_of
 from rayledger_core.state import KubeObject, View
+from rayledger_core.state.objects import read
 from rayledger_proto.base import Position, Ref
 from rayledger_proto.observations import ObjectObserved
 from tests.simulation.manifests import ray_cluster
@@ -28,7 +29,7 @@ def share(*manifests):
     for uid, manifest in zip(("one", "two"), manifests, strict=True):
         body = mask(manifest | {"metadata": manifest["metadata"] | {"name": uid, "uid": uid}}, b"key", everything=True)
         ref = Ref(kind="RayCluster", namespace=body["metadata"]["namespace"], name=uid, uid=uid)
-        view.objects.put(KubeObject(ObjectObserved(change="added", ref=ref, version="1", body=body), Position(1, 1)))
+        view.objects.put(read(ObjectObserved(change="added", ref=ref, version="1", body=body), Position(1, 1)))
     one = view.objects.get("one")
     return bool(sharers(view, one, storage_of(one.body)))
 
