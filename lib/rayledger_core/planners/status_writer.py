@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from rayledger_core.masking.output import outline, rewrite_output
 from rayledger_core.planners.plan_builder import MESSAGE_LENGTH, PlanBuilder, Reason
 from rayledger_core.state.objects import format_time, mapping
-from rayledger_core.state.reconcile_state import mark_of
+from rayledger_core.state.reconcile_state import action_digest
 from rayledger_proto.actions import Announce, PatchStatus
 from rayledger_proto.base import Json
 
@@ -67,7 +67,7 @@ def write(draft: PlanBuilder, fields: Json, conditions: Conditions) -> None:
         status=patch | stamp,
         version=owner.version,
     )
-    if memory.settled.get("status") != (mark_of(action), owner.version):
+    if memory.settled.get("status") != (action_digest(action), owner.version):
         draft.do(action)
 
 

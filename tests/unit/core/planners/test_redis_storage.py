@@ -4,7 +4,7 @@ import pytest
 
 from rayledger_core.masking import mask
 from rayledger_core.planners.cluster.redis_storage import sharers, storage_of
-from rayledger_core.state import KubeObject, View
+from rayledger_core.state import View
 from rayledger_core.state.objects import read
 from rayledger_proto.base import Position, Ref
 from rayledger_proto.observations import ObjectObserved
