@@ -15,8 +15,11 @@ ORIGIN_NAME = "ray.io/originated-from-cr-name"
 ORIGIN_KIND = "ray.io/originated-from-crd"
 GANG_SCHEDULING = "ray.io/gang-scheduling-enabled"
 SUBMISSION_MODE = "ray.io/job-submission-mode"
+COMPONENT = "app.kubernetes.io/component"
 APP_NAME = "app.kubernetes.io/name"
 CREATED_BY = "app.kubernetes.io/created-by"
+WORKLOAD_LABELS = (NODE_TYPE, ORIGIN_KIND, "job-name")
+"""Every Ray pod and every submitter has one of these, whatever other labels its template asks for."""
 
 # Label values
 HEAD = "head"

@@ -88,6 +88,13 @@ class KubeObject:
         return {}
 
     @property
+    def is_operator(self) -> bool:
+        """Whether this is KubeRay's Deployment or one of its pods, and not a workload that copies their labels."""
+        names = (self.labels.get(labels.COMPONENT), self.labels.get(labels.APP_NAME))
+        labelled = self.kind in ("Pod", "Deployment") and "kuberay-operator" in names
+        return labelled and self.labels.keys().isdisjoint(labels.WORKLOAD_LABELS)
+
+    @property
     def problems(self) -> list[Problem]:
         """What validation finds in a Ray object. It is the most expensive step of a reconcile, so it is done once."""
         if self._problems is None:
@@ -166,10 +173,10 @@ class Service(KubeObject):
 class EndpointSlice(KubeObject):
     @property
     def ready_pods(self) -> set[str]:
-        """The UID, or else the address, of each ready endpoint. Kubernetes says to read an unknown state as ready."""
+        """A key for each ready endpoint: its pod's UID, if it has one. Kubernetes reads an unknown state as ready."""
         return {
-            nested.string(endpoint, "targetRef", "uid") or str(nested.at(endpoint, "addresses"))
-            for endpoint in nested.sequence(self.body, "endpoints")
+            nested.string(endpoint, "targetRef", "uid") or f"{self.uid}/{index}"
+            for index, endpoint in enumerate(nested.sequence(self.body, "endpoints"))
             if nested.at(endpoint, "conditions", "ready") is not False
         }
 

@@ -117,6 +117,10 @@ class ReconcileState(BaseModel):
     last_valid: ValidSpec | None = None
     """Of a RayCluster or RayJob whose spec is invalid now."""
 
+    def job_submission(self, cluster_name: str) -> PendingRayAction | None:
+        """The last request to that cluster to run this RayJob."""
+        return self.ray_actions.get(submit_lane(cluster_name))
+
     def decided(self, decision: str, decided: Decided) -> None:
         steps = {}
         for index, action in enumerate(decided.actions):
@@ -202,6 +206,10 @@ class ReconcileState(BaseModel):
             error=(before.error if before else "") if stale else acted.message,
         )
         _put(self.failures, step.lane, setback)
+
+
+def submit_lane(cluster_name: str) -> str:
+    return f"submit/{cluster_name}"
 
 
 def _note_outcome(table: dict[str, HandedOver], acted: Acted, at: datetime) -> None:

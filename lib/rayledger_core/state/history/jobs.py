@@ -54,6 +54,7 @@ def changed(history: History, view: View, cluster_history: History, job: KubeObj
     deaths = [each for each in cluster_history.terminations if each.main and start <= each.at <= max(end, mark.at)]
     open_now = (each for _, each in sorted(view.history.incidents.get(job.uid, {}).items()) if each.severity != "info")
     obstacle = next((each for each in open_now if each.kind not in ("JobFailed", "SubmitterMisread")), None)
+    submission = view.reconcile_state(job).job_submission(specs.string(status, "rayClusterName"))
     history.job_failure = JobFailure(
         at=end,
         position=mark.position,
@@ -65,6 +66,7 @@ def changed(history: History, view: View, cluster_history: History, job: KubeObj
         reason=specs.string(status, "reason"),
         message=_both_ends(specs.string(status, "message")),
         terminations=tuple(sorted(deaths, key=lambda each: (not each.head, each.at))[:DEATHS_KEPT]),
+        refused=submission is not None and submission.outcome == "rejected",
         obstacle=f"{obstacle.kind}: {obstacle.summary}" if obstacle else "",
     )
 

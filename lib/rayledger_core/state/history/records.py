@@ -130,6 +130,8 @@ class JobFailure(Timestamped):
     message: str
     terminations: tuple[TerminationRecord, ...] = ()
     """Of its cluster's pods during the attempt, the head's first."""
+    refused: bool = False
+    """Whether Ray rejected the submission."""
     obstacle: str = ""
     """The incident that was open at the time."""
 

@@ -1,0 +1,42 @@
+"""What Serve runs on a cluster, and whether that answers requests."""
+
+from rayledger_core.ray.model.service import ReportedApp
+from rayledger_core.state.objects import Pod, RayService
+from rayledger_proto.probes import HeadProbed, ServeApp, ServeDeployment, ServeState
+
+ACCESS_DENIED = ("unauthorized", "proxy-forbidden")
+"""The failures of a probe that say nothing about the head's health."""
+
+
+def serve_state(answer: HeadProbed, service: RayService, head: Pod | None) -> ServeState | None:
+    """What Ray said or, where we may not ask it, what the operator has reported since the head started."""
+    if answer.serve is not None or answer.failure not in ACCESS_DENIED:
+        return answer.serve
+    status, started = service.status, head.ray.running_since if head and head.ray else None
+    if not (head and head.ready and started and status.last_update_time and status.last_update_time > started):
+        return None
+    for report in (status.reported_active, status.reported_pending):
+        # During a rollout KubeRay stops asking the active cluster, and reports it as empty.
+        is_asked = report.apps or report is status.reported_pending or not status.reported_pending.cluster_name
+        if report.cluster_name == answer.cluster.name and is_asked:
+            return ServeState(apps={name: _as_probed(app) for name, app in report.apps.items()})
+    return None
+
+
+def _as_probed(app: ReportedApp) -> ServeApp:
+    deployments = {
+        name: ServeDeployment(status=each.status, message=each.message) for name, each in app.deployments.items()
+    }
+    return ServeApp(status=app.status, message=app.message, deployments=deployments)
+
+
+def serves(app: ServeApp | None) -> bool:
+    """Whether requests get answers. A deployment that is scaled to zero, or waking from it, makes them wait."""
+    if app is None or app.status in ("NOT_STARTED", "DELETING"):
+        return False
+    deployments = app.deployments.values()
+    if any(each.target_replicas and not each.running_replicas and each.status != "UPSCALING" for each in deployments):
+        return False
+    return app.status == "RUNNING" or any(
+        each.running_replicas or (each.status == "HEALTHY" and not each.target_replicas) for each in deployments
+    )
