@@ -1,4 +1,4 @@
-"""Finds manifests' files and reads their text."""
+"""Finds manifest files and reads their text."""
 
 import sys
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ _SUFFIXES = (".yaml", ".yml", ".json", ".jsonl")
 
 
 def files_in(name: str) -> list[str]:
-    """A folder's manifests at any depth, hidden ones aside. Anything else stands for itself."""
+    """The manifest files in a folder, at any depth and except hidden ones. Any other name is returned as it is."""
     if not name:
         raise Unreadable("the file name is empty")
     try:

@@ -1,4 +1,4 @@
-"""Reads the objects in YAML or JSON, and remembers on which line each field stands."""
+"""Reads the objects in YAML or JSON, and remembers the line of each field."""
 
 import functools
 import json
@@ -14,7 +14,7 @@ from rayledger_runtime.files import Unreadable
 
 _BLANK = re.compile(r"\s*")
 _LEGAL_ONLY_IN_JSON = re.compile(r"\\u[dD][89a-fA-F][0-9a-fA-F]{2}|[\x7f-\x9f\ufffe\uffff\u2028\u2029]")
-# What a file that does not parse may really be, where the parser's own words would not say.
+# Common causes of a parse error that the parser's own message would not explain.
 _MISTAKES = {
     r"\{\{-? *(?:\.[A-Z]|include |if |range |with |toYaml )": "this is a template; check the output of `helm template`",
     r"^```": "this is a Markdown fence; remove it",
@@ -62,7 +62,7 @@ def _places(text: str) -> yamltext.Place:
 
 
 def read(name: str) -> Iterator[Manifest]:
-    """The objects in a file. Those before a fault are yielded before `Unreadable` is raised."""
+    """The objects in a file. Those before an error are yielded before `Unreadable` is raised."""
     text = text_of(name)
     try:
         for document, lines_before in _documents(text):

@@ -64,5 +64,6 @@ def test_old_crds_are_a_problem_only_for_a_newer_kuberay(image, mode, level):
 
 def test_a_running_kuberay_suits_observe_and_not_manage():
     view = view_with_old_crds("kuberay/operator:v1.7.0@sha256:00")
-    assert installed.check_operator(view, "observe")[1:3] == ("ok", "KubeRay v1.7.0 (ml/kuberay) is ready")
+    observing = installed.check_operator(view, "observe")
+    assert (observing.level, observing.message) == ("ok", "KubeRay v1.7.0 (ml/kuberay) is ready")
     assert installed.check_operator(view, "manage").level == "warning"

@@ -1,4 +1,4 @@
-"""What `doctor` says of a ledger's room, and of its cluster."""
+"""What `doctor` says of a ledger's capacity, and of its cluster."""
 
 import asyncio
 import json

@@ -10,6 +10,7 @@ from rayledger import files, manifests
 from rayledger.options import Format, Output
 from rayledger.terminal import Colour, note, say, say_json
 from rayledger_core import lint
+from rayledger_core.kube.text import counted
 from rayledger_core.lint.findings import field_name
 from rayledger_core.masking import scrub
 from rayledger_core.ray import specs
@@ -20,7 +21,9 @@ _COLOURS: dict[str, Colour] = {"error": "red", "warning": "yellow"}
 
 
 @dataclass(frozen=True)
-class Row:
+class LocatedFinding:
+    """A finding, with the file, line and object that it is about."""
+
     file: str
     line: int
     level: str
@@ -33,19 +36,19 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Failure:
+class UnreadableInput:
     file: str
     line: int | None
     message: str
 
 
 @dataclass
-class Report:
+class LintReport:
     checked: int = 0
     skipped: int = 0
     """Objects that do not concern Ray."""
-    findings: list[Row] = field(default_factory=list)
-    unreadable: list[Failure] = field(default_factory=list)
+    findings: list[LocatedFinding] = field(default_factory=list)
+    unreadable: list[UnreadableInput] = field(default_factory=list)
 
 
 def command(
@@ -64,7 +67,7 @@ def command(
     names = [*(filenames or ()), *(more or ())]
     if not names:
         raise UserError("say what to check: -f FILE, -f FOLDER, or -f - for standard input")
-    report = Report()
+    report = LintReport()
     for name in _expanded(names, report):
         _check_file(name, report)
     if output is Format.json:
@@ -77,73 +80,73 @@ def command(
     if report.unreadable:
         raise typer.Exit(2)
     if not (report.checked or allow_empty):
-        raise UserError("nothing was checked, since the input has no Ray object; if that is right, pass --allow-empty")
-    if any(row.level == "error" for row in report.findings):
+        raise UserError(
+            "nothing was checked, since the input has no Ray object", "if that is right, pass --allow-empty"
+        )
+    if any(finding.level == "error" for finding in report.findings):
         raise typer.Exit(1)
 
 
-def _expanded(names: list[str], report: Report) -> list[str]:
+def _expanded(names: list[str], report: LintReport) -> list[str]:
     found: list[str] = []
     for name in names:
         try:
             found += files.files_in(name)
         except Unreadable as error:
-            report.unreadable.append(Failure(name, None, str(error)))
+            report.unreadable.append(UnreadableInput(name, None, str(error)))
     return list(dict.fromkeys(found))
 
 
-def _check_file(name: str, report: Report) -> None:
+def _check_file(name: str, report: LintReport) -> None:
     shown = "<stdin>" if name == files.STDIN else name
     try:
         for manifest in manifests.read(name):
             # Where a `---` is missing, the next object overwrites one that may be Ray's.
             if lint.concerns_ray(manifest.body) or ("kind",) in manifest.repeated():
                 report.checked += 1
-                report.findings += sorted(_rows(shown, manifest), key=lambda row: row.line)
+                report.findings += sorted(_findings(shown, manifest), key=lambda finding: finding.line)
             else:
                 report.skipped += 1
     except Unreadable as error:
-        report.unreadable.append(Failure(shown, error.line, str(error)))
+        report.unreadable.append(UnreadableInput(shown, error.line, str(error)))
 
 
-def _rows(file: str, manifest: manifests.Manifest) -> list[Row]:
+def _findings(file: str, manifest: manifests.Manifest) -> list[LocatedFinding]:
     body = manifest.body
     repeated = (field_name(path) for path in manifest.repeated())
     findings = [
         lint.LintFinding("repeated-key", each, "is written twice, and only the last counts") for each in repeated
     ]
     name = specs.string(body, "metadata", "name") or specs.string(body, "metadata", "generateName") or "?"
-    subject = f"{specs.string(body, 'kind').lower() or '?'}/{name}"
+    target = f"{specs.string(body, 'kind').lower() or '?'}/{name}"
     namespace = specs.string(body, "metadata", "namespace")
     return [
         # A field is scrubbed too: a missing space after a colon makes the value part of the key.
-        Row(file, manifest.line(f.path), f.level, f.code, namespace, subject, scrub(f.field), f.message, f.fix)
+        LocatedFinding(
+            file, manifest.line(f.path), f.level, f.code, namespace, target, scrub(f.field), f.message, f.fix
+        )
         for f in findings + lint.check(body)
     ]
 
 
-def _print_text(report: Report) -> None:
-    for row in report.findings:
-        subject = f"{row.object} -n {row.namespace}" if row.namespace else row.object
-        say(f"{row.file}:{row.line}: {row.level} [{row.code}] {subject}", _COLOURS.get(row.level))
-        say(f"  {row.field}: {row.message}")
-        say(f"  Fix: {row.fix}")
+def _print_text(report: LintReport) -> None:
+    for finding in report.findings:
+        target = f"{finding.object} -n {finding.namespace}" if finding.namespace else finding.object
+        say(f"{finding.file}:{finding.line}: {finding.level} [{finding.code}] {target}", _COLOURS.get(finding.level))
+        say(f"  {finding.field}: {finding.message}")
+        say(f"  Fix: {finding.fix}")
         say()
     say(_summary(report))
 
 
-def _summary(report: Report) -> str:
-    levels = Counter(row.level for row in report.findings)
-    counts = ", ".join(_count(levels[level], level) for level in ("error", "warning", "note") if levels[level])
-    sentences = [f"Checked {_count(report.checked, 'Ray object')}: {counts or 'no findings'}."]
+def _summary(report: LintReport) -> str:
+    levels = Counter(finding.level for finding in report.findings)
+    counts = ", ".join(counted(levels[level], level) for level in ("error", "warning", "note") if levels[level])
+    sentences = [f"Checked {counted(report.checked, 'Ray object')}: {counts or 'no findings'}."]
     if not report.checked:
         sentences = ["Found no Ray objects."]
     if report.skipped:
-        sentences.append(f"Skipped {_count(report.skipped, 'other object')}.")
+        sentences.append(f"Skipped {counted(report.skipped, 'other object')}.")
     if report.unreadable:
-        sentences.append(f"Could not read {_count(len(report.unreadable), 'input')}.")
+        sentences.append(f"Could not read {counted(len(report.unreadable), 'input')}.")
     return " ".join(sentences)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

@@ -1,17 +1,13 @@
 """`rayledger doctor`."""
 
-import asyncio
-
 import typer
 
 from rayledger import options
-from rayledger.doctor import local
-from rayledger.doctor.cluster import check_cluster
-from rayledger.doctor.findings import CheckResult, Level
-from rayledger.doctor.history import check_history
+from rayledger.doctor.checks import run_checks
+from rayledger.doctor.results import DoctorReport, Level
 from rayledger.service_flags import with_settings
 from rayledger.terminal import Colour, say, say_json
-from rayledger_core.reports.timeline.text import counted
+from rayledger_core.kube.text import counted
 from rayledger_runtime.settings import Settings
 
 COLOURS: dict[Level, Colour | None] = {"ok": None, "warning": "yellow", "problem": "red"}
@@ -20,23 +16,20 @@ COLOURS: dict[Level, Colour | None] = {"ok": None, "warning": "yellow", "problem
 @with_settings
 def command(settings: Settings, output: options.Output = options.Format.text, server: options.Server = None) -> None:
     """Check whether `rayledger run` would work with these flags. Changes nothing, and exits 1 on a problem."""
-    findings, cluster = asyncio.run(check_cluster(settings))
-    store, head = local.store(server, settings)
-    findings += [local.nats_server(settings), store, *check_history(head, cluster, settings)]
-    problems = sum(finding.level == "problem" for finding in findings)
+    report = run_checks(settings, server)
     if output == options.Format.json:
-        about = {"ok": not problems, "mode": settings.mode, "cluster": cluster and cluster.model_dump()}
-        say_json(about | {"findings": [each._asdict() for each in findings]})
+        say_json(report.model_dump(mode="json"))
     else:
-        for finding in findings:
-            _print(finding)
-        say()
-        say(f"{counted(problems, 'problem') if problems else 'No problems'} for --mode {settings.mode}.")
-    if problems:
+        _print(report)
+    if not report.ok:
         raise typer.Exit(1)
 
 
-def _print(finding: CheckResult) -> None:
-    say(f"{finding.level:<8} {finding.check:<9} {finding.message}", COLOURS[finding.level])
-    if finding.remedy:
-        say(f"{'':<18} -> {finding.remedy}")
+def _print(report: DoctorReport) -> None:
+    for finding in report.findings:
+        say(f"{finding.level:<8} {finding.check:<9} {finding.message}", COLOURS[finding.level])
+        if finding.remedy:
+            say(f"{'':<18} -> {finding.remedy}")
+    problems = sum(finding.level == "problem" for finding in report.findings)
+    say()
+    say(f"{counted(problems, 'problem') if problems else 'No problems'} for --mode {report.mode}.")

@@ -1,31 +1,31 @@
-"""The rights that this account lacks."""
+"""Checks this account's RBAC rights."""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 
-from rayledger.doctor.findings import CheckResult
-from rayledger_core.reports.timeline.text import some
+from rayledger.doctor.results import CheckResult
+from rayledger_core.kube.text import some
 from rayledger_prober.transport import uses_proxy
 from rayledger_runtime import rights
 from rayledger_runtime.kube import Kube
 from rayledger_runtime.rights import PolicyRule
 from rayledger_runtime.settings import Settings
 
-LEASES = tuple(PolicyRule(verb, "Lease") for verb in ("get", "create", "update"))
-EVIDENCE = (PolicyRule("list", "Event"), PolicyRule("watch", "Event"))
+LEASE_RULES = tuple(PolicyRule(verb, "Lease") for verb in ("get", "create", "update"))
+EVENT_RULES = (PolicyRule("list", "Event"), PolicyRule("watch", "Event"))
 
 
 async def check_rights(kube: Kube, settings: Settings) -> list[CheckResult]:
     wanted = list(dict.fromkeys([*rights.needed(settings.mode), *_for_probing(kube, settings)]))
     lacking = await _lacking(kube, wanted, settings.namespace or [""])
     if settings.mode == "manage":
-        lacking += await _lacking(kube, LEASES, settings.namespace or [settings.kuberay_namespace])
+        lacking += await _lacking(kube, LEASE_RULES, settings.namespace or [settings.kuberay_namespace])
     remedy = "grant that" + (", as examples/observe-rbac.yaml does" if settings.mode == "observe" else "")
     remedy += "" if settings.namespace else ", or name namespaces with -n"
     findings = [CheckResult("rights", "problem", message, remedy) for message in lacking]
     findings = findings or [CheckResult("rights", "ok", f"this account has the rights that `{settings.mode}` needs")]
-    for message in await _lacking(kube, EVIDENCE, settings.namespace or [""]):
+    for message in await _lacking(kube, EVENT_RULES, settings.namespace or [""]):
         findings.append(
             CheckResult("rights", "warning", message, "grant that, or diagnoses will lack Kubernetes' Events")
         )
@@ -33,7 +33,7 @@ async def check_rights(kube: Kube, settings: Settings) -> list[CheckResult]:
 
 
 def _for_probing(kube: Kube, settings: Settings) -> list[PolicyRule]:
-    """The proxy and the Secrets may be granted by name, so reading them is tried on the heads instead."""
+    """The pod proxy and Secrets may be granted by resource name, so the check of the heads tries those instead."""
     logs = [PolicyRule("get", "Pod", "log")] if settings.capture_logs else []
     return [*rights.probing(settings.mode, proxied=uses_proxy(kube, settings)), *logs]
 

@@ -1,9 +1,9 @@
-"""The checks that need Kubernetes, each as far as those before it allow."""
+"""The checks that need Kubernetes. One that fails can make the later ones impossible."""
 
 from collections.abc import AsyncIterator
 
 from rayledger.doctor import access, heads, installed
-from rayledger.doctor.findings import CheckResult, from_error
+from rayledger.doctor.results import CheckResult, from_error
 from rayledger_core.ray import specs
 from rayledger_core.state import View
 from rayledger_prober.one_shot import probe_once
@@ -51,8 +51,8 @@ async def _check(kube: Kube, cluster: KubeCluster, settings: Settings) -> AsyncI
             "heads", "warning", "the CRDs' age, KubeRay and the heads were not checked", "grant those rights"
         )
         return
-    looked = await probe_once(kube, settings.model_copy(update={"capture_logs": False}), view)
-    probes = [each for each in looked if isinstance(each, HeadProbed)]
+    observed = await probe_once(kube, settings.model_copy(update={"capture_logs": False}), view)
+    probes = [each for each in observed if isinstance(each, HeadProbed)]
     for finding in (
         *installed.check_crds(view, settings.mode),
         installed.check_operator(view, settings.mode),

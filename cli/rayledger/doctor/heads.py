@@ -1,11 +1,11 @@
-"""Whether Ray's heads can be asked, and what they run. Heads with the same trouble share one finding."""
+"""Checks that Ray's heads answer, and which version they run. Heads that fail in the same way share one finding."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from rayledger.doctor.findings import CheckResult
+from rayledger.doctor.results import CheckResult
+from rayledger_core.kube.text import counted, some
 from rayledger_core.ray import specs
-from rayledger_core.reports.timeline.text import counted, some
 from rayledger_core.state import Pod, View
 from rayledger_proto.base import Ref
 from rayledger_proto.probes import HeadProbed
@@ -19,23 +19,23 @@ UNREACHABLE = {
 
 def check_heads(view: View, probes: Sequence[HeadProbed], settings: Settings) -> Iterator[CheckResult]:
     clusters = view.objects.of_kind("RayCluster")
-    troubled: defaultdict[str, list[HeadProbed]] = defaultdict(list)
+    by_failure: defaultdict[str, list[HeadProbed]] = defaultdict(list)
     for probe in probes:
-        troubled[_trouble(view, probe)].append(probe)
-    if answering := troubled.pop("", []):
+        by_failure[_failure(view, probe)].append(probe)
+    if answering := by_failure.pop("", []):
         route = "directly" if answering[0].route == "direct" else "through the API server"
         yield CheckResult("heads", "ok", f"{len(answering)} of {counted(len(clusters), 'head')} answered, {route}")
     elif not clusters:
         yield CheckResult("heads", "ok", "there is no RayCluster yet")
-    for trouble, group in sorted(troubled.items()):
-        yield _finding(trouble, group, settings)
+    for failure, group in sorted(by_failure.items()):
+        yield _finding(failure, group, settings)
     probed = {probe.cluster.uid for probe in probes}
     if names := tuple(_name(each.ref) for each in clusters if each.uid not in probed and not each.spec.get("suspend")):
         remedy = "see `rayledger why raycluster/NAME -n NAMESPACE`"
         yield CheckResult("heads", "warning", f"no head is running for {some(names)}", remedy, names)
 
 
-def _trouble(view: View, probe: HeadProbed) -> str:
+def _failure(view: View, probe: HeadProbed) -> str:
     if probe.failure in (None, "unauthorized", "proxy-forbidden"):
         return probe.failure or ""
     head = view.objects.get(probe.head.uid)
@@ -44,13 +44,13 @@ def _trouble(view: View, probe: HeadProbed) -> str:
     return "error" if probe.failure == "error" else "unreachable"
 
 
-def _finding(trouble: str, probes: list[HeadProbed], settings: Settings) -> CheckResult:
+def _finding(failure: str, probes: list[HeadProbed], settings: Settings) -> CheckResult:
     names = tuple(_name(probe.cluster) for probe in probes)
     heads, why = (
         f"{counted(len(names), 'head')} ({some(names)})",
         some(sorted({each.message for each in probes}), 2, "; "),
     )
-    match trouble:
+    match failure:
         case "proxy-forbidden":
             remedy = "grant `get` on pods/proxy, or run rayledger in the cluster, where it dials pods directly"
             return CheckResult(

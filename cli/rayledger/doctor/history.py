@@ -1,8 +1,8 @@
-"""Whether `run` could go on with its ledger, and how many days of history fit in it."""
+"""Checks that `run` could continue its ledger, and how many days of history fit in it."""
 
 from datetime import timedelta
 
-from rayledger.doctor.findings import CheckResult, from_error
+from rayledger.doctor.results import CheckResult, from_error
 from rayledger_proto.observations import KubeCluster
 from rayledger_query.ledger import Head
 from rayledger_runtime.errors import UserError
@@ -11,22 +11,22 @@ from rayledger_storage.clusters import OtherCluster
 from rayledger_storage.file import open_ledger
 
 DAY = timedelta(days=1)
-ENOUGH = timedelta(hours=1)
-"""Before that, the first snapshot is most of the ledger, and the rate seems far higher than it is."""
+MIN_SPAN = timedelta(hours=1)
+"""In a younger ledger, the first snapshot is most of the data, and the rate seems far higher than it is."""
 
 
 def check_history(running: Head | None, cluster: KubeCluster | None, settings: Settings) -> list[CheckResult]:
-    """By the running store's ledger, or else by the one in the data folder."""
-    findings, kept = [], None
+    """Judges the running store's ledger or, if no store runs, the one in the data folder."""
+    findings, on_disk = [], None
     if not settings.database_url and (file := settings.folder / "ledger.db").exists():
         try:
             with open_ledger(file, settings.installation) as reader:
-                kept = reader.head()
+                on_disk = reader.head()
         except UserError as error:
             findings.append(from_error("history", error, "warning"))
-    if kept and kept.cluster and cluster and kept.cluster.differs_from(cluster):
-        findings.append(from_error("history", OtherCluster(kept.cluster, cluster)))
-    if head := running or kept:
+    if on_disk and on_disk.cluster and cluster and on_disk.cluster.differs_from(cluster):
+        findings.append(from_error("history", OtherCluster(on_disk.cluster, cluster)))
+    if head := running or on_disk:
         findings += days_that_fit(head, settings)
     return findings
 
@@ -44,7 +44,7 @@ def days_that_fit(head: Head, settings: Settings) -> list[CheckResult]:
         return [CheckResult("history", "ok", f"{rate}, and has no size limit")]
     fit = limit / daily
     message = f"{rate}, so about {_rounded(fit)} days of history fit in {limit >> 20} MB"
-    if span < ENOUGH:
+    if span < MIN_SPAN:
         return [CheckResult("history", "ok", f"{message}, but less than an hour of it is too little to go by")]
     if fit >= wanted:
         return [CheckResult("history", "ok", message)]

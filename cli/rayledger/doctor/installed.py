@@ -1,15 +1,16 @@
-"""Ray's CRDs and KubeRay's operator."""
+"""Checks Ray's CRDs and KubeRay's operator."""
 
 import re
 from collections.abc import Iterator
 
-from rayledger.doctor.findings import CheckResult
+from rayledger.doctor.results import CheckResult
 from rayledger_core.diagnosis.cluster_wide.crds import FIELDS
 from rayledger_core.ray import specs
+from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.state import Pod, View
 from rayledger_core.state.history.roles import is_operator
 from rayledger_proto.policy import Mode
-from rayledger_runtime.kube import RESOURCES, Kube
+from rayledger_runtime.kube import Kube
 from rayledger_watcher.watch_specs import OPERATOR, OPERATOR_LABEL
 
 CRD = "CustomResourceDefinition"
@@ -17,11 +18,12 @@ _RELEASE = re.compile(r":(v?(\d{1,3})\.(\d{1,3})[\w.-]*)(?:@|$)")
 
 
 async def missing_crds(kube: Kube) -> CheckResult | None:
-    """By discovery, which needs no right."""
-    reply = await kube.request("GET", f"/apis/{RESOURCES['RayCluster'].api_version}")
+    """Uses API discovery, which needs no RBAC right."""
+    reply = await kube.request("GET", f"/apis/{RAY_KINDS['RayCluster'].api_version}")
     resources = [] if reply.status == 404 else specs.sequence(reply.checked(), "resources")
     served = {specs.string(resource, "kind") for resource in resources}
-    if missing := [str(RESOURCES[kind]) for kind in ("RayCluster", "RayService") if kind not in served]:
+    required = sorted(name for name, kind in RAY_KINDS.items() if kind.required)
+    if missing := [RAY_KINDS[name].resource for name in required if name not in served]:
         remedy = "install KubeRay 1.0 or later, or run `rayledger crds | kubectl apply -f -`"
         return CheckResult(
             "crds", "problem", f"the cluster does not serve {' or '.join(missing)} at version v1", remedy

@@ -1,9 +1,9 @@
 """What `run` and the reading commands need outside Kubernetes."""
 
 from rayledger import embedded_nats
-from rayledger.doctor.findings import CheckResult, from_error
+from rayledger.doctor.results import CheckResult, from_error
 from rayledger.stores import running_store
-from rayledger_core.reports.timeline.text import counted
+from rayledger_core.kube.text import counted
 from rayledger_query.http_ledger import DEFAULT_SERVER, NoStore
 from rayledger_query.ledger import Head
 from rayledger_runtime.errors import UserError
@@ -12,7 +12,7 @@ from rayledger_runtime.settings import Settings
 LAGGING = 10_000
 
 
-def nats_server(settings: Settings) -> CheckResult:
+def check_nats(settings: Settings) -> CheckResult:
     if settings.nats_url:
         return CheckResult("nats", "ok", "--nats-url is set, so no nats-server is needed here")
     try:
@@ -21,16 +21,16 @@ def nats_server(settings: Settings) -> CheckResult:
         return from_error("nats", error)
 
 
-def store(server: str | None, settings: Settings) -> tuple[CheckResult, Head | None]:
+def check_store(server: str | None, settings: Settings) -> tuple[CheckResult, Head | None]:
     address = server or settings.listen
     installation = settings.installation if "installation" in settings.model_fields_set else None
     try:
-        with running_store(server or _unless_usual(address), installation, settings.context) as found:
+        with running_store(server or _unless_default(address), installation, settings.context) as found:
             head, address = found.head(), found.where
     except UserError as error:
         if server or not isinstance(error, NoStore) or error.expected:
             return from_error("store", error), None
-        # Usual before the first run.
+        # Normal before the first run.
         remedy = "start `rayledger run`, or pass --server URL"
         return CheckResult("store", "warning", f"no store answers at {address}, so there is no history", remedy), None
     if head.lag and head.lag > LAGGING:
@@ -40,6 +40,6 @@ def store(server: str | None, settings: Settings) -> tuple[CheckResult, Head | N
     return CheckResult("store", "ok", f"the store at {address} holds {counted(head.events, 'event')}{of}"), head
 
 
-def _unless_usual(address: str) -> str | None:
-    """With the usual address, the cluster's store will do too."""
+def _unless_default(address: str) -> str | None:
+    """With the default address, a store that is discovered in the cluster is accepted too."""
     return None if address == DEFAULT_SERVER else address

@@ -59,6 +59,8 @@ class ChildKind(Kind):
     """A kind whose objects belong to a Ray object. They are recognized by their ray.io labels."""
 
     watched: bool = True
+    indirect: bool = False
+    """Whether its owner is another child rather than a Ray object. A snapshot lists owners first."""
 
 
 _MANAGE = ("get", "create", "update", "delete")
@@ -113,7 +115,7 @@ _TABLE = (
         manage_verbs=("get", "list", "create", "patch", "delete"),
     ),
     ChildKind("Service", "v1", "services", short_names=("svc",), required=True, manage_verbs=_MANAGE),
-    ChildKind("EndpointSlice", "discovery.k8s.io/v1", "endpointslices", required=True),
+    ChildKind("EndpointSlice", "discovery.k8s.io/v1", "endpointslices", required=True, indirect=True),
     ChildKind("Job", "batch/v1", "jobs", manage_verbs=("get", "create", "delete")),
     ChildKind("Ingress", "networking.k8s.io/v1", "ingresses", short_names=("ing",), manage_verbs=_MANAGE),
     ChildKind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", short_names=("pdb",), manage_verbs=_MANAGE),

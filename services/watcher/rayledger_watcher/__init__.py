@@ -1,1 +1,1 @@
-"""The watcher: publishes what Kubernetes says, with secrets masked."""
+"""The watcher: lists and watches Kubernetes objects, masks their secrets, and publishes them as observations."""

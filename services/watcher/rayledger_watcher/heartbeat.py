@@ -1,4 +1,4 @@
-"""Beats while the watcher can see, and records a gap for the time that it could not."""
+"""Sends heartbeats while the watches are current, and records a gap for the time that they were not."""
 
 from datetime import datetime
 
@@ -12,30 +12,30 @@ log = structlog.get_logger()
 
 
 class Heartbeat:
-    """A gap starts at the last beat's proof, and is named after it. So any process can close what another opened."""
+    """A gap starts at the last heartbeat's proof and takes its id from it, so a new process can close an old gap."""
 
-    def __init__(self, bus: Bus, last_beat: datetime | None) -> None:
+    def __init__(self, bus: Bus, last_heartbeat: datetime | None) -> None:
         self.gap: Gap | None = None
-        """Until it has been closed, nothing beats."""
+        """No heartbeat is sent until it has been closed."""
         self._bus = bus
-        self._proof = last_beat or now()
+        self._proof = last_heartbeat or now()
         self._opened_for: object = None
-        if last_beat:
-            self.miss("downtime", "the watcher was not running")
+        if last_heartbeat:
+            self.note_gap("downtime", "the watcher was not running")
 
-    def miss(self, cause: GapCause, message: str) -> None:
-        """The first cause stands, unless it is no more than silence."""
+    def note_gap(self, cause: GapCause, message: str) -> None:
+        """The first cause is kept, except that a specific one replaces `watcher-silent`."""
         if self.gap is None or (self.gap.cause == "watcher-silent" and cause != self.gap.cause):
             self.gap = Gap.from_proof("watcher", self._proof, cause, message)
 
-    async def open_gap(self, view: object) -> None:
-        """An open gap makes a view incomplete, so it is published anew whenever `view` is another."""
-        if self.gap and self._opened_for != view:
+    async def open_gap(self, stream_and_snapshot: object) -> None:
+        """Publishes the open gap once for each stream and snapshot, since it must mark every new view incomplete."""
+        if self.gap and self._opened_for != stream_and_snapshot:
             log.warning("cannot see the cluster", since=self.gap.since.isoformat(timespec="seconds"))
             await self._bus.publish(self._bus.event(self.gap))
-            self._opened_for = view
+            self._opened_for = stream_and_snapshot
 
-    async def beat(self, proof: datetime) -> None:
+    async def send(self, proof: datetime) -> None:
         if gap := self.gap:
             self.gap = self._opened_for = None
             await self._bus.publish(self._bus.event(gap.closed(now())))

@@ -1,4 +1,4 @@
-"""The masking key. A new one changes every masked value in the history, and nothing else."""
+"""Loads or creates the masking key. With a new key every masked value seems to change, and nothing else does."""
 
 import os
 import secrets

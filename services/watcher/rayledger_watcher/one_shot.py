@@ -1,4 +1,4 @@
-"""One look at the cluster, with no bus."""
+"""Lists the cluster once without NATS, for commands that need no ledger."""
 
 import secrets
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from rayledger_runtime.service import first_of
 from rayledger_runtime.settings import Settings
 from rayledger_watcher.outbox import Outbox
 from rayledger_watcher.progress import WatchProgress
-from rayledger_watcher.reflector import Context, Lister
+from rayledger_watcher.reflector import Lister, WatchContext
 from rayledger_watcher.snapshot import Snapshot
 from rayledger_watcher.transform import Transformer
 
@@ -18,7 +18,7 @@ NO_LIMIT = 1 << 30
 
 
 async def list_once(kube: Kube, settings: Settings) -> list[Payload]:
-    """A whole snapshot, masked under a key that is thrown away. Every namespace must be seen."""
+    """A whole snapshot, masked with a throwaway key. Raises UserError if any namespace is refused."""
     payloads: list[Payload] = []
 
     async def keep(batch: Sequence[Payload]) -> None:
@@ -28,12 +28,12 @@ async def list_once(kube: Kube, settings: Settings) -> list[Payload]:
         async with snapshot.listed("one look", None):
             await outbox.flush()
 
-    outbox, observer = Outbox(keep), Transformer(settings, secrets.token_bytes(32), NO_LIMIT)
-    snapshot = Snapshot(settings, Context(kube, observer, outbox, WatchProgress()), Lister)
+    outbox, transformer = Outbox(keep), Transformer(settings, secrets.token_bytes(32), NO_LIMIT)
+    snapshot = Snapshot(settings, WatchContext(kube, transformer, outbox, WatchProgress()), Lister)
     try:
         await first_of(take(), outbox.run())
     except ApiError as error:
-        raise UserError(f"cannot list the cluster's objects ({error}); try again") from None
+        raise UserError(f"cannot list the cluster's objects ({error})", "try again") from None
     if refusal := snapshot.refusal():
         raise refusal
-    return [*payloads, snapshot.ending()]
+    return [*payloads, snapshot.end_mark()]

@@ -1,4 +1,4 @@
-"""What waits to be published, in order."""
+"""The queue of payloads that wait to be published, in order."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from rayledger_proto.base import Payload
 from rayledger_proto.observations import ObjectObserved
 
-BACKLOG = 1000
+MAX_BACKLOG = 1000
 
 Publish = Callable[[Sequence[Payload]], Awaitable[None]]
 
@@ -20,7 +20,7 @@ class Outbox:
         self._shrunk = asyncio.Event()
 
     def put(self, *payloads: Payload) -> None:
-        """Listed objects go together. Anything else goes alone, since a publish that is tried again lands late."""
+        """Listed objects are published as a batch. Others go one by one, since a retry would reorder a batch."""
         self._backlog += len(payloads)
         if listed := [each for each in payloads if is_listed(each)]:
             self._queue.put_nowait(listed)
@@ -28,18 +28,18 @@ class Outbox:
             if not is_listed(each):
                 self._queue.put_nowait([each])
 
-    def then(self, callback: Callable[[], None]) -> None:
+    def after_publishing(self, callback: Callable[[], None]) -> None:
         """Calls it once all that has been put so far is published."""
         self._queue.put_nowait(callback)
 
-    async def room(self) -> None:
-        while self._backlog >= BACKLOG:
+    async def wait_for_capacity(self) -> None:
+        while self._backlog >= MAX_BACKLOG:
             self._shrunk.clear()
             await self._shrunk.wait()
 
     async def flush(self) -> None:
         published = asyncio.Event()
-        self.then(published.set)
+        self.after_publishing(published.set)
         await published.wait()
 
     async def run(self) -> None:

@@ -1,4 +1,4 @@
-"""Up to when each watch is known to have told of every change."""
+"""Tracks the proof of each watch: the time up to which it is known to have delivered every change."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -9,7 +9,7 @@ from rayledger_runtime.clock import now
 from rayledger_watcher.watch_specs import WatchSpec
 
 BLIND_AFTER = 22
-"""Seconds without proof. A watch gives one every ten, which leaves room for a slow API server."""
+"""Seconds without proof, after which a gap opens. A watch gives one every ten, so a slow API server has time."""
 OVERDUE_AFTER = 18
 """Seconds without proof, after which a change that does arrive may have been held up on its way."""
 STALLED_AFTER = 7
@@ -17,7 +17,7 @@ STALLED_AFTER = 7
 
 
 class Moment(NamedTuple):
-    """On both clocks: the monotonic one stops while a machine is suspended, and the other can be set back."""
+    """A time on both clocks: the monotonic one stops during a suspend, and the wall clock can be set back."""
 
     monotonic: float
     time: datetime
@@ -35,26 +35,26 @@ class Moment(NamedTuple):
 
 
 class WatchProgress:
-    def __init__(self, on_lapse: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, on_stale: Callable[[], None] = lambda: None) -> None:
         self.failing: dict[WatchSpec, int] = {}
-        """The sources whose last request failed, each with the reply's status, or 0 if none came."""
-        self._on_lapse = on_lapse
+        """The watches whose last request failed, each with the reply's status, or 0 if none came."""
+        self._on_stale = on_stale
         self._proofs: dict[WatchSpec, Moment] = {}
         self._start = self._ran_at = Moment.now()
         self._interruptions: dict[WatchSpec, Moment] = {}
 
     @property
     def proof(self) -> Moment:
-        """The oldest of all."""
+        """The oldest proof of any watch."""
         return min(self._proofs.values(), default=self._start)
 
     @property
-    def lapsed(self) -> bool:
+    def is_stale(self) -> bool:
         return self.proof.age > BLIND_AFTER
 
     @property
-    def trouble(self) -> str:
-        """Why it has lapsed. Every reader of the ledger sees this, so it quotes nothing."""
+    def stale_reason(self) -> str:
+        """Why the proof is stale. Every reader of the ledger sees this, so it quotes no error text."""
         if self._ran_at.age > STALLED_AFTER:
             return "the watcher was paused, or NATS did not answer"
         if status := max(self.failing.values(), default=0):
@@ -62,16 +62,16 @@ class WatchProgress:
             return f"the API server {refusal} (HTTP {status})"
         return "the API server did not answer the watcher"
 
-    def restart(self, sources: Iterable[WatchSpec]) -> None:
-        """These take the place of those so far."""
-        self._proofs, self.failing, self._interruptions = dict.fromkeys(sources, self.proof), {}, {}
+    def restart(self, specs: Iterable[WatchSpec]) -> None:
+        """Tracks these watches instead of the earlier ones, starting from the oldest proof so far."""
+        self._proofs, self.failing, self._interruptions = dict.fromkeys(specs, self.proof), {}, {}
 
-    def fail(self, source: WatchSpec, status: int) -> None:
-        self.failing[source] = status
-        self._interruptions[source] = Moment.now()
+    def fail(self, spec: WatchSpec, status: int) -> None:
+        self.failing[spec] = status
+        self._interruptions[spec] = Moment.now()
 
     def note_running(self) -> None:
-        """To be called every few seconds."""
+        """Called every few seconds. A longer pause counts as an interruption of every watch."""
         if self._ran_at.age > STALLED_AFTER:
             self._interruptions = dict.fromkeys(self._proofs, Moment.now())
         self._ran_at = Moment.now()
@@ -79,20 +79,20 @@ class WatchProgress:
     def is_behind(self, kind: str) -> bool:
         """Whether a change of this kind may be older than its arrival suggests."""
         return self._ran_at.age > STALLED_AFTER or any(
-            proof.age > OVERDUE_AFTER or proof < self._interruptions.get(source, proof)
-            for source, proof in self._proofs.items()
-            if source.kind == kind
+            proof.age > OVERDUE_AFTER or proof < self._interruptions.get(spec, proof)
+            for spec, proof in self._proofs.items()
+            if spec.kind == kind
         )
 
-    def replace(self, source: WatchSpec, others: Iterable[WatchSpec]) -> None:
-        proof = self._proofs.pop(source)
+    def replace(self, spec: WatchSpec, others: Iterable[WatchSpec]) -> None:
+        proof = self._proofs.pop(spec)
         self._proofs |= dict.fromkeys(others, proof)
-        self.failing.pop(source, None)
+        self.failing.pop(spec, None)
 
-    def prove(self, source: WatchSpec, at: Moment) -> None:
-        if (before := self._proofs.get(source)) is None:
+    def prove(self, spec: WatchSpec, at: Moment) -> None:
+        if (before := self._proofs.get(spec)) is None:
             return
-        # A process that thaws can hear from its watches before it next looks at the time.
+        # After a pause, a watch can report before the heartbeat loop has noticed that the proof went stale.
         if before.age > BLIND_AFTER:
-            self._on_lapse()
-        self._proofs[source] = max(before, at)
+            self._on_stale()
+        self._proofs[spec] = max(before, at)

@@ -1,7 +1,7 @@
-"""Lists and watches one source.
+"""Lists and watches what one `WatchSpec` selects, like client-go's reflector.
 
 A watch on a dead connection looks just like a quiet one. So the server is asked to end each watch after a few seconds,
-and it is resumed: an end that arrives proves that every change before it has arrived too.
+and we resume it. A clean end is the watch's *proof*: every change before that moment has arrived.
 """
 
 import asyncio
@@ -27,63 +27,65 @@ log = structlog.get_logger()
 
 WATCH_SECONDS = 10
 FIRST_WATCH_SECONDS = 2
-"""After a list or a failure, proof should come soon."""
+"""Shorter, so that a proof comes soon after a list or a failure."""
 OVERDUE_SECONDS = BLIND_AFTER - WATCH_SECONDS
-LEAST_SECONDS_APART = 0.5
-LONGEST_RETRY_SECONDS = 4
+MIN_WATCH_INTERVAL = 0.5
+MAX_RETRY_SECONDS = 4
 
 
-class Expired(Exception):
-    """A watch cannot go on from where it was, and only a snapshot can tell how things stand."""
+class WatchExpired(Exception):
+    """A watch cannot resume from its resourceVersion, so a new snapshot is needed."""
 
 
-class Refused(Exception):
+class WatchRefused(Exception):
+    """The API server answered the first list or watch with 403 or 404."""
+
     def __init__(self, verb: str, status: int) -> None:
         self.verb, self.status = verb, status
 
 
 @dataclass(frozen=True)
-class Context:
+class WatchContext:
     """What the reflectors of one snapshot share."""
 
     kube: Kube
-    observer: Transformer
+    transformer: Transformer
     outbox: Outbox
-    sight: WatchProgress
+    progress: WatchProgress
 
 
 class Lister:
-    """For one look: it does not watch, and any error is the caller's."""
+    """Lists once, without watching or retrying."""
 
-    def __init__(self, source: WatchSpec, context: Context) -> None:
-        self.source, self.count = source, 0
-        self._kube, self._observer = context.kube, context.observer
-        self._outbox, self._sight = context.outbox, context.sight
+    def __init__(self, spec: WatchSpec, context: WatchContext) -> None:
+        self.spec, self.count = spec, 0
+        self._kube, self._transformer = context.kube, context.transformer
+        self._outbox, self._progress = context.outbox, context.progress
 
     async def start(self, _tasks: asyncio.TaskGroup) -> None:
-        """Publishes nothing yet, so all sources can do this at once. Raises Refused."""
-        self._first: Page | None = await self._page()
+        """Fetches the first page, or raises WatchRefused. It publishes nothing, so all listers can start at once."""
+        self._first_page: Page | None = await self._page()
 
     async def publish_list(self, change: Change = "listed") -> None:
-        page, self._first = self._first, None
+        page, self._first_page = self._first_page, None
         while page:
-            await self._outbox.room()
-            await self._observer.prepare(self._kube, change, page.items)
-            observed = [each for obj in self._current(page) for each in self._observer.observe(change, obj)]
+            await self._outbox.wait_for_capacity()
+            await self._transformer.prepare(self._kube, change, page.items)
+            observed = [each for obj in self._still_current(page) for each in self._transformer.observe(change, obj)]
             self.count += sum(map(is_listed, observed))
             self._outbox.put(*observed)
             page = await self._page(page.token) if page.token else None
 
-    def _current(self, page: Page) -> list[Json]:
+    def _still_current(self, page: Page) -> list[Json]:
         return page.items
 
     async def _page(self, token: str = "") -> Page:
-        source = self.source
+        spec = self.spec
         try:
-            return await self._kube.page(source.kind, source.namespace, token, **source.selectors)
+            return await self._kube.page(spec.kind, spec.namespace, token, **spec.selectors)
         except ApiError as error:
             if error.status in (403, 404) and not token:
-                raise Refused("list", error.status) from None
+                raise WatchRefused("list", error.status) from None
             raise
 
 
@@ -92,21 +94,21 @@ class Reflector(Lister):
 
     def __init__(
         self,
-        source: WatchSpec,
-        context: Context,
+        spec: WatchSpec,
+        context: WatchContext,
         confirm_cluster: Callable[[], Awaitable[object]],
         on_missed: Callable[[str], None],
     ) -> None:
-        """`on_missed` hears of a stretch that a list has made up for, which shows only how it ended."""
-        super().__init__(source, context)
+        """`on_missed` is called when a list replaces a part of the watch, so that changes may have been missed."""
+        super().__init__(spec, context)
         self._confirm_cluster, self._on_missed = confirm_cluster, on_missed
         self._version = ""
         self._versions: dict[str, str] = {}
-        """By UID, of every object but Events."""
-        self._changed: set[str] = set()
-        """The UIDs that the watch has told of during the list, whose pages are then out of date."""
-        self._held: list[tuple[Change, Json]] | None = None if source.kind == "Event" else []
-        """Changes wait for the list's turn. The observer itself holds an Event back until its object is known."""
+        """The resourceVersion of each object, by UID. Events are left out."""
+        self._changed_during_list: set[str] = set()
+        """The UIDs that the watch has reported during the list. Their copies in later pages are out of date."""
+        self._held: list[tuple[Change, Json]] | None = None if spec.kind == "Event" else []
+        """Changes that wait until this list is published. The transformer holds back early Events by itself."""
         self._opened: asyncio.Future[None] = asyncio.Future()
         self._listed = asyncio.Event()
 
@@ -117,22 +119,22 @@ class Reflector(Lister):
         await self._opened
 
     async def _begin_list(self) -> None:
-        self._first = await self._page()
-        self._version = self._first.version
+        self._first_page = await self._page()
+        self._version = self._first_page.version
         self._listed.clear()
 
     async def publish_list(self, change: Change = "listed") -> None:
-        await self._observer.prepare(self._kube, "listed", [obj for _, obj in self._held or ()])
+        await self._transformer.prepare(self._kube, "listed", [obj for _, obj in self._held or ()])
         held, self._held = self._held or [], None
         for each in held:
             self._observe(*each)
         await super().publish_list(change)
-        self._changed.clear()
+        self._changed_during_list.clear()
         self._listed.set()
 
-    def _current(self, page: Page) -> list[Json]:
-        items = [obj for obj in page.items if obj["metadata"]["uid"] not in self._changed]
-        if self.source.kind != "Event":
+    def _still_current(self, page: Page) -> list[Json]:
+        items = [obj for obj in page.items if obj["metadata"]["uid"] not in self._changed_during_list]
+        if self.spec.kind != "Event":
             self._versions |= _versions(items)
         return items
 
@@ -144,21 +146,21 @@ class Reflector(Lister):
                 break
             except ApiError as error:
                 if error.status in (403, 404, 410):
-                    raise Expired(f"the list of {self.source.kind} objects could not be finished") from None
-                if not self._version and self.source.kind != "Event":
+                    raise WatchExpired(f"the list of {self.spec.kind} objects could not be finished") from None
+                if not self._version and self.spec.kind != "Event":
                     self._on_missed("the watches had ended, and a list of the next snapshot failed")
-                await self._recover(error, attempt)
-        self._sight.failing.pop(self.source, None)
+                await self._back_off(error, attempt)
+        self._progress.failing.pop(self.spec, None)
         if not self._version:
-            self._sight.prove(self.source, asked)
+            self._progress.prove(self.spec, asked)
         return page
 
-    async def _recover(self, error: ApiError, attempt: int) -> None:
+    async def _back_off(self, error: ApiError, attempt: int) -> None:
         """Returns when the API server answers, and is known to be that of the same cluster."""
-        if not self._sight.failing:
-            log.warning("cannot list or watch; trying again", kind=self.source.kind, error=str(error))
-        self._sight.fail(self.source, error.status)
-        await asyncio.sleep(min(1 + attempt / 2, LONGEST_RETRY_SECONDS))
+        if not self._progress.failing:
+            log.warning("cannot list or watch; trying again", kind=self.spec.kind, error=str(error))
+        self._progress.fail(self.spec, error.status)
+        await asyncio.sleep(min(1 + attempt / 2, MAX_RETRY_SECONDS))
         await self._await_same_cluster()
 
     async def _await_same_cluster(self) -> None:
@@ -179,34 +181,34 @@ class Reflector(Lister):
             except ApiError as error:
                 seconds = FIRST_WATCH_SECONDS
                 if error.status in (403, 404) and not self._opened.done():
-                    self._opened.set_exception(Refused("watch", error.status))
+                    self._opened.set_exception(WatchRefused("watch", error.status))
                     return
                 if error.status in (403, 404):
-                    self._refused()
+                    self._raise_refused()
                 if error.status == 410 or "Too large resource version" in str(error):
                     await self._relist(interrupted=failures > 0)
                     failures = 0
                 else:
-                    await self._recover(error, failures)
+                    await self._back_off(error, failures)
                     failures += 1
-            if (early := asked + LEAST_SECONDS_APART - time.monotonic()) > 0:
+            if (early := asked + MIN_WATCH_INTERVAL - time.monotonic()) > 0:
                 await asyncio.sleep(early)
 
     async def _watch(self, seconds: int) -> None:
-        source, asked = self.source, Moment.now()
-        changes = self._kube.watch(source.kind, source.namespace, self._version, seconds=seconds, **source.selectors)
+        spec, asked = self.spec, Moment.now()
+        changes = self._kube.watch(spec.kind, spec.namespace, self._version, seconds=seconds, **spec.selectors)
         try:
             async with asyncio.timeout(seconds + OVERDUE_SECONDS), aclosing(changes):
                 async for change, obj in changes:
-                    self._accepted()
+                    self._mark_open()
                     if change in ("ADDED", "MODIFIED", "DELETED"):
-                        await self._take(cast(Change, change.lower()), obj)
+                        await self._on_change(cast(Change, change.lower()), obj)
                     self._version = obj.get("metadata", {}).get("resourceVersion", self._version)
         except TimeoutError as error:
             raise Unreachable(error) from None
-        # The end may have waited in a buffer for any length of time, so its arrival says nothing.
+        # The end may have waited in a buffer, so the proof is dated from the request and not from its arrival.
         proof = asked.plus(seconds) if asked.age > seconds - 0.1 else asked
-        if source.kind == "RayCluster":
+        if spec.kind == "RayCluster":
             self._tasks.create_task(self._prove_if_etcd_answers(proof))
         else:
             self._prove(proof)
@@ -216,30 +218,30 @@ class Reflector(Lister):
         with suppress(TimeoutError):
             async with asyncio.timeout(WATCH_SECONDS):
                 while not await self._can_list():
-                    await asyncio.sleep(LONGEST_RETRY_SECONDS)
+                    await asyncio.sleep(MAX_RETRY_SECONDS)
             self._prove(at)
 
     async def _can_list(self) -> bool:
-        """A refusal says nothing about etcd."""
+        """A 4xx counts as success, because it is no sign that etcd is down."""
         try:
-            await self._kube.page(self.source.kind, self.source.namespace, "", limit="1")
+            await self._kube.page(self.spec.kind, self.spec.namespace, "", limit="1")
         except ApiError as error:
             return 400 <= error.status < 500
         return True
 
-    def _accepted(self) -> None:
-        self._sight.failing.pop(self.source, None)
+    def _mark_open(self) -> None:
+        self._progress.failing.pop(self.spec, None)
         if not self._opened.done():
             self._opened.set_result(None)
 
     def _prove(self, at: Moment) -> None:
         if not self._held:
-            self._outbox.then(partial(self._sight.prove, self.source, at))
+            self._outbox.after_publishing(partial(self._progress.prove, self.spec, at))
 
-    async def _take(self, change: Change, obj: Json) -> None:
-        await self._outbox.room()
+    async def _on_change(self, change: Change, obj: Json) -> None:
+        await self._outbox.wait_for_capacity()
         if self._held is None:
-            await self._observer.prepare(self._kube, change, [obj])
+            await self._transformer.prepare(self._kube, change, [obj])
         self._observe(change, obj)
 
     def _observe(self, change: Change, obj: Json) -> None:
@@ -251,30 +253,30 @@ class Reflector(Lister):
         if _is_before(version, self._versions.get(uid, "")) and change != "deleted":
             return
         if not self._listed.is_set():
-            self._changed.add(uid)
+            self._changed_during_list.add(uid)
         if change == "deleted":
             self._versions.pop(uid, None)
-        elif self.source.kind != "Event":
+        elif self.spec.kind != "Event":
             self._versions[uid] = version
-        self._outbox.put(*self._observer.observe(change, obj))
+        self._outbox.put(*self._transformer.observe(change, obj))
 
     async def _relist(self, *, interrupted: bool) -> None:
-        """A quiet watch that gets no bookmarks expires in the end, and has missed nothing."""
-        self._accepted()
+        """Resumes an expired watch if a new list shows no change. A quiet watch without bookmarks expires too."""
+        self._mark_open()
         await self._listed.wait()
         await self._await_same_cluster()
-        message, asked = f"the watch on {self.source.kind} objects expired", Moment.now()
+        message, asked = f"the watch on {self.spec.kind} objects expired", Moment.now()
         try:
-            if self.source.kind == "Event":
-                # They live for an hour, so a list misses none.
+            if self.spec.kind == "Event":
+                # Events live for an hour, so a list misses none.
                 await self._begin_list()
                 self._tasks.create_task(self.publish_list("modified"))
             elif await self._list_versions() != self._versions:
-                raise Expired(message)
+                raise WatchExpired(message)
             elif interrupted:
                 self._on_missed(message)
-        except Refused:
-            self._refused()
+        except WatchRefused:
+            self._raise_refused()
         self._prove(asked)
 
     async def _list_versions(self) -> dict[str, str]:
@@ -285,17 +287,15 @@ class Reflector(Lister):
             versions |= _versions(page.items)
         return versions
 
-    def _refused(self) -> NoReturn:
-        raise Expired(f"the watch on {self.source.kind} objects was refused") from None
+    def _raise_refused(self) -> NoReturn:
+        raise WatchExpired(f"the watch on {self.spec.kind} objects was refused") from None
 
 
-async def is_allowed(kube: Kube, source: WatchSpec) -> bool:
-    """Whether the source can be listed and watched."""
+async def is_allowed(kube: Kube, spec: WatchSpec) -> bool:
+    """Whether it can be listed and watched."""
     try:
-        page = await kube.page(source.kind, source.namespace, "", limit="1", **source.selectors)
-        async with aclosing(
-            kube.watch(source.kind, source.namespace, page.version, seconds=1, **source.selectors)
-        ) as watch:
+        page = await kube.page(spec.kind, spec.namespace, "", limit="1", **spec.selectors)
+        async with aclosing(kube.watch(spec.kind, spec.namespace, page.version, seconds=1, **spec.selectors)) as watch:
             await anext(watch)
     except ApiError:
         return False

@@ -1,4 +1,4 @@
-"""Ends the watcher if the API server's address comes to lead to another cluster."""
+"""Stops the watcher if the API server's address starts to lead to a different cluster."""
 
 import asyncio
 import math
@@ -14,7 +14,7 @@ from rayledger_runtime.settings import Settings
 CONFIRM_SECONDS = 30
 
 
-class SameCluster:
+class SameClusterCheck:
     def __init__(self, kube: Kube, settings: Settings) -> None:
         self._kube, self._settings = kube, settings
         self._known: KubeCluster | None = None
@@ -30,7 +30,7 @@ class SameCluster:
                 found = await identify(self._kube, self._settings)
                 if self._known and self._known.differs_from(found):
                     raise UserError(
-                        f"the address of {self._known} leads to another cluster than it did at the start; "
+                        f"the address of {self._known} leads to another cluster than it did at the start",
                         "restore it, or give the new cluster its own --data-dir or --installation",
                         exit_code=1,
                     )
@@ -39,7 +39,7 @@ class SameCluster:
             return self._known
 
     async def keep_confirming(self) -> None:
-        """A gateway can switch between two requests, and fail neither."""
+        """Polls, because a gateway can switch clusters between two requests without failing either."""
         while True:
             await asyncio.sleep(CONFIRM_SECONDS)
             with suppress(ApiError):

@@ -1,4 +1,4 @@
-"""The watcher's life: a snapshot, then changes until something calls for another snapshot."""
+"""The watcher's main loop: it publishes a snapshot, then every change, until another snapshot is needed."""
 
 import asyncio
 import time
@@ -24,20 +24,20 @@ from rayledger_watcher.heartbeat import Heartbeat
 from rayledger_watcher.masking_key import masking_key
 from rayledger_watcher.outbox import Outbox
 from rayledger_watcher.progress import WatchProgress
-from rayledger_watcher.reflector import Context, Expired, Reflector, is_allowed
-from rayledger_watcher.same_cluster import SameCluster
+from rayledger_watcher.reflector import Reflector, WatchContext, WatchExpired, is_allowed
+from rayledger_watcher.same_cluster import SameClusterCheck
 from rayledger_watcher.snapshot import Snapshot
 from rayledger_watcher.transform import Transformer
 from rayledger_watcher.watch_specs import WatchSpec
 
 log = structlog.get_logger()
 
-BEAT_SECONDS = 2
+HEARTBEAT_SECONDS = 2
 SNAPSHOT_SECONDS = 24 * 3600
-GATHER_SECONDS = 0.3
+DEBOUNCE_SECONDS = 0.3
 """Services that start together each ask for a snapshot. Waiting this long lets one serve them all."""
-LONGEST_PAUSE_SECONDS = 30
-"""Between snapshots that keep expiring, and between attempts at what was refused."""
+MAX_BACKOFF_SECONDS = 30
+"""The longest backoff between snapshots that keep expiring, and between retries of refused watches."""
 
 
 class Watcher(Service):
@@ -45,129 +45,132 @@ class Watcher(Service):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self._sight = WatchProgress(self._lapsed)
+        self._progress = WatchProgress(self._on_stale)
         self._heartbeat: Heartbeat | None = None
-        self._wanted, self._beat_due = asyncio.Event(), asyncio.Event()
-        self._reason = "the watcher started"
+        self._snapshot_wanted, self._heartbeat_due = asyncio.Event(), asyncio.Event()
+        self._snapshot_reason = "the watcher started"
         self._owes_snapshot = False
-        """Something was missed that no snapshot so far makes up for."""
-        self._under_way = ""
+        """Changes were missed, and no snapshot has begun since."""
+        self._open_snapshot = ""
         """The id of the snapshot whose end has yet to be published."""
-        self._ended: SnapshotEnded | None = None
-        self._obstacle = ""
+        self._last_end_mark: SnapshotEnded | None = None
+        self._refusal = ""
+        """Why no snapshot can be taken, if a required watch is refused in every namespace."""
         self._snapshots = 0
         self._changes: Counter[str] = Counter()
 
     def waiting_for(self) -> str | None:
-        if self._obstacle:
-            return f"a snapshot ({self._obstacle})"
-        if self._sight.failing or (self._ended and self._sight.lapsed):
+        if self._refusal:
+            return f"a snapshot ({self._refusal})"
+        if self._progress.failing or (self._last_end_mark and self._progress.is_stale):
             return "the Kubernetes API"
-        if self._ended is None:
+        if self._last_end_mark is None:
             return "the first snapshot"
         return "a snapshot" if self._heartbeat and self._heartbeat.gap else None
 
     def notes(self) -> Iterator[str]:
-        for namespace, reason in self._ended.lost_namespaces.items() if self._ended else ():
+        for namespace, reason in self._last_end_mark.lost_namespaces.items() if self._last_end_mark else ():
             yield f"namespace {namespace} is not recorded: {reason}"
 
     def metrics(self) -> Iterator[Metric]:
-        broken = len(self._sight.failing)
+        broken = len(self._progress.failing)
         yield gauge("rayledger_watcher_broken_watches", "Watches that cannot be resumed at present.", "", {(): broken})
         yield counter("rayledger_watcher_snapshots", "Snapshots published.", "", {(): self._snapshots})
         yield counter("rayledger_watcher_changes", "Changes seen, apart from snapshots.", "kind", self._changes)
 
     async def run(self) -> None:
         async with Kube.connect(self.settings.context) as self._kube, Bus.connect(self.settings, self.name) as bus:
-            self._bus, self._same_cluster = bus, SameCluster(self._kube, self.settings)
+            self._bus, self._same_cluster = bus, SameClusterCheck(self._kube, self.settings)
             with suppress(ApiError):
                 await rights.require(self._kube, rights.WATCHING, self.settings.namespace)
             await bus.listen(bus.subjects.snapshot_request, self._want_snapshot)
-            await self._claim_stream(GATHER_SECONDS)
-            self._sight = WatchProgress(self._lapsed)
+            await self._claim_stream(DEBOUNCE_SECONDS)
+            self._progress = WatchProgress(self._on_stale)
             self._heartbeat = Heartbeat(bus, await until_answered(bus, "read the last heartbeat", bus.last_heartbeat))
             stream = await until_answered(bus, "read the stream", bus.stream)
             outbox = Outbox(self._publish)
             await first_of(
                 self._watch(outbox, masking_key(self.settings)),
                 outbox.run(),
-                self._keep_beating(self._heartbeat, stream.created),
+                self._send_heartbeats(self._heartbeat, stream.created),
                 self._same_cluster.keep_confirming(),
             )
 
     def _want_snapshot(self, reason: str) -> None:
-        if not self._wanted.is_set():
-            self._reason = reason
-        self._wanted.set()
+        if not self._snapshot_wanted.is_set():
+            self._snapshot_reason = reason
+        self._snapshot_wanted.set()
 
-    def _miss(self, cause: GapCause, message: str, *, needs_snapshot: bool = True) -> None:
+    def _note_gap(self, cause: GapCause, message: str, *, needs_snapshot: bool = True) -> None:
         assert self._heartbeat
-        self._heartbeat.miss(cause, message)
+        self._heartbeat.note_gap(cause, message)
         if needs_snapshot:
             self._owes_snapshot = True
             self._want_snapshot(message)
 
-    def _lapsed(self) -> None:
-        self._miss("watcher-silent", self._obstacle or self._sight.trouble, needs_snapshot=not self._under_way)
+    def _on_stale(self) -> None:
+        self._note_gap(
+            "watcher-silent", self._refusal or self._progress.stale_reason, needs_snapshot=not self._open_snapshot
+        )
 
     async def _watch(self, outbox: Outbox, key: bytes) -> None:
-        pause = GATHER_SECONDS
+        pause = DEBOUNCE_SECONDS
         while True:
             began = time.monotonic()
-            context = Context(
-                self._kube, Transformer(self.settings, key, self._bus.client.max_payload), outbox, self._sight
+            context = WatchContext(
+                self._kube, Transformer(self.settings, key, self._bus.client.max_payload), outbox, self._progress
             )
             snapshot = Snapshot(self.settings, context, self._reflector)
-            self._under_way, self._owes_snapshot = snapshot.id, False
-            self._wanted.clear()
+            self._open_snapshot, self._owes_snapshot = snapshot.id, False
+            self._snapshot_wanted.clear()
             try:
-                await first_of(self._reflect(snapshot, outbox), self._await_next_snapshot())
-            except Expired as error:
-                log.warning("taking a snapshot anew", reason=str(error))
-                self._miss("watch-expired", str(error))
-                again = self._under_way or time.monotonic() - began < LONGEST_PAUSE_SECONDS
-                pause = min(2 * pause, LONGEST_PAUSE_SECONDS) if again else GATHER_SECONDS
+                await first_of(self._run_snapshot(snapshot, outbox), self._await_next_snapshot())
+            except WatchExpired as error:
+                log.warning("taking a new snapshot", reason=str(error))
+                self._note_gap("watch-expired", str(error))
+                repeatedly = self._open_snapshot or time.monotonic() - began < MAX_BACKOFF_SECONDS
+                pause = min(2 * pause, MAX_BACKOFF_SECONDS) if repeatedly else DEBOUNCE_SECONDS
                 await self._claim_stream(pause)
 
-    def _reflector(self, source: WatchSpec, context: Context) -> Reflector:
-        return Reflector(source, context, self._same_cluster.confirm, self._relisted)
+    def _reflector(self, spec: WatchSpec, context: WatchContext) -> Reflector:
+        return Reflector(spec, context, self._same_cluster.confirm, self._on_relisted)
 
-    def _relisted(self, message: str) -> None:
-        if self._ended:
-            self._miss("watch-expired", message, needs_snapshot=False)
+    def _on_relisted(self, message: str) -> None:
+        if self._last_end_mark:
+            self._note_gap("watch-expired", message, needs_snapshot=False)
 
-    async def _reflect(self, snapshot: Snapshot, outbox: Outbox) -> None:
-        """Takes the snapshot and follows its watches. Without a namespace that can be seen, it never ends."""
-        async with snapshot.listed(self._reason, self._cluster):
-            refusal = snapshot.refusal() if snapshot.sees_nothing else None
+    async def _run_snapshot(self, snapshot: Snapshot, outbox: Outbox) -> None:
+        """Takes the snapshot and runs its watches. If every namespace is refused, its end mark is not published."""
+        async with snapshot.listed(self._snapshot_reason, self._cluster):
+            refusal = snapshot.refusal() if snapshot.all_namespaces_refused else None
             if refusal is None:
-                self._obstacle = ""
-                outbox.put(snapshot.ending())
-            elif self._ended is None:
+                self._refusal = ""
+                outbox.put(snapshot.end_mark())
+            elif self._last_end_mark is None:
                 raise refusal
             else:
-                # Once it has worked, a missing CRD or right may be someone's work in progress.
+                # An earlier snapshot worked, so the CRD or right may be missing only for a moment.
                 log.warning("cannot take a snapshot; trying again", error=str(refusal))
-                self._obstacle = str(refusal)
+                self._refusal = str(refusal)
             await self._await_permission(list(snapshot.refused))
             if refusal:
-                raise Expired("what was refused can be watched again")
+                raise WatchExpired("what was refused can be watched again")
             self._want_snapshot("what was refused can be watched again")
 
     async def _await_permission(self, refused: list[WatchSpec]) -> None:
         pause = 5
         while True:
             await asyncio.sleep(pause)
-            if any(await asyncio.gather(*(is_allowed(self._kube, source) for source in refused))):
+            if any(await asyncio.gather(*(is_allowed(self._kube, spec) for spec in refused))):
                 return
-            pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+            pause = min(2 * pause, MAX_BACKOFF_SECONDS)
 
     async def _await_next_snapshot(self) -> None:
-        """Watches that are cut off catch up first: a list shows how things stand, and not the way there."""
-        await self._wanted.wait()
-        while self._under_way or self._sight.lapsed or self._sight.failing:
-            await asyncio.sleep(GATHER_SECONDS)
-        await self._claim_stream(GATHER_SECONDS)
+        """Lets interrupted watches catch up first, since a list shows only the present and not the changes."""
+        await self._snapshot_wanted.wait()
+        while self._open_snapshot or self._progress.is_stale or self._progress.failing:
+            await asyncio.sleep(DEBOUNCE_SECONDS)
+        await self._claim_stream(DEBOUNCE_SECONDS)
 
     async def _claim_stream(self, pause: float) -> None:
         while True:
@@ -177,7 +180,7 @@ class Watcher(Service):
                 break
             except ApiError as error:
                 log.warning("cannot learn which cluster this is; trying again", error=str(error))
-                pause = BEAT_SECONDS
+                pause = HEARTBEAT_SECONDS
         await claim_stream(self._bus, self._cluster)
 
     async def _publish(self, payloads: Sequence[Payload]) -> None:
@@ -185,40 +188,40 @@ class Watcher(Service):
         changed = first.ref.kind if isinstance(first, ObjectObserved) and first.change != "listed" else None
         if isinstance(first, SnapshotBegan):
             self._publishing = first.snapshot
-        if changed and ((self._heartbeat and self._heartbeat.gap) or self._sight.is_behind(changed)):
+        if changed and ((self._heartbeat and self._heartbeat.gap) or self._progress.is_behind(changed)):
             payloads = [first.model_copy(update={"late": True})]
         cause = None if changed else self._publishing
         await self._bus.publish_all(self._bus.event(each, cause=cause) for each in payloads)
         if changed:
             self._changes[changed] += 1
-        elif isinstance(first, SnapshotEnded) and first.snapshot == self._under_way:
-            self._ended, self._under_way, self._snapshots = first, "", self._snapshots + 1
+        elif isinstance(first, SnapshotEnded) and first.snapshot == self._open_snapshot:
+            self._last_end_mark, self._open_snapshot, self._snapshots = first, "", self._snapshots + 1
             for note in self.notes():
                 log.warning(note)
-            self._beat_due.set()
+            self._heartbeat_due.set()
 
-    async def _keep_beating(self, heartbeat: Heartbeat, stream: int) -> None:
-        """Also notices what calls for a snapshot."""
-        bus, reconnects, daily = self._bus, self._bus.reconnects, time.monotonic() + SNAPSHOT_SECONDS
+    async def _send_heartbeats(self, heartbeat: Heartbeat, stream: int) -> None:
+        """Sends heartbeats or reports a gap, and asks for a snapshot after a NATS outage, a wiped stream or a day."""
+        bus, reconnects, next_daily = self._bus, self._bus.reconnects, time.monotonic() + SNAPSHOT_SECONDS
         while True:
-            self._beat_due.clear()
+            self._heartbeat_due.clear()
             with suppress(*BUS_ERRORS):
                 created = (await bus.stream()).created
                 if bus.reconnects != reconnects:
-                    self._miss("bus-outage", "NATS could not be reached")
+                    self._note_gap("bus-outage", "NATS could not be reached")
                 elif created != stream:
                     self._want_snapshot("the stream was made anew")
-                elif time.monotonic() > daily:
+                elif time.monotonic() > next_daily:
                     self._want_snapshot("daily")
-                    daily += SNAPSHOT_SECONDS
+                    next_daily += SNAPSHOT_SECONDS
                 stream, reconnects = created, bus.reconnects
-                made_up_for = not (self._under_way or self._owes_snapshot)
-                if self._sight.lapsed:
-                    self._lapsed()
+                caught_up = not (self._open_snapshot or self._owes_snapshot)
+                if self._progress.is_stale:
+                    self._on_stale()
                     await heartbeat.open_gap((stream, self._snapshots))
-                elif self._ended and (made_up_for or not heartbeat.gap):
-                    await heartbeat.beat(self._sight.proof.time)
-                self._sight.note_running()
+                elif self._last_end_mark and (caught_up or not heartbeat.gap):
+                    await heartbeat.send(self._progress.proof.time)
+                self._progress.note_running()
             with suppress(TimeoutError):
-                async with asyncio.timeout(BEAT_SECONDS):
-                    await self._beat_due.wait()
+                async with asyncio.timeout(HEARTBEAT_SECONDS):
+                    await self._heartbeat_due.wait()

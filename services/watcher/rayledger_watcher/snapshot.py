@@ -1,4 +1,4 @@
-"""Lists everything that is watched, and finds out what cannot be seen."""
+"""A snapshot: everything that is watched, between a begin mark and an end mark that names what was refused."""
 
 import asyncio
 import uuid
@@ -7,22 +7,24 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
+from rayledger_core.ray.kinds import KINDS
 from rayledger_proto.observations import KubeCluster, SnapshotBegan, SnapshotEnded
 from rayledger_runtime import rights
 from rayledger_runtime.errors import UserError
-from rayledger_runtime.kube import RESOURCES
 from rayledger_runtime.settings import Settings
-from rayledger_watcher.reflector import Context, Lister, Refused
+from rayledger_watcher.reflector import Lister, WatchContext, WatchRefused
 from rayledger_watcher.watch_specs import OPERATOR, WatchSpec, stages
 
 
 class Snapshot:
-    def __init__(self, settings: Settings, context: Context, make: Callable[[WatchSpec, Context], Lister]) -> None:
+    def __init__(
+        self, settings: Settings, context: WatchContext, make_lister: Callable[[WatchSpec, WatchContext], Lister]
+    ) -> None:
         self.id = uuid.uuid4().hex[:12]
-        self.refused: dict[WatchSpec, Refused] = {}
-        self._settings, self._context, self._make = settings, context, make
+        self.refused: dict[WatchSpec, WatchRefused] = {}
+        self._settings, self._context, self._make_lister = settings, context, make_lister
         self._counts: Counter[str] = Counter()
-        self._operator_unseen = ""
+        self._operator_refusal = ""
         self._operator_found = False
 
     @asynccontextmanager
@@ -33,68 +35,68 @@ class Snapshot:
         # Nothing is listed until the begin mark has been published.
         await outbox.flush()
         in_order = stages(self._settings)
-        self._context.sight.restart(source for stage in in_order for source in stage)
+        self._context.progress.restart(spec for stage in in_order for spec in stage)
         try:
             async with asyncio.TaskGroup() as self._tasks:
                 lists: list[asyncio.Task[None]] = []
                 for stage in in_order:
-                    lists += [self._tasks.create_task(self._list(source, tuple(lists))) for source in stage]
+                    lists += [self._tasks.create_task(self._list(spec, tuple(lists))) for spec in stage]
                 await asyncio.wait(lists)
                 yield
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
-    async def _list(self, source: WatchSpec, earlier: Sequence[asyncio.Task[None]]) -> None:
-        lister = self._make(source, self._context)
+    async def _list(self, spec: WatchSpec, earlier: Sequence[asyncio.Task[None]]) -> None:
+        lister = self._make_lister(spec, self._context)
         try:
             await lister.start(self._tasks)
-        except Refused as refused:
-            self.refused[source], nearby = refused, self._nearby(source)
-            # While nothing can be seen, the source stays and its proof grows old.
-            self._context.sight.replace(source, [source] if source.required and self.sees_nothing else nearby)
-            if nearby:
-                await asyncio.wait([self._tasks.create_task(self._list(each, earlier)) for each in nearby])
-            elif source.name == OPERATOR:
-                self._operator_unseen = _problem(source, refused, where=not source.namespace)
+        except WatchRefused as refused:
+            self.refused[spec], fallbacks = refused, self._fallbacks(spec)
+            # While every namespace is refused, the watch stays tracked, so that its proof goes stale.
+            self._context.progress.replace(spec, [spec] if spec.required and self.all_namespaces_refused else fallbacks)
+            if fallbacks:
+                await asyncio.wait([self._tasks.create_task(self._list(each, earlier)) for each in fallbacks])
+            elif spec.for_operator:
+                self._operator_refusal = _describe(spec, refused, where=not spec.namespace)
             return
         if earlier:
             await asyncio.wait(earlier)
         await lister.publish_list()
-        self._counts[source.kind] += lister.count
-        self._operator_found |= source.name == OPERATOR and lister.count > 0
+        self._counts[spec.kind] += lister.count
+        self._operator_found |= spec.for_operator and lister.count > 0
 
-    def _nearby(self, source: WatchSpec) -> list[WatchSpec]:
-        """With namespaced Roles, KubeRay can still be seen if it runs in one of those namespaces, or in its own."""
-        if source.name != OPERATOR or source.namespace or not self._settings.namespace:
+    def _fallbacks(self, spec: WatchSpec) -> list[WatchSpec]:
+        """If the cluster-wide watch for KubeRay is refused, it is sought in our namespaces and in its own."""
+        if not spec.for_operator or spec.namespace or not self._settings.namespace:
             return []
         namespaces = sorted({*self._settings.namespace, self._settings.kuberay_namespace})
-        return [replace(source, namespace=namespace) for namespace in namespaces]
+        return [replace(spec, namespace=namespace) for namespace in namespaces]
 
     @property
-    def sees_nothing(self) -> bool:
-        return {source.namespace for source in self._required_refused()} == set(self._settings.namespace or [""])
+    def all_namespaces_refused(self) -> bool:
+        return {spec.namespace for spec in self._required_refused()} == set(self._settings.namespace or [""])
 
     def refusal(self) -> UserError | None:
-        """Why a namespace cannot be seen, if one cannot."""
+        """The error for the first required watch that was refused, if any was."""
         if not (required := self._required_refused()):
             return None
-        source, refused = required[0], self.refused[required[0]]
+        spec, refused = required[0], self.refused[required[0]]
         if refused.status == 403:
-            return rights.refusal([rights.PolicyRule(refused.verb, source.kind)], source.namespace)
+            return rights.refusal([rights.PolicyRule(refused.verb, spec.kind)], spec.namespace)
         remedy = "install KubeRay's CRDs, or ours with `rayledger crds | kubectl apply -f -`"
-        return UserError(f"{_problem(source, refused)}; {remedy}")
+        return UserError(_describe(spec, refused), remedy)
 
-    def ending(self) -> SnapshotEnded:
+    def end_mark(self) -> SnapshotEnded:
         unseen: dict[str, str] = {}
         unseen_in: defaultdict[str, dict[str, str]] = defaultdict(dict)
-        for source, refused in self.refused.items():
-            if not source.name:
-                unseen_in[source.namespace][source.kind] = _problem(source, refused)
-                if source.kind not in self._counts:
-                    unseen[source.kind] = _problem(source, refused, where=not source.namespace)
-        if self._operator_unseen and not self._operator_found:
-            unseen[OPERATOR] = self._operator_unseen
-        lost = {each.namespace: _problem(each, self.refused[each]) for each in reversed(self._required_refused())}
+        for spec, refused in self.refused.items():
+            if not spec.for_operator:
+                unseen_in[spec.namespace][spec.kind] = _describe(spec, refused)
+                if spec.kind not in self._counts:
+                    unseen[spec.kind] = _describe(spec, refused, where=not spec.namespace)
+        if self._operator_refusal and not self._operator_found:
+            unseen[OPERATOR] = self._operator_refusal
+        lost = {each.namespace: _describe(each, self.refused[each]) for each in reversed(self._required_refused())}
         return SnapshotEnded(
             snapshot=self.id, counts=dict(self._counts), unseen=unseen, unseen_in=unseen_in, lost_namespaces=lost
         )
@@ -104,8 +106,8 @@ class Snapshot:
         return sorted((each for each in self.refused if each.required), key=lambda each: (each.kind, each.namespace))
 
 
-def _problem(source: WatchSpec, refused: Refused, *, where: bool = True) -> str:
+def _describe(spec: WatchSpec, refused: WatchRefused, *, where: bool = True) -> str:
     if refused.status == 404:
-        return f"the cluster does not serve {RESOURCES[source.kind]} at version v1"
-    place = f" {rights.where(source.namespace)}" if where else ""
-    return f"this account may not {rights.PolicyRule(refused.verb, source.kind)}{place}"
+        return f"the cluster does not serve {KINDS[spec.kind].resource} at version v1"
+    place = f" {rights.where(spec.namespace)}" if where else ""
+    return f"this account may not {rights.PolicyRule(refused.verb, spec.kind)}{place}"

@@ -1,4 +1,4 @@
-"""Turns raw objects into observations: chooses those that matter, and masks them."""
+"""Turns raw objects into observations: selects those that concern Ray, and masks them."""
 
 from collections import OrderedDict
 from datetime import datetime
@@ -10,6 +10,7 @@ import structlog
 from rayledger_core.kube.digests import digest
 from rayledger_core.masking import mask
 from rayledger_core.ray import keyed_digests, labels, serve_config, specs
+from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.ray.spec_hashes import fingerprints
 from rayledger_core.state.objects import parse_time
 from rayledger_proto.base import Json, Ref
@@ -18,31 +19,31 @@ from rayledger_runtime.kube import Kube
 from rayledger_runtime.settings import Settings
 from rayledger_watcher.owner_index import OwnerIndex
 from rayledger_watcher.trimming import metadata_only, trim, without_spec
-from rayledger_watcher.watch_specs import RAY_KINDS
+from rayledger_watcher.watch_specs import FILTERED_KINDS
 from rayledger_watcher.workload_secrets import WorkloadSecrets
 
 log = structlog.get_logger()
 
 Change = Literal["listed", "added", "modified", "deleted"]
 
-BY_LABEL = ("Service", "EndpointSlice", "Job", "Ingress", "PodDisruptionBudget")
 ENVELOPE_BYTES = 16_384
-RECENT = 2000
+MAX_REMEMBERED = 2000
+"""How many deleted objects are remembered, and for how many unknown objects Events are held back."""
 MAX_DEPTH = 100
 
 
 class Transformer:
-    """Lives from one snapshot to the next."""
+    """Remembers what has been published since the last snapshot began. Each snapshot has a new one."""
 
     def __init__(self, settings: Settings, key: bytes, max_bytes: int) -> None:
         self._settings, self._key, self._max_bytes = settings, key, max_bytes - ENVELOPE_BYTES
         self._published: dict[str, str] = {}
-        """By UID, what was last published of each object, for the kinds whose versions move without a change."""
-        self._kin = OwnerIndex(everything=settings.mask == "all")
-        self._secrets = WorkloadSecrets(settings, self._kin)
-        self._gone: OrderedDict[str, None] = OrderedDict()
+        """By UID, the version last published. For trimmed kinds it is a digest, and for Events their count's scale."""
+        self._owner_index = OwnerIndex(everything=settings.mask == "all")
+        self._secrets = WorkloadSecrets(settings, self._owner_index)
+        self._recently_deleted: OrderedDict[str, None] = OrderedDict()
         self._early_events: OrderedDict[str, list[Json]] = OrderedDict()
-        """Kinds are watched apart, so an Event can arrive before its object."""
+        """Kinds are watched separately, so an Event can arrive before its object."""
 
     async def prepare(self, kube: Kube, change: Change, objects: list[Json]) -> None:
         """Reads the Secrets that these objects' output may hold. Without this, only its outline is recorded."""
@@ -52,28 +53,28 @@ class Transformer:
     def _is_recorded(self, change: Change, event: Json) -> bool:
         about = specs.string(event, "involvedObject", "uid")
         ours = event.get("reportingInstance") == "rayledger"
-        return change != "deleted" and not ours and (about in self._published or about in self._gone)
+        return change != "deleted" and not ours and (about in self._published or about in self._recently_deleted)
 
     def observe(self, change: Change, obj: Json) -> list[ObjectObserved]:
         uid = obj["metadata"]["uid"]
         if obj["kind"] == "Event":
             return self._event(change, obj)
-        if not self._matters(obj):
+        if not self._is_relevant(obj):
             change = "deleted"
         if change == "deleted":
             return self._deleted(uid, obj)
         trimmed = trim(obj)
-        mark = digest(trimmed) if trimmed else obj["metadata"]["resourceVersion"]
-        if self._published.get(uid) == mark:
+        version = digest(trimmed) if trimmed else obj["metadata"]["resourceVersion"]
+        if self._published.get(uid) == version:
             return []
-        self._published[uid] = mark
-        self._gone.pop(uid, None)
-        self._kin.note(obj)
+        self._published[uid] = version
+        self._recently_deleted.pop(uid, None)
+        self._owner_index.add(obj)
         early = [each for event in self._early_events.pop(uid, ()) for each in self._event("added", event)]
         return [self._observation(change, obj), *early]
 
-    def _matters(self, obj: Json) -> bool:
-        if obj["kind"] in BY_LABEL:
+    def _is_relevant(self, obj: Json) -> bool:
+        if obj["kind"] in FILTERED_KINDS:
             owners = (specs.string(each, "apiVersion") for each in specs.sequence(obj, "metadata", "ownerReferences"))
             return any(each.startswith("ray.io/") for each in (*specs.mapping(obj, "metadata", "labels"), *owners))
         if obj["kind"] == "Namespace" and self._settings.namespace:
@@ -83,9 +84,9 @@ class Transformer:
     def _deleted(self, uid: str, obj: Json) -> list[ObjectObserved]:
         if self._published.pop(uid, None) is None:
             return []
-        self._gone[uid] = None
-        if len(self._gone) > RECENT:
-            self._kin.forget(self._gone.popitem(last=False)[0])
+        self._recently_deleted[uid] = None
+        if len(self._recently_deleted) > MAX_REMEMBERED:
+            self._owner_index.remove(self._recently_deleted.popitem(last=False)[0])
         return [self._observation("deleted", obj)]
 
     def _event(self, change: Change, event: Json) -> list[ObjectObserved]:
@@ -93,49 +94,49 @@ class Transformer:
         if change == "deleted" or event.get("reportingInstance") == "rayledger":
             self._published.pop(uid, None)
             return []
-        if about not in self._published and about not in self._gone:
+        if about not in self._published and about not in self._recently_deleted:
             if change != "listed":
                 self._early_events[about] = [*self._early_events.get(about, ()), event][-5:]
-                if len(self._early_events) > RECENT:
+                if len(self._early_events) > MAX_REMEMBERED:
                     self._early_events.popitem(last=False)
             return []
-        # An idle worker fails its probe for ever. Only each doubling of the count is worth a row.
+        # An idle worker fails its probe for ever. An Event is published only when its count doubles.
         count = specs.integer(event, "series", "count") or specs.integer(event, "count", default=1)
-        if self._published.get(uid) == (mark := str(count.bit_length())):
+        if self._published.get(uid) == (version := str(count.bit_length())):
             return []
-        self._published[uid] = mark
+        self._published[uid] = version
         return [self._observation(change, event | {"message": specs.string(event, "message")})]
 
     def _observation(self, change: Change, obj: Json) -> ObjectObserved:
         metadata, kind = obj["metadata"], obj["kind"]
         try:
-            known = self._kin.secrets_near(obj)
-            fit = self._secrets.fit(obj, lambda: self._kin.secrets_of_workload(obj))
-            body = trim(obj) or mask(fit, self._key, everything=self._settings.mask == "all", known=known)
-            prints, serve = fingerprints(obj), serve_config.summarize(obj) if kind == "RayService" else None
-            body, prints, serve = keyed_digests.keyed(self._key, body, prints, serve)
-            omitted = self._obstacle([body, prints, serve.apps if serve else ()], freeform=kind in RAY_KINDS)
+            known = self._owner_index.secrets_of_owners(obj)
+            sanitized = self._secrets.sanitize(obj, lambda: self._owner_index.secrets_of_workload(obj))
+            body = trim(obj) or mask(sanitized, self._key, everything=self._settings.mask == "all", known=known)
+            hashes, serve = fingerprints(obj), serve_config.summarize(obj) if kind == "RayService" else None
+            body, hashes, serve = keyed_digests.keyed(self._key, body, hashes, serve)
+            omitted = self._why_unpublishable([body, hashes, serve.apps if serve else ()], freeform=kind in RAY_KINDS)
         except Exception as error:
             log.error("cannot read an object", kind=kind, name=metadata["name"], error=type(error).__name__)
             body, omitted = {}, f"cannot be read ({type(error).__name__})"
         if omitted:
-            prints, serve, rest = {}, None, without_spec(body)
-            fits = body and kind in RAY_KINDS and not self._obstacle(rest, freeform=True)
+            hashes, serve, rest = {}, None, without_spec(body)
+            fits = body and kind in RAY_KINDS and not self._why_unpublishable(rest, freeform=True)
             body = rest if fits else metadata_only(obj)
         return ObjectObserved(
             change=change,
             ref=Ref(kind=kind, namespace=metadata.get("namespace", ""), name=metadata["name"], uid=metadata["uid"]),
             version=metadata["resourceVersion"],
-            owner_uid=self._kin.owner_of(obj),
+            owner_uid=self._owner_index.owner_of(obj),
             manager=_manager(metadata),
             kuberay_wrote_at=_kuberay_wrote_at(metadata),
             body=body,
-            fingerprints=prints,
+            fingerprints=hashes,
             serve=serve,
             omitted=omitted,
         )
 
-    def _obstacle(self, content: object, *, freeform: bool) -> str:
+    def _why_unpublishable(self, content: object, *, freeform: bool) -> str:
         text = orjson.dumps(content)
         if len(text) > self._max_bytes:
             return f"is {len(text)} bytes, and NATS carries at most {self._max_bytes}; shrink it, or raise max_payload"

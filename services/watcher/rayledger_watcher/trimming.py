@@ -1,4 +1,4 @@
-"""Cuts large or ever-changing objects down to what is used."""
+"""Reduces large or constantly changing objects to the fields that rayledger reads."""
 
 from rayledger_core.ray import labels, specs
 from rayledger_proto.base import Json
@@ -8,31 +8,33 @@ _ESSENTIAL = (*_IDENTITY, "resourceVersion", "labels", "ownerReferences", "final
 
 
 def trim(obj: Json) -> Json | None:
-    """None for the kinds that are kept whole. The result lacks `resourceVersion`, so it changes only with meaning."""
+    """None for kinds that are kept whole. The result lacks `resourceVersion`, so only real changes show in it."""
     match obj["kind"]:
         case "Node":
             return _node(obj)
         case "Namespace":
             annotations = _only(specs.mapping(obj, "metadata", "annotations"), labels.PAUSED)
-            return _shell(obj, *_IDENTITY, annotations=annotations)
+            return _with_metadata(obj, *_IDENTITY, annotations=annotations)
         case "CustomResourceDefinition":
             return _definition(obj)
     return None
 
 
 def metadata_only(obj: Json) -> Json:
-    return _shell(obj, *_ESSENTIAL, annotations=_only(specs.mapping(obj, "metadata", "annotations"), labels.PAUSED))
+    return _with_metadata(
+        obj, *_ESSENTIAL, annotations=_only(specs.mapping(obj, "metadata", "annotations"), labels.PAUSED)
+    )
 
 
 def without_spec(masked: Json) -> Json:
-    """Keeps the switches, since losing `suspend` or `managedBy` would start something."""
+    """Keeps the boolean fields and `managedBy`, since losing `suspend` or `managedBy` would start something."""
     spec = specs.mapping(masked, "spec")
     return masked | {
         "spec": {key: value for key, value in spec.items() if isinstance(value, bool) or key == "managedBy"}
     }
 
 
-def _shell(obj: Json, *fields: str, **more: Json) -> Json:
+def _with_metadata(obj: Json, *fields: str, **more: Json) -> Json:
     return {"apiVersion": obj["apiVersion"], "kind": obj["kind"], "metadata": _only(obj["metadata"], *fields) | more}
 
 
@@ -41,7 +43,7 @@ def _node(node: Json) -> Json:
         _only(each, "type", "status", "reason", "message", "lastTransitionTime")
         for each in specs.sequence(node, "status", "conditions")
     ]
-    return _shell(node, *_IDENTITY, "labels") | {
+    return _with_metadata(node, *_IDENTITY, "labels") | {
         "spec": _only(specs.mapping(node, "spec"), "taints", "unschedulable"),
         "status": {"conditions": conditions, "allocatable": specs.mapping(node, "status", "allocatable")},
     }
@@ -54,7 +56,7 @@ def _definition(crd: Json) -> Json:
         schema = specs.mapping(v1, "schema", "openAPIV3Schema", "properties", part)
         return None if schema.get("x-kubernetes-preserve-unknown-fields") else sorted(schema.get("properties", ()))
 
-    return _shell(crd, *_IDENTITY) | {"statusFields": fields("status"), "specFields": fields("spec")}
+    return _with_metadata(crd, *_IDENTITY) | {"statusFields": fields("status"), "specFields": fields("spec")}
 
 
 def _only(fields: Json, *names: str) -> Json:

@@ -1,16 +1,18 @@
-"""What is watched."""
+"""What the watcher lists and watches, derived from the table of kinds."""
 
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from rayledger_core.ray import labels
+from rayledger_core.ray.kinds import CHILD_KINDS, KINDS, RAY_KINDS
 from rayledger_core.state.history.roles import WORKLOAD_LABELS
-from rayledger_runtime.kube import RESOURCES
-from rayledger_runtime.rights import WATCHING
 from rayledger_runtime.settings import Settings
 
-RAY_KINDS = ("RayService", "RayJob", "RayCluster")
 OPERATOR = "KubeRayOperator"
 OPERATOR_LABEL = "app.kubernetes.io/component", "kuberay-operator"
+SUBMITTER_PODS = f"{labels.ORIGIN_KIND}=RayJob,!{labels.NODE_TYPE}"
+FILTERED_KINDS = {name: kind for name, kind in CHILD_KINDS.items() if kind.watched and name != "Pod"}
+"""A label selector cannot say "any ray.io label", so all objects of these kinds are watched, and we filter them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,16 +20,16 @@ class WatchSpec:
     kind: str
     namespace: str = ""
     selectors: dict[str, str] = field(default_factory=dict)
-    name: str = ""
-    """What it is called when it cannot be listed, if not by its kind."""
+    for_operator: bool = False
+    """It looks for KubeRay's operator. A refusal is then reported under the name `OPERATOR`, not under its kind."""
 
     @property
     def required(self) -> bool:
-        return not self.name and any(right.kind == self.kind for right in WATCHING)
+        return not self.for_operator and KINDS[self.kind].required
 
 
 def stages(settings: Settings) -> list[list[WatchSpec]]:
-    """A stage's objects are published after the earlier stages'.
+    """The watches in the order in which a snapshot publishes their lists.
 
     Owners come before what they own, whose messages may quote their secrets. Events come last, since only those about
     a known object are kept.
@@ -38,26 +40,26 @@ def stages(settings: Settings) -> list[list[WatchSpec]]:
 
     def operator(kind: str, *terms: str) -> WatchSpec:
         selector = ",".join((*terms, *(f"!{label}" for label in WORKLOAD_LABELS)))
-        return WatchSpec(kind, "", {"labelSelector": selector}, name=OPERATOR)
+        return WatchSpec(kind, "", {"labelSelector": selector}, for_operator=True)
 
     definitions = [
-        WatchSpec("CustomResourceDefinition", selectors={"fieldSelector": f"metadata.name={RESOURCES[kind]}"})
-        for kind in RAY_KINDS
+        WatchSpec("CustomResourceDefinition", selectors={"fieldSelector": f"metadata.name={kind.resource}"})
+        for kind in RAY_KINDS.values()
     ]
+    topmost, *owned = (each(*names) for _, names in groupby(RAY_KINDS, lambda name: RAY_KINDS[name].height))
     return [
-        [*definitions, WatchSpec("Namespace"), WatchSpec("Node"), *each("RayService", "RayJob")],
-        each("RayCluster"),
+        [*definitions, WatchSpec("Namespace"), WatchSpec("Node"), *topmost],
+        *owned,
         [
             *each("Pod", labelSelector=labels.NODE_TYPE),
-            # A label selector cannot say "any ray.io label", so these are filtered here rather than by the server.
-            *each("Service", "Job", "Ingress", "PodDisruptionBudget"),
+            *each(*(name for name, kind in FILTERED_KINDS.items() if not kind.indirect)),
             operator("Deployment", "=".join(OPERATOR_LABEL)),
             # KubeRay's Helm chart puts that label on the pod alone.
             operator("Deployment", f"{labels.APP_NAME}=kuberay-operator", "!=".join(OPERATOR_LABEL)),
         ],
         [
-            *each("EndpointSlice"),
-            *each("Pod", labelSelector=f"{labels.ORIGIN_KIND}=RayJob,!{labels.NODE_TYPE}"),
+            *each(*(name for name, kind in FILTERED_KINDS.items() if kind.indirect)),
+            *each("Pod", labelSelector=SUBMITTER_PODS),
             operator("Pod", "=".join(OPERATOR_LABEL)),
         ],
         each("Event"),

@@ -89,7 +89,7 @@ def test_an_owner_in_another_namespace_owns_nothing():
     assert [index.parent(each) for each in intruders] == [None] * len(intruders)
     assert index.children(service, "RayCluster") == [cluster]
     assert (index.head(cluster), index.children(cluster, "Event")) == (head, [])
-    assert index.left_by("payroll", cluster.name) == [head]
+    assert index.orphaned_pods("payroll", cluster.name) == [head]
 
 
 def test_a_node_has_its_events_and_no_pods():
