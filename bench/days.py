@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bench import workloads
 from bench.stage import Bench
-from rayledger.history import open_history
+from rayledger.stores import open_reader
 from rayledger_proto.base import Position
 from rayledger_query import pagination
 from rayledger_query.ledger import EventQuery, ObjectQuery, Record
@@ -64,9 +64,9 @@ async def record(bench: Bench) -> Day:
 
 
 def _read(ledger: Path) -> Day:
-    with open_history(None, ledger, None) as history:
+    with open_reader(None, ledger, None) as history:
         services = history.objects(ObjectQuery(kind="RayService"))
         lasting = {
             each.uid.encode() for service in services for each in history.objects(ObjectQuery(family=service.uid))
         }
-        return Day(list(pagination.records(history.source, EventQuery())), lasting)
+        return Day(list(pagination.records(history.ledger, EventQuery())), lasting)

@@ -9,14 +9,13 @@ from contextlib import AsyncExitStack, contextmanager, suppress
 
 from pydantic import BaseModel, Field, ValidationError
 
-from rayledger.terminal import plain
 from rayledger_proto.subjects import DNS_LABEL
 from rayledger_query.http_ledger import TIMEOUT_SECONDS, NoStore
 from rayledger_query.ledger import AUDIENCE, PROXIED_AUTHORIZATION
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.kube import ApiError, Kube, Reply, path_of
 
-PUBLIC = "kube-public"
+ENDPOINT_NAMESPACE = "kube-public"
 """Callers hand the store their token, so its address must come from where only administrators can write."""
 TOKEN_SECONDS = 600
 NAME = f"^{DNS_LABEL.pattern}$"
@@ -32,27 +31,27 @@ class StoreEndpoint(BaseModel):
     """A ServiceAccount that may read all history."""
 
 
-class Proxied:
-    def __init__(self, runner: asyncio.Runner, kube: Kube, pointer: StoreEndpoint, token: str | None) -> None:
-        self.where = f"service/{pointer.service.split(':')[-2]} -n {pointer.namespace}"
+class ProxyTransport:
+    def __init__(self, runner: asyncio.Runner, kube: Kube, endpoint: StoreEndpoint, token: str | None) -> None:
+        self.where = f"service/{endpoint.service.split(':')[-2]} -n {endpoint.namespace}"
         self._runner = runner
         self._kube = kube
-        self._pointer = pointer
+        self._endpoint = endpoint
         self._token = token
-        self._encrypted = pointer.service.startswith("https:")
+        self._encrypted = endpoint.service.startswith("https:")
         self._wants_token = self._encrypted
         """A store with no TLS gets a token only once it has asked for one."""
-        self._borrowed, self._borrowed_until = "", 0.0
+        self._issued_token, self._renew_at = "", 0.0
 
     def get(self, target: str) -> tuple[int, bytes]:
         try:
             reply = self._runner.run(self._get(target))
         except ApiError as error:
-            raise NoStore(plain(f"the way to the store at {self.where} is down ({error})"), expected=True) from None
+            raise NoStore(f"the way to the store at {self.where} is down ({error})", expected=True) from None
         return reply.status, reply.body
 
     async def _get(self, target: str) -> Reply:
-        path = f"{path_of('Service', self._pointer.namespace, self._pointer.service)}/proxy{target}"
+        path = f"{path_of('Service', self._endpoint.namespace, self._endpoint.service)}/proxy{target}"
         for _ in range(2):
             sent = await self._headers()
             reply = await self._kube.request("GET", path, headers=sent, timeout=TIMEOUT_SECONDS)
@@ -61,20 +60,18 @@ class Proxied:
             if reply.status != 401 or sent == await self._headers():
                 break
         if reply.status >= 300 and not reply.body.startswith(b'{"error"'):
-            self._explain(reply)
+            self._raise_for_proxy_error(reply)
         return reply
 
-    def _explain(self, reply: Reply) -> None:
-        """The answer is the API server's own."""
+    def _raise_for_proxy_error(self, reply: Reply) -> None:
+        """For an answer that came from the API server itself, and not from the store."""
         try:
             reply.checked()
         except ApiError as error:
             if error.status == 403:
-                raise UserError(
-                    plain(f"you may not get services/proxy on {self.where}; or pass --server URL")
-                ) from None
-            advice = f"see `kubectl get pods -n {self._pointer.namespace}`"
-            raise NoStore(plain(f"the store at {self.where} is down ({error}); {advice}"), expected=True) from None
+                raise UserError(f"you may not get services/proxy on {self.where}", "or pass --server URL") from None
+            remedy = f"see `kubectl get pods -n {self._endpoint.namespace}`"
+            raise NoStore(f"the store at {self.where} is down ({error})", remedy, expected=True) from None
 
     async def _headers(self) -> dict[str, str]:
         return {PROXIED_AUTHORIZATION: await self._authorization()} if self._wants_token else {}
@@ -86,29 +83,31 @@ class Proxied:
                 raise self._no_tls("RAYLEDGER_TOKEN may open more than the store")
             return f"Bearer {self._token}"
         own = await self._kube.authorization() if self._encrypted else None
-        return own or f"Bearer {await self._borrow()}"
+        return own or f"Bearer {await self._reader_token()}"
 
     def _no_tls(self, cause: str) -> UserError:
         return UserError(
-            f"the store at {self.where} has no TLS, and {cause}; upgrade its chart and leave store.tls on, "
-            f"or put a token from `kubectl create token ACCOUNT --audience {AUDIENCE}` in RAYLEDGER_TOKEN"
+            f"the store at {self.where} has no TLS, and {cause}",
+            "upgrade its chart and leave store.tls on, "
+            f"or put a token from `kubectl create token ACCOUNT --audience {AUDIENCE}` in RAYLEDGER_TOKEN",
         )
 
-    async def _borrow(self) -> str:
+    async def _reader_token(self) -> str:
         """Whoever has no token that can be passed on acts as the reader, if Kubernetes lets them."""
-        if time.time() > self._borrowed_until:
-            namespace, reader = self._pointer.namespace, self._pointer.reader
-            wish = {"spec": {"audiences": [AUDIENCE], "expirationSeconds": TOKEN_SECONDS}}
-            reply = await self._kube.request("POST", f"{path_of('ServiceAccount', namespace, reader)}/token", wish)
+        if time.time() > self._renew_at:
+            namespace, reader = self._endpoint.namespace, self._endpoint.reader
+            request = {"spec": {"audiences": [AUDIENCE], "expirationSeconds": TOKEN_SECONDS}}
+            reply = await self._kube.request("POST", f"{path_of('ServiceAccount', namespace, reader)}/token", request)
             if reply.status in (403, 404):
                 if not self._encrypted:
                     raise self._no_tls(f"you cannot make a token for serviceaccount/{reader}")
                 raise UserError(
                     f"the store needs a token, but your kubeconfig has none, and you cannot make one for "
-                    f"serviceaccount/{reader} -n {namespace}; put one of your own in RAYLEDGER_TOKEN"
+                    f"serviceaccount/{reader} -n {namespace}",
+                    "put one of your own in RAYLEDGER_TOKEN",
                 )
-            self._borrowed, self._borrowed_until = reply.checked()["status"]["token"], time.time() + TOKEN_SECONDS / 2
-        return self._borrowed
+            self._issued_token, self._renew_at = reply.checked()["status"]["token"], time.time() + TOKEN_SECONDS / 2
+        return self._issued_token
 
 
 def _opens_only_the_store(token: str) -> bool:
@@ -118,7 +117,7 @@ def _opens_only_the_store(token: str) -> bool:
 
 
 @contextmanager
-def store_in_cluster(context: str | None, installation: str | None, token: str | None) -> Iterator[Proxied]:
+def store_in_cluster(context: str | None, installation: str | None, token: str | None) -> Iterator[ProxyTransport]:
     if installation and not DNS_LABEL.fullmatch(installation):
         raise UserError(f"{installation!r} is not the name of an installation; check --installation")
     name = f"rayledger-{installation or 'default'}"
@@ -128,19 +127,19 @@ def store_in_cluster(context: str | None, installation: str | None, token: str |
             try:
                 kube = runner.run(stack.enter_async_context(Kube.connect(context)))
             except UserError as error:
-                raise NoStore(str(error)) from None
-            yield Proxied(runner, kube, runner.run(_pointer(kube, name)), token)
+                raise NoStore(error.problem, error.remedy) from None
+            yield ProxyTransport(runner, kube, runner.run(_find_endpoint(kube, name)), token)
         finally:
             runner.run(stack.aclose())
 
 
-async def _pointer(kube: Kube, name: str) -> StoreEndpoint:
-    place = f"configmap/{name} -n {PUBLIC}"
+async def _find_endpoint(kube: Kube, name: str) -> StoreEndpoint:
+    place = f"configmap/{name} -n {ENDPOINT_NAMESPACE}"
     try:
-        found = await kube.get("ConfigMap", PUBLIC, name)
+        found = await kube.get("ConfigMap", ENDPOINT_NAMESPACE, name)
     except ApiError as error:
         # Where nothing is installed, nothing grants the right either.
-        cause = "you may not get it" if error.status == 403 else plain(str(error))
+        cause = "you may not get it" if error.status == 403 else str(error)
         raise NoStore(f"the cluster shows no store ({place}: {cause})") from None
     if found is None:
         raise NoStore(f"the cluster has no store ({place} does not exist)")

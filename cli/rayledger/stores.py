@@ -1,35 +1,71 @@
-"""Which running store a command asks."""
+"""Chooses and opens the ledger that a command reads: a file, or a running store."""
 
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from rayledger.contexts import leads_to
-from rayledger.terminal import plain
-from rayledger_query.http_ledger import ADVICE, DEFAULT_SERVER, HttpLedger, HttpTransport, NoStore, Transport
+from rayledger.terminal import note
+from rayledger_core.kube.text import counted
+from rayledger_query.freshness import limits
+from rayledger_query.http_ledger import DEFAULT_SERVER, NO_STORE_REMEDY, HttpLedger, HttpTransport, NoStore, Transport
 from rayledger_query.ledger import API
+from rayledger_query.reader import LedgerReader
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.kubeconfig import Kubeconfig, NoCluster
 
-FOREIGN_ADVICE = f"pass that cluster's --context, or --server {DEFAULT_SERVER} alone, to ask this machine's store"
+OTHER_CLUSTER_REMEDY = f"pass that cluster's --context, or --server {DEFAULT_SERVER} alone, to ask this machine's store"
 
 
-class _Foreign(NoStore):
-    """This machine's store answers, but is not known to be of the cluster in question."""
+class _StoreOfOtherCluster(NoStore):
+    """This machine's store answers, but is not known to belong to the cluster in question."""
 
-    def __init__(self, message: str) -> None:
-        super().__init__(message, expected=True)
+    def __init__(self, problem: str) -> None:
+        super().__init__(problem, expected=True)
+
+
+@contextmanager
+def open_reader(
+    server: str | None,
+    ledger: Path | None,
+    installation: str | None,
+    context: str | None = None,
+    *,
+    whole: bool = False,
+) -> Iterator[LedgerReader]:
+    """If both a server and a file are named, the file wins, unless only the server was named on the command line.
+
+    With `whole`, a store refuses a caller from whom it would otherwise hide something.
+    """
+    inherited = ledger == Path(os.environ.get("RAYLEDGER_LEDGER", "")) and server != os.environ.get("RAYLEDGER_SERVER")
+    with ExitStack() as stack:
+        if ledger is None or (server and inherited):
+            reader = LedgerReader(stack.enter_context(running_store(server, installation, context, whole=whole)))
+            for text in limits(reader.head()):
+                note(text)
+        else:
+            # SQLAlchemy takes half a second to load, which a server's client need not wait for.
+            from rayledger_storage.file import open_ledger
+
+            reader = LedgerReader(stack.enter_context(open_ledger(ledger.expanduser(), installation)), live=False)
+        try:
+            yield reader
+        finally:
+            if damaged := len(reader.damaged):
+                note(f"The ledger is damaged: {counted(damaged, 'event')} left out; run `rayledger verify`.")
 
 
 @contextmanager
 def running_store(
     server: str | None, installation: str | None, context: str | None, *, whole: bool = False
 ) -> Iterator[HttpLedger]:
-    """The one that is named. Else this machine's, then the cluster's; with a context, the cluster's first.
+    """The store that is named. Otherwise this machine's and then the cluster's, or the reverse if a context is named.
 
-    This machine's is used only if it is of the context's cluster.
+    This machine's store is used only if it belongs to the context's cluster.
     """
     if context:
+        # Raises if there is no such context.
         Kubeconfig.from_environment().context(context)
     with ExitStack() as stack:
 
@@ -40,59 +76,59 @@ def running_store(
             return stack.enter_context(store_in_cluster(context, installation, _token()))
 
         def local() -> Transport:
-            return _local(installation, context)
+            return _local_store(installation, context)
 
         if server:
-            way: Transport = _named(server, installation, context)
+            transport: Transport = _named_store(server, installation, context)
         else:
             misses = []
             for find in (in_cluster, local) if context else (local, in_cluster):
                 try:
-                    way = find()
+                    transport = find()
                     break
                 except NoStore as miss:
                     misses.append(miss)
             else:
-                causes = ", and ".join(str(miss).partition("; ")[0] for miss in misses)
-                advice = FOREIGN_ADVICE if any(isinstance(miss, _Foreign) for miss in misses) else ADVICE
-                raise NoStore(f"{causes}; {advice}", expected=any(miss.expected for miss in misses))
-        yield HttpLedger(way, installation, whole=whole)
+                other_cluster = any(isinstance(miss, _StoreOfOtherCluster) for miss in misses)
+                raise NoStore(
+                    ", and ".join(miss.problem for miss in misses),
+                    OTHER_CLUSTER_REMEDY if other_cluster else NO_STORE_REMEDY,
+                    expected=any(miss.expected for miss in misses),
+                )
+        yield HttpLedger(transport, installation, whole=whole)
 
 
-def _named(server: str, installation: str | None, context: str | None) -> Transport:
-    way = HttpTransport(server, _token())
-    recorded = HttpLedger(way, installation).head().cluster if context else None
+def _named_store(server: str, installation: str | None, context: str | None) -> Transport:
+    transport = HttpTransport(server, _token())
+    recorded = HttpLedger(transport, installation).head().cluster if context else None
     if recorded and leads_to(Kubeconfig.from_environment(), context, recorded) is False:
-        raise UserError(
-            plain(
-                f"the store at {way.where} is of the cluster {recorded}, and the context {context!r} leads to another"
-            )
-            + "; leave out --server or --context"
-        )
-    return way
+        store = f"the store at {transport.where} is of the cluster {recorded}"
+        raise UserError(f"{store}, and the context {context!r} leads to another", "leave out --server or --context")
+    return transport
 
 
-def _local(installation: str | None, context: str | None) -> Transport:
-    way = HttpTransport(DEFAULT_SERVER, _token())
-    if way.get(f"{API}/head")[0] == 403:
-        raise NoStore(f"the store at {way.where} refuses this user")
+def _local_store(installation: str | None, context: str | None) -> Transport:
+    transport = HttpTransport(DEFAULT_SERVER, _token())
+    store = f"the store at {transport.where}"
+    if transport.get(f"{API}/head")[0] == 403:
+        raise NoStore(f"{store} refuses this user")
     kubeconfig = Kubeconfig.from_environment()
-    if (recorded := HttpLedger(way, installation).head().cluster) is None:
+    if (recorded := HttpLedger(transport, installation).head().cluster) is None:
         if context:
-            raise _Foreign(f"the store at {way.where} does not say which cluster it is of")
-        return way
+            raise _StoreOfOtherCluster(f"{store} does not say which cluster it is of")
+        return transport
     try:
         if same := leads_to(kubeconfig, context, recorded):
-            return way
+            return transport
     except NoCluster:
-        return way
+        return transport
     chosen = f"the context {name!r}" if (name := context or kubeconfig.current_context) else "this pod's account"
-    verdict = "may lead to another" if same is None else "leads to another"
-    raise _Foreign(plain(f"the store at {way.where} is of the cluster {recorded}, but {chosen} {verdict}"))
+    leads = "may lead" if same is None else "leads"
+    raise _StoreOfOtherCluster(f"{store} is of the cluster {recorded}, but {chosen} {leads} to another")
 
 
 def _token() -> str | None:
-    """Not a flag, which every process on the machine could read."""
+    """It has no flag, because every process on the machine can read a command line."""
     token = os.environ.get("RAYLEDGER_TOKEN", "").strip()
     if not (token.isascii() and token.isprintable()):
         raise UserError("RAYLEDGER_TOKEN is not a token: it must be one line of ASCII")

@@ -1,4 +1,4 @@
-"""Writing to the terminal. What came from a cluster is shown as text, never obeyed."""
+"""Writing to the terminal. Control characters in what came from a cluster are escaped, never obeyed."""
 
 import json
 import os
@@ -25,13 +25,13 @@ def say(text: str = "", colour: Colour | None = None) -> None:
     print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
-def note(text: str) -> None:
-    """A remark beside the answer, which a pipe does not get."""
+def note(*lines: str) -> None:
+    """Remarks beside the answer, on standard error, so that a pipe does not get them."""
     # The answer so far comes first, and a failure to write it ends the command here.
     sys.stdout.flush()
     try:
-        if sys.stderr is not None:
-            print(plain(text), file=sys.stderr)
+        for line in lines if sys.stderr is not None else ():
+            print(plain(line), file=sys.stderr)
     except OSError:
         # There is nowhere left to say so, and Python would fail again while flushing at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())

@@ -19,16 +19,16 @@ T = TypeVar("T")
 DEFAULT_SERVER = "127.0.0.1:8470"
 """Where `run` listens. Not taken from the settings, which are slow to load."""
 TIMEOUT_SECONDS = 60
-ADVICE = "start `rayledger run`, or pass --server URL or --ledger FILE"
+NO_STORE_REMEDY = "start `rayledger run`, or pass --server URL or --ledger FILE"
 
 
 class NoStore(UserError):
     """Nothing answered at all, so a command may do without history."""
 
-    def __init__(self, message: str, *, expected: bool = False) -> None:
-        super().__init__(message)
+    def __init__(self, problem: str, remedy: str = "", *, expected: bool = False) -> None:
+        super().__init__(problem, remedy)
         self.expected = expected
-        """Whether one is known to be installed."""
+        """Whether a store is known to be installed."""
 
 
 class Transport(Protocol):
@@ -52,9 +52,9 @@ class HttpTransport:
         if not usable:
             raise UserError("--server must read http://HOST:PORT or https://HOST, with no user or password")
         local = is_loopback(parts.netloc.lower())
-        self._token, self._advice = token, ADVICE
+        self._token, self._remedy = token, NO_STORE_REMEDY
         if token and not has_scheme and not local:
-            self._advice = f"if it has no TLS and RAYLEDGER_TOKEN may travel in clear, pass --server {self.where}"
+            self._remedy = f"if it has no TLS and RAYLEDGER_TOKEN may travel in clear, pass --server {self.where}"
             self.where = self.where.replace("http", "https", 1)
         self._opener = build_opener(ProxyHandler({} if local else None))
 
@@ -71,13 +71,13 @@ class HttpTransport:
                     return error.code, error.read(1 << 16)
         except (OSError, HTTPException) as error:
             cause = describe(getattr(error, "reason", error))
-            raise NoStore(f"no store answers at {self.where} ({cause}); {self._advice}") from None
+            raise NoStore(f"no store answers at {self.where} ({cause})", self._remedy) from None
 
 
 class HttpLedger:
-    def __init__(self, way: Transport, installation: str | None, *, whole: bool = False) -> None:
-        self.where = way.where
-        self._way = way
+    def __init__(self, transport: Transport, installation: str | None, *, whole: bool = False) -> None:
+        self.where = transport.where
+        self._transport = transport
         self._scope = ({"installation": installation} if installation else {}) | ({"whole": "true"} if whole else {})
 
     def head(self) -> ledger.Head:
@@ -97,10 +97,12 @@ class HttpLedger:
 
     def _get(self, route: str, query: ledger.Query, parse: Callable[[bytes], T]) -> T:
         parameters = urlencode(query.model_dump(mode="json", exclude_defaults=True) | self._scope)
-        status, body = self._way.get(f"{ledger.API}/{route}?{parameters}")
+        status, body = self._transport.get(f"{ledger.API}/{route}?{parameters}")
         with suppress(ValueError, KeyError, TypeError):
             if status == 200:
                 return parse(body)
-            message = str(json.loads(body)["error"]) + ("; set RAYLEDGER_TOKEN" if status == 401 else "")
-            raise UserError(f"the store at {self.where} says: {message}", exit_code=3 if status == 500 else 2)
+            problem = f"the store at {self.where} says: {json.loads(body)['error']}"
+            raise UserError(
+                problem, "set RAYLEDGER_TOKEN" if status == 401 else "", exit_code=3 if status == 500 else 2
+            )
         raise UserError(f"{self.where} does not answer as a rayledger store (HTTP {status}); check --server")

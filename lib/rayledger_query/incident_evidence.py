@@ -1,4 +1,4 @@
-"""Which events make an incident's case. Pruning keeps them, an export takes them along, a postmortem tells them."""
+"""Which events are an incident's evidence. Pruning keeps them, an export includes them, and a postmortem uses them."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -6,107 +6,102 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import pairwise
 
+from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.reports.timeline.objects import substance
-from rayledger_core.state.objects import OWNER_KINDS
 from rayledger_proto.base import Position
 from rayledger_proto.decisions import TermBegan
 from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import Incident, IncidentChanged
 from rayledger_proto.observations import ObjectObserved
 from rayledger_query import pagination
+from rayledger_query.gaps import GapLog
+from rayledger_query.incidents import began
 from rayledger_query.ledger import EventQuery, Ledger, Record, RecordedObject, SnapshotQuery
 
 LEAD = timedelta(minutes=15)
 TAIL = timedelta(minutes=5)
 EACH_END = timedelta(hours=2)
-MOST_FAMILIES = 5
-MOST_AT_EACH_END = 2500
-MOST_VERSIONS_SEARCHED = 5000
+MAX_FAMILIES = 5
+MAX_EVENTS_AT_EACH_END = 2500
+MAX_VERSIONS_SEARCHED = 5000
 
 
 @dataclass
-class IncidentEvidence:
+class RecordedIncident:
     incident: Incident
     """As it last stood."""
     changes: list[Record]
 
-    @property
-    def began(self) -> datetime:
-        return min(self.incident.since or self.incident.opened_at, self.incident.opened_at)
 
-    @property
-    def since(self) -> datetime:
-        return self.began - LEAD
-
-    @property
-    def until(self) -> datetime | None:
-        return self.incident.resolved_at and self.incident.resolved_at + TAIL
-
-
-def cases(source: Ledger) -> dict[str, IncidentEvidence]:
-    """By id, the oldest first."""
-    found: dict[str, IncidentEvidence] = {}
-    for record in pagination.records(source, EventQuery(topic=IncidentChanged.topic)):
+def incidents_with_changes(ledger: Ledger) -> list[RecordedIncident]:
+    """Oldest first."""
+    found: dict[str, RecordedIncident] = {}
+    for record in pagination.records(ledger, EventQuery(topic=IncidentChanged.topic)):
         if isinstance(changed := record.decode().event.data, IncidentChanged):
-            case = found.setdefault(changed.incident.id, IncidentEvidence(changed.incident, []))
-            case.incident = changed.incident
-            case.changes.append(record)
-    return found
+            recorded = found.setdefault(changed.incident.id, RecordedIncident(changed.incident, []))
+            recorded.incident = changed.incident
+            recorded.changes.append(record)
+    return list(found.values())
 
 
-def roots(source: Ledger, incident: Incident) -> list[RecordedObject]:
+def evidence_range(incident: Incident) -> tuple[datetime, datetime | None]:
+    """From a little before it began until a little after it ended."""
+    return began(incident) - LEAD, incident.resolved_at and incident.resolved_at + TAIL
+
+
+def roots(ledger: Ledger, incident: Incident) -> list[RecordedObject]:
     """The topmost owners of what the incident concerns, its own owner's first."""
     found: dict[str, RecordedObject] = {}
     for each in (incident.owner, *incident.affected):
-        if len(found) < MOST_FAMILIES and (root := pagination.root_of(source, each.uid)):
+        if len(found) < MAX_FAMILIES and (root := pagination.root_of(ledger, each.uid)):
             found[root.uid] = root
     return list(found.values())
 
 
-def evidence(source: Ledger, case: IncidentEvidence) -> Iterator[Record]:
+def evidence(ledger: Ledger, recorded: RecordedIncident) -> Iterator[Record]:
     """In no order, and some more than once."""
-    yield from cited(source, case)
-    for root in roots(source, case.incident):
-        yield from story(source, root.uid, case)
-    yield from (record for record, _ in gaps(source, case.since, case.until))
+    yield from cited(ledger, recorded)
+    for root in roots(ledger, recorded.incident):
+        yield from _family_events(ledger, root.uid, recorded.incident)
+    yield from (record for record, _ in gaps(ledger, *evidence_range(recorded.incident)))
 
 
-def cited(source: Ledger, case: IncidentEvidence) -> Iterator[Record]:
+def cited(ledger: Ledger, recorded: RecordedIncident) -> Iterator[Record]:
     """What a report needs however long before the incident it was recorded."""
-    yield from case.changes
-    changes = (record.decode().event.data for record in case.changes)
+    yield from recorded.changes
+    changes = (record.decode().event.data for record in recorded.changes)
     incidents = [changed.incident for changed in changes if isinstance(changed, IncidentChanged)]
     positions: set[Position] = {position for incident in incidents for position in incident.evidence}
-    yield from filter(None, (pagination.record_at(source, position) for position in positions))
-    yield from term(source, case.incident.opened_at)
-    yield from last_edit(source, roots(source, case.incident), case.incident.opened_at) or ()
+    yield from filter(None, (pagination.record_at(ledger, position) for position in positions))
+    yield from term_at(ledger, recorded.incident.opened_at)
+    yield from last_edit(ledger, roots(ledger, recorded.incident), recorded.incident.opened_at) or ()
 
 
-def term(source: Ledger, at: datetime) -> list[Record]:
+def term_at(ledger: Ledger, at: datetime) -> list[Record]:
     """The event that says in which mode, and with which settings, the reconciler ran at the time."""
-    found = pagination.latest(source, EventQuery(uid="", type=TermBegan.event_type, until=at))
+    found = pagination.latest(ledger, EventQuery(uid="", type=TermBegan.event_type, until=at))
     return [found] if found else []
 
 
-def story(source: Ledger, uid: str, case: IncidentEvidence) -> list[Record]:
-    """What happened to a family around the incident. Of a long one, only the start and the end."""
-    onset_ends = case.incident.opened_at + EACH_END
-    if case.until is None:
-        return _stretch(source, uid, case.since, onset_ends)
-    if case.until - EACH_END <= onset_ends:
-        return _stretch(source, uid, case.since, case.until)
-    return _stretch(source, uid, case.since, onset_ends) + _stretch(source, uid, case.until - EACH_END, case.until)
+def _family_events(ledger: Ledger, uid: str, incident: Incident) -> list[Record]:
+    """What happened to a family around the incident. Of a long incident, only the start and the end."""
+    (since, until), onset_ends = evidence_range(incident), incident.opened_at + EACH_END
+    if until is None:
+        return _events_between(ledger, uid, since, onset_ends)
+    if until - EACH_END <= onset_ends:
+        return _events_between(ledger, uid, since, until)
+    return _events_between(ledger, uid, since, onset_ends) + _events_between(ledger, uid, until - EACH_END, until)
 
 
-def _stretch(source: Ledger, uid: str, since: datetime, until: datetime) -> list[Record]:
+def _events_between(ledger: Ledger, uid: str, since: datetime, until: datetime) -> list[Record]:
     """How the family stood at the start, and its events from then on."""
-    start = source.snapshot(SnapshotQuery(before=since)).snapshot
+    start = ledger.snapshot(SnapshotQuery(before=since)).snapshot
     before: dict[tuple[str, str], Record] = {}
     opening: list[Record] = []
-    closing: deque[Record] = deque(maxlen=MOST_AT_EACH_END)
-    for record in pagination.records(source, EventQuery(family=uid, first=start and start.began, until=until)):
+    closing: deque[Record] = deque(maxlen=MAX_EVENTS_AT_EACH_END)
+    for record in pagination.records(ledger, EventQuery(family=uid, first=start and start.began, until=until)):
         if record.time >= since:
-            (opening if len(opening) < MOST_AT_EACH_END else closing).append(record)
+            (opening if len(opening) < MAX_EVENTS_AT_EACH_END else closing).append(record)
             continue
         data = record.decode().event.data
         if data.about and data.topic in ("observed", "probed"):
@@ -116,15 +111,15 @@ def _stretch(source: Ledger, uid: str, since: datetime, until: datetime) -> list
     return [*before.values(), *opening, *closing]
 
 
-def last_edit(source: Ledger, among: Iterable[RecordedObject], before: datetime) -> tuple[Record, Record] | None:
-    """The versions before and after the last change of a Ray object's spec. A pod's changes when it is scheduled."""
-    edits = (_last_edit_of(source, each.uid, before) for each in among if each.kind in OWNER_KINDS)
+def last_edit(ledger: Ledger, among: Iterable[RecordedObject], before: datetime) -> tuple[Record, Record] | None:
+    """The versions before and after the last edit of a Ray object's spec. Scheduling changes a pod's."""
+    edits = (_last_edit_of(ledger, each.uid, before) for each in among if each.kind in RAY_KINDS)
     return max(filter(None, edits), key=lambda edit: edit[1].position, default=None)
 
 
-def _last_edit_of(source: Ledger, uid: str, before: datetime) -> tuple[Record, Record] | None:
+def _last_edit_of(ledger: Ledger, uid: str, before: datetime) -> tuple[Record, Record] | None:
     query = EventQuery(uid=uid, type=ObjectObserved.event_type, until=before, order="newest", limit=100)
-    versions = zip(range(MOST_VERSIONS_SEARCHED), _specs(pagination.records(source, query)), strict=False)
+    versions = zip(range(MAX_VERSIONS_SEARCHED), _specs(pagination.records(ledger, query)), strict=False)
     for (_, (new, new_spec)), (_, (old, old_spec)) in pairwise(versions):
         if old_spec != new_spec:
             return old, new
@@ -137,14 +132,10 @@ def _specs(records: Iterable[Record]) -> Iterator[tuple[Record, object]]:
             yield record, substance(data.body.get("spec"))
 
 
-def gaps(source: Ledger, since: datetime | None, until: datetime | None) -> list[tuple[Record, Gap]]:
-    """Every word on each gap that touches the time."""
-    said = ((record, record.decode().event.data) for record in pagination.records(source, EventQuery(topic=Gap.topic)))
-    words = [(record, gap) for record, gap in said if isinstance(gap, Gap)]
-    last = {gap.id: gap for _, gap in words}
-    touching = {
-        gap.id
-        for gap in last.values()
-        if not (until and gap.since > until) and not (since and gap.until and gap.until < since)
-    }
-    return [(record, gap) for record, gap in words if gap.id in touching]
+def gaps(ledger: Ledger, since: datetime | None, until: datetime | None) -> list[tuple[Record, Gap]]:
+    """Every version of each gap that overlaps the time range."""
+    records = list(pagination.records(ledger, EventQuery(topic=Gap.topic)))
+    events = [record.decode() for record in records]
+    wanted = {gap.id for _, gap in GapLog(events).overlapping(since, until)}
+    versions = zip(records, (stored.event.data for stored in events), strict=True)
+    return [(record, gap) for record, gap in versions if isinstance(gap, Gap) and gap.id in wanted]

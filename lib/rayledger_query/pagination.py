@@ -1,4 +1,4 @@
-"""Goes through a source's pages."""
+"""Reads all the pages of a ledger's answer."""
 
 from collections.abc import Iterator
 
@@ -6,37 +6,37 @@ from rayledger_proto.base import Position
 from rayledger_query.ledger import EventQuery, Ledger, ObjectQuery, Record, RecordedObject
 
 
-def records(source: Ledger, query: EventQuery) -> Iterator[Record]:
+def records(ledger: Ledger, query: EventQuery) -> Iterator[Record]:
     """All that match, fetched as they are needed: `limit` is only the size of a page."""
     while True:
-        page = source.events(query)
+        page = ledger.events(query)
         yield from page.events
         if page.next is None:
             return
         query = query.model_copy(update={"after": page.next})
 
 
-def latest(source: Ledger, query: EventQuery) -> Record | None:
-    return next(records(source, query.model_copy(update={"order": "newest", "limit": 1})), None)
+def latest(ledger: Ledger, query: EventQuery) -> Record | None:
+    return next(records(ledger, query.model_copy(update={"order": "newest", "limit": 1})), None)
 
 
-def record_at(source: Ledger, position: Position) -> Record | None:
-    found = latest(source, EventQuery(first=position, last=position))
+def record_at(ledger: Ledger, position: Position) -> Record | None:
+    found = latest(ledger, EventQuery(first=position, last=position))
     return found if found and found.position == position else None
 
 
-def objects(source: Ledger, query: ObjectQuery) -> Iterator[RecordedObject]:
+def objects(ledger: Ledger, query: ObjectQuery) -> Iterator[RecordedObject]:
     while True:
-        page = source.objects(query)
+        page = ledger.objects(query)
         yield from page.objects
         if page.next is None:
             return
         query = query.model_copy(update={"after": page.next})
 
 
-def root_of(source: Ledger, uid: str) -> RecordedObject | None:
+def root_of(ledger: Ledger, uid: str) -> RecordedObject | None:
     """The object's topmost recorded owner, or the object itself."""
-    line: dict[str, RecordedObject] = {}
-    while uid and uid not in line and (found := source.objects(ObjectQuery(uid=uid)).objects):
-        line[uid], uid = found[0], found[0].parent_uid
-    return next(reversed(line.values()), None)
+    chain: dict[str, RecordedObject] = {}
+    while uid and uid not in chain and (found := ledger.objects(ObjectQuery(uid=uid)).objects):
+        chain[uid], uid = found[0], found[0].parent_uid
+    return next(reversed(chain.values()), None)

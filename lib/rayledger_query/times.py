@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from rayledger_core.kube.text import clock
 from rayledger_proto.base import Position
 
 Moment = datetime | Position
@@ -40,3 +41,8 @@ def readable(moment: Moment) -> str:
 
 def rfc3339(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def dated(time: datetime) -> str:
+    """In the form that incidents use for times of day, with the date before it."""
+    return f"{time:%Y-%m-%d} {clock(time)}"

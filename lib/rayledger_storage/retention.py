@@ -93,11 +93,12 @@ class Retention:
 
     async def _prune_to(self, cut: PrunePoint, now: datetime, expired_before: datetime | None) -> None:
         whole_since = (await self._read(Reader.head)).whole_since
-        for case in (await self._read(incident_evidence.cases)).values():
-            ended = case.incident.resolved_at or now
-            sealed = whole_since and case.until and case.until < whole_since and case.changes[-1].time < whole_since
+        for recorded in await self._read(incident_evidence.incidents_with_changes):
+            _, until = incident_evidence.evidence_range(recorded.incident)
+            ended = recorded.incident.resolved_at or now
+            sealed = whole_since and until and until < whole_since and recorded.changes[-1].time < whole_since
             if not sealed and not (expired_before and ended < expired_before):
-                await self._keep(await self._read(partial(_evidence, case=case, cut=cut)), cut, ended)
+                await self._keep(await self._read(partial(_evidence, recorded=recorded, cut=cut)), cut, ended)
         await self._keep(await self._read(partial(_still_in_force, cut=cut)), cut, now)
         raise_floor = self._step(lambda pruning: pruning.raise_floor(cut, expired_before, self._limit // 2))
         if early := await self._database.write(raise_floor):
@@ -118,15 +119,14 @@ class Retention:
             await self._database.write(self._step(Pruning.forget_objects))
 
 
-def _evidence(reader: Reader, case: incident_evidence.IncidentEvidence, cut: PrunePoint) -> list[Record]:
-    return list(
-        incident_evidence.evidence(reader, case) if case.since <= cut.time else incident_evidence.cited(reader, case)
-    )
+def _evidence(reader: Reader, recorded: incident_evidence.RecordedIncident, cut: PrunePoint) -> list[Record]:
+    since, _ = incident_evidence.evidence_range(recorded.incident)
+    return list((incident_evidence.evidence if since <= cut.time else incident_evidence.cited)(reader, recorded))
 
 
 def _still_in_force(reader: Reader, cut: PrunePoint) -> list[Record]:
     return [
-        *incident_evidence.term(reader, cut.time),
+        *incident_evidence.term_at(reader, cut.time),
         *(record for record, _ in incident_evidence.gaps(reader, cut.time, None)),
     ]
 

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 import yaml
 
-from rayledger.history import open_history
+from rayledger.stores import open_reader
 from rayledger_proto.probes import ContainerCaptured, HeadProbed
 from rayledger_query.ledger import EventQuery
 from tests.support.accounts import recorded_account
@@ -39,7 +39,7 @@ def opt_in(kube, role):
 
 
 def recorded(ledger, kind):
-    with open_history(ledger.url, None, None) as history:
+    with open_reader(ledger.url, None, None) as history:
         return [stored.event.data for stored in history.events(EventQuery()) if isinstance(stored.event.data, kind)]
 
 

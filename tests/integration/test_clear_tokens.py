@@ -10,7 +10,7 @@ from urllib.request import OpenerDirector
 import aiohttp
 import pytest
 
-from rayledger.discovery import Proxied, StoreEndpoint
+from rayledger.discovery import ProxyTransport, StoreEndpoint
 from rayledger_query.http_ledger import HttpTransport, NoStore
 from rayledger_query.ledger import PROXIED_AUTHORIZATION
 from rayledger_runtime.errors import UserError
@@ -49,7 +49,7 @@ class ApiServer:
 def ask(server, service, token=None):
     with asyncio.Runner() as runner:
         pointer = StoreEndpoint(namespace="rayledger", service=service, reader="reader")
-        return Proxied(runner, server, pointer, token).get("/api/v1/head")[0]
+        return ProxyTransport(runner, server, pointer, token).get("/api/v1/head")[0]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from datetime import timedelta
 import pytest
 from structlog.testing import capture_logs
 
-from rayledger.history import open_history
+from rayledger.stores import open_reader
 from rayledger_query.ledger import EventQuery
 from rayledger_runtime.settings import Settings
 from rayledger_storage.database import Database
@@ -71,7 +71,7 @@ async def test_every_row_is_either_read_or_named_as_damaged_whatever_the_page_si
     await append(f"sqlite:///{ledger}", story.deliveries())
     flipped = {flip_a_bit(ledger, f"number = {each}") for each in choose.sample(range(1, len(story.events) + 1), 4)}
     for order in ("oldest", "newest"):
-        with open_history(None, ledger, None) as history:
+        with open_reader(None, ledger, None) as history:
             query = EventQuery(limit=choose.randint(1, 4), order=order)
             read = [stored.position for stored in history.events(query)]
             assert sorted([*read, *history.damaged]) == [stored.position for stored in story.events]

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from rayledger.history import open_history
+from rayledger.stores import open_reader
 from rayledger_proto.observations import KubeCluster
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.clock import now
@@ -47,7 +47,7 @@ async def test_a_snapshot_that_tells_less_forgets_nothing_and_exports_name_the_c
     await append(f"sqlite:///{tmp_path}/ledger.db", Story(*snapshot_of(STAGING), *snapshot_of(renamed)).deliveries())
     succeeding("--ledger", tmp_path / "ledger.db")("export", "-f", tmp_path / "all.rayledger")
     for name in ("ledger.db", "all.rayledger"):
-        with open_history(None, tmp_path / name, None) as history:
+        with open_reader(None, tmp_path / name, None) as history:
             assert history.head().cluster == STAGING.model_copy(update={"name": "stage"})
 
     await require_cluster(Settings(data_dir=tmp_path), STAGING)
@@ -78,7 +78,7 @@ async def test_the_head_says_until_when_the_cluster_was_seen(bus, nats_url, tmp_
     earlier, later = now() - timedelta(minutes=2), now() - timedelta(minutes=1)
 
     def in_file():
-        with open_history(None, tmp_path / "ledger.db", None) as history:
+        with open_reader(None, tmp_path / "ledger.db", None) as history:
             return history.head().seen_at
 
     async with (
@@ -97,5 +97,5 @@ async def test_the_head_says_until_when_the_cluster_was_seen(bus, nats_url, tmp_
         assert (await store.get("head"))["seen_at"] == later.isoformat().replace("+00:00", "Z")
 
     succeeding("--ledger", tmp_path / "ledger.db")("export", "-f", tmp_path / "all.rayledger")
-    with open_history(None, tmp_path / "all.rayledger", None) as history:
+    with open_reader(None, tmp_path / "all.rayledger", None) as history:
         assert history.head().seen_at == later

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from rayledger.history import open_history
+from rayledger.stores import open_reader
 from rayledger_proto.envelope import Unreadable
 from rayledger_query.ledger import EventQuery
 from tests.support.ledger import Story, append, observed, ref
@@ -28,7 +28,7 @@ NARROWED = "41539303b0b33fccede88f37acfc009b208e404f6e7164e62111997264ebad92"
     ],
 )
 def test_every_event_is_read_and_every_command_answers(name, installation, head, events):
-    with open_history(None, FIXTURES / name, installation) as history:
+    with open_reader(None, FIXTURES / name, installation) as history:
         payloads = [stored.event.data for stored in history.events(EventQuery(kept=True))]
     assert len(payloads) == events
     assert [each for each in payloads if isinstance(each, Unreadable)] == []

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from rayledger.history import open_history
+from rayledger.stores import open_reader
 from rayledger_core.state import View
 from rayledger_proto.decisions import Checkpoint
 from rayledger_proto.envelope import Unreadable
@@ -29,8 +29,8 @@ FILES = ("ledger.db", "export.rayledger")
 
 
 def stored_in(file):
-    with open_history(None, file, None) as history:
-        return list(history.source.events(EventQuery(limit=1000)).events)
+    with open_reader(None, file, None) as history:
+        return list(history.ledger.events(EventQuery(limit=1000)).events)
 
 
 def fields(value, path=()):

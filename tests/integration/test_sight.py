@@ -9,9 +9,10 @@ from functools import partial
 
 import pytest
 
-from rayledger import history
+from rayledger import stores
 from rayledger_proto.gaps import Gap
 from rayledger_proto.observations import KubeCluster, ObjectObserved, SnapshotBegan, SnapshotEnded
+from rayledger_query.reader import LedgerReader
 from rayledger_storage.file import open_ledger
 from tests.support import scenes
 from tests.support.ledger import Story, append
@@ -59,7 +60,7 @@ def store(saved, monkeypatch):
             with open_ledger(file, None) as source:
                 yield Live(source, damaged, **head)
 
-        monkeypatch.setattr(history, "running_store", running_store)
+        monkeypatch.setattr(stores, "running_store", running_store)
 
     return start
 
@@ -141,10 +142,8 @@ def test_damage_is_not_a_plain_ok(store):
 )
 def test_what_is_hidden_from_the_reader_is_unknown(store, monkeypatch, kinds, target):
     store(World().serve(), user="ann", kinds=dict.fromkeys(kinds.split()))
-    objects = history.LedgerReader.objects
-    monkeypatch.setattr(
-        history.LedgerReader, "objects", lambda *asked: (it for it in objects(*asked) if it.kind in kinds)
-    )
+    objects = LedgerReader.objects
+    monkeypatch.setattr(LedgerReader, "objects", lambda *asked: (it for it in objects(*asked) if it.kind in kinds))
     _, out, err = run("why", target)
     assert out.startswith("UNKNOWN") and "its state is hidden" in out and "ann may read only these kinds" in err
     assert "that ann may read" in run("incidents")[1]

@@ -6,8 +6,9 @@ import subprocess
 
 import pytest
 
-from rayledger.explaining import one_shot, page
+from rayledger.rendering.explanation import print_explanation
 from rayledger_proto.policy import Policy
+from rayledger_query.why import explain_without_history
 from tests.support.ledger import Story, append
 from tests.support.ports import free_port
 from tests.support.programs import RAYLEDGER
@@ -82,16 +83,15 @@ def test_a_store_that_was_named_is_not_done_without():
     assert "no store answers" in subprocess.run(command, capture_output=True, text=True, timeout=60).stderr
 
 
-def test_one_look_finds_a_lost_head_and_admits_that_it_has_no_history(capsys, monkeypatch):
+def test_one_look_finds_a_lost_head_and_admits_that_it_has_no_history(capsys):
     earlier = World().serve()
     earlier.restart("chat-a-head", 137, "OOMKilled")
     earlier.wait(600)
     world = earlier.seen_afresh()
     world.probe()
     world.view.history.incidents.clear()
-    monkeypatch.setattr(one_shot, "now", lambda: world.now)
 
-    page.show(one_shot.judge(world.view, world.view.objects.get("chat"), Policy()))
+    print_explanation(explain_without_history(world.view, world.view.objects.get("chat"), world.now, Policy()))
 
     text = capsys.readouterr().out
     assert text.startswith("DOWN 10m") and "OOMKilled" in text and "no history" in text

@@ -5,7 +5,6 @@ import sqlite3
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Annotated
@@ -13,13 +12,12 @@ from typing import IO, Annotated
 import typer
 
 from rayledger import options
-from rayledger.history import LedgerReader, open_history
-from rayledger.lookup import find_case
+from rayledger.stores import open_reader
 from rayledger.terminal import note, say, say_json
-from rayledger_core.reports.timeline.text import counted
-from rayledger_query.ledger import ExportHeader, ObjectQuery, Scope
+from rayledger_core.kube.text import counted
+from rayledger_query.export import export_header
+from rayledger_query.ledger import ExportHeader
 from rayledger_query.times import readable
-from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError, describe
 from rayledger_storage.exports import format
 from rayledger_storage.exports.selection import slice_of
@@ -65,15 +63,16 @@ def command(
             raise UserError("--backup copies the whole ledger to a file; leave out --incident, --since and --until")
         _back_up(ledger, file)
         return
-    with open_history(server, ledger, installation, context, whole=True) as history:
-        header = _header(history, _scope(history, incident, None if all_namespaces else namespace, since, until))
+    with open_reader(server, ledger, installation, context, whole=True) as reader:
+        times = reader.parse_range(since, until)
+        header = export_header(reader, times, options.namespaces(namespace, all_namespaces), incident)
         with _opened(file) as out:
-            written = format.write(out, header, slice_of(history.source, header.scope))
+            written = format.write(out, header, slice_of(reader.ledger, header.scope))
             if not written.events:
                 raise UserError("the ledger has no events of that time, so there is nothing to export")
     if file != STDOUT:
         _report(file, header, written, output)
-    if history.damaged:
+    if reader.damaged:
         raise UserError("the export lacks the ledger's damaged events, and holds all the rest", exit_code=3)
 
 
@@ -88,53 +87,15 @@ def _check_target(file: Path, ledger: Path | None, force: bool) -> None:
             raise UserError(f"{file} exists; pass another -f, or --force to replace it")
 
 
-def _scope(
-    history: LedgerReader, incident: str | None, namespace: str | None, since: str | None, until: str | None
-) -> Scope:
-    window = history.window(since, until)
-    names = set(options.namespaces(namespace))
-    for name in sorted(names):
-        if next(history.objects(ObjectQuery(namespace=name, limit=1)), None) is None:
-            raise UserError(f"the ledger has nothing in the namespace {name!r}; check -n")
-    if incident is None:
-        return Scope(since=window.since, until=window.until, namespaces=tuple(sorted(names)))
-    case = find_case(history, incident)
-    if not case.incident.shared:
-        names.add(case.incident.owner.namespace)
-    return Scope(
-        since=window.since or case.since,
-        until=window.until or case.until,
-        namespaces=tuple(sorted(names - {""})),
-        incident=case.incident.id,
-    )
-
-
-def _header(history: LedgerReader, scope: Scope) -> ExportHeader:
-    head = history.head()
-    start = history.snapshot(scope.since, checkpoint=True) if scope.since else None
-    if head.export and not scope.namespaces:
-        scope = scope.model_copy(update={"namespaces": head.export.scope.namespaces})
-    return ExportHeader(
-        installation=head.installation,
-        made_at=now(),
-        made_by=version("rayledger"),
-        scope=scope,
-        source_hash=head.hash,
-        cluster=head.cluster,
-        seen_at=head.seen_at,
-        whole_since=history.time_of(start.began) if start else head.whole_since,
-    )
-
-
 @contextmanager
 def _replacing(file: Path) -> Iterator[Path]:
     """The file appears whole or not at all, and only its owner may read it."""
     try:
         with TemporaryDirectory(dir=file.parent, prefix=".rayledger-") as folder:
-            draft = Path(folder, "draft")
-            draft.touch(0o600)
-            yield draft
-            draft.replace(file)
+            partial = Path(folder, "partial")
+            partial.touch(0o600)
+            yield partial
+            partial.replace(file)
     except OSError as error:
         raise UserError(f"cannot write {file} ({error.strerror}); pass another -f") from None
 
@@ -144,20 +105,21 @@ def _opened(file: Path) -> Iterator[IO[bytes]]:
     if file == STDOUT:
         yield sys.stdout.buffer
         return
-    with _replacing(file) as draft, draft.open("wb") as out:
+    with _replacing(file) as partial, partial.open("wb") as out:
         yield out
         out.flush()
         os.fsync(out.fileno())
 
 
 def _back_up(ledger: Path | None, file: Path) -> None:
+    # SQLAlchemy takes half a second to load, which a server's client need not wait for.
     from rayledger_storage.file import connect, is_sqlite
 
     if ledger is None or not is_sqlite(ledger := ledger.expanduser()):
         raise UserError("--backup needs --ledger DATA_DIR/ledger.db; for PostgreSQL, use pg_dump")
     try:
-        with _replacing(file) as draft, closing(connect(ledger)) as source, closing(sqlite3.connect(draft)) as copy:
-            # In one step, which sees one moment and holds up no writer.
+        with _replacing(file) as partial, closing(connect(ledger)) as source, closing(sqlite3.connect(partial)) as copy:
+            # In one step, so the copy is consistent. It blocks no writer.
             source.backup(copy)
             copy.execute("PRAGMA journal_mode = DELETE")
     except sqlite3.Error as error:

@@ -8,15 +8,14 @@ from typing import Annotated
 import typer
 
 from rayledger import options
-from rayledger.explaining import incidents, scope
-from rayledger.history import open_history
-from rayledger.lookup import find
-from rayledger.sight import Trust
+from rayledger.rendering.incidents import incident_json
+from rayledger.rendering.reliability import note_reliability, reliability_json, say_warnings
+from rayledger.stores import open_reader
+from rayledger.targets import parse_target
 from rayledger.terminal import Colour, note, say, say_json
-from rayledger_core.diagnosis.text import duration
-from rayledger_core.state.coverage import doubted
+from rayledger_core.kube.text import duration
 from rayledger_proto.incidents import Incident
-from rayledger_query.ledger import Head
+from rayledger_query.incidents import IncidentList, began, by_urgency, list_incidents
 
 HEADINGS = ("ID", "STATE", "SEVERITY", "BEGAN", "LASTED", "NAMESPACE", "OBJECT", "KIND")
 COLOURS: dict[str, Colour] = {"critical": "red", "warning": "yellow"}
@@ -55,52 +54,38 @@ def command(
     Exits 3 if there are none to list, but rayledger cannot see or the ledger is damaged.
     """
     namespaces = options.namespaces(namespace, all_namespaces)
-    with open_history(server, ledger, installation, context) as history:
-        window = history.window(since, until)
-        found = [
-            each for each in incidents.recorded(history) if window.overlaps(incidents.began(each), each.resolved_at)
-        ]
-        if target:
-            named = find(history, target, namespace, all_namespaces, context, None)
-            found = [each for each in found if incidents.concerns(each, {each.uid for each in named})]
-            namespaces = [named[0].namespace] if named[0].namespace else []
-        elif namespaces:
-            found = [each for each in found if incidents.in_namespaces(each, namespaces)]
-        found = [each for each in found if each.state == "open" or not only_open]
-        if not found:
-            scope.require_record(history, window, [] if target else namespaces)
-        present, head = history.present(), history.head()
-        past = window.until if window.until and window.until < present else None
-        trust = scope.trust(history, namespaces, past)
-        for remark in scope.holes(history, window) if since or until else ():
-            note(remark)
+    with open_reader(server, ledger, installation, context) as reader:
+        times = reader.parse_range(since, until)
+        named = parse_target(target, namespace, all_namespaces, context) if target else None
+        result = list_incidents(reader, times, namespaces, named, only_open=only_open)
+        note(*result.notes)
+    found, reliability = result.incidents, result.reliability
     if output == options.Format.json:
-        trust.note()
-        say_json([incidents.as_json(doubted(each, trust.blind)) | trust.as_json() for each in found])
+        note_reliability(reliability)
+        say_json([incident_json(each) | reliability_json(reliability) for each in found])
     else:
-        trust.say()
+        say_warnings(reliability)
         if found:
-            say(f"Cluster: {trust.cluster_name}", "dim")
-            _print(found, present)
+            say(f"Cluster: {reliability.cluster_name}", "dim")
+            _print(found, result.present)
         else:
-            say(_none("open incidents" if only_open else "incidents", trust, head))
-    if not found and trust.is_doubtful:
+            say(_none_found("open incidents" if only_open else "incidents", result))
+    if not found and reliability.is_doubtful:
         raise typer.Exit(3)
 
 
-def _none(what: str, trust: Trust, head: Head) -> str:
-    whose = f" that {head.user} may read" if head.kinds is not None else ""
-    where = f"in cluster {trust.cluster_name}" if trust.cluster else "in this ledger, whose cluster is not recorded"
-    return (
-        f"No {what}{whose} are known {where}, but there may be some."
-        if trust.is_doubtful
-        else f"No {what}{whose} {where}."
-    )
+def _none_found(what: str, result: IncidentList) -> str:
+    reliability = result.reliability
+    what += f" that {result.restricted_user} may read" if result.restricted_user else ""
+    where = f"in cluster {reliability.cluster_name}"
+    if not reliability.cluster:
+        where = "in this ledger, whose cluster is not recorded"
+    return f"No {what} are known {where}, but there may be some." if reliability.is_doubtful else f"No {what} {where}."
 
 
 def _print(found: list[Incident], at: datetime) -> None:
     # The end of a long list is what stays on the screen.
-    still_open = incidents.by_urgency([each for each in found if each.state == "open"])
+    still_open = by_urgency(each for each in found if each.state == "open")
     ordered = [*(each for each in found if each.state != "open"), *still_open[::-1]]
     rows = [_row(each, at) for each in ordered]
     headings = tuple(each.replace("BEGAN", f"BEGAN ({at.astimezone():%Z})") for each in HEADINGS)
@@ -117,13 +102,12 @@ def _print(found: list[Incident], at: datetime) -> None:
 
 
 def _row(incident: Incident, at: datetime) -> tuple[str, ...]:
-    began = incidents.began(incident)
     return (
         incident.id,
         incident.ending or "open",
         incident.severity,
-        f"{began.astimezone():%m-%d %H:%M:%S}",
-        duration((incident.resolved_at or at) - began),
+        f"{began(incident).astimezone():%m-%d %H:%M:%S}",
+        duration((incident.resolved_at or at) - began(incident)),
         incident.owner.namespace or "-",
         str(incident.owner),
         incident.kind,

@@ -1,27 +1,22 @@
 """`rayledger replay`."""
 
-from datetime import timedelta
 from typing import Annotated
 
 import typer
 
 from rayledger import options
-from rayledger.history import LedgerReader, Window, open_history
-from rayledger.lookup import find
+from rayledger.stores import open_reader
+from rayledger.targets import parse_target
 from rayledger.terminal import Colour, note, say, say_json
-from rayledger_core.engine.replay import Difference, Replayer, ReplayReport
-from rayledger_core.reports.timeline.text import counted
-from rayledger_core.state.objects import OWNER_KINDS
-from rayledger_proto.base import Basis, Json
-from rayledger_query.incident_evidence import cases
-from rayledger_query.ledger import EventQuery, ObjectQuery, RecordedObject
-from rayledger_query.narrowed_replay import NarrowedReplayer
+from rayledger_core.engine.replay import Difference, ReplayReport
+from rayledger_core.kube.text import counted
+from rayledger_proto.base import Json
+from rayledger_query.replay import replay
 from rayledger_query.times import readable, rfc3339
 from rayledger_runtime.errors import UserError
 
 SHOWN = 10
 DIFF_COLOURS: dict[str, Colour] = {"-": "red", "+": "green", "@": "dim"}
-CLOCK_SLACK = timedelta(minutes=1)
 
 
 def command(
@@ -40,13 +35,12 @@ def command(
     context: options.Context = None,
 ) -> None:
     """Run today's code over history. Exits 0 if it decides the same, 1 if not, 3 if nothing could be compared."""
-    with open_history(server, ledger, installation, context, whole=True) as history:
-        window, only = history.window(since, until), None
-        if target:
-            only = _owners_among(history, find(history, target, namespace, all_namespaces, context, uid))
-        elif namespace and not all_namespaces:
-            only = _owners_in(history, namespace)
-        report = _replay(history, only, window)
+    with open_reader(server, ledger, installation, context, whole=True) as reader:
+        times = reader.parse_range(since, until)
+        named = parse_target(target, namespace, all_namespaces, context, uid) if target else None
+        result = replay(reader, times, options.namespaces(namespace, all_namespaces), named)
+        note(*result.notes)
+    report = result.report
     if output == options.Format.json:
         say_json(_as_json(report))
     if report.unusable:
@@ -55,48 +49,6 @@ def command(
         _print(report)
     if report.differences:
         raise typer.Exit(1)
-
-
-def _owners_among(history: LedgerReader, roots: list[RecordedObject]) -> set[str]:
-    if roots[0].kind not in OWNER_KINDS:
-        raise UserError(f"decisions are made for a {', a '.join(OWNER_KINDS)}; name the one that owns this object")
-    return {member.uid for root in roots for member in history.objects(ObjectQuery(family=root.uid))}
-
-
-def _owners_in(history: LedgerReader, namespaces: str) -> set[str]:
-    queries = [
-        ObjectQuery(kind=kind, namespace=each) for kind in OWNER_KINDS for each in options.namespaces(namespaces)
-    ]
-    if not (owners := {owner.uid for query in queries for owner in history.objects(query)}):
-        raise UserError(f"the ledger has no Ray object in the namespace {namespaces!r}; check -n")
-    return owners
-
-
-def _replay(history: LedgerReader, only: set[str] | None, window: Window) -> ReplayReport:
-    start = history.snapshot(window.since, checkpoint=True) if window.since else None
-    replayer, head = _replayer(history, only, window), history.head()
-    # Up to the present head, or a busy store could keep this going for ever.
-    for stored in history.events(EventQuery(first=start.began if start else None, last=head.position)):
-        # Asking the store for a range of times would leave holes, since publishers' clocks differ.
-        basis = getattr(stored.event.data, "basis", None)
-        if window.until and isinstance(basis, Basis) and basis.now > window.until + CLOCK_SLACK:
-            break
-        replayer.feed(stored)
-    # An export may end before the ledger that it was taken from did.
-    report = replayer.finish(min(head.seen_at, history.present()) if head.seen_at else None)
-    if history.damaged and not report.differences:
-        report.unusable = "some of the ledger's events are damaged; leave their time out with --since or --until"
-    return report
-
-
-def _replayer(history: LedgerReader, only: set[str] | None, window: Window) -> Replayer:
-    export = history.head().export
-    if export is None or not export.scope.namespaces:
-        return Replayer(only, window.since, window.until)
-    recorded = [case.incident for case in cases(history.source).values()]
-    if any(incident.shared for incident in recorded):
-        note("This export lacks other namespaces, so incidents are not compared while one that they share lasts.")
-    return NarrowedReplayer(only, window.since, window.until, recorded)
 
 
 def _as_json(report: ReplayReport) -> Json:

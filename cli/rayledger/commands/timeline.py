@@ -5,14 +5,14 @@ from typing import Annotated
 import typer
 
 from rayledger import options
-from rayledger.explaining import scope
-from rayledger.history import LedgerReader, Window, open_history
-from rayledger.lookup import find
-from rayledger.narration import entries_of
+from rayledger.rendering.reliability import note_reliability, reliability_json, say_warnings
+from rayledger.stores import open_reader
+from rayledger.targets import parse_target
 from rayledger.terminal import Colour, note, say, say_json
-from rayledger_core.reports.timeline import Entry, Tone, fold, with_gaps
+from rayledger_core.reports.timeline import Entry, Tone
 from rayledger_proto.base import Json
-from rayledger_query.ledger import Head, RecordedObject
+from rayledger_query.ledger import RecordedObject
+from rayledger_query.timeline import timelines
 from rayledger_query.times import readable, rfc3339, zone
 
 STYLES: dict[Tone, tuple[str, Colour | None]] = {
@@ -22,7 +22,7 @@ STYLES: dict[Tone, tuple[str, Colour | None]] = {
     "recovery": ("+", "green"),
 }
 WIDEST_NAME = 48
-A_SCREEN = 20
+SCREEN_LINES = 20
 """After more entries than this, a warning at the top may have scrolled away."""
 
 
@@ -43,48 +43,27 @@ def command(
     context: options.Context = None,
 ) -> None:
     """Tell an object's history with its children's, deleted ones too."""
-    with open_history(server, ledger, installation, context) as history:
-        window = history.window(since, until)
-        roots = find(history, target, namespace, all_namespaces, context, uid)
-        stories = [(root, _entries(history, root, window)) for root in roots]
-        _note_limits(history.head(), roots, window)
-        if not any(entries for _, entries in stories):
-            scope.require_record(history, window, [])
-        past = window.until if window.until and window.until < history.present() else None
-        trust = scope.trust(history, [roots[-1].namespace], past)
-    stories = [(root, shown) for root, entries in stories if (shown := entries if verbose else fold(entries))]
+    with open_reader(server, ledger, installation, context) as reader:
+        times = reader.parse_range(since, until)
+        result = timelines(
+            reader, parse_target(target, namespace, all_namespaces, context, uid), times, verbose=verbose
+        )
+        note(*result.notes)
+    found, reliability = result.timelines, result.reliability
     if output == options.Format.json:
-        trust.note()
-        say_json([_as_json(entry, root) | trust.as_json() for root, entries in stories for entry in entries])
+        note_reliability(reliability)
+        say_json([_as_json(each, root) | reliability_json(reliability) for root, entries in found for each in entries])
         return
-    trust.say()
-    if not stories:
-        whose = f"{roots[-1].ref} (cluster {trust.cluster_name})"
+    say_warnings(reliability)
+    if not found:
+        whose = f"{result.newest.ref} (cluster {reliability.cluster_name})"
         note(f"Nothing of note is recorded of {whose} in that time; widen --since and --until, or add --verbose.")
-    for index, (root, entries) in enumerate(stories):
+    for index, (root, entries) in enumerate(found):
         if index:
             say()
-        _print(root, entries, verbose, trust.cluster_name)
-    if stories and trust.is_doubtful and sum(len(entries) for _, entries in stories) > A_SCREEN:
-        trust.say()
-
-
-def _note_limits(head: Head, roots: list[RecordedObject], window: Window) -> None:
-    if (head.lag or 0) > 100:
-        note(f"The store is {head.lag} events behind, so the latest are not shown.")
-    whole = head.whole_since
-    if whole and roots[0].first_seen < whole and window.overlaps(roots[0].first_seen, whole):
-        note(f"Of the time before {readable(whole)}, only incidents' evidence is kept.")
-
-
-def _entries(history: LedgerReader, root: RecordedObject, window: Window) -> list[Entry]:
-    if window.until and root.first_seen > window.until:
-        return []
-    life = Window(root.first_seen, root.gone_at)
-    gaps = [
-        (position, gap) for position, gap in history.gaps_and_silence(window) if life.overlaps(gap.since, gap.until)
-    ]
-    return with_gaps(entries_of(history, root, window), gaps)
+        _print(root, entries, verbose, reliability.cluster_name)
+    if reliability.is_doubtful and sum(len(entries) for _, entries in found) > SCREEN_LINES:
+        say_warnings(reliability)
 
 
 def _as_json(entry: Entry, root: RecordedObject) -> Json:

@@ -13,7 +13,7 @@ from aiohttp import web
 from sqlalchemy.exc import DBAPIError
 
 from rayledger import options
-from rayledger.history import open_history
+from rayledger.stores import open_reader
 from rayledger.terminal import note
 from rayledger_query.ledger import Ledger
 from rayledger_runtime.errors import UserError, describe
@@ -57,25 +57,25 @@ def command(
     with ThreadPoolExecutor(1) as thread:
         stack = ExitStack()
         try:
-            history = thread.submit(stack.enter_context, open_history(server, ledger, installation, context)).result()
-            asyncio.run(_serve(_application(history.source, history.live, thread, auth), listen))
+            reader = thread.submit(stack.enter_context, open_reader(server, ledger, installation, context)).result()
+            asyncio.run(_serve(_application(reader.ledger, reader.live, thread, auth), listen))
         finally:
             thread.submit(stack.close).result()
 
 
-def _application(source: Ledger, live: bool, thread: ThreadPoolExecutor, auth: Auth) -> web.Application:
+def _application(ledger: Ledger, live: bool, thread: ThreadPoolExecutor, auth: Auth) -> web.Application:
     async def read(request: web.Request, work: Callable[[Ledger], T]) -> T:
         if auth != Auth.none and (problem := await refuse_others(request)):
             raise HttpError(403, problem)
         try:
-            return await asyncio.wrap_future(thread.submit(work, source))
+            return await asyncio.wrap_future(thread.submit(work, ledger))
         except DBAPIError as error:
             raise UserError(f"cannot read the ledger ({describe(error.orig or error)})") from None
 
     async def readyz(request: web.Request) -> web.Response:
         """The page asks, since a quiet ledger and a store that has lost NATS look alike."""
         try:
-            lag = (await read(request, lambda source: source.head())).lag
+            lag = (await read(request, lambda ledger: ledger.head())).lag
         except (UserError, HttpError) as error:
             return web.Response(status=503, text=str(error))
         return web.Response(status=503, text="The store has lost NATS.") if lag is None else web.Response(text="ok")

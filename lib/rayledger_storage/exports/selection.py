@@ -7,57 +7,54 @@ from itertools import chain
 from rayledger_proto.base import Position
 from rayledger_proto.decisions import Checkpoint
 from rayledger_query import incident_evidence, pagination
+from rayledger_query.incidents import began
 from rayledger_query.ledger import EventQuery, Ledger, Record, Scope, Snapshot, SnapshotQuery
+from rayledger_query.times import TimeRange
 from rayledger_storage.exports.namespace_filter import NamespaceFilter, condensed
 
 
-def slice_of(source: Ledger, scope: Scope) -> Iterator[Record]:
-    records = _unnarrowed(source, scope)
+def slice_of(ledger: Ledger, scope: Scope) -> Iterator[Record]:
+    records = _unnarrowed(ledger, scope)
     return condensed(map(NamespaceFilter(scope.namespaces).narrow, records) if scope.namespaces else records)
 
 
-def _unnarrowed(source: Ledger, scope: Scope) -> Iterator[Record]:
+def _unnarrowed(ledger: Ledger, scope: Scope) -> Iterator[Record]:
     # Up to the present head, or a busy store could keep this going for ever.
-    head = source.head().position
-    start = source.snapshot(SnapshotQuery(before=scope.since, checkpoint=True)).snapshot if scope.since else None
-    last = _end(source, scope, scope.until, start) if scope.until else head
-    stretch = pagination.records(source, EventQuery(first=start and start.began, last=last)) if last else iter(())
+    head = ledger.head().position
+    start = ledger.snapshot(SnapshotQuery(before=scope.since, checkpoint=True)).snapshot if scope.since else None
+    last = _end(ledger, scope, scope.until, start) if scope.until else head
+    stretch = pagination.records(ledger, EventQuery(first=start and start.began, last=last)) if last else iter(())
     first = next(stretch, None)
-    earlier = {record.position: record for record in _context(source, scope, start, first)}
+    earlier = {record.position: record for record in _context(ledger, scope, start, first)}
     yield from (earlier[position] for position in sorted(earlier) if first is None or position < first.position)
     yield from chain([first] if first else [], stretch)
 
 
-def _end(source: Ledger, scope: Scope, until: datetime, start: Snapshot | None) -> Position | None:
+def _end(ledger: Ledger, scope: Scope, until: datetime, start: Snapshot | None) -> Position | None:
     """Late enough to take in the first word on each gap, and the checkpoint, which both come after their time."""
-    first_words = {gap.id: record for record, gap in reversed(incident_evidence.gaps(source, scope.since, until))}
-    ends = [pagination.latest(source, EventQuery(until=until, kept=True)), *first_words.values()]
+    first_words = {gap.id: record for record, gap in reversed(incident_evidence.gaps(ledger, scope.since, until))}
+    ends = [pagination.latest(ledger, EventQuery(until=until, kept=True)), *first_words.values()]
     if start:
-        ends += _checkpoint(source, start)
+        ends += _checkpoint(ledger, start)
     return max((record.position for record in ends if record), default=None)
 
 
-def _checkpoint(source: Ledger, snapshot: Snapshot) -> Iterator[Record]:
-    for record in pagination.records(source, EventQuery(topic=Checkpoint.topic, first=snapshot.ended, limit=8)):
+def _checkpoint(ledger: Ledger, snapshot: Snapshot) -> Iterator[Record]:
+    for record in pagination.records(ledger, EventQuery(topic=Checkpoint.topic, first=snapshot.ended, limit=8)):
         if isinstance(part := record.decode().event.data, Checkpoint) and part.ended > snapshot.ended:
             return
         yield record
 
 
-def _context(source: Ledger, scope: Scope, start: Snapshot | None, first: Record | None) -> Iterator[Record]:
+def _context(ledger: Ledger, scope: Scope, start: Snapshot | None, first: Record | None) -> Iterator[Record]:
     """Gaps and incidents that reach into the time, and what was kept of it through pruning."""
-    yield from (record for record, _ in incident_evidence.gaps(source, scope.since, scope.until))
-    yield from incident_evidence.term(source, start.time) if start else ()
-    for case in incident_evidence.cases(source).values() if scope.since else ():
-        if case.incident.id == scope.incident:
-            yield from incident_evidence.cited(source, case) if start else incident_evidence.evidence(source, case)
-        elif _reaches(case, scope):
-            yield from case.changes
-    if start is None and source.head().pruned:
+    yield from (record for record, _ in incident_evidence.gaps(ledger, scope.since, scope.until))
+    yield from incident_evidence.term_at(ledger, start.time) if start else ()
+    for each in incident_evidence.incidents_with_changes(ledger) if scope.since else ():
+        if each.incident.id == scope.incident:
+            yield from incident_evidence.cited(ledger, each) if start else incident_evidence.evidence(ledger, each)
+        elif TimeRange(scope.since, scope.until).overlaps(began(each.incident), each.incident.resolved_at):
+            yield from each.changes
+    if start is None and ledger.head().pruned:
         kept = EventQuery(kept=True, since=scope.since, until=scope.until, last=first and first.position)
-        yield from pagination.records(source, kept)
-
-
-def _reaches(case: incident_evidence.IncidentEvidence, scope: Scope) -> bool:
-    ended = case.incident.resolved_at
-    return not (scope.until and case.began > scope.until) and not (scope.since and ended and ended < scope.since)
+        yield from pagination.records(ledger, kept)

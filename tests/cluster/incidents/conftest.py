@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from rayledger.history import LedgerReader
 from rayledger_query.http_ledger import HttpLedger, HttpTransport
 from rayledger_query.ledger import EventQuery
+from rayledger_query.reader import LedgerReader
 from tests.support import recordings
 from tests.support.kuberay import KubeRay
 

@@ -21,7 +21,7 @@ def nothing_to_find(tmp_path, monkeypatch):
     def found(*_arguments, **_options):
         raise UserError("a store was looked for", exit_code=9)
 
-    monkeypatch.setattr("rayledger.history.running_store", found)
+    monkeypatch.setattr("rayledger.stores.running_store", found)
     monkeypatch.chdir(tmp_path)
 
 

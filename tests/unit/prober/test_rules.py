@@ -10,7 +10,7 @@ from rayledger_prober.logs.tails import LONGEST_TAIL, tail_of
 from rayledger_prober.masker import Masker
 from rayledger_prober.preconditions import reason_not_to_send
 from rayledger_prober.serve_state import read_serve
-from rayledger_prober.transport import Proxied, Request
+from rayledger_prober.transport import ProxyTransport, Request
 from rayledger_proto.actions import SubmitServeConfig
 from rayledger_proto.base import Position
 from rayledger_proto.probes import HeadProbed, RayNode
@@ -76,7 +76,7 @@ def test_configs_are_compared_by_meaning(wanted, deployed, expected):
 
 async def test_a_read_only_route_refuses_a_put():
     with pytest.raises(PermissionError):
-        await Proxied(None, read_only=True).send(None, Request("/", {}, 1, "PUT"))
+        await ProxyTransport(None, read_only=True).send(None, Request("/", {}, 1, "PUT"))
 
 
 def test_the_proxy_is_unhealthy_at_first_or_after_three_failures():

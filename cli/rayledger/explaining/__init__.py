@@ -1,1 +1,0 @@
-"""What `incidents` and `why` share."""

@@ -1,0 +1,1 @@
+"""Text and JSON forms of the query results that several commands share."""
