@@ -9,9 +9,9 @@ from rayledger_proto.incidents import Incident, IncidentChanged
 
 
 class NarrowedReplayer(Replayer):
-    """Compares every decision, but no incident while a cause that namespaces share is in play.
+    """Compares every decision, but no incident change while a shared incident is open.
 
-    Such a cause is found by looking at all of them, and it takes the place of each object's own incident.
+    Finding a shared cause takes all namespaces, and its incident replaces those of the objects that it affects.
     """
 
     def __init__(
@@ -21,16 +21,16 @@ class NarrowedReplayer(Replayer):
         self._shared = [incident for incident in recorded if incident.shared]
         self._shared_today = False
 
-    def _look(self, now: datetime, room: int | None = None) -> dict[str, Output]:
-        today = super()._look(now, room)
-        changes = [each for each in today.values() if isinstance(each, IncidentChanged)]
-        self._shared_today = any(each.incident.shared for each in changes)
+    def _run_pass(self, now: datetime, capacity: int | None = None) -> dict[str, Output]:
+        today = super()._run_pass(now, capacity)
+        self._shared_today = any(isinstance(each, IncidentChanged) and each.incident.shared for each in today.values())
         return today
 
-    def _is_compared(self, verdict: Output) -> bool:
-        return super()._is_compared(verdict) and not (isinstance(verdict, IncidentChanged) and self._in_play(verdict))
+    def _is_compared(self, output: Output) -> bool:
+        uncertain = isinstance(output, IncidentChanged) and self._during_shared_incident(output)
+        return super()._is_compared(output) and not uncertain
 
-    def _in_play(self, changed: IncidentChanged) -> bool:
+    def _during_shared_incident(self, changed: IncidentChanged) -> bool:
         now = changed.basis.now
         lasting = ((each.since or each.opened_at) <= now <= (each.resolved_at or now) for each in self._shared)
         return changed.incident.shared or self._shared_today or any(lasting)

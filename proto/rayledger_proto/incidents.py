@@ -6,6 +6,8 @@ from rayledger_proto.base import Basis, Model, Payload, Position, Ref, Time
 
 Severity = Literal["critical", "warning", "info"]
 Blame = Literal["user", "platform", "unknown"]
+CLAIM_FIELDS = ("impact", "cause", "stuck", "progress", "effects")
+"""The fields of an incident that hold claims."""
 
 
 class Claim(Model):

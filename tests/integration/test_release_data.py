@@ -83,10 +83,10 @@ def test_the_commands_answer_from_it(copies, name):
     assert "kind: RayJob" in read("show", "rayjob/failing")
 
 
-def test_replay_differs_only_in_what_today_does_otherwise(copies):
+def test_it_replays_with_no_difference(copies):
     report = json.loads(run("replay", "--ledger", copies / "export.rayledger", "-o", "json")[1])
     assert (report["skipped"], report["unusable"], report["decisions"] > 20) == (0, None, True)
-    assert "raycluster/invalid" not in {each["object"] for each in report["details"]}
+    assert report["details"] == []
 
 
 def test_every_checkpoint_is_restored_whole(copies):

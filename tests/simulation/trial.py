@@ -119,11 +119,15 @@ def rest(story):
     world.run(0)
 
 
-def replay(world):
+def replayed(world):
     replayer = Replayer()
     for stored in world.nats.ledger:
         replayer.feed(stored)
-    report, check = replayer.finish(until=world.loop.now()), world.invariants
+    return replayer.finish(until=world.loop.now())
+
+
+def replay(world):
+    report, check = replayed(world), world.invariants
     check.require(not report.differences, "it replays", "".join(each.diff for each in report.differences[:1]))
     had_work = recorded(world, Decided | IncidentChanged)
     check.require(not (report.unusable and had_work) or world.nats.losses, "it replays", report.unusable)

@@ -32,9 +32,9 @@ async def survey(settings: Settings) -> PlanReport:
     async with Kube.connect(settings.context) as kube:
         listed = await list_once(kube, settings)
         run = DryRun(now(), settings.policy)
-        run.fold(listed)
-        run.fold(await probe_once(kube, settings, run.view))
-        run.fold(await _ask_about_jobs(kube, settings, run.view))
+        run.apply(listed)
+        run.apply(await probe_once(kube, settings, run.view))
+        run.apply(await _ask_about_jobs(kube, settings, run.view))
         report = report_on(run)
         await _add_cron_jobs(kube, settings, report)
         with suppress(ApiError, UserError):

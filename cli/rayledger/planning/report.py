@@ -32,7 +32,7 @@ def report_on(run: DryRun) -> PlanReport:
         if top(view, owner) is owner and not specs.managed_elsewhere(owner.body):
             found[owner.ref] += obstacles(view, owner, zero_downtime=policy.zero_downtime)
     refused = {ref for ref, steps in found.items() if any(step.level == "blocker" for step in steps)}
-    for owner, action in run.take_over():
+    for owner, action in run.actions():
         ref, step = top(view, owner).ref, step_of(view, owner, action, policy)
         if isinstance(action, Announce) and action.reason in (*INVALID, "PlannerError"):
             # Listed above, field by field. A cluster has the faults of the service or job that it was made for.

@@ -1,22 +1,23 @@
-"""Runs the planners on a view, and carries out their bookkeeping in that view alone.
+"""Runs the planners over a view without writing to Kubernetes.
 
-A take-over goes in steps: a planner marks what it adopts, and only then looks at what else is to be done.
+A take-over goes in steps: a planner first annotates what it adopts, and only then plans the rest. A dry run therefore
+applies annotations and status patches to its own view, and plans again.
 """
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any
 
-from rayledger_core.planners import decide
-from rayledger_core.state import OWNER_KINDS, KubeObject, View
+from rayledger_core.engine.merge_patch import merge_patch
+from rayledger_core.planners import PLANNERS, decide
+from rayledger_core.state import KubeObject, View
 from rayledger_core.state.reconcile_state import action_digest
 from rayledger_proto.actions import Action, Announce, PatchMetadata, PatchStatus, Update
-from rayledger_proto.base import Payload, Position, Ref
+from rayledger_proto.base import Json, Payload, Position, Ref
 from rayledger_proto.envelope import Stored, wrap
 from rayledger_proto.observations import ObjectObserved
 from rayledger_proto.policy import Policy
 
-ROUNDS = 12
+PASSES = 12
 
 
 class DryRun:
@@ -24,29 +25,30 @@ class DryRun:
         self.view, self.now, self.policy = View(), now, policy
         self._observed: dict[str, ObjectObserved] = {}
 
-    def fold(self, payloads: Iterable[Payload]) -> None:
+    def apply(self, payloads: Iterable[Payload]) -> None:
         for payload in payloads:
             if isinstance(payload, ObjectObserved):
                 self._observed[payload.ref.uid] = payload
             position = Position(0, self.view.position.sequence + 1)
             self.view.apply(Stored(position, wrap(payload, id=str(position), source="/rayledger/plan", time=self.now)))
 
-    def take_over(self) -> list[tuple[KubeObject, Action]]:
+    def actions(self) -> list[tuple[KubeObject, Action]]:
         """Each action once, with its owner as the planner saw it. What waits for a pod or for Ray is not reached."""
         found: dict[tuple[str, ...], tuple[KubeObject, Action]] = {}
-        for _ in range(ROUNDS):
-            touched, self.view.dirty = self.view.dirty, set()
-            for uid in sorted(touched):
-                if (owner := self.view.objects.get(uid)) and owner.ref.kind in OWNER_KINDS:
+        for _ in range(PASSES):
+            dirty, self.view.dirty = self.view.dirty, set()
+            for uid in sorted(dirty):
+                if (owner := self.view.objects.get(uid)) and owner.ref.kind in PLANNERS:
                     for action in decide(self.view, owner, self.now, self.policy).actions:
-                        mark = action_digest(action) if isinstance(action, PatchStatus) else ""
-                        if (key := (uid, action.lane, action.do, action.because, mark)) not in found:
+                        status = action_digest(action) if isinstance(action, PatchStatus) else ""
+                        # Names of new objects differ in every pass, so it is the reason that tells two actions apart.
+                        if (key := (uid, action.lane, action.do, action.because, status)) not in found:
                             found[key] = owner, action
-                            self._pretend(owner, action)
+                            self._simulate(owner, action)
         return list(found.values())
 
-    def _pretend(self, owner: KubeObject, action: Action) -> None:
-        memory = self.view.reconcile_states[owner.uid]
+    def _simulate(self, owner: KubeObject, action: Action) -> None:
+        state = self.view.reconcile_states[owner.uid]
         match action:
             case PatchMetadata():
                 self._patch(action.target, {"metadata": action.metadata})
@@ -54,19 +56,11 @@ class DryRun:
                 self._patch(action.target, {"status": action.status})
             case Update():
                 live = self.view.objects.get(action.target.uid)
-                memory.settled[action.lane] = action_digest(action), live.version if live else ""
+                state.settled[action.lane] = action_digest(action), live.version if live else ""
             case Announce():
-                memory.announced.append(action.key)
+                state.announced.append(action.key)
         self.view.mark_dirty(owner.uid)
 
-    def _patch(self, target: Ref, patch: Any) -> None:
+    def _patch(self, target: Ref, patch: Json) -> None:
         observed = self._observed[target.uid]
-        self.fold([observed.model_copy(update={"change": "modified", "body": _merged(observed.body, patch)})])
-
-
-def _merged(target: Any, patch: Any) -> Any:
-    if not isinstance(patch, dict):
-        return patch
-    before = target if isinstance(target, dict) else {}
-    after = before | {key: _merged(before.get(key), value) for key, value in patch.items()}
-    return {key: value for key, value in after.items() if value is not None}
+        self.apply([observed.model_copy(update={"change": "modified", "body": merge_patch(observed.body, patch)})])

@@ -1,6 +1,9 @@
-"""A round: one look at everything that has changed or is due. Live running and replay share it."""
+"""The reconcile pass: plans and diagnoses every object that is dirty or due.
 
-from dataclasses import dataclass
+The live reconciler, replay and the simulation all run this same code.
+"""
+
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from rayledger_core.diagnosis import review
@@ -13,123 +16,133 @@ from rayledger_proto.incidents import IncidentChanged
 from rayledger_proto.policy import Policy
 
 Output = Decided | IncidentChanged
-LOOK_FOR_ROOM = timedelta(seconds=0.25)
+CAPACITY_POLL = timedelta(seconds=0.25)
+"""How soon the next pass runs while owners are waiting for capacity."""
+
+
+class _Timers(dict[str, datetime]):
+    """When each key is next due."""
+
+    def reset(self, key: str, time: datetime | None) -> None:
+        self.pop(key, None)
+        if time:
+            self[key] = time
+
+    def pop_due(self, now: datetime) -> set[str]:
+        due = {key for key, time in self.items() if time <= now}
+        for key in due:
+            del self[key]
+        return due
 
 
 @dataclass
 class Engine:
-    """Decides who is looked at. Looking at anyone else as well would change nothing, and replay relies on that."""
+    """Keeps the work queue of one term. Reconciling an object that is not queued would change nothing.
+
+    Replay relies on that, because it reconciles more often than the live reconciler did.
+    """
 
     term: str
     version: str
-
-    def __post_init__(self) -> None:
-        self._plans_due: dict[str, datetime] = {}
-        self._reviews_due: dict[str, datetime] = {}
-        self._waiting: set[str] = set()
-        self._unhurried: set[str] = set()
-        """Owners with only progress to report, who wait until nobody else does."""
-        self._room_due: datetime | None = None
+    _plan_timers: _Timers = field(default_factory=_Timers, init=False)
+    _diagnosis_timers: _Timers = field(default_factory=_Timers, init=False)
+    _queue: set[str] = field(default_factory=set, init=False)
+    _low_priority: set[str] = field(default_factory=set, init=False)
+    """Owners with only progress to report. They wait until there is capacity for everything in `_queue`."""
+    _poll_at: datetime | None = field(default=None, init=False)
 
     @property
     def wake_at(self) -> datetime | None:
-        times = (*self._plans_due.values(), *self._reviews_due.values(), self._room_due)
+        """When the next pass is due if no event arrives."""
+        times = (*self._plan_timers.values(), *self._diagnosis_timers.values(), self._poll_at)
         return min(filter(None, times), default=None)
 
     @property
     def crowded(self) -> bool:
-        """Whether the last round left owners waiting for room."""
-        return bool(self._waiting or self._unhurried)
+        """Whether the last pass left owners waiting for capacity."""
+        return bool(self._queue or self._low_priority)
 
-    def run(self, view: View, now: datetime, policy: Policy, room: int | None = None) -> list[Output]:
-        """The view must be complete. `room` is how many decisions could begin at once.
+    def run(self, view: View, now: datetime, policy: Policy, capacity: int | None = None) -> list[Output]:
+        """Runs one pass over a complete view. `capacity` is how many decisions the executor could start at once.
 
-        A decision that had to queue would be out of date, and expire, by its turn. So it is the owners that wait.
+        Owners beyond the capacity stay queued and are not planned: a queued decision would be out of date by its turn.
         """
-        touched, view.dirty = view.dirty, set()
+        dirty, view.dirty = view.dirty, set()
         if policy.mode == "manage":
-            self._waiting |= {each.uid for each in _owners(view, touched | _pop_due(self._plans_due, now), policy)}
-        plans = self._plan(view, now, policy, room)
+            self._queue |= {each.uid for each in _managed(view, dirty | self._plan_timers.pop_due(now), policy)}
+        plans = self._plan_queue(view, now, policy, capacity)
         crowded = self.crowded
-        self._room_due = now + LOOK_FOR_ROOM if crowded else None
+        self._poll_at = now + CAPACITY_POLL if crowded else None
 
-        reviewed = review(view, touched | _pop_due(self._reviews_due, now), now, policy)
-        for uid, wake_at in reviewed.wakes.items():
-            self._reviews_due.pop(uid, None)
-            if wake_at:
-                self._reviews_due[uid] = wake_at
+        evaluation = review(view, dirty | self._diagnosis_timers.pop_due(now), now, policy)
+        for key, wake_at in evaluation.wakes.items():
+            self._diagnosis_timers.reset(key, wake_at)
 
-        count = len(plans) + len(reviewed.changes)
+        count = len(plans) + len(evaluation.changes)
         basis = Basis(
             term=self.term, position=view.position, now=now, version=self.version, count=count, crowded=crowded
         )
-        decisions = [_decided(view, owner, plan, basis, policy) for owner, plan in plans]
-        changes = [IncidentChanged(change=change, incident=each, basis=basis) for change, each in reviewed.changes]
+        decisions = [_decision(view, owner, plan, basis, policy) for owner, plan in plans]
+        changes = [IncidentChanged(change=change, incident=each, basis=basis) for change, each in evaluation.changes]
         return [*decisions, *changes]
 
     def decide_now(self, view: View, uid: str, basis: Basis, policy: Policy) -> Decided | None:
-        """Plans one of the owners that the last round left waiting, as if there had been room for it."""
-        for owner in _owners(view, self._waiting & {uid}, policy):
-            if (plan := self._look_at(view, owner, basis.now, policy)).actions:
-                return _decided(view, owner, plan, basis, policy)
+        """Plans one owner that the last pass left queued, as if there had been capacity for it."""
+        for owner in _managed(view, self._queue & {uid}, policy):
+            if (plan := self._plan(view, owner, basis.now, policy)).actions:
+                return _decision(view, owner, plan, basis, policy)
         return None
 
-    def _plan(self, view: View, now: datetime, policy: Policy, room: int | None) -> list[tuple[KubeObject, Plan]]:
-        """The oldest first, so that a flood of new objects does not hold up the healing of those that serve."""
-        if room == 0:
+    def _plan_queue(
+        self, view: View, now: datetime, policy: Policy, capacity: int | None
+    ) -> list[tuple[KubeObject, Plan]]:
+        if capacity == 0:
             return []
-        urgent = _owners(view, self._waiting, policy)
-        unhurried = _owners(view, self._unhurried - self._waiting, policy)
-        self._waiting, self._unhurried = {each.uid for each in urgent}, {each.uid for each in unhurried}
-        plans, pressed = list[tuple[KubeObject, Plan]](), room is not None and len(urgent) > room
-        for owner in urgent if pressed else urgent + unhurried:
-            if len(plans) == room:
+        urgent = _managed(view, self._queue, policy)
+        low_priority = _managed(view, self._low_priority - self._queue, policy)
+        self._queue, self._low_priority = {each.uid for each in urgent}, {each.uid for each in low_priority}
+        overloaded = capacity is not None and len(urgent) > capacity
+        plans: list[tuple[KubeObject, Plan]] = []
+        for owner in urgent if overloaded else urgent + low_priority:
+            if len(plans) == capacity:
                 break
-            plan = self._look_at(view, owner, now, policy)
-            if plan.can_wait and pressed:
-                self._unhurried.add(owner.uid)
+            plan = self._plan(view, owner, now, policy)
+            if plan.can_wait and overloaded:
+                self._low_priority.add(owner.uid)
             elif plan.actions:
                 plans.append((owner, plan))
         return plans
 
-    def _look_at(self, view: View, owner: KubeObject, now: datetime, policy: Policy) -> Plan:
-        self._waiting.discard(owner.uid)
-        self._unhurried.discard(owner.uid)
-        self._plans_due.pop(owner.uid, None)
+    def _plan(self, view: View, owner: KubeObject, now: datetime, policy: Policy) -> Plan:
+        self._queue.discard(owner.uid)
+        self._low_priority.discard(owner.uid)
         plan = decide(view, owner, now, policy)
-        if plan.wake_at:
-            self._plans_due[owner.uid] = plan.wake_at
+        self._plan_timers.reset(owner.uid, plan.wake_at)
         return plan
 
 
-def _owners(view: View, uids: set[str], policy: Policy) -> list[KubeObject]:
+def _managed(view: View, uids: set[str], policy: Policy) -> list[KubeObject]:
+    """The owners to plan, oldest first, so that a flood of new objects does not delay repairs to those that serve."""
     excluded = policy.excluded_namespaces
     known = filter(None, map(view.objects.get, uids))
     owners = (each for each in known if each.ref.kind in PLANNERS and each.ref.namespace not in excluded)
     return sorted(owners, key=lambda each: (each.created, each.uid))
 
 
-def _decided(view: View, owner: KubeObject, plan: Plan, basis: Basis, policy: Policy) -> Decided:
+def _decision(view: View, owner: KubeObject, plan: Plan, basis: Basis, policy: Policy) -> Decided:
     return Decided(
         owner=owner.ref,
         generation=owner.generation,
         version=owner.version,
         basis=basis,
         policy=policy,
-        inputs=_inputs(view, owner),
+        inputs=_inputs_digest(view, owner),
         actions=plan.actions,
         error=plan.error,
     )
 
 
-def _pop_due(times: dict[str, datetime], now: datetime) -> set[str]:
-    due = {uid for uid, time in times.items() if time <= now}
-    for uid in due:
-        del times[uid]
-    return due
-
-
-def _inputs(view: View, owner: KubeObject) -> str:
+def _inputs_digest(view: View, owner: KubeObject) -> str:
     owners = [owner, *view.objects.children(owner, "RayCluster")]
     family = [*owners, *(pod for each in owners for pod in view.objects.pods(each))]
     return digest(sorted((obj.uid, obj.version) for obj in family))

@@ -67,10 +67,10 @@ def plan(objects, *, apps=None):
     observer, run = Transformer(Settings(), b"key", 1 << 20), DryRun(START, POLICY)
     listed = [each for obj in objects for each in observer.observe("listed", obj)]
     counts = dict.fromkeys(KINDS, 0) | Counter(each.ref.kind for each in listed)
-    run.fold([SnapshotBegan(snapshot="s", reason="test"), *listed, SnapshotEnded(snapshot="s", counts=counts)])
+    run.apply([SnapshotBegan(snapshot="s", reason="test"), *listed, SnapshotEnded(snapshot="s", counts=counts)])
     for cluster in run.view.objects.of_kind("RayCluster") if apps is not None else ():
         answer = {"restarts": 0, "route": "direct", "incarnation": "1", "serve": ServeState(apps=apps)}
-        run.fold([HeadProbed(cluster=cluster.ref, head=run.view.objects.head(cluster).ref, **answer)])
+        run.apply([HeadProbed(cluster=cluster.ref, head=run.view.objects.head(cluster).ref, **answer)])
     return report_on(run)
 
 
