@@ -61,23 +61,23 @@ class Effects:
         return changed.change == "updated" and old is not None and _facts(old) == _facts(new)
 
     def _repeated_events(self, output: Output | None) -> Iterator[str]:
-        """The reasons of Events that the owner has had before, and gets again only because the message is new."""
+        """The keys of Events whose reason the owner has had before, and that come again only for a new message."""
         if isinstance(output, Decided) and (owner := self._view.objects.get(output.owner.uid)):
             before = {key.rpartition("/")[0] for key in self._view.reconcile_state(owner).announced}
             for action in output.actions:
                 if isinstance(action, Announce) and action.reason in before and _is_keyed_by_message(action):
-                    yield action.reason
+                    yield action.key
 
     def _of_decision(self, decided: Decided, ignored_events: set[str]) -> Iterator[object]:
         if decided.error:
             yield "error"
-        owner, reasons = self._view.objects.get(decided.owner.uid), set(ignored_events)
+        owner, reasons = self._view.objects.get(decided.owner.uid), set()
         for action in decided.actions:
             match action:
                 case Announce():
-                    if action.reason not in reasons:
+                    if action.key not in ignored_events and action.reason not in reasons:
+                        reasons.add(action.reason)
                         yield action.model_dump(exclude={"because", "key"})
-                    reasons.add(action.reason)
                 case PatchStatus() if owner:
                     if (found := _status_changes(owner, action)) and not self._repeats_last_patch(owner, action):
                         yield action.model_dump(exclude={"because", "status"}), found
