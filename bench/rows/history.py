@@ -82,7 +82,7 @@ async def drain(nats: NatsServer, ledger: Path, size: int) -> dict[str, float]:
 
 
 async def write(ledger: Path, records: Iterable[Record]) -> None:
-    writer = Writer("default", finds_losses=False)
+    writer = Writer("default", detects_gaps=False)
     async with Database.open(Settings(database_url=f"sqlite:///{ledger}")) as database:
         await database.write(writer.start)
         for batch in batches(records, 5000):

@@ -119,7 +119,7 @@ def _opens_only_the_store(token: str) -> bool:
 @contextmanager
 def store_in_cluster(context: str | None, installation: str | None, token: str | None) -> Iterator[ProxyTransport]:
     if installation and not DNS_LABEL.fullmatch(installation):
-        raise UserError(f"{installation!r} is not the name of an installation; check --installation")
+        raise UserError(f"{installation!r} is not the name of an installation", "check --installation")
     name = f"rayledger-{installation or 'default'}"
     stack = AsyncExitStack()
     with asyncio.Runner() as runner:
@@ -147,4 +147,4 @@ async def _find_endpoint(kube: Kube, name: str) -> StoreEndpoint:
         return StoreEndpoint.model_validate(found.get("data"))
     except ValidationError as error:
         field = ".".join(map(str, error.errors()[0]["loc"])) or "data"
-        raise UserError(f"{place} does not lead to a store, as its {field} is wrong; pass --server URL") from None
+        raise UserError(f"{place} does not lead to a store, as its {field} is wrong", "pass --server URL") from None

@@ -38,7 +38,9 @@ def find() -> str:
     # Debian puts it in /usr/sbin, which is not on an ordinary user's PATH.
     if program := shutil.which("nats-server") or shutil.which("nats-server", path="/usr/sbin"):
         return program
-    raise UserError("there is no nats-server on PATH; install it (apt or brew install nats-server), or pass --nats-url")
+    raise UserError(
+        "there is no nats-server on PATH", "install it (apt or brew install nats-server), or pass --nats-url"
+    )
 
 
 @asynccontextmanager
@@ -47,11 +49,11 @@ async def embedded_nats(folder: Path, port: int | None = None) -> AsyncIterator[
     server = _Server(find(), folder, port)
     try:
         await server.start()
-        keepers = [asyncio.create_task(job) for job in (server.keep(), server.revive_after_full_disk())]
+        supervisors = [asyncio.create_task(job) for job in (server.restart_on_exit(), server.restart_after_full_disk())]
         try:
             yield server.url
         finally:
-            await cancel(*keepers)
+            await cancel(*supervisors)
     finally:
         await server.stop()
 
@@ -96,15 +98,15 @@ class _Server:
                 preexec_fn=_end_with_parent,
             )
         for _ in range(START_SECONDS * 20):
-            if b"Server is ready" in (said := self._log.read_bytes()):
+            if b"Server is ready" in (logged := self._log.read_bytes()):
                 return
             if self._process.returncode is not None:
                 break
             await asyncio.sleep(0.05)
-        last = (said.decode(errors="replace").strip().splitlines() or ["it said nothing"])[-1]
-        raise UserError(f"nats-server did not start ({last}); see {self._log}")
+        last = (logged.decode(errors="replace").strip().splitlines() or ["it said nothing"])[-1]
+        raise UserError(f"nats-server did not start ({last})", f"see {self._log}")
 
-    async def keep(self) -> None:
+    async def restart_on_exit(self) -> None:
         while self._process:
             status = await self._process.wait()
             with suppress(OSError):
@@ -116,7 +118,7 @@ class _Server:
             except (UserError, OSError) as error:
                 log.error(str(error))
 
-    async def revive_after_full_disk(self) -> None:
+    async def restart_after_full_disk(self) -> None:
         """nats-server 2.9 hangs after a write that finds no room, even once there is room again."""
         was_full = False
         while True:
@@ -150,7 +152,7 @@ def _choose_port(wanted: int | None, last: int) -> int:
         return _free_port(wanted or last)
     except (OSError, OverflowError):
         if wanted:
-            raise UserError(f"cannot listen on port {wanted}; pass another --nats-port") from None
+            raise UserError(f"cannot listen on port {wanted}", "pass another --nats-port") from None
     log.warning(f"NATS's last port is taken, so the URL in {SUBSCRIBER_FILE} has changed", port=last)
     return _free_port(0)
 

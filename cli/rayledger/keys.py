@@ -21,11 +21,11 @@ CERTIFICATE_LIFE = timedelta(days=3650)
 CLOCK_SKEW = timedelta(days=1)
 ATTEMPTS = 5
 
-Missing = Callable[[Json], dict[str, bytes]]
+MissingKeys = Callable[[Json], dict[str, bytes]]
 """Given a Secret's data, what is to be added."""
 
 
-def passwords(keys: Sequence[str]) -> Missing:
+def passwords(keys: Sequence[str]) -> MissingKeys:
     """Letters only: NATS parses a variable's value, and would take a leading digit for a number."""
 
     def make() -> bytes:
@@ -34,7 +34,7 @@ def passwords(keys: Sequence[str]) -> Missing:
     return lambda data: {key: make() for key in keys if not data.get(key)}
 
 
-def certificate(hosts: Sequence[str]) -> Missing:
+def certificate(hosts: Sequence[str]) -> MissingKeys:
     return lambda data: {} if data.get("tls.crt") and data.get("tls.key") else _self_signed(hosts)
 
 
@@ -62,7 +62,7 @@ def _self_signed(hosts: Sequence[str]) -> dict[str, bytes]:
     return {"tls.crt": signed, "ca.crt": signed, "tls.key": private}
 
 
-async def complete(kube: Kube, namespace: str, name: str, missing: Missing) -> list[str]:
+async def complete(kube: Kube, namespace: str, name: str, missing: MissingKeys) -> list[str]:
     """Returns the keys that were added. Of two that race, one is refused and keeps what the other wrote."""
     for _ in range(ATTEMPTS):
         try:

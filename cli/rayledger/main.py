@@ -73,7 +73,7 @@ def _dispatch(arguments: list[str]) -> None:
     if name not in known:
         near = import_module("difflib").get_close_matches(name, known, 1)
         hint = f"did you mean `{near[0]}`?" if near else "see `rayledger --help`"
-        raise UserError(f"there is no command {name!r}; {hint}")
+        raise UserError(f"there is no command {name!r}", f"{hint}")
     gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
     # Python's last collection, of everything that was imported, would take a tenth of a second.
     atexit.register(gc.freeze)

@@ -32,7 +32,7 @@ def not_empty(parameter: typer.CallbackParam, value: Any) -> Any:
     given = os.environ.get(str(parameter.envvar)) if value is None else value
     if isinstance(given, str) and not given.strip():
         variable = f" ({parameter.envvar})" if parameter.envvar else ""
-        raise UserError(f"{parameter.opts[0]}{variable} is empty; give it a value, or leave it out")
+        raise UserError(f"{parameter.opts[0]}{variable} is empty", "give it a value, or leave it out")
     return value
 
 

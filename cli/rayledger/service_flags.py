@@ -81,7 +81,7 @@ def _read(given: dict[str, Any]) -> Settings:
         raise UserError(f"--{name.replace('_', '-')} (RAYLEDGER_{name.upper()}): {message}") from None
     defaults = settings.pod_defaults
     if secrets_in(defaults.model_dump()):
-        raise UserError("--pod-defaults holds a secret, and is recorded with every decision; use valueFrom instead")
+        raise UserError("--pod-defaults holds a secret, and is recorded with every decision", "use valueFrom instead")
     if not all(
         specs.string(each, "name") for each in (*defaults.env, *defaults.head_sidecars, *defaults.worker_sidecars)
     ):

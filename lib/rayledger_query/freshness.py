@@ -1,28 +1,28 @@
-"""What a ledger's head says of how far its answers can be trusted. The commands and the page both go by it."""
+"""How current a ledger is, and what it does not cover. The commands and the web page both use it."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.state.coverage import Blindness
 from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
 from rayledger_proto.observations import SnapshotBegan, SnapshotEnded
 from rayledger_query.ledger import Head, RecordedObject
 
-FRESH = timedelta(seconds=25)
+MAX_HEARTBEAT_AGE = timedelta(seconds=25)
 UNNAMED = "not recorded"
-_PARTS = {
+_STATE_DEPENDS_ON = {
     "RayService": ("RayCluster", "Pod", "Service", "EndpointSlice"),
     "RayJob": ("RayCluster", "Pod"),
     "RayCluster": ("Pod",),
 }
 """The other kinds that an object's state is worked out from."""
-_TOPMOST = ("RayService", "RayJob")
 
 
 class Coverage(NamedTuple):
-    """The marks of a snapshot, which say what was watched."""
+    """A snapshot's first and last events, which say what was watched."""
 
     began: SnapshotBegan | None = None
     ended: SnapshotEnded | None = None
@@ -43,11 +43,11 @@ class Coverage(NamedTuple):
 @dataclass(frozen=True)
 class Freshness:
     present: datetime
-    """The time that the ledger speaks for."""
+    """The latest time that the ledger can answer for."""
     ended: bool
     """Whether that is the end of a record, rather than the clock's time."""
     silence: Blindness | None
-    """Set if the last proof of sight is too old."""
+    """Set if the last heartbeat is too old."""
 
     @property
     def gap(self) -> Gap | None:
@@ -58,15 +58,15 @@ class Freshness:
 
 
 def sight_of(head: Head, now: datetime, *, live: bool) -> Freshness:
-    """`live` says that a running store answered. Its clock then counts, so that the reader's may be wrong."""
+    """`live` says that a running store answered. Its clock is then used, since the caller's may be wrong."""
     if head.export:
         end = min(head.export.made_at, head.export.scope.until or head.export.made_at)
-        stale = head.seen_at is not None and end - head.seen_at > FRESH
+        stale = head.seen_at is not None and end - head.seen_at > MAX_HEARTBEAT_AGE
         reason = "no heartbeat had reached the ledger between then and the export"
         return Freshness(end, True, Blindness(head.seen_at, None, reason) if stale else None)
     now = head.now or now
     last = max(filter(None, (head.seen_at, head.time)), default=now)
-    if head.seen_at and now - head.seen_at <= FRESH:
+    if head.seen_at and now - head.seen_at <= MAX_HEARTBEAT_AGE:
         return Freshness(max(now, last), False, None)
     if live:
         silent = "the watcher or the reconciler sends no heartbeat, or the store is behind"
@@ -81,7 +81,7 @@ def cluster_name(head: Head) -> str:
 
 
 def limits(head: Head) -> list[str]:
-    """What is kept from this reader."""
+    """A sentence for each restriction on what this caller may read."""
     found = []
     if head.namespaces is not None:
         found.append(f"{head.user} may read only these namespaces: {', '.join(head.namespaces)}.")
@@ -91,16 +91,17 @@ def limits(head: Head) -> list[str]:
     return found
 
 
-def obscured(head: Head, coverage: Coverage, top: RecordedObject) -> str:
-    """Why the state of this object, the topmost of its family that the reader can see, cannot be told."""
-    (began, ended), home = coverage, top.namespace
-    if began and began.namespaces and home not in ("", *began.namespaces):
-        return f"rayledger does not watch the namespace {home} any more."
-    if ended and ended.hides(top.kind, home):
-        unseen = ended.unseen_in.get("", {}) | ended.unseen_in.get(home, {})
-        return f"rayledger cannot watch it: {ended.lost_namespaces.get(home) or unseen[top.kind]}"
-    if hidden := [kind for kind in _PARTS.get(top.kind, ()) if not head.may_read(kind, home)]:
-        return f"You may not list {hidden[0].lower()}s in {home}, so its state is hidden."
-    if top.parent_uid and top.kind not in _TOPMOST and not all(head.may_read(kind, home) for kind in _PARTS):
+def obscured(head: Head, coverage: Coverage, root: RecordedObject) -> str:
+    """Why this object's state cannot be known, or nothing. It is the topmost of its family that the caller can see."""
+    (began, ended), namespace = coverage, root.namespace
+    if began and began.namespaces and namespace not in ("", *began.namespaces):
+        return f"rayledger does not watch the namespace {namespace} any more."
+    if ended and ended.hides(root.kind, namespace):
+        unseen = ended.unseen_in.get("", {}) | ended.unseen_in.get(namespace, {})
+        return f"rayledger cannot watch it: {ended.lost_namespaces.get(namespace) or unseen[root.kind]}"
+    if hidden := [kind for kind in _STATE_DEPENDS_ON.get(root.kind, ()) if not head.may_read(kind, namespace)]:
+        return f"You may not list {hidden[0].lower()}s in {namespace}, so its state is hidden."
+    may_have_hidden_owner = root.parent_uid and not (root.kind in RAY_KINDS and RAY_KINDS[root.kind].creates)
+    if may_have_hidden_owner and not all(head.may_read(kind, namespace) for kind in RAY_KINDS):
         return "You may not read the object that it belongs to, so its state is hidden."
     return ""

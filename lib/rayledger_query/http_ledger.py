@@ -105,4 +105,4 @@ class HttpLedger:
             raise UserError(
                 problem, "set RAYLEDGER_TOKEN" if status == 401 else "", exit_code=3 if status == 500 else 2
             )
-        raise UserError(f"{self.where} does not answer as a rayledger store (HTTP {status}); check --server")
+        raise UserError(f"{self.where} does not answer as a rayledger store (HTTP {status})", "check --server")

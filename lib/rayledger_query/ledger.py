@@ -1,4 +1,4 @@
-"""What can be asked of a ledger, and the answers: the same over HTTP and on a file. Imports no SQL."""
+"""The `Ledger` protocol, with its requests and responses. It is the same over HTTP and on a file, and needs no SQL."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -15,9 +15,9 @@ from rayledger_runtime.errors import UserError
 
 API = "/api/v1"
 AUDIENCE = "rayledger"
-"""Of tokens that are made for the store alone."""
+"""The audience of tokens that are made for the store alone."""
 PROXIED_AUTHORIZATION = "X-Rayledger-Authorization"
-"""The API server's proxy takes the usual header for itself."""
+"""Used behind the API server's proxy, which takes the usual header for itself."""
 MAX_PAGE = 1000
 MAX_INTEGER = 2**63 - 1
 
@@ -29,7 +29,7 @@ def _read_position(value: Any) -> Any:
     return position
 
 
-Place = Annotated[Position, BeforeValidator(_read_position), PlainSerializer(str, when_used="json")]
+PositionField = Annotated[Position, BeforeValidator(_read_position), PlainSerializer(str, when_used="json")]
 Limit = Annotated[int, Field(ge=1, le=MAX_PAGE)]
 
 
@@ -37,7 +37,7 @@ class Damaged(UserError):
     """A row, or an event of an export, that is not what was written."""
 
     def __init__(self, position: Position, reason: str) -> None:
-        super().__init__(f"the ledger is damaged at {position} ({reason}); run `rayledger verify`", exit_code=3)
+        super().__init__(f"the ledger is damaged at {position} ({reason})", "run `rayledger verify`", exit_code=3)
         self.position = position
         self.reason = reason
 
@@ -59,25 +59,25 @@ class ObjectQuery(Query):
 
 
 class GapQuery(Query):
-    after: Place | None = None
+    after: PositionField | None = None
     limit: Limit = MAX_PAGE
 
 
 class EventQuery(Query):
     family: str | None = None
     uid: str | None = None
-    """Empty selects the events about the whole installation: snapshot marks, terms, checkpoints and gaps."""
+    """Empty selects the events about the whole installation: snapshots' bounds, terms, checkpoints and gaps."""
     topic: str | None = None
     type: str | None = None
     since: Time | None = None
     until: Time | None = None
-    first: Place | None = None
-    last: Place | None = None
+    first: PositionField | None = None
+    last: PositionField | None = None
     """All four bounds are inclusive."""
     kept: bool = False
-    """Take in the evidence that was kept from pruned history, as any query for an object, topic or type does."""
+    """Include the evidence that was kept from pruned history, as any query for an object, topic or type does."""
     order: Literal["oldest", "newest"] = "oldest"
-    after: Place | None = None
+    after: PositionField | None = None
     """The `next` of the previous page."""
     limit: Limit = MAX_PAGE
 
@@ -96,17 +96,19 @@ class EventQuery(Query):
 class SnapshotQuery(Query):
     before: Time | None = None
     checkpoint: bool = False
-    """Only a snapshot whose checkpoint is whole in the ledger."""
+    """Only a snapshot whose checkpoint is complete in the ledger."""
 
 
 class ChainQuery(Query):
     after: Annotated[int, Field(ge=0, le=MAX_INTEGER)] = 0
     """The number of rows already checked."""
     find: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
-    """A hash to look out for."""
+    """A hash to search for."""
 
 
 class RecordedObject(Model):
+    """A Kubernetes object that the ledger has events about, whether or not it still exists."""
+
     kind: str
     namespace: str
     name: str
@@ -114,7 +116,7 @@ class RecordedObject(Model):
     parent_uid: str
     first_seen: Time
     gone_at: Time | None = None
-    gone_position: Place | None = None
+    gone_position: PositionField | None = None
     gone_how: Literal["deleted", "missing"] | None = None
     """`missing`: a snapshot lacked it, so it went at some time before `gone_at`."""
 
@@ -139,8 +141,8 @@ class Record:
     readable: bool
 
     def decode(self) -> Stored:
-        stand_in = omissions.read(self.raw, self.time) if self.raw.startswith(omissions.PREFIX) else None
-        return Stored(self.position, stand_in or decode(self.raw, self.time))
+        placeholder = omissions.read(self.raw, self.time) if self.raw.startswith(omissions.PREFIX) else None
+        return Stored(self.position, placeholder or decode(self.raw, self.time))
 
     @property
     def omits(self) -> int:
@@ -160,19 +162,19 @@ class EventPage:
 class GapPage(Model):
     gaps: list[Gap]
     """A gap that was published again comes again, and the later one counts."""
-    next: Place | None
-    damaged: tuple[Place, ...] = ()
+    next: PositionField | None
+    damaged: tuple[PositionField, ...] = ()
 
 
 class Pruned(Model):
     """The prefix that retention has removed."""
 
     events: int
-    position: Place
+    position: PositionField
     hash: str
-    """Of its last row, from which the chain goes on."""
+    """The hash of its last row, from which the chain continues."""
     time: Time
-    """History is whole from this time on."""
+    """History is complete from this time on."""
     kept: int
     """How many of its events are kept as evidence."""
 
@@ -202,22 +204,24 @@ class ExportHeader(Model):
 
 
 class Usage(Model):
-    """How much room the ledger takes, and may take."""
+    """How much disk space the ledger takes, and may take."""
 
     bytes: int
     """An estimate, for the events that are not pruned."""
     since: Time
-    """Of the oldest of them."""
+    """The time of the oldest of them."""
     limit_bytes: int | None = None
     retain_days: float | None = None
     """These two are the running store's settings, where 0 is no limit. None for a file."""
 
 
 class Head(Model):
+    """The ledger's last event and its general state, as one caller sees it."""
+
     installation: str
     events: int
     """All that were ever stored, the pruned ones too."""
-    position: Place | None
+    position: PositionField | None
     hash: str
     time: Time | None
     lag: int | None = None
@@ -225,14 +229,14 @@ class Head(Model):
     cluster: KubeCluster | None = None
     """The Kubernetes cluster that the ledger is of. None until a watcher has said."""
     seen_at: Time | None = None
-    """Until when the watcher is known to have seen, and the reconciler and the store to have kept up with it."""
+    """The last time at which the watches were known to work, with the reconciler and the store keeping up."""
     now: Time | None = None
     """By a running store's clock, so that `seen_at` is not judged by the caller's."""
     usage: Usage | None = None
     pruned: Pruned | None = None
     export: ExportHeader | None = None
     user: str | None = None
-    """Whom the store took the caller for, if it asks."""
+    """The caller's name, if the store authenticates callers."""
     namespaces: tuple[str, ...] | None = None
     """Those that the caller may read. None is all."""
     log_namespaces: tuple[str, ...] | None = None
@@ -244,7 +248,7 @@ class Head(Model):
         """If not, the absence of such objects, and of their incidents, means nothing."""
         if self.kinds is None:
             return self.namespaces is None or namespace in self.namespaces
-        return (places := self.kinds.get(kind, ())) is None or namespace in places
+        return (namespaces := self.kinds.get(kind, ())) is None or namespace in namespaces
 
     @property
     def is_behind(self) -> bool:
@@ -258,10 +262,10 @@ class Head(Model):
 
 
 class Snapshot(Model):
-    began: Place
-    ended: Place
+    began: PositionField
+    ended: PositionField
     time: Time
-    """Of its end."""
+    """When it ended."""
 
 
 class SnapshotAnswer(Model):
@@ -269,18 +273,18 @@ class SnapshotAnswer(Model):
 
 
 class Fault(Model):
-    position: Place | None
+    position: PositionField | None
     reason: str
 
 
 class ChainPage(Model):
     checked: int
-    """How many rows are sound, counting from the first."""
-    position: Place | None
+    """How many rows are valid, counting from the first."""
+    position: PositionField | None
     hash: str
-    """Of the last sound row."""
-    found: Place | None = None
-    """Where the hash to look out for is, if on this page."""
+    """The position and hash of the last valid row."""
+    found: PositionField | None = None
+    """Where the hash that was searched for is, if on this page."""
     fault: Fault | None = None
     more: bool = False
 

@@ -71,6 +71,8 @@ def _not_found(reader: LedgerReader, kind: str, name: str) -> UserError:
         return UserError(problem, f"did you mean {' or '.join(near)}?")
     if names:
         return UserError(problem, f"it has {', '.join(names[:5])}{' and more' if len(names) > 5 else ''}")
+    if kind in KINDS and not KINDS[kind].watched:
+        return UserError(problem, "rayledger does not record that kind")
     if kind not in KINDS and (near := get_close_matches(kind.lower(), SPELLINGS, 1)):
         return UserError(problem, f"did you mean the kind {near[0]}?")
     return UserError(f"{problem}, nor any other {kind}", "check that rayledger watches its namespace")

@@ -1,7 +1,7 @@
-"""What stands for the events that a narrowed export leaves out.
+"""Placeholders for the events that an export of some namespaces leaves out.
 
-The fold takes a jump in sequence for a loss. So a run of omitted events is one row, at the run's last position, and
-whoever reads the whole stream is given a stand-in at each of its positions.
+A view takes a jump in sequence numbers for lost events. So a run of omitted events is stored as one row, at the run's
+last position, and whoever reads the whole stream is given a placeholder at each of its positions.
 """
 
 from datetime import datetime
@@ -25,7 +25,7 @@ class Omitted(Payload):
     count: int
 
 
-def stand_in(count: int, time: datetime) -> Event:
+def placeholder(count: int, time: datetime) -> Event:
     return wrap(Omitted(count=count), id="omitted", source="/rayledger", time=time)
 
 
@@ -36,4 +36,4 @@ def read(raw: bytes, time: datetime) -> Event | None:
         count = fields["data"]["count"] if fields["type"] == Omitted.event_type else None
     except (orjson.JSONDecodeError, KeyError, TypeError):
         return None
-    return stand_in(count, time) if isinstance(count, int) and count > 0 else None
+    return placeholder(count, time) if isinstance(count, int) and count > 0 else None

@@ -1,4 +1,4 @@
-"""A page of events as JSON. An event's bytes are set in as they are, which saves parsing them."""
+"""A page of events as JSON. An event's bytes are embedded as they are, which saves parsing them."""
 
 from base64 import b64decode, b64encode
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""Which Kubernetes cluster an installation's ledger is of, and until when that was seen."""
+"""Which Kubernetes cluster an installation's ledger belongs to, and when that cluster was last seen."""
 
 from datetime import datetime
 
@@ -11,15 +11,15 @@ from rayledger_storage.tables import clusters, from_micros, objects, to_micros
 
 
 class OtherCluster(UserError):
-    """In another cluster's snapshot, every object of the ledger would seem to have been deleted."""
+    """The ledger belongs to another cluster. A snapshot of this one would make all its objects seem deleted."""
 
     def __init__(self, recorded: KubeCluster, other: KubeCluster) -> None:
         names = [str(recorded), str(other)]
         if names[0] == names[1]:
             names[1] = f"another cluster called {other}"
         super().__init__(
-            f"the ledger is of the Kubernetes cluster {names[0]}, not of {names[1]}; "
-            "choose that cluster with --context, or give this one its own --data-dir, --database-url or --installation"
+            f"the ledger is of the Kubernetes cluster {names[0]}, not of {names[1]}",
+            "choose that cluster with --context, or give this one its own --data-dir, --database-url or --installation",
         )
 
 
@@ -44,7 +44,7 @@ class ClusterRecord:
         return None if micros is None else from_micros(micros)
 
     def require(self, cluster: KubeCluster) -> KubeCluster:
-        """Returns all that is then known of it."""
+        """Raises if the ledger belongs to another cluster. Returns the recorded identity merged with this one."""
         recorded = self.identity() or cluster
         if recorded.differs_from(cluster):
             raise OtherCluster(recorded, cluster)

@@ -1,22 +1,22 @@
 """Compresses an event against an earlier one that resembles it, and restores its exact bytes."""
 
-from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import zstandard
+from cachetools import LRUCache
 
 ZSTD = 1
 """The codec: one zstd frame, with the base event's bytes, if there is a base, as its dictionary."""
 MAX_DEPTH = 16
 """The most rows that must be read to restore another."""
-REMEMBERED_BYTES = 32 << 20
+CACHE_BYTES = 32 << 20
 MAX_EVENT = 64 << 20
 """The most that NATS can be set to carry."""
 
 
 class Undecodable(Exception):
-    """A row's body does not give back an event."""
+    """A row's body cannot be decompressed into an event."""
 
 
 def compress(raw: bytes, base: bytes | None) -> bytes:
@@ -44,34 +44,29 @@ def _dictionary(base: bytes | None) -> zstandard.ZstdCompressionDict | None:
 
 @dataclass(frozen=True, slots=True)
 class Version:
+    """An event's bytes, its row number, and how many other rows must be read to restore it."""
+
     number: int
     raw: bytes
     depth: int = 0
 
 
 class Recent:
-    """The versions that were used last, within a bound on their size."""
+    """The most recently used events, uncompressed, up to a total size."""
 
     def __init__(self) -> None:
-        self._versions: OrderedDict[Hashable, Version] = OrderedDict()
-        self._bytes = 0
+        self._versions = LRUCache[Hashable, Version](CACHE_BYTES, getsizeof=lambda version: len(version.raw))
 
     def get(self, key: Hashable) -> Version | None:
-        if version := self._versions.get(key):
-            self._versions.move_to_end(key)
-        return version
+        return self._versions.get(key)
 
     def put(self, key: Hashable, version: Version) -> None:
-        if replaced := self._versions.pop(key, None):
-            self._bytes -= len(replaced.raw)
-        self._versions[key] = version
-        self._bytes += len(version.raw)
-        while self._bytes > REMEMBERED_BYTES:
-            self._bytes -= len(self._versions.popitem(last=False)[1].raw)
+        if len(version.raw) <= CACHE_BYTES:
+            self._versions[key] = version
 
 
 class Encoder:
-    """Picks each event's base. A new encoder refers to no earlier row."""
+    """Picks each event's base: the earlier row that it is compressed against. A new encoder knows of no rows."""
 
     def __init__(self) -> None:
         self._recent = Recent()

@@ -17,7 +17,7 @@ from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 from rayledger_runtime.errors import UserError, describe
 from rayledger_runtime.settings import Settings
 from rayledger_storage import schema
-from rayledger_storage.disk_space import DiskSpace, room_at
+from rayledger_storage.disk_space import DiskSpace, disk_space_at
 from rayledger_storage.tables import metadata
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ URL_FORMS = "sqlite:///FILE or postgresql://USER:PASSWORD@HOST/DATABASE, with an
 
 
 class NoRoom(OSError):
-    """Unlike other faults at the start, this one passes without a change of settings."""
+    """The disk is full. Unlike other faults at the start, this one can pass without a change of settings."""
 
 
 class Database:
@@ -42,7 +42,7 @@ class Database:
     @classmethod
     @asynccontextmanager
     async def open(cls, settings: Settings) -> AsyncIterator[Self]:
-        """Applies the migrations. Fails with advice if the database is not there, or is not one to write to."""
+        """Applies the migrations. Raises UserError if the database is not there, or is not one to write to."""
         database = cls(_url_of(settings))
         try:
             await database._prepare()
@@ -58,12 +58,12 @@ class Database:
             # Only now, because it rewrites the header of what might have been someone else's file.
             if self._is_sqlite:
                 _keep_private(Path(self.where))
-                await asyncio.to_thread(_use_wal, self.where)
+                await asyncio.to_thread(_enable_wal, self.where)
         except (*DATABASE_ERRORS, ValueError, OverflowError) as error:
             if (room := self.room()) and room.is_short:
                 raise NoRoom(str(room)) from None
-            advice = "check --data-dir and --database-url" if self._is_sqlite else "start it, or correct --database-url"
-            raise UserError(f"cannot use the database {self.where} ({self.explain(error)}); {advice}") from None
+            remedy = "check --data-dir and --database-url" if self._is_sqlite else "start it, or correct --database-url"
+            raise UserError(f"cannot use the database {self.where} ({self.explain(error)})", remedy) from None
 
     async def write(self, work: Callable[[Connection], T]) -> T:
         async with self._engine.begin() as connection:
@@ -77,7 +77,7 @@ class Database:
 
     def room(self) -> DiskSpace | None:
         """None for PostgreSQL, whose disk cannot be seen from here."""
-        return room_at(self.file) if self.file else None
+        return disk_space_at(self.file) if self.file else None
 
     async def size(self) -> int:
         if self.file:
@@ -86,12 +86,12 @@ class Database:
         return await self.read(lambda connection: sum(connection.execute(sizes).one()))
 
     async def give_back_room(self) -> None:
-        """Shrinks a SQLite file by its free pages. PostgreSQL's own vacuum makes its room reusable."""
+        """Shrinks a SQLite file by its free pages. PostgreSQL's own vacuum makes its space reusable."""
         if self.file:
             await asyncio.to_thread(_shrink, self.file)
 
     def explain(self, error: BaseException) -> str:
-        """The driver's own words, without the statement or a password."""
+        """The driver's message, without the statement or a password."""
         text = describe(getattr(error, "orig", None) or error)
         for password in (self._url.password, *self._url.normalized_query.get("password", ())):
             text = text.replace(password, "***") if password else text
@@ -115,7 +115,7 @@ def _keep_private(file: Path) -> None:
             part.chmod(part.stat().st_mode & 0o700)
 
 
-def _use_wal(file: str) -> None:
+def _enable_wal(file: str) -> None:
     """SQLite does not wait for another writer here, as it does elsewhere, since it holds a read lock by then."""
     deadline = time.monotonic() + LOCK_WAIT_SECONDS
     with closing(sqlite3.connect(file)) as connection:

@@ -4,8 +4,8 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-RESERVE = 256 << 20
-RESERVE_SHARE = 20
+MAX_RESERVE = 256 << 20
+RESERVE_DIVISOR = 20
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class DiskSpace:
     @property
     def reserve(self) -> int:
         """What the ledger leaves free. Under `run`, NATS has the same disk, and decisions pause if it cannot write."""
-        return min(RESERVE, self.total // RESERVE_SHARE)
+        return min(MAX_RESERVE, self.total // RESERVE_DIVISOR)
 
     @property
     def is_short(self) -> bool:
@@ -26,7 +26,7 @@ class DiskSpace:
         return f"the disk is full: under {self.reserve / 2**20:.0f} MiB are free"
 
 
-def room_at(file: Path) -> DiskSpace | None:
+def disk_space_at(file: Path) -> DiskSpace | None:
     try:
         usage = shutil.disk_usage(file.parent)
     except OSError:

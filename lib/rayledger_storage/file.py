@@ -19,12 +19,14 @@ WRITE_VERSION, WAL_MODE = 18, b"\2"
 
 def is_sqlite(path: Path) -> bool:
     if not path.is_file():
-        raise UserError(f"there is no ledger file at {path}; `rayledger run` keeps one as ledger.db in its --data-dir")
+        raise UserError(
+            f"there is no ledger file at {path}", "`rayledger run` keeps one as ledger.db in its --data-dir"
+        )
     try:
         with path.open("rb") as file:
             return file.read(len(SQLITE_MAGIC)) == SQLITE_MAGIC
     except OSError as error:
-        raise UserError(f"cannot read {path} ({error.strerror}); check --ledger") from None
+        raise UserError(f"cannot read {path} ({error.strerror})", "check --ledger") from None
 
 
 def may_lack_its_log(path: Path) -> bool:
@@ -44,7 +46,7 @@ def open_ledger(path: Path, installation: str | None) -> Iterator[Reader]:
         with (_open_sqlite if is_sqlite(path) else _open_export)(path, installation) as reader:
             yield reader
     except DBAPIError as error:
-        raise UserError(f"cannot read {path} as a ledger ({describe(error.orig or error)}); check --ledger") from None
+        raise UserError(f"cannot read {path} as a ledger ({describe(error.orig or error)})", "check --ledger") from None
 
 
 def _open_export(path: Path, installation: str | None) -> AbstractContextManager[Reader]:
@@ -62,7 +64,7 @@ def _open_sqlite(path: Path, installation: str | None) -> Iterator[Reader]:
         installation = installation or (known[0] if len(known) == 1 else "default")
         if known and installation not in known:
             raise UserError(
-                f"{path} has no installation {installation!r}; pass one of {', '.join(known)} as --installation"
+                f"{path} has no installation {installation!r}", f"pass one of {', '.join(known)} as --installation"
             )
         yield Reader(connection, installation)
 
@@ -83,10 +85,10 @@ def connect(path: Path) -> sqlite3.Connection:
 
 def _check_schema(connection: Connection, path: Path) -> None:
     if not inspect(connection).has_table(VERSION_TABLE):
-        raise UserError(f"{path} is not a ledger; check --ledger")
+        raise UserError(f"{path} is not a ledger", "check --ledger")
     revision = connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar()
     if revision == "0001":
         # A file is read as it is, so the table that the next migration adds is made in memory.
         clusters.to_metadata(MetaData(), schema="temp").create(connection)
     elif revision != REVISION:
-        raise UserError(f"the ledger {path} is from a later release (schema {revision!r}); upgrade rayledger")
+        raise UserError(f"the ledger {path} is from a later release (schema {revision!r})", "upgrade rayledger")

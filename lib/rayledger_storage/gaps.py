@@ -1,4 +1,4 @@
-"""What two successive positions say about events that the stream lost."""
+"""Detects events that the stream lost, from the jump between two successive positions."""
 
 from datetime import datetime
 
@@ -7,7 +7,7 @@ from rayledger_proto.gaps import Gap, GapCause
 from rayledger_storage.tables import from_micros
 
 
-def loss_between(last: Position | None, last_time: datetime, position: Position, time: datetime) -> Gap | None:
+def gap_between(last: Position | None, last_time: datetime, position: Position, time: datetime) -> Gap | None:
     if last is None:
         last, last_time = Position(position.stream, 0), from_micros(position.stream)
     missing = position.sequence - last.sequence - 1

@@ -1,4 +1,4 @@
-"""The index of objects: each UID's name, parent and end. It is derived from the events, and may be updated."""
+"""The index of objects: each UID's name, parent and deletion. It is derived from the events, and may be updated."""
 
 from sqlalchemy import Connection, and_, case, true, update
 from sqlalchemy.dialects import postgresql, sqlite
@@ -19,7 +19,7 @@ class ObjectIndex:
         self._installation = installation
         self._rows: dict[str, Json] = {}
 
-    def note(self, number: int, stored: Stored) -> None:
+    def apply(self, number: int, stored: Stored) -> None:
         data = stored.event.data
         if data.about is None or not data.about.uid:
             return
@@ -56,7 +56,7 @@ class ObjectIndex:
         self._rows.clear()
 
     def close_snapshot(self, began_number: int, began: SnapshotBegan, ended: SnapshotEnded, end: Stored) -> None:
-        """What a complete snapshot could have listed, and did not, is gone."""
+        """Marks as gone the objects that a complete snapshot could have listed, and did not."""
         self.flush()
         missing = update(objects).where(
             objects.c.installation == self._installation,
@@ -67,8 +67,8 @@ class ObjectIndex:
         if ended.lost_namespaces:
             missing = missing.where(objects.c.namespace.not_in(list(map(key, ended.lost_namespaces))))
         for namespace, kinds in ended.unseen_in.items():
-            there = objects.c.namespace == key(namespace) if namespace else true()
-            missing = missing.where(~and_(there, objects.c.kind.in_(list(map(key, kinds)))))
+            in_namespace = objects.c.namespace == key(namespace) if namespace else true()
+            missing = missing.where(~and_(in_namespace, objects.c.kind.in_(list(map(key, kinds)))))
         if began.namespaces:
             missing = missing.where(objects.c.namespace.in_(["", *map(key, began.namespaces)]))
         self._connection.execute(missing.values(_gone(end, "missing")))

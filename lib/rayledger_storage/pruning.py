@@ -1,4 +1,8 @@
-"""The steps of pruning. Each is one transaction, and a crash between any two leaves a sound ledger."""
+"""The steps of pruning. Each is one transaction, and a crash between any two leaves a valid ledger.
+
+Pruning removes the oldest rows. The last pruned row is the floor. Events below it that an incident needs are first
+copied to the evidence table.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -34,11 +38,12 @@ class PrunePoint:
 
 
 @dataclass(frozen=True)
-class Weight:
+class LedgerSize:
     held: int
     """Bytes of events and of evidence."""
     last_snapshot: int
     since_snapshot: int
+    """Bytes of the last snapshot, and of the events after it."""
 
 
 class Pruning:
@@ -52,36 +57,40 @@ class Pruning:
     def _ours(self, table: Table) -> ColumnElement[bool]:
         return table.c.installation == self._installation
 
-    def weigh(self) -> Weight:
+    def size(self) -> LedgerSize:
         total = self._connection.scalar(select(heads.c.total_bytes).where(self._ours(heads))) or 0
         floor = self._connection.execute(select(floors).where(self._ours(floors))).first()
         held = total - floor.total_bytes + floor.kept_bytes if floor else total
         if (snapshot := self._reader.snapshot(SnapshotQuery()).snapshot) is None:
-            return Weight(held, 0, 0)
+            return LedgerSize(held, 0, 0)
         began, ended = self._total_at(snapshot.began), self._total_at(snapshot.ended)
-        return Weight(held, ended - began, total - ended)
+        return LedgerSize(held, ended - began, total - ended)
 
     def _total_at(self, position: Position) -> int:
         at = select(events.c.total_bytes).filter_by(installation=self._installation, **position._asdict())
         return self._connection.scalar(at) or 0
 
-    def cut(self, older_than: datetime | None, excess_bytes: int) -> PrunePoint | None:
-        """The least that frees the excess, or all that is too old if that is more. The newest snapshot always stays."""
-        freed = self._connection.scalar(select(floors.c.total_bytes).where(self._ours(floors))) or 0
-        cuts = [self._aged(older_than)] if older_than else []
-        if excess_bytes > 0:
-            latest_first = list(filter(None, map(self._before, self._starts(None))))
-            enough = [cut for cut in latest_first if cut.total_bytes - freed >= excess_bytes]
-            cuts += enough[-1:] or latest_first[:1]
-        return max(filter(None, cuts), key=lambda cut: cut.number, default=None)
+    def prune_point(self, older_than: datetime | None, excess_bytes: int) -> PrunePoint | None:
+        """The point that frees the excess, or that removes all that is too old if that is later.
 
-    def _aged(self, older_than: datetime) -> PrunePoint | None:
-        """A snapshot that a wrong clock dated too early must not take the younger history before it along."""
-        if not (snapshot := next(self._starts(older_than), None)) or not (cut := self._before(snapshot)):
+        The newest snapshot always stays.
+        """
+        freed = self._connection.scalar(select(floors.c.total_bytes).where(self._ours(floors))) or 0
+        points = [self._point_by_age(older_than)] if older_than else []
+        if excess_bytes > 0:
+            latest_first = list(filter(None, map(self._point_before, self._checkpointed_snapshots(None))))
+            enough = [point for point in latest_first if point.total_bytes - freed >= excess_bytes]
+            points += enough[-1:] or latest_first[:1]
+        return max(filter(None, points), key=lambda point: point.number, default=None)
+
+    def _point_by_age(self, older_than: datetime) -> PrunePoint | None:
+        """A snapshot that a wrong clock dated too early must not get the younger history before it pruned."""
+        snapshot = next(self._checkpointed_snapshots(older_than), None)
+        if not snapshot or not (point := self._point_before(snapshot)):
             return None
-        marks = self._ours(events), events.c.uid == "", events.c.number <= cut.number
+        installation_events = self._ours(events), events.c.uid == "", events.c.number <= point.number
         younger = events.c.time + 0 > to_micros(older_than + CLOCK_SKEW)
-        return None if self._connection.scalar(select(exists().where(*marks, younger))) else cut
+        return None if self._connection.scalar(select(exists().where(*installation_events, younger))) else point
 
     def last_event_by(self, time: datetime) -> datetime | None:
         """The time of the newest event up to then or, if there is none, of the oldest of all."""
@@ -90,12 +99,12 @@ class Pruning:
         found = self._connection.scalar(newest) or self._connection.scalar(oldest)
         return from_micros(found) if found else None
 
-    def _starts(self, before: datetime | None) -> Iterator[Snapshot]:
+    def _checkpointed_snapshots(self, before: datetime | None) -> Iterator[Snapshot]:
         while snapshot := self._reader.snapshot(SnapshotQuery(before=before, checkpoint=True)).snapshot:
             yield snapshot
             before = snapshot.time - timedelta(microseconds=1)
 
-    def _before(self, snapshot: Snapshot) -> PrunePoint | None:
+    def _point_before(self, snapshot: Snapshot) -> PrunePoint | None:
         number = self._search.number_at(snapshot.began, inclusive=False)
         pair = select(events).where(self._ours(events), events.c.number.between(number, number + 1))
         rows = self._connection.execute(pair.order_by(events.c.number)).all()
@@ -107,7 +116,7 @@ class Pruning:
         )
 
     def keep(self, records: Sequence[Record], needed_at: datetime) -> None:
-        """Copies events to the evidence, or prolongs their stay there."""
+        """Copies events to the evidence, or extends the time for which they are kept there."""
         raws, needed = {record.position: record.raw for record in records}, to_micros(needed_at)
         floor_hash = self._connection.scalar(select(floors.c.hash).where(self._ours(floors))) or chain.ORIGIN
         previous = events.alias("previous")
@@ -127,8 +136,8 @@ class Pruning:
         ]
         if rows:
             self._connection.execute(self._insert(evidence).on_conflict_do_nothing(), rows)
-        sooner = update(evidence).where(*self._among(evidence, raws), evidence.c.needed_at < needed)
-        self._connection.execute(sooner.values(needed_at=needed))
+        expiring_sooner = update(evidence).where(*self._among(evidence, raws), evidence.c.needed_at < needed)
+        self._connection.execute(expiring_sooner.values(needed_at=needed))
 
     def _unpruned(self) -> ColumnElement[bool]:
         return events.c.number + 0 > self._search.floor()
@@ -142,39 +151,41 @@ class Pruning:
             tuple_(table.c.stream, table.c.sequence).in_([tuple(position) for position in raws]),
         ]
 
-    def raise_floor(self, cut: PrunePoint, expired_before: datetime | None, most_evidence_bytes: int | None) -> int:
-        """From here on the prefix is gone for every reader. Returns how much evidence had to go early, in rows."""
+    def raise_floor(self, point: PrunePoint, expired_before: datetime | None, max_evidence_bytes: int | None) -> int:
+        """Hides the pruned rows from every reader. Returns how many rows of evidence were dropped to save space."""
         self._connection.execute(select(heads).where(self._ours(heads)).with_for_update())
         if expired_before:
             expired = evidence.c.needed_at < to_micros(expired_before)
             self._connection.execute(delete(evidence).where(self._ours(evidence), expired))
-        early = self._shed(most_evidence_bytes) if most_evidence_bytes else 0
-        if cut.number > self._search.floor():
-            fields = {"number": cut.number, "hash": cut.hash, "total_bytes": cut.total_bytes, **cut.position._asdict()}
-            fields |= {"time": to_micros(cut.time), "kept_rows": 0, "kept_bytes": 0}
+        early = self._drop_evidence(max_evidence_bytes) if max_evidence_bytes else 0
+        if point.number > self._search.floor():
+            fields = {"number": point.number, "hash": point.hash, "total_bytes": point.total_bytes}
+            fields |= {**point.position._asdict(), "time": to_micros(point.time), "kept_rows": 0, "kept_bytes": 0}
             floor = self._insert(floors).values(installation=self._installation, **fields)
             self._connection.execute(floor.on_conflict_do_update(index_elements=["installation"], set_=fields))
-        visible = select(func.count(), _weight()).where(self._ours(evidence), evidence.c.number <= self._search.floor())
+        visible = select(func.count(), _evidence_bytes()).where(
+            self._ours(evidence), evidence.c.number <= self._search.floor()
+        )
         rows, size = self._connection.execute(visible).one()
         self._connection.execute(update(floors).where(self._ours(floors)).values(kept_rows=rows, kept_bytes=size))
         return early
 
-    def _shed(self, most_bytes: int) -> int:
+    def _drop_evidence(self, max_bytes: int) -> int:
         """The oldest incidents' evidence goes first, and the incidents themselves last."""
-        is_record = evidence.c.topic.in_([IncidentChanged.topic, Gap.topic])
-        excess = int(self._connection.scalar(select(_weight()).where(self._ours(evidence))) or 0) - most_bytes
-        shed = 0
-        for part in (~is_record, is_record):
-            groups = select(evidence.c.needed_at, _weight()).where(self._ours(evidence), part)
+        is_incident_or_gap = evidence.c.topic.in_([IncidentChanged.topic, Gap.topic])
+        excess = int(self._connection.scalar(select(_evidence_bytes()).where(self._ours(evidence))) or 0) - max_bytes
+        dropped = 0
+        for part in (~is_incident_or_gap, is_incident_or_gap):
+            groups = select(evidence.c.needed_at, _evidence_bytes()).where(self._ours(evidence), part)
             ordered = groups.group_by(evidence.c.needed_at).order_by(evidence.c.needed_at)
             for needed_at, size in self._connection.execute(ordered).all() if excess > 0 else ():
                 group = delete(evidence).where(self._ours(evidence), part, evidence.c.needed_at == needed_at)
-                shed += self._connection.execute(group).rowcount
+                dropped += self._connection.execute(group).rowcount
                 if (excess := excess - int(size)) <= 0:
-                    return shed
-        return shed
+                    return dropped
+        return dropped
 
-    def sweep(self) -> bool:
+    def delete_pruned_rows(self) -> bool:
         """Deletes some of the rows below the floor. False once there are none."""
         below = self._ours(events), events.c.number <= self._search.floor()
         newest = select(events.c.number).where(*below).order_by(events.c.number.desc()).limit(1)
@@ -184,10 +195,13 @@ class Pruning:
         self._connection.execute(delete(events).where(*below, events.c.number > last - DELETED_AT_ONCE))
         return True
 
-    def forget_objects(self) -> None:
-        untold = (~exists().where(self._ours(table), table.c.uid == objects.c.uid) for table in (events, evidence))
-        self._connection.execute(delete(objects).where(self._ours(objects), objects.c.gone_at.is_not(None), *untold))
+    def delete_unused_objects(self) -> None:
+        """Removes deleted objects from the index once no event mentions them."""
+        unmentioned = (~exists().where(self._ours(table), table.c.uid == objects.c.uid) for table in (events, evidence))
+        self._connection.execute(
+            delete(objects).where(self._ours(objects), objects.c.gone_at.is_not(None), *unmentioned)
+        )
 
 
-def _weight() -> ColumnElement[int]:
+def _evidence_bytes() -> ColumnElement[int]:
     return func.coalesce(func.sum(func.length(evidence.c.body) + ROW_OVERHEAD), 0)

@@ -1,4 +1,4 @@
-"""Answers queries about one installation's ledger."""
+"""The `Ledger` of one installation, read from SQL."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -39,10 +39,10 @@ from rayledger_storage.search import Search
 from rayledger_storage.tables import events, floors, from_micros, heads, key, objects
 
 PAGE_BYTES = 8 << 20
-MARKS_AT_ONCE = 8
+SMALL_PAGE = 8
 
 
-class Beginning(NamedTuple):
+class SnapshotStart(NamedTuple):
     number: int
     position: Position
     began: SnapshotBegan
@@ -84,8 +84,8 @@ class Reader:
         if row is None or not row.number:
             return head
         last = {"events": row.number, "position": position_of(row), "hash": row.hash.hex()}
-        held = {"time": from_micros(row.time), "pruned": self._pruned(), "usage": self._usage(row.total_bytes)}
-        return head.model_copy(update=last | held)
+        stats = {"time": from_micros(row.time), "pruned": self._pruned(), "usage": self._usage(row.total_bytes)}
+        return head.model_copy(update=last | stats)
 
     def _usage(self, total_bytes: int) -> Usage | None:
         freed = self._connection.scalar(select(floors.c.total_bytes).filter_by(installation=self._installation)) or 0
@@ -127,7 +127,7 @@ class Reader:
             found = found.where(objects.c.namespace.in_(within))
         if query.family is not None:
             found = found.where(objects.c.uid.in_(self._search.family(query.family)))
-        # As an expression, the order cannot lure the planner away from the index that narrows the search.
+        # Ordering by an expression keeps the query planner on the index that narrows the search.
         uid = objects.c.uid + "" if query.kind or query.family else objects.c.uid
         if query.after is not None:
             found = found.where(uid > key(query.after))
@@ -143,7 +143,7 @@ class Reader:
     def events(self, query: EventQuery) -> EventPage:
         found = restore(self._connection, self._search.rows(query), self._recent)
         if self._export and not query.is_selective:
-            found = _spelt_out(found, query)
+            found = _expand_omissions(found, query)
         page, damaged, size = list[Record](), list[Position](), 0
         for record in found:
             if isinstance(record, Damaged):
@@ -157,33 +157,35 @@ class Reader:
 
     def snapshot(self, query: SnapshotQuery) -> SnapshotAnswer:
         """The latest complete one that ended by the given time."""
-        for end in self._marks(SnapshotEnded.event_type, until=query.before):
-            found = self.beginning_of(self._search.number_at(end.position, inclusive=True), end)
+        for end in self._installation_events(SnapshotEnded.event_type, until=query.before):
+            found = self.snapshot_start(self._search.number_at(end.position, inclusive=True), end)
             if found and (not query.checkpoint or self._has_checkpoint(end.position)):
                 return SnapshotAnswer(snapshot=Snapshot(began=found.position, ended=end.position, time=end.event.time))
         return SnapshotAnswer(snapshot=None)
 
-    def beginning_of(self, number: int, end: Stored) -> Beginning | None:
+    def snapshot_start(self, number: int, end: Stored) -> SnapshotStart | None:
         """The start of the snapshot that ends in that row, unless the stream lost any of it."""
         ended = end.event.data
-        for mark in self._marks(SnapshotBegan.event_type, first=Position(end.position.stream, 0), last=end.position):
-            began = mark.event.data
+        for stored in self._installation_events(
+            SnapshotBegan.event_type, first=Position(end.position.stream, 0), last=end.position
+        ):
+            began = stored.event.data
             if (
                 isinstance(began, SnapshotBegan)
                 and isinstance(ended, SnapshotEnded)
                 and began.snapshot == ended.snapshot
             ):
-                first = self._search.number_at(mark.position, inclusive=True)
-                omissions = EventQuery(topic=Omitted.topic, first=mark.position, last=end.position)
+                first = self._search.number_at(stored.position, inclusive=True)
+                omissions = EventQuery(topic=Omitted.topic, first=stored.position, last=end.position)
                 omitted = sum(record.omits - 1 for record in pagination.records(self, omissions))
-                whole = number - first + omitted == end.position.sequence - mark.position.sequence
-                return Beginning(first, mark.position, began) if whole else None
+                whole = number - first + omitted == end.position.sequence - stored.position.sequence
+                return SnapshotStart(first, stored.position, began) if whole else None
         return None
 
     def _has_checkpoint(self, ended: Position) -> bool:
         parts: set[tuple[str, int]] = set()
-        for mark in self._marks(Checkpoint.event_type, first=ended, order="oldest"):
-            if isinstance(data := mark.event.data, Checkpoint) and data.ended == ended:
+        for stored in self._installation_events(Checkpoint.event_type, first=ended, order="oldest"):
+            if isinstance(data := stored.event.data, Checkpoint) and data.ended == ended:
                 parts.add((data.term, data.part))
                 if sum(term == data.term for term, _ in parts) == data.parts:
                     return True
@@ -191,9 +193,9 @@ class Reader:
                 break
         return False
 
-    def _marks(self, event_type: str, **bounds: Any) -> Iterator[Stored]:
+    def _installation_events(self, event_type: str, **bounds: Any) -> Iterator[Stored]:
         query = EventQuery.model_validate(
-            {"uid": "", "type": event_type, "order": "newest", "limit": MARKS_AT_ONCE} | bounds
+            {"uid": "", "type": event_type, "order": "newest", "limit": SMALL_PAGE} | bounds
         )
         return (record.decode() for record in pagination.records(self, query))
 
@@ -201,8 +203,8 @@ class Reader:
         return verification.check(self._connection, self.head(), query)
 
 
-def _spelt_out(records: Iterable[Record | Damaged], query: EventQuery) -> Iterator[Record | Damaged]:
-    """Gives each position of an omitted run a stand-in of its own."""
+def _expand_omissions(records: Iterable[Record | Damaged], query: EventQuery) -> Iterator[Record | Damaged]:
+    """Repeats the placeholder for a run of omitted events at each position of the run."""
     for record in records:
         if isinstance(record, Damaged) or not (count := record.omits):
             yield record

@@ -22,18 +22,18 @@ T = TypeVar("T")
 
 KEPT_AT_ONCE = 500
 SNAPSHOTS_PER_LIMIT = 8
-"""Pruning frees the stretch between two snapshots, so none should be much of the whole."""
+"""Pruning frees the events between two snapshots, so those should be a small part of the size limit."""
 CHANGES_PER_SNAPSHOT = 3
-"""Yet snapshots must not be what fills the ledger."""
+"""But snapshots must not fill the ledger: the changes between two must be this many times the size of one."""
 ASK_AGAIN_SECONDS = 60
 LONGEST_DAYS = 365_000
-PROBATION = timedelta(days=1)
-"""How long a clock that has leapt must keep to its new time before anything is pruned by it."""
+CLOCK_PROBATION = timedelta(days=1)
+"""How long a clock that has jumped must keep its new time before anything is pruned by age."""
 LONGEST_SILENCE = timedelta(hours=26)
-"""A watcher takes a snapshot every day, so a longer stretch with no event is downtime or a leap."""
+"""A watcher takes a snapshot every day, so a longer stretch with no event is downtime or a jump of the clock."""
 
 
-class _ReportingReader(Reader):
+class _DamageLoggingReader(Reader):
     """Pruning goes on past a damaged row, or one bad bit would fill the disk."""
 
     def events(self, query: EventQuery) -> EventPage:
@@ -48,11 +48,11 @@ class Retention:
         self._settings = settings
         self._limit = settings.retain_megabytes << 20
         self._asked_at = -float(ASK_AGAIN_SECONDS)
-        self._warned = self._leapt = False
+        self._warned = self._clock_jumped = False
 
     async def _read(self, work: Callable[[Reader], T]) -> T:
         name = self._settings.installation
-        return await self._database.read(lambda connection: work(_ReportingReader(connection, name)))
+        return await self._database.read(lambda connection: work(_DamageLoggingReader(connection, name)))
 
     def _step(self, work: Callable[[Pruning], T]) -> Callable[[Connection], T]:
         return lambda connection: work(Pruning(connection, self._settings.installation))
@@ -60,74 +60,77 @@ class Retention:
     async def wants_snapshot(self) -> bool:
         if not self._limit or time.monotonic() - self._asked_at < ASK_AGAIN_SECONDS:
             return False
-        weight = await self._database.read(self._step(Pruning.weigh))
-        if weight.since_snapshot <= max(self._limit / SNAPSHOTS_PER_LIMIT, weight.last_snapshot * CHANGES_PER_SNAPSHOT):
+        size = await self._database.read(self._step(Pruning.size))
+        if size.since_snapshot <= max(self._limit / SNAPSHOTS_PER_LIMIT, size.last_snapshot * CHANGES_PER_SNAPSHOT):
             return False
         self._asked_at = time.monotonic()
         return True
 
     async def prune(self, now: datetime) -> None:
-        weight = await self._database.read(self._step(Pruning.weigh))
-        excess = weight.held - self._limit if self._limit else 0
-        trusted = bool(self._settings.retain_days or self._settings.retain_incident_days) and await self._trusts(now)
+        size = await self._database.read(self._step(Pruning.size))
+        excess = size.held - self._limit if self._limit else 0
+        by_age = bool(self._settings.retain_days or self._settings.retain_incident_days)
+        trusted = by_age and await self._trusts_clock(now)
         older_than = _ago(now, self._settings.retain_days) if trusted else None
-        if cut := await self._database.read(self._step(lambda pruning: pruning.cut(older_than, excess))):
-            await self._prune_to(cut, now, _ago(now, self._settings.retain_incident_days) if trusted else None)
-            log.info("pruned the ledger", before=cut.time.isoformat(), position=str(cut.position), hash=cut.hash.hex())
+        if point := await self._database.read(self._step(lambda pruning: pruning.prune_point(older_than, excess))):
+            await self._prune_to(point, now, _ago(now, self._settings.retain_incident_days) if trusted else None)
+            log.info(
+                "pruned the ledger", before=point.time.isoformat(), position=str(point.position), hash=point.hash.hex()
+            )
         elif excess > 0 and not self._warned:
             log.warning("the ledger is over --retain-megabytes, with no later checkpointed snapshot to prune to")
-        self._warned = excess > 0 and cut is None
-        await self._sweep(cut is not None)
+        self._warned = excess > 0 and point is None
+        await self._delete_pruned_rows(point is not None)
 
-    async def _trusts(self, now: datetime) -> bool:
-        """Whether the clock has led up to this time. The ledger remembers, so a restart changes nothing."""
-        before = await self._database.read(self._step(lambda pruning: pruning.last_event_by(now - PROBATION)))
-        leapt = before is not None and now - before > PROBATION + LONGEST_SILENCE
-        if before and leapt and not self._leapt:
+    async def _trusts_clock(self, now: datetime) -> bool:
+        """Whether recorded events lead up to this time without a jump. A restart does not change the answer."""
+        before = await self._database.read(self._step(lambda pruning: pruning.last_event_by(now - CLOCK_PROBATION)))
+        jumped = before is not None and now - before > CLOCK_PROBATION + LONGEST_SILENCE
+        if before and jumped and not self._clock_jumped:
             log.warning(
                 "the clock has leapt, or nothing was recorded for days; pruning by age waits for a day of new history",
                 leapt_from=before.isoformat(),
             )
-        self._leapt = leapt
-        return not leapt
+        self._clock_jumped = jumped
+        return not jumped
 
-    async def _prune_to(self, cut: PrunePoint, now: datetime, expired_before: datetime | None) -> None:
+    async def _prune_to(self, point: PrunePoint, now: datetime, expired_before: datetime | None) -> None:
         whole_since = (await self._read(Reader.head)).whole_since
         for recorded in await self._read(incident_evidence.incidents_with_changes):
             _, until = incident_evidence.evidence_range(recorded.incident)
             ended = recorded.incident.resolved_at or now
-            sealed = whole_since and until and until < whole_since and recorded.changes[-1].time < whole_since
-            if not sealed and not (expired_before and ended < expired_before):
-                await self._keep(await self._read(partial(_evidence, recorded=recorded, cut=cut)), cut, ended)
-        await self._keep(await self._read(partial(_still_in_force, cut=cut)), cut, now)
-        raise_floor = self._step(lambda pruning: pruning.raise_floor(cut, expired_before, self._limit // 2))
+            already_kept = whole_since and until and until < whole_since and recorded.changes[-1].time < whole_since
+            if not already_kept and not (expired_before and ended < expired_before):
+                await self._keep(await self._read(partial(_evidence, recorded=recorded, point=point)), point, ended)
+        await self._keep(await self._read(partial(_still_in_force, point=point)), point, now)
+        raise_floor = self._step(lambda pruning: pruning.raise_floor(point, expired_before, self._limit // 2))
         if early := await self._database.write(raise_floor):
             log.warning("incidents' evidence passed half of --retain-megabytes; the oldest was dropped", events=early)
 
-    async def _keep(self, records: list[Record], cut: PrunePoint, needed_at: datetime) -> None:
-        doomed = list({record.position: record for record in records if record.position <= cut.position}.values())
-        for start in range(0, len(doomed), KEPT_AT_ONCE):
-            some = doomed[start : start + KEPT_AT_ONCE]
+    async def _keep(self, records: list[Record], point: PrunePoint, needed_at: datetime) -> None:
+        distinct = list({record.position: record for record in records if record.position <= point.position}.values())
+        for start in range(0, len(distinct), KEPT_AT_ONCE):
+            some = distinct[start : start + KEPT_AT_ONCE]
             await self._database.write(self._step(partial(Pruning.keep, records=some, needed_at=needed_at)))
 
-    async def _sweep(self, pruned: bool) -> None:
-        """Also finishes what a crash left half done."""
-        while await self._database.write(self._step(Pruning.sweep)):
+    async def _delete_pruned_rows(self, pruned: bool) -> None:
+        """Deletes the rows below the floor, including those that a crash left behind."""
+        while await self._database.write(self._step(Pruning.delete_pruned_rows)):
             pruned = True
             await self._database.give_back_room()
         if pruned:
-            await self._database.write(self._step(Pruning.forget_objects))
+            await self._database.write(self._step(Pruning.delete_unused_objects))
 
 
-def _evidence(reader: Reader, recorded: incident_evidence.RecordedIncident, cut: PrunePoint) -> list[Record]:
+def _evidence(reader: Reader, recorded: incident_evidence.RecordedIncident, point: PrunePoint) -> list[Record]:
     since, _ = incident_evidence.evidence_range(recorded.incident)
-    return list((incident_evidence.evidence if since <= cut.time else incident_evidence.cited)(reader, recorded))
+    return list((incident_evidence.evidence if since <= point.time else incident_evidence.cited)(reader, recorded))
 
 
-def _still_in_force(reader: Reader, cut: PrunePoint) -> list[Record]:
+def _still_in_force(reader: Reader, point: PrunePoint) -> list[Record]:
     return [
-        *incident_evidence.term_at(reader, cut.time),
-        *(record for record, _ in incident_evidence.gaps(reader, cut.time, None)),
+        *incident_evidence.term_at(reader, point.time),
+        *(record for record, _ in incident_evidence.gaps(reader, point.time, None)),
     ]
 
 

@@ -19,7 +19,7 @@ def position_of(row: EventRow) -> Position:
 
 
 def restore(connection: Connection, rows: Sequence[EventRow], recent: codec.Recent) -> Iterator[Record | Damaged]:
-    """One for each row. Lazily, so that the caller can stop at a size."""
+    """One result for each row. It is lazy, so that the caller can stop once a page is full."""
     sources = _with_bases(connection, rows, recent)
 
     def raw_of(number: int, depth: int) -> bytes:

@@ -24,8 +24,9 @@ def upgrade(connection: Connection, where: str) -> None:
     revision = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE}).get_current_revision()
     if revision is None and (tables := inspect(connection).get_table_names()):
         raise UserError(
-            f"the database {where} is not a ledger (it has a table {tables[0]!r}); pass an empty one as --database-url"
+            f"the database {where} is not a ledger (it has a table {tables[0]!r})",
+            "pass an empty one as --database-url",
         )
     if revision is not None and revision not in known:
-        raise UserError(f"the ledger {where} is from a later release (schema {revision!r}); upgrade rayledger")
+        raise UserError(f"the ledger {where} is from a later release (schema {revision!r})", "upgrade rayledger")
     command.upgrade(config, "head")

@@ -36,7 +36,7 @@ class Search:
         if query.since and not (query.is_selective or query.first or query.after) and table is events:
             earliest = select(func.min(table.c.number + 0)).where(ours, table.c.time >= to_micros(query.since))
             first = max(first, self._connection.scalar(earliest) or last)
-        # As an expression, the number cannot lure the planner away from the index that narrows the search.
+        # Ordering by an expression keeps the query planner on the index that narrows the search.
         number = table.c.number + 0 if query.family is not None else table.c.number
         conditions = [table.c.number.between(first, last), *self._about(table, query), *_during(table, query)]
         numbers = select(table.c.number).where(ours, *conditions)
@@ -68,7 +68,7 @@ class Search:
             yield table.c.type == key(query.type)
 
     def _bounds(self, query: EventQuery) -> tuple[int, int]:
-        """One on each side: SQLite would seek by either of two, and scan from there."""
+        """The tightest row number on each side. Given two bounds, SQLite may seek by the looser and scan from it."""
         lower, upper = [1], [MAX_INTEGER]
         if query.first:
             lower.append(self.number_at(query.first, inclusive=False) + 1)
@@ -81,7 +81,7 @@ class Search:
         return max(lower), min(upper)
 
     def number_at(self, position: Position, *, inclusive: bool) -> int:
-        """Of the row at the position, or of the last one before it."""
+        """The number of the row at the position, or of the last row before it."""
         row = self._nearest(events, position)
         if row is None or row.number <= self.floor():
             row = self._nearest(evidence, position)

@@ -33,7 +33,7 @@ events = Table(
     Column("uid", Text, nullable=False),
     Column("hash", LargeBinary, nullable=False),
     Column("body", LargeBinary, nullable=False),
-    # What this row and all before it weigh, so that the size of any stretch is a subtraction.
+    # The size of this row and all before it, so that the size of any range is a subtraction.
     Column("total_bytes", BigInteger, nullable=False),
     Index("rayledger_events_position", "installation", "stream", "sequence", unique=True),
     Index("rayledger_events_uid", "installation", "uid", "number"),
@@ -107,7 +107,7 @@ evidence = Table(
     Column("stream", BigInteger, nullable=False),
     Column("sequence", BigInteger, nullable=False),
     Column("time", BigInteger, nullable=False),
-    # Always null: each row expires by itself, so none may lean on another.
+    # Always null: each row expires by itself, so none may be compressed against another.
     Column("base", BigInteger),
     Column("codec", SmallInteger, nullable=False),
     Column("topic", Text, nullable=False),

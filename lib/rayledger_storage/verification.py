@@ -1,4 +1,4 @@
-"""Checks a stretch of the chain against the rows as they are now."""
+"""Checks one page of the hash chain against the rows as they are now."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from rayledger_storage import chain, codec
 from rayledger_storage.rows import EventRow, position_of, restore
 from rayledger_storage.tables import events, evidence, index_columns
 
-ROWS = 1000
+ROWS_PER_PAGE = 1000
 
 
 def check(connection: Connection, head: Head, query: ChainQuery) -> ChainPage:
@@ -35,7 +35,7 @@ def check(connection: Connection, head: Head, query: ChainQuery) -> ChainPage:
 
 
 def _check_evidence(connection: Connection, installation: str, pruned: Pruned, query: ChainQuery) -> ChainPage:
-    """Its neighbours are gone, so each row is checked against the hash that it followed, and all against a count."""
+    """The rows around them are pruned, so each is checked against its saved previous hash, and all are counted."""
     rows = [row for row in _rows(connection, evidence, installation, query.after) if row.number <= pruned.events]
     if rows:
         page = ChainPage(checked=query.after, position=None, hash=chain.ORIGIN.hex())
@@ -57,12 +57,12 @@ def _floor(pruned: Pruned, find: str | None) -> ChainPage:
 
 def _rows(connection: Connection, table: Table, installation: str, after: int) -> list[EventRow]:
     stretch = select(table).where(table.c.installation == installation, table.c.number > after)
-    return list(connection.execute(stretch.order_by(table.c.number).limit(ROWS + 1)))
+    return list(connection.execute(stretch.order_by(table.c.number).limit(ROWS_PER_PAGE + 1)))
 
 
 def _check_rows(connection: Connection, rows: Sequence[EventRow], page: ChainPage, find: str | None) -> ChainPage:
     try:
-        # Nothing remembered is trusted: a row may have been damaged since it was last read.
+        # No cache is used: a row may have been damaged since it was last read.
         for row, record in zip(rows, restore(connection, rows, codec.Recent()), strict=True):
             if isinstance(record, Damaged):
                 raise record

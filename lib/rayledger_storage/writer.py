@@ -14,7 +14,7 @@ from rayledger_proto.gaps import Gap
 from rayledger_proto.observations import SnapshotBegan, SnapshotEnded
 from rayledger_storage import chain, codec
 from rayledger_storage.clusters import ClusterRecord
-from rayledger_storage.gaps import loss_between
+from rayledger_storage.gaps import gap_between
 from rayledger_storage.object_index import ObjectIndex
 from rayledger_storage.reader import Reader
 from rayledger_storage.tables import ROW_OVERHEAD, events, from_micros, heads, index_columns, to_micros
@@ -40,8 +40,8 @@ class Writer:
     So a second store, or a batch that is tried again after a commit of unknown outcome, adds nothing twice.
     """
 
-    def __init__(self, installation: str, *, finds_losses: bool = True) -> None:
-        self._finds_losses = finds_losses
+    def __init__(self, installation: str, *, detects_gaps: bool = True) -> None:
+        self._detects_gaps = detects_gaps
         self._installation = installation
         self._encoder = codec.Encoder()
         self._number = 0
@@ -50,7 +50,7 @@ class Writer:
         self._total_bytes = 0
         self.position: Position | None = None
         self.owed: list[Gap] = []
-        """Losses that are not yet among the events. They are committed with the rows that revealed them."""
+        """Gaps that were detected and are not yet published. They are committed with the rows that revealed them."""
 
     @property
     def time(self) -> datetime:
@@ -70,13 +70,13 @@ class Writer:
             raise ConnectionError("it holds fewer events than it did, as after a failover or a restore")
         index = ObjectIndex(connection, self._installation)
         rows: list[Json] = []
-        for delivery in self._unstored(connection, batch):
-            stored = delivery.decode()
+        for pending in self._unstored(connection, batch):
+            stored = pending.decode()
             if isinstance(began := stored.event.data, SnapshotBegan) and began.cluster:
                 ClusterRecord(connection, self._installation).save_identity(began.cluster)
-            self._account_for_gaps(stored, delivery)
-            rows.append(self._row(stored, delivery))
-            index.note(self._number, stored)
+            self._track_gaps(stored, pending)
+            rows.append(self._row(stored, pending))
+            index.apply(self._number, stored)
             if isinstance(stored.event.data, SnapshotEnded):
                 connection.execute(insert(events), rows)
                 rows = []
@@ -91,7 +91,7 @@ class Writer:
             select(heads).where(heads.c.installation == self._installation).with_for_update()
         ).one()
         if head.hash != self._hash:
-            # Our last batch was rolled back, or another store wrote: the remembered bases may not be in the ledger.
+            # Our last batch was rolled back, or another store wrote: the encoder's bases may not be in the ledger.
             self._encoder = codec.Encoder()
         self._number, self._hash, self._time = head.number, head.hash, head.time
         self._total_bytes = head.total_bytes
@@ -110,35 +110,35 @@ class Writer:
 
     def _unstored(self, connection: Connection, batch: Sequence[PendingRow]) -> list[PendingRow]:
         held = {self.position.stream: self.position.sequence} if self.position else {}
-        for stream in {delivery.position.stream for delivery in batch} - held.keys():
+        for stream in {pending.position.stream for pending in batch} - held.keys():
             last = select(func.max(events.c.sequence)).filter_by(installation=self._installation, stream=stream)
             held[stream] = connection.scalar(last) or 0
-        return [delivery for delivery in batch if delivery.position.sequence > held[delivery.position.stream]]
+        return [pending for pending in batch if pending.position.sequence > held[pending.position.stream]]
 
-    def _account_for_gaps(self, stored: Stored, delivery: PendingRow) -> None:
-        if self._finds_losses and (gap := loss_between(self.position, self.time, delivery.position, delivery.time)):
+    def _track_gaps(self, stored: Stored, pending: PendingRow) -> None:
+        if self._detects_gaps and (gap := gap_between(self.position, self.time, pending.position, pending.time)):
             self.owed.append(gap)
         if isinstance(data := stored.event.data, Gap):
             self.owed = [gap for gap in self.owed if gap.id != data.id]
 
-    def _row(self, stored: Stored, delivery: PendingRow) -> Json:
+    def _row(self, stored: Stored, pending: PendingRow) -> Json:
         data = stored.event.data
         if isinstance(data, SnapshotBegan):
-            # No row leans on one before its snapshot, so that a prefix can be pruned.
+            # No row is compressed against one before its snapshot, so that older rows can be pruned.
             self._encoder = codec.Encoder()
         self._number += 1
-        self._hash = chain.link(self._hash, delivery.position, delivery.raw)
-        self.position, self._time = delivery.position, to_micros(delivery.time)
+        self._hash = chain.link(self._hash, pending.position, pending.raw)
+        self.position, self._time = pending.position, to_micros(pending.time)
         columns = index_columns(stored.event)
         alike = (stored.event.type, data.about.kind if data.about else "")
         own, siblings = ("own", *alike, columns["uid"]), ("siblings", *alike, data.parent_uid)
-        base, body = self._encoder.encode(self._number, delivery.raw, own, (siblings, alike))
+        base, body = self._encoder.encode(self._number, pending.raw, own, (siblings, alike))
         self._total_bytes += len(body) + ROW_OVERHEAD
         return {
             "installation": self._installation,
             "number": self._number,
-            "stream": delivery.position.stream,
-            "sequence": delivery.position.sequence,
+            "stream": pending.position.stream,
+            "sequence": pending.position.sequence,
             "base": base,
             "codec": codec.ZSTD,
             "hash": self._hash,
@@ -148,5 +148,5 @@ class Writer:
         }
 
     def _close_snapshot(self, connection: Connection, index: ObjectIndex, ended: SnapshotEnded, end: Stored) -> None:
-        if found := Reader(connection, self._installation).beginning_of(self._number, end):
+        if found := Reader(connection, self._installation).snapshot_start(self._number, end):
             index.close_snapshot(found.number, found.began, ended, end)

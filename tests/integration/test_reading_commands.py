@@ -125,7 +125,7 @@ def test_text_from_the_cluster_stays_text(reading):
     ],
 )
 def test_verify_names_the_first_bad_position(reading, ledger, monkeypatch, damage, sequence):
-    monkeypatch.setattr(verification, "ROWS", 4)
+    monkeypatch.setattr(verification, "ROWS_PER_PAGE", 4)
     read = reading(outage(serving()))
     assert read("verify")[0] == 0
     with closing(sqlite3.connect(ledger)) as file:

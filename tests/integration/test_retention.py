@@ -57,7 +57,7 @@ def body(report):
 
 
 async def test_every_command_works_after_pruning_and_the_incident_outlives_it(database_url, nats_url, monkeypatch):
-    monkeypatch.setattr(verification, "ROWS", 7)
+    monkeypatch.setattr(verification, "ROWS_PER_PAGE", 7)
     monkeypatch.setattr(pruning, "DELETED_AT_ONCE", 5)
     await append(database_url, weeks().deliveries())
     await append(database_url, weeks().deliveries(), "other")
@@ -140,7 +140,7 @@ async def test_a_crash_while_deleting_is_unseen_and_mended(tmp_path, monkeypatch
     url, read = f"sqlite:///{tmp_path}/ledger.db", succeeding("--ledger", tmp_path / "ledger.db")
     await append(url, weeks().deliveries())
     with monkeypatch.context() as patch:
-        patch.setattr(pruning.Pruning, "sweep", lambda _: 1 / 0)
+        patch.setattr(pruning.Pruning, "delete_pruned_rows", lambda _: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             await prune(url, 55)
     seen = read("verify"), body(read("postmortem", INCIDENT))

@@ -20,7 +20,7 @@ from rayledger_query.ledger import ExportHeader
 from rayledger_query.times import readable
 from rayledger_runtime.errors import UserError, describe
 from rayledger_storage.exports import format
-from rayledger_storage.exports.selection import slice_of
+from rayledger_storage.exports.selection import select_events
 
 STDOUT = Path("-")
 
@@ -60,14 +60,14 @@ def command(
     _check_target(file, ledger, force)
     if backup:
         if incident or since or until or file == STDOUT:
-            raise UserError("--backup copies the whole ledger to a file; leave out --incident, --since and --until")
+            raise UserError("--backup copies the whole ledger to a file", "leave out --incident, --since and --until")
         _back_up(ledger, file)
         return
     with open_reader(server, ledger, installation, context, whole=True) as reader:
         times = reader.parse_range(since, until)
         header = export_header(reader, times, options.namespaces(namespace, all_namespaces), incident)
         with _opened(file) as out:
-            written = format.write(out, header, slice_of(reader.ledger, header.scope))
+            written = format.write(out, header, select_events(reader.ledger, header.scope))
             if not written.events:
                 raise UserError("the ledger has no events of that time, so there is nothing to export")
     if file != STDOUT:
@@ -79,12 +79,12 @@ def command(
 def _check_target(file: Path, ledger: Path | None, force: bool) -> None:
     if file == STDOUT:
         if sys.stdout.isatty():
-            raise UserError("an export is compressed, so it is not for a terminal; redirect it, or pass -f FILE")
+            raise UserError("an export is compressed, so it is not for a terminal", "redirect it, or pass -f FILE")
     elif os.path.exists(file):  # noqa: PTH110 (Path.exists raises where a folder is closed to us)
         if not file.is_file() or (ledger and ledger.expanduser().exists() and file.samefile(ledger.expanduser())):
-            raise UserError(f"{file} is the ledger itself, or not a file; pass another -f")
+            raise UserError(f"{file} is the ledger itself, or not a file", "pass another -f")
         if not force:
-            raise UserError(f"{file} exists; pass another -f, or --force to replace it")
+            raise UserError(f"{file} exists", "pass another -f, or --force to replace it")
 
 
 @contextmanager
@@ -97,7 +97,7 @@ def _replacing(file: Path) -> Iterator[Path]:
             yield partial
             partial.replace(file)
     except OSError as error:
-        raise UserError(f"cannot write {file} ({error.strerror}); pass another -f") from None
+        raise UserError(f"cannot write {file} ({error.strerror})", "pass another -f") from None
 
 
 @contextmanager
@@ -116,7 +116,7 @@ def _back_up(ledger: Path | None, file: Path) -> None:
     from rayledger_storage.file import connect, is_sqlite
 
     if ledger is None or not is_sqlite(ledger := ledger.expanduser()):
-        raise UserError("--backup needs --ledger DATA_DIR/ledger.db; for PostgreSQL, use pg_dump")
+        raise UserError("--backup needs --ledger DATA_DIR/ledger.db", "for PostgreSQL, use pg_dump")
     try:
         with _replacing(file) as partial, closing(connect(ledger)) as source, closing(sqlite3.connect(partial)) as copy:
             # In one step, so the copy is consistent. It blocks no writer.
@@ -127,7 +127,7 @@ def _back_up(ledger: Path | None, file: Path) -> None:
     say(f"Copied {ledger} to {file}. Check it with `rayledger verify --ledger {file}`.")
 
 
-def _report(file: Path, header: ExportHeader, written: format.Written, output: options.Format) -> None:
+def _report(file: Path, header: ExportHeader, written: format.ExportSummary, output: options.Format) -> None:
     size = file.stat().st_size
     if output == options.Format.json:
         say_json({"file": str(file), "bytes": size, **written._asdict(), **header.model_dump(mode="json")})

@@ -34,10 +34,10 @@ NatsPort = Annotated[
 def command(settings: Settings, nats_port: NatsPort = None) -> None:
     """Run the watcher, reconciler, prober, store and alerter in one process, on all namespaces unless told."""
     if settings.shards > 1:
-        raise UserError("--shards is for `serve prober`; `run` has one prober, which must take every head")
+        raise UserError("--shards is for `serve prober`", "`run` has one prober, which must take every head")
     configure_logging(settings)
     share_decoded_events()
-    with _claim(settings.folder):
+    with _lock_data_dir(settings.folder):
         process.run(_run(settings, nats_port))
 
 
@@ -56,14 +56,14 @@ async def _require_own_ledger(settings: Settings) -> None:
         await require_cluster(settings, await identify_with_retry(kube, settings))
 
 
-def _claim(folder: Path) -> IO[bytes]:
+def _lock_data_dir(folder: Path) -> IO[bytes]:
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = (folder / "lock").open("wb")
     except OSError as error:
-        raise UserError(f"cannot write to {folder} ({error.strerror}); pass another --data-dir") from None
+        raise UserError(f"cannot write to {folder} ({error.strerror})", "pass another --data-dir") from None
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        raise UserError(f"another rayledger is using {folder}; stop it, or pass another --data-dir") from None
+        raise UserError(f"another rayledger is using {folder}", "stop it, or pass another --data-dir") from None
     return lock

@@ -51,7 +51,7 @@ def command(
         raise UserError(f"--listen must read HOST:PORT, such as {UI_LISTEN}")
     if not is_loopback(listen):
         if auth != Auth.none:
-            raise UserError(f"whoever reaches {listen} could read all that you can; pass --auth none to allow that")
+            raise UserError(f"whoever reaches {listen} could read all that you can", "pass --auth none to allow that")
         note("There is no authentication: whoever reaches this address can read all that you can.")
     # A SQLite connection, or a connection to the cluster, belongs to the thread that opened it.
     with ThreadPoolExecutor(1) as thread:

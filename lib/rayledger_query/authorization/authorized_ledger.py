@@ -5,9 +5,10 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Protocol
 
+from rayledger_core.ray.kinds import WATCHED_KINDS
 from rayledger_proto.decisions import Checkpoint
 from rayledger_proto.envelope import wrap
-from rayledger_query.authorization.permissions import CLUSTER_KINDS, KINDS, Permissions, Places
+from rayledger_query.authorization.permissions import CLUSTER_KINDS, Permissions, Places
 from rayledger_query.authorization.visibility import visible
 from rayledger_query.ledger import (
     ChainPage,
@@ -23,7 +24,6 @@ from rayledger_query.ledger import (
     SnapshotQuery,
 )
 from rayledger_runtime.errors import UserError
-from rayledger_runtime.kube import RESOURCES
 
 MIN_PAGE = 100
 """A caller who asks for one event would otherwise page through other people's events, with one request for each."""
@@ -56,7 +56,7 @@ class AuthorizedLedger:
         allowed = self._permissions
         limits: dict[str, object] = {"namespaces": _sorted(allowed.namespaces), "log_namespaces": _sorted(allowed.logs)}
         if allowed.kinds is not None and allowed.limited_kinds:
-            limits["kinds"] = {kind: _sorted(allowed.kinds[kind]) for kind in KINDS if kind in allowed.kinds}
+            limits["kinds"] = {kind: _sorted(allowed.kinds[kind]) for kind in WATCHED_KINDS if kind in allowed.kinds}
         return self._ledger.head().model_copy(update={"user": allowed.user or None, **limits})
 
     def objects(self, query: ObjectQuery) -> ObjectPage:
@@ -115,7 +115,7 @@ class AuthorizedLedger:
         if allowed.namespaces is not None:
             right = "list RayClusters"
         elif allowed.limited_kinds:
-            right = f"list {', '.join(RESOURCES[kind].plural for kind in allowed.limited_kinds)}"
+            right = f"list {', '.join(WATCHED_KINDS[kind].plural for kind in allowed.limited_kinds)}"
         else:
             right = "list every resource" if allowed.logs is None else "get pods/log"
         return Forbidden(f"this needs the whole ledger, and {allowed.user} may not {right} in all its namespaces")

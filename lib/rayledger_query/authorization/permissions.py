@@ -3,16 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from rayledger_core.ray import kinds
 from rayledger_proto.base import Ref
 
-RAY_KINDS = ("RayCluster", "RayService", "RayJob")
-OTHER_KINDS = ("Pod", "Service", "EndpointSlice", "Job", "Ingress", "PodDisruptionBudget", "Deployment", "Event")
-CLUSTER_KINDS = ("Node", "Namespace", "CustomResourceDefinition")
-KINDS = (*RAY_KINDS, *OTHER_KINDS, *CLUSTER_KINDS)
+RAY_KINDS = tuple(kinds.RAY_KINDS)
+CLUSTER_KINDS = tuple(name for name, kind in kinds.WATCHED_KINDS.items() if not kind.namespaced)
+KINDS = tuple(kinds.WATCHED_KINDS)
+OTHER_KINDS = tuple(name for name in KINDS if name not in (*RAY_KINDS, *CLUSTER_KINDS))
 """A recorded kind that is not among these is shown only to those who may read everything."""
 
 Places = frozenset[str] | None
-"""Namespaces. None is all of them, with what belongs to none."""
+"""Namespaces. None is all of them, and includes cluster-scoped objects."""
 
 
 @dataclass(frozen=True)

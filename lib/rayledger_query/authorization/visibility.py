@@ -22,83 +22,83 @@ M = TypeVar("M", bound=Model)
 P = TypeVar("P", bound=Payload)
 
 
-def visible(data: Payload, sight: Permissions) -> Payload | None:
+def visible(data: Payload, allowed: Permissions) -> Payload | None:
     """As much as the caller may see, which is the same object if that is all of it."""
     rule = RULES.get(type(data))
-    return rule(data, sight) if rule else None
+    return rule(data, allowed) if rule else None
 
 
 def _everyone(data: P, _: Permissions) -> P:
     return data
 
 
-def _readers_of_everything(data: P, sight: Permissions) -> P | None:
-    return data if sight.logs is None and not sight.limited_kinds else None
+def _readers_of_everything(data: P, allowed: Permissions) -> P | None:
+    return data if allowed.logs is None and not allowed.limited_kinds else None
 
 
-def _readers_of_its_object(data: P, sight: Permissions) -> P | None:
+def _readers_of_its_object(data: P, allowed: Permissions) -> P | None:
     """With an outline in place of log data, unless they may read the logs there."""
-    if data.about is None or not sight.may_read(data.about):
+    if data.about is None or not allowed.may_read(data.about):
         return None
-    return data if sight.covers_logs(data.about.namespace) else without_output(data)
+    return data if allowed.covers_logs(data.about.namespace) else without_output(data)
 
 
-def _capture(data: ContainerCaptured, sight: Permissions) -> ContainerCaptured | None:
-    if data.log is not None and not sight.covers_logs(data.pod.namespace):
+def _capture(data: ContainerCaptured, allowed: Permissions) -> ContainerCaptured | None:
+    if data.log is not None and not allowed.covers_logs(data.pod.namespace):
         data = data.model_copy(update={"log": None, "withheld": redaction.NO_LOGS})
-    return _readers_of_its_object(data, sight)
+    return _readers_of_its_object(data, allowed)
 
 
-def _job(data: JobProbed, sight: Permissions) -> JobProbed | None:
-    """The entrypoint is as a shell expanded it."""
-    if data.state and data.state.entrypoint and not sight.covers_logs(data.job.namespace):
-        data = _with(data, state=_with(data.state, entrypoint=SCRUBBED))
-    return _readers_of_its_object(data, sight)
+def _job(data: JobProbed, allowed: Permissions) -> JobProbed | None:
+    """The entrypoint counts as log data: a shell has expanded its variables, which may hold secrets."""
+    if data.state and data.state.entrypoint and not allowed.covers_logs(data.job.namespace):
+        data = _replaced(data, state=_replaced(data.state, entrypoint=SCRUBBED))
+    return _readers_of_its_object(data, allowed)
 
 
-def _decision(data: Decided, sight: Permissions) -> Decided | None:
-    shown = _readers_of_its_object(data, sight)
-    return shown and _with(shown, policy=_policy(shown.policy, sight))
+def _decision(data: Decided, allowed: Permissions) -> Decided | None:
+    shown = _readers_of_its_object(data, allowed)
+    return shown and _replaced(shown, policy=_policy(shown.policy, allowed))
 
 
-def _term(data: TermBegan, sight: Permissions) -> TermBegan:
-    return _with(data, policy=_policy(data.policy, sight))
+def _term(data: TermBegan, allowed: Permissions) -> TermBegan:
+    return _replaced(data, policy=_policy(data.policy, allowed))
 
 
-def _policy(policy: Policy, sight: Permissions) -> Policy:
-    return _with(
+def _policy(policy: Policy, allowed: Permissions) -> Policy:
+    return _replaced(
         policy,
-        rivals=tuple(each for each in policy.rivals if sight.may_read(each.owner)),
-        unmanaged=tuple(each for each in policy.unmanaged if sight.covers(each.namespace)),
+        rivals=tuple(each for each in policy.rivals if allowed.may_read(each.owner)),
+        unmanaged=tuple(each for each in policy.unmanaged if allowed.covers(each.namespace)),
     )
 
 
-def _incident(data: IncidentChanged, sight: Permissions) -> IncidentChanged | None:
-    incident = redaction.retold(data.incident, sight)
-    return _with(data, incident=incident) if incident else None
+def _incident(data: IncidentChanged, allowed: Permissions) -> IncidentChanged | None:
+    incident = redaction.retold(data.incident, allowed)
+    return _replaced(data, incident=incident) if incident else None
 
 
-def _delivery(data: DeliveryAttempted, sight: Permissions) -> DeliveryAttempted | None:
-    return data if data.owner.kind == INSTALLATION or sight.may_read(data.owner) else None
+def _delivery(data: DeliveryAttempted, allowed: Permissions) -> DeliveryAttempted | None:
+    return data if data.owner.kind == INSTALLATION or allowed.may_read(data.owner) else None
 
 
-def _snapshot_began(data: SnapshotBegan, sight: Permissions) -> SnapshotBegan:
-    return _with(data, namespaces=tuple(filter(sight.covers, data.namespaces)))
+def _snapshot_began(data: SnapshotBegan, allowed: Permissions) -> SnapshotBegan:
+    return _replaced(data, namespaces=tuple(filter(allowed.covers, data.namespaces)))
 
 
-def _snapshot_ended(data: SnapshotEnded, sight: Permissions) -> SnapshotEnded:
+def _snapshot_ended(data: SnapshotEnded, allowed: Permissions) -> SnapshotEnded:
     # The API server's reason names the namespace in which it refused.
-    unseen = data.unseen if sight.namespaces is None else dict.fromkeys(data.unseen, "they could not be listed")
-    return _with(
+    unseen = data.unseen if allowed.namespaces is None else dict.fromkeys(data.unseen, "they could not be listed")
+    return _replaced(
         data,
-        counts={kind: count if sight.places(kind) is None else 0 for kind, count in data.counts.items()},
+        counts={kind: count if allowed.places(kind) is None else 0 for kind, count in data.counts.items()},
         unseen=unseen,
-        unseen_in={name: each for name, each in data.unseen_in.items() if not name or sight.covers(name)},
-        lost_namespaces={name: each for name, each in data.lost_namespaces.items() if sight.covers(name)},
+        unseen_in={name: each for name, each in data.unseen_in.items() if not name or allowed.covers(name)},
+        lost_namespaces={name: each for name, each in data.lost_namespaces.items() if allowed.covers(name)},
     )
 
 
-def _with(model: M, **fields: Any) -> M:
+def _replaced(model: M, **fields: Any) -> M:
     same = all(getattr(model, name) == value for name, value in fields.items())
     return model if same else model.model_copy(update=fields)
 

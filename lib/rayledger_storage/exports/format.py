@@ -31,27 +31,29 @@ MAX_RATIO = 1000
 ALWAYS_ALLOWED = 256 << 20
 WINDOW_LOG = 27
 # zstd cannot expand this much input to more than 32 MiB.
-BITE = 1024
-VISIBLE = re.compile(rb"\S")
+READ_BYTES = 1024
+NOT_BLANK = re.compile(rb"\S")
 
 
-class Written(NamedTuple):
+class ExportSummary(NamedTuple):
     events: int
     hash: str
 
 
-def write(file: IO[bytes], header: ExportHeader, records: Iterable[Record]) -> Written:
+def write(file: IO[bytes], header: ExportHeader, records: Iterable[Record]) -> ExportSummary:
     parameters = zstandard.ZstdCompressionParameters.from_level(9, window_log=25, enable_ldm=True, write_checksum=True)
     count, last = 0, chain.ORIGIN
     with zstandard.ZstdCompressor(compression_params=parameters).stream_writer(file, closefd=False) as out:
         out.write(orjson.dumps({"format": FORMAT, "version": VERSION, **header.model_dump(mode="json")}) + b"\n")
         for count, record in enumerate(records, 1):
             if count > MAX_EVENTS:
-                raise UserError(f"an export holds at most {MAX_EVENTS:,} events; narrow it with --since, --until or -n")
+                raise UserError(
+                    f"an export holds at most {MAX_EVENTS:,} events", "narrow it with --since, --until or -n"
+                )
             last = chain.link(last, record.position, record.raw)
             out.write(_line(replace(record, hash=last.hex())))
         out.write(orjson.dumps({"end": True, "events": count, "hash": last.hex()}) + b"\n")
-    return Written(count, last.hex())
+    return ExportSummary(count, last.hex())
 
 
 def _line(record: Record) -> bytes:
@@ -73,10 +75,10 @@ class ExportReader:
         fields = _object(line.removeprefix(b"\xef\xbb\xbf"))
         if fields.get("format") != FORMAT:
             raise UserError(
-                f"{self._name} is neither an export nor a SQLite ledger, or its start is damaged; check --ledger"
+                f"{self._name} is neither an export nor a SQLite ledger, or its start is damaged", "check --ledger"
             )
         if isinstance(version := fields.get("version"), int) and version > VERSION:
-            raise UserError(f"{self._name} is from a later release (export format {version}); upgrade rayledger")
+            raise UserError(f"{self._name} is from a later release (export format {version})", "upgrade rayledger")
         try:
             return ExportHeader.model_validate(fields)
         except (ValueError, OverflowError):
@@ -99,10 +101,10 @@ class ExportReader:
                 raise self._too_large(f"it holds over {MAX_EVENTS:,} events")
             reached[record.position.stream] = record.position.sequence
             yield record
-        raise self._cut_short()
+        raise self._truncated()
 
     def _record(self, line: bytes, number: int) -> Record:
-        # The event's bytes are cut out and not written anew, since its hash is of exactly those.
+        # The event's bytes are sliced out and not encoded again, since its hash covers exactly those.
         front, found, raw = line.partition(EVENT)
         fields = _object(front + b"}" if found else line)
         try:
@@ -126,9 +128,9 @@ class ExportReader:
         for chunk in chunks:
             rest += chunk
             if b"\n" in chunk:
-                # Line by line, and over blank ones at a stroke: one chunk can hold millions.
+                # Line by line, skipping runs of blank ones in one step: one chunk can hold millions.
                 at, end, begun = 0, rest.rindex(b"\n"), True
-                while start := VISIBLE.search(rest, at, end):
+                while start := NOT_BLANK.search(rest, at, end):
                     at = rest.index(b"\n", start.start())
                     yield bytes(self._bounded(rest[start.start() : at]).strip())
                 del rest[: end + 1]
@@ -136,7 +138,7 @@ class ExportReader:
         if _object(bytes(rest)):
             yield bytes(rest).strip()
         elif rest.strip() and (begun or rest.startswith(OPENING)):
-            raise self._cut_short()
+            raise self._truncated()
 
     def _bounded(self, line: bytearray) -> bytearray:
         if len(line) > MAX_LINE:
@@ -148,26 +150,26 @@ class ExportReader:
             yield from iter(lambda: self._file.read(1 << 16), b"")
             return
         frame = zstandard.ZstdDecompressor(max_window_size=1 << WINDOW_LOG).decompressobj()
-        taken = given = 0
+        read = expanded = 0
         while not frame.eof:
-            if not (bite := self._file.read(BITE)):
-                raise self._cut_short()
+            if not (compressed := self._file.read(READ_BYTES)):
+                raise self._truncated()
             try:
-                chunk = frame.decompress(bite)
+                chunk = frame.decompress(compressed)
             except zstandard.ZstdError:
                 raise self._damaged("it does not decompress") from None
-            taken, given = taken + len(bite), given + len(chunk)
-            if given > max(ALWAYS_ALLOWED, MAX_RATIO * taken):
+            read, expanded = read + len(compressed), expanded + len(chunk)
+            if expanded > max(ALWAYS_ALLOWED, MAX_RATIO * read):
                 raise self._too_large(f"it expands to over {MAX_RATIO:,} times its size")
             yield chunk
         if frame.unused_data or self._file.read(1):
             raise self._damaged("something follows its end")
 
-    def _cut_short(self) -> UserError:
-        return UserError(f"{self._name} is truncated: it ends before its last line; copy or export it again")
+    def _truncated(self) -> UserError:
+        return UserError(f"{self._name} is truncated: it ends before its last line", "copy or export it again")
 
     def _damaged(self, reason: str) -> UserError:
-        return UserError(f"{self._name} is damaged: {reason}; copy or export it again")
+        return UserError(f"{self._name} is damaged: {reason}", "copy or export it again")
 
     def _too_large(self, reason: str) -> UserError:
         return UserError(f"{self._name} is refused: {reason}, which is beyond the limits of an export")

@@ -26,16 +26,16 @@ def open_export(path: Path, installation: str | None) -> Iterator[Reader]:
         with create_engine("sqlite://", creator=lambda: scratch, poolclass=NullPool).connect() as connection:
             metadata.create_all(connection, checkfirst=False)
             with path.open("rb") as file:
-                reading = ExportReader(file, str(path))
-                name = reading.header.installation
+                export = ExportReader(file, str(path))
+                name = export.header.installation
                 if installation not in (None, name):
-                    raise UserError(f"{path} has no installation {installation!r}; it is an export of {name!r}")
-                writer = Writer(name, finds_losses=False)
+                    raise UserError(f"{path} has no installation {installation!r}", f"it is an export of {name!r}")
+                writer = Writer(name, detects_gaps=False)
                 writer.start(connection)
-                for batch in _batches(_within_limits(reading.records(), path)):
+                for batch in _batches(_within_limits(export.records(), path)):
                     writer.append(connection, batch)
             connection.commit()
-            yield Reader(connection, name, export=reading.header)
+            yield Reader(connection, name, export=export.header)
 
 
 def _within_limits(records: Iterable[Record], path: Path) -> Iterator[Record]:

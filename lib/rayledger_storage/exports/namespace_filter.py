@@ -1,4 +1,4 @@
-"""Leaves other namespaces out of a stretch of the stream, so that what remains still folds and replays."""
+"""Leaves other namespaces out of an export, in such a way that what remains can still be replayed."""
 
 import re
 from collections import Counter
@@ -13,27 +13,27 @@ from rayledger_proto.envelope import Stored, Unreadable
 from rayledger_proto.incidents import IncidentChanged
 from rayledger_proto.observations import ObjectObserved, SnapshotBegan, SnapshotEnded
 from rayledger_query.ledger import Record
-from rayledger_query.omissions import Omitted, stand_in
+from rayledger_query.omissions import Omitted, placeholder
 
 
-def condensed(records: Iterable[Record]) -> Iterator[Record]:
-    """Makes one row of each run of stand-ins, which each come for one position."""
+def merge_placeholders(records: Iterable[Record]) -> Iterator[Record]:
+    """Makes one row of each run of placeholders, which arrive one for each position."""
     last: Record | None = None
     count = 0
     for record in records:
         if last and not (record.omits and record.position == (last.position.stream, last.position.sequence + 1)):
-            yield _stand_in(last, count)
+            yield _as_placeholder(last, count)
             last, count = None, 0
         if record.omits:
             last, count = record, count + 1
         else:
             yield record
     if last:
-        yield _stand_in(last, count)
+        yield _as_placeholder(last, count)
 
 
-def _stand_in(record: Record, count: int) -> Record:
-    return replace(record, raw=stand_in(count, record.time).encode(), readable=True)
+def _as_placeholder(record: Record, count: int) -> Record:
+    return replace(record, raw=placeholder(count, record.time).encode(), readable=True)
 
 
 class NamespaceFilter:
@@ -44,19 +44,19 @@ class NamespaceFilter:
         self._shared: set[str] = set()
         self._dropped: set[str] = set()
         self._unlisted: Counter[str] = Counter()
-        self._blank = b""
+        self._placeholder = b""
 
     def narrow(self, record: Record) -> Record:
-        """The event itself, what may be told of it, or a stand-in."""
+        """The event itself, a copy without other namespaces' parts, or a placeholder."""
         stored = record.decode()
         data = stored.event.data
         if not self._belongs(stored):
-            self._note_dropped(data)
-            self._blank = self._blank or stand_in(1, record.time).encode()
-            return replace(record, raw=self._blank)
-        if (told := self._told(data)) is data:
+            self._record_dropped(data)
+            self._placeholder = self._placeholder or placeholder(1, record.time).encode()
+            return replace(record, raw=self._placeholder)
+        if (narrowed := self._narrowed(data)) is data:
             return record
-        return replace(record, raw=stored.event.model_copy(update={"data": told}).encode())
+        return replace(record, raw=stored.event.model_copy(update={"data": narrowed}).encode())
 
     def _belongs(self, stored: Stored) -> bool:
         data = stored.event.data
@@ -70,12 +70,12 @@ class NamespaceFilter:
             self._shared.add(about.uid)
         return about.uid in self._shared or (about.kind == "Event" and data.parent_uid in self._shared)
 
-    def _note_dropped(self, data: Payload) -> None:
+    def _record_dropped(self, data: Payload) -> None:
         if isinstance(data, ObjectObserved):
             self._dropped.add(data.ref.uid)
             self._unlisted[data.ref.kind] += data.change == "listed"
 
-    def _told(self, data: Payload) -> Payload:
+    def _narrowed(self, data: Payload) -> Payload:
         match data:
             case SnapshotBegan():
                 self._unlisted.clear()
@@ -88,10 +88,10 @@ class NamespaceFilter:
                 lost = {name: reason for name, reason in data.lost_namespaces.items() if name in ours}
                 return data.model_copy(update={"counts": counts, "unseen_in": unseen_in, "lost_namespaces": lost})
             case Checkpoint():
-                return data.model_copy(update={"entries": dict(self._remembered(data.entries))})
+                return data.model_copy(update={"entries": dict(self._checkpoint_entries(data.entries))})
         return data
 
-    def _remembered(self, entries: dict[str, Json]) -> Iterator[tuple[str, Json]]:
+    def _checkpoint_entries(self, entries: dict[str, Json]) -> Iterator[tuple[str, Json]]:
         """A checkpoint's entries name their objects in the key, or else in a list of UIDs."""
         for key, entry in entries.items():
             if "uids" in entry:

@@ -1,4 +1,4 @@
-"""Chooses an export's events: an unbroken stretch from a snapshot on, after what it needs from earlier times."""
+"""Selects an export's events: an unbroken range from a snapshot on, preceded by the earlier events that it needs."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -10,30 +10,30 @@ from rayledger_query import incident_evidence, pagination
 from rayledger_query.incidents import began
 from rayledger_query.ledger import EventQuery, Ledger, Record, Scope, Snapshot, SnapshotQuery
 from rayledger_query.times import TimeRange
-from rayledger_storage.exports.namespace_filter import NamespaceFilter, condensed
+from rayledger_storage.exports.namespace_filter import NamespaceFilter, merge_placeholders
 
 
-def slice_of(ledger: Ledger, scope: Scope) -> Iterator[Record]:
-    records = _unnarrowed(ledger, scope)
-    return condensed(map(NamespaceFilter(scope.namespaces).narrow, records) if scope.namespaces else records)
+def select_events(ledger: Ledger, scope: Scope) -> Iterator[Record]:
+    records = _all_namespaces(ledger, scope)
+    return merge_placeholders(map(NamespaceFilter(scope.namespaces).narrow, records) if scope.namespaces else records)
 
 
-def _unnarrowed(ledger: Ledger, scope: Scope) -> Iterator[Record]:
+def _all_namespaces(ledger: Ledger, scope: Scope) -> Iterator[Record]:
     # Up to the present head, or a busy store could keep this going for ever.
     head = ledger.head().position
     start = ledger.snapshot(SnapshotQuery(before=scope.since, checkpoint=True)).snapshot if scope.since else None
-    last = _end(ledger, scope, scope.until, start) if scope.until else head
-    stretch = pagination.records(ledger, EventQuery(first=start and start.began, last=last)) if last else iter(())
-    first = next(stretch, None)
-    earlier = {record.position: record for record in _context(ledger, scope, start, first)}
+    last = _last_position(ledger, scope, scope.until, start) if scope.until else head
+    in_range = pagination.records(ledger, EventQuery(first=start and start.began, last=last)) if last else iter(())
+    first = next(in_range, None)
+    earlier = {record.position: record for record in _earlier_events(ledger, scope, start, first)}
     yield from (earlier[position] for position in sorted(earlier) if first is None or position < first.position)
-    yield from chain([first] if first else [], stretch)
+    yield from chain([first] if first else [], in_range)
 
 
-def _end(ledger: Ledger, scope: Scope, until: datetime, start: Snapshot | None) -> Position | None:
-    """Late enough to take in the first word on each gap, and the checkpoint, which both come after their time."""
-    first_words = {gap.id: record for record, gap in reversed(incident_evidence.gaps(ledger, scope.since, until))}
-    ends = [pagination.latest(ledger, EventQuery(until=until, kept=True)), *first_words.values()]
+def _last_position(ledger: Ledger, scope: Scope, until: datetime, start: Snapshot | None) -> Position | None:
+    """Late enough to include the first version of each gap, and the checkpoint, which both come after their time."""
+    first_versions = {gap.id: record for record, gap in reversed(incident_evidence.gaps(ledger, scope.since, until))}
+    ends = [pagination.latest(ledger, EventQuery(until=until, kept=True)), *first_versions.values()]
     if start:
         ends += _checkpoint(ledger, start)
     return max((record.position for record in ends if record), default=None)
@@ -46,8 +46,8 @@ def _checkpoint(ledger: Ledger, snapshot: Snapshot) -> Iterator[Record]:
         yield record
 
 
-def _context(ledger: Ledger, scope: Scope, start: Snapshot | None, first: Record | None) -> Iterator[Record]:
-    """Gaps and incidents that reach into the time, and what was kept of it through pruning."""
+def _earlier_events(ledger: Ledger, scope: Scope, start: Snapshot | None, first: Record | None) -> Iterator[Record]:
+    """The gaps and incidents that overlap the time range, and the evidence from it that outlived pruning."""
     yield from (record for record, _ in incident_evidence.gaps(ledger, scope.since, scope.until))
     yield from incident_evidence.term_at(ledger, start.time) if start else ()
     for each in incident_evidence.incidents_with_changes(ledger) if scope.since else ():
