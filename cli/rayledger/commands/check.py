@@ -10,10 +10,10 @@ from rayledger import files, manifests
 from rayledger.options import Format, Output
 from rayledger.terminal import Colour, note, say, say_json
 from rayledger_core import lint
+from rayledger_core.kube import nested
 from rayledger_core.kube.text import counted
 from rayledger_core.lint.findings import field_name
 from rayledger_core.masking import scrub
-from rayledger_core.ray import specs
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.files import Unreadable
 
@@ -117,9 +117,9 @@ def _findings(file: str, manifest: manifests.Manifest) -> list[LocatedFinding]:
     findings = [
         lint.LintFinding("repeated-key", each, "is written twice, and only the last counts") for each in repeated
     ]
-    name = specs.string(body, "metadata", "name") or specs.string(body, "metadata", "generateName") or "?"
-    target = f"{specs.string(body, 'kind').lower() or '?'}/{name}"
-    namespace = specs.string(body, "metadata", "namespace")
+    name = nested.string(body, "metadata", "name") or nested.string(body, "metadata", "generateName") or "?"
+    target = f"{nested.string(body, 'kind').lower() or '?'}/{name}"
+    namespace = nested.string(body, "metadata", "namespace")
     return [
         # A field is scrubbed too: a missing space after a colon makes the value part of the key.
         LocatedFinding(

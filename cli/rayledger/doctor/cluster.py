@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 
 from rayledger.doctor import access, heads, installed
 from rayledger.doctor.results import CheckResult, from_error
-from rayledger_core.ray import specs
+from rayledger_core.kube import nested
 from rayledger_core.state import View
 from rayledger_prober.one_shot import probe_once
 from rayledger_proto.base import Position
@@ -34,7 +34,7 @@ async def check_cluster(settings: Settings) -> tuple[list[CheckResult], KubeClus
 
 
 async def _check(kube: Kube, cluster: KubeCluster, settings: Settings) -> AsyncIterator[CheckResult]:
-    version = specs.string((await kube.request("GET", "/version")).checked(), "gitVersion")
+    version = nested.string((await kube.request("GET", "/version")).checked(), "gitVersion")
     yield CheckResult("cluster", "ok", f"Kubernetes {version} answers for the cluster {cluster}")
     rights = await access.check_rights(kube, settings)
     for finding in rights:

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from rayledger.doctor.results import CheckResult
 from rayledger_core.kube.text import counted, some
-from rayledger_core.ray import specs
-from rayledger_core.state import Pod, View
+from rayledger_core.state import Pod, RayCluster, View
 from rayledger_proto.base import Ref
 from rayledger_proto.probes import HeadProbed
 from rayledger_runtime.settings import Settings
@@ -18,7 +17,7 @@ UNREACHABLE = {
 
 
 def check_heads(view: View, probes: Sequence[HeadProbed], settings: Settings) -> Iterator[CheckResult]:
-    clusters = view.objects.of_kind("RayCluster")
+    clusters = view.objects.of_kind(RayCluster)
     by_failure: defaultdict[str, list[HeadProbed]] = defaultdict(list)
     for probe in probes:
         by_failure[_failure(view, probe)].append(probe)
@@ -30,7 +29,7 @@ def check_heads(view: View, probes: Sequence[HeadProbed], settings: Settings) ->
     for failure, group in sorted(by_failure.items()):
         yield _finding(failure, group, settings)
     probed = {probe.cluster.uid for probe in probes}
-    if names := tuple(_name(each.ref) for each in clusters if each.uid not in probed and not each.spec.get("suspend")):
+    if names := tuple(_name(each.ref) for each in clusters if each.uid not in probed and not each.spec.suspend):
         remedy = "see `rayledger why raycluster/NAME -n NAMESPACE`"
         yield CheckResult("heads", "warning", f"no head is running for {some(names)}", remedy, names)
 
@@ -38,8 +37,8 @@ def check_heads(view: View, probes: Sequence[HeadProbed], settings: Settings) ->
 def _failure(view: View, probe: HeadProbed) -> str:
     if probe.failure in (None, "unauthorized", "proxy-forbidden"):
         return probe.failure or ""
-    head = view.objects.get(probe.head.uid)
-    if not (isinstance(head, Pod) and head.ready):
+    head = view.objects.get(probe.head.uid, Pod)
+    if not (head and head.ready):
         return "unready"
     return "error" if probe.failure == "error" else "unreachable"
 
@@ -88,8 +87,8 @@ def check_versions(view: View, probes: Sequence[HeadProbed]) -> Iterator[CheckRe
 
 
 def _stated(view: View, probe: HeadProbed) -> str:
-    cluster = view.objects.get(probe.cluster.uid)
-    return specs.string(cluster.spec, "rayVersion").strip().removeprefix("v") if cluster else ""
+    cluster = view.objects.get(probe.cluster.uid, RayCluster)
+    return cluster.spec.ray_version.strip().removeprefix("v") if cluster else ""
 
 
 def _name(cluster: Ref) -> str:

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 
 from rayledger.doctor.results import CheckResult
 from rayledger_core.diagnosis.cluster_wide.crds import FIELDS
-from rayledger_core.ray import specs
+from rayledger_core.kube import nested
 from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.state import Pod, View
-from rayledger_core.state.history.roles import is_operator
 from rayledger_proto.policy import Mode
 from rayledger_runtime.kube import Kube
 from rayledger_watcher.watch_specs import OPERATOR, OPERATOR_LABEL
@@ -20,8 +19,8 @@ _RELEASE = re.compile(r":(v?(\d{1,3})\.(\d{1,3})[\w.-]*)(?:@|$)")
 async def missing_crds(kube: Kube) -> CheckResult | None:
     """Uses API discovery, which needs no RBAC right."""
     reply = await kube.request("GET", f"/apis/{RAY_KINDS['RayCluster'].api_version}")
-    resources = [] if reply.status == 404 else specs.sequence(reply.checked(), "resources")
-    served = {specs.string(resource, "kind") for resource in resources}
+    resources = [] if reply.status == 404 else nested.sequence(reply.checked(), "resources")
+    served = {nested.string(resource, "kind") for resource in resources}
     required = sorted(name for name, kind in RAY_KINDS.items() if kind.required)
     if missing := [RAY_KINDS[name].resource for name in required if name not in served]:
         remedy = "install KubeRay 1.0 or later, or run `rayledger crds | kubectl apply -f -`"
@@ -89,7 +88,7 @@ def _no_operator(view: View, mode: Mode) -> CheckResult:
 
 def _operators(view: View) -> list[Pod]:
     key, value = OPERATOR_LABEL
-    pods = (pod for pod in view.objects.of_kind("Pod") if isinstance(pod, Pod) and is_operator(pod))
+    pods = (pod for pod in view.objects.of_kind(Pod) if pod.is_operator)
     return [pod for pod in pods if pod.labels.get(key) == value and not pod.deleted_at and not pod.dead]
 
 

@@ -3,7 +3,9 @@
 from enum import Enum, auto
 
 from rayledger_core.builders import containers, metadata
-from rayledger_core.ray import labels, names, specs
+from rayledger_core.kube import nested
+from rayledger_core.ray import labels, names
+from rayledger_core.ray.model import ClusterSpec
 from rayledger_proto.base import Json
 
 KEY = "auth_token"
@@ -21,21 +23,21 @@ class _Auth(Enum):
     """The manifest does not say. Ray's own default applies, and a token is there for the releases that need one."""
 
 
-def _auth(spec: Json) -> _Auth:
-    options = specs.mapping(spec, "authOptions")
+def _auth(spec: ClusterSpec) -> _Auth:
+    options = spec.auth_options
     if options.get("mode") == "token":
         return _Auth.KUBERNETES if options.get("enableK8sTokenAuth") else _Auth.TOKEN
     if options.get("mode") == "disabled":
         return _Auth.DISABLED
     # Only the head's variables count: a worker whose settings differ from them could not join in any case.
-    variables = specs.env(specs.ray_container(specs.head(spec)))
+    variables = spec.head.ray_container.env
     return _Auth.MANUAL if any(name.startswith("RAY_AUTH_") for name in variables) else _Auth.UNSTATED
 
 
 def token_secret(cluster: Json) -> Json | None:
     """The Secret to generate, with the token left for the caller to fill in."""
-    spec = cluster["spec"]
-    if _auth(spec) not in (_Auth.TOKEN, _Auth.UNSTATED) or specs.string(spec, "authOptions", "secretName"):
+    spec = ClusterSpec.at(cluster, "spec")
+    if _auth(spec) not in (_Auth.TOKEN, _Auth.UNSTATED) or nested.string(spec.auth_options, "secretName"):
         return None
     secret = metadata.child(cluster, "Secret", names.token_secret(cluster), {labels.CLUSTER: names.of(cluster)})
     return secret | {"type": "Opaque"}
@@ -43,16 +45,16 @@ def token_secret(cluster: Json) -> Json | None:
 
 def token_reference(cluster: Json) -> tuple[str, str] | None:
     """The name and key of the Secret that holds the head's token, as far as the manifest shows."""
-    spec = specs.mapping(cluster, "spec")
-    if own := specs.env(specs.ray_container(specs.head(spec))).get("RAY_AUTH_TOKEN"):
-        source = specs.mapping(own, "valueFrom", "secretKeyRef")
-        return (specs.string(source, "name"), specs.string(source, "key")) if source else None
+    spec = ClusterSpec.at(cluster, "spec")
+    if own := spec.head.ray_container.env.get("RAY_AUTH_TOKEN"):
+        source = nested.mapping(own, "valueFrom", "secretKeyRef")
+        return (nested.string(source, "name"), nested.string(source, "key")) if source else None
     return (names.token_secret(cluster), KEY) if _auth(spec) in (_Auth.TOKEN, _Auth.UNSTATED) else None
 
 
 def configure(cluster: Json, pod: Json, container: Json) -> None:
     """Lets a container that talks to GCS authenticate. What the container sets itself wins."""
-    match _auth(cluster["spec"]):
+    match _auth(ClusterSpec.at(cluster, "spec")):
         case _Auth.TOKEN:
             containers.default_env(container, [*containers.variables(RAY_AUTH_MODE="token"), _token_variable(cluster)])
         case _Auth.KUBERNETES:
@@ -66,10 +68,10 @@ def configure(cluster: Json, pod: Json, container: Json) -> None:
             _offer_token(cluster, pod, container)
 
 
-def share_with_sidecar(ray: Json, sidecar: Json) -> None:
+def share_with_sidecar(spec: ClusterSpec, sidecar: Json) -> None:
     """Passes on the settings that the user wrote for the head, without which GCS would refuse the sidecar."""
-    own = specs.env(ray)
-    containers.default_env(sidecar, [specs.copied(own[n]) for n in ("RAY_AUTH_MODE", "RAY_AUTH_TOKEN") if n in own])
+    own = spec.head.ray_container.env
+    containers.default_env(sidecar, [nested.copied(own[n]) for n in ("RAY_AUTH_MODE", "RAY_AUTH_TOKEN") if n in own])
 
 
 def _offer_token(cluster: Json, pod: Json, container: Json) -> None:

@@ -1,7 +1,10 @@
 """Ray's autoscaler: its sidecar on the head, and its rights."""
 
 from rayledger_core.builders import auth, containers, metadata
-from rayledger_core.ray import labels, names, specs
+from rayledger_core.kube import nested
+from rayledger_core.ray import labels, names
+from rayledger_core.ray.model import ClusterSpec
+from rayledger_core.ray.model.cluster import GCS_ADDRESS_FLAG_SINCE, GCS_PORT
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 
@@ -10,19 +13,19 @@ _LOGS = "/tmp/ray"
 
 
 def add_sidecar(cluster: Json, pod: Json, policy: Policy) -> None:
-    spec, ray = cluster["spec"], pod["containers"][0]
+    spec, ray = ClusterSpec.at(cluster, "spec"), pod["containers"][0]
     sidecar = _sidecar(spec, ray, policy)
     pod["containers"].append(sidecar)
     pod["serviceAccountName"] = names.service_account(cluster)
-    if version := specs.autoscaler_version(spec):
+    if version := spec.autoscaler_version:
         containers.force_env(ray, containers.variables(RAY_enable_autoscaler_v2=str(version == "v2").lower()))
     _share_logs(pod, ray, sidecar)
-    auth.share_with_sidecar(specs.ray_container(specs.head(spec)), sidecar)
+    auth.share_with_sidecar(spec, sidecar)
     auth.configure(cluster, pod, sidecar)
 
 
-def _sidecar(spec: Json, ray: Json, policy: Policy) -> Json:
-    options = specs.copied(specs.mapping(spec, "autoscalerOptions"))
+def _sidecar(spec: ClusterSpec, ray: Json, policy: Policy) -> Json:
+    options = nested.copied(spec.autoscaler_options)
     start = _start_command(spec)
     sidecar: Json = {
         "name": "autoscaler",
@@ -44,10 +47,10 @@ def _sidecar(spec: Json, ray: Json, policy: Policy) -> Json:
     return sidecar | {field: options[field] for field in replaceable if options.get(field)}
 
 
-def _start_command(spec: Json) -> str:
+def _start_command(spec: ClusterSpec) -> str:
     start = "ray kuberay-autoscaler --cluster-name $(RAY_CLUSTER_NAME) --cluster-namespace $(RAY_CLUSTER_NAMESPACE)"
-    port = specs.gcs_port(spec)
-    if port != specs.GCS_PORT and specs.ray_at_least(spec, specs.GCS_ADDRESS_FLAG_SINCE):
+    port = spec.gcs_port
+    if port != GCS_PORT and spec.ray_at_least(GCS_ADDRESS_FLAG_SINCE):
         return f"{start} --gcs-address 127.0.0.1:{port}"
     return start
 
@@ -63,7 +66,7 @@ def _share_logs(pod: Json, ray: Json, sidecar: Json) -> None:
 
 
 def autoscaler_rbac(cluster: Json) -> list[Json]:
-    if not specs.autoscaling(cluster["spec"]):
+    if not ClusterSpec.at(cluster, "spec").autoscaling:
         return []
     account, name = names.service_account(cluster), names.autoscaler_role(names.of(cluster))
     role = metadata.child(cluster, "Role", name, metadata.cluster_labels(cluster))

@@ -1,7 +1,9 @@
 """The `ray start` command line."""
 
 from rayledger_core.builders import containers
-from rayledger_core.ray import resources, specs
+from rayledger_core.kube import nested
+from rayledger_core.ray import resources
+from rayledger_core.ray.model import ClusterSpec, GroupSpec
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 
@@ -10,27 +12,27 @@ AGENT_PORT = 52365
 _TAKE_A_BOOLEAN = {"log-color", "include-dashboard", "include-log-monitor"}
 
 
-def head_command(spec: Json) -> str:
-    params = {"dashboard-host": "0.0.0.0"} | _params(specs.head(spec))
-    if specs.autoscaling(spec):
+def head_command(spec: ClusterSpec) -> str:
+    params = {"dashboard-host": "0.0.0.0"} | _params(spec.head)
+    if spec.autoscaling:
         params["no-monitor"] = "true"
     for param, option, variable in (
         ("redis-password", "redisPassword", "$REDIS_PASSWORD"),
         ("redis-username", "redisUsername", "$REDIS_USERNAME"),
     ):
-        if specs.at(spec, "gcsFaultToleranceOptions", option) is not None:
+        if nested.at(spec, "gcsFaultToleranceOptions", option) is not None:
             params[param] = variable
     return f"ray start --head {_flags(params)}"
 
 
-def worker_command(group_spec: Json, address: str) -> str:
+def worker_command(group_spec: GroupSpec, address: str) -> str:
     return f"ray start {_flags({'address': address} | _params(group_spec))}"
 
 
-def _params(group_spec: Json) -> dict[str, str]:
+def _params(group_spec: GroupSpec) -> dict[str, str]:
     params = {"metrics-export-port": str(METRICS_PORT), "dashboard-agent-listen-port": str(AGENT_PORT)}
     params |= resources.resource_params(group_spec) | {"block": "true"}
-    if node_labels := specs.strings(group_spec, "labels"):
+    if node_labels := nested.strings(group_spec, "labels"):
         params["labels"] = ",".join(f"{key}={value}" for key, value in sorted(node_labels.items()))
     return params
 

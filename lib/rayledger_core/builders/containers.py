@@ -1,6 +1,6 @@
 """Edits to a container or pod spec under construction. The caller owns what it passes in."""
 
-from rayledger_core.ray import specs
+from rayledger_core.kube import nested
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 
@@ -31,13 +31,13 @@ def force_env(container: Json, entries: list[Json]) -> None:
 
 
 def default_env(container: Json, entries: list[Json]) -> None:
-    present = specs.env(container)
+    present = nested.env(container)
     force_env(container, [entry for entry in entries if entry.get("name") not in present])
 
 
 def mount_at(container: Json, path: str) -> Json | None:
-    mounts = specs.sequence(container, "volumeMounts")
-    return next((mount for mount in mounts if specs.string(mount, "mountPath").rstrip("/") == path), None)
+    mounts = nested.sequence(container, "volumeMounts")
+    return next((mount for mount in mounts if nested.string(mount, "mountPath").rstrip("/") == path), None)
 
 
 def mount(pod: Json, container: Json, volume: Json, path: str, **options: object) -> None:

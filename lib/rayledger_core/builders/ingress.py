@@ -1,16 +1,18 @@
 """The Ingress in front of a cluster's dashboard."""
 
-from rayledger_core.builders import metadata
-from rayledger_core.ray import labels, names, specs
+from rayledger_core.builders import metadata, services
+from rayledger_core.kube import nested
+from rayledger_core.ray import labels, names
+from rayledger_core.ray.model import ClusterSpec
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 
 
 def cluster_ingress(cluster: Json, policy: Policy) -> Json | None:
-    head = specs.head(cluster["spec"])
+    head = ClusterSpec.at(cluster, "spec").head
     if not head.get("enableIngress"):
         return None
-    options = specs.copied(specs.mapping(head, "ingressOptions"))
+    options = nested.copied(nested.mapping(head, "ingressOptions"))
     annotations = metadata.inheritable(cluster, "annotations")
     rule = {"host": options.get("host"), "http": {"paths": [_path(cluster, options)]}}
     spec = {
@@ -25,10 +27,8 @@ def cluster_ingress(cluster: Json, policy: Policy) -> Json | None:
 
 
 def _path(cluster: Json, options: Json) -> Json:
-    head = specs.head(cluster["spec"])
-    port = specs.named_port(head, "dashboard", specs.port_param(head, "dashboard-port", 8265))
-    own = specs.sequence(head, "headService", "spec", "ports")
-    port = next((each["port"] for each in own if each.get("name") == "dashboard"), port)
+    own = nested.sequence(cluster, "spec", "headGroupSpec", "headService", "spec", "ports")
+    port = next((each["port"] for each in own if each.get("name") == "dashboard"), services.dashboard_port(cluster))
     return {
         "path": options.get("path") or "/",
         "pathType": options.get("pathType") or "Prefix",

@@ -1,7 +1,9 @@
 """Ownership, and the labels and annotations that children carry."""
 
-from rayledger_core.ray import labels, names, specs
+from rayledger_core.kube import nested
+from rayledger_core.ray import labels, names
 from rayledger_core.ray.kinds import KINDS
+from rayledger_core.ray.model import ClusterSpec
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 
@@ -31,7 +33,7 @@ def child(
         "apiVersion": "ray.io/v1",
         "kind": owner.get("kind", "RayCluster"),
         "name": names.of(owner),
-        "uid": specs.string(owner, "metadata", "uid"),
+        "uid": nested.string(owner, "metadata", "uid"),
         "controller": True,
         "blockOwnerDeletion": True,
     }
@@ -48,7 +50,7 @@ def child(
 
 def inheritable(owner: Json, field: str) -> dict[str, str]:
     """The owner's `labels` or `annotations`, without those that apply only to the owner itself."""
-    entries = specs.strings(owner, "metadata", field)
+    entries = nested.strings(owner, "metadata", field)
     return {key: value for key, value in entries.items() if not key.startswith((*_TRACKING, labels.PREFIX))}
 
 
@@ -61,13 +63,13 @@ def origin_labels(owner: Json) -> dict[str, str]:
 
 
 def user_labels(group_spec: Json, policy: Policy) -> dict[str, str]:
-    template = specs.strings(group_spec, "template", "metadata", "labels")
-    return policy.pod_defaults.labels | template | specs.strings(group_spec, "labels")
+    template = nested.strings(group_spec, "template", "metadata", "labels")
+    return policy.pod_defaults.labels | template | nested.strings(group_spec, "labels")
 
 
 def head_selector(cluster: Json, policy: Policy) -> dict[str, str]:
     """The labels that the head pod always carries, so that no template can detach it from its Service."""
-    chosen = labels.APP | user_labels(specs.head(cluster["spec"]), policy)
+    chosen = labels.APP | user_labels(ClusterSpec.at(cluster, "spec").head, policy)
     return cluster_labels(cluster) | {
         labels.NODE_TYPE: labels.HEAD,
         labels.IDENTIFIER: names.identifier(names.of(cluster), labels.HEAD),

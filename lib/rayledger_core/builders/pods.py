@@ -1,8 +1,9 @@
 """Head and worker pods: the user's template, with what Ray needs added to it."""
 
 from rayledger_core.builders import auth, autoscaler, command, containers, metadata, probes, redis, wait_gcs
-from rayledger_core.kube import quantities
-from rayledger_core.ray import labels, names, specs
+from rayledger_core.kube import nested, quantities
+from rayledger_core.ray import labels, names
+from rayledger_core.ray.model import ClusterSpec, GroupSpec, RayManifest
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 
@@ -11,25 +12,25 @@ def head_pod(cluster: Json, policy: Policy, *, name: str) -> Json:
     pod = base_head_pod(cluster, policy, name=name)
     pod_spec = pod["spec"]
     auth.configure(cluster, pod_spec, pod_spec["containers"][0])
-    if specs.autoscaling(cluster["spec"]):
+    if ClusterSpec.at(cluster, "spec").autoscaling:
         autoscaler.add_sidecar(cluster, pod_spec, policy)
-    pod_spec["containers"] += specs.copied(policy.pod_defaults.head_sidecars)
+    pod_spec["containers"] += nested.copied(policy.pod_defaults.head_sidecars)
     return pod
 
 
 def base_head_pod(cluster: Json, policy: Policy, *, name: str) -> Json:
     """The head without its token or added sidecars, which depend on other objects."""
-    spec = cluster["spec"]
-    group_spec = specs.head(spec)
+    manifest, spec = RayManifest(cluster), ClusterSpec.at(cluster, "spec")
+    group_spec = spec.head
     identity = metadata.head_selector(cluster, policy) | {labels.GROUP: labels.HEAD_GROUP}
     pod = _from_template(cluster, group_spec, policy, name, identity)
     ray, annotations = pod["spec"]["containers"][0], pod["metadata"]["annotations"]
     _configure_ray(cluster, group_spec, pod, policy, command.head_command(spec), gcs_host="127.0.0.1")
-    tags = f"kuberay_version={labels.OUR_VERSION};kuberay_crd={specs.creator_kind(cluster)}"
+    tags = f"kuberay_version={labels.OUR_VERSION};kuberay_crd={manifest.creator_kind}"
     containers.force_env(ray, containers.variables(RAY_USAGE_STATS_EXTRA_TAGS=tags))
     annotations[labels.KUBERAY_VERSION] = labels.OUR_VERSION
-    annotations[labels.FT_ENABLED] = str(specs.fault_tolerant(cluster)).lower()
-    if specs.fault_tolerant(cluster):
+    annotations[labels.FT_ENABLED] = str(manifest.fault_tolerant).lower()
+    if manifest.fault_tolerant:
         annotations[labels.STORAGE_NAMESPACE] = redis.storage_namespace(cluster)
         redis.configure_head(cluster, ray)
     return pod
@@ -46,14 +47,14 @@ def worker_pod(
     host_index: int | None = None,
 ) -> Json:
     """A pod of the group that `group` names. Only multi-host groups have a replica name and a host index."""
-    spec = cluster["spec"]
-    group_spec = {each.name: each.spec for each in specs.groups(spec)}[group]
+    manifest, spec = RayManifest(cluster), ClusterSpec.at(cluster, "spec")
+    group_spec = spec.groups_by_name[group]
     place = {labels.REPLICA_INDEX: replica_index, labels.REPLICA_NAME: replica_name, labels.HOST_INDEX: host_index}
     identity = {labels.NODE_TYPE: labels.WORKER, labels.GROUP: group}
     identity |= {key: str(value) for key, value in place.items() if value is not None}
     pod = _from_template(cluster, group_spec, policy, name, identity)
     pod_spec, ray = pod["spec"], pod["spec"]["containers"][0]
-    host, port = names.head_host(cluster, policy.cluster_domain), specs.gcs_port(spec)
+    host, port = names.head_host(cluster, policy.cluster_domain), spec.gcs_port
     auth.configure(cluster, pod_spec, ray)
     # A template copied from a running pod has this init container already.
     if policy.inject_init_container and all(c["name"] != wait_gcs.NAME for c in pod_spec.get("initContainers", [])):
@@ -62,52 +63,55 @@ def worker_pod(
     _configure_ray(
         cluster, group_spec, pod, policy, command.worker_command(group_spec, f"{host}:{port}"), gcs_host=host
     )
-    if specs.fault_tolerant(cluster):
+    if manifest.fault_tolerant:
         containers.default_env(ray, containers.variables(RAY_gcs_rpc_server_reconnect_timeout_s="600"))
-    pod_spec["containers"] += specs.copied(policy.pod_defaults.worker_sidecars)
+    pod_spec["containers"] += nested.copied(policy.pod_defaults.worker_sidecars)
     return pod
 
 
-def _from_template(cluster: Json, group_spec: Json, policy: Policy, name: str, identity: dict[str, str]) -> Json:
-    template = specs.copied(group_spec["template"])
+def _from_template(cluster: Json, group_spec: GroupSpec, policy: Policy, name: str, identity: dict[str, str]) -> Json:
+    template = nested.copied(group_spec["template"])
     pod = metadata.child(cluster, "Pod", name, _labels(cluster, group_spec, policy, identity))
-    annotations = policy.pod_defaults.annotations | specs.strings(template, "metadata", "annotations")
-    if specs.annotation(cluster, labels.OVERWRITE_COMMAND).lower() == "true":
+    annotations = policy.pod_defaults.annotations | nested.strings(template, "metadata", "annotations")
+    if RayManifest(cluster).overwrites_command:
         annotations[labels.OVERWRITE_COMMAND] = "true"
     pod["metadata"]["annotations"] = annotations
-    if finalizers := specs.sequence(template, "metadata", "finalizers"):
+    if finalizers := nested.sequence(template, "metadata", "finalizers"):
         pod["metadata"]["finalizers"] = finalizers
     pod["spec"] = template["spec"]
-    if specs.autoscaler_version(cluster["spec"]) == "v2":
+    if ClusterSpec.at(cluster, "spec").autoscaler_version == "v2":
         # Autoscaler v2 assumes that a pod holds one Ray node for its whole life.
         pod["spec"]["restartPolicy"] = "Never"
-    containers.default_env(pod["spec"]["containers"][0], specs.copied(policy.pod_defaults.env))
+    containers.default_env(pod["spec"]["containers"][0], nested.copied(policy.pod_defaults.env))
     return pod
 
 
-def _labels(cluster: Json, group_spec: Json, policy: Policy, identity: dict[str, str]) -> dict[str, str]:
+def _labels(cluster: Json, group_spec: GroupSpec, policy: Policy, identity: dict[str, str]) -> dict[str, str]:
     name, role = names.of(cluster), identity[labels.NODE_TYPE]
     found = labels.APP | {labels.IDENTIFIER: names.identifier(name, role)} | metadata.user_labels(group_spec, policy)
-    if specs.creator_kind(cluster) == "RayService":
+    if RayManifest(cluster).creator_kind == "RayService":
         # The head joins the serve Service later, once its proxy is seen to answer.
         found[labels.SERVE] = "false" if role == labels.HEAD else "true"
     return found | identity | {labels.CLUSTER: name, labels.IS_RAY_NODE: "yes"}
 
 
-def _configure_ray(cluster: Json, group_spec: Json, pod: Json, policy: Policy, start: str, *, gcs_host: str) -> None:
+def _configure_ray(
+    cluster: Json, group_spec: GroupSpec, pod: Json, policy: Policy, start: str, *, gcs_host: str
+) -> None:
     """Adds what heads and workers share: the command, variables, shared memory, metrics port and probes."""
     pod_spec, ray = pod["spec"], pod["spec"]["containers"][0]
-    serving = specs.creator_kind(cluster) == "RayService"
+    spec = ClusterSpec.at(cluster, "spec")
+    serving = RayManifest(cluster).creator_kind == "RayService"
     if pod["metadata"]["annotations"].get(labels.OVERWRITE_COMMAND, "").lower() != "true":
         command.install(ray, start, policy)
     for init in pod_spec.get("initContainers", []):
         containers.force_env(init, _head_variables(cluster, policy))
-    _add_env(ray, start, gcs_host, specs.gcs_port(cluster["spec"]), serving=serving)
+    _add_env(ray, start, gcs_host, spec.gcs_port, serving=serving)
     _add_shared_memory(pod_spec, ray, group_spec)
     _add_metrics_port(ray, group_spec)
     if policy.inject_probes:
         head = pod["metadata"]["labels"][labels.NODE_TYPE] == labels.HEAD
-        probes.add(ray, cluster["spec"], group_spec, head=head, serving=serving)
+        probes.add(ray, spec, group_spec, head=head, serving=serving)
 
 
 def _head_variables(cluster: Json, policy: Policy) -> list[Json]:
@@ -141,19 +145,19 @@ def _add_env(ray: Json, start: str, gcs_host: str, gcs_port: str, *, serving: bo
     containers.default_env(ray, defaults)
 
 
-def _add_shared_memory(pod_spec: Json, ray: Json, group_spec: Json) -> None:
+def _add_shared_memory(pod_spec: Json, ray: Json, group_spec: GroupSpec) -> None:
     """Ray's object store lives in /dev/shm, of which a container gets only 64 MB."""
-    if "plasma-directory" in specs.strings(group_spec, "rayStartParams"):
+    if "plasma-directory" in group_spec.start_params:
         return
     source = {"medium": "Memory"}
-    sizes = (specs.at(ray, "resources", kind, "memory") for kind in ("limits", "requests"))
+    sizes = (nested.at(ray, "resources", kind, "memory") for kind in ("limits", "requests"))
     if size := next(filter(quantities.parse, sizes), None):
         source["sizeLimit"] = quantities.total([(size, 1)])
     containers.mount(pod_spec, ray, {"name": "shared-mem", "emptyDir": source}, "/dev/shm")
 
 
-def _add_metrics_port(ray: Json, group_spec: Json) -> None:
+def _add_metrics_port(ray: Json, group_spec: GroupSpec) -> None:
     ports = ray.setdefault("ports", [])
     if all(port.get("name") != "metrics" for port in ports):
-        number = specs.port_param(group_spec, "metrics-export-port", command.METRICS_PORT)
+        number = group_spec.port_param("metrics-export-port", command.METRICS_PORT)
         ports.append({"name": "metrics", "containerPort": number})

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import orjson
 
 from rayledger_core.builders import children, cleanup, clusters, metadata, pods, services, submitter
-from rayledger_core.ray import labels, names, serve_config, specs
+from rayledger_core.kube import nested
+from rayledger_core.ray import labels, names, serve_config
 from rayledger_proto.actions import PodSlot
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
@@ -55,12 +56,12 @@ def _secret(cluster: Json, name: str, key: str, value: object) -> Json:
 
 def kept_spec(cluster: Json) -> Json:
     """The copy of a valid spec from which pods are rebuilt after an invalid edit. Scaling does not change it."""
-    spec = specs.copied(cluster["spec"])
+    spec = nested.copied(cluster["spec"])
     spec.pop("suspend", None)
     for group in spec.get("workerGroupSpecs", ()):
         group.pop("replicas", None)
         group.pop("scaleStrategy", None)
-    annotations = specs.strings(cluster, "metadata", "annotations")
+    annotations = nested.strings(cluster, "metadata", "annotations")
     return {"spec": spec, "annotations": {key: text for key, text in annotations.items() if key.startswith("ray.io/")}}
 
 
@@ -86,14 +87,14 @@ def _service_cluster(inputs: BuildInputs) -> Json:
 
 def _submitter(inputs: BuildInputs) -> Json:
     job = submitter.submitter_job(inputs.source, inputs.using, inputs.policy, **inputs.params)
-    return _annotated(job, {SUBMITS_TO: specs.string(inputs.using, "metadata", "uid")})
+    return _annotated(job, {SUBMITS_TO: nested.string(inputs.using, "metadata", "uid")})
 
 
 def _without_workers(inputs: BuildInputs) -> Json:
-    spec = specs.copied(inputs.using["spec"])
+    spec = nested.copied(inputs.using["spec"])
     for group in spec.get("workerGroupSpecs", ()):
         group["suspend"] = True
-    annotations = specs.strings(inputs.using, "metadata", "annotations")
+    annotations = nested.strings(inputs.using, "metadata", "annotations")
     return metadata.child(inputs.source, "RayCluster", names.of(inputs.using), {}, annotations) | {"spec": spec}
 
 

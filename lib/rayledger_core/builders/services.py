@@ -2,11 +2,13 @@
 
 from rayledger_core.builders import metadata
 from rayledger_core.builders.command import METRICS_PORT
-from rayledger_core.ray import labels, names, specs
+from rayledger_core.kube import nested
+from rayledger_core.ray import labels, names
+from rayledger_core.ray.model import ClusterSpec, GroupSpec, RayManifest
+from rayledger_core.ray.model.cluster import DASHBOARD_PORT, GCS_PORT, SERVE_PORT
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 
-_SERVE_PORT = 8000
 # Validation refuses these, but a RayService's head Service is built from a later read of its cluster.
 _REDIRECTING_FIELDS = ("externalIPs", "externalName")
 
@@ -14,16 +16,16 @@ _REDIRECTING_FIELDS = ("externalIPs", "externalName")
 def cluster_services(cluster: Json, policy: Policy) -> list[Json]:
     """The head Service, then the serve and worker Services if the cluster asks for them."""
     services = [_head_service(cluster, policy)]
-    if specs.annotation(cluster, labels.ENABLE_SERVE_SERVICE) == "true":
+    if RayManifest(cluster).serve_service_enabled:
         services.append(_serve_service(cluster, cluster, {labels.CLUSTER: names.of(cluster)}))
-    if any(group.hosts > 1 for group in specs.groups(cluster["spec"])):
+    if any(group.hosts > 1 for group in ClusterSpec.at(cluster, "spec").groups):
         services.append(_worker_service(cluster))
     return services
 
 
 def service_head_service(service: Json, cluster: Json, policy: Policy) -> Json:
     identity = {labels.NODE_TYPE: labels.HEAD, labels.IDENTIFIER: names.identifier(names.of(service), labels.HEAD)}
-    annotations = specs.strings(specs.head(cluster["spec"]), "headService", "metadata", "annotations")
+    annotations = nested.strings(ClusterSpec.at(cluster, "spec").head, "headService", "metadata", "annotations")
     own_labels = metadata.origin_labels(service) | identity
     head = metadata.child(service, "Service", names.head_service(service), own_labels, annotations)
     return head | {"spec": _head_spec(cluster, policy)}
@@ -33,17 +35,22 @@ def service_serve_service(service: Json, cluster: Json, policy: Policy) -> Json:
     return _serve_service(service, cluster, {labels.CLUSTER: names.of(cluster), labels.SERVE: "true"})
 
 
+def dashboard_port(cluster: Json) -> int:
+    head = ClusterSpec.at(cluster, "spec").head
+    return head.named_port("dashboard", head.port_param("dashboard-port", DASHBOARD_PORT))
+
+
 def _head_service(cluster: Json, policy: Policy) -> Json:
-    spec = cluster["spec"]
-    template = specs.mapping(specs.head(spec), "headService", "metadata")
-    own_labels = specs.strings(template, "labels") | metadata.head_selector(cluster, policy)
-    annotations = specs.strings(template, "annotations") | specs.strings(spec, "headServiceAnnotations")
+    spec = ClusterSpec.at(cluster, "spec")
+    template = nested.mapping(spec.head, "headService", "metadata")
+    own_labels = nested.strings(template, "labels") | metadata.head_selector(cluster, policy)
+    annotations = nested.strings(template, "annotations") | nested.strings(spec, "headServiceAnnotations")
     head = metadata.child(cluster, "Service", names.head_service(cluster), own_labels, annotations)
     return head | {"spec": _head_spec(cluster, policy)}
 
 
 def _head_spec(cluster: Json, policy: Policy) -> Json:
-    head = specs.head(cluster["spec"])
+    head = ClusterSpec.at(cluster, "spec").head
     template = head.get("headService")
     spec = _base_spec(template, head, metadata.head_selector(cluster, policy))
     declared, defaults = _declared_ports(head), _default_ports(head)
@@ -60,18 +67,18 @@ def _head_spec(cluster: Json, policy: Policy) -> Json:
 
 
 def _serve_service(owner: Json, cluster: Json, selector: dict[str, str]) -> Json:
-    template = specs.mapping(owner, "spec", "serveService") if owner is not cluster else {}
-    own_labels = specs.strings(template, "metadata", "labels") | metadata.origin_labels(owner)
+    template = nested.mapping(owner, "spec", "serveService") if owner is not cluster else {}
+    own_labels = nested.strings(template, "metadata", "labels") | metadata.origin_labels(owner)
     own_labels[labels.SERVE] = names.identifier(names.of(owner), "serve")
-    annotations = specs.strings(template, "metadata", "annotations")
-    head = specs.head(cluster["spec"])
+    annotations = nested.strings(template, "metadata", "annotations")
+    head = ClusterSpec.at(cluster, "spec").head
     spec = _base_spec(template, head, selector)
     spec["ports"] = _serve_ports(head, spec.get("ports", []))
     return metadata.child(owner, "Service", names.serve_service(owner), own_labels, annotations) | {"spec": spec}
 
 
-def _serve_ports(head: Json, own: list[Json]) -> list[Json]:
-    default = [_port("serve", _SERVE_PORT)]
+def _serve_ports(head: GroupSpec, own: list[Json]) -> list[Json]:
+    default = [_port("serve", SERVE_PORT)]
     detected = [port for port in _declared_ports(head) or default if port["name"].partition("-")[0] == "serve"]
     for port in (*default, *detected):
         # A service mesh takes `tcp` to mean that it must not route or balance by request.
@@ -89,26 +96,26 @@ def _worker_service(cluster: Json) -> Json:
     return service | {"spec": spec}
 
 
-def _base_spec(template: object, head: Json, selector: dict[str, str]) -> Json:
-    written: Json = specs.copied(specs.mapping(template, "spec"))
+def _base_spec(template: object, head: GroupSpec, selector: dict[str, str]) -> Json:
+    written: Json = nested.copied(nested.mapping(template, "spec"))
     spec = {key: value for key, value in written.items() if key not in _REDIRECTING_FIELDS}
     return spec | {"type": spec.get("type") or head.get("serviceType") or "ClusterIP", "selector": selector}
 
 
-def _declared_ports(head: Json) -> list[Json]:
+def _declared_ports(head: GroupSpec) -> list[Json]:
     return [
         _port(port.get("name") or f"{port['containerPort']}-port", port["containerPort"], port.get("protocol") or "TCP")
-        for port in specs.sequence(specs.ray_container(head), "ports")
+        for port in head.ray_container.ports
     ]
 
 
-def _default_ports(head: Json) -> list[Json]:
+def _default_ports(head: GroupSpec) -> list[Json]:
     return [
-        _port("gcs-server", specs.port_param(head, "port", int(specs.GCS_PORT))),
-        _port("dashboard", specs.port_param(head, "dashboard-port", 8265)),
-        _port("client", specs.port_param(head, "ray-client-server-port", 10001)),
-        _port("metrics", specs.port_param(head, "metrics-export-port", METRICS_PORT)),
-        _port("serve", _SERVE_PORT),
+        _port("gcs-server", head.port_param("port", int(GCS_PORT))),
+        _port("dashboard", head.port_param("dashboard-port", DASHBOARD_PORT)),
+        _port("client", head.port_param("ray-client-server-port", 10001)),
+        _port("metrics", head.port_param("metrics-export-port", METRICS_PORT)),
+        _port("serve", SERVE_PORT),
     ]
 
 

@@ -3,8 +3,11 @@
 import json
 
 from rayledger_core.builders import auth, containers, metadata
+from rayledger_core.builders.services import dashboard_port
 from rayledger_core.builders.submitter_script import LOST, SCRIPT
-from rayledger_core.ray import job_spec, labels, names, specs
+from rayledger_core.kube import nested
+from rayledger_core.ray import labels, names
+from rayledger_core.ray.model import ClusterSpec, JobSpec
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 
@@ -12,17 +15,12 @@ NAME = "ray-job-submitter"
 BACKOFF_LIMIT = 2
 
 
-def dashboard_port(cluster: Json) -> int:
-    head = specs.head(cluster["spec"])
-    return specs.named_port(head, "dashboard", specs.port_param(head, "dashboard-port", 8265))
-
-
 def dashboard_address(cluster: Json, policy: Policy) -> str:
     return f"{names.head_host(cluster, policy.cluster_domain)}:{dashboard_port(cluster)}"
 
 
 def submitter_job(job: Json, cluster: Json, policy: Policy, *, job_id: str, incarnation: str) -> Json:
-    template = specs.copied(specs.mapping(job, "spec", "submitterPodTemplate")) or {"spec": _default_pod(cluster)}
+    template = nested.copied(nested.mapping(job, "spec", "submitterPodTemplate")) or {"spec": _default_pod(cluster)}
     pod = template["spec"]
     container = pod["containers"][0]
     pod["restartPolicy"] = pod.get("restartPolicy") or "Never"
@@ -30,9 +28,9 @@ def submitter_job(job: Json, cluster: Json, policy: Policy, *, job_id: str, inca
     _configure_submitter(job, cluster, pod, container, policy, job_id, dashboard_address(cluster, policy))
     containers.force_env(container, containers.variables(RAYLEDGER_INCARNATION=_literal(incarnation)))
     own_labels = metadata.origin_labels(job) | {labels.CREATED_BY: labels.APP[labels.CREATED_BY]}
-    pod_labels = specs.strings(template, "metadata", "labels") | own_labels
-    template["metadata"] = specs.mapping(template, "metadata") | {"labels": pod_labels}
-    spec = {"backoffLimit": specs.integer(job, "spec", "submitterConfig", "backoffLimit", default=BACKOFF_LIMIT)}
+    pod_labels = nested.strings(template, "metadata", "labels") | own_labels
+    template["metadata"] = nested.mapping(template, "metadata") | {"labels": pod_labels}
+    spec = {"backoffLimit": nested.integer(job, "spec", "submitterConfig", "backoffLimit", default=BACKOFF_LIMIT)}
     rules: Json = {}
     if runs_our_script and pod["restartPolicy"] == "Never":
         lost = {"containerName": container["name"], "operator": "In", "values": [LOST]}
@@ -41,7 +39,7 @@ def submitter_job(job: Json, cluster: Json, policy: Policy, *, job_id: str, inca
 
 
 def add_sidecar(job: Json, cluster: Json, policy: Policy, *, job_id: str) -> None:
-    pod = specs.head(cluster["spec"])["template"]["spec"]
+    pod = cluster["spec"]["headGroupSpec"]["template"]["spec"]
     [container] = _default_pod(cluster)["containers"]
     _configure_submitter(job, cluster, pod, container, policy, job_id, f"127.0.0.1:{dashboard_port(cluster)}")
     pod["containers"].append(container)
@@ -49,13 +47,13 @@ def add_sidecar(job: Json, cluster: Json, policy: Policy, *, job_id: str) -> Non
 
 
 def _default_pod(cluster: Json) -> Json:
-    head = specs.head(cluster["spec"])
-    ray = specs.ray_container(head)
+    head = ClusterSpec.at(cluster, "spec").head
+    ray = head.ray_container
     resources = {"requests": {"cpu": "500m", "memory": "200Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}}
     inherited = {key: ray[key] for key in ("image", "imagePullPolicy") if key in ray}
     pod: Json = {"containers": [{"name": NAME, **inherited, "resources": resources}]}
-    if pull_secrets := specs.sequence(head, "template", "spec", "imagePullSecrets"):
-        pod["imagePullSecrets"] = specs.copied(pull_secrets)
+    if pull_secrets := nested.sequence(head.pod_spec, "imagePullSecrets"):
+        pod["imagePullSecrets"] = nested.copied(pull_secrets)
     return pod
 
 
@@ -65,11 +63,11 @@ def _configure_submitter(
     variables = {"PYTHONUNBUFFERED": "1", "RAY_DASHBOARD_ADDRESS": address, "RAY_JOB_SUBMISSION_ID": _literal(job_id)}
     if not container.get("command"):
         # The request never passes through a shell. Its variable's name makes the watcher mask all of it.
-        variables["RAYLEDGER_SECRET_REQUEST"] = _literal(json.dumps(job_spec.submission(job, job_id)))
+        variables["RAYLEDGER_SECRET_REQUEST"] = _literal(json.dumps(JobSpec.at(job, "spec").submission(job_id)))
         container["command"] = containers.shell(policy)
         container["args"] = ['exec python -c "$0"', SCRIPT]
     containers.force_env(container, containers.variables(**variables))
-    auth.share_with_sidecar(specs.ray_container(specs.head(cluster["spec"])), container)
+    auth.share_with_sidecar(ClusterSpec.at(cluster, "spec"), container)
     auth.configure(cluster, pod, container)
 
 

@@ -1,7 +1,9 @@
 """Whether a live object needs an update, and how to make one without undoing what others have written."""
 
 from rayledger_core.builders.metadata import PASSED_TO_CLUSTERS
-from rayledger_core.ray import labels, specs
+from rayledger_core.kube import nested
+from rayledger_core.ray import labels
+from rayledger_core.ray.model import ClusterSpec
 from rayledger_proto.base import Json
 
 _STRING_MAPS = ("labels", "annotations")
@@ -14,7 +16,7 @@ _REMOVED_UNLESS_BUILT = (*PASSED_TO_CLUSTERS, labels.SPEC_HASH, labels.NUM_WORKE
 
 
 def up_to_date(live: Json, built: Json) -> bool:
-    spec, live_spec = built["spec"], specs.mapping(live, "spec")
+    spec, live_spec = built["spec"], nested.mapping(live, "spec")
     return (
         all(_is_subset(built["metadata"].get(field, {}), live["metadata"].get(field, {})) for field in _STRING_MAPS)
         and all(_is_subset(value, live_spec.get(key)) for key, value in spec.items() if key not in _SERVER_ASSIGNED)
@@ -23,8 +25,8 @@ def up_to_date(live: Json, built: Json) -> bool:
 
 
 def must_be_recreated(live: Json, built: Json) -> bool:
-    headless = specs.string(live, "spec", "clusterIP") == "None"
-    return headless and specs.string(built, "spec", "type") not in ("", "ClusterIP")
+    headless = nested.string(live, "spec", "clusterIP") == "None"
+    return headless and nested.string(built, "spec", "type") not in ("", "ClusterIP")
 
 
 def _is_subset(wanted: object, live: object) -> bool:
@@ -60,10 +62,10 @@ def applied(live: Json, built: Json, params: Json) -> Json:
 def _cluster_spec(live: Json, built: Json, resize: list[str]) -> Json:
     """Keeps the live sizes, which the autoscaler writes, and the live `suspend`, which Kueue writes."""
     spec = {key: value for key, value in built.items() if key != "suspend"} | _only(live, ("suspend",))
-    sizes = {group.name: _only(group.spec, ("replicas", "scaleStrategy")) for group in specs.groups(live)}
-    if groups := specs.groups(built):
+    sizes = {group.name: _only(group, ("replicas", "scaleStrategy")) for group in ClusterSpec(live).groups}
+    if groups := ClusterSpec(built).groups:
         spec["workerGroupSpecs"] = [
-            group.spec if group.name in resize else group.spec | sizes.get(group.name, {}) for group in groups
+            dict(group) if group.name in resize else group | sizes.get(group.name, {}) for group in groups
         ]
     return spec
 

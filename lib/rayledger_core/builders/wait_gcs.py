@@ -1,7 +1,7 @@
 """The init container that holds a worker back until GCS answers, and says which step is failing."""
 
 from rayledger_core.builders import containers
-from rayledger_core.ray import specs
+from rayledger_core.kube import nested
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 
@@ -53,7 +53,7 @@ _INHERITED = ("image", "imagePullPolicy", "securityContext", "env", "envFrom", "
 def container(ray: Json, host: str, port: str, policy: Policy) -> Json:
     return {
         "name": NAME,
-        **{field: specs.copied(ray[field]) for field in _INHERITED if field in ray},
+        **{field: nested.copied(ray[field]) for field in _INHERITED if field in ray},
         "command": containers.shell(policy),
         "args": [f'host="{host}" port="{port}"{_SCRIPT}'],
         "resources": containers.fixed_resources("200m", "256Mi"),

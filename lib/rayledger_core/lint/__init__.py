@@ -1,17 +1,18 @@
-"""Finds the faults that can be seen in one manifest or dumped object, with no cluster. See docs/check.md."""
+"""Lint rules for one manifest or dumped object, which need no cluster. See docs/check.md."""
 
 from dataclasses import replace
 
+from rayledger_core.kube import nested
 from rayledger_core.lint import capacity, cluster, dumps, jobs, network, validity
 from rayledger_core.lint.findings import CODES, LintFinding
 from rayledger_core.lint.manifest import CheckedManifest, is_ray_object
 from rayledger_core.masking import scrub, secrets_in
-from rayledger_core.ray import specs
+from rayledger_core.ray.kinds import ALL_RAY_KINDS
 from rayledger_proto.base import Json
 
 __all__ = ["CODES", "LintFinding", "check", "concerns_ray"]
 
-_TRAPS = (*capacity.RULES, *cluster.RULES, *network.RULES, *jobs.RULES, *dumps.RULES)
+_RULES = (*capacity.RULES, *cluster.RULES, *network.RULES, *jobs.RULES, *dumps.RULES)
 _LONGEST_MESSAGE = 400
 
 
@@ -28,14 +29,14 @@ def check(obj: Json) -> list[LintFinding]:
 
 def _ray_object(obj: Json) -> list[LintFinding]:
     found = list(validity.type_fields(obj))
-    if specs.string(obj, "kind") not in validity.KINDS:
+    if nested.string(obj, "kind") not in ALL_RAY_KINDS:
         return found
-    subject = CheckedManifest.of(obj)
-    traps = [each for rule in _TRAPS for each in rule(subject)]
-    # Validation warns of some traps too, without a code of their own.
-    covered = {each.field for each in traps} | {each.field.rpartition("[")[0] for each in traps}
-    found += (each for each in validity.check(subject) if each.code != "spec-warning" or each.field not in covered)
-    return found + traps
+    manifest = CheckedManifest(obj)
+    pitfalls = [each for rule in _RULES for each in rule(manifest)]
+    # Validation warns about some of the same fields. The rule's finding wins, because it has a specific code.
+    covered = {each.field for each in pitfalls} | {each.field.rpartition("[")[0] for each in pitfalls}
+    found += (each for each in validity.check(manifest) if each.code != "spec-warning" or each.field not in covered)
+    return found + pitfalls
 
 
 def _one_line(message: str) -> str:

@@ -57,7 +57,7 @@ class LintFinding:
     code: str
     field: str
     message: str
-    """Reads on from the field's name."""
+    """Continues a sentence that starts with the field's name."""
     inside: bool = False
     """The field holds YAML text, and the fault is in that text."""
 
@@ -79,6 +79,6 @@ Findings = Iterator[LintFinding]
 
 
 def field_name(path: Path) -> str:
-    """The reverse of `Finding.path`."""
+    """The reverse of `LintFinding.path`."""
     steps = (f".{step}" if isinstance(step, str) and step.isidentifier() else f"[{step}]" for step in path)
     return "".join(steps).removeprefix(".")

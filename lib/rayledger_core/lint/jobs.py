@@ -1,22 +1,21 @@
-"""Traps in how KubeRay submits a job and cleans up after it."""
+"""Pitfalls in how KubeRay submits a job and cleans up after it."""
 
 import re
 
+from rayledger_core.kube import nested
 from rayledger_core.lint.findings import Findings, LintFinding
 from rayledger_core.lint.manifest import CheckedManifest
-from rayledger_core.ray import specs
 
 _QUOTED = re.compile(r"""\\.|'[^']*+'|"(?:[^"\\]|\\.)*+"|(?<!\S)#[^\n]*+""", re.DOTALL)
 _OPERATOR = re.compile(r"&&|\|\||[;|&<>\n]")
 _EXPANSION = re.compile(r"\$[A-Za-z_{(]|`")
 
 
-def entrypoint(subject: CheckedManifest) -> Findings:
-    containers = specs.sequence(subject.job, "submitterPodTemplate", "spec", "containers")
-    own_submitter = bool(containers and specs.at(containers[0], "command"))
-    if own_submitter or specs.string(subject.job, "submissionMode") not in ("", "K8sJobMode", "SidecarMode"):
+def entrypoint(manifest: CheckedManifest) -> Findings:
+    job = manifest.job_spec
+    if job.submitter_container.get("command") or job.mode not in ("K8sJobMode", "SidecarMode"):
         return
-    command, field = specs.string(subject.job, "entrypoint").strip(), f"{subject.job_field}.entrypoint"
+    command, field = job.entrypoint.strip(), f"{manifest.job_field}.entrypoint"
     bare = _QUOTED.sub(lambda found: "" if found[0].startswith("#") else "_", command).strip().rstrip(";")
     # Double quotes stop a split, but not an expansion.
     expandable = _QUOTED.sub(lambda found: re.sub(r"\\.", "", found[0]) if found[0][0] == '"' else "_", command)
@@ -35,12 +34,12 @@ def entrypoint(subject: CheckedManifest) -> Findings:
         )
 
 
-def deletion_rules(subject: CheckedManifest) -> Findings:
-    rules = specs.sequence(subject.job, "deletionStrategy", "deletionRules")
-    field = f"{subject.job_field}.deletionStrategy"
-    if subject.job.get("clusterSelector"):
+def deletion_rules(manifest: CheckedManifest) -> Findings:
+    rules = nested.sequence(manifest.job_spec, "deletionStrategy", "deletionRules")
+    field = f"{manifest.job_field}.deletionStrategy"
+    if manifest.job_spec.get("clusterSelector"):
         return
-    conditions = [specs.mapping(rule, "condition") for rule in rules]
+    conditions = [nested.mapping(rule, "condition") for rule in rules]
     if rules and not any(each.get("jobStatus") == "SUCCEEDED" for each in conditions):
         yield LintFinding(
             "deletion-rule-gap", f"{field}.deletionRules", "has no rule for success, so the cluster stays"
@@ -48,7 +47,7 @@ def deletion_rules(subject: CheckedManifest) -> Findings:
     missed = "a missed deadline or a failed submission, after which the cluster stays"
     if rules and not any(each.get("jobDeploymentStatus") == "Failed" for each in conditions):
         yield LintFinding("deletion-rule-gap", f"{field}.deletionRules", f"has no rule for {missed}")
-    elif specs.string(subject.job, "deletionStrategy", "onFailure", "policy") not in ("", "DeleteNone"):
+    elif nested.string(manifest.job_spec, "deletionStrategy", "onFailure", "policy") not in ("", "DeleteNone"):
         yield LintFinding("deletion-rule-gap", f"{field}.onFailure", f"does not apply to {missed}")
 
 

@@ -1,13 +1,13 @@
-"""What makes an object invalid, as opposed to valid and unwise."""
+"""Rules that make an object invalid. The other rules find valid settings that are likely mistakes."""
 
-from rayledger_core.kube import yamltext
+from rayledger_core.kube import nested, yamltext
 from rayledger_core.lint.findings import Findings, LintFinding
-from rayledger_core.lint.manifest import CLUSTER_FIELDS, CheckedManifest
-from rayledger_core.ray import serve_config, specs
+from rayledger_core.lint.manifest import CheckedManifest
+from rayledger_core.ray import serve_config
+from rayledger_core.ray.kinds import ALL_RAY_KINDS
 from rayledger_core.ray.validation import validate
 from rayledger_proto.base import Json
 
-KINDS = tuple(CLUSTER_FIELDS)
 _CODES = {"invalid": "invalid-spec", "warning": "spec-warning", "unsupported": "unsupported"}
 
 
@@ -16,35 +16,35 @@ def type_fields(obj: Json) -> Findings:
         yield LintFinding("old-api-version", "apiVersion", "is deprecated, and lacks the newer fields")
     elif obj.get("apiVersion") != "ray.io/v1":
         yield LintFinding("invalid-spec", "apiVersion", "must be ray.io/v1")
-    if obj.get("kind") not in KINDS:
-        yield LintFinding("invalid-spec", "kind", f"must be one of {', '.join(KINDS)}")
+    if nested.string(obj, "kind") not in ALL_RAY_KINDS:
+        yield LintFinding("invalid-spec", "kind", f"must be one of {', '.join(ALL_RAY_KINDS)}")
 
 
-def check(subject: CheckedManifest) -> Findings:
-    if subject.job_field:
-        yield from _job_cluster(subject)
-        yield from _runtime_env(subject)
+def check(manifest: CheckedManifest) -> Findings:
+    if manifest.job_field:
+        yield from _job_cluster(manifest)
+        yield from _runtime_env(manifest)
         return
-    problems = validate(subject.obj)
+    problems = validate(manifest.body)
     yield from (LintFinding(_CODES[problem.level], problem.field, problem.message) for problem in problems)
-    has_spec = bool(specs.mapping(subject.obj, "spec"))
-    if subject.kind == "RayService" and has_spec and all(each.field != serve_config.FIELD for each in problems):
-        yield from _serve_config(subject)
-        yield from _routes(subject)
+    has_spec = bool(nested.mapping(manifest.body, "spec"))
+    if manifest.kind == "RayService" and has_spec and all(each.field != serve_config.FIELD for each in problems):
+        yield from _serve_config(manifest)
+        yield from _routes(manifest)
 
 
-def _serve_config(subject: CheckedManifest) -> Findings:
+def _serve_config(manifest: CheckedManifest) -> Findings:
     try:
-        serve_config.parse(specs.at(subject.obj, "spec", "serveConfigV2"))
+        serve_config.parse(nested.at(manifest.body, "spec", "serveConfigV2"))
     except serve_config.ServeConfigError as error:
         unparsable = isinstance(error.__cause__, yamltext.YamlError)
         yield LintFinding("invalid-serve-config", error.field, error.problem, inside=unparsable)
 
 
-def _routes(subject: CheckedManifest) -> Findings:
+def _routes(manifest: CheckedManifest) -> Findings:
     taken: set[str] = set()
-    for app, field in subject.applications():
-        route = specs.string(app, "route_prefix")
+    for app, field in manifest.applications():
+        route = nested.string(app, "route_prefix")
         if route in taken:
             yield LintFinding("invalid-serve-config", f"{field}.route_prefix", "is also that of an earlier application")
         elif route and route != "/" and (not route.startswith("/") or route.endswith("/")):
@@ -53,22 +53,22 @@ def _routes(subject: CheckedManifest) -> Findings:
             taken.add(route)
 
 
-def _job_cluster(subject: CheckedManifest) -> Findings:
-    spec = subject.job.get("rayClusterSpec")
+def _job_cluster(manifest: CheckedManifest) -> Findings:
+    spec = manifest.job_spec.get("rayClusterSpec")
     if spec is None:
-        if not specs.string(subject.job, "clusterSelector", "ray.io/cluster"):
+        if not manifest.job_spec.selected_cluster:
             yield LintFinding(
-                "invalid-spec", subject.cluster_field, "is required, unless clusterSelector names a cluster"
+                "invalid-spec", manifest.cluster_field, "is required, unless clusterSelector names a cluster"
             )
         return
-    cluster = {"kind": "RayCluster", "metadata": subject.obj.get("metadata"), "spec": spec}
+    cluster = {"kind": "RayCluster", "metadata": manifest.body.get("metadata"), "spec": spec}
     for problem in validate(cluster):
-        field = subject.cluster_field + problem.field[4:] if problem.field.startswith("spec") else problem.field
+        field = manifest.cluster_field + problem.field[4:] if problem.field.startswith("spec") else problem.field
         yield LintFinding(_CODES[problem.level], field, problem.message)
 
 
-def _runtime_env(subject: CheckedManifest) -> Findings:
-    text, field = subject.job.get("runtimeEnvYAML"), f"{subject.job_field}.runtimeEnvYAML"
+def _runtime_env(manifest: CheckedManifest) -> Findings:
+    text, field = manifest.job_spec.get("runtimeEnvYAML"), f"{manifest.job_field}.runtimeEnvYAML"
     if not isinstance(text, str | None):
         yield LintFinding("invalid-spec", field, "must be YAML text; write `runtimeEnvYAML: |`")
         return
@@ -79,6 +79,6 @@ def _runtime_env(subject: CheckedManifest) -> Findings:
         return
     if not isinstance(environment, dict | None):
         yield LintFinding("invalid-spec", field, "must be a mapping")
-    for name, value in specs.mapping(environment, "env_vars").items():
+    for name, value in nested.mapping(environment, "env_vars").items():
         if not isinstance(value, str):
             yield LintFinding("invalid-spec", f"{field}.env_vars[{name}]", "must be a string; put it in quotes")

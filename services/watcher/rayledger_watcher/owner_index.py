@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from rayledger_core.kube import nested
 from rayledger_core.masking import secrets_in
 from rayledger_core.masking.references import Use, referenced_secrets
-from rayledger_core.ray import labels, specs
+from rayledger_core.ray import labels
 from rayledger_core.ray.kinds import RAY_KINDS
+from rayledger_core.ray.model import JobStatus
 from rayledger_core.state.objects import first_start
 from rayledger_proto.base import Json
 
@@ -47,7 +49,7 @@ class OwnerIndex:
             earlier = before.secrets if before else ()
             secrets = [*[each for each in earlier if each not in present][-MAX_FORMER_SECRETS:], *present]
         use = _use(obj, before.use if before else None)
-        runs_ray = kind == "Pod" and labels.NODE_TYPE in specs.mapping(obj, "metadata", "labels")
+        runs_ray = kind == "Pod" and labels.NODE_TYPE in nested.mapping(obj, "metadata", "labels")
         entry = _Entry(name, self.owner_of(obj), _runs_on(obj), tuple(secrets), use, runs_ray)
         self.remove(uid)
         self._entries[uid] = entry
@@ -69,7 +71,7 @@ class OwnerIndex:
     def owner_of(self, obj: Json) -> str:
         """An Event's owner is its object. Anyone may write any UID, so one from another namespace does not count."""
         if obj["kind"] == "Event":
-            uid, allowed = specs.string(obj, "involvedObject", "uid"), {_namespace(obj), ""}
+            uid, allowed = nested.string(obj, "involvedObject", "uid"), {_namespace(obj), ""}
         else:
             controllers = (each for each in obj["metadata"].get("ownerReferences", ()) if each.get("controller"))
             uid, allowed = next((each["uid"] for each in controllers), ""), {_namespace(obj)}
@@ -127,15 +129,15 @@ def _use(obj: Json, before: Use | None) -> Use | None:
 
 def _runs_on(obj: Json) -> ObjectKey | None:
     if obj["kind"] == "RayJob":
-        kind, name = "RayCluster", specs.string(obj, "status", "rayClusterName")
+        kind, name = "RayCluster", JobStatus.at(obj, "status").cluster_name
     elif obj["kind"] != "Pod":
         return None
-    elif name := specs.string(obj, "metadata", "labels", labels.CLUSTER):
+    elif name := nested.string(obj, "metadata", "labels", labels.CLUSTER):
         kind = "RayCluster"
     else:
-        kind, name = "RayJob", specs.string(obj, "metadata", "labels", labels.ORIGIN_NAME)
+        kind, name = "RayJob", nested.string(obj, "metadata", "labels", labels.ORIGIN_NAME)
     return (kind, _namespace(obj), name) if name else None
 
 
 def _namespace(obj: Json) -> str:
-    return specs.string(obj, "metadata", "namespace")
+    return nested.string(obj, "metadata", "namespace")

@@ -7,12 +7,13 @@ from typing import Literal
 import orjson
 import structlog
 
+from rayledger_core.kube import nested
 from rayledger_core.kube.digests import digest
+from rayledger_core.kube.timestamps import parse_time
 from rayledger_core.masking import mask
-from rayledger_core.ray import keyed_digests, labels, serve_config, specs
+from rayledger_core.ray import keyed_digests, labels, serve_config
 from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.ray.spec_hashes import fingerprints
-from rayledger_core.state.objects import parse_time
 from rayledger_proto.base import Json, Ref
 from rayledger_proto.observations import ObjectObserved
 from rayledger_runtime.kube import Kube
@@ -51,7 +52,7 @@ class Transformer:
         await self._secrets.read_for(kube, recorded, listed=change == "listed")
 
     def _is_recorded(self, change: Change, event: Json) -> bool:
-        about = specs.string(event, "involvedObject", "uid")
+        about = nested.string(event, "involvedObject", "uid")
         ours = event.get("reportingInstance") == "rayledger"
         return change != "deleted" and not ours and (about in self._published or about in self._recently_deleted)
 
@@ -75,8 +76,8 @@ class Transformer:
 
     def _is_relevant(self, obj: Json) -> bool:
         if obj["kind"] in FILTERED_KINDS:
-            owners = (specs.string(each, "apiVersion") for each in specs.sequence(obj, "metadata", "ownerReferences"))
-            return any(each.startswith("ray.io/") for each in (*specs.mapping(obj, "metadata", "labels"), *owners))
+            owners = (nested.string(each, "apiVersion") for each in nested.sequence(obj, "metadata", "ownerReferences"))
+            return any(each.startswith("ray.io/") for each in (*nested.mapping(obj, "metadata", "labels"), *owners))
         if obj["kind"] == "Namespace" and self._settings.namespace:
             return obj["metadata"]["name"] in self._settings.namespace
         return True
@@ -90,7 +91,7 @@ class Transformer:
         return [self._observation("deleted", obj)]
 
     def _event(self, change: Change, event: Json) -> list[ObjectObserved]:
-        uid, about = event["metadata"]["uid"], specs.string(event, "involvedObject", "uid")
+        uid, about = event["metadata"]["uid"], nested.string(event, "involvedObject", "uid")
         if change == "deleted" or event.get("reportingInstance") == "rayledger":
             self._published.pop(uid, None)
             return []
@@ -101,11 +102,11 @@ class Transformer:
                     self._early_events.popitem(last=False)
             return []
         # An idle worker fails its probe for ever. An Event is published only when its count doubles.
-        count = specs.integer(event, "series", "count") or specs.integer(event, "count", default=1)
+        count = nested.integer(event, "series", "count") or nested.integer(event, "count", default=1)
         if self._published.get(uid) == (version := str(count.bit_length())):
             return []
         self._published[uid] = version
-        return [self._observation(change, event | {"message": specs.string(event, "message")})]
+        return [self._observation(change, event | {"message": nested.string(event, "message")})]
 
     def _observation(self, change: Change, obj: Json) -> ObjectObserved:
         metadata, kind = obj["metadata"], obj["kind"]

@@ -1,6 +1,7 @@
 """Reduces large or constantly changing objects to the fields that rayledger reads."""
 
-from rayledger_core.ray import labels, specs
+from rayledger_core.kube import nested
+from rayledger_core.ray import labels
 from rayledger_proto.base import Json
 
 _IDENTITY = ("name", "namespace", "uid", "creationTimestamp", "deletionTimestamp", "generation")
@@ -13,7 +14,7 @@ def trim(obj: Json) -> Json | None:
         case "Node":
             return _node(obj)
         case "Namespace":
-            annotations = _only(specs.mapping(obj, "metadata", "annotations"), labels.PAUSED)
+            annotations = _only(nested.mapping(obj, "metadata", "annotations"), labels.PAUSED)
             return _with_metadata(obj, *_IDENTITY, annotations=annotations)
         case "CustomResourceDefinition":
             return _definition(obj)
@@ -22,13 +23,13 @@ def trim(obj: Json) -> Json | None:
 
 def metadata_only(obj: Json) -> Json:
     return _with_metadata(
-        obj, *_ESSENTIAL, annotations=_only(specs.mapping(obj, "metadata", "annotations"), labels.PAUSED)
+        obj, *_ESSENTIAL, annotations=_only(nested.mapping(obj, "metadata", "annotations"), labels.PAUSED)
     )
 
 
 def without_spec(masked: Json) -> Json:
     """Keeps the boolean fields and `managedBy`, since losing `suspend` or `managedBy` would start something."""
-    spec = specs.mapping(masked, "spec")
+    spec = nested.mapping(masked, "spec")
     return masked | {
         "spec": {key: value for key, value in spec.items() if isinstance(value, bool) or key == "managedBy"}
     }
@@ -41,19 +42,19 @@ def _with_metadata(obj: Json, *fields: str, **more: Json) -> Json:
 def _node(node: Json) -> Json:
     conditions = [
         _only(each, "type", "status", "reason", "message", "lastTransitionTime")
-        for each in specs.sequence(node, "status", "conditions")
+        for each in nested.sequence(node, "status", "conditions")
     ]
     return _with_metadata(node, *_IDENTITY, "labels") | {
-        "spec": _only(specs.mapping(node, "spec"), "taints", "unschedulable"),
-        "status": {"conditions": conditions, "allocatable": specs.mapping(node, "status", "allocatable")},
+        "spec": _only(nested.mapping(node, "spec"), "taints", "unschedulable"),
+        "status": {"conditions": conditions, "allocatable": nested.mapping(node, "status", "allocatable")},
     }
 
 
 def _definition(crd: Json) -> Json:
-    v1: Json = next((each for each in specs.sequence(crd, "spec", "versions") if each["name"] == "v1"), {})
+    v1: Json = next((each for each in nested.sequence(crd, "spec", "versions") if each["name"] == "v1"), {})
 
     def fields(part: str) -> list[str] | None:
-        schema = specs.mapping(v1, "schema", "openAPIV3Schema", "properties", part)
+        schema = nested.mapping(v1, "schema", "openAPIV3Schema", "properties", part)
         return None if schema.get("x-kubernetes-preserve-unknown-fields") else sorted(schema.get("properties", ()))
 
     return _with_metadata(crd, *_IDENTITY) | {"statusFields": fields("status"), "specFields": fields("spec")}

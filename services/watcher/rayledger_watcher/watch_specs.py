@@ -5,11 +5,10 @@ from itertools import groupby
 
 from rayledger_core.ray import labels
 from rayledger_core.ray.kinds import CHILD_KINDS, KINDS, RAY_KINDS
-from rayledger_core.state.history.roles import WORKLOAD_LABELS
 from rayledger_runtime.settings import Settings
 
 OPERATOR = "KubeRayOperator"
-OPERATOR_LABEL = "app.kubernetes.io/component", "kuberay-operator"
+OPERATOR_LABEL = labels.COMPONENT, "kuberay-operator"
 SUBMITTER_PODS = f"{labels.ORIGIN_KIND}=RayJob,!{labels.NODE_TYPE}"
 FILTERED_KINDS = {name: kind for name, kind in CHILD_KINDS.items() if kind.watched and name != "Pod"}
 """A label selector cannot say "any ray.io label", so all objects of these kinds are watched, and we filter them."""
@@ -39,7 +38,7 @@ def stages(settings: Settings) -> list[list[WatchSpec]]:
         return [WatchSpec(kind, namespace, selectors) for kind in kinds for namespace in settings.namespace or [""]]
 
     def operator(kind: str, *terms: str) -> WatchSpec:
-        selector = ",".join((*terms, *(f"!{label}" for label in WORKLOAD_LABELS)))
+        selector = ",".join((*terms, *(f"!{label}" for label in labels.WORKLOAD_LABELS)))
         return WatchSpec(kind, "", {"labelSelector": selector}, for_operator=True)
 
     definitions = [

@@ -8,10 +8,11 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
+from rayledger_core.kube import nested
 from rayledger_core.masking.known import SecretValues
 from rayledger_core.masking.output import outline, output_in, rewrite_output
 from rayledger_core.masking.references import needed_secrets
-from rayledger_core.ray import labels, specs
+from rayledger_core.ray import labels
 from rayledger_proto.base import Json
 from rayledger_runtime.kube import ApiError, Kube
 from rayledger_runtime.secret_reader import SecretReader
@@ -84,7 +85,7 @@ class WorkloadSecrets:
         return read if read and read.texts == hash(texts) else None
 
     async def _read(self, kube: Kube, obj: Json, texts: tuple[str, ...], printed_by: float, *, listed: bool) -> None:
-        uid, namespace = obj["metadata"]["uid"], specs.string(obj, "metadata", "namespace")
+        uid, namespace = obj["metadata"]["uid"], nested.string(obj, "metadata", "namespace")
         if obj["kind"] != "Event":
             self._owner_index.add(obj)
             if listed and not await self._list_pods_early(kube, namespace):

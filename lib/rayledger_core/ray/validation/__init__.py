@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from rayledger_core.ray import specs
+from rayledger_core.kube import nested
 from rayledger_core.ray.kinds import RAY_KINDS
+from rayledger_core.ray.model import RayManifest
 from rayledger_core.ray.validation import cluster, job, metadata, schema, service, shapes
 from rayledger_core.ray.validation.problems import Problem, invalid
 from rayledger_proto.base import Json
@@ -17,13 +18,13 @@ _RULES = {"RayService": service.check, "RayJob": job.check}
 def validate(obj: Json) -> list[Problem]:
     """The problems, those that block first. An object with nothing worse than warnings can be built."""
     try:
-        return sorted(_problems(specs.copied(obj)), key=lambda problem: not problem.blocks)
+        return sorted(_problems(nested.copied(obj)), key=lambda problem: not problem.blocks)
     except RecursionError:
         return [invalid("spec", "is nested too deeply")]
 
 
 def _problems(obj: Json) -> Iterator[Problem]:
-    kind = specs.string(obj, "kind")
+    kind = nested.string(obj, "kind")
     if kind not in schema.SCHEMAS:
         *others, last = schema.SCHEMAS
         yield invalid("kind", f"must be {', '.join(others)} or {last}")
@@ -34,7 +35,8 @@ def _problems(obj: Json) -> Iterator[Problem]:
     if any(problem.blocks for problem in malformed):
         return
     yield from metadata.check(obj)
+    manifest = RayManifest(obj)
     if rules := _RULES.get(kind):
-        yield from rules(obj)
-    if specs.cluster_spec(obj):
-        yield from cluster.check(obj, ".".join(RAY_KINDS[kind].cluster_spec_path))
+        yield from rules(manifest)
+    if manifest.cluster_spec:
+        yield from cluster.check(manifest, ".".join(RAY_KINDS[kind].cluster_spec_path))

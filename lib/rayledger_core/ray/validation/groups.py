@@ -2,8 +2,9 @@
 
 import re
 
-from rayledger_core.kube import quantities
-from rayledger_core.ray import labels, names, specs
+from rayledger_core.kube import nested, quantities
+from rayledger_core.ray import labels, names
+from rayledger_core.ray.model import ClusterSpec, GroupSpec, WorkerGroup
 from rayledger_core.ray.resources import custom_resources
 from rayledger_core.ray.validation import custom_service, schema, shapes
 from rayledger_core.ray.validation.problems import Problems, invalid, warning
@@ -14,27 +15,26 @@ _RESERVED_LABELS = (labels.CLUSTER, labels.NODE_TYPE, labels.GROUP, labels.IS_RA
 _SELECTOR_LABELS = (labels.IDENTIFIER, labels.CREATED_BY)
 
 
-def with_paths(spec: Json, path: str) -> list[tuple[Json, str]]:
+def with_paths(spec: ClusterSpec, path: str) -> list[tuple[GroupSpec, str]]:
     """Every group's spec with its path, the head first."""
-    workers = [(group.spec, f"{path}.workerGroupSpecs[{group.index}]") for group in specs.groups(spec)]
-    return [(specs.head(spec), f"{path}.headGroupSpec"), *workers]
+    workers = [(group, f"{path}.workerGroupSpecs[{group.index}]") for group in spec.groups]
+    return [(spec.head, f"{path}.headGroupSpec"), *workers]
 
 
-def env_paths(group_spec: Json, path: str) -> dict[str, str]:
+def env_paths(group_spec: GroupSpec, path: str) -> dict[str, str]:
     """Where the Ray container sets each of its variables."""
-    entries = enumerate(specs.ray_container(group_spec).get("env", []))
+    entries = enumerate(group_spec.ray_container.get("env", []))
     return {entry["name"]: f"{path}.template.spec.containers[0].env[{index}]" for index, entry in entries}
 
 
-def check(obj: Json, path: str) -> Problems:
-    spec = specs.cluster_spec(obj)
+def check(spec: ClusterSpec, path: str) -> Problems:
     for group_spec, where in with_paths(spec, path):
         yield from _resources(group_spec, where)
-        yield from _containers(group_spec["template"]["spec"], f"{where}.template.spec")
-        yield from _labels(group_spec, where, head=group_spec is specs.head(spec))
-    yield from _head(specs.head(spec), f"{path}.headGroupSpec")
+        yield from _containers(group_spec.pod_spec, f"{where}.template.spec")
+        yield from _labels(group_spec, where, head=group_spec is spec.head)
+    yield from _head(spec.head, f"{path}.headGroupSpec")
     taken = {labels.HEAD_GROUP}
-    for group in specs.groups(spec):
+    for group in spec.groups:
         where = f"{path}.workerGroupSpecs[{group.index}]"
         if group.name in taken:
             yield invalid(f"{where}.groupName", f"must differ from every other group's, and from {labels.HEAD_GROUP}")
@@ -42,15 +42,15 @@ def check(obj: Json, path: str) -> Problems:
         yield from _workers(group, where)
 
 
-def _head(head: Json, path: str) -> Problems:
+def _head(head: GroupSpec, path: str) -> Problems:
     yield from custom_service.check(head.get("headService"), f"{path}.headService")
-    if specs.string(head, "rayStartParams", "port") and not specs.port_param(head, "port", 0):
+    if head.start_params.get("port") and not head.port_param("port", 0):
         yield warning(f"{path}.rayStartParams[port]", "is not a port number, so workers may not find the head")
     if "ingressOptions" in head and not head.get("enableIngress"):
         yield warning(f"{path}.ingressOptions", "has no effect without enableIngress")
 
 
-def _workers(group: specs.Group, path: str) -> Problems:
+def _workers(group: WorkerGroup, path: str) -> Problems:
     if not _POD_NAME.fullmatch(names.worker_pod_prefix("a", group.name) + "a"):
         yield invalid(f"{path}.groupName", "becomes part of pod names, so it may hold only letters, digits and '-'")
     if group.hosts > 1 and len(group.name) > 57:
@@ -59,8 +59,8 @@ def _workers(group: specs.Group, path: str) -> Problems:
         yield invalid(f"{path}.minReplicas", "must not be greater than maxReplicas")
 
 
-def _resources(group_spec: Json, path: str) -> Problems:
-    params, declared = group_spec.get("rayStartParams", {}), group_spec.get("resources", {})
+def _resources(group_spec: GroupSpec, path: str) -> Problems:
+    params, declared = group_spec.start_params, group_spec.get("resources", {})
     if "labels" in params:
         yield invalid(f"{path}.rayStartParams[labels]", "must be left out; use the group's labels field")
     for name in ("num-cpus", "num-gpus", "memory", "resources"):
@@ -89,14 +89,14 @@ def _containers(pod: Json, path: str) -> Problems:
 
 def _requests(resources: Json, path: str) -> Problems:
     for name, value in resources.get("requests", {}).items():
-        request, limit = quantities.parse(value), quantities.parse(specs.at(resources, "limits", name))
+        request, limit = quantities.parse(value), quantities.parse(nested.at(resources, "limits", name))
         if request is not None and limit is not None and request > limit:
             yield invalid(f"{path}.requests[{name}]", "must not be greater than the limit")
 
 
-def _labels(group_spec: Json, path: str, *, head: bool) -> Problems:
+def _labels(group_spec: GroupSpec, path: str, *, head: bool) -> Problems:
     reserved = _RESERVED_LABELS + (_SELECTOR_LABELS if head else ())
     for field in (("template", "metadata", "labels"), ("labels",)):
-        for key in specs.mapping(group_spec, *field):
+        for key in nested.mapping(group_spec, *field):
             if key in reserved:
                 yield warning(f"{path}.{'.'.join(field)}[{key}]", "is set by the operator, whose value wins")

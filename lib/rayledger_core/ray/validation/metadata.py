@@ -4,8 +4,8 @@ import difflib
 import re
 from datetime import timedelta
 
-from rayledger_core.kube import durations
-from rayledger_core.ray import labels, names, specs
+from rayledger_core.kube import durations, nested
+from rayledger_core.ray import labels, names
 from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.ray.validation import schema, shapes
 from rayledger_core.ray.validation.problems import Problems, invalid, unsupported, warning
@@ -49,14 +49,14 @@ _ANNOTATIONS = {
 
 def check(obj: Json) -> Problems:
     yield from _name(obj)
-    yield from _annotations(specs.strings(obj, "metadata", "annotations"))
-    for key, value in specs.strings(obj, "metadata", "labels").items():
+    yield from _annotations(nested.strings(obj, "metadata", "annotations"))
+    for key, value in nested.strings(obj, "metadata", "labels").items():
         if key.startswith(_SCHEDULER_LABELS) and (key, value.lower()) != (labels.GANG_SCHEDULING, "false"):
             yield unsupported(f"metadata.labels[{key}]", "a batch scheduler")
 
 
 def _name(obj: Json) -> Problems:
-    prefix, longest = specs.string(obj, "metadata", "generateName"), RAY_KINDS[obj["kind"]].max_name_length
+    prefix, longest = nested.string(obj, "metadata", "generateName"), RAY_KINDS[obj["kind"]].max_name_length
     name = names.of(obj) or (prefix and prefix + names.suffix())
     if len(name) > longest or not re.fullmatch(f"(?=[a-z]){schema.DNS_LABEL}", name):
         rule = f"at most {longest} lower-case letters, digits or '-', from a letter to a letter or digit"

@@ -8,7 +8,8 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from rayledger_core.ray.specs import MAX_REPLICAS, UNWRITTEN_STATUS
+from rayledger_core.ray.model.cluster import MAX_REPLICAS
+from rayledger_core.ray.model.common import UNWRITTEN_STATUS
 from rayledger_core.ray.validation.shapes import (
     AMOUNT,
     ANYTHING,

@@ -1,6 +1,8 @@
 """Rules that hold for a RayService beyond those for its cluster."""
 
-from rayledger_core.ray import labels, specs
+from rayledger_core.kube import nested
+from rayledger_core.ray import labels
+from rayledger_core.ray.model import RayManifest
 from rayledger_core.ray.validation import custom_service
 from rayledger_core.ray.validation.problems import Problems, invalid, unsupported, warning
 from rayledger_proto.base import Json
@@ -8,8 +10,8 @@ from rayledger_proto.base import Json
 _CONFIG = "spec.rayClusterConfig"
 
 
-def check(service: Json) -> Problems:
-    spec = service["spec"]
+def check(service: RayManifest) -> Problems:
+    spec = service.body["spec"]
     strategy = spec.get("upgradeStrategy", {})
     if strategy.get("type") == "NewClusterWithIncrementalUpgrade":
         yield unsupported("spec.upgradeStrategy.type", "an incremental upgrade")
@@ -20,28 +22,25 @@ def check(service: Json) -> Problems:
             yield warning(f"spec.{field}", "is deprecated and has no effect")
     yield from custom_service.check(spec.get("serveService"), "spec.serveService")
     yield from _cluster_config(spec["rayClusterConfig"])
-    if specs.fault_tolerant(service) and strategy.get("type") != "None":
+    if service.fault_tolerant and strategy.get("type") != "None":
         yield from _shared_storage(service)
 
 
 def _cluster_config(config: Json) -> Problems:
-    if specs.at(config, "headGroupSpec", "headService", "metadata", "name"):
+    if nested.at(config, "headGroupSpec", "headService", "metadata", "name"):
         yield invalid(
             f"{_CONFIG}.headGroupSpec.headService.metadata.name",
             "must be left out: the two clusters of an upgrade cannot share a Service",
         )
 
 
-def _shared_storage(service: Json) -> Problems:
-    config = service["spec"]["rayClusterConfig"]
-    variables = specs.env(specs.ray_container(specs.head(config)))
+def _shared_storage(service: RayManifest) -> Problems:
+    config = service.cluster_spec
     places = {
-        f"{_CONFIG}.gcsFaultToleranceOptions.externalStorageNamespace": specs.at(
-            config, "gcsFaultToleranceOptions", "externalStorageNamespace"
-        ),
-        f"metadata.annotations[{labels.STORAGE_NAMESPACE}]": specs.annotation(service, labels.STORAGE_NAMESPACE),
-        f"{_CONFIG}.headGroupSpec.template.spec.containers[0].env": specs.at(
-            variables, "RAY_external_storage_namespace", "value"
+        f"{_CONFIG}.gcsFaultToleranceOptions.externalStorageNamespace": config.storage_namespace,
+        f"metadata.annotations[{labels.STORAGE_NAMESPACE}]": service.annotation(labels.STORAGE_NAMESPACE),
+        f"{_CONFIG}.headGroupSpec.template.spec.containers[0].env": config.head.ray_container.env_value(
+            "RAY_external_storage_namespace"
         ),
     }
     for path, value in places.items():
