@@ -5,7 +5,7 @@ SELECT := -m "not full"
 # Some machines set this, which would have every process that a test starts compile its libraries anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-full lint unit cluster-test bench demo last-release venv constraints
+.PHONY: test test-full lint unit cluster-test bench demo generate last-release venv constraints
 .NOTPARALLEL:
 
 test: lint unit cluster-test
@@ -19,6 +19,7 @@ lint: venv
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/deptry proto lib services cli
 
 unit: venv
 	$(BIN)/pytest --ignore tests/cluster -n 2 --dist worksteal $(SELECT) $(ARGS)
@@ -34,6 +35,10 @@ bench: venv
 
 demo: venv
 	@CONTEXT="$(CONTEXT)" $(BIN)/python dev/demo.py
+
+generate: venv
+	$(BIN)/python -m rayledger_proto.schemas proto/schemas
+	$(BIN)/python dev/reference.py >docs/commands.md
 
 # The last release, which the tests of upgrading start from.
 last-release: venv

@@ -24,7 +24,7 @@ def test_the_rules_pass_their_tests():
 
 
 def test_every_rule_is_tested_and_documented():
-    for text in ((FOLDER / "rules_test.yaml").read_text(), (CHECKOUT / "docs/alerting.md").read_text()):
+    for text in ((FOLDER / "rules_test.yaml").read_text(), (CHECKOUT / "docs/monitoring.md").read_text()):
         assert [rule["alert"] for rule in RULES if rule["alert"] not in text] == []
 
 

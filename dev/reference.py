@@ -1,0 +1,56 @@
+"""Prints docs/commands.md, from the help of the commands and the settings."""
+
+from importlib import import_module
+
+import typer
+from typer.core import TyperArgument
+
+from rayledger.main import COMMANDS
+from rayledger_runtime.settings import Settings
+
+INTRODUCTION = """\
+# Commands
+`make generate` writes this page from the code. `rayledger COMMAND --help` prints the same text.
+`kubectl rayledger` is the same program.
+program. The commands that run or inspect services also take all the [settings](#settings).
+"""
+
+
+def load(name):
+    app = typer.Typer(add_completion=False)
+    app.command()(import_module(f"rayledger.commands.{name}").command)
+    return typer.main.get_command(app)
+
+
+def row(command, parameter):
+    if isinstance(parameter, TyperArgument):
+        usage, meaning = parameter.metavar, parameter.help or ""
+    else:
+        usage, meaning = parameter.get_help_record(command.context_class(command))
+    return "| `{}` | {} |".format(*(each.replace("|", r"\|") for each in (usage, meaning)))
+
+
+def table(command, parameters):
+    rows = [row(command, each) for each in parameters]
+    return ["| Argument or flag | Meaning |", "|---|---|", *rows, ""] if parameters else []
+
+
+def page():
+    lines, settings = [INTRODUCTION], []
+    for title, commands in COMMANDS.items():
+        lines += [f"## {title}", ""]
+        for name in commands:
+            command = load(name)
+            own = [each for each in command.params if not each.hidden]
+            lines += [f"### `{name}`", "", command.help.split("\n\nEach flag")[0], ""]
+            if set(Settings.model_fields) <= {each.name for each in own}:
+                shared = [each for each in own if each.name in (*Settings.model_fields, "all_namespaces")]
+                own, settings = [each for each in own if each not in shared], table(command, shared)
+                lines += ["It takes the [settings](#settings).", ""]
+            lines += table(command, own)
+    lines += ["## Settings", "", "Each is also an environment variable: `--data-dir` is `RAYLEDGER_DATA_DIR`.", ""]
+    return "\n".join(lines + settings)
+
+
+if __name__ == "__main__":
+    print(page(), end="")
