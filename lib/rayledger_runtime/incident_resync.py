@@ -68,9 +68,8 @@ async def answer_resyncs(bus: Bus, open_incidents_for: Callable[[ResyncRequest],
         if (incidents := open_incidents_for(request)) is None:
             return
         with suppress(*BUS_ERRORS):
-            request = request.open
-            missing = _fitting([each for each in incidents if each.id not in request], bus.client.max_payload // 2)
-            gone = request - {each.id for each in incidents}
+            missing = _fitting([each for each in incidents if each.id not in request.open], bus.client.max_payload // 2)
+            gone = request.open - {each.id for each in incidents}
             await message.respond(ResyncReply(gone=gone, missing=missing).model_dump_json().encode())
 
     await bus.client.subscribe(bus.subjects.roll_call, cb=answer)

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from rayledger_prober.logs import collector
+from rayledger_prober.logs import capturer
 from rayledger_prober.one_shot import probe_once
 from rayledger_proto.probes import ContainerCaptured, HeadProbed
 from rayledger_runtime.kube import Kube
@@ -107,7 +107,7 @@ async def test_the_record_is_saved_without_the_log(world, forbidden, why):
 
 
 async def test_a_stuck_container_is_saved_again_only_if_it_says_something_new(world, monkeypatch):
-    monkeypatch.setattr(collector, "SECOND_LOOKS", (0.3,) * 30)
+    monkeypatch.setattr(capturer, "RECAPTURE_PAUSES", (0.3,) * 30)
     worker = ray_pod("chat-worker", world.cluster, "worker")
     worker["spec"]["initContainers"] = [{"name": "wait"}]
     waiting = {"name": "wait", "state": {"running": {"startedAt": ago(25)}}}

@@ -5,7 +5,8 @@ import asyncio
 import pytest
 from aiohttp import web
 
-from rayledger_prober import poller, service
+from rayledger_prober import service
+from rayledger_prober.collectors import host
 from rayledger_proto.decisions import TermBegan
 from rayledger_proto.gaps import Gap
 from rayledger_proto.policy import Policy
@@ -101,7 +102,7 @@ async def test_one_hiccup_is_not_news(world):
 
 
 async def test_a_hung_head_or_question_delays_nothing_else(world, monkeypatch):
-    monkeypatch.setattr(poller, "FIRST_SURVEY_SECONDS", 0.05)
+    monkeypatch.setattr(host, "STARTUP_SECONDS", 0.05)
     *_, hung = await world.add_cluster("hung")
     hung.instead["GET", "/api/version"] = hanging
     world.ray.instead = {("GET", "/api/v0/nodes"): hanging, ("GET", "/-/healthz"): hanging}

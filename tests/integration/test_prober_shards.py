@@ -19,7 +19,7 @@ NAMES = [f"other-{number}" for number in range(6)]
 
 @pytest.fixture
 async def world(nats_url, tmp_path, monkeypatch):
-    monkeypatch.setattr(service, "BEAT_SECONDS", 0.1)
+    monkeypatch.setattr(service, "HEARTBEAT_SECONDS", 0.1)
     monkeypatch.setattr(shards, "PEER_SILENT_AFTER", 0.5)
     async with open_world(nats_url, tmp_path, monkeypatch) as world:
         yield world

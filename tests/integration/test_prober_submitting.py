@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from rayledger_prober import dashboard as head
+from rayledger_prober import dashboard
 from rayledger_proto.decisions import Acted, TermBegan
 from rayledger_proto.policy import Policy
 from rayledger_proto.probes import HeadProbed
@@ -82,7 +82,7 @@ async def test_an_order_that_no_longer_holds_sends_nothing(world):
 )
 @pytest.mark.parametrize("reach", ["direct", "proxy"])
 async def test_a_failure_is_never_retried(world, monkeypatch, reply, outcome, reach):
-    monkeypatch.setattr(head, "SUBMIT_SECONDS", 1)
+    monkeypatch.setattr(dashboard, "SUBMIT_SECONDS", 1)
     world.ray.instead["PUT", APPLICATIONS] = reply
     await world.start(reach=reach)
     assert (await submit(world)).outcome == outcome

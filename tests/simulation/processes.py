@@ -17,7 +17,7 @@ import structlog
 from rayledger_core.diagnosis.cluster_wide import second_operator
 from rayledger_core.masking import text
 from rayledger_core.state import View
-from rayledger_prober.logs import collector
+from rayledger_prober.logs import capturer
 from rayledger_prober.service import Prober
 from rayledger_reconciler import leases as leadership
 from rayledger_reconciler import term
@@ -137,7 +137,7 @@ def wired_to(world):
         (term, "version", lambda _package: "0"),
         (text, "secret_spans", lambda words: list(_spans(words))),  # The same answers, remembered.
         *([] if world.has_leases else [(leadership, "leases", _no_leases)]),
-        (collector, "published_ids", published_ids),
+        (capturer, "published_ids", published_ids),
         (Kube, "connect", _kube),
         (Bus, "connect", _bus),
         (sys.modules[follow.__module__], "_consume", consume),

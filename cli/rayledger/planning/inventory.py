@@ -7,7 +7,7 @@ from rayledger.planning.report import PlanReport, report_on
 from rayledger.planning.steps import PlanStep
 from rayledger_core.engine.dry_run import DryRun
 from rayledger_core.ray import names
-from rayledger_core.state import View
+from rayledger_core.state import RayJob, View
 from rayledger_prober.dashboard import DashboardClient, HeadReplaced
 from rayledger_prober.jobs.reading import JobTarget, job_target_of, read_job
 from rayledger_prober.masker import Maskers
@@ -44,7 +44,7 @@ async def survey(settings: Settings) -> PlanReport:
 
 async def _ask_about_jobs(kube: Kube, settings: Settings, view: View) -> list[JobProbed]:
     scrubbers = Maskers(settings, view)
-    running = (job for job in view.objects.of_kind("RayJob") if job.status.get("jobDeploymentStatus") == "Running")
+    running = (job for job in view.objects.of_kind(RayJob) if job.status.deployment_status == "Running")
     async with open_transport(kube, settings, read_only=True) as route:
 
         async def ask(subject: JobTarget) -> JobProbed | None:

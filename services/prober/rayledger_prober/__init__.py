@@ -1,1 +1,1 @@
-"""The prober: asks Ray heads how they are, and carries out the actions meant for Ray."""
+"""The prober: polls Ray heads for their state, and carries out the actions that are addressed to Ray."""

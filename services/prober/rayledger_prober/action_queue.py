@@ -1,4 +1,4 @@
-"""Actions meant for Ray, from the decision that asks for one until its turn has come."""
+"""Holds each action for Ray from the decision that asks for it until it can be carried out."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class Result(NamedTuple):
 
 
 EXPIRED = Result("stale", "it expired before it could be sent")
-DEPOSED = Result("stale", "another reconciler has taken over")
+SUPERSEDED = Result("stale", "another reconciler has taken over")
 HEAD_CHANGED = Result("stale", "the head has restarted or been replaced")
 
 
@@ -28,18 +28,18 @@ class QueuedAction:
     owner: Ref
     term: str
     action: RayAction
-    awaited: set[int]
+    depends_on: set[int]
     """The earlier actions of its lane that are not done yet."""
     blocked: bool = False
     result: Result = HEAD_CHANGED
-    """What to report if the head's task ends now."""
+    """What to report if the poller stops now."""
 
-    def obstacle(self, term: str, now: datetime) -> Result | None:
+    def reason_to_drop(self, term: str, now: datetime) -> Result | None:
         if self.blocked:
             return Result("skipped", "an earlier action in its lane was not done")
-        # The term is unknown if its beginning has aged out of the stream. The recorded intent still fences.
+        # The term is unknown if its first event has aged out of the stream. The recorded intent still guards the send.
         if term and term != self.term:
-            return DEPOSED
+            return SUPERSEDED
         return EXPIRED if now >= self.action.expires_at else None
 
     def acted(self) -> Acted:
@@ -59,20 +59,20 @@ class ActionQueue:
                 self._waiting.append(QueuedAction(decision, index, decided.owner, decided.basis.term, action, earlier))
 
     def acted(self, acted: Acted) -> None:
-        for order in self._waiting:
-            if order.decision == acted.decision and acted.index in order.awaited:
-                order.awaited.remove(acted.index)
-                order.blocked |= acted.outcome != "done"
+        for queued in self._waiting:
+            if queued.decision == acted.decision and acted.index in queued.depends_on:
+                queued.depends_on.remove(acted.index)
+                queued.blocked |= acted.outcome != "done"
 
-    def take_void(self, term: str, now: datetime) -> Iterator[QueuedAction]:
-        """Those that will never run, each with its result."""
-        for order in list(self._waiting):
-            if obstacle := order.obstacle(term, now):
-                self._waiting.remove(order)
-                order.result = obstacle
-                yield order
+    def take_dropped(self, term: str, now: datetime) -> Iterator[QueuedAction]:
+        """Removes and yields the actions that will never run, each with its result."""
+        for queued in list(self._waiting):
+            if reason_to_drop := queued.reason_to_drop(term, now):
+                self._waiting.remove(queued)
+                queued.result = reason_to_drop
+                yield queued
 
     def take_due(self) -> list[QueuedAction]:
-        due = [order for order in self._waiting if not order.awaited and not order.blocked]
-        self._waiting = [order for order in self._waiting if order not in due]
+        due = [queued for queued in self._waiting if not queued.depends_on and not queued.blocked]
+        self._waiting = [queued for queued in self._waiting if queued not in due]
         return due

@@ -1,6 +1,7 @@
-"""Ray echoes the plain id of its Serve config, which no event may hold. This finds the keyed one that the view has."""
+"""Maps the plain Serve config id that Ray reports, which no event may hold, to the keyed id that the view has."""
 
-from rayledger_core.ray import keyed_digests, specs
+from rayledger_core.kube import nested
+from rayledger_core.ray import keyed_digests
 from rayledger_core.state import View
 from rayledger_proto.base import Json, Ref
 from rayledger_runtime.kube import ApiError, Kube
@@ -13,7 +14,7 @@ class ConfigIds:
     def __init__(self, kube: Kube, cluster: Ref, view: View | None) -> None:
         self._kube, self._cluster, self._view = kube, cluster, view
         self._plain: dict[int, str] = {}
-        """By attempt, as last read from the live cluster."""
+        """Plain ids by attempt, as last read from the live RayCluster."""
         self._read_for: dict[int, str] = {}
         self._sent: dict[int, str] = {}
         """The keyed id of the last submission, which the view may not show yet."""
@@ -22,18 +23,18 @@ class ConfigIds:
         self._plain |= keyed_digests.config_ids(live)
         self._sent = {attempt: keyed}
 
-    async def echoed(self, details: Json) -> str | None:
-        """`details` is Serve's reply."""
-        if not (echo := specs.string(details, "applied_config_id")):
+    async def keyed_id(self, details: Json) -> str | None:
+        """The keyed id of the config that Serve's reply says is applied."""
+        if not (applied := nested.string(details, "applied_config_id")):
             return None
-        seen = self._view.objects.get(self._cluster.uid) if self._view else None
-        recorded = keyed_digests.config_ids(seen.body) if seen else {}
+        cluster = self._view.objects.get(self._cluster.uid) if self._view else None
+        recorded = keyed_digests.config_ids(cluster.body) if cluster else {}
         if max(recorded, default=0) >= max(self._sent, default=0):
             self._sent = {}
         if recorded.items() - self._read_for.items():
             await self._read(recorded)
         known = recorded | self._sent
-        return next((keyed for attempt, keyed in known.items() if self._plain.get(attempt) == echo), OTHER)
+        return next((keyed for attempt, keyed in known.items() if self._plain.get(attempt) == applied), OTHER)
 
     async def _read(self, recorded: dict[int, str]) -> None:
         try:

@@ -1,16 +1,15 @@
-"""One look at Ray, with no bus."""
+"""Probes every Ray head once, without the bus, for commands that have no ledger to read."""
 
 import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
 
-from rayledger_core.state import Pod, View
-from rayledger_core.state.objects import EPOCH
-from rayledger_prober.collectors import Survey
-from rayledger_prober.dashboard import DashboardClient, HeadReplaced
-from rayledger_prober.logs import targets as suspects
+from rayledger_core.kube.timestamps import EPOCH
+from rayledger_core.state import Pod, RayCluster, View
+from rayledger_prober.collectors.host import CollectorHost
+from rayledger_prober.dashboard import RESTARTED, DashboardClient, HeadReplaced
 from rayledger_prober.logs.capture import capture
-from rayledger_prober.logs.targets import CaptureTarget
+from rayledger_prober.logs.targets import CaptureTarget, ended, stuck
 from rayledger_prober.masker import Maskers
 from rayledger_prober.targets import target_of
 from rayledger_prober.transport import NoAnswer, open_transport
@@ -22,53 +21,51 @@ from rayledger_runtime.settings import Settings
 
 PROBE_SECONDS = 12.0
 CAPTURE_SECONDS = 10.0
-MOST_CAPTURES = 100
+MAX_CAPTURES = 100
 
 
 async def probe_once(kube: Kube, settings: Settings, view: View) -> list[Payload]:
-    """A probe of each running head, then the newest captures. Sends Ray only GETs, and leaves the view as it is."""
-    scrubbers = Maskers(settings, view)
-    targets = filter(None, (target_of(view, cluster) for cluster in view.objects.of_kind("RayCluster")))
-    async with open_transport(kube, settings, read_only=True) as route:
+    """A probe of each running head, then the newest log captures. Sends only GETs, and does not change the view."""
+    maskers = Maskers(settings, view)
+    targets = filter(None, (target_of(view, cluster) for cluster in view.objects.of_kind(RayCluster)))
+    async with open_transport(kube, settings, read_only=True) as transport:
         heads = [
-            DashboardClient(target, kube, route, settings, scrubbers[target.cluster.uid], view) for target in targets
+            DashboardClient(target, kube, transport, settings, maskers[target.cluster.uid], view) for target in targets
         ]
         probes = await asyncio.gather(*map(_probe, heads))
 
-    async def captured(suspect: CaptureTarget) -> ContainerCaptured | None:
+    async def captured(target: CaptureTarget) -> ContainerCaptured | None:
         with suppress(TimeoutError):
             async with asyncio.timeout(CAPTURE_SECONDS):
-                return await capture(kube, settings, view, suspect, scrubbers)
+                return await capture(kube, settings, view, target, maskers)
         return None
 
-    found = _suspects(view, {probe.cluster.uid: probe for probe in probes})
-    newest = sorted(found, key=lambda suspect: suspect.started or EPOCH)[-MOST_CAPTURES:]
+    found = _capture_targets(view, {probe.cluster.uid: probe for probe in probes})
+    newest = sorted(found, key=lambda target: target.started or EPOCH)[-MAX_CAPTURES:]
     return [*probes, *filter(None, await asyncio.gather(*map(captured, newest)))]
 
 
 async def _probe(head: DashboardClient) -> HeadProbed:
-    probe = head.unknown(NoAnswer("timeout", f"the head did not answer within {PROBE_SECONDS:g} s"))
-    survey, healthy = Survey(""), None
+    probe = head.failed_probe(NoAnswer("timeout", f"the head did not answer within {PROBE_SECONDS:g} s"))
+    collectors = CollectorHost(head)
     try:
         async with asyncio.timeout(PROBE_SECONDS):
             probe = (await head.read()).probe
-            healthy = await head.proxy_is_healthy()
+            await collectors.proxy.check(head)
             if probe.incarnation:
-                survey = Survey(probe.incarnation)
-                await survey.refresh(head, kills=True)
+                await collectors.collect(probe.incarnation)
     except HeadReplaced:
-        return head.unknown(NoAnswer("error", "the head restarted while it was being asked"))
+        return head.failed_probe(RESTARTED)
     except TimeoutError:
         pass  # What was learned until now still holds.
-    return survey.added_to(probe).model_copy(update={"proxy_healthy": healthy})
+    return collectors.add_results(probe)
 
 
-def _suspects(view: View, probes: dict[str, HeadProbed]) -> Iterator[CaptureTarget]:
-    for pod in view.objects.of_kind("Pod"):
-        if isinstance(pod, Pod):
-            yield from suspects.ended(pod)
-    for cluster in view.objects.of_kind("RayCluster"):
+def _capture_targets(view: View, probes: dict[str, HeadProbed]) -> Iterator[CaptureTarget]:
+    for pod in view.objects.of_kind(Pod):
+        yield from ended(pod)
+    for cluster in view.objects.of_kind(RayCluster):
         head, probe = view.objects.head(cluster), probes.get(cluster.uid)
         for pod in view.objects.pods(cluster):
-            # One look cannot tell for how long a demand has been unmet.
-            yield from suspects.stuck(pod, head, probe, now(), starved=bool(probe and probe.demands))
+            # A single probe cannot tell for how long a demand has been unmet.
+            yield from stuck(pod, head, probe, now(), starved=bool(probe and probe.demands))

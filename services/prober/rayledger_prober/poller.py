@@ -1,147 +1,83 @@
-"""One head's task. Its probes and submissions take turns, so the ledger has them in the order they happened."""
+"""What polling a head and polling a job have in common."""
 
 import asyncio
-import itertools
-import time
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
+from typing import Any, Generic, TypeVar
 
-import structlog
-
-from rayledger_core.masking.output import without_output
+from rayledger_core.state import View
 from rayledger_prober.action_queue import QueuedAction
-from rayledger_prober.collectors import ProxyHealth, Survey
-from rayledger_prober.dashboard import DashboardClient, HeadReplaced
-from rayledger_prober.submission import submit
-from rayledger_prober.transport import NoAnswer
-from rayledger_proto.probes import HeadProbed, ServeState
-from rayledger_runtime.bus import Bus, TooLarge
-from rayledger_runtime.service import first_of
+from rayledger_prober.dashboard import DashboardClient
+from rayledger_prober.shards import Shard
+from rayledger_prober.targets import HeadTarget
+from rayledger_proto.base import Payload
+from rayledger_runtime.bus import Bus
+from rayledger_runtime.service import cancel
 
-log = structlog.get_logger()
+E = TypeVar("E", bound=Payload)
+P = TypeVar("P", bound="Poller[Any]")
 
-EAGER_PAUSE = 0.3
-EAGER_SECONDS = 180
-PAUSES_WHILE_HEALTHY = 2
-PAUSES_WITHOUT_SERVE = 3
-FIRST_SURVEY_SECONDS = 5.0
-SURVEY_SECONDS = 15.0
-# Ray filters its table of workers in the dashboard, which makes this the dearest question.
-SURVEYS_PER_KILLS = 4
+PAUSE_AFTER_ERROR = 5
 
 
-async def report(bus: Bus, order: QueuedAction) -> None:
-    await bus.publish(bus.event(order.acted(), id=f"{order.decision}.{order.index}", cause=order.decision))
+async def report(bus: Bus, queued: QueuedAction) -> None:
+    await bus.publish(bus.event(queued.acted(), id=f"{queued.decision}.{queued.index}", cause=queued.decision))
 
 
-class Poller:
-    def __init__(self, head: DashboardClient, bus: Bus, pause: float, term: Callable[[], str]) -> None:
+class Poller(ABC, Generic[E]):
+    """One task alternates between probes and actions, so that the ledger has them in the order they happened."""
+
+    def __init__(self, head: DashboardClient, bus: Bus, pause: float, view: View) -> None:
         self.head = head
-        self.orders: deque[QueuedAction] = deque()
+        self.actions: deque[QueuedAction] = deque()
         """Those not yet reported. The first is being carried out."""
-        self._bus = bus
-        self._settled_pause = pause
-        self._term = term
-        self._wake = asyncio.Event()
-        self._health = ProxyHealth()
-        self._survey = Survey("")
-        self._latest: HeadProbed | None = None
-        self._published: HeadProbed | None = None
-        self._eager_until = time.monotonic() + EAGER_SECONDS
+        self.wake = asyncio.Event()
+        self.published: E | None = None
+        self._bus, self._settled_pause, self._term = bus, pause, lambda: view.term
 
-    def take(self, order: QueuedAction) -> None:
-        self.orders.append(order)
-        self._wake.set()
+    @abstractmethod
+    async def run(self) -> None: ...
 
-    def repeat(self) -> None:
-        """The view has forgotten the last probe."""
-        self._published = None
-        self._wake.set()
+    async def report_remaining(self) -> None:
+        while self.actions:
+            await report(self._bus, self.actions[0])
+            self.actions.popleft()
 
-    async def run(self) -> None:
-        await first_of(self._watch_proxy(), self._keep_surveying(), self._poll())
 
-    async def _poll(self) -> None:
-        while True:
-            self._wake.clear()
-            if self.orders:
-                await self._carry_out(self.orders[0])
-                self.orders.popleft()
-            else:
-                await self._probe()
-            if not self.orders:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(self._pause()):
-                        await self._wake.wait()
+class PollerManager(ABC, Generic[P]):
+    """Keeps one poller running for each object of a kind that needs one."""
 
-    async def _carry_out(self, order: QueuedAction) -> None:
-        await submit(self.head, order, self._term)
-        acted = without_output(order.acted())
-        log.info("Serve config", cluster=order.action.cluster.name, outcome=acted.outcome, message=acted.message)
-        self._eager_until = time.monotonic() + EAGER_SECONDS
-        # The probe goes first, or the planner would judge the outcome by what Ray said before it.
-        changed = NoAnswer("error", "the head restarted while it was being asked")
-        await self._publish(await self._read() or self.head.unknown(changed))
-        await report(self._bus, order)
+    def __init__(
+        self, view: View, bus: Bus, pause: float, client_for: Callable[[HeadTarget], DashboardClient], shard: Shard
+    ) -> None:
+        self._view, self._bus, self._pause, self._client_for, self._shard = view, bus, pause, client_for, shard
+        self._pollers: dict[str, P] = {}
+        self._tasks: dict[str, asyncio.Task[None]] = {}
 
-    async def _probe(self) -> None:
-        was_answering = self._latest is not None and self._latest.failure is None
-        serving = self._latest.serve if self._latest and self._is_settled() else None
-        if (probe := await self._read(serving)) is None:
-            return
-        if probe.failure and was_answering:
-            self._wake.set()  # It takes two failures in a row to be news.
-        elif probe != self._published:
-            await self._publish(probe)
+    @abstractmethod
+    async def update(self, uid: str) -> None:
+        """Starts, replaces or stops the poller of an object that has changed. It may be of any kind, or gone."""
 
-    async def _read(self, serving: ServeState | None = None) -> HeadProbed | None:
-        try:
-            probe = (await self.head.read(serving)).probe
-        except HeadReplaced:
-            return None
-        if self._is_settled():
-            self._eager_until = time.monotonic() + EAGER_SECONDS
-        self._latest = self._survey.added_to(probe).model_copy(update={"proxy_healthy": self._health.healthy})
-        return self._latest
+    async def assign(self, uid: str, queued: QueuedAction) -> None:
+        if (poller := self._pollers.get(uid)) and poller.head.target.head.uid == queued.action.head.uid:
+            poller.actions.append(queued)
+            poller.wake.set()
+        else:
+            await report(self._bus, queued)
 
-    async def _publish(self, probe: HeadProbed) -> None:
-        # Noted first, so that a `repeat` during the wait is not lost.
-        self._published = probe
-        try:
-            await self._bus.publish(self._bus.event(probe))
-        except TooLarge:
-            unknown = self.head.unknown(NoAnswer("error", "Ray's answer is larger than NATS's max_payload"))
-            await self._bus.publish(self._bus.event(unknown))
+    def republish(self) -> None:
+        """For when the views have forgotten the last probes."""
+        for poller in self._pollers.values():
+            poller.published = None
+            poller.wake.set()
 
-    def _is_settled(self) -> bool:
-        probe = self._latest
-        if probe is None or probe.failure:
-            # Haste does not mend a refusal.
-            return probe is not None and probe.failure in ("unauthorized", "proxy-forbidden")
-        if probe.serve is None:
-            return True
-        return {app.status for app in probe.serve.apps.values()} == {"RUNNING"} and bool(probe.proxy_healthy)
+    async def close(self) -> None:
+        await cancel(*self._tasks.values())
 
-    def _pause(self) -> float:
-        if self._latest and self._latest.failure is None and self._latest.serve is None:
-            return PAUSES_WITHOUT_SERVE * self._settled_pause
-        eager = not self._is_settled() and time.monotonic() < self._eager_until
-        return min(EAGER_PAUSE, self._settled_pause) if eager else self._settled_pause
+    def _start(self, uid: str, poller: P) -> None:
+        self._pollers[uid], self._tasks[uid] = poller, asyncio.create_task(poller.run())
 
-    async def _watch_proxy(self) -> None:
-        while True:
-            if self._health.record(answer := await self.head.proxy_is_healthy()):
-                self._wake.set()
-            pauses = PAUSES_WHILE_HEALTHY if answer else 1
-            await asyncio.sleep(pauses * self._settled_pause if self._health.healthy else self._pause())
-
-    async def _keep_surveying(self) -> None:
-        for round in itertools.count():
-            # A head that has only just come up needs its CPU to start Serve.
-            while not (self._latest and self._latest.incarnation):
-                await asyncio.sleep(FIRST_SURVEY_SECONDS)
-            if self._survey.incarnation != self._latest.incarnation:
-                self._survey = Survey(self._latest.incarnation)
-            await self._survey.refresh(self.head, kills=round % SURVEYS_PER_KILLS == 0 or not self._is_settled())
-            await asyncio.sleep(SURVEY_SECONDS)
+    async def _stop(self, uid: str) -> None:
+        await cancel(self._tasks.pop(uid))
+        await self._pollers.pop(uid).report_remaining()

@@ -1,8 +1,8 @@
-"""Whether the reason for sending a Serve config still holds, by what Ray says now."""
+"""Checks, against Ray's present state, that the reason for sending a Serve config still holds."""
 
 from typing import Any
 
-from rayledger_core.ray import specs
+from rayledger_core.kube import nested
 from rayledger_core.ray.serve_config import DEFAULT_APP
 from rayledger_prober.action_queue import Result
 from rayledger_prober.serve_state import declared_apps
@@ -18,8 +18,8 @@ def reason_not_to_send(action: SubmitServeConfig, config: Json, details: Json) -
     statuses = {name: app.get("status") for name, app in apps.items()}
     match action.cause:
         case "new-config":
-            # Ray takes the id first, so it also reports that of a config which it failed to apply.
-            sent = details.get("applied_config_id") == action.config_id and _runs(config, details)
+            # Ray stores the id first, so it also reports the id of a config that it failed to apply.
+            sent = details.get("applied_config_id") == action.config_id and _ray_runs(config, details)
             return Result("done", "Ray already has this config, so nothing was sent") if sent else None
         case "new-head" | "apps-missing":
             if all(statuses.get(name, "NOT_STARTED") != "NOT_STARTED" for name in _wanted(config)):
@@ -28,7 +28,7 @@ def reason_not_to_send(action: SubmitServeConfig, config: Json, details: Json) -
             if "DEPLOY_FAILED" not in statuses.values():
                 return Result("stale", "no application has failed any more")
         case "other-config" | "unconfirmed":
-            if _runs(config, details):
+            if _ray_runs(config, details):
                 return Result("done", "Ray already runs an equal config, so nothing was sent")
     if any(app.get("status") == "DEPLOYING" and not app.get("deployments") for app in apps.values()):
         return Result("stale", "an application is building, and sending would cancel that")
@@ -36,16 +36,16 @@ def reason_not_to_send(action: SubmitServeConfig, config: Json, details: Json) -
 
 
 def _wanted(config: Json) -> dict[str, Json]:
-    apps = map(specs.mapping, specs.sequence(config, "applications"))
+    apps = map(nested.mapping, nested.sequence(config, "applications"))
     return {DEFAULT_APP if app.get("name") in (None, "") else str(app["name"]): app for app in apps}
 
 
-def _runs(config: Json, details: Json) -> bool:
-    """A false "no" costs one submission, and a false "yes" a lost edit. So what is in doubt differs."""
+def _ray_runs(config: Json, details: Json) -> bool:
+    """Whether Ray runs this config. In doubt, no: that costs a submission, whereas a false yes loses an edit."""
     # An app that is being deleted has no config.
     running = {name: app.get("deployed_app_config") for name, app in declared_apps(details).items()}
-    deployed = {name: _meaning(app | {"name": name}) for name, app in running.items() if isinstance(app, dict)}
-    wanted = {name: _meaning(_as_deployed(name, app, config)) for name, app in _wanted(config).items()}
+    deployed = {name: _normalized(app | {"name": name}) for name, app in running.items() if isinstance(app, dict)}
+    wanted = {name: _normalized(_as_deployed(name, app, config)) for name, app in _wanted(config).items()}
     return deployed == wanted and details.get("target_capacity") == config.get("target_capacity")
 
 
@@ -55,12 +55,12 @@ def _as_deployed(name: str, app: Json, config: Json) -> Json:
     return app | {"name": name, "logging_config": config.get("logging_config") if logging is None else logging}
 
 
-def _meaning(value: Any, *, verbatim: bool = False) -> Any:
-    """Python already takes 1 for 1.0, as Ray does. It also takes it for True, which Ray does not."""
+def _normalized(value: Any, *, verbatim: bool = False) -> Any:
+    """A form in which configs compare as in Ray, where 1 equals 1.0 but, unlike in Python, not True."""
     if isinstance(value, list):
-        return [_meaning(item, verbatim=verbatim) for item in value]
+        return [_normalized(item, verbatim=verbatim) for item in value]
     if not isinstance(value, dict):
         return (bool, value) if isinstance(value, bool) else value
-    fields = {key: _meaning(item, verbatim=verbatim or key in _VERBATIM) for key, item in value.items()}
+    fields = {key: _normalized(item, verbatim=verbatim or key in _VERBATIM) for key, item in value.items()}
     # A null route_prefix turns HTTP off, whereas none at all means "/".
     return {key: item for key, item in fields.items() if verbatim or item is not None or key == "route_prefix"}

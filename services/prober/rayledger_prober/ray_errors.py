@@ -1,7 +1,7 @@
-"""Whether an error from Ray says that the request itself is invalid.
+"""Tells whether an error from Ray means that the request is invalid, and so is not worth sending again.
 
-A 400 alone does not: Ray also gives it for an exception in Serve's controller or on the way to the job agent, and a
-proxy has reasons of its own. Only an invalid request is not worth sending again.
+Status 400 alone does not: Ray also returns it for an exception in Serve's controller or on the way to the job agent,
+and a proxy in between can return it too.
 """
 
 import re

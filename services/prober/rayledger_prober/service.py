@@ -7,11 +7,11 @@ from contextlib import aclosing, suppress
 from rayledger_core.state import Pod, View
 from rayledger_prober.action_queue import ActionQueue
 from rayledger_prober.dashboard import DashboardClient
-from rayledger_prober.jobs.pollers import JobPollers
-from rayledger_prober.logs.collector import LogCollector
+from rayledger_prober.head_poller import HeadPollers
+from rayledger_prober.jobs.poller import JobPollers
+from rayledger_prober.logs.capturer import LogCapturer
 from rayledger_prober.masker import Maskers
 from rayledger_prober.poller import report
-from rayledger_prober.poller_manager import PollerManager
 from rayledger_prober.shards import Shard
 from rayledger_prober.targets import HeadTarget
 from rayledger_prober.transport import Transport, open_transport
@@ -28,7 +28,7 @@ from rayledger_runtime.service import Service, first_of
 from rayledger_runtime.settings import Settings
 from rayledger_runtime.stream_cluster import require_own_snapshot, require_own_stream
 
-BEAT_SECONDS = 2
+HEARTBEAT_SECONDS = 2
 ASK_AGAIN_SECONDS = 4.0
 
 
@@ -47,44 +47,44 @@ class Prober(Service):
         async with (
             Kube.connect(settings.context) as kube,
             Bus.connect(settings, self.name) as bus,
-            open_transport(kube, settings, read_only=settings.mode != "manage") as route,
+            open_transport(kube, settings, read_only=settings.mode != "manage") as transport,
         ):
             cluster = await require_own_stream(bus, kube, settings)
             with suppress(ApiError):
-                needed = rights.probing(settings.mode, proxied=route.name == "proxy")
+                needed = rights.probing(settings.mode, proxied=transport.name == "proxy")
                 await rights.require(kube, needed, settings.namespace)
-            await _Work(settings, self.view, kube, bus, route, cluster).run()
+            await _ProberLoop(settings, self.view, kube, bus, transport, cluster).run()
 
 
-class _Work:
+class _ProberLoop:
     def __init__(
-        self, settings: Settings, view: View, kube: Kube, bus: Bus, route: Transport, cluster: KubeCluster
+        self, settings: Settings, view: View, kube: Kube, bus: Bus, transport: Transport, cluster: KubeCluster
     ) -> None:
         self._cluster = cluster
         self._settings = settings
         self._view = view
         self._kube = kube
         self._bus = bus
-        self._route = route
+        self._transport = transport
         self._shard = Shard(settings.shard, settings.shards)
-        self._orders = ActionQueue(self._shard)
-        self._scrubbers = Maskers(settings, view)
-        self._collector = LogCollector(view, kube, bus, settings, self._scrubbers, self._shard)
-        self._fleet = PollerManager(view, bus, settings.probe_seconds, self._head_at, self._shard)
-        self._followers = JobPollers(view, bus, settings.probe_seconds, self._head_at, self._shard)
+        self._actions = ActionQueue(self._shard)
+        self._maskers = Maskers(settings, view)
+        self._logs = LogCapturer(view, kube, bus, settings, self._maskers, self._shard)
+        self._heads = HeadPollers(view, bus, settings.probe_seconds, self._client_for, self._shard)
+        self._jobs = JobPollers(view, bus, settings.probe_seconds, self._client_for, self._shard)
 
-    def _head_at(self, target: HeadTarget) -> DashboardClient:
+    def _client_for(self, target: HeadTarget) -> DashboardClient:
         return DashboardClient(
-            target, self._kube, self._route, self._settings, self._scrubbers[target.cluster.uid], self._view
+            target, self._kube, self._transport, self._settings, self._maskers[target.cluster.uid], self._view
         )
 
     async def run(self) -> None:
         await until_answered(self._bus, "read the stream", self._find_start)
         try:
-            await first_of(self._follow(), self._beat(), self._ask_for_snapshots(), self._collector.run())
+            await first_of(self._follow(), self._send_heartbeats(), self._request_snapshots(), self._logs.run())
         finally:
-            await self._fleet.close()
-            await self._followers.close()
+            await self._heads.close()
+            await self._jobs.close()
 
     async def _find_start(self) -> None:
         self._view.position = (await self._bus.stream()).head
@@ -96,45 +96,47 @@ class _Work:
         async with aclosing(follow(self._bus, self._view.position)) as batches:
             async for batch in batches:
                 for delivery in batch:
-                    self._fold(delivery.decode())
-                for order in self._orders.take_void(self._view.term, now()):
-                    await report(self._bus, order)
+                    self._apply(delivery.decode())
+                for queued in self._actions.take_dropped(self._view.term, now()):
+                    await report(self._bus, queued)
                 if self._view.complete:
-                    await self._catch_up()
+                    await self._update_pollers()
 
-    def _fold(self, stored: Stored) -> None:
+    def _apply(self, stored: Stored) -> None:
         require_own_snapshot(stored.event.data, self._cluster)
         self._view.apply(stored)
         match data := stored.event.data:
             case ObjectObserved() if data.ref.kind == "Pod":
-                # At once, whatever the state of the view. A deleted pod is no longer in it.
-                pod = self._view.objects.get(data.ref.uid)
-                self._collector.saw(pod if isinstance(pod, Pod) else Pod(data, stored.position))
+                # Even if the view is incomplete, since the logs may soon be gone. A deleted pod is not in the view.
+                self._logs.pod_changed(self._view.objects.get(data.ref.uid, Pod) or Pod(data, stored.position))
             case SnapshotEnded() | Gap(cause="prober-silent", until=None):
-                self._fleet.repeat()
-                self._followers.repeat()
+                self._heads.republish()
+                self._jobs.republish()
             case Decided() if self._settings.mode == "manage":
-                self._orders.decided(stored.event.id, data)
+                self._actions.decided(stored.event.id, data)
             case Acted():
-                self._orders.acted(data)
+                self._actions.acted(data)
 
-    async def _catch_up(self) -> None:
+    async def _update_pollers(self) -> None:
         touched, self._view.dirty = self._view.dirty, set()
         for uid in touched:
-            await self._fleet.update(uid)
-            await self._followers.update(uid)
+            await self._heads.update(uid)
+            await self._jobs.update(uid)
             if self._view.objects.get(uid) is None:
-                self._scrubbers.pop(uid, None)
-        for order in self._orders.take_due():
-            await (self._fleet if isinstance(order.action, SubmitServeConfig) else self._followers).assign(order)
+                self._maskers.pop(uid, None)
+        for queued in self._actions.take_due():
+            if isinstance(queued.action, SubmitServeConfig):
+                await self._heads.assign(queued.action.cluster.uid, queued)
+            else:
+                await self._jobs.assign(queued.owner.uid, queued)
 
-    async def _beat(self) -> None:
+    async def _send_heartbeats(self) -> None:
         await self._shard.listen(self._bus)
         while True:
-            await self._shard.beat(self._bus)
-            await asyncio.sleep(BEAT_SECONDS)
+            await self._shard.send_heartbeat(self._bus)
+            await asyncio.sleep(HEARTBEAT_SECONDS)
 
-    async def _ask_for_snapshots(self) -> None:
+    async def _request_snapshots(self) -> None:
         await self._bus.request_snapshot("the prober started")
         since = time.monotonic()
         while True:

@@ -1,4 +1,4 @@
-"""Which clusters are this prober's, when there are several."""
+"""Divides the clusters among several probers."""
 
 import time
 from functools import partial
@@ -15,7 +15,7 @@ class Shard:
         self._heard: dict[int, float] = {}
 
     def has(self, namespace: str, cluster: str) -> bool:
-        """A cluster's jobs and logs go with it, since whoever scrubs a log must know the secrets of all three."""
+        """A cluster's jobs and logs go to the same shard, since masking a log needs the secrets of all of them."""
         digest = sha256(f"{namespace}/{cluster}".encode()).digest()
         return int.from_bytes(digest[:8]) % self._count == self._index
 
@@ -31,11 +31,11 @@ class Shard:
 
     @property
     def silent(self) -> list[int]:
-        """Only the first shard keeps count of the others."""
+        """The shards whose heartbeats are missing. Only shard 0 tracks the others."""
         since = time.monotonic() - PEER_SILENT_AFTER
         return [peer for peer in range(1, self._count) if self._index == 0 and self._heard.get(peer, since) <= since]
 
-    async def beat(self, bus: Bus) -> None:
-        """The first shard beats for all while it hears all, so that any one's silence is the prober's."""
+    async def send_heartbeat(self, bus: Bus) -> None:
+        """Shard 0 sends the prober's heartbeat only while it hears all others, so that any failure stops it."""
         if not self.silent:
             await bus.send_heartbeat(self._name(self._index) if self._index else "")

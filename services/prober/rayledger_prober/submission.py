@@ -1,4 +1,4 @@
-"""Sends a Serve config at most once, and only after reading that it is still called for."""
+"""Sends a Serve config at most once, and only after checking that it is still needed."""
 
 import asyncio
 import base64
@@ -7,8 +7,9 @@ from contextlib import suppress
 
 import orjson
 
+from rayledger_core.kube import nested
 from rayledger_core.planners.service.serve_record import SERVE
-from rayledger_core.ray import names, serve_config, specs
+from rayledger_core.ray import names, serve_config
 from rayledger_core.ray.keyed_digests import KEYED
 from rayledger_prober.action_queue import HEAD_CHANGED, QueuedAction, Result
 from rayledger_prober.dashboard import DashboardClient, HeadReplaced
@@ -26,32 +27,32 @@ class NotSent(Exception):
         self.result = result
 
 
-async def submit(head: DashboardClient, order: QueuedAction, term: Callable[[], str]) -> None:
-    """Leaves the outcome in `order.result`, which is also true at every point where this can be cancelled."""
-    assert isinstance(order.action, SubmitServeConfig)
+async def submit(head: DashboardClient, queued: QueuedAction, term: Callable[[], str]) -> None:
+    """Sets `queued.result`, and keeps it accurate at every point where this can be cancelled."""
+    assert isinstance(queued.action, SubmitServeConfig)
     try:
-        _refuse(order.obstacle(term(), now()))
-        action, config = await _read_kubernetes(head, order.action)
+        _abort_if(queued.reason_to_drop(term(), now()))
+        action, config = await _read_kubernetes(head, queued.action)
         await _read_ray(head, action, config)
-        _refuse(order.obstacle(term(), now()))
+        _abort_if(queued.reason_to_drop(term(), now()))
     except NotSent as refusal:
-        order.result = refusal.result
+        queued.result = refusal.result
     except HeadReplaced:
-        order.result = HEAD_CHANGED
+        queued.result = HEAD_CHANGED
     except ApiError as error:
-        order.result = Result("failed", f"nothing was sent: {head.scrubber.short(str(error), 300)}")
+        queued.result = Result("failed", f"nothing was sent: {head.masker.short(str(error), 300)}")
     else:
-        order.result = Result("unknown", "the head went away before it answered")
-        order.result = await _send(head, config | {"config_id": action.config_id})
+        queued.result = Result("unknown", "the head went away before it answered")
+        queued.result = await _send(head, config | {"config_id": action.config_id})
 
 
-def _refuse(result: Result | None) -> None:
+def _abort_if(result: Result | None) -> None:
     if result:
         raise NotSent(result)
 
 
 async def _read_kubernetes(head: DashboardClient, action: SubmitServeConfig) -> tuple[SubmitServeConfig, Json]:
-    """Returns the action with the config's plain id, which the Secret and Ray go by, and the config."""
+    """Returns the action with its plain config id, which the Secret and Ray use, and the config itself."""
     namespace, secret_name = action.cluster.namespace, names.serve_config_secret(action.cluster.name)
     cluster, pod, secret = await asyncio.gather(
         head.kube.get("RayCluster", namespace, action.cluster.name),
@@ -60,8 +61,8 @@ async def _read_kubernetes(head: DashboardClient, action: SubmitServeConfig) -> 
     )
     if not _is_live(cluster, action.cluster.uid):
         raise NotSent(Result("stale", "the cluster is gone or being deleted"))
-    intent = specs.mapping(_json(specs.annotation(cluster or {}, SERVE)), "intent")
-    plain = specs.string(intent, "config_id")
+    intent = nested.mapping(_json(nested.annotation(cluster or {}, SERVE)), "intent")
+    plain = nested.string(intent, "config_id")
     if intent.get("attempt") != action.attempt or not (plain == action.config_id or KEYED.fullmatch(action.config_id)):
         raise NotSent(Result("stale", "the cluster records another intent"))
     if not (_is_live(pod, action.head.uid) and head.target.is_run_by(pod)):
@@ -69,22 +70,22 @@ async def _read_kubernetes(head: DashboardClient, action: SubmitServeConfig) -> 
     head.config_ids.sending(action.attempt, action.config_id, cluster or {})
     action = action.model_copy(update={"config_id": plain})
     config = _config_in(secret, secret_name, action)
-    head.scrubber.learn(config)
-    head.scrubber.add(plain)
+    head.masker.learn(config)
+    head.masker.add(plain)
     return action, config
 
 
 def _is_live(obj: Json | None, uid: str) -> bool:
-    return specs.string(obj, "metadata", "uid") == uid and not specs.at(obj, "metadata", "deletionTimestamp")
+    return nested.string(obj, "metadata", "uid") == uid and not nested.at(obj, "metadata", "deletionTimestamp")
 
 
 def _config_in(secret: Json | None, name: str, action: SubmitServeConfig) -> Json:
-    owners = [specs.string(owner, "uid") for owner in specs.sequence(secret, "metadata", "ownerReferences")]
+    owners = [nested.string(owner, "uid") for owner in nested.sequence(secret, "metadata", "ownerReferences")]
     if secret is None:
         problem = "does not exist"
     elif action.cluster.uid not in owners:
         problem = "does not belong to the cluster"
-    elif config := _json(base64.b64decode(specs.string(secret, "data", action.config_id))):
+    elif config := _json(base64.b64decode(nested.string(secret, "data", action.config_id))):
         return config
     else:
         problem = "does not hold this config"
@@ -93,7 +94,7 @@ def _config_in(secret: Json | None, name: str, action: SubmitServeConfig) -> Jso
 
 def _json(text: str | bytes) -> Json:
     with suppress(orjson.JSONDecodeError):
-        return specs.mapping(orjson.loads(text))
+        return nested.mapping(orjson.loads(text))
     return {}
 
 
@@ -103,7 +104,7 @@ async def _read_ray(head: DashboardClient, action: SubmitServeConfig, config: Js
         raise NotSent(HEAD_CHANGED)
     if reading.probe.serve is None:
         raise NotSent(Result("failed", f"nothing was sent, since Serve's state is unknown: {reading.probe.message}"))
-    _refuse(reason_not_to_send(action, config, reading.details))
+    _abort_if(reason_not_to_send(action, config, reading.details))
 
 
 async def _send(head: DashboardClient, config: Json) -> Result:
@@ -117,12 +118,12 @@ async def _result_of(reply: Reply, head: DashboardClient) -> Result:
     if 200 <= reply.status < 300:
         return Result("done")
     text = reply.body.decode(errors="replace")
-    scrubber = head.scrubber
+    masker = head.masker
     if config_is_invalid(reply):
         return Result(
-            "rejected", await head.fit(lambda: serve_config.explain_rejection(scrubber.whole(text), scrubber.known))
+            "rejected", await head.mask_line(lambda: serve_config.explain_rejection(masker.whole(text), masker.known))
         )
     # Ray answers 501 if Serve is not installed. Any other 5xx may have come after the controller took the config.
     refused = reply.status < 500 or reply.status == 501
-    error = await head.fit(lambda: serve_config.explain_error(scrubber.whole(text), scrubber.known))
+    error = await head.mask_line(lambda: serve_config.explain_error(masker.whole(text), masker.known))
     return Result("failed" if refused else "unknown", f"Ray answered {reply.status}{f': {error}' if error else ''}")

@@ -1,4 +1,4 @@
-"""The two ways to a pod's port: its own address, or the API server's proxy."""
+"""The two ways to reach a pod's port: directly at its address, or through the API server's proxy."""
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -11,7 +11,7 @@ import aiohttp
 import orjson
 from yarl import URL
 
-from rayledger_core.ray import specs
+from rayledger_core.kube import nested
 from rayledger_proto.base import Json, Ref
 from rayledger_runtime.kube import Kube, Reply, Unreachable, path_of
 from rayledger_runtime.kube.client import never_resending, read_reply
@@ -23,7 +23,7 @@ MAX_REPLY_BYTES = 32 << 20
 
 
 class NoAnswer(Exception):
-    """Its text holds nothing that varies between attempts, so a lasting failure is published once."""
+    """A request got no usable reply. The message never varies between attempts, so it is published only once."""
 
     def __init__(self, failure: Failure, message: str, *, delivered: bool = True) -> None:
         super().__init__(message)
@@ -40,7 +40,7 @@ class Address:
 
     @cached_property
     def url_of(self) -> Callable[[str], URL]:
-        """A head is asked the same few paths for ever, and parsing one anew is a fifth of a request's CPU."""
+        """Cached: a head is always asked for the same few paths, and parsing a URL is a fifth of a request's CPU."""
         origin = URL.build(scheme="http", host=self.ip, port=self.port)
         return lru_cache(maxsize=8)(lambda path: URL(f"{origin}{path}"))
 
@@ -70,7 +70,7 @@ class Transport(ABC):
     async def _send(self, to: Address, request: Request) -> Reply: ...
 
 
-class Direct(Transport):
+class DirectTransport(Transport):
     name = "direct"
 
     def __init__(self, session: aiohttp.ClientSession, *, read_only: bool) -> None:
@@ -98,7 +98,7 @@ class Direct(Transport):
             raise _cut_off(to) from None
 
 
-class Proxied(Transport):
+class ProxyTransport(Transport):
     name = "proxy"
 
     def __init__(self, kube: Kube, *, read_only: bool) -> None:
@@ -126,16 +126,16 @@ class Proxied(Transport):
 
 
 def _refusal_by_api_server(reply: Reply, to: Address, request: Request) -> NoAnswer | None:
-    """The API server speaks for itself in a Status object, which Ray never sends."""
+    """The API server's own errors are Status objects, which Ray never sends."""
     if reply.status < 400:
         return None
     try:
         status = orjson.loads(reply.body)
     except orjson.JSONDecodeError:
         return None
-    if specs.string(status, "kind") != "Status":
+    if nested.string(status, "kind") != "Status":
         return None
-    message = specs.string(status, "message")
+    message = nested.string(status, "message")
     if reply.status == 403:
         verb = {"GET": "get", "PUT": "update", "POST": "create"}[request.method]
         return NoAnswer("proxy-forbidden", f"this account may not {verb} pods/proxy", delivered=False)
@@ -166,9 +166,9 @@ def uses_proxy(kube: Kube, settings: Settings) -> bool:
 @asynccontextmanager
 async def open_transport(kube: Kube, settings: Settings, *, read_only: bool) -> AsyncIterator[Transport]:
     if uses_proxy(kube, settings):
-        yield Proxied(kube, read_only=read_only)
+        yield ProxyTransport(kube, read_only=read_only)
         return
     # No limit on connections, or hung heads would starve the others.
     connector = aiohttp.TCPConnector(limit=0)
     async with aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar()) as session:
-        yield Direct(never_resending(session), read_only=read_only)
+        yield DirectTransport(never_resending(session), read_only=read_only)

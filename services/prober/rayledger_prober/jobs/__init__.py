@@ -1,1 +1,1 @@
-"""Following RayJobs in Ray, and submitting and stopping them."""
+"""Polls Ray for the state of RayJobs, and submits and stops them."""

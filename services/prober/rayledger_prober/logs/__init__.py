@@ -1,1 +1,1 @@
-"""Saves the last words of containers that have ended or are stuck."""
+"""Saves the log tails of containers that have terminated or are stuck."""

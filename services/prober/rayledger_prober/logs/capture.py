@@ -1,12 +1,12 @@
-"""Fetches one container's last words."""
+"""Fetches one container's termination message and log tail."""
 
 import asyncio
 from contextlib import suppress
 from datetime import datetime
 
-from rayledger_core.ray import specs
+from rayledger_core.kube import nested
+from rayledger_core.kube.timestamps import parse_time
 from rayledger_core.state import View
-from rayledger_core.state.objects import parse_time
 from rayledger_prober.logs.tails import tail_of
 from rayledger_prober.logs.targets import ROUNDING, CaptureTarget
 from rayledger_prober.masker import Masker, Maskers
@@ -16,11 +16,11 @@ from rayledger_proto.probes import ContainerCaptured
 from rayledger_runtime.kube import ApiError, Kube, Reply, Unreachable, path_of
 from rayledger_runtime.settings import Settings
 
-# Far more than is kept, to reach back to the start of a panic; then few, in case the lines are huge.
+# First far more lines than are kept, to reach the start of a panic. Then a few, in case the lines are huge.
 LINES_TO_ASK_FOR = (3000, 100)
 MAX_LOG_BYTES = 8 << 20
 LOG_SECONDS = 10
-LONGEST_MESSAGE = 2000
+MAX_MESSAGE_LENGTH = 2000
 
 FLAG_OFF = "logs are not saved without --capture-logs"
 FORBIDDEN = "this account may not get pods/log"
@@ -28,101 +28,101 @@ GONE = "the log was already gone"
 
 
 class Withheld(Exception):
-    pass
+    """The log cannot be saved. The message says why."""
 
 
 async def capture(
-    kube: Kube, settings: Settings, view: View, suspect: CaptureTarget, scrubbers: Maskers
+    kube: Kube, settings: Settings, view: View, target: CaptureTarget, maskers: Maskers
 ) -> ContainerCaptured:
-    owners = {each.ref.kind: each for each in view.objects.owner_chain(suspect.pod)}
+    owners = {each.kind: each for each in view.objects.owner_chain(target.pod)}
     cluster, job = owners.get("RayCluster"), owners.get("RayJob")
     # A submitter prints its driver's log, and the driver has the environment of the cluster that it runs on.
     host = cluster or (job and view.objects.cluster_of(job))
-    scrubber = scrubbers[host.uid if host else ""]
+    masker = maskers[host.uid if host else ""]
     try:
-        lines, withheld = await _log(kube, settings, suspect, scrubber), ""
+        lines, withheld = await _log(kube, settings, target, masker), ""
     except Withheld as reason:
         lines, withheld = None, str(reason)
-    end = suspect.end
+    end = target.end
 
     def read() -> tuple[str, str | None]:
-        message = scrubber.output(end.message, LONGEST_MESSAGE) if end else ""
+        message = masker.output(end.message, MAX_MESSAGE_LENGTH) if end else ""
         if not lines:
             return message, None if lines is None else ""
-        scrubber.study_first()
-        return message, tail_of(lines, scrubber)
+        masker.require_secrets()
+        return message, tail_of(lines, masker)
 
-    message, log = await scrubber.fit(kube, read, *owners.values())
+    message, log = await masker.masked(kube, read, *owners.values())
     return ContainerCaptured(
-        pod=suspect.pod.ref,
-        owner_uid=cluster.uid if cluster else suspect.pod.owner_uid,
-        container=suspect.container,
-        run=suspect.run,
+        pod=target.pod.ref,
+        owner_uid=cluster.uid if cluster else target.pod.owner_uid,
+        container=target.container,
+        run=target.run,
         state="terminated" if end else "stuck",
         exit_code=end.exit_code if end else None,
         reason=end.reason if end else "",
         message=message,
-        started_at=suspect.started,
+        started_at=target.started,
         finished_at=end.finished if end else None,
         log=log,
         withheld=withheld,
     )
 
 
-async def _log(kube: Kube, settings: Settings, suspect: CaptureTarget, scrubber: Masker) -> list[str]:
+async def _log(kube: Kube, settings: Settings, target: CaptureTarget, masker: Masker) -> list[str]:
     if not settings.capture_logs:
         raise Withheld(FLAG_OFF)
-    # Side by side, because a dead pod is about to be deleted.
-    reading = asyncio.create_task(_raw_pod(kube, suspect.pod.ref))
+    # Concurrently, because a dead pod is about to be deleted.
+    reading = asyncio.create_task(_raw_pod(kube, target.pod.ref))
     try:
-        lines = await _lines(kube, suspect)
+        lines = await _lines(kube, target)
         pod = await reading
     finally:
         reading.cancel()
     if pod is None:
         raise Withheld("the pod could not be read, so its secrets could not be taken out of the log")
-    scrubber.learn(pod)
-    scrubber.add((await find_token(kube, settings, pod)).value)
+    masker.learn(pod)
+    masker.add((await find_token(kube, settings, pod)).value)
     return lines
 
 
 async def _raw_pod(kube: Kube, ref: Ref) -> Json | None:
     with suppress(ApiError):
         pod = await kube.get("Pod", ref.namespace, ref.name)
-        return pod if specs.string(pod, "metadata", "uid") == ref.uid else None
+        return pod if nested.string(pod, "metadata", "uid") == ref.uid else None
     return None
 
 
-async def _lines(kube: Kube, suspect: CaptureTarget) -> list[str]:
-    """The kubelet may have restarted the container since it was seen, so the times say whose log this is."""
-    silent = False
-    for previous in (suspect.previous, not suspect.previous) if suspect.end else (False,):
-        reply = await _fetch(kube, suspect, previous=previous)
+async def _lines(kube: Kube, target: CaptureTarget) -> list[str]:
+    """The kubelet may have restarted the container since it was seen, so timestamps tell which run a log is from."""
+    empty = False
+    for previous in (target.previous, not target.previous) if target.end else (False,):
+        reply = await _fetch(kube, target, previous=previous)
         if reply.status == 403:
             raise Withheld(FORBIDDEN)
         if reply.status >= 500:
             raise Withheld(f"the API server answered {reply.status} when asked for the log")
         if reply.status != 200:
             continue
-        silent |= not reply.body and previous == suspect.previous
+        empty |= not reply.body and previous == target.previous
         stamped = [line.partition(" ") for line in reply.body.decode(errors="replace").removesuffix("\n").split("\n")]
-        # With no time, the line is the kubelet's own complaint, which it sends with status 200.
-        if (first := parse_time(stamped[0][0])) and _is_during(first, suspect):
+        # A line without a timestamp is the kubelet's own error message, which it sends with status 200.
+        if (first := parse_time(stamped[0][0])) and _is_during(first, target):
             return [text for _, _, text in stamped]
-    if not silent:
+    if not empty:
         raise Withheld(GONE)
     return []
 
 
-def _is_during(time: datetime, suspect: CaptureTarget) -> bool:
-    finished = suspect.end.finished if suspect.end else None
-    too_early = suspect.started is not None and time < suspect.started - ROUNDING
+def _is_during(time: datetime, target: CaptureTarget) -> bool:
+    finished = target.end.finished if target.end else None
+    too_early = target.started is not None and time < target.started - ROUNDING
     return not too_early and (finished is None or time < finished + ROUNDING)
 
 
-async def _fetch(kube: Kube, suspect: CaptureTarget, *, previous: bool) -> Reply:
-    path = f"{path_of('Pod', suspect.pod.ref.namespace, suspect.pod.name)}/log"
-    params = {"container": suspect.container, "previous": str(previous).lower(), "timestamps": "true"}
+async def _fetch(kube: Kube, target: CaptureTarget, *, previous: bool) -> Reply:
+    path = f"{path_of('Pod', target.pod.ref.namespace, target.pod.name)}/log"
+    params = {"container": target.container, "previous": str(previous).lower(), "timestamps": "true"}
     for lines in LINES_TO_ASK_FOR:
         with suppress(Unreachable):
             asked = params | {"tailLines": str(lines)}

@@ -15,7 +15,7 @@ BATCH = 2000
 
 
 async def published_ids(bus: Bus) -> set[str]:
-    """JetStream drops a repeated id for two minutes only. If this fails, the cost is one more copy of each."""
+    """Needed because JetStream drops a repeated id for only two minutes. A failure costs one duplicate of each."""
     ids: set[str] = set()
     try:
         consumer = await bus.add_ephemeral_consumer(

@@ -1,11 +1,10 @@
-"""Which containers have something to tell."""
+"""Chooses the containers whose logs are worth capturing."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from rayledger_core.state import Container, Pod, Termination
-from rayledger_core.state.objects import parse_time
 from rayledger_proto.probes import HeadProbed
 
 INIT_BESIDE_READY_HEAD = timedelta(seconds=20)
@@ -56,7 +55,7 @@ def _is_abnormal(pod: Pod, container: Container, end: Termination) -> bool:
 def stuck(
     pod: Pod, head: Pod | None, probe: HeadProbed | None, now: datetime, *, starved: bool
 ) -> Iterator[CaptureTarget]:
-    """`starved`: the pod's cluster has had unmet demand for long enough to wonder about its autoscaler."""
+    """The pod's stuck containers. If `starved`, the cluster has lasting unmet demand, so its autoscaler counts."""
     if pod.deleted_at:
         return
     found = [_stuck_init(pod, head, now), _unready_ray(pod, probe, now)]
@@ -72,7 +71,7 @@ def _stuck_init(pod: Pod, head: Pod | None, now: datetime) -> Container | None:
     running = [each for each in pod.init_containers if each.running_since and not each.ready]
     if pod.phase != "Pending" or not running or not (since := running[-1].running_since):
         return None
-    head_ready = _ready_changed(head) if head and head.ready else None
+    head_ready = head.condition("Ready").last_transition_time if head and head.ready else None
     late = head_ready is not None and now - max(since, head_ready) > INIT_BESIDE_READY_HEAD
     return running[-1] if late or now - since > INIT_OTHERWISE else None
 
@@ -81,7 +80,7 @@ def _unready_ray(pod: Pod, probe: HeadProbed | None, now: datetime) -> Container
     ray = pod.ray
     if ray is None or ray.ready or ray.running_since is None:
         return None
-    if now - max(ray.running_since, _ready_changed(pod) or ray.running_since) <= UNREADY:
+    if now - max(ray.running_since, pod.condition("Ready").last_transition_time or ray.running_since) <= UNREADY:
         return None
     return ray if pod.is_head or _may_be_outside(pod, probe) else None
 
@@ -93,7 +92,3 @@ def _may_be_outside(worker: Pod, probe: HeadProbed | None) -> bool:
     if probe.nodes is None:
         return probe.failure is not None
     return not any(node.alive and node.ip == worker.ip for node in probe.nodes)
-
-
-def _ready_changed(pod: Pod) -> datetime | None:
-    return parse_time(pod.condition("Ready").get("lastTransitionTime"))

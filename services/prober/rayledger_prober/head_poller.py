@@ -1,0 +1,126 @@
+"""Polls each Ray head, publishes what changed, and sends the head its Serve configs."""
+
+import asyncio
+import time
+
+import structlog
+
+from rayledger_core.masking.output import without_output
+from rayledger_core.state import RayCluster, View
+from rayledger_prober.action_queue import QueuedAction, Result
+from rayledger_prober.collectors.host import CollectorHost
+from rayledger_prober.dashboard import RESTARTED, DashboardClient, HeadReplaced
+from rayledger_prober.poller import PAUSE_AFTER_ERROR, Poller, PollerManager, report
+from rayledger_prober.submission import submit
+from rayledger_prober.targets import target_of
+from rayledger_prober.transport import NoAnswer
+from rayledger_proto.probes import HeadProbed, ServeState
+from rayledger_runtime.bus import Bus, TooLarge
+from rayledger_runtime.errors import UserError
+from rayledger_runtime.service import first_of, wait_until_set
+
+log = structlog.get_logger()
+
+FAST_PAUSE = 0.3
+FAST_SECONDS = 180
+"""For how long a head that is not settled is polled fast."""
+PAUSES_WITHOUT_SERVE = 3
+
+
+class HeadPoller(Poller[HeadProbed]):
+    def __init__(self, head: DashboardClient, bus: Bus, pause: float, view: View) -> None:
+        super().__init__(head, bus, pause, view)
+        self._collectors = CollectorHost(head)
+        self._latest: HeadProbed | None = None
+        self._fast_until = time.monotonic() + FAST_SECONDS
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await first_of(
+                    self._collectors.watch_proxy(self._next_pause, self._settled_pause, self.wake),
+                    self._collectors.run(lambda: self._latest.incarnation if self._latest else "", self._is_settled),
+                    self._poll(),
+                )
+            except UserError:
+                return  # NATS has closed the connection permanently, which ends the whole service.
+            except Exception:
+                log.exception("probing failed", cluster=self.head.target.cluster.name)
+            for queued in self.actions:
+                queued.result = Result("unknown", "the prober failed; see its log")
+            await self.report_remaining()
+            await asyncio.sleep(PAUSE_AFTER_ERROR)
+
+    async def _poll(self) -> None:
+        while True:
+            self.wake.clear()
+            if self.actions:
+                await self._carry_out(self.actions[0])
+                self.actions.popleft()
+            else:
+                await self._probe()
+            if not self.actions:
+                await wait_until_set(self.wake, self._next_pause())
+
+    async def _carry_out(self, queued: QueuedAction) -> None:
+        await submit(self.head, queued, self._term)
+        acted = without_output(queued.acted())
+        log.info("Serve config", cluster=queued.action.cluster.name, outcome=acted.outcome, message=acted.message)
+        self._fast_until = time.monotonic() + FAST_SECONDS
+        # The probe is published first, or the planner would judge the outcome by Ray's state from before the action.
+        await self._publish(await self._read() or self.head.failed_probe(RESTARTED))
+        await report(self._bus, queued)
+
+    async def _probe(self) -> None:
+        was_answering = self._latest is not None and self._latest.failure is None
+        serving = self._latest.serve if self._latest and self._is_settled() else None
+        if (probe := await self._read(serving)) is None:
+            return
+        if probe.failure and was_answering:
+            self.wake.set()  # Try again at once: only a second failure in a row is published.
+        elif probe != self.published:
+            await self._publish(probe)
+
+    async def _read(self, serving: ServeState | None = None) -> HeadProbed | None:
+        try:
+            probe = (await self.head.read(serving)).probe
+        except HeadReplaced:
+            return None
+        if self._is_settled():
+            self._fast_until = time.monotonic() + FAST_SECONDS
+        self._latest = self._collectors.add_results(probe)
+        return self._latest
+
+    async def _publish(self, probe: HeadProbed) -> None:
+        # Set first, so that a `republish` during the wait is not lost.
+        self.published = probe
+        try:
+            await self._bus.publish(self._bus.event(probe))
+        except TooLarge:
+            failed = self.head.failed_probe(NoAnswer("error", "Ray's answer is larger than NATS's max_payload"))
+            await self._bus.publish(self._bus.event(failed))
+
+    def _is_settled(self) -> bool:
+        """Whether no change is expected soon: all apps run, there is no Serve, or access is refused."""
+        probe = self._latest
+        if probe is None or probe.failure:
+            return probe is not None and probe.failure in ("unauthorized", "proxy-forbidden")
+        if probe.serve is None:
+            return True
+        return {app.status for app in probe.serve.apps.values()} == {"RUNNING"} and bool(probe.proxy_healthy)
+
+    def _next_pause(self) -> float:
+        if self._latest and self._latest.failure is None and self._latest.serve is None:
+            return PAUSES_WITHOUT_SERVE * self._settled_pause
+        fast = not self._is_settled() and time.monotonic() < self._fast_until
+        return min(FAST_PAUSE, self._settled_pause) if fast else self._settled_pause
+
+
+class HeadPollers(PollerManager[HeadPoller]):
+    async def update(self, uid: str) -> None:
+        cluster = self._view.objects.get(uid, RayCluster)
+        target = target_of(self._view, cluster) if cluster else None
+        if uid in self._pollers and self._pollers[uid].head.target != target:
+            await self._stop(uid)
+        if target and uid not in self._pollers and self._shard.has(target.cluster.namespace, target.cluster.name):
+            self._start(uid, HeadPoller(self._client_for(target), self._bus, self._pause, self._view))

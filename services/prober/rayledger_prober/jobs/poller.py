@@ -1,0 +1,94 @@
+"""Polls each RayJob that Ray may know something about, and submits or stops it."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+import structlog
+
+from rayledger_core.state import RayJob, View
+from rayledger_prober.dashboard import DashboardClient, HeadReplaced
+from rayledger_prober.jobs.actions import carry_out
+from rayledger_prober.jobs.reading import JobTarget, job_target_of, read_job
+from rayledger_prober.poller import PAUSE_AFTER_ERROR, Poller, PollerManager, report
+from rayledger_proto.jobs import ENDED, JobProbed
+from rayledger_runtime.bus import Bus
+from rayledger_runtime.errors import UserError
+from rayledger_runtime.kube import ApiError
+from rayledger_runtime.service import wait_until_set
+
+log = structlog.get_logger()
+
+SLOW_AFTER_SECONDS = 600
+SLOW_PAUSE = 60
+UNSUBMITTED_PAUSE = 2
+
+
+class JobPoller(Poller[JobProbed]):
+    def __init__(self, target: JobTarget, head: DashboardClient, bus: Bus, pause: float, view: View) -> None:
+        super().__init__(head, bus, pause, view)
+        self.target = target
+        self.finished_at: float | None = None
+        """When the RayJob was first seen to have finished, which may be before the job in Ray has."""
+        self._failing = False
+
+    async def run(self) -> None:
+        job = self.target.job
+        with suppress(ApiError):
+            # Ray's messages quote the entrypoint and the runtime environment.
+            self.head.masker.learn(await self.head.kube.get("RayJob", job.namespace, job.name))
+        while True:
+            self.wake.clear()
+            try:
+                await self._act_and_probe()
+            except UserError:
+                return  # NATS has closed the connection permanently, which ends the whole service.
+            except Exception:
+                log.exception("probing failed", job=job.name)
+                self.actions.clear()  # The planner asks again when they expire.
+                await asyncio.sleep(PAUSE_AFTER_ERROR)
+            if not self.actions:
+                await wait_until_set(self.wake, self._next_pause())
+
+    async def _act_and_probe(self) -> None:
+        queued = self.actions[0] if self.actions else None
+        with suppress(HeadReplaced):
+            if queued:
+                queued.result = await carry_out(self.head, self.target, queued, self._term)
+            await self._publish(await read_job(self.head, self.target))
+        if queued:
+            await report(self._bus, queued)
+            self.actions.popleft()
+
+    async def _publish(self, probed: JobProbed) -> None:
+        # A single failure is ignored, except after "Ray does not know this job": the planner can fail a job on that.
+        ignored = probed.failure and not self._failing and self.published and self.published.state
+        self._failing = bool(probed.failure)
+        if probed != self.published and not ignored:
+            self.published = probed
+            await self._bus.publish(self._bus.event(probed))
+
+    def _next_pause(self) -> float | None:
+        state = self.published.state if self.published else None
+        if state and state.status in ENDED:
+            return None
+        if self.finished_at is not None and time.monotonic() - self.finished_at > SLOW_AFTER_SECONDS:
+            return SLOW_PAUSE
+        return self._settled_pause if state else min(self._settled_pause, UNSUBMITTED_PAUSE)
+
+
+class JobPollers(PollerManager[JobPoller]):
+    async def update(self, uid: str) -> None:
+        job = self._view.objects.get(uid, RayJob)
+        target = job_target_of(self._view, job) if job else None
+        if uid in self._pollers and self._pollers[uid].target != target:
+            await self._stop(uid)
+        if job is None or target is None or not self._shard.has(job.namespace, target.target.cluster.name):
+            return
+        status = job.status
+        if uid not in self._pollers:
+            if status.finished and status.job_status in ENDED and status.reason in ("", "AppFailed"):
+                return
+            self._start(uid, JobPoller(target, self._client_for(target.target), self._bus, self._pause, self._view))
+        if status.finished and (poller := self._pollers[uid]).finished_at is None:
+            poller.finished_at = time.monotonic()
