@@ -10,9 +10,9 @@ from rayledger_runtime.settings import Settings
 
 INTRODUCTION = """\
 # Commands
+
 `make generate` writes this page from the code. `rayledger COMMAND --help` prints the same text.
 `kubectl rayledger` is the same program.
-program. The commands that run or inspect services also take all the [settings](#settings).
 """
 
 
