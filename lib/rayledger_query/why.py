@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from rayledger_core.diagnosis import review
-from rayledger_core.diagnosis.cluster_wide.context import top
-from rayledger_core.diagnosis.findings import inferred, seen
-from rayledger_core.diagnosis.health import Health, condition_of
+from rayledger_core.diagnosis.claims import inferred, seen
+from rayledger_core.diagnosis.context import top_owner
+from rayledger_core.diagnosis.evaluation import evaluate
+from rayledger_core.diagnosis.health import Health, HealthReason, health_of
 from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.state import KubeObject, View
 from rayledger_core.state.coverage import Blindness, doubted, is_in_gap, is_only_noticed, unseen
@@ -80,8 +80,8 @@ def explain_object(reader: LedgerReader, target: Target, moment: Moment | None =
     health = _health_if_absent(reader, obj, at) or _last_known_health(reader, owners[-1], at, reliability.blind)
     # Working out the health may have met more damage.
     reliability = replace(reliability, damaged=len(reader.damaged))
-    if reliability.damaged and health.word == "OK":
-        health = replace(health, word="UNCONFIRMED")
+    if reliability.damaged and health.state == "OK":
+        health = replace(health, state="UNCONFIRMED", reason=HealthReason.UNCONFIRMED)
     return Explanation(
         about=obj.ref,
         at=at,
@@ -100,10 +100,10 @@ def explain_without_history(
     view: View, obj: KubeObject, at: datetime, policy: Policy, cluster: KubeCluster | None = None
 ) -> Explanation:
     """From a view that was filled by one look at the cluster."""
-    owner = top(view, obj)
-    found = (incident for _, incident in review(view, {owner.uid}, at, policy, glance=True).changes)
+    owner = top_owner(view, obj)
+    found = (incident for _, incident in evaluate(view, {owner.uid}, at, policy, one_shot=True).changes)
     incidents = by_urgency(each for each in found if concerns(each, {obj.uid, owner.uid}))
-    health = condition_of(view, owner, at, policy)
+    health = health_of(view, owner, at, policy)
     return Explanation(obj.ref, at, health, incidents, reliability=Reliability(cluster, at))
 
 
@@ -143,11 +143,13 @@ def _health_if_absent(reader: LedgerReader, obj: RecordedObject, at: datetime) -
         last = reader.latest(EventQuery(uid=obj.uid, type=ObjectObserved.event_type))
         noticed_late = is_in_gap(obj.gone_at, gaps) or (last and is_only_noticed(last.event.data))
         if obj.gone_how == "deleted" and not noticed_late:
-            return Health("DELETED", (seen(f"It was deleted at {dated(obj.gone_at)}."),))
+            return Health("DELETED", HealthReason.DELETED, facts=(seen(f"It was deleted at {dated(obj.gone_at)}."),))
         text = f"It was found to be gone at {dated(obj.gone_at)}. That is only when it was noticed."
-        return Health("DELETED", (inferred(text),))
+        return Health("DELETED", HealthReason.DELETED, facts=(inferred(text),))
     if at < obj.first_seen:
-        return Health("UNKNOWN", (seen(f"Its record begins at {dated(obj.first_seen)}."),))
+        return Health(
+            "UNKNOWN", HealthReason.NOT_OBSERVED, facts=(seen(f"Its record begins at {dated(obj.first_seen)}."),)
+        )
     return None
 
 
@@ -155,21 +157,25 @@ def _last_known_health(reader: LedgerReader, root: RecordedObject, at: datetime,
     if blind is None:
         return _health_at(reader, root, at)
     if blind.since is None or blind.since < root.first_seen:
-        return Health("UNKNOWN", (inferred("rayledger has no proof of how it is."),))
+        return Health("UNKNOWN", HealthReason.NOT_OBSERVED, facts=(inferred("rayledger has no proof of how it is."),))
     last = _health_at(reader, root, blind.since)
-    lead = inferred(f"When last seen, at {dated(blind.since)}, it was {last.word}. It may have changed since.")
-    return Health("UNKNOWN", (lead, *map(unseen, last.facts)), last.not_allowed)
+    lead = inferred(f"When last seen, at {dated(blind.since)}, it was {last.state}. It may have changed since.")
+    return Health(
+        "UNKNOWN", HealthReason.NOT_OBSERVED, facts=(lead, *map(unseen, last.facts)), not_allowed=last.not_allowed
+    )
 
 
 def _health_at(reader: LedgerReader, root: RecordedObject, at: datetime) -> Health:
     """Builds a view of only this object's family, from the last snapshot on."""
     view, snapshot, scope = View(), reader.snapshot(at), reader.watch_scope(at)
     if reason := obscured(reader.head(), scope, root):
-        return Health("UNKNOWN", (), (reason,))
+        return Health("UNKNOWN", HealthReason.NOT_OBSERVED, not_allowed=(reason,))
     for stored in reader.events(EventQuery(family=root.uid, first=snapshot.began if snapshot else None, until=at)):
         view.apply(stored)
     if scope.ended:
         view.set_coverage(scope.ended)
     if (owner := view.objects.get(root.uid)) is None:
-        return Health("UNKNOWN", (seen("The ledger does not show how it was at that time."),))
-    return condition_of(view, owner, at, reader.policy(at) or Policy())
+        return Health(
+            "UNKNOWN", HealthReason.NOT_OBSERVED, facts=(seen("The ledger does not show how it was at that time."),)
+        )
+    return health_of(view, owner, at, reader.policy(at) or Policy())

@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import structlog
 
-from rayledger_core.diagnosis.cluster_wide import second_operator
+from rayledger_core.diagnosis.rules import second_operator
 from rayledger_core.masking import text
 from rayledger_core.state import View
 from rayledger_prober.logs import capturer
@@ -126,7 +126,7 @@ def wired_to(world):
     numbers = itertools.count(1)
 
     def logged(_logger, _level, fields):
-        if fields.get("remedy") != second_operator.REMEDY:
+        if fields.get("remedy") != second_operator.SECOND_OPERATOR_REMEDY:
             world.invariants.logged_an_error(fields["event"], sys.exception())
         raise structlog.DropEvent
 

@@ -61,7 +61,7 @@ def test_a_short_outage_that_no_recorded_round_looked_at_is_found(world, monkeyp
     world.api.create(ray_service())
     [head] = world.run(60).api.all("Pod")
     with monkeypatch.context() as old:
-        old.setattr(engine, "review", lambda *_: Evaluation())
+        old.setattr(engine, "evaluate", lambda *_: Evaluation())
         old.setattr(engine.Engine, "_plan_queue", lambda *_: [])
         world.kubelet.crash(head, 137, "OOMKilled")
         world.run(20)

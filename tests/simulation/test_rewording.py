@@ -105,8 +105,8 @@ def changing_status(change):
 
 def changing_findings(**changes):
     def plant(patch):
-        real = IncidentTracker.enter
-        patch(IncidentTracker, "enter", lambda tracker, found: real(tracker, replace(found, **changes)))
+        real = IncidentTracker.record
+        patch(IncidentTracker, "record", lambda tracker, found: real(tracker, replace(found, **changes)))
 
     return plant
 

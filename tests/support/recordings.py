@@ -4,7 +4,7 @@ import lzma
 from datetime import timedelta
 from pathlib import Path
 
-from rayledger_core.diagnosis import review
+from rayledger_core.diagnosis.evaluation import evaluate
 from rayledger_core.state import View
 from rayledger_core.state.objects import EPOCH
 from rayledger_proto.base import Basis, Position
@@ -79,17 +79,19 @@ class Rounds:
             return
         touched, self.view.dirty = self.view.dirty, set()
         due = {key for key, time in self._wakes.items() if time <= self.now}
-        reviewed = review(self.view, touched | due, self.now, self.policy)
-        wakes = {key: time for key, time in self._wakes.items() if key not in due} | reviewed.wakes
+        evaluation = evaluate(self.view, touched | due, self.now, self.policy)
+        wakes = {key: time for key, time in self._wakes.items() if key not in due} | evaluation.wakes
         self._wakes = {key: time for key, time in wakes.items() if time}
-        basis = Basis(term="test", position=self.view.position, now=self.now, version="0", count=len(reviewed.changes))
-        for change, incident in reviewed.changes:
+        basis = Basis(
+            term="test", position=self.view.position, now=self.now, version="0", count=len(evaluation.changes)
+        )
+        for change, incident in evaluation.changes:
             self.changes.append(IncidentChanged(change=change, incident=incident, basis=basis))
             self._fold(wrap(self.changes[-1], id=f"i{len(self.changes)}", source="/test", time=self.now))
-        if reviewed.changes or len(self.events) % 10 == 0:
+        if evaluation.changes or len(self.events) % 10 == 0:
             self._look_again()
 
     def _look_again(self):
         """Replay looks at more objects than the reconciler did, and must find nothing more to say."""
-        again = review(self.view, {obj.uid for obj in self.view.objects}, self.now, self.policy).changes
+        again = evaluate(self.view, {obj.uid for obj in self.view.objects}, self.now, self.policy).changes
         assert not again, f"a second look changed {again[0]}"

@@ -58,4 +58,4 @@ def reword(monkeypatch, wording):
     wrap(PlanBuilder, "announce", event)
     wrap(status_writer, "write", status)
     wrap(engine, "decide", decision)
-    wrap(IncidentTracker, "enter", finding)
+    wrap(IncidentTracker, "record", finding)

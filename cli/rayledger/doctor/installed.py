@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from rayledger.doctor.results import CheckResult
-from rayledger_core.diagnosis.cluster_wide.crds import FIELDS
 from rayledger_core.kube import nested
+from rayledger_core.diagnosis.rules.version_skew import CRD_STATUS_FIELDS
 from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.state import Pod, View
 from rayledger_proto.policy import Mode
@@ -43,7 +43,7 @@ def check_crds(view: View, mode: Mode) -> list[CheckResult]:
 
 def _outdated(view: View, mode: Mode) -> Iterator[CheckResult]:
     release = next(filter(None, map(_release, _operators(view))), None) if mode == "observe" else None
-    for name, fields in FIELDS.items():
+    for name, fields in CRD_STATUS_FIELDS.items():
         crd = view.objects.named(CRD, "", name)
         present = crd.body.get("statusFields") if crd else None
         if present is None or not (dropped := [field for field in fields if field not in present]):

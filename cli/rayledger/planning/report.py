@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from rayledger.planning.blockers import obstacles
 from rayledger.planning.steps import LEVELS, Level, PlanStep, step_of
-from rayledger_core.diagnosis.cluster_wide.context import top
+from rayledger_core.diagnosis.context import top_owner
 from rayledger_core.engine.dry_run import DryRun
 from rayledger_core.ray import specs
 from rayledger_core.state import OWNER_KINDS
@@ -29,11 +29,11 @@ def report_on(run: DryRun) -> PlanReport:
     view, policy = run.view, run.policy
     found: defaultdict[Ref, list[PlanStep]] = defaultdict(list)
     for owner in view.objects.of_kind(*OWNER_KINDS):
-        if top(view, owner) is owner and not specs.managed_elsewhere(owner.body):
+        if top_owner(view, owner) is owner and not specs.managed_elsewhere(owner.body):
             found[owner.ref] += obstacles(view, owner, zero_downtime=policy.zero_downtime)
     refused = {ref for ref, steps in found.items() if any(step.level == "blocker" for step in steps)}
     for owner, action in run.actions():
-        ref, step = top(view, owner).ref, step_of(view, owner, action, policy)
+        ref, step = top_owner(view, owner).ref, step_of(view, owner, action, policy)
         if isinstance(action, Announce) and action.reason in (*INVALID, "PlannerError"):
             # Listed above, field by field. A cluster has the faults of the service or job that it was made for.
             if action.reason in INVALID and (ref == owner.ref or ref in refused):

@@ -37,7 +37,7 @@ def explanation_json(answer: Explanation) -> Json:
         "uid": answer.about.uid,
         "at": rfc3339(answer.at),
         "history": answer.head is not None,
-        "state": health and health.word.lower(),
+        "state": health and health.state.lower(),
         "facts": [claim_json(each) for each in health.facts] if health else [],
         "not_allowed": list(health.not_allowed) if health else [],
         "gaps": _gaps(answer),
@@ -57,7 +57,7 @@ def print_explanation(answer: Explanation) -> None:
     # It goes on the first headline only.
     source = f"cluster {answer.reliability.cluster_name}   {_data_quality(answer)}"
     if answer.health and not trouble:
-        _headline(answer.health.word, _named(answer.about), source)
+        _headline(answer.health.state, _named(answer.about), source)
         _claims("State", answer.health.facts)
         _lines("Not seen", answer.health.not_allowed)
         source = ""

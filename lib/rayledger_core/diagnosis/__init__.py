@@ -1,5 +1,4 @@
-"""Pure rules that open, update and resolve incidents."""
+"""Diagnosis: pure rules that read the view, and the incidents that their findings open, update and resolve.
 
-from rayledger_core.diagnosis.evaluation import Evaluation, review
-
-__all__ = ["Evaluation", "review"]
+`evaluation.evaluate` is the entry point. `rules` declares each incident kind with its rules, and `kinds` lists them.
+"""

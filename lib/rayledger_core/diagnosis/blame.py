@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from rayledger_core.diagnosis.upcast import was_refused
 from rayledger_core.state.history.records import JobFailure
 from rayledger_proto.incidents import Blame
 from rayledger_proto.jobs import JobState
@@ -24,7 +25,7 @@ class Attribution(NamedTuple):
     why: str
 
 
-def rule_on(failure: JobFailure, state: JobState | None) -> Attribution:
+def attribute_failure(failure: JobFailure, state: JobState | None) -> Attribution:
     """`state` is the last that Ray reported of this attempt."""
     message = (state.message if state else "") or failure.message
     exited = _EXIT.search(message)
@@ -35,7 +36,7 @@ def rule_on(failure: JobFailure, state: JobState | None) -> Attribution:
         return Attribution("platform", f"it lost {'its head' if failure.terminations[0].head else 'a worker'}")
     if "runtime_env setup failed" in message or (state and state.error_type == "RUNTIME_ENV_SETUP_FAILURE"):
         return Attribution("user", "its runtime environment could not be set up")
-    if failure.message.startswith("Ray refused the job"):
+    if was_refused(failure):
         return Attribution("user", "Ray refused it")
     if failure.reason in _OPERATORS_OWN:
         return Attribution("platform", _OPERATORS_OWN[failure.reason])

@@ -1,147 +1,220 @@
-"""What rules see of one top-level Ray object, and of each cluster that it has."""
+"""What a rule can read about one top-level Ray object (an owner), and about each of its clusters."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from enum import Enum, auto
 from functools import cached_property
 
-from rayledger_core.diagnosis import outages
-from rayledger_core.diagnosis.findings import CausalRole, Inconclusive
-from rayledger_core.diagnosis.incident_tracker import AFFECTED_KEPT, key_of
 from rayledger_core.diagnosis.timer import Timer
-from rayledger_core.ray import specs
-from rayledger_core.state import HeadProbe, KubeObject, Pod, View
-from rayledger_core.state.history import roles
+from rayledger_core.ray.kinds import RAY_KINDS
+from rayledger_core.state import HeadProbe, KubeObject, Pod, RayCluster, RayJob, RayObject, RayService, Service, View
 from rayledger_core.state.history.records import Edit, History, LogTail, TerminationRecord
 from rayledger_core.state.history.terminations import is_down
-from rayledger_core.state.objects import parse_time
-from rayledger_proto.incidents import Incident
+from rayledger_core.state.rollout import Rollout
+from rayledger_core.state.serve import serve_state, serves
+from rayledger_proto.base import Ref
+from rayledger_proto.incidents import Claim, Incident
 from rayledger_proto.policy import Policy
 from rayledger_proto.probes import ServeState
 
 
+@dataclass(frozen=True)
+class Outage:
+    """A RayService that was serving no longer is."""
+
+    since: datetime
+    apps: tuple[str, ...]
+    """The apps that are down. It is empty if they run, and only the route to them is broken."""
+    impact: tuple[Claim, ...]
+    requested: bool = False
+    """Whether it follows a new Serve config, and so is expected unless something goes wrong."""
+
+
+class CausalRole(Enum):
+    """How a finding relates to the outage of its service, if there is one."""
+
+    TRIGGER = auto()
+    """It began the outage."""
+    OBSTACLE = auto()
+    """It could keep the service from serving."""
+    UNRELATED = auto()
+
+
 @dataclass
 class OwnerContext:
+    """A RayService, a RayJob, or a RayCluster that belongs to neither."""
+
     view: View
-    owner: KubeObject
+    obj: RayObject
     policy: Policy
     timer: Timer
-    shared: tuple[Incident, ...] = ()
+    shared_incidents: tuple[Incident, ...] = ()
     """The open incidents of the whole installation."""
+    blocker: Incident | None = None
+    """The shared incident that keeps KubeRay from reconciling this object."""
+    outage: Outage | None = None
+    """Set by `outages.with_outage`, which works it out from the rest."""
+
+    @property
+    def ref(self) -> Ref:
+        return self.obj.ref
+
+    @property
+    def name(self) -> str:
+        return self.obj.name
 
     @property
     def history(self) -> History:
-        return self.view.history.of(self.owner.uid)
+        return self.view.history.of(self.obj.uid)
+
+    @property
+    def open_incidents(self) -> dict[str, Incident]:
+        return self.view.history.incidents.get(self.obj.uid, {})
+
+    @property
+    def service(self) -> RayService | None:
+        return self.obj if isinstance(self.obj, RayService) else None
+
+    @property
+    def job(self) -> RayJob | None:
+        return self.obj if isinstance(self.obj, RayJob) else None
 
     @property
     def is_service(self) -> bool:
-        return self.owner.ref.kind == "RayService"
+        return self.service is not None
 
     @property
     def managed(self) -> bool:
+        """Whether rayledger is the operator, and not KubeRay."""
         return self.policy.mode == "manage"
 
     @property
+    def job_stage(self) -> str:
+        """A RayJob's jobDeploymentStatus. It is empty for the other kinds."""
+        return self.job.status.deployment_status if self.job else ""
+
+    @property
     def ended(self) -> bool:
-        return self.owner.status.get("jobDeploymentStatus") in ("Complete", "Failed")
+        return self.job is not None and self.job.status.finished
 
     @property
     def wanted(self) -> bool:
         """Whether anything is meant to be running."""
-        owner = self.owner
-        # Its owner has gone, and the garbage collector will follow.
-        disowned = owner.owner_uid and owner.ref.kind == "RayCluster" and specs.creator_kind(owner.body) != "RayCluster"
-        namespace = self.view.objects.named("Namespace", "", owner.ref.namespace)
-        stopped = owner.deleted_at or owner.spec.get("suspend") or (namespace and namespace.deleted_at)
-        return not (stopped or self.ended or disowned or specs.managed_elsewhere(owner.body))
+        obj = self.obj
+        # Its owner has gone, and the garbage collector will delete it.
+        orphaned = obj.owner_uid and isinstance(obj, RayCluster) and obj.creator_kind != "RayCluster"
+        namespace = self.view.objects.named("Namespace", "", obj.ref.namespace)
+        stopped = obj.deleted_at or obj.spec.suspend or (namespace and namespace.deleted_at)
+        return not (stopped or self.ended or orphaned or obj.spec.managed_elsewhere)
 
     @cached_property
+    def rollout(self) -> Rollout | None:
+        """Only a RayService has one."""
+        return Rollout.of(self.view.objects, self.service) if self.service else None
+
+    @property
     def active_name(self) -> str:
-        return roles.active_name(self.view, self.owner) if self.is_service else ""
+        return self.rollout.active_name if self.rollout else ""
+
+    @property
+    def pending_name(self) -> str:
+        """The next cluster, by the operator's status. KubeRay names it there even if it cannot create it."""
+        name = self.service.status.reported_pending.cluster_name if self.service else ""
+        return "" if name == self.active_name else name
+
+    @property
+    def serve_service(self) -> Service | None:
+        return self.rollout.serve_service if self.rollout else None
 
     @cached_property
-    def clusters(self) -> list[KubeObject]:
-        own = self.owner.ref.kind == "RayCluster"
-        return [self.owner] if own else self.view.objects.children(self.owner, "RayCluster")
+    def all_clusters(self) -> list[RayCluster]:
+        """Every RayCluster that it has, including those that are replaced, suspended or being deleted."""
+        return [self.obj] if isinstance(self.obj, RayCluster) else self.view.objects.children(self.obj, RayCluster)
 
     @cached_property
-    def sites(self) -> list[ClusterContext]:
-        """The cluster that serves comes first. One that has been replaced is of no interest."""
-        live = [each for each in self.clusters if self.wanted and not each.deleted_at and not each.spec.get("suspend")]
-        if not self.is_service:
-            return [ClusterContext(self, cluster, active=True) for cluster in live]
-        active = [each for each in live if each.name == self.active_name]
-        pending = [each for each in live if each.name == roles.pending_name(self.owner) and each not in active]
-        if not active and not pending:
-            pending = sorted(live, key=lambda each: each.created)[-1:]
-        return [ClusterContext(self, cluster, active=cluster in active) for cluster in (*active, *pending)]
+    def clusters(self) -> list[ClusterContext]:
+        """The clusters to diagnose: the active one, and then the pending one."""
+        rollout = self.rollout
+        return [
+            ClusterContext(self, each, active=rollout is None or each is rollout.active)
+            for each in (rollout.in_use if rollout else self.all_clusters)
+            if self.wanted and not each.deleted_at and not each.spec.suspend
+        ]
 
     @property
     def active(self) -> ClusterContext | None:
-        return next((site for site in self.sites if site.active), None)
+        return next((cluster for cluster in self.clusters if cluster.active), None)
 
     @property
     def rolling_out(self) -> bool:
-        return self.is_service and len(self.sites) == 2
-
-    @cached_property
-    def outage(self) -> outages.Outage | None:
-        return outages.find(self) if self.is_service and self.wanted and self.active_name else None
-
-    @property
-    def blocker(self) -> Incident | None:
-        """The open incident that keeps KubeRay from looking after this object."""
-        blocking = (each for each in self.shared if each.kind in ("OperatorDegraded", "VersionSkew"))
-        own = (each for each in blocking if self.owner.ref in each.affected or len(each.affected) == AFFECTED_KEPT)
-        return None if self.managed else next((each for each in own if each.kind != "VersionSkew" or each.stuck), None)
+        return self.is_service and len(self.clusters) == 2
 
     def last_edit(self, *parts: str) -> Edit | None:
-        """The last to change a fingerprint that begins with one of these, or any."""
+        """The last edit that changed a spec hash whose name begins with one of `parts`, or with none given, any."""
         edits = reversed(self.history.edits)
         return next((edit for edit in edits if any(part.startswith(parts or "") for part in edit.parts)), None)
 
     def is_open(self, kind: str, detail: str = "") -> bool:
-        return key_of(Inconclusive(kind, detail), self.owner.uid) in self.view.history.incidents.get(self.owner.uid, {})
+        return incident_key(kind, self.obj.uid, detail) in self.open_incidents
 
     def overdue(self, kind: str, detail: str, since: datetime, seconds: float) -> bool:
-        """For a wait that starts again with every edit, which must not end an incident that is open."""
+        """Like `timer.passed`, for a wait that every edit restarts. A restart must not resolve an open incident."""
         return self.is_open(kind, detail) or self.timer.passed(since, seconds)
 
 
 @dataclass
 class ClusterContext:
-    case: OwnerContext
-    cluster: KubeObject
+    """One RayCluster of an owner, with its pods, its history and the last probe of its head."""
+
+    owner: OwnerContext
+    obj: RayCluster
     active: bool
     """False for a service's cluster that has yet to take traffic."""
 
     @property
+    def ref(self) -> Ref:
+        return self.obj.ref
+
+    @property
+    def name(self) -> str:
+        return self.obj.name
+
+    @property
     def view(self) -> View:
-        return self.case.view
+        return self.owner.view
 
     @property
     def timer(self) -> Timer:
-        return self.case.timer
+        return self.owner.timer
+
+    @property
+    def outage(self) -> Outage | None:
+        return self.owner.outage if self.active else None
 
     @cached_property
     def history(self) -> History:
-        return self.view.history.of(self.cluster.uid)
+        return self.view.history.of(self.obj.uid)
 
     @cached_property
     def pods(self) -> list[Pod]:
-        """Those that are not being deleted, the head first."""
-        pods = (pod for pod in self.view.objects.pods(self.cluster) if not pod.deleted_at)
+        """The pods that are not being deleted, the head first."""
+        pods = (pod for pod in self.view.objects.pods(self.obj) if not pod.deleted_at)
         return sorted(pods, key=lambda pod: not pod.is_head)
 
     @cached_property
     def workers(self) -> list[Pod]:
         return [pod for pod in self.pods if pod.is_worker and not pod.dead]
 
+    @property
+    def not_ready_workers(self) -> list[Pod]:
+        return [pod for pod in self.workers if not pod.ready]
+
     @cached_property
     def head(self) -> Pod | None:
-        return self.view.objects.head(self.cluster)
+        return self.view.objects.head(self.obj)
 
     @property
     def head_started(self) -> datetime | None:
@@ -149,31 +222,40 @@ class ClusterContext:
 
     @cached_property
     def head_up_since(self) -> datetime | None:
-        """None unless Ray's container in the head is ready."""
+        """Since when the head's Ray container has been ready, or None if it is not."""
         head, started = self.head, self.head_started
         if not (head and head.ray and head.ray.ready and started):
             return None
-        # Nobody updates the containers' status on a node that has fallen silent.
+        # Nobody updates the containers' status on a node that has stopped reporting.
         if is_down(self.view.objects.named("Node", "", head.node)):
             return None
         return max(started, changed_at(head, "Ready")) if head.ready else started
 
+    @property
+    def head_terminations(self) -> list[TerminationRecord]:
+        return [each for each in self.history.terminations if each.head and each.main]
+
     @cached_property
     def probe(self) -> HeadProbe | None:
-        return self.view.probe(self.cluster) if self.head_started else None
+        return self.view.probe(self.obj) if self.head_started else None
 
     @cached_property
     def serve(self) -> ServeState | None:
-        """None is unknown."""
-        if not (self.probe and self.case.is_service):
+        """The state of Ray Serve, or None if it is unknown."""
+        if not (self.probe and self.owner.service):
             return None
-        return roles.serve_state(self.probe.answer, self.case.owner, self.head)
+        return serve_state(self.probe.answer, self.owner.service, self.head)
+
+    @property
+    def apps_from_status(self) -> bool:
+        """Whether `serve` comes from the operator's status, because Ray may not be asked."""
+        return self.probe is not None and self.probe.answer.serve is None and self.serve is not None
 
     @cached_property
     def apps(self) -> tuple[str, ...]:
-        """Those that should run here. During a rollout the spec speaks only for the new cluster."""
-        config = self.case.owner.serve
-        if config and not config.error and not (self.active and roles.pending_name(self.case.owner)):
+        """The apps that should run here. During a rollout, the spec names only those of the pending cluster."""
+        config = self.owner.obj.serve
+        if config and not config.error and not (self.active and self.owner.pending_name):
             return config.apps
         served = tuple(sorted(name for name, app in self.history.apps.items() if app.serving_since))
         return served or (config.apps if config else ())
@@ -181,42 +263,43 @@ class ClusterContext:
     @property
     def all_serving(self) -> bool:
         serve = self.serve
-        return serve is not None and bool(self.apps) and all(roles.serves(serve.apps.get(name)) for name in self.apps)
+        return serve is not None and bool(self.apps) and all(serves(serve.apps.get(name)) for name in self.apps)
 
     @property
     def any_serving(self) -> bool:
-        return self.serve is not None and any(map(roles.serves, self.serve.apps.values()))
+        return self.serve is not None and any(map(serves, self.serve.apps.values()))
 
     @property
-    def part(self) -> CausalRole:
-        """That of a fault in this cluster's pods."""
-        return CausalRole.OBSTACLE if self.active else CausalRole.ASIDE
+    def role(self) -> CausalRole:
+        """The role of a fault in this cluster's pods."""
+        return CausalRole.OBSTACLE if self.active else CausalRole.UNRELATED
 
-    def part_of(self, apps: Iterable[str]) -> CausalRole:
-        """That of a fault in these apps. One that never served is not why others are down."""
-        outage = self.outage
-        return self.part if outage and (set(apps) & set(outage.apps) or not self.any_serving) else CausalRole.ASIDE
+    def role_of_apps(self, apps: Iterable[str]) -> CausalRole:
+        """The role of a fault in these apps. An app that never served is not why others are down."""
+        related = self.outage and (set(apps) & set(self.outage.apps) or not self.any_serving)
+        return self.role if related else CausalRole.UNRELATED
 
-    @property
-    def outage(self) -> outages.Outage | None:
-        return self.case.outage if self.active else None
+    def pod(self, termination: TerminationRecord) -> Pod | None:
+        return next((pod for pod in self.pods if pod.uid == termination.pod.uid), None)
 
-    @property
-    def head_deaths(self) -> list[TerminationRecord]:
-        return [death for death in self.history.terminations if death.head and death.main]
-
-    def pod(self, death: TerminationRecord) -> Pod | None:
-        return next((pod for pod in self.pods if pod.uid == death.pod.uid), None)
-
-    def last_words(self, death: TerminationRecord) -> LogTail | None:
-        return last_words(self.history, death)
+    def log_tail(self, termination: TerminationRecord) -> LogTail | None:
+        return log_tail_of(self.history, termination)
 
 
-def last_words(history: History, death: TerminationRecord) -> LogTail | None:
-    """Those of that very run, or else of the container's latest run that left any."""
-    own = [each for each in history.log_tails if (each.pod_uid, each.container) == (death.pod.uid, death.container)]
-    ended = [each for each in own if each.finished]
-    return max(ended, key=lambda each: (bool(each.log), each.finished == death.at, each.at), default=None)
+def incident_key(kind: str, owner_uid: str, detail: str) -> str:
+    return f"{kind}/{owner_uid}/{detail}"
+
+
+def top_owner(view: View, obj: KubeObject) -> KubeObject:
+    """The topmost Ray object that this one belongs to, or else the object itself."""
+    return next((each for each in view.objects.owner_chain(obj)[::-1] if each.ref.kind in RAY_KINDS), obj)
+
+
+def log_tail_of(history: History, termination: TerminationRecord) -> LogTail | None:
+    """The log of the run that ended, or else of the container's latest run that left one."""
+    container = termination.pod.uid, termination.container
+    ended = [each for each in history.log_tails if (each.pod_uid, each.container) == container and each.finished]
+    return max(ended, key=lambda each: (bool(each.log), each.finished == termination.at, each.at), default=None)
 
 
 def running_since(pod: Pod) -> datetime | None:
@@ -224,4 +307,4 @@ def running_since(pod: Pod) -> datetime | None:
 
 
 def changed_at(obj: KubeObject, condition: str) -> datetime:
-    return parse_time(obj.condition(condition).get("lastTransitionTime")) or obj.created
+    return obj.condition(condition).last_transition_time or obj.created

@@ -1,160 +1,163 @@
-"""One round of diagnoses: the shared causes first, and then each object that has changed or is due."""
+"""One evaluation of the rules: the global rules first, and then those of each Ray object that is dirty or due."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 
-from rayledger_core.diagnosis import root_cause
-from rayledger_core.diagnosis.cluster_wide import access, crds, failures, namespaces, nodes, operator, second_operator
-from rayledger_core.diagnosis.cluster_wide.context import GlobalContext, top
-from rayledger_core.diagnosis.context import OwnerContext
-from rayledger_core.diagnosis.findings import Findings
-from rayledger_core.diagnosis.incident_tracker import Change, IncidentTracker, key_of
+from rayledger_core.diagnosis.context import OwnerContext, top_owner
+from rayledger_core.diagnosis.findings import Findings, GlobalCheck, GlobalRule
+from rayledger_core.diagnosis.global_context import GlobalContext
+from rayledger_core.diagnosis.incident_tracker import MAX_AFFECTED, IncidentChange, IncidentTracker
+from rayledger_core.diagnosis.kinds import GLOBAL_RULES, kind_of
+from rayledger_core.diagnosis.outages import with_outage
+from rayledger_core.diagnosis.root_cause import Diagnosis, describe_error, diagnose, run_rules
+from rayledger_core.diagnosis.rules.diagnosis_failures import DIAGNOSIS_FAILED, global_rule_failed, owner_rule_failed
+from rayledger_core.diagnosis.rules.namespaces import NAMESPACE_LOST
 from rayledger_core.diagnosis.timer import Timer
-from rayledger_core.state import OWNER_KINDS, KubeObject, View
+from rayledger_core.state import KubeObject, RayObject, View
 from rayledger_core.state.history import SHARED
 from rayledger_proto.incidents import Incident
 from rayledger_proto.policy import Policy
 
-SharedRule = Callable[[GlobalContext], Findings]
-
-# By the key of their one incident. Each returns at once when all is well, so they run in every round.
-SHARED_RULES: dict[str, SharedRule] = {
-    "OperatorDegraded//": operator.degraded,
-    "SecondOperator//": second_operator.second_operator,
-    "VersionSkew//": crds.outdated,
-    "DashboardUnreachable//": access.heads_unreachable,
-    f"{failures.KIND}//{failures.HISTORY}": failures.of_history,
-}
-_FAILED = f"{failures.KIND}//"
-"""Before a shared rule's key, it is the key of the incident that says that the rule failed."""
+_FAILURE_PREFIX = DIAGNOSIS_FAILED.key()
+"""When a global rule raises, the incident that says so has this before the rule's own key."""
 
 
 @dataclass
 class Evaluation:
-    changes: list[Change] = field(default_factory=list)
+    changes: list[IncidentChange] = field(default_factory=list)
     wakes: dict[str, datetime | None] = field(default_factory=dict)
-    """When to put each key into `touched`. None cancels."""
+    """When to evaluate each key again, by passing it in `dirty`. None cancels an earlier request."""
 
 
-def review(view: View, touched: set[str], now: datetime, policy: Policy, *, glance: bool = False) -> Evaluation:
-    """The view must be complete, and is left as it is. `glance` says that it holds one look and no history."""
-    round = _Round(view, now, policy, glance, dict(view.history.incidents.get(SHARED, {})))
-    for key, rule in _shared_rules(view, touched, policy).items():
-        round.review_shared(key, rule)
-    # What is said of an object depends on which shared incidents are open, and on what they advise.
-    if round.result.changes:
-        touched = touched | {each.uid for each in view.objects.of_kind(*OWNER_KINDS)}
+def evaluate(view: View, dirty: set[str], now: datetime, policy: Policy, *, one_shot: bool = False) -> Evaluation:
+    """The view must be complete, and is not changed. `one_shot` says that it holds one listing and no history."""
+    evaluator = _Evaluator(view, now, policy, one_shot, dict(view.history.incidents.get(SHARED, {})))
+    for key, check in _global_checks(view, dirty, policy).items():
+        evaluator.evaluate_global(key, check)
+    # An object's incidents depend on which shared incidents are open, and on what they advise.
+    if evaluator.result.changes:
+        dirty = dirty | {each.uid for each in view.objects.ray_objects()}
     # An incident can come from a checkpoint, or from the ledger, after its owner has gone.
     ownerless = {uid for uid in view.history.incidents if not view.objects.get(uid)}
-    for uid in sorted((touched | ownerless) - {SHARED}):
-        obj = view.objects.get(uid)
-        if obj and obj.ref.kind in OWNER_KINDS and top(view, obj) is obj:
-            round.review_owner(obj)
+    for uid in sorted((dirty | ownerless) - {SHARED}):
+        obj = view.objects.get(uid, RayObject)
+        if obj and top_owner(view, obj) is obj:
+            evaluator.evaluate_owner(obj)
         elif uid in view.history.incidents:
-            round.close_file(uid)
-    return round.result
+            evaluator.resolve_ownerless(uid)
+    return evaluator.result
 
 
-def _shared_rules(view: View, touched: set[str], policy: Policy) -> dict[str, SharedRule]:
-    # A rule that has failed runs again like one whose incident is open.
-    filed = {*view.history.incidents.get(SHARED, {})}
-    filed = {key if key in SHARED_RULES else key.removeprefix(_FAILED) for key in filed}
-    rules = dict(SHARED_RULES)
-    for name in sorted({*namespaces.troubled(view, policy), *_details(filed, namespaces.KIND)}):
-        rules[f"{namespaces.KIND}//{name}"] = partial(namespaces.lost, name=name)
-    for name in sorted({*view.history.nodes, *_details(filed, nodes.KIND)}):
-        key, clusters = f"{nodes.KIND}//{name}", filter(None, map(view.objects.get, view.history.nodes.get(name, ())))
-        if key in filed or key in touched or any(top(view, cluster).uid in touched for cluster in clusters):
-            rules[key] = partial(nodes.lost, name=name)
-    # What another release opened, and no rule of this one looks for, would stay open for ever.
-    return rules | dict.fromkeys(sorted(filed - rules.keys()), lambda _: iter(()))
+def _global_checks(view: View, dirty: set[str], policy: Policy) -> dict[str, GlobalCheck]:
+    """The global rules to run now, each under the key of the one incident that it can open."""
+    due = [(rule, {*rule.details(view, policy, dirty)}) for rule in GLOBAL_RULES]
+    due_keys = {rule.kind.key(detail=detail) for rule, details in due for detail in details}
+    # A rule that raised runs again, just like one whose incident is open.
+    open_keys = {
+        key if key in due_keys else key.removeprefix(_FAILURE_PREFIX) for key in view.history.incidents.get(SHARED, {})
+    }
+    checks: dict[str, GlobalCheck] = {}
+    for rule, details in due:
+        prefix = rule.kind.key()
+        if rule.rechecks_open:
+            details.update(key.removeprefix(prefix) for key in open_keys if key.startswith(prefix))
+        checks |= {prefix + detail: partial(_check_detail, rule, detail) for detail in sorted(details)}
+    # An incident that another release opened, and that no rule of this one looks for, must still be resolved.
+    return checks | dict.fromkeys(sorted(open_keys - checks.keys()), lambda _: iter(()))
 
 
-def _details(keys: set[str], kind: str) -> Iterator[str]:
-    return (key.removeprefix(f"{kind}//") for key in keys if key.startswith(f"{kind}//"))
+def _check_detail(rule: GlobalRule, detail: str, context: GlobalContext) -> Findings:
+    return rule.check(context, detail)
 
 
 @dataclass
-class _Round:
+class _Evaluator:
     view: View
     now: datetime
     policy: Policy
-    glance: bool
+    one_shot: bool
     shared: dict[str, Incident]
+    """The open shared incidents, by key, as far as this evaluation has brought them."""
     result: Evaluation = field(default_factory=Evaluation)
 
-    def review_shared(self, key: str, rule: SharedRule) -> None:
-        timer, old = Timer(self.now, glance=self.glance), self.shared.get(key)
-        fleet, filed = (
-            GlobalContext(self.view, self.policy, timer),
-            (self.shared.pop(each, None) for each in (key, _FAILED + key)),
-        )
-        docket = IncidentTracker(self.view, self.now, timer, {each.key: each for each in filed if each}, None)
-        verdict = root_cause.gather([partial(rule, fleet)])
-        _enter(docket, verdict)
-        if verdict.errors:
-            docket.enter(failures.of_rule(fleet, key, verdict.errors[0], self.now))
-        if old and (verdict.unsure or verdict.errors):
-            docket.keep(old)
-        changes = docket.close(gone=bool(old and old.owner.kind == "Pod" and not self.view.history.flagged("operator")))
+    def evaluate_global(self, key: str, check: GlobalCheck) -> None:
+        timer, old = Timer(self.now, one_shot=self.one_shot), self.shared.get(key)
+        context = GlobalContext(self.view, self.policy, timer)
+        before = {each: self.shared.pop(each) for each in (key, _FAILURE_PREFIX + key) if each in self.shared}
+        tracker = IncidentTracker(self.view, self.now, timer, before, None)
+        diagnosis = run_rules([partial(check, context)])
+        _record(tracker, diagnosis)
+        if diagnosis.errors:
+            tracker.record(global_rule_failed(context, key, diagnosis.errors[0], self.now))
+        if old and (diagnosis.inconclusive or diagnosis.errors):
+            tracker.keep(old)
+        operator_gone = bool(old and old.owner.kind == "Pod" and not self.view.history.flagged("operator"))
+        changes = tracker.finish(owner_gone=operator_gone)
         # An incident that has not changed stays as it was stored.
-        self.shared |= docket.after if changes else docket.before
-        self._note(key, changes, timer)
+        self.shared |= tracker.after if changes else tracker.before
+        self._add(key, changes, timer)
 
-    def review_owner(self, owner: KubeObject) -> None:
-        timer, filed = Timer(self.now, glance=self.glance), self.view.history.incidents.get(owner.uid, {})
-        standing = tuple(each for _, each in sorted(self.shared.items()) if not each.quiet_since)
-        case = OwnerContext(self.view, owner, self.policy, timer, standing)
+    def evaluate_owner(self, obj: RayObject) -> None:
+        timer = Timer(self.now, one_shot=self.one_shot)
+        shared = tuple(each for _, each in sorted(self.shared.items()) if not each.quiet_since)
+        blocker = None if self.policy.mode == "manage" else next((each for each in shared if _blocks(each, obj)), None)
+        owner = OwnerContext(self.view, obj, self.policy, timer, shared, blocker)
         try:
-            verdict = root_cause.judge(case)
+            diagnosis = diagnose(with_outage(owner))
         except Exception as error:
-            verdict = root_cause.Diagnosis(errors=[root_cause.describe(error)])
-        docket = IncidentTracker(self.view, self.now, timer, filed, owner.ref, self.shared)
-        _enter(docket, verdict)
-        if verdict.errors:
-            docket.enter(root_cause.failure(case, verdict.errors))
-        for key, incident in filed.items():
-            if _stands(case, verdict, key, incident):
-                docket.keep(incident)
-        successor = (self.shared | docket.after).get(verdict.explained_by)
-        self._note(
-            owner.uid,
-            docket.close(gone=not (case.wanted or (case.ended and not owner.deleted_at)), successor=successor),
-            timer,
+            diagnosis = Diagnosis(errors=[describe_error(error)])
+        tracker = IncidentTracker(self.view, self.now, timer, owner.open_incidents, obj.ref, self.shared)
+        _record(tracker, diagnosis)
+        if diagnosis.errors:
+            tracker.record(owner_rule_failed(owner, diagnosis.errors[0]))
+        for incident in owner.open_incidents.values():
+            if _stays_open(owner, diagnosis, incident):
+                tracker.keep(incident)
+        gone = not (owner.wanted or (owner.ended and not obj.deleted_at))
+        root_cause = (self.shared | tracker.after).get(diagnosis.root_cause)
+        self._add(obj.uid, tracker.finish(owner_gone=gone, root_cause=root_cause), timer)
+
+    def resolve_ownerless(self, uid: str) -> None:
+        """For incidents whose owner is gone or no longer top-level. They stay if the owner is only out of sight."""
+        timer, incidents = Timer(self.now), self.view.history.incidents[uid]
+        tracker, owner = (
+            IncidentTracker(self.view, self.now, timer, incidents, None),
+            next(iter(incidents.values())).owner,
         )
-
-    def close_file(self, uid: str) -> None:
-        timer, filed = Timer(self.now), self.view.history.incidents[uid]
-        docket, owner = IncidentTracker(self.view, self.now, timer, filed, None), next(iter(filed.values())).owner
         if owner.namespace in self.view.lost_namespaces:
-            successor = self.shared.get(f"{namespaces.KIND}//{owner.namespace}")
-            self._note(uid, docket.supersede(successor) if successor else [], timer)
+            successor = self.shared.get(NAMESPACE_LOST.key(detail=owner.namespace))
+            self._add(uid, tracker.supersede_all(successor) if successor else [], timer)
         elif self.view.objects.get(uid) or owner.kind not in self.view.unseen_in(owner.namespace):
-            self._note(uid, docket.close(gone=True), timer)
+            self._add(uid, tracker.finish(owner_gone=True), timer)
 
-    def _note(self, key: str, changes: list[Change], timer: Timer) -> None:
+    def _add(self, key: str, changes: list[IncidentChange], timer: Timer) -> None:
         self.result.changes += changes
         self.result.wakes[key] = timer.wake_at
 
 
-def _enter(docket: IncidentTracker, verdict: root_cause.Diagnosis) -> None:
-    """A finding that makes no valid incident is an error of its rule."""
-    for finding in verdict.findings:
+def _blocks(incident: Incident, obj: KubeObject) -> bool:
+    return kind_of(incident).blocks_operator(incident) and (
+        obj.ref in incident.affected or len(incident.affected) == MAX_AFFECTED
+    )
+
+
+def _record(tracker: IncidentTracker, diagnosis: Diagnosis) -> None:
+    """A finding that makes no valid incident counts as an error of its rule."""
+    for finding in diagnosis.findings:
         try:
-            docket.enter(finding)
+            tracker.record(finding)
         except Exception as error:
-            verdict.errors.append(root_cause.describe(error))
+            diagnosis.errors.append(describe_error(error))
 
 
-def _stands(case: OwnerContext, verdict: root_cause.Diagnosis, key: str, incident: Incident) -> bool:
-    """Whether an incident stays open although no rule finds it now. It is over only when something shows that."""
-    if verdict.errors or key == verdict.explained_by:
+def _stays_open(owner: OwnerContext, diagnosis: Diagnosis, incident: Incident) -> bool:
+    """Whether an incident stays open even if no rule finds it now. It is resolved only on evidence that it is over."""
+    if diagnosis.errors or incident.key == diagnosis.root_cause:
         return True
     if incident.severity != "critical":
-        return key in (key_of(each, case.owner.uid) for each in verdict.unsure)
-    if verdict.explained_by or not case.wanted:
+        return incident.key in (each.kind.key(owner.obj.uid, each.detail) for each in diagnosis.inconclusive)
+    if diagnosis.root_cause or not owner.wanted:
         return False
-    site = case.active
-    return bool(case.outage) or site is None or (site.serve is None and not site.history.apps)
+    cluster = owner.active
+    return bool(owner.outage) or cluster is None or (cluster.serve is None and not cluster.history.apps)

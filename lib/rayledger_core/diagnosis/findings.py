@@ -1,36 +1,45 @@
-"""What a rule returns."""
+"""What a rule is made of: the kind of incident that it belongs to, and the findings that it yields.
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+    DISK_FULL = IncidentKind("DiskFull")
+
+    @DISK_FULL.cluster_rule(priority=125)
+    def disk_full(cluster: ClusterContext) -> Findings:
+        yield Finding(kind=DISK_FULL, ...)
+
+Rules run in the order of their priority, the lowest first. When several findings could explain an outage, the first
+one does. A rule may also yield a more specific kind than its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import Enum, auto
-from typing import Protocol
+from functools import partial
 
-from rayledger_core.diagnosis import provenance
-from rayledger_core.diagnosis.text import error_line, gist
-from rayledger_core.masking.output import outline
-from rayledger_proto.base import Position, Ref
-from rayledger_proto.incidents import Blame, Claim, Severity
+from rayledger_core.diagnosis.claims import seen
+from rayledger_core.diagnosis.context import CausalRole, ClusterContext, OwnerContext, incident_key
+from rayledger_core.diagnosis.global_context import GlobalContext
+from rayledger_core.state import View
+from rayledger_core.state.history import SHARED
+from rayledger_proto.base import Ref
+from rayledger_proto.incidents import Blame, Claim, Incident, Severity
+from rayledger_proto.policy import Policy
 
-
-class CausalRole(Enum):
-    """The part that a finding plays if its service is down."""
-
-    TRIGGER = auto()
-    """It began the outage."""
-    OBSTACLE = auto()
-    """It could keep a service from serving."""
-    ASIDE = auto()
+SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    kind: str
+    """A fault that a rule sees now. The fields without a note are those of `Incident`."""
+
+    kind: IncidentKind
     detail: str = ""
-    """Tells apart two causes of one kind on one owner."""
-    part: CausalRole = CausalRole.ASIDE
+    """Tells apart two faults of one kind on one owner."""
+    role: CausalRole = CausalRole.UNRELATED
     severity: Severity = "warning"
-    """An outage raises it."""
+    """It is raised to critical if the finding turns out to be the root cause of an outage."""
     since: datetime
     summary: str
     cause: tuple[Claim, ...]
@@ -47,43 +56,110 @@ class Finding:
     not_allowed: tuple[str, ...] = ()
     affected: tuple[Ref, ...] = ()
     owner: Ref | None = None
-    """Of a finding about the whole installation."""
+    """Only a global rule sets it, to the object that the incident is about."""
     follows: str = ""
-    """The key of the incident that it comes from."""
+    """The key of the incident that caused this one."""
 
 
 @dataclass(frozen=True)
 class Inconclusive:
-    """The rule lacks what it needs, so its incident stays as it is."""
+    """The rule lacks the evidence to decide, so an open incident stays open and no new one opens."""
 
-    kind: str
+    kind: IncidentKind
     detail: str = ""
 
 
 Findings = Iterator[Finding | Inconclusive]
+OwnerCheck = Callable[[OwnerContext], Findings]
+ClusterCheck = Callable[[ClusterContext], Findings]
+GlobalCheck = Callable[[GlobalContext], Findings]
+NamedCheck = Callable[[GlobalContext, str], Findings]
+NamesToCheck = Callable[[View, Policy, set[str]], Iterable[str]]
 
 
-class Evidence(Protocol):
-    @property
-    def position(self) -> Position: ...
+@dataclass
+class OwnerRule:
+    priority: int
+    check: OwnerCheck
 
 
-def seen(text: str, *evidence: Evidence | None, at: datetime | None = None) -> Claim:
-    positions = tuple(sorted({each.position for each in evidence if each}))
-    return provenance.noticed(Claim(text=text, at=at, evidence=positions), evidence)
+@dataclass
+class GlobalRule:
+    """It yields at most one finding, for the incident with this kind and the detail that `check` is given."""
+
+    kind: IncidentKind
+    priority: int
+    check: NamedCheck
+    details: NamesToCheck
+    """The details to check now, given the dirty keys."""
+    rechecks_open: bool = False
+    """Whether the details of its open incidents are checked as well."""
 
 
-def quoted(
-    lead: str,
-    text: str,
-    *evidence: Evidence | None,
-    at: datetime | None = None,
-    pick: Callable[[str], str] = error_line,
-) -> Claim:
-    """The only way for log data into an incident. `pick` makes one line of it."""
-    claim, line = seen(f"{lead}: {gist(text, pick)}", *evidence, at=at), pick(text)
-    return claim if line == pick(outline(text)) else claim.model_copy(update={"output": line})
+class Audience(Enum):
+    """Which readers with limited rights are told of a shared incident."""
+
+    AFFECTED = auto()
+    """Those who may read an object that it names."""
+    NAMESPACES = auto()
+    """Those who may read any Ray object in a namespace that it names."""
+    EVERYONE = auto()
 
 
-def inferred(text: str, *evidence: Evidence | None) -> Claim:
-    return seen(text, *evidence).model_copy(update={"seen": False})
+@dataclass(eq=False)
+class IncidentKind:
+    """Everything that the rest of rayledger knows about one kind of incident."""
+
+    name: str
+    severities: tuple[Severity, ...] = SEVERITIES
+    """Those that it can have. The alerter refuses a route that could never match."""
+    explains: tuple[str, ...] = ()
+    """Kinds that are mere symptoms of this one. They are not reported beside it, unless they began an outage."""
+    explains_in_outage: tuple[str, ...] = ()
+    """Kinds that are not reported beside this one while the service is down."""
+    absorbs: tuple[str, ...] = ()
+    """Kinds that are not reported as a second trigger of an outage that this one began."""
+    last_resort: bool = False
+    """Whether it is reported only if no other warning concerns the same objects."""
+    blocks_operator: Callable[[Incident], bool] = lambda _: False
+    """Whether a shared incident of this kind keeps KubeRay from reconciling the objects that it affects."""
+    may_quote_logs: bool = True
+    """Whether its cause can rest on what a workload printed."""
+    public_summary: str = "Something that namespaces share has failed."
+    """Replaces the texts of a shared incident for a reader who may not see all that it names."""
+    summary_naming_node: str = ""
+    """Used instead for a reader who may know the node that the incident is about. It is formatted with `name`."""
+    audience: Audience = Audience.AFFECTED
+    owner_rules: list[OwnerRule] = field(default_factory=list, init=False, repr=False)
+    global_rules: list[GlobalRule] = field(default_factory=list, init=False, repr=False)
+
+    def key(self, owner_uid: str = SHARED, detail: str = "") -> str:
+        return incident_key(self.name, owner_uid, detail)
+
+    def owner_rule(self, *, priority: int) -> Callable[[OwnerCheck], None]:
+        """Declares a rule that runs on each top-level Ray object."""
+        return lambda check: self.owner_rules.append(OwnerRule(priority, check))
+
+    def cluster_rule(self, *, priority: int) -> Callable[[ClusterCheck], None]:
+        """Declares a rule that runs on the active and the pending cluster of each top-level Ray object."""
+        return lambda check: self.owner_rules.append(OwnerRule(priority, partial(_on_each_cluster, check)))
+
+    def global_rule(self, *, priority: int, detail: str = "") -> Callable[[GlobalCheck], None]:
+        """Declares a rule about the whole installation. It runs in every evaluation, so it must be cheap."""
+        return lambda check: self.global_rules.append(
+            GlobalRule(self, priority, lambda context, _: check(context), lambda *_: (detail,))
+        )
+
+    def global_rule_for_each(self, names: NamesToCheck, *, priority: int) -> Callable[[NamedCheck], None]:
+        """Declares a global rule that runs once for each name, such as a node's, and has an incident for each."""
+        return lambda check: self.global_rules.append(GlobalRule(self, priority, check, names, rechecks_open=True))
+
+
+def _on_each_cluster(check: ClusterCheck, owner: OwnerContext) -> Findings:
+    for cluster in owner.clusters:
+        for found in check(cluster):
+            if isinstance(found, Finding) and found.severity != "info" and owner.rolling_out and not cluster.active:
+                text = f"The rollout to {cluster.name} is held up. Traffic stays on {owner.clusters[0].name}."
+                yield replace(found, impact=(seen(text, owner.obj), *found.impact))
+            else:
+                yield found

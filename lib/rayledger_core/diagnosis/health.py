@@ -1,133 +1,303 @@
-"""How an object stands, for when there is no incident to tell of. It is worked out on request, and never stored."""
+"""The health of a Ray object or a Serve app, for the CLI and the web page alike. It is computed on request.
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+`health_of` has the whole view to go by. `reported_health` needs only the object, its head's last probe and its open
+incidents, so a page can list thousands. The status that the planners write keeps KubeRay's meaning, and is apart.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from datetime import datetime
+from enum import StrEnum
 from typing import Literal
 
-from rayledger_core.diagnosis.context import ClusterContext, OwnerContext
-from rayledger_core.diagnosis.findings import inferred, seen
-from rayledger_core.diagnosis.outages import ready_endpoints
-from rayledger_core.diagnosis.provenance import credit, from_status, is_second_hand
-from rayledger_core.diagnosis.root_cause import not_allowed
-from rayledger_core.diagnosis.termination_impact import follows_head
-from rayledger_core.diagnosis.termination_text import fate, who, workers
-from rayledger_core.diagnosis.text import clock, counted, sentence
+from rayledger_core.diagnosis.claims import seen
+from rayledger_core.diagnosis.context import OwnerContext
+from rayledger_core.diagnosis.health_facts import current_job_state, facts_about
+from rayledger_core.diagnosis.outages import with_outage
+from rayledger_core.diagnosis.provenance import not_allowed
 from rayledger_core.diagnosis.timer import Timer
-from rayledger_core.ray import specs
-from rayledger_core.state import OWNER_KINDS, KubeObject, Pod, View
-from rayledger_proto.incidents import Claim
-from rayledger_proto.jobs import JobState
+from rayledger_core.kube.text import brief, some
+from rayledger_core.state import KubeObject, RayCluster, RayJob, RayObject, RayService, View
+from rayledger_proto.incidents import Claim, Incident
 from rayledger_proto.policy import Policy
+from rayledger_proto.probes import HeadProbed, ServeApp, ServeState
 
-Word = Literal["OK", "UNCONFIRMED", "STARTING", "UPDATING", "DEGRADED", "DOWN", "STOPPED", "DELETED", "UNKNOWN"]
-APPS_SHOWN = 10
+HealthState = Literal["OK", "UNCONFIRMED", "STARTING", "UPDATING", "DEGRADED", "DOWN", "STOPPED", "DELETED", "UNKNOWN"]
+Level = Literal["bad", "warn", "unknown", "busy", "good", "idle"]
+"""The colour of a state."""
+WORST_FIRST: tuple[Level, ...] = ("bad", "warn", "unknown", "busy", "good", "idle")
+
+
+class HealthReason(StrEnum):
+    """Why something is in its state. The value is its label, so compare members and never values."""
+
+    READY = "ready"
+    STARTING = "starting"
+    AWAITING_WORKERS = "awaiting workers"
+    UPGRADING = "upgrading"
+    DEPLOYING = "deploying"
+    NOT_READY = "not ready"
+    HEAD_NOT_READY = "head not ready"
+    FAILING = "failing"
+    INVALID = "invalid"
+    APP_DOWN = "app down"
+    APP_MISSING = "missing"
+    APP_NOT_DEPLOYED = "not deployed"
+    CRITICAL_INCIDENT = "critical"
+    WARNING_INCIDENT = "degraded"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    STOPPED = "stopped"
+    SUSPENDED = "suspended"
+    DELETING = "deleting"
+    DELETED = "deleted"
+    UNCONFIRMED = "unconfirmed"
+    NO_STATUS = "no status"
+    UNREADABLE_STATUS = "unreadable status"
+    NOT_OBSERVED = "unknown"
+    NOT_A_RAY_OBJECT = "exists"
+    PHASE = "phase"
+    """`Health.phase` gives the reason, in the words of Ray or of the operator."""
+
+
+_LEVELS: dict[HealthState, Level] = {
+    "OK": "good",
+    "STARTING": "busy",
+    "UPDATING": "busy",
+    "DEGRADED": "warn",
+    "DOWN": "bad",
+    "UNCONFIRMED": "unknown",
+    "UNKNOWN": "unknown",
+    "STOPPED": "idle",
+    "DELETED": "idle",
+}
+_REASON_LEVELS: dict[HealthReason, Level] = {
+    HealthReason.SUCCEEDED: "good",
+    HealthReason.FAILED: "bad",
+    HealthReason.NOT_A_RAY_OBJECT: "idle",
+}
+_APP_STATES: dict[str, HealthState] = {
+    "RUNNING": "OK",
+    "DEPLOYING": "UPDATING",
+    "DELETING": "STOPPED",
+    "NOT_STARTED": "DEGRADED",
+    "UNHEALTHY": "DOWN",
+    "DEPLOY_FAILED": "DOWN",
+}
+_JOB_STAGES: dict[str, tuple[HealthState, HealthReason]] = {
+    "Complete": ("OK", HealthReason.PHASE),
+    "Running": ("OK", HealthReason.PHASE),
+    "Failed": ("STOPPED", HealthReason.FAILED),
+    "ValidationFailed": ("DOWN", HealthReason.INVALID),
+    "Retrying": ("DEGRADED", HealthReason.PHASE),
+    "Suspending": ("STOPPED", HealthReason.PHASE),
+    "Suspended": ("STOPPED", HealthReason.SUSPENDED),
+}
+_JOB_RESULTS = {"SUCCEEDED": HealthReason.SUCCEEDED, "FAILED": HealthReason.FAILED, "STOPPED": HealthReason.STOPPED}
 
 
 @dataclass(frozen=True)
 class Health:
-    word: Word
-    facts: tuple[Claim, ...]
+    state: HealthState
+    reason: HealthReason
+    _: KW_ONLY
+    phase: str = ""
+    replicas: tuple[int, int] | None = None
+    """Of a Serve app: running and wanted."""
+    workers: tuple[int, int] | None = None
+    """Of a RayCluster: ready and wanted."""
+    job: tuple[str, str] | None = None
+    """Of a RayJob: its jobDeploymentStatus and jobStatus."""
+    apps: tuple[tuple[str, Health], ...] = ()
+    """Of a RayService, by name, the worst first."""
+    message: str = ""
+    """From the object's status."""
+    claimed: Health | None = None
+    """What the status says, if nothing confirms it."""
+    claimed_at: datetime | None = None
+    probe_failure: str = ""
+    facts: tuple[Claim, ...] = ()
     not_allowed: tuple[str, ...] = ()
 
+    @property
+    def level(self) -> Level:
+        return _REASON_LEVELS.get(self.reason) or _LEVELS[self.state]
 
-def condition_of(view: View, owner: KubeObject, now: datetime, policy: Policy) -> Health:
-    if owner.ref.kind not in OWNER_KINDS:
-        return Health("UNKNOWN", (seen("No open incident concerns it. Only Ray objects have a state of their own."),))
-    case = OwnerContext(view, owner, policy, Timer(now))
-    if case.ended and not owner.deleted_at:
-        result = (
-            f"{owner.status['jobDeploymentStatus']}, and Ray last had it as {owner.status.get('jobStatus', 'unknown')}"
-        )
-        return Health("STOPPED", (from_status(seen(f"The job is {result}.", owner), owner),))
-    if not case.wanted:
-        why = (
-            "being deleted"
-            if owner.deleted_at
-            else "suspended"
-            if owner.spec.get("suspend")
-            else "not run here any more"
-        )
-        return Health("STOPPED", (seen(f"It is {why}.", owner),))
-    facts = [
-        *credit(case, case.outage.impact if case.outage else ()),
-        *(fact for site in case.sites for fact in _facts(site)),
-    ]
-    if owner.ref.kind == "RayJob":
-        facts += _job_facts(case)
-    if case.is_service and case.active and (endpoints := ready_endpoints(case)) is not None:
-        facts.append(seen(f"The serve Service has {counted(endpoints, 'ready endpoint')}."))
-    return Health(_word(case), tuple(facts) or (seen("It has no cluster yet.", owner),), not_allowed(case))
+    @property
+    def label(self) -> str:
+        """The reason in a word or two."""
+        label = self.phase if self.reason is HealthReason.PHASE else self.reason.value
+        return f"{label} {self.replicas[0]}/{self.replicas[1]}" if self.replicas else label
+
+    @property
+    def detail(self) -> str:
+        """The fields in one line."""
+        parts = []
+        if self.claimed:
+            written = f", as of {self.claimed_at:%Y-%m-%d %H:%M:%S} UTC" if self.claimed_at else ""
+            parts.append(f"its status says {self.claimed.label}{written}")
+        if self.workers:
+            parts.append("{}/{} workers ready".format(*self.workers) if any(self.workers) else "no workers")
+        if self.job:
+            parts += [f"deployment {self.job[0]}", self.job[1] and f"job {self.job[1]}"]
+        parts.append(some((f"{name} {app.label}" for name, app in self.apps), 3) or self.message)
+        parts.append(self.probe_failure and f"no answer from Ray: {self.probe_failure}")
+        return "; ".join(filter(None, parts))
 
 
-def _word(case: OwnerContext) -> Word:
-    site = case.active
-    if case.outage:
-        return "UPDATING" if case.outage.requested else "DOWN"
-    if site is None or site.head_up_since is None:
-        return "STARTING"
-    if not case.is_service:
-        answers = site.probe is not None and site.probe.answer.failure is None
-        return "OK" if answers and (case.owner.ref.kind != "RayJob" or _job_state(case)) else "UNCONFIRMED"
-    if site.serve is None:
-        return "UNKNOWN"
-    if site.all_serving and is_second_hand(site):
-        return "UNCONFIRMED"
-    if site.all_serving:
-        return "UPDATING" if case.rolling_out else "OK"
-    return "UPDATING" if any(app.status == "DEPLOYING" for app in site.serve.apps.values()) else "DEGRADED"
+def health_of(view: View, obj: KubeObject, now: datetime, policy: Policy) -> Health:
+    """The health of a top-level object, from its pods, its Services, its history and Ray's answers."""
+    if not isinstance(obj, RayObject):
+        fact = seen("No open incident concerns it. Only Ray objects have a state of their own.")
+        return Health("UNKNOWN", HealthReason.NOT_A_RAY_OBJECT, facts=(fact,))
+    owner = with_outage(OwnerContext(view, obj, policy, Timer(now)))
+    if not owner.wanted:
+        return Health("STOPPED", _why_stopped(owner), facts=facts_about(owner))
+    return Health(*_observed_state(owner), facts=facts_about(owner), not_allowed=not_allowed(owner))
 
 
-def _facts(site: ClusterContext) -> Iterator[Claim]:
-    wanted = sum(group.wanted_replicas * group.hosts for group in specs.groups(site.cluster.spec))
-    head = "ready" if site.head_up_since else "not ready" if site.head else "missing"
-    workers = (
-        f"{sum(pod.ready for pod in site.workers)} of {counted(wanted, 'worker')} ready" if wanted else "no workers"
-    )
-    role = "Cluster" if site.active else "New cluster"
-    yield seen(f"{role} {site.cluster.name}: head {head}, {workers}.", site.cluster)
-    if site.case.is_service and site.serve is None and site.head_started:
-        yield seen("Ray has not said how its apps are.", site.probe)
-    elif site.head_started and site.probe is None:
-        yield seen("Ray has not answered yet.")
-    if site.probe and site.probe.answer.failure:
-        yield seen(f"Ray gave no answer when asked ({site.probe.answer.failure}).", site.probe)
-    for name in site.apps[:APPS_SHOWN] if site.serve else ():
-        text, owner = f'App "{name}" {_app(site, name)}.', site.case.owner
-        yield from_status(seen(text, owner), owner) if is_second_hand(site) else seen(text, site.probe)
-    for death in site.head_deaths[-1:]:
-        yield seen(sentence(f"{who(death)} {fate(site, death)} on {death.at:%Y-%m-%d} at {clock(death.at)}"), death)
-        yield from _echoes(site)
+def _why_stopped(owner: OwnerContext) -> HealthReason:
+    if owner.obj.deleted_at:
+        return HealthReason.DELETING
+    if owner.job and owner.ended:
+        failed = owner.job.status.deployment_status == "Failed"
+        return HealthReason.FAILED if failed else _JOB_RESULTS.get(owner.job.status.job_status, HealthReason.STOPPED)
+    return HealthReason.SUSPENDED if owner.obj.spec.suspend else HealthReason.STOPPED
 
 
-def _job_state(case: OwnerContext) -> JobState | None:
-    """What Ray last said of this attempt, if the head that said it still runs."""
-    probe = case.view.job_probes.get(case.owner.uid)
-    if probe is None or probe.answer.job_id != case.owner.status.get("jobId"):
-        return None
-    head = case.view.objects.get(probe.answer.head.uid)
-    return probe.answer.state if isinstance(head, Pod) and head.restarts == probe.answer.restarts else None
+def _observed_state(owner: OwnerContext) -> tuple[HealthState, HealthReason]:
+    cluster = owner.active
+    if owner.outage and owner.outage.requested:
+        return "UPDATING", HealthReason.DEPLOYING
+    if owner.outage:
+        return "DOWN", HealthReason.APP_DOWN if owner.outage.apps else HealthReason.NOT_READY
+    if cluster is None or cluster.head_up_since is None:
+        return "STARTING", HealthReason.STARTING
+    if not owner.is_service:
+        answers = cluster.probe is not None and cluster.probe.answer.failure is None
+        confirmed = answers and (not owner.job or current_job_state(owner, owner.job))
+        return ("OK", HealthReason.READY) if confirmed else ("UNCONFIRMED", HealthReason.UNCONFIRMED)
+    if cluster.serve is None:
+        return "UNKNOWN", HealthReason.NOT_OBSERVED
+    if cluster.all_serving and cluster.apps_from_status:
+        return "UNCONFIRMED", HealthReason.UNCONFIRMED
+    if cluster.all_serving:
+        return ("UPDATING", HealthReason.UPGRADING) if owner.rolling_out else ("OK", HealthReason.READY)
+    if any(app.status == "DEPLOYING" for app in cluster.serve.apps.values()):
+        return "UPDATING", HealthReason.DEPLOYING
+    return "DEGRADED", HealthReason.APP_DOWN
 
 
-def _job_facts(case: OwnerContext) -> Iterator[Claim]:
-    if state := _job_state(case):
-        yield seen(f"Ray has the job as {state.status}.", case.view.job_probes[case.owner.uid])
-    elif stage := specs.string(case.owner.status, "jobStatus") or specs.string(
-        case.owner.status, "jobDeploymentStatus"
-    ):
-        yield from_status(seen(f"The job is {stage}.", case.owner), case.owner)
+def reported_health(obj: KubeObject, probe: HeadProbed | None = None, incidents: Sequence[Incident] = ()) -> Health:
+    """The object's status, overruled by Ray's last answer and by open incidents. Its operator may have stopped."""
+    health = _with_probe(status_health(obj), obj, probe)
+    severities = {each.severity for each in incidents}
+    if "critical" in severities and health.level != "bad":
+        return replace(health, state="DOWN", reason=HealthReason.CRITICAL_INCIDENT)
+    if "warning" in severities and health.level not in ("bad", "warn"):
+        return replace(health, state="DEGRADED", reason=HealthReason.WARNING_INCIDENT)
+    return health
 
 
-def _echoes(site: ClusterContext) -> Iterator[Claim]:
-    """A worker's restart is what people notice first, and it often comes after the incident has ended."""
-    if restarts := [death for death in site.history.terminations if follows_head(site, death)]:
-        names = workers(list(dict.fromkeys(death.pod.name for death in restarts)))
-        yield inferred(sentence(f"{names} restarted at {clock(restarts[-1].at)} as an effect of that"), *restarts)
+def status_health(obj: KubeObject) -> Health:
+    """What the object's own status says."""
+    if obj.deleted_at:
+        return Health("STOPPED", HealthReason.DELETING)
+    if not isinstance(obj, RayObject):
+        return Health("UNKNOWN", HealthReason.NOT_A_RAY_OBJECT)
+    if obj.status.unwritten:
+        return Health("UNKNOWN", HealthReason.NO_STATUS)
+    # A CRD that keeps unknown fields lets any shape through, and a field that read as absent could look healthy.
+    types = {"conditions": list, "readyWorkerReplicas": int, "desiredWorkerReplicas": int}
+    if all(isinstance(obj.status.get(name) or type(), type) for name, type in types.items()):
+        match obj:
+            case RayService():
+                return _service_health(obj)
+            case RayCluster():
+                return _cluster_health(obj)
+            case RayJob():
+                return _job_health(obj)
+    return Health("UNKNOWN", HealthReason.UNREADABLE_STATUS)
 
 
-def _app(site: ClusterContext, name: str) -> str:
-    if site.serve is None or (app := site.serve.apps.get(name)) is None:
-        return "has not been deployed yet"
+def unconfirmed(health: Health, obj: KubeObject) -> Health:
+    """Casts doubt on good news that only the status gives. A job's success does not go out of date."""
+    if health.state != "OK":
+        return health
+    written = obj.status.last_update_time if isinstance(obj, RayObject) else None
+    return replace(health, state="UNCONFIRMED", reason=HealthReason.UNCONFIRMED, claimed=health, claimed_at=written)
+
+
+def app_health(app: ServeApp) -> Health:
     running = sum(each.running_replicas for each in app.deployments.values())
     wanted = sum(each.target_replicas for each in app.deployments.values())
-    return f"is {app.status}" + (f", with {running} of {counted(wanted, 'replica')}" if wanted else "")
+    state = _APP_STATES.get(app.status, "UNKNOWN")
+    if state == "OK" and wanted and not running:
+        state = "DOWN"
+    replicas = (running, wanted) if wanted and state not in ("UPDATING", "STOPPED") else None
+    return Health(state, HealthReason.PHASE, phase=app.status, replicas=replicas)
+
+
+def _service_health(service: RayService) -> Health:
+    ready = service.condition("Ready")
+    if service.holds("Suspended") or service.holds("Suspending"):
+        return Health("STOPPED", HealthReason.SUSPENDED)
+    if service.holds("Ready") or (not ready and service.status.service_status == "Running"):
+        upgrading = service.holds("UpgradeInProgress")
+        return Health("UPDATING", HealthReason.UPGRADING) if upgrading else Health("OK", HealthReason.READY)
+    if ready.reason in ("", "Initializing"):
+        return Health("STARTING", HealthReason.STARTING)
+    return Health("DOWN", HealthReason.NOT_READY, message=brief(ready.message or ready.reason))
+
+
+def _cluster_health(cluster: RayCluster) -> Health:
+    status = cluster.status
+    workers = status.ready_workers, status.desired_workers
+    if status.state == "suspended" or cluster.holds("RayClusterSuspending"):
+        return Health("STOPPED", HealthReason.SUSPENDED)
+    if status.state == "failed" or cluster.holds("ReplicaFailure"):
+        message = brief(cluster.condition("ReplicaFailure").message or status.reason)
+        return Health("DOWN", HealthReason.FAILING, message=message)
+    if not cluster.provisioned:
+        return Health("STARTING", HealthReason.STARTING, workers=workers)
+    if cluster.condition("HeadPodReady").status == "False":
+        return Health("DOWN", HealthReason.HEAD_NOT_READY, workers=workers)
+    if status.ready_workers < status.desired_workers:
+        return Health("UPDATING", HealthReason.AWAITING_WORKERS, workers=workers)
+    return Health("OK", HealthReason.READY, workers=workers)
+
+
+def _job_health(job: RayJob) -> Health:
+    stage, result = job.status.deployment_status or "New", job.status.job_status
+    state, reason = _JOB_STAGES.get(stage, ("STARTING", HealthReason.PHASE))
+    message = brief(job.status.message or job.status.reason) if state != "OK" or result == "FAILED" else ""
+    if state == "OK" and result in _JOB_RESULTS:
+        state, reason = "STOPPED", _JOB_RESULTS[result]
+    return Health(state, reason, phase=stage.lower(), job=(stage, result), message=message)
+
+
+def _with_probe(health: Health, obj: KubeObject, probe: HeadProbed | None) -> Health:
+    if health.level == "idle" or health.reason is HealthReason.UNREADABLE_STATUS:
+        return health
+    if probe is None:
+        return unconfirmed(health, obj)
+    if probe.failure:
+        return replace(unconfirmed(health, obj), probe_failure=probe.failure)
+    return _with_apps(health, obj, probe.serve) if probe.serve is not None and isinstance(obj, RayService) else health
+
+
+def _with_apps(health: Health, service: RayService, serve: ServeState) -> Health:
+    apps = {name: app_health(app) for name, app in serve.apps.items()}
+    # During a rollout the spec names the next cluster's apps.
+    if service.serve and not service.holds("UpgradeInProgress"):
+        deployed = health.state in ("OK", "DOWN")
+        absent = (
+            Health("DOWN", HealthReason.APP_MISSING) if deployed else Health("STARTING", HealthReason.APP_NOT_DEPLOYED)
+        )
+        apps = dict.fromkeys(service.serve.apps, absent) | apps
+    ranked = tuple(sorted(apps.items(), key=lambda item: WORST_FIRST.index(item[1].level)))
+    if ranked and health.state == "OK" and (worst := ranked[0][1].state) in ("DOWN", "DEGRADED"):
+        return Health(worst, HealthReason.APP_DOWN, apps=ranked)
+    return replace(health, apps=ranked)

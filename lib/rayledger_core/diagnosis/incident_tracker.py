@@ -5,26 +5,21 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Literal
 
-from rayledger_core.diagnosis.findings import Finding, Inconclusive
+from rayledger_core.diagnosis.findings import SEVERITIES, Finding
 from rayledger_core.diagnosis.timer import Timer
 from rayledger_core.kube.digests import digest
 from rayledger_core.state import View
+from rayledger_core.state.history import SHARED
 from rayledger_proto.base import Json, Ref
-from rayledger_proto.incidents import Incident, Severity
+from rayledger_proto.incidents import CLAIM_FIELDS, Incident
 
-Change = tuple[Literal["opened", "updated", "resolved"], Incident]
+IncidentChange = tuple[Literal["opened", "updated", "resolved"], Incident]
 
 RUNBOOK = "docs/runbook.md"
-AFFECTED_KEPT = 200
-COMES_BACK = timedelta(minutes=5)
+MAX_AFFECTED = 200
+REPEAT_WINDOW = timedelta(minutes=5)
 """An incident that returns this soon is a repeat, and a third in a row stays open until it is gone for as long."""
-FLAPPING = 2
-SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
-_CLAIMS = ("impact", "cause", "stuck", "progress", "effects")
-
-
-def key_of(finding: Finding | Inconclusive, owner_uid: str) -> str:
-    return f"{finding.kind}/{owner_uid}/{finding.detail}"
+FLAPPING_REPEATS = 2
 
 
 @dataclass
@@ -37,45 +32,46 @@ class IncidentTracker:
     before: dict[str, Incident]
     owner: Ref | None
     """None for a shared cause."""
-    others: dict[str, Incident] = field(default_factory=dict)
+    shared: dict[str, Incident] = field(default_factory=dict)
     """The open shared incidents, by key."""
     after: dict[str, Incident] = field(default_factory=dict)
 
-    def enter(self, finding: Finding) -> None:
+    def record(self, finding: Finding) -> None:
         """A cause must be entered before what follows from it."""
-        key = key_of(finding, self.owner.uid if self.owner else "")
+        key = finding.kind.key(self.owner.uid if self.owner else SHARED, finding.detail)
         if key not in self.after:
             self.after[key] = self._incident(key, finding)
 
     def keep(self, incident: Incident) -> None:
         self.after.setdefault(incident.key, incident)
 
-    def close(self, *, gone: bool, successor: Incident | None = None) -> list[Change]:
+    def finish(self, *, owner_gone: bool, root_cause: Incident | None = None) -> list[IncidentChange]:
         """Whatever was neither entered nor kept is over. `successor` now explains the outage."""
         ended = [each for key, each in sorted(self.before.items()) if key not in self.after]
-        endings = [change for each in ended for change in self._end(each, gone, successor)]
-        return [*self._news(), *endings]
+        endings = [change for each in ended for change in self._end(each, owner_gone, root_cause)]
+        return [*self._opened_or_updated(), *endings]
 
-    def supersede(self, successor: Incident) -> list[Change]:
+    def supersede_all(self, successor: Incident) -> list[IncidentChange]:
         """Ends every one, for an owner that can be seen no more."""
         return [self._resolved(each, "superseded", successor) for _, each in sorted(self.before.items())]
 
     def _incident(self, key: str, finding: Finding) -> Incident:
         old, ending = self.before.get(key), self.view.history.recently_resolved.get(key)
-        repeat = ending if ending and self.now - ending.at < COMES_BACK else None
+        repeat = ending if ending and self.now - ending.at < REPEAT_WINDOW else None
         id = old.id if old else digest([key, self.now.isoformat()])[:12]
         owner = old.owner if old else self.owner or finding.owner
         assert owner
-        obj, cause = self.view.objects.get(owner.uid), (self.others | self.after).get(finding.follows)
+        obj, cause = self.view.objects.get(owner.uid), (self.shared | self.after).get(finding.follows)
         if old and old.peak == "critical" and finding.severity != "critical":
             # The outage is over and its cause is not. What it cost stays on the record.
             finding = replace(finding, impact=(*(claim for claim in old.impact if claim.at), *finding.impact))
-        claims = [claim for name in _CLAIMS for claim in getattr(finding, name)]
-        told = {name: value for name, value in vars(finding).items() if name in Incident.model_fields}
+        claims = [claim for name in CLAIM_FIELDS for claim in getattr(finding, name)]
+        fields = {name: value for name, value in vars(finding).items() if name in Incident.model_fields}
         return Incident.model_validate(
-            told
+            fields
             | {
                 "id": id,
+                "kind": finding.kind.name,
                 "output_separated": True,
                 "key": key,
                 "episode": old.episode if old else repeat.episode if repeat else id,
@@ -83,57 +79,57 @@ class IncidentTracker:
                 "owner": owner,
                 "labels": obj.labels if obj and owner.kind != "Node" else {},
                 "shared": self.owner is None,
-                "affected": tuple(dict.fromkeys(finding.affected))[:AFFECTED_KEPT],
+                "affected": tuple(dict.fromkeys(finding.affected))[:MAX_AFFECTED],
                 "peak": max(finding.severity, old.peak or old.severity if old else "info", key=SEVERITIES.index),
                 "since": min(finding.since, old.since) if old and old.since else finding.since,
                 "opened_at": old.opened_at if old else self.now,
-                "runbook": f"{RUNBOOK}#{finding.kind.lower()}",
+                "runbook": f"{RUNBOOK}#{finding.kind.name.lower()}",
                 "caused_by": cause.id if cause else None,
                 "evidence": sorted({position for claim in claims for position in claim.evidence}),
             }
         )
 
-    def _end(self, incident: Incident, gone: bool, successor: Incident | None) -> Iterator[Change]:
-        heir = None if gone else self._heir(incident, successor)
-        if not (gone or heir) and incident.repeats >= FLAPPING:
+    def _end(self, incident: Incident, gone: bool, root_cause: Incident | None) -> Iterator[IncidentChange]:
+        successor = None if gone else self._successor(incident, root_cause)
+        if not (gone or successor) and incident.repeats >= FLAPPING_REPEATS:
             quiet_since = incident.quiet_since or self.now
-            if not self.timer.passed(quiet_since, COMES_BACK.total_seconds()):
+            if not self.timer.passed(quiet_since, REPEAT_WINDOW.total_seconds()):
                 self.after[incident.key] = incident.model_copy(update={"quiet_since": quiet_since, "stuck": ()})
                 return
-        if heir and heir.key in self.after and heir.key not in self.before:
-            self.after[heir.key] = heir.model_copy(update={"episode": incident.episode})
-        yield self._resolved(incident, "deleted" if gone else "superseded" if heir else "recovered", heir)
+        if successor and successor.key in self.after and successor.key not in self.before:
+            self.after[successor.key] = successor.model_copy(update={"episode": incident.episode})
+        yield self._resolved(incident, "deleted" if gone else "superseded" if successor else "recovered", successor)
 
-    def _resolved(self, incident: Incident, ending: str, heir: Incident | None) -> Change:
+    def _resolved(self, incident: Incident, ending: str, successor: Incident | None) -> IncidentChange:
         outcome = {
             "state": "resolved",
             "resolved_at": self.now,
             "severity": incident.peak or incident.severity,
             "ending": ending,
-            "superseded_by": heir.id if heir else None,
+            "superseded_by": successor.id if successor else None,
         }
-        height = self.view.history.peaks.get(incident.key, incident)
-        return "resolved", height.model_copy(update=outcome | {"peak": incident.peak, "repeats": incident.repeats})
+        peak = self.view.history.peaks.get(incident.key, incident)
+        return "resolved", peak.model_copy(update=outcome | {"peak": incident.peak, "repeats": incident.repeats})
 
-    def _heir(self, incident: Incident, successor: Incident | None) -> Incident | None:
+    def _successor(self, incident: Incident, root_cause: Incident | None) -> Incident | None:
         if incident.severity == "critical":
-            return successor
-        born = [each for key, each in self.after.items() if key not in self.before]
+            return root_cause
+        opened = [each for key, each in self.after.items() if key not in self.before]
         # An attempt's failure takes over from whatever ailed it, down to pods that the failure does not name.
-        if failure := next((each for each in born if each.blame), None):
+        if failure := next((each for each in opened if each.blame), None):
             return failure
-        born = [each for each in born if each.severity != "info"]
-        return next((each for each in born if set(each.affected) & set(incident.affected)), None)
+        opened = [each for each in opened if each.severity != "info"]
+        return next((each for each in opened if set(each.affected) & set(incident.affected)), None)
 
-    def _news(self) -> Iterator[Change]:
+    def _opened_or_updated(self) -> Iterator[IncidentChange]:
         for key, incident in self.after.items():
             if key not in self.before:
                 yield "opened", incident
-            elif incident is not self.before[key] and _substance(incident) != _substance(self.before[key]):
+            elif incident is not self.before[key] and _content(incident) != _content(self.before[key]):
                 yield "updated", incident
 
 
-def _substance(incident: Incident) -> Json:
+def _content(incident: Incident) -> Json:
     """The same facts, seen again in a later event, are no news."""
-    of_claims: Json = {name: {"__all__": {"evidence"}} for name in _CLAIMS}
+    of_claims: Json = {name: {"__all__": {"evidence"}} for name in CLAIM_FIELDS}
     return incident.model_dump(exclude=of_claims | {"evidence": True, "output_separated": True})

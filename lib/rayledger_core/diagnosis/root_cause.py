@@ -1,163 +1,141 @@
-"""Runs the rules on one object, and settles which finding explains its outage."""
+"""Runs the rules on one Ray object, and decides which finding is the root cause of its outage."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
+from typing import Any
 
-from rayledger_core.diagnosis import provenance
-from rayledger_core.diagnosis.cluster_wide import nodes
-from rayledger_core.diagnosis.context import OwnerContext
-from rayledger_core.diagnosis.findings import CausalRole, Finding, Findings, Inconclusive, quoted
-from rayledger_core.diagnosis.incident_tracker import key_of
-from rayledger_core.diagnosis.outages import Outage
-from rayledger_core.diagnosis.rules import RULES, regression
-from rayledger_core.diagnosis.text import brief, duration
+from rayledger_core.diagnosis.context import CausalRole, Outage, OwnerContext
+from rayledger_core.diagnosis.findings import Finding, Findings, Inconclusive
+from rayledger_core.diagnosis.kinds import OWNER_RULES
+from rayledger_core.diagnosis.provenance import credit_status, not_allowed
+from rayledger_core.diagnosis.rules.nodes import NODE_LOST, node_behind_outage
+from rayledger_core.diagnosis.rules.regression import SERVE_REGRESSED, unexplained_outage
+from rayledger_core.kube.text import brief, duration
 from rayledger_core.masking import scrub
+from rayledger_proto.incidents import CLAIM_FIELDS
 
-EDIT_MATTERS = timedelta(minutes=30)
-_WORTH_MISSING = ("Node", "Event", "EndpointSlice")
+RECENT_EDIT = timedelta(minutes=30)
 
 
 @dataclass
 class Diagnosis:
     findings: list[Finding] = field(default_factory=list)
-    """Causes come before what follows from them."""
-    unsure: list[Inconclusive] = field(default_factory=list)
+    """A cause comes before its effects."""
+    inconclusive: list[Inconclusive] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
-    """Of rules that raised. Nothing is resolved on their silence."""
-    explained_by: str = ""
+    """Exceptions that rules raised. While there are any, no incident is resolved."""
+    root_cause: str = ""
     """The key of the incident that explains the outage."""
 
 
-def gather(rules: Iterable[Callable[[], Findings]]) -> Diagnosis:
-    verdict = Diagnosis()
+def run_rules(rules: Iterable[Callable[[], Findings]]) -> Diagnosis:
+    diagnosis = Diagnosis()
     for rule in rules:
         try:
             for found in rule():
                 if isinstance(found, Inconclusive):
-                    verdict.unsure.append(found)
+                    diagnosis.inconclusive.append(found)
                 else:
-                    verdict.findings.append(found)
+                    diagnosis.findings.append(found)
         except Exception as error:
-            verdict.errors.append(describe(error))
-    return verdict
+            diagnosis.errors.append(describe_error(error))
+    return diagnosis
 
 
-def describe(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
     return brief(scrub(f"{type(error).__name__}: {error}"))
 
 
-def judge(case: OwnerContext) -> Diagnosis:
-    verdict = gather(partial(rule, case) for rule in RULES)
-    verdict.findings = _without_wrappers(case, verdict.findings)
-    if case.outage:
-        _explain(case, case.outage, verdict)
-    verdict.findings = [provenance.credited(case, each) for each in verdict.findings]
-    withheld = not_allowed(case)
-    verdict.findings = [replace(each, not_allowed=(*each.not_allowed, *withheld)) for each in verdict.findings]
-    return verdict
+def diagnose(owner: OwnerContext) -> Diagnosis:
+    diagnosis = run_rules(partial(rule.check, owner) for rule in OWNER_RULES)
+    diagnosis.findings = _without_symptoms(owner, diagnosis.findings)
+    if owner.outage:
+        _choose_root_cause(owner, owner.outage, diagnosis)
+    withheld = not_allowed(owner)
+    diagnosis.findings = [_with_provenance(owner, each, withheld) for each in diagnosis.findings]
+    return diagnosis
 
 
-def not_allowed(case: OwnerContext) -> tuple[str, ...]:
-    unseen = case.view.unseen_in(case.owner.ref.namespace)
-    found = [f"{kind}s: {brief(unseen[kind], 120)}" for kind in _WORTH_MISSING if kind in unseen]
-    # The last answer counts even if that head is gone, so that this does not come and go with every restart.
-    failures = {probe.answer.failure for site in case.sites if (probe := case.view.probes.get(site.cluster.uid))}
-    if "unauthorized" in failures:
-        tried = case.policy.read_tokens or case.managed
-        hint = "it refused ours" if tried else "rayledger runs without --read-tokens"
-        found.append(f"Ray's API, which wants a token: {hint}. App states are the operator's.")
-    if "proxy-forbidden" in failures:
-        found.append("Ray's API: rayledger may not use pods/proxy. App states are the operator's.")
-    return tuple(found)
+def _with_provenance(owner: OwnerContext, finding: Finding, withheld: tuple[str, ...]) -> Finding:
+    claims: dict[str, Any] = {name: credit_status(owner, getattr(finding, name)) for name in CLAIM_FIELDS}
+    return replace(finding, not_allowed=(*finding.not_allowed, *withheld), **claims)
 
 
-def _without_wrappers(case: OwnerContext, findings: list[Finding]) -> list[Finding]:
-    """Drops findings that only restate another."""
-    kinds = {each.kind for each in findings}
-    dropped = {"ServeAppFailed", "ServeAppsMissing"} if "UpgradeCrossTalk" in kinds and case.outage else set()
-    if kinds & {"InvalidSpec", "ProbeFault", "ServeDeployLoop"}:
-        dropped |= {
-            each.kind for each in findings if each.kind == "ServeAppsMissing" and each.part != CausalRole.TRIGGER
-        }
-    if case.rolling_out:
-        new = case.sites[-1].cluster.ref
-        if any(new in each.affected and each.kind != "UpgradeStalled" and each.severity != "info" for each in findings):
-            dropped.add("UpgradeStalled")
-    return [each for each in findings if each.kind not in dropped]
+def _without_symptoms(owner: OwnerContext, findings: list[Finding]) -> list[Finding]:
+    """Drops the kinds that another finding explains."""
+    explained = {name for each in findings for name in each.kind.explains}
+    dropped = {each.kind.name for each in findings if each.kind.name in explained and each.role != CausalRole.TRIGGER}
+    if owner.outage:
+        dropped |= {name for each in findings for name in each.kind.explains_in_outage}
+    specific = {
+        ref for each in findings if not each.kind.last_resort and each.severity != "info" for ref in each.affected
+    }
+    dropped |= {each.kind.name for each in findings if each.kind.last_resort and specific & {*each.affected}}
+    return [each for each in findings if each.kind.name not in dropped]
 
 
-def _explain(case: OwnerContext, outage: Outage, verdict: Diagnosis) -> None:
-    triggers = [each for each in verdict.findings if each.part == CausalRole.TRIGGER]
+def _choose_root_cause(owner: OwnerContext, outage: Outage, diagnosis: Diagnosis) -> None:
+    """A lost node comes first, then the first trigger, then the first obstacle. The one chosen becomes critical."""
+    triggers = [each for each in diagnosis.findings if each.role == CausalRole.TRIGGER]
     # With no cluster to serve from, whatever holds up the next one holds up the service.
-    hindering = (CausalRole.OBSTACLE,) if case.active else (CausalRole.OBSTACLE, CausalRole.ASIDE)
-    obstacles = [each for each in verdict.findings if each.part in hindering and each.severity != "info"]
-    asides = [each for each in verdict.findings if each not in (*triggers, *obstacles)]
-    if node := nodes.blamed(case):
-        verdict.explained_by = f"{nodes.KIND}//{node}"
-        verdict.findings = [*_following(obstacles, verdict.explained_by), *asides]
+    hindering = (CausalRole.OBSTACLE,) if owner.active else (CausalRole.OBSTACLE, CausalRole.UNRELATED)
+    obstacles = [each for each in diagnosis.findings if each.role in hindering and each.severity != "info"]
+    unrelated = [each for each in diagnosis.findings if each not in (*triggers, *obstacles)]
+    if node := node_behind_outage(owner):
+        diagnosis.root_cause = NODE_LOST.key(detail=node)
+        diagnosis.findings = [*_caused_by(diagnosis.root_cause, obstacles), *unrelated]
     elif triggers:
         first, *others = triggers
-        verdict.explained_by = key_of(first, case.owner.uid)
-        # Workers that were removed together with their head add nothing to its loss.
-        others = [each for each in others if (first.kind, each.kind) != ("HeadStateLost", "UngracefulDisruption")]
-        later = _following([*others, *obstacles], verdict.explained_by)
-        verdict.findings = [_kept_down_by(obstacles, _critical(case, outage, first)), *later, *asides]
-    elif not obstacles and (critical := _open_critical(case)):
+        diagnosis.root_cause = first.kind.key(owner.obj.uid, first.detail)
+        others = [each for each in others if each.kind.name not in first.kind.absorbs]
+        effects = _caused_by(diagnosis.root_cause, [*others, *obstacles])
+        diagnosis.findings = [_with_obstacles(_as_critical(owner, outage, first), obstacles), *effects, *unrelated]
+    elif not obstacles and (critical := _open_critical_key(owner)):
         # Its cause has passed, but the service is not back yet.
-        verdict.explained_by = critical
-    elif cause := obstacles[0] if obstacles else regression.unexplained(case, outage):
-        verdict.explained_by = key_of(cause, case.owner.uid)
-        verdict.findings = [_critical(case, outage, cause), *obstacles[1:], *asides]
+        diagnosis.root_cause = critical
+    elif cause := obstacles[0] if obstacles else unexplained_outage(owner, outage):
+        diagnosis.root_cause = cause.kind.key(owner.obj.uid, cause.detail)
+        diagnosis.findings = [_as_critical(owner, outage, cause), *obstacles[1:], *unrelated]
 
 
-def _following(findings: list[Finding], key: str) -> list[Finding]:
+def _caused_by(key: str, findings: list[Finding]) -> list[Finding]:
     return [replace(each, follows=key) for each in findings]
 
 
-def _open_critical(case: OwnerContext) -> str:
-    filed = case.view.history.incidents.get(case.owner.uid, {})
-    kept = (key for key, each in sorted(filed.items()) if each.severity == "critical" and not each.quiet_since)
-    return next((key for key in kept if filed[key].kind != "ServeRegressed"), "")
+def _open_critical_key(owner: OwnerContext) -> str:
+    """Of an open critical incident that names a cause."""
+    for key, each in sorted(owner.open_incidents.items()):
+        if each.severity == "critical" and not each.quiet_since and each.kind != SERVE_REGRESSED.name:
+            return key
+    return ""
 
 
-def _critical(case: OwnerContext, outage: Outage, finding: Finding) -> Finding:
-    ruled_out = (*_ruled_out(case, outage), *finding.ruled_out)
+def _as_critical(owner: OwnerContext, outage: Outage, finding: Finding) -> Finding:
+    ruled_out = (*_ruled_out(owner, outage), *finding.ruled_out)
     return replace(finding, severity="critical", since=outage.since, impact=outage.impact, ruled_out=ruled_out)
 
 
-def _kept_down_by(obstacles: list[Finding], finding: Finding) -> Finding:
-    """What began the outage is history. The engineer needs whatever keeps it going."""
-    if not (others := [each for each in obstacles if each.kind != finding.kind]):
-        return finding
+def _with_obstacles(trigger: Finding, obstacles: list[Finding]) -> Finding:
+    """Takes the remedy from what keeps the outage going, since what began it is already past."""
+    if not (others := [each for each in obstacles if each.kind != trigger.kind]):
+        return trigger
     stuck = tuple(
-        each.cause[0].model_copy(update={"text": f"{each.kind}: {each.summary}", "output": ""}) for each in others
+        each.cause[0].model_copy(update={"text": f"{each.kind.name}: {each.summary}", "output": ""}) for each in others
     )
-    return replace(finding, stuck=stuck, remedy=others[0].remedy, command=others[0].command)
+    return replace(trigger, stuck=stuck, remedy=others[0].remedy, command=others[0].command)
 
 
-def _ruled_out(case: OwnerContext, outage: Outage) -> list[str]:
+def _ruled_out(owner: OwnerContext, outage: Outage) -> list[str]:
     found = []
-    edit = next((each for each in case.history.edits[::-1] if each.at <= outage.since), None)
-    records = case.active.history.apps.values() if case.active and not case.timer.glance else ()
-    if any(app.serving_since for app in records) and (edit is None or outage.since - edit.at > EDIT_MATTERS):
+    edit = next((each for each in owner.history.edits[::-1] if each.at <= outage.since), None)
+    apps = owner.active.history.apps.values() if owner.active and not owner.timer.one_shot else ()
+    if any(app.serving_since for app in apps) and (edit is None or outage.since - edit.at > RECENT_EDIT):
         last = f"none in the {duration(outage.since - edit.at)} before" if edit else "none recorded"
         found.append(f"a spec edit ({last})")
-    if len(case.sites) == 1 and case.active:
+    if len(owner.clusters) == 1 and owner.active:
         found.append("a rollout")
-    if case.view.covers("Node"):
+    if owner.view.covers("Node"):
         found.append("node loss")
     return found
-
-
-def failure(case: OwnerContext, errors: list[str]) -> Finding:
-    """Silence would look like health."""
-    return Finding(
-        kind="InvalidSpec",
-        detail="diagnosis",
-        since=case.owner.created,
-        summary="rayledger cannot fully diagnose this object.",
-        cause=(quoted("A rule raised", errors[0], case.owner),),
-        remedy="Report the error with the manifest: it is a fault in rayledger. Other objects are unaffected.",
-    )

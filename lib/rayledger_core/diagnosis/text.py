@@ -2,26 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from datetime import datetime
 
+from rayledger_core.kube.text import COLOUR, brief, some
 from rayledger_core.masking.output import OMITTED, outline
-from rayledger_core.reports.timeline.text import COLOUR, brief, counted, duration, some
+from rayledger_core.state.objects import KubeObject
 from rayledger_proto.base import Ref
-
-__all__ = [
-    "amounts",
-    "apps",
-    "brief",
-    "clock",
-    "counted",
-    "duration",
-    "error_line",
-    "gist",
-    "kubectl",
-    "sentence",
-    "some",
-    "writer",
-]
 
 _EXCEPTION = re.compile(r"[\w.]*(?:Error|Exception)\b[\w()]*: ?\S")
 # Ray's C++ checks open with a request to report a bug, whatever the cause.
@@ -30,21 +15,11 @@ _COMPLAINT = re.compile(r"error|fail|fatal|panic|not found|no such|denied|cannot
 _FRAME = re.compile(r'^  File "([^"]+)", (line \d+)', re.MULTILINE)
 
 
-def clock(time: datetime) -> str:
-    return f"{time:%H:%M:%S}Z"
-
-
-def sentence(text: str) -> str:
-    """Leaves the case of a first word that is a name."""
-    first = text[:1].upper() if text.partition(" ")[0].isalpha() else text[:1]
-    return first + text[1:] + ("" if text.endswith((".", "!", "?")) else ".")
-
-
-def writer(manager: str) -> str:
+def name_writer(manager: str) -> str:
     return f'Field manager "{manager}"' if manager else "Someone"
 
 
-def apps(names: Iterable[str]) -> str:
+def name_apps(names: Iterable[str]) -> str:
     quoted = [f'"{name}"' for name in names]
     return f"app {quoted[0]}" if len(quoted) == 1 else f"apps {some(quoted)}"
 
@@ -65,7 +40,7 @@ def error_line(text: str) -> str:
     return brief(lines[0], 240) if lines else ""
 
 
-def gist(text: str, pick: Callable[[str], str] = error_line) -> str:
+def outline_line(text: str, pick: Callable[[str], str] = error_line) -> str:
     """All that may be said of log data outside `Claim.output`: a line of its outline, and where that was raised."""
     kept = outline(text)
     line, frames = pick(kept), _FRAME.findall(kept)
@@ -74,3 +49,11 @@ def gist(text: str, pick: Callable[[str], str] = error_line) -> str:
 
 def kubectl(verb: str, target: Ref, *flags: str) -> str:
     return " ".join(["kubectl", *(["-n", target.namespace] if target.namespace else []), verb, str(target), *flags])
+
+
+def timeline_command(target: Ref, *flags: str) -> str:
+    return " ".join([f"rayledger timeline {target} -n {target.namespace}", *flags])
+
+
+def qualified_names(objects: Iterable[KubeObject]) -> list[str]:
+    return [f"{each.ref.namespace}/{each.ref}" for each in objects]

@@ -1,13 +1,15 @@
-"""The only way that rules see the time, so that none can forget to ask for a second look."""
+"""The clock of the rules. They cannot read the time, only ask whether a delay has passed."""
 
 from datetime import datetime, timedelta
 
 
 class Timer:
-    def __init__(self, now: datetime, *, glance: bool = False) -> None:
+    """Remembers the earliest delay that has not passed, so that the rule is evaluated again when it does."""
+
+    def __init__(self, now: datetime, *, one_shot: bool = False) -> None:
         self._now = now
-        self.glance = glance
-        """Whether this is a single look, with no history before it and none to come."""
+        self.one_shot = one_shot
+        """Whether this is a single evaluation, with no history before it and no evaluation after it."""
         self.wake_at: datetime | None = None
 
     def passed(self, since: datetime, seconds: float) -> bool:
@@ -16,6 +18,6 @@ class Timer:
             self.wake_at = min(due, self.wake_at or due)
         return self._now >= due
 
-    def watched(self, since: datetime, seconds: float) -> bool:
-        """For a state that is dated by when we first saw it. A single look cannot wait for it to pass."""
-        return self.glance or self.passed(since, seconds)
+    def observed_for(self, since: datetime, seconds: float) -> bool:
+        """Like `passed`, for a state that is dated by when it was first observed. A one-shot evaluation cannot wait."""
+        return self.one_shot or self.passed(since, seconds)

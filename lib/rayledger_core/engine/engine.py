@@ -6,7 +6,7 @@ The live reconciler, replay and the simulation all run this same code.
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from rayledger_core.diagnosis import review
+from rayledger_core.diagnosis.evaluation import evaluate
 from rayledger_core.kube.digests import digest
 from rayledger_core.planners import PLANNERS, Plan, decide
 from rayledger_core.state import KubeObject, View
@@ -74,7 +74,7 @@ class Engine:
         crowded = self.crowded
         self._poll_at = now + CAPACITY_POLL if crowded else None
 
-        evaluation = review(view, dirty | self._diagnosis_timers.pop_due(now), now, policy)
+        evaluation = evaluate(view, dirty | self._diagnosis_timers.pop_due(now), now, policy)
         for key, wake_at in evaluation.wakes.items():
             self._diagnosis_timers.reset(key, wake_at)
 

@@ -1,65 +1,60 @@
-"""What may be told of an incident to someone who may not see all that it rests on."""
+"""Redacts an incident for a caller who may not see everything that it is based on."""
 
-from rayledger_core.diagnosis.incident_tracker import AFFECTED_KEPT
+from rayledger_core.diagnosis.findings import Audience
+from rayledger_core.diagnosis.incident_tracker import MAX_AFFECTED
+from rayledger_core.diagnosis.kinds import kind_of
 from rayledger_core.diagnosis.log_data import without_output
+from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_proto.base import Ref
 from rayledger_proto.incidents import Claim, Incident
-from rayledger_query.authorization.permissions import RAY_KINDS, Permissions
+from rayledger_query.authorization.permissions import Permissions
 
-SHARED_CAUSES = {
-    "NodeLost": "A node was lost or drained.",
-    "OperatorDegraded": "KubeRay's operator is not acting on Ray objects.",
-    "SecondOperator": "KubeRay is acting beside rayledger, which has stood down.",
-    "VersionSkew": "A CRD is older than the operator.",
-    "DashboardUnreachable": "rayledger cannot reach the Ray heads.",
-    "NamespaceLost": "rayledger cannot watch or manage the namespace.",
-    "DiagnosisFailed": "rayledger cannot diagnose everything.",
-}
-OF_WHOLE_NAMESPACES = ("SecondOperator", "NamespaceLost")
-"""These concern every Ray object in a namespace, whichever of them they name."""
 NO_LOGS = "you may not get pods/log there"
-NOBODY = Ref(kind="Cluster", name="kubernetes")
+NO_OWNER = Ref(kind="Cluster", name="kubernetes")
 
 
-def retold(incident: Incident, sight: Permissions) -> Incident | None:
-    """The same object if the caller may see all of it, and None if it does not concern them."""
+def redacted(incident: Incident, permissions: Permissions) -> Incident | None:
+    """The part of an incident that the caller may see: the same object if that is all, and None if nothing."""
     named = (incident.owner, *incident.affected)
     if incident.shared:
-        if any(sight.places(kind) is not None for kind in RAY_KINDS) or not all(map(sight.may_read, named)):
-            return _outline_of_shared(incident, sight)
-    elif not sight.may_read(incident.owner):
+        if any(permissions.places(kind) is not None for kind in RAY_KINDS) or not all(map(permissions.may_read, named)):
+            return _outline_of_shared(incident, permissions)
+    elif not permissions.may_read(incident.owner):
         return None
-    elif not all(map(sight.may_read, incident.affected)):
-        incident = incident.model_copy(update={"affected": tuple(filter(sight.may_read, incident.affected))})
-    if all(sight.covers_logs(each.namespace) for each in named) or (kept := without_output(incident)) is incident:
+    elif not all(map(permissions.may_read, incident.affected)):
+        incident = incident.model_copy(update={"affected": tuple(filter(permissions.may_read, incident.affected))})
+    if all(permissions.covers_logs(each.namespace) for each in named) or (kept := without_output(incident)) is incident:
         return incident
     return kept.model_copy(update={"not_allowed": (*kept.not_allowed, f"Container logs: {NO_LOGS}.")})
 
 
-def _outline_of_shared(incident: Incident, sight: Permissions) -> Incident | None:
-    """A shared incident names whatever it hit, in any of its texts. So it is built anew from what is safe."""
-    if not _concerns(incident, sight):
+def _outline_of_shared(incident: Incident, permissions: Permissions) -> Incident | None:
+    """Any text of a shared incident may name any affected object, so it is rebuilt from the fields that are safe."""
+    if not _concerns(incident, permissions):
         return None
-    affected = tuple(filter(sight.may_read, incident.affected))
-    owner = incident.owner if sight.may_read(incident.owner) else next(iter(affected), NOBODY)
-    summary = SHARED_CAUSES.get(incident.kind, "Something that namespaces share has failed.")
-    # A pod names its node too.
-    if incident.kind == "NodeLost" and (owner.kind == "Node" or any(_sees_pods(each, sight) for each in affected)):
-        summary = f"Node {incident.owner.name} was lost or drained."
-    course = incident.model_dump(
+    affected = tuple(filter(permissions.may_read, incident.affected))
+    owner = incident.owner if permissions.may_read(incident.owner) else next(iter(affected), NO_OWNER)
+    kind = kind_of(incident)
+    summary = kind.public_summary
+    # Whoever may read a pod can see the name of its node anyway.
+    if kind.summary_naming_node and (owner.kind == "Node" or any(_sees_pods(each, permissions) for each in affected)):
+        summary = kind.summary_naming_node.format(name=incident.owner.name)
+    lifecycle = incident.model_dump(
         include={"id", "episode", "kind", "shared", "severity", "peak", "state", "since", "opened_at", "quiet_since"}
         | {"resolved_at", "ending", "superseded_by", "repeats", "runbook", "caused_by"}
     )
     return Incident(
-        **course,
+        **lifecycle,
         key=incident.id,
         owner=owner,
         affected=affected,
         summary=summary,
         cause=(Claim(text=summary, at=incident.since),),
-        impact=tuple(_text_of(each) for each in incident.impact if each.about in affected),
+        impact=tuple(_without_output(each) for each in incident.impact if each.about in affected),
         effects=tuple(
-            _text_of(each) for each in incident.effects if each.about in affected and _sees_pods(each.about, sight)
+            _without_output(each)
+            for each in incident.effects
+            if each.about in affected and _sees_pods(each.about, permissions)
         ),
         not_allowed=("The details: they need the right to list all that it concerns, in every namespace.",),
         remedy="Tell whoever runs the Kubernetes cluster: the cause lies outside your Ray objects.",
@@ -67,19 +62,19 @@ def _outline_of_shared(incident: Incident, sight: Permissions) -> Incident | Non
     )
 
 
-def _concerns(incident: Incident, sight: Permissions) -> bool:
-    named = (incident.owner, *incident.affected)
-    if incident.kind in OF_WHOLE_NAMESPACES:
-        return any(sight.covers(each.namespace) for each in named)
-    # The list of those affected is cut short, and a rule that fails may have missed anybody's trouble.
-    if len(incident.affected) >= AFFECTED_KEPT or incident.kind == "DiagnosisFailed":
+def _concerns(incident: Incident, permissions: Permissions) -> bool:
+    named, audience = (incident.owner, *incident.affected), kind_of(incident).audience
+    if audience is Audience.NAMESPACES:
+        return any(permissions.covers(each.namespace) for each in named)
+    # The list of those affected may have been cut short before it reached the caller's objects.
+    if len(incident.affected) >= MAX_AFFECTED or audience is Audience.EVERYONE:
         return True
-    return any(sight.may_read(each) and sight.covers(each.namespace) for each in named)
+    return any(permissions.may_read(each) and permissions.covers(each.namespace) for each in named)
 
 
-def _sees_pods(ref: Ref | None, sight: Permissions) -> bool:
-    return ref is not None and sight.covers_kind("Pod", ref.namespace)
+def _sees_pods(ref: Ref | None, permissions: Permissions) -> bool:
+    return ref is not None and permissions.covers_kind("Pod", ref.namespace)
 
 
-def _text_of(claim: Claim) -> Claim:
+def _without_output(claim: Claim) -> Claim:
     return claim.model_copy(update={"output": ""})

@@ -74,7 +74,7 @@ def _policy(policy: Policy, allowed: Permissions) -> Policy:
 
 
 def _incident(data: IncidentChanged, allowed: Permissions) -> IncidentChanged | None:
-    incident = redaction.retold(data.incident, allowed)
+    incident = redaction.redacted(data.incident, allowed)
     return _replaced(data, incident=incident) if incident else None
 
 

@@ -15,8 +15,8 @@ from rayledger_alerter.aggregation import Aggregator
 from rayledger_alerter.heartbeat import Heartbeats
 from rayledger_alerter.records import BLIND
 from rayledger_core.diagnosis.incident_tracker import RUNBOOK
-from rayledger_core.diagnosis.text import clock, sentence
 from rayledger_core.kube.digests import digest
+from rayledger_core.kube.text import clock, sentence
 from rayledger_proto.base import Ref
 from rayledger_proto.deliveries import INSTALLATION
 from rayledger_proto.gaps import Gap

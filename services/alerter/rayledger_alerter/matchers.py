@@ -7,13 +7,13 @@ from fnmatch import fnmatchcase
 
 from rayledger_alerter.config import Route
 from rayledger_alerter.records import BLIND
-from rayledger_core.diagnosis.kinds import KINDS, SEVERITIES
+from rayledger_core.diagnosis.kinds import INCIDENT_KINDS
 
 Steps = tuple[str | int, ...]
 Problem = tuple[Steps, str]
 
-_KINDS = {kind.lower(): kind for kind in (*KINDS, BLIND)}
-_SEVERITIES = SEVERITIES | {BLIND: ("critical",)}
+_KINDS = {kind.lower(): kind for kind in (*INCIDENT_KINDS, BLIND)}
+_SEVERITIES = {name: kind.severities for name, kind in INCIDENT_KINDS.items()} | {BLIND: ("critical",)}
 _LONGEST_NAME = 63
 
 
@@ -47,7 +47,7 @@ def _kind_problem(pattern: str, route: Route) -> str:
         return "matches no kind of incident; " + (
             f"did you mean {near}?" if (near := _nearest(pattern)) else "docs/runbook.md lists them"
         )
-    if not any(set(_SEVERITIES.get(kind, route.severity)) & set(route.severity) for kind in kinds):
+    if not any(set(_SEVERITIES[kind]) & set(route.severity) for kind in kinds):
         kind = min(kinds)
         return f"{kind} is only ever {' or '.join(_SEVERITIES[kind])}; list that under `severity`"
     if kinds == {BLIND} and (route.labels or not any(fnmatchcase("", each) for each in route.namespace)):

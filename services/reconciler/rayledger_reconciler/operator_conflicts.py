@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 import structlog
 
-from rayledger_core.diagnosis.cluster_wide.context import top
+from rayledger_core.diagnosis.context import top_owner
 from rayledger_core.ray import names
 from rayledger_core.state import OWNER_KINDS, View
 from rayledger_core.state.objects import EPOCH
@@ -57,7 +57,7 @@ class OperatorConflicts:
         if obj is None or at <= max(before, self._since) or at < obj.created:
             return None
         # Such as the Events about its own pod.
-        if (owner := top(view, obj)).ref.kind not in OWNER_KINDS:
+        if (owner := top_owner(view, obj)).ref.kind not in OWNER_KINDS:
             return None
         self.found[namespace] = Rival(owner=owner.ref, written=obj.ref, at=at)
         return self.found[namespace]
@@ -76,5 +76,5 @@ class OperatorConflicts:
                 for obj in view.objects.of_kind(*OWNER_KINDS) if leases else ():
                     if lease := leases.get(obj.ref.namespace):
                         written = Ref(kind="Lease", namespace=names.namespace(lease), name=names.of(lease))
-                        rival = Rival(owner=top(view, obj).ref, written=written, at=now())
+                        rival = Rival(owner=top_owner(view, obj).ref, written=written, at=now())
                         self.found.setdefault(obj.ref.namespace, rival)

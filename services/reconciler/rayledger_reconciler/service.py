@@ -7,8 +7,7 @@ from contextlib import AsyncExitStack, suppress
 import structlog
 from prometheus_client import Metric
 
-from rayledger_core.diagnosis.cluster_wide.second_operator import KIND as SECOND_OPERATOR
-from rayledger_core.diagnosis.cluster_wide.second_operator import REMEDY
+from rayledger_core.diagnosis.rules.second_operator import SECOND_OPERATOR, SECOND_OPERATOR_REMEDY
 from rayledger_core.state import View
 from rayledger_proto.base import Position
 from rayledger_proto.observations import KubeCluster
@@ -163,9 +162,11 @@ class Reconciler(Service):
 
 async def _protest(kube: Kube, rival: Rival, may_write: bool) -> None:
     message = f"KubeRay wrote {rival.written}, so rayledger has stood down in namespace {rival.owner.namespace}."
-    log.error(message, remedy=REMEDY)
+    log.error(message, remedy=SECOND_OPERATOR_REMEDY)
     try:
         if may_write:
-            await EventRecorder(kube).announce(rival.owner, "Warning", SECOND_OPERATOR, f"{message} {REMEDY}")
+            await EventRecorder(kube).announce(
+                rival.owner, "Warning", SECOND_OPERATOR.name, f"{message} {SECOND_OPERATOR_REMEDY}"
+            )
     except ApiError as error:
         log.warning("cannot create an Event", object=str(rival.owner), error=str(error))

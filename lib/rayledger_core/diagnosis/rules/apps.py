@@ -2,204 +2,217 @@
 
 import re
 
-from rayledger_core.diagnosis import serve_recovery, termination_impact, termination_text
-from rayledger_core.diagnosis.context import ClusterContext
-from rayledger_core.diagnosis.findings import (
-    CausalRole,
-    Evidence,
-    Finding,
-    Findings,
-    Inconclusive,
-    inferred,
-    quoted,
-    seen,
-)
-from rayledger_core.diagnosis.kube_events import KubeEvent, notices
-from rayledger_core.diagnosis.text import apps, brief, clock, error_line, gist, kubectl, sentence, writer
+from rayledger_core.diagnosis.claims import Evidence, inferred, quoted, seen
+from rayledger_core.diagnosis.context import CausalRole, ClusterContext
+from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, Inconclusive
+from rayledger_core.diagnosis.kube_events import KubeEvent, events_about
+from rayledger_core.diagnosis.serve_recovery import absent_apps, recovery_of
+from rayledger_core.diagnosis.termination_impact import EFFECT_WINDOW, lost_serve_state
+from rayledger_core.diagnosis.termination_text import unready_workers
+from rayledger_core.diagnosis.text import error_line, kubectl, name_apps, name_writer, outline_line
+from rayledger_core.kube.text import brief, clock, sentence
 from rayledger_core.planners.service.serve_record import ServeRecord
 from rayledger_proto.incidents import Claim
 from rayledger_proto.probes import ServeApp
 
-FIRST_CONFIG_COMES = 45
-UNHEALTHY_PASSES = 10
-REBUILDS = 2
+SERVE_APPS_MISSING = IncidentKind("ServeAppsMissing")
+SERVE_DEPLOY_LOOP = IncidentKind("ServeDeployLoop", explains=("ServeAppsMissing",), may_quote_logs=False)
+SERVE_APP_FAILED = IncidentKind("ServeAppFailed")
+
+
+FIRST_CONFIG_SECONDS = 45
+UNHEALTHY_SECONDS = 10
+MIN_REBUILDS = 2
 # The status code alone says nothing: Ray answers 400 to any exception in Serve's controller.
 _REFUSAL = re.compile(r"\d validation error|\bValidationError\b")
 
 
-def missing(site: ClusterContext) -> Findings:
-    if not site.case.is_service or termination_impact.lost_state(site):
+@SERVE_APPS_MISSING.cluster_rule(priority=150)
+def apps_missing(cluster: ClusterContext) -> Findings:
+    if not cluster.owner.is_service or lost_serve_state(cluster):
         return
-    if site.serve is None:
-        yield Inconclusive("ServeAppsMissing")
+    if cluster.serve is None:
+        yield Inconclusive(SERVE_APPS_MISSING)
         return
-    records = site.history.apps
+    records = cluster.history.apps
     gone = [
         name
-        for name in site.apps
+        for name in cluster.apps
         if name in records and records[name].vanished and records[name].status != "DEPLOY_FAILED"
     ]
-    if gone and site.active:
-        yield _vanished(site, gone)
-    elif serve_recovery.absent(site) and not (site.case.blocker or _rejection(site)):
-        yield from _never_sent(site)
+    if gone and cluster.active:
+        yield _vanished(cluster, gone)
+    elif absent_apps(cluster) and not (cluster.owner.blocker or _rejection(cluster)):
+        yield from _never_sent(cluster)
 
 
-def _vanished(site: ClusterContext, names: list[str]) -> Finding:
-    marks = [mark for name in names if (mark := site.history.apps[name].down)]
-    since, outlook = min(mark.at for mark in marks), serve_recovery.outlook(site)
+def _vanished(cluster: ClusterContext, names: list[str]) -> Finding:
+    records = [record for name in names if (record := cluster.history.apps[name].down)]
+    since, recovery = min(record.at for record in records), recovery_of(cluster)
     return Finding(
-        kind="ServeAppsMissing",
-        part=CausalRole.TRIGGER,
+        kind=SERVE_APPS_MISSING,
+        role=CausalRole.TRIGGER,
         since=since,
-        summary=f"Ray dropped {apps(names)}, which the spec still asks for.",
+        summary=f"Ray dropped {name_apps(names)}, which the spec still asks for.",
         cause=(
-            seen(f"Ray stopped running {apps(names)} at {clock(since)}, unasked by the spec.", *marks, at=since),
+            seen(f"Ray stopped running {name_apps(names)} at {clock(since)}, unasked by the spec.", *records, at=since),
             inferred("Someone sent Ray another config, or deleted apps through its API."),
         ),
-        stuck=outlook.stuck,
-        progress=outlook.progress,
+        stuck=recovery.stuck,
+        progress=recovery.progress,
         ruled_out=("a restart of the head",),
         unknown=("Who called Ray's API.",),
-        remedy=outlook.remedy,
-        command=outlook.command,
+        remedy=recovery.remedy,
+        command=recovery.command,
         prevention="Change apps only through the RayService, and keep others off the dashboard's port.",
-        affected=(site.cluster.ref,),
+        affected=(cluster.ref,),
     )
 
 
-def _never_sent(site: ClusterContext) -> Findings:
-    edit, up = site.case.last_edit("serve"), site.head_up_since
+def _never_sent(cluster: ClusterContext) -> Findings:
+    edit, up = cluster.owner.last_edit("serve"), cluster.head_up_since
     if up is None:
         return
     since = max(up, edit.at) if edit else up
     # A head that runs some apps has had its first config, so only an edit can still be on its way.
-    expected_from = (edit.at if edit else None) if site.serve and site.serve.apps else since
-    if expected_from and not site.timer.passed(expected_from, FIRST_CONFIG_COMES):
+    expected_from = (edit.at if edit else None) if cluster.serve and cluster.serve.apps else since
+    if expected_from and not cluster.timer.passed(expected_from, FIRST_CONFIG_SECONDS):
         return
-    names, outlook, failure = serve_recovery.absent(site), serve_recovery.outlook(site), _failed_submission(site)
-    cause = [seen(f"Head {site.head and site.head.name} is ready, and Ray does not run {apps(names)}.", site.probe)]
+    names, recovery, failure = absent_apps(cluster), recovery_of(cluster), _failed_submission(cluster)
+    cause = [
+        seen(
+            f"Head {cluster.head and cluster.head.name} is ready, and Ray does not run {name_apps(names)}.",
+            cluster.probe,
+        )
+    ]
     if failure:
         cause.append(quoted("The operator's attempt to send the config failed", failure.whole, failure, pick=brief))
     yield Finding(
-        kind="ServeAppsMissing",
-        part=site.part_of(names),
+        kind=SERVE_APPS_MISSING,
+        role=cluster.role_of_apps(names),
         since=since,
-        summary=f"Ray answers, but does not have {apps(names)}.",
-        impact=(seen(sentence(f"Nothing serves {apps(names)} on {site.cluster.name}"), site.probe),),
+        summary=f"Ray answers, but does not have {name_apps(names)}.",
+        impact=(seen(sentence(f"Nothing serves {name_apps(names)} on {cluster.name}"), cluster.probe),),
         cause=tuple(cause),
-        stuck=outlook.stuck,
-        effects=termination_text.unready([pod for pod in site.workers if not pod.ready], "for want of a Serve replica"),
+        stuck=recovery.stuck,
+        effects=unready_workers(cluster.not_ready_workers, "for want of a Serve replica"),
         unknown=() if failure else ("Whether the operator can reach the dashboard. Its log says.",),
-        remedy=outlook.remedy,
-        command=outlook.command,
+        remedy=recovery.remedy,
+        command=recovery.command,
         prevention="Let the operator reach the head's dashboard port, through any NetworkPolicy.",
-        affected=(site.cluster.ref,),
+        affected=(cluster.ref,),
     )
 
 
-def deploy_loop(site: ClusterContext) -> Findings:
-    looping = {name: app for name, app in sorted(site.history.apps.items()) if app.rebuilds >= REBUILDS}
+@SERVE_DEPLOY_LOOP.cluster_rule(priority=160)
+def deploy_loop(cluster: ClusterContext) -> Findings:
+    looping = {name: app for name, app in sorted(cluster.history.apps.items()) if app.rebuilds >= MIN_REBUILDS}
     if not looping:
         return
     since = min(app.changed.at for app in looping.values())
     # Someone who edits the config during a build expects it to start again.
-    edits = sum("serve" in edit.parts and edit.at > since for edit in site.case.history.edits)
-    if (count := max(app.rebuilds for app in looping.values()) - edits) < REBUILDS:
+    edits = sum("serve" in edit.parts and edit.at > since for edit in cluster.owner.history.edits)
+    if (count := max(app.rebuilds for app in looping.values()) - edits) < MIN_REBUILDS:
         return
     yield Finding(
-        kind="ServeDeployLoop",
-        part=site.part_of(looping),
+        kind=SERVE_DEPLOY_LOOP,
+        role=cluster.role_of_apps(looping),
         since=since,
-        summary=f"The build of {apps(looping)} has restarted at least {count} times: its config keeps being sent.",
-        impact=(seen(sentence(f"{apps(looping)}: DEPLOYING since {clock(since)}, with nothing built"), site.probe),),
+        summary=f"The build of {name_apps(looping)} has restarted at least {count} times: its config keeps being sent.",
+        impact=(
+            seen(sentence(f"{name_apps(looping)}: DEPLOYING since {clock(since)}, with nothing built"), cluster.probe),
+        ),
         cause=(
             seen(
                 f"Ray was sent a config at least {count} more times during the build, with no spec edit.",
-                site.probe,
+                cluster.probe,
             ),
             inferred("Each submission cancels the build that is under way."),
         ),
         stuck=(inferred("The build cannot finish until the submissions pause for as long as the import takes."),),
         unknown=("Who sends them: an old operator, a CI job, or a `serve deploy` in a loop.",),
         remedy="Find what sends the config, and stop it. The dashboard's log has the address of each PUT.",
-        command=kubectl("exec", site.head.ref, "-- grep -rh PUT /tmp/ray/session_latest/logs --include='dashboard*'")
-        if site.head
+        command=kubectl("exec", cluster.head.ref, "-- grep -rh PUT /tmp/ray/session_latest/logs --include='dashboard*'")
+        if cluster.head
         else "",
         prevention="Load models in the deployment's constructor, not at import, and let only the operator deploy.",
-        affected=(site.cluster.ref,),
+        affected=(cluster.ref,),
     )
 
 
-def failed(site: ClusterContext) -> Findings:
-    if not site.case.is_service:
+@SERVE_APP_FAILED.cluster_rule(priority=170)
+def app_failed(cluster: ClusterContext) -> Findings:
+    if not cluster.owner.is_service:
         return
-    if site.serve is None:
-        yield Inconclusive("ServeAppFailed")
+    if cluster.serve is None:
+        yield Inconclusive(SERVE_APP_FAILED)
         return
-    broken = {name: app for name, app in sorted(site.serve.apps.items()) if _has_failed(site, name, app)}
+    broken = {name: app for name, app in sorted(cluster.serve.apps.items()) if _has_failed(cluster, name, app)}
     if not broken:
         return
-    since = min(site.history.apps[name].changed.at for name in broken)
+    since = min(cluster.history.apps[name].changed.at for name in broken)
     name, app = next(iter(broken.items()))
     gave_up = app.status == "DEPLOY_FAILED"
-    reason = gist(error) if (error := _error(app)) else "it gives no reason"
+    reason = outline_line(error) if (error := _error(app)) else "it gives no reason"
     yield Finding(
-        kind="ServeAppFailed",
-        part=site.part_of(broken),
+        kind=SERVE_APP_FAILED,
+        role=cluster.role_of_apps(broken),
         since=since,
-        summary=sentence(f"{apps(broken)} {'failed to deploy' if gave_up else 'became unhealthy'}: {reason}"),
-        impact=(seen(sentence(f"{apps(broken)}: {app.status} on {site.cluster.name}"), site.probe),),
+        summary=sentence(f"{name_apps(broken)} {'failed to deploy' if gave_up else 'became unhealthy'}: {reason}"),
+        impact=(seen(sentence(f"{name_apps(broken)}: {app.status} on {cluster.name}"), cluster.probe),),
         cause=(
-            *_after_edit(site, name),
-            *(_rays_account(site, each, broken[each]) for each in list(broken)[:3]),
+            *_after_edit(cluster, name),
+            *(_rays_explanation(cluster, each, broken[each]) for each in list(broken)[:3]),
         ),
         stuck=(inferred("Ray has given up, and tries again only when it is sent a config."),) if gave_up else (),
-        effects=termination_text.unready([pod for pod in site.workers if not pod.ready], "for want of a Serve replica"),
+        effects=unready_workers(cluster.not_ready_workers, "for want of a Serve replica"),
         remedy="Read the whole error. Fix or revert the code or config; if the fault has passed, resend the config.",
-        command=kubectl("describe", site.case.owner.ref),
+        command=kubectl("describe", cluster.owner.ref),
         prevention="Try a config with `serve run` in the same image, and retry passing faults in the constructor.",
-        affected=(site.cluster.ref,),
+        affected=(cluster.ref,),
     )
 
 
-def rejected(site: ClusterContext) -> Findings:
-    if rejection := _rejection(site):
+@SERVE_APP_FAILED.cluster_rule(priority=180)
+def config_rejected(cluster: ClusterContext) -> Findings:
+    if rejection := _rejection(cluster):
         message, evidence = rejection
         pick = error_line if isinstance(evidence, KubeEvent) else brief
-        edit = site.case.last_edit("serve")
-        rest = "Ray has no app at all." if site.serve and not site.serve.apps else "Whatever ran before it runs on."
+        edit = cluster.owner.last_edit("serve")
+        rest = (
+            "Ray has no app at all." if cluster.serve and not cluster.serve.apps else "Whatever ran before it runs on."
+        )
         yield Finding(
-            kind="ServeAppFailed",
+            kind=SERVE_APP_FAILED,
             detail="rejected",
-            since=edit.at if edit else site.cluster.created,
-            summary=sentence(f"Ray refused the Serve config: {brief(gist(message, pick), 160)}"),
-            impact=(inferred(f"The config in the spec is not deployed. {rest}", site.probe),),
+            since=edit.at if edit else cluster.obj.created,
+            summary=sentence(f"Ray refused the Serve config: {brief(outline_line(message, pick), 160)}"),
+            impact=(inferred(f"The config in the spec is not deployed. {rest}", cluster.probe),),
             cause=(quoted("Ray refused the config", message, evidence, pick=pick),),
             remedy="Correct the field that Ray names in spec.serveConfigV2.",
-            command=kubectl("edit", site.case.owner.ref),
+            command=kubectl("edit", cluster.owner.ref),
             prevention="Generate the config with `serve build`, using the Ray version of the image.",
-            affected=(site.cluster.ref,),
+            affected=(cluster.ref,),
         )
 
 
-def _has_failed(site: ClusterContext, name: str, app: ServeApp) -> bool:
-    record = site.history.apps.get(name)
+def _has_failed(cluster: ClusterContext, name: str, app: ServeApp) -> bool:
+    record = cluster.history.apps.get(name)
     if record is None or app.status not in ("DEPLOY_FAILED", "UNHEALTHY"):
         return False
     if app.status == "DEPLOY_FAILED":
         return True
     # Replicas that went with a pod, or were killed for memory, are not the app's failure.
-    losses = (*site.history.terminations, *site.history.memory_kills)
-    if any(abs(each.at - record.changed.at) < termination_impact.NOTICED_WITHIN for each in losses):
+    losses = (*cluster.history.terminations, *cluster.history.memory_kills)
+    if any(abs(each.at - record.changed.at) < EFFECT_WINDOW for each in losses):
         return False
-    return site.timer.watched(record.changed.at, UNHEALTHY_PASSES)
+    return cluster.timer.observed_for(record.changed.at, UNHEALTHY_SECONDS)
 
 
-def _rays_account(site: ClusterContext, name: str, app: ServeApp) -> Claim:
+def _rays_explanation(cluster: ClusterContext, name: str, app: ServeApp) -> Claim:
     if error := _error(app):
-        return quoted(f'Ray says of app "{name}"', error, site.probe)
-    return seen(f'Ray gives no reason for the state of app "{name}".', site.probe)
+        return quoted(f'Ray says of app "{name}"', error, cluster.probe)
+    return seen(f'Ray gives no reason for the state of app "{name}".', cluster.probe)
 
 
 def _error(app: ServeApp) -> str:
@@ -208,28 +221,28 @@ def _error(app: ServeApp) -> str:
     return "\n".join([app.message, *messages[:1]]).strip()
 
 
-def _after_edit(site: ClusterContext, name: str) -> tuple[Claim, ...]:
-    record = site.history.apps[name]
-    edits = [each for each in site.case.history.edits if "serve" in each.parts and each.at <= record.changed.at]
+def _after_edit(cluster: ClusterContext, name: str) -> tuple[Claim, ...]:
+    record = cluster.history.apps[name]
+    edits = [each for each in cluster.owner.history.edits if "serve" in each.parts and each.at <= record.changed.at]
     if not (edits and record.status == "DEPLOY_FAILED"):
         return ()
     edit = edits[-1]
-    return (seen(f"{writer(edit.manager)} changed the Serve config at {clock(edit.at)}.", edit, at=edit.at),)
+    return (seen(f"{name_writer(edit.manager)} changed the Serve config at {clock(edit.at)}.", edit, at=edit.at),)
 
 
-def _rejection(site: ClusterContext) -> tuple[str, Evidence] | None:
-    config = site.case.owner.serve
-    if config is None or site is not site.case.sites[-1]:
+def _rejection(cluster: ClusterContext) -> tuple[str, Evidence] | None:
+    config = cluster.owner.obj.serve
+    if config is None or cluster is not cluster.owner.clusters[-1]:
         return None
-    if (refusal := ServeRecord.on(site.cluster).rejected) and refusal.config_id == config.config_id:
-        return refusal.message, site.cluster
-    failure = _failed_submission(site)
+    if (refusal := ServeRecord.on(cluster.obj).rejected) and refusal.config_id == config.config_id:
+        return refusal.message, cluster.obj
+    failure = _failed_submission(cluster)
     return (failure.whole, failure) if failure and _REFUSAL.search(failure.whole) else None
 
 
-def _failed_submission(site: ClusterContext) -> KubeEvent | None:
+def _failed_submission(cluster: ClusterContext) -> KubeEvent | None:
     """KubeRay's last word on the present config, if that is a failure."""
-    edit = site.case.last_edit("serve")
+    edit = cluster.owner.last_edit("serve")
     reasons = ("FailedToUpdateServeApplications", "UpdatedServeApplications")
-    found = notices(site.view, site.case.owner, *reasons, since=edit.at if edit else site.cluster.created)
+    found = events_about(cluster.view, cluster.owner.obj, *reasons, since=edit.at if edit else cluster.obj.created)
     return found[0] if found and found[0].reason == reasons[0] else None

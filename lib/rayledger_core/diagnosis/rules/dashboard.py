@@ -1,31 +1,45 @@
 """A head that is ready and does not answer."""
 
+from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import ClusterContext
-from rayledger_core.diagnosis.findings import Finding, Findings, Inconclusive, inferred, seen
-from rayledger_core.diagnosis.text import brief, clock, kubectl, sentence
-from rayledger_core.ray import specs
+from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, Inconclusive
+from rayledger_core.diagnosis.global_context import GlobalContext
+from rayledger_core.diagnosis.rules.version_skew import VERSION_SKEW
+from rayledger_core.diagnosis.text import kubectl, qualified_names
+from rayledger_core.kube.text import brief, clock, counted, sentence, some
+from rayledger_core.ray.model.cluster import DASHBOARD_PORT
+from rayledger_core.state.objects import KubeObject
 
-KIND = "DashboardUnreachable"
-ANSWERS = 45
+DASHBOARD_UNREACHABLE = IncidentKind(
+    "DashboardUnreachable", may_quote_logs=False, public_summary="rayledger cannot reach the Ray heads."
+)
 
 
-def unreachable(site: ClusterContext) -> Findings:
-    probe, failing, up = site.probe, site.history.failing, site.head_up_since
-    if up is None or site.head is None or any(each.kind == KIND for each in site.case.shared):
+ANSWER_SECONDS = 45
+
+
+@DASHBOARD_UNREACHABLE.cluster_rule(priority=320)
+def dashboard_unreachable(cluster: ClusterContext) -> Findings:
+    probe, failing, up = cluster.probe, cluster.history.failing, cluster.head_up_since
+    if (
+        up is None
+        or cluster.head is None
+        or any(each.kind == DASHBOARD_UNREACHABLE.name for each in cluster.owner.shared_incidents)
+    ):
         return
     if probe is None:
-        yield from (Inconclusive(KIND), Inconclusive("VersionSkew", "api"))
+        yield from (Inconclusive(DASHBOARD_UNREACHABLE), Inconclusive(VERSION_SKEW, "api"))
         return
-    turned_off = specs.string(specs.head(site.cluster.spec), "rayStartParams", "include-dashboard").lower() == "false"
+    turned_off = not cluster.obj.spec.head.dashboard_enabled
     if not failing or probe.answer.failure not in ("unreachable", "timeout", "error") or turned_off:
         return
-    if not (site.timer.passed(up, ANSWERS) and site.timer.watched(failing.at, ANSWERS)):
+    if not (cluster.timer.passed(up, ANSWER_SECONDS) and cluster.timer.observed_for(failing.at, ANSWER_SECONDS)):
         return
     message = brief(probe.answer.message) or probe.answer.failure
-    too_old = probe.answer.failure == "error" and "404" in message and site.case.is_service
+    too_old = probe.answer.failure == "error" and "404" in message and cluster.owner.is_service
     route = "through the API server's proxy" if probe.answer.route == "proxy" else "at its pod address"
     yield Finding(
-        kind="VersionSkew" if too_old else KIND,
+        kind=VERSION_SKEW if too_old else DASHBOARD_UNREACHABLE,
         detail="api" if too_old else "",
         since=max(up, failing.at),
         summary="This Ray lacks the Serve API that the operator uses."
@@ -36,20 +50,73 @@ def unreachable(site: ClusterContext) -> Findings:
         ),
         cause=(
             seen(
-                sentence(f"Calls to {site.head.name} {route} have failed since {clock(failing.at)}: {message}"), probe
+                sentence(f"Calls to {cluster.head.name} {route} have failed since {clock(failing.at)}: {message}"),
+                probe,
             ),
         ),
         unknown=() if too_old else ("Whether the dashboard hangs, or only the way to it is closed.",),
         remedy="Use an image with Ray 2.8 or later and ray[serve]."
         if too_old
         else "Ask the dashboard from inside the pod. If it answers there, look for a NetworkPolicy or a service mesh.",
-        command=kubectl("exec", site.head.ref, "--", _ask(site)),
+        command=kubectl("exec", cluster.head.ref, "--", _health_check_command(cluster)),
         prevention="" if too_old else "Keep dashboard-host at 0.0.0.0, and keep work off the head.",
-        affected=(site.cluster.ref, site.head.ref),
+        affected=(cluster.ref, cluster.head.ref),
     )
 
 
-def _ask(site: ClusterContext) -> str:
-    port = specs.port_param(specs.head(site.cluster.spec), "dashboard-port", 8265)
+@DASHBOARD_UNREACHABLE.global_rule(priority=40)
+def all_heads_unreachable(context: GlobalContext) -> Findings:
+    view = context.view
+    failing = context.existing(view.history.flagged("unreachable"))
+    probes = {cluster: probe for cluster in failing if (probe := view.probe(cluster))}
+    forbidden = [cluster for cluster, probe in probes.items() if probe.answer.failure == "proxy-forbidden"]
+    clusters = forbidden or _all_unreachable(context, list(probes))
+    if not clusters:
+        if len(probes) < len(failing):
+            yield Inconclusive(DASHBOARD_UNREACHABLE)
+        return
+    owners, probe = context.top_owners(clusters), probes[clusters[0]]
+    records = filter(None, (view.history.of(cluster.uid).failing for cluster in clusters))
+    how = "may not use the API server's proxy to reach" if forbidden else "cannot reach"
+    yield Finding(
+        kind=DASHBOARD_UNREACHABLE,
+        owner=owners[0].ref,
+        since=min((record.at for record in records), default=probe.at),
+        summary=f"rayledger {how} {counted(len(clusters), 'Ray head')}.",
+        impact=(
+            inferred(f"No workload is harmed, but Ray's own state is unknown for {some(qualified_names(owners), 6)}."),
+        ),
+        cause=(
+            seen(
+                sentence(
+                    f"Asking {probe.answer.head.name} gave: {brief(probe.answer.message) or probe.answer.failure}"
+                ),
+                probe,
+            ),
+        ),
+        remedy="Grant `get` on pods/proxy, or run rayledger inside the cluster."
+        if forbidden
+        else "Open the heads' dashboard port to rayledger, or from outside the cluster, to the API server.",
+        command="rayledger doctor",
+        affected=tuple(each.ref for each in owners),
+    )
+
+
+def _all_unreachable(context: GlobalContext, failing: list[KubeObject]) -> list[KubeObject]:
+    """Several ready heads that have long been silent, while none answers."""
+    view = context.view
+    if len(failing) < 2 or any(probe.answer.failure in (None, "unauthorized") for probe in view.probes.values()):
+        return []
+    ready = [cluster for cluster in failing if (head := view.objects.head(cluster)) and head.ready]
+    records = [record for cluster in ready if (record := view.history.of(cluster.uid).failing)]
+    return (
+        ready
+        if len(records) > 1 and context.timer.observed_for(min(record.at for record in records), ANSWER_SECONDS)
+        else []
+    )
+
+
+def _health_check_command(cluster: ClusterContext) -> str:
+    port = cluster.obj.spec.head.port_param("dashboard-port", DASHBOARD_PORT)
     call = f"urlopen('http://localhost:{port}/api/gcs_healthz', timeout=5).read()"
     return f'python -c "from urllib.request import urlopen; print({call})"'

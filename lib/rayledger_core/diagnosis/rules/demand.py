@@ -4,16 +4,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from rayledger_core.diagnosis import termination_impact, termination_text
-from rayledger_core.diagnosis.context import ClusterContext, running_since
-from rayledger_core.diagnosis.findings import CausalRole, Finding, Findings, Inconclusive, inferred, seen
-from rayledger_core.diagnosis.rules.drift import orphans
-from rayledger_core.diagnosis.text import amounts, clock, kubectl, sentence
-from rayledger_core.ray import specs
+from rayledger_core.diagnosis.claims import inferred, seen
+from rayledger_core.diagnosis.context import CausalRole, ClusterContext, running_since
+from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, Inconclusive
+from rayledger_core.diagnosis.rules.drift import orphaned_pods
+from rayledger_core.diagnosis.termination_impact import independent_terminations, is_ongoing, series_of
+from rayledger_core.diagnosis.termination_text import termination_claims, why_no_log
+from rayledger_core.diagnosis.text import amounts, kubectl
+from rayledger_core.kube.text import clock, sentence
 from rayledger_core.ray.capacity import FROM_THE_NODE, Offer, declared_by, offer_of
+from rayledger_core.ray.model import WorkerGroup
 
-PLACED = 15
-SCALES = 120
+INFEASIBLE_DEMAND = IncidentKind("InfeasibleDemand", may_quote_logs=False)
+AUTOSCALER_STALLED = IncidentKind("AutoscalerStalled")
+
+
+PLACEMENT_SECONDS = 15
+SCALE_UP_SECONDS = 120
 # Ray finds these on a node for itself, or makes them up for placement groups.
 _UNDECLARED = (*FROM_THE_NODE, "bundle")
 
@@ -27,157 +34,164 @@ class ResourceDemand:
     """If it is a Serve replica."""
 
 
-def infeasible(site: ClusterContext) -> Findings:
-    if _blind(site):
-        yield Inconclusive("InfeasibleDemand")
+@INFEASIBLE_DEMAND.cluster_rule(priority=270)
+def infeasible_demand(cluster: ClusterContext) -> Findings:
+    if _demands_unknown(cluster):
+        yield Inconclusive(INFEASIBLE_DEMAND)
         return
-    offers = [offer_of(specs.head(site.cluster.spec))]
-    offers += [offer_of(group.spec) for group in specs.groups(site.cluster.spec) if group.max_replicas]
-    for want in _wants(site):
-        if not any(offer.fits(want.resources) for offer in offers):
-            if site.timer.watched(want.since, PLACED):
-                yield _no_pod_fits(site, want, _shortfall(want, offers))
-        elif want.app and _full(site, want) and site.timer.passed(want.since, SCALES):
-            yield _no_pod_fits(site, want, "every pod that could hold it is full, and no more may be added")
+    offers = [offer_of(cluster.obj.spec.head)]
+    offers += [offer_of(group) for group in cluster.obj.spec.groups if group.max_replicas]
+    for demand in _demands(cluster):
+        if not any(offer.fits(demand.resources) for offer in offers):
+            if cluster.timer.observed_for(demand.since, PLACEMENT_SECONDS):
+                yield _no_pod_fits(cluster, demand, _shortfall(demand, offers))
+        elif demand.app and _is_at_capacity(cluster, demand) and cluster.timer.passed(demand.since, SCALE_UP_SECONDS):
+            yield _no_pod_fits(cluster, demand, "every pod that could hold it is full, and no more may be added")
 
 
-def autoscaler_crashed(site: ClusterContext) -> Findings:
+@AUTOSCALER_STALLED.cluster_rule(priority=280)
+def autoscaler_crashed(cluster: ClusterContext) -> Findings:
     own = (
         each
-        for each in termination_impact.own_deaths(site)
+        for each in independent_terminations(cluster)
         if each.container == "autoscaler" and each.reason != "OOMKilled"
     )
-    deaths = [each for each in own if termination_impact.unsettled(site, each, "AutoscalerStalled")]
-    if not (deaths and site.head and site.head_up_since) or orphans(site):
+    terminations = [each for each in own if is_ongoing(cluster, each, AUTOSCALER_STALLED)]
+    if not (terminations and cluster.head and cluster.head_up_since) or orphaned_pods(cluster):
         return
-    death = deaths[-1]
-    for_good = site.head.restart_policy == "Never"
-    if not for_good and len(termination_impact.run_of(site, death)) < 2 and not site.timer.glance:
+    termination = terminations[-1]
+    for_good = cluster.head.restart_policy == "Never"
+    if not for_good and len(series_of(cluster, termination)) < 2 and not cluster.timer.one_shot:
         return
     yield Finding(
-        kind="AutoscalerStalled",
-        since=termination_impact.run_of(site, death)[0].at,
-        summary=f"The autoscaler {'has exited' if for_good else 'keeps exiting'} with code {death.exit_code}.",
-        impact=(inferred(f"Cluster {site.cluster.name} neither grows nor shrinks.", death),),
-        cause=termination_text.account(site, death),
-        stuck=(inferred("The head's restartPolicy is Never, so it stays down.", site.head),) if for_good else (),
+        kind=AUTOSCALER_STALLED,
+        since=series_of(cluster, termination)[0].at,
+        summary=f"The autoscaler {'has exited' if for_good else 'keeps exiting'} with code {termination.exit_code}.",
+        impact=(inferred(f"Cluster {cluster.name} neither grows nor shrinks.", termination),),
+        cause=termination_claims(cluster, termination),
+        stuck=(inferred("The head's restartPolicy is Never, so it stays down.", cluster.head),) if for_good else (),
         ruled_out=("the head's Ray container, which runs",),
-        not_allowed=termination_text.missing_log(site.case.policy, site.last_words(death)),
+        not_allowed=why_no_log(cluster.owner.policy, cluster.log_tail(termination)),
         remedy="Read the autoscaler's log. Until it is back, set the groups' replicas by hand.",
-        command=kubectl("logs", death.pod, "-c autoscaler", *([] if for_good else ["--previous"])),
+        command=kubectl("logs", termination.pod, "-c autoscaler", *([] if for_good else ["--previous"])),
         prevention="Let the head reach the API server, and give every group a CPU limit or num-cpus.",
-        affected=(site.cluster.ref, death.pod),
+        affected=(cluster.ref, termination.pod),
     )
 
 
-def autoscaler_idle(site: ClusterContext) -> Findings:
-    if not specs.autoscaling(site.cluster.spec) or site.head is None or orphans(site):
+@AUTOSCALER_STALLED.cluster_rule(priority=290)
+def autoscaler_idle(cluster: ClusterContext) -> Findings:
+    if not cluster.obj.spec.autoscaling or cluster.head is None or orphaned_pods(cluster):
         return
-    if _blind(site):
-        yield Inconclusive("AutoscalerStalled", "idle")
+    if _demands_unknown(cluster):
+        yield Inconclusive(AUTOSCALER_STALLED, "idle")
         return
-    if _growing(site) or any(each.name == "autoscaler" and not each.running_since for each in site.head.containers):
+    if _is_scaling_up(cluster) or any(
+        each.name == "autoscaler" and not each.running_since for each in cluster.head.containers
+    ):
         return
-    moves = [each.at for each in site.history.scalings] + list(filter(None, map(running_since, site.pods)))
-    for want in _wants(site):
-        fitting = [each for each in _with_room(site) if offer_of(each.spec).fits(want.resources)]
-        declared = [each for each in fitting if declared_by(each.spec).fits(want.resources)]
+    changes = [each.at for each in cluster.history.scalings] + list(filter(None, map(running_since, cluster.pods)))
+    for demand in _demands(cluster):
+        fitting = [each for each in _groups_that_can_grow(cluster) if offer_of(each).fits(demand.resources)]
+        declared = [each for each in fitting if declared_by(each).fits(demand.resources)]
         group = next(iter(declared or fitting), None)
-        if group and site.timer.passed(since := max([want.since, *moves]), SCALES):
+        if group and cluster.timer.passed(since := max([demand.since, *changes]), SCALE_UP_SECONDS):
             size = f"group {group.name} stays at {group.replicas} of at most {group.max_replicas}"
             yield Finding(
-                kind="AutoscalerStalled",
+                kind=AUTOSCALER_STALLED,
                 detail="idle",
-                part=site.part_of([want.app]) if want.app else CausalRole.ASIDE,
+                role=cluster.role_of_apps([demand.app]) if demand.app else CausalRole.UNRELATED,
                 since=since,
-                summary=f"Work waits for {amounts(want.resources)}, yet {size}.",
-                impact=(seen(sentence(f"{want.who} has waited since {clock(want.since)}"), site.probe),),
+                summary=f"Work waits for {amounts(demand.resources)}, yet {size}.",
+                impact=(seen(sentence(f"{demand.who} has waited since {clock(demand.since)}"), cluster.probe),),
                 cause=(
-                    seen(f"The work fits, yet {size}.", site.probe, site.cluster),
+                    seen(f"The work fits, yet {size}.", cluster.probe, cluster.obj),
                     inferred("The autoscaler is stuck."),
                 )
                 if declared
                 else (
-                    seen(f"The spec of group {group.name} does not declare all that the work needs.", site.cluster),
+                    seen(f"The spec of group {group.name} does not declare all that the work needs.", cluster.obj),
                     inferred("Ray may detect the rest in a running pod, but its autoscaler goes by the spec."),
                 ),
                 unknown=("What holds it up. Its log says.",) if declared else (),
                 remedy="Read the autoscaler's log. Until it moves again, raise the group's replicas by hand."
                 if declared
                 else "Declare the accelerators in the group's rayStartParams, as num-gpus or resources.",
-                command=kubectl("logs", site.head.ref, "-c autoscaler --tail=50"),
-                affected=(site.cluster.ref,),
+                command=kubectl("logs", cluster.head.ref, "-c autoscaler --tail=50"),
+                affected=(cluster.ref,),
             )
 
 
-def _no_pod_fits(site: ClusterContext, want: ResourceDemand, shortfall: str) -> Finding:
+def _no_pod_fits(cluster: ClusterContext, demand: ResourceDemand, shortfall: str) -> Finding:
     return Finding(
-        kind="InfeasibleDemand",
-        part=site.part_of([want.app]) if want.app else CausalRole.ASIDE,
-        since=want.since,
-        summary=sentence(f"{want.who} needs {amounts(want.resources)}, but {shortfall}"),
-        impact=(seen(sentence(f"{want.who} has waited since {clock(want.since)}"), site.probe),),
+        kind=INFEASIBLE_DEMAND,
+        role=cluster.role_of_apps([demand.app]) if demand.app else CausalRole.UNRELATED,
+        since=demand.since,
+        summary=sentence(f"{demand.who} needs {amounts(demand.resources)}, but {shortfall}"),
+        impact=(seen(sentence(f"{demand.who} has waited since {clock(demand.since)}"), cluster.probe),),
         cause=(
-            seen(sentence(f"It asks Ray for {amounts(want.resources)}"), site.probe),
-            inferred(sentence(f"By the cluster's spec, {shortfall}"), site.cluster),
+            seen(sentence(f"It asks Ray for {amounts(demand.resources)}"), cluster.probe),
+            inferred(sentence(f"By the cluster's spec, {shortfall}"), cluster.obj),
         ),
         stuck=(inferred("No pod is Pending, so more nodes would not help, and Ray waits for ever."),),
         remedy="Ask for less, or give the cluster a worker group whose pods have that much.",
-        command=kubectl("edit", site.case.owner.ref),
+        command=kubectl("edit", cluster.owner.ref),
         prevention="Run `rayledger check -f` on the manifest before applying it.",
-        affected=(site.cluster.ref,),
+        affected=(cluster.ref,),
     )
 
 
-def _blind(site: ClusterContext) -> bool:
-    return site.probe is None or (site.probe.answer.demands is None and site.probe.answer.serve is None)
+def _demands_unknown(cluster: ClusterContext) -> bool:
+    return cluster.probe is None or (cluster.probe.answer.demands is None and cluster.probe.answer.serve is None)
 
 
-def _wants(site: ClusterContext) -> Iterator[ResourceDemand]:
-    for name, app in sorted(site.serve.apps.items()) if site.serve else ():
-        short = site.history.apps[name].short if name in site.history.apps else None
+def _demands(cluster: ClusterContext) -> Iterator[ResourceDemand]:
+    for name, app in sorted(cluster.serve.apps.items()) if cluster.serve else ():
+        short = cluster.history.apps[name].short if name in cluster.history.apps else None
         for deployment, each in sorted(app.deployments.items()):
-            if short and each.running_replicas < each.target_replicas and _waits_for_room(site, each.resources):
+            if short and each.running_replicas < each.target_replicas and _waits_for_room(cluster, each.resources):
                 yield ResourceDemand(
-                    f'a replica of {deployment} in app "{name}"', _stated(each.resources), short.at, name
+                    f'a replica of {deployment} in app "{name}"', _declarable(each.resources), short.at, name
                 )
-    if site.probe and (demanding := site.history.demanding):
-        for demand in site.probe.answer.demands or ():
-            if resources := _stated(demand.resources):
+    if cluster.probe and (demanding := cluster.history.demanding):
+        for each in cluster.probe.answer.demands or ():
+            if resources := _declarable(each.resources):
                 yield ResourceDemand("a task or actor", resources, demanding.at)
 
 
-def _waits_for_room(site: ClusterContext, resources: dict[str, float]) -> bool:
+def _waits_for_room(cluster: ClusterContext, resources: dict[str, float]) -> bool:
     """A replica that is loading its model has been placed, and is no longer among Ray's demands."""
-    demands = site.probe.answer.demands if site.probe else None
-    if demands and any(_stated(each.resources) == _stated(resources) for each in demands):
-        return bool(_stated(resources))
-    want = ResourceDemand("", _stated(resources), site.cluster.created)
-    groups = (specs.head(site.cluster.spec), *(group.spec for group in specs.groups(site.cluster.spec)))
-    return not any(offer_of(group).fits(want.resources) for group in groups)
+    demands = cluster.probe.answer.demands if cluster.probe else None
+    if demands and any(_declarable(each.resources) == _declarable(resources) for each in demands):
+        return bool(_declarable(resources))
+    demand = ResourceDemand("", _declarable(resources), cluster.obj.created)
+    groups = (cluster.obj.spec.head, *cluster.obj.spec.groups)
+    return not any(offer_of(group).fits(demand.resources) for group in groups)
 
 
-def _stated(resources: dict[str, float]) -> dict[str, float]:
+def _declarable(resources: dict[str, float]) -> dict[str, float]:
     kept = (name for name in resources if not name.startswith(_UNDECLARED) and "_group_" not in name)
     return {name: resources[name] for name in kept if resources[name] > 0}
 
 
-def _shortfall(want: ResourceDemand, offers: list[Offer]) -> str:
-    for name, amount in sorted(want.resources.items()):
+def _shortfall(demand: ResourceDemand, offers: list[Offer]) -> str:
+    for name, amount in sorted(demand.resources.items()):
         if (most := max(offer.has(name) for offer in offers)) < amount:
             return f"the largest pod has {amounts({name: most})}" if most else f"no pod has any {name}"
     return "no one pod has all of that"
 
 
-def _with_room(site: ClusterContext) -> list[specs.Group]:
-    groups = specs.groups(site.cluster.spec) if specs.autoscaling(site.cluster.spec) else []
+def _groups_that_can_grow(cluster: ClusterContext) -> list[WorkerGroup]:
+    groups = cluster.obj.spec.groups if cluster.obj.spec.autoscaling else []
     return [group for group in groups if group.replicas < group.max_replicas and not group.suspended]
 
 
-def _growing(site: ClusterContext) -> bool:
-    wanted = sum(group.wanted_replicas * group.hosts for group in specs.groups(site.cluster.spec))
-    return sum(bool(running_since(pod)) for pod in site.workers) < wanted
+def _is_scaling_up(cluster: ClusterContext) -> bool:
+    wanted = cluster.obj.spec.wanted_workers
+    return sum(bool(running_since(pod)) for pod in cluster.workers) < wanted
 
 
-def _full(site: ClusterContext, want: ResourceDemand) -> bool:
-    return not _growing(site) and not any(offer_of(group.spec).fits(want.resources) for group in _with_room(site))
+def _is_at_capacity(cluster: ClusterContext, demand: ResourceDemand) -> bool:
+    return not _is_scaling_up(cluster) and not any(
+        offer_of(group).fits(demand.resources) for group in _groups_that_can_grow(cluster)
+    )

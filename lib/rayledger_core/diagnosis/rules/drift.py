@@ -3,156 +3,169 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
+from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import ClusterContext, OwnerContext
-from rayledger_core.diagnosis.findings import Finding, Findings, Inconclusive, inferred, seen
-from rayledger_core.diagnosis.text import clock, counted, kubectl, sentence, some, writer
+from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, Inconclusive
+from rayledger_core.diagnosis.text import kubectl, name_writer
 from rayledger_core.kube import quantities
-from rayledger_core.ray import labels, specs
+from rayledger_core.kube.text import clock, counted, sentence, some
+from rayledger_core.ray import labels
+from rayledger_core.ray.model import GroupSpec
 from rayledger_core.state import Pod
-from rayledger_core.state.history import roles
 from rayledger_core.state.history.records import Edit
-from rayledger_core.state.view import usable
-from rayledger_proto.base import Json
 from rayledger_proto.incidents import Claim
 
-KIND = "SpecNotApplied"
-APPLIED = 20
-HEARD_WITHIN = timedelta(seconds=10)
+SPEC_NOT_APPLIED = IncidentKind("SpecNotApplied", may_quote_logs=False)
 
 
-def service_edit_ignored(case: OwnerContext) -> Findings:
-    site, edit = case.active, case.last_edit("base", "group", "soft")
-    if not (case.is_service and site):
+APPLY_SECONDS = 20
+OBSERVATION_DELAY = timedelta(seconds=10)
+
+
+@SPEC_NOT_APPLIED.owner_rule(priority=340)
+def service_edit_ignored(owner: OwnerContext) -> Findings:
+    cluster, edit = owner.active, owner.last_edit("base", "group", "soft")
+    if not (owner.is_service and cluster):
         return
-    if roles.pending_name(case.owner) or case.blocker:
-        yield Inconclusive(KIND, "cluster")
+    if owner.pending_name or owner.blocker:
+        yield Inconclusive(SPEC_NOT_APPLIED, "cluster")
         return
-    bounds = list(_other_bounds(case, site))
+    bounds = list(_differing_bounds(owner, cluster))
     # Admission webhooks also make a cluster differ from its service, so only an edit that we saw counts.
-    unseen = edit and edit.at > site.cluster.created and _differs(case, site, edit)
-    since = edit.at if edit else site.cluster.created
-    if not (bounds or unseen) or not case.overdue(KIND, "cluster", since, APPLIED) or not usable(case.owner):
+    unapplied = edit and edit.at > cluster.obj.created and _differs(owner, cluster, edit)
+    since = edit.at if edit else cluster.obj.created
+    if (
+        not (bounds or unapplied)
+        or not owner.overdue(SPEC_NOT_APPLIED.name, "cluster", since, APPLY_SECONDS)
+        or not owner.obj.usable
+    ):
         return
     difference = (
         bounds[0] if bounds else f"the edit of {some(edit.paths if edit else (), 2)} is not in the live cluster"
     )
-    never = specs.string(case.owner.spec, "upgradeStrategy", "type") == "None" and not bounds
+    never = owner.obj.spec.upgrade_strategy == "None" and not bounds
     why = (
         "upgradeStrategy None forbids a new cluster"
         if never
         else "KubeRay does not pass on bounds, tolerations or gates"
     )
     yield Finding(
-        kind=KIND,
+        kind=SPEC_NOT_APPLIED,
         detail="cluster",
         since=since,
         summary=sentence(difference),
-        impact=(seen(f"Cluster {site.cluster.name} runs as it did before the edit.", site.cluster),),
+        impact=(seen(f"Cluster {cluster.name} runs as it did before the edit.", cluster.obj),),
         cause=(
             *_edited(edit),
-            *(seen(sentence(each), case.owner, site.cluster) for each in bounds[:3] or [difference]),
+            *(seen(sentence(each), owner.obj, cluster.obj) for each in bounds[:3] or [difference]),
         ),
-        stuck=(inferred(f"No rollout is under way{'' if case.managed and not never else f': {why}'}.", case.owner),),
+        stuck=(inferred(f"No rollout is under way{'' if owner.managed and not never else f': {why}'}.", owner.obj),),
         remedy="Make the same edit on the RayCluster. Running pods are not restarted by it.",
-        command=kubectl("edit", site.cluster.ref),
-        affected=(site.cluster.ref,),
+        command=kubectl("edit", cluster.ref),
+        affected=(cluster.ref,),
     )
 
 
-def group_left_behind(site: ClusterContext) -> Findings:
-    pods, edit = orphans(site), site.case.last_edit("group")
-    if not pods or not site.case.overdue(KIND, "orphans", since := edit.at if edit else pods[0].created, APPLIED):
+@SPEC_NOT_APPLIED.cluster_rule(priority=350)
+def group_left_behind(cluster: ClusterContext) -> Findings:
+    pods, edit = orphaned_pods(cluster), cluster.owner.last_edit("group")
+    if not pods or not cluster.owner.overdue(
+        SPEC_NOT_APPLIED.name, "orphans", since := edit.at if edit else pods[0].created, APPLY_SECONDS
+    ):
         return
     groups = sorted({pod.group for pod in pods})
-    crashes = [each for each in site.history.terminations if each.container == "autoscaler" and each.at >= since]
-    selector = f"{labels.CLUSTER}={site.cluster.name},{labels.GROUP}={groups[0]}"
+    crashes = [each for each in cluster.history.terminations if each.container == "autoscaler" and each.at >= since]
+    selector = f"{labels.CLUSTER}={cluster.name},{labels.GROUP}={groups[0]}"
     yield Finding(
-        kind=KIND,
+        kind=SPEC_NOT_APPLIED,
         detail="orphans",
         since=since,
         summary=f"Removing group {some(groups)} left {counted(len(pods), 'pod')} behind.",
         impact=(seen(f"Nothing manages {some([pod.name for pod in pods], 3)} any more.", *pods[:3]),),
-        cause=(*_edited(edit), seen(f"The spec has no group {some(groups)}, yet its pods remain.", site.cluster)),
+        cause=(*_edited(edit), seen(f"The spec has no group {some(groups)}, yet its pods remain.", cluster.obj)),
         stuck=(inferred("KubeRay looks only at the groups in the spec, so it will never delete them."),),
         effects=(inferred("The autoscaler trips over them and exits, so scaling has stopped.", *crashes),)
         if crashes
         else (),
         remedy="Check that these pods hold no work that matters, and then delete them.",
-        command=f"kubectl -n {site.cluster.ref.namespace} get pods -l {selector}",
+        command=f"kubectl -n {cluster.ref.namespace} get pods -l {selector}",
         prevention="Scale a group to 0 before removing or renaming it.",
-        affected=(site.cluster.ref, *(pod.ref for pod in pods)),
+        affected=(cluster.ref, *(pod.ref for pod in pods)),
     )
 
 
-def pods_run_an_old_template(site: ClusterContext) -> Findings:
-    edited = site.history.edits or (site.timer.glance and site.cluster.generation > 1)
-    stale = list(_stale_pods(site)) if edited and not site.cluster.annotations.get(labels.ROLLING_UPDATE) else []
+@SPEC_NOT_APPLIED.cluster_rule(priority=360)
+def pods_run_an_old_template(cluster: ClusterContext) -> Findings:
+    edited = cluster.history.edits or (cluster.timer.one_shot and cluster.obj.generation > 1)
+    stale = list(_stale_pods(cluster)) if edited and not cluster.obj.annotations.get(labels.ROLLING_UPDATE) else []
     if not stale:
         return
     pod, difference, edit = stale[0]
     yield Finding(
-        kind=KIND,
+        kind=SPEC_NOT_APPLIED,
         detail="pods",
         since=edit.at if edit else pod.created,
         summary=f"An edit of the pod template has not reached {counted(len(stale), 'pod')}.",
         impact=(seen(f"The earlier template still runs in {some([each.name for each, _, _ in stale], 3)}.", pod),),
-        cause=(*_edited(edit), *([seen(f"{pod.name} has {difference}.", pod, site.cluster)] if difference else [])),
+        cause=(*_edited(edit), *([seen(f"{pod.name} has {difference}.", pod, cluster.obj)] if difference else [])),
         stuck=(inferred("A RayCluster's running pods are never replaced for an edit, to protect their work."),),
         remedy="Delete those workers one at a time, when their work allows. Deleting the head ends all jobs.",
-        command=f"kubectl -n {pod.ref.namespace} get pods -l {labels.CLUSTER}={site.cluster.name}",
+        command=f"kubectl -n {pod.ref.namespace} get pods -l {labels.CLUSTER}={cluster.name}",
         prevention="Use upgradeStrategy.type: Recreate where losing running work is acceptable.",
-        affected=(site.cluster.ref, *(each.ref for each, _, _ in stale)),
+        affected=(cluster.ref, *(each.ref for each, _, _ in stale)),
     )
 
 
-def orphans(site: ClusterContext) -> list[Pod]:
-    groups = {group.name for group in specs.groups(site.cluster.spec)}
-    return [pod for pod in site.workers if pod.group not in groups]
+def orphaned_pods(cluster: ClusterContext) -> list[Pod]:
+    return [pod for pod in cluster.workers if pod.group not in cluster.obj.spec.groups_by_name]
 
 
-def _stale_pods(site: ClusterContext) -> Iterator[tuple[Pod, str, Edit | None]]:
+def _stale_pods(cluster: ClusterContext) -> Iterator[tuple[Pod, str, Edit | None]]:
     """Only pods older than an edit count, or every webhook that rewrites pods would."""
-    templates = {group.name: group.spec for group in specs.groups(site.cluster.spec)}
-    templates[labels.HEAD_GROUP] = specs.head(site.cluster.spec)
-    for pod in (pod for pod in site.pods if pod.group in templates):
-        edits = [each for each in site.history.edits if f"template/{pod.group}" in each.parts and each.at > pod.created]
+    templates = {**cluster.obj.spec.groups_by_name, labels.HEAD_GROUP: cluster.obj.spec.head}
+    for pod in (pod for pod in cluster.pods if pod.group in templates):
+        edits = [
+            each for each in cluster.history.edits if f"template/{pod.group}" in each.parts and each.at > pod.created
+        ]
         edit = edits[-1] if edits else None
-        difference = next(_differences(pod, templates[pod.group]), "") if edit or site.timer.glance else ""
+        difference = next(_differences(pod, templates[pod.group]), "") if edit or cluster.timer.one_shot else ""
         # An edit is dated by when we heard of it, which may be just after the pods that it caused.
-        clearly_older = edit and edit.at - pod.created > HEARD_WITHIN
-        if (difference or clearly_older) and site.case.overdue(KIND, "pods", edit.at if edit else pod.created, APPLIED):
+        clearly_older = edit and edit.at - pod.created > OBSERVATION_DELAY
+        if (difference or clearly_older) and cluster.owner.overdue(
+            SPEC_NOT_APPLIED.name, "pods", edit.at if edit else pod.created, APPLY_SECONDS
+        ):
             yield pod, difference, edit
 
 
-def _other_bounds(case: OwnerContext, site: ClusterContext) -> Iterator[str]:
-    live = {group.name: group for group in specs.groups(site.cluster.spec)}
-    for asked in specs.groups(specs.cluster_spec(case.owner.body)):
-        group = live.get(asked.name, asked)
+def _differing_bounds(owner: OwnerContext, cluster: ClusterContext) -> Iterator[str]:
+    for asked in owner.obj.cluster_spec.groups:
+        group = cluster.obj.spec.groups_by_name.get(asked.name, asked)
         pairs = {
             "minReplicas": (asked.min_replicas, group.min_replicas),
             "maxReplicas": (asked.max_replicas, group.max_replicas),
         }
         # Scaling the RayCluster itself is how KubeRay's users get round this, so it takes an edit of the service.
-        for field, (wanted, actual) in pairs.items() if case.owner.generation > 1 else ():
+        for field, (wanted, actual) in pairs.items() if owner.obj.generation > 1 else ():
             if wanted != actual:
                 yield f"the spec asks for {field} {wanted} in group {asked.name}, but the live cluster has {actual}"
 
 
-def _differs(case: OwnerContext, site: ClusterContext, edit: Edit) -> bool:
-    if any(each.at >= edit.at for each in site.history.edits):
+def _differs(owner: OwnerContext, cluster: ClusterContext, edit: Edit) -> bool:
+    if any(each.at >= edit.at for each in cluster.history.edits):
         return False
     parts = (part for part in edit.parts if part.startswith(("base", "group", "soft")))
-    return any(case.owner.fingerprints.get(part) != site.cluster.fingerprints.get(part) for part in parts)
+    return any(owner.obj.fingerprints.get(part) != cluster.obj.fingerprints.get(part) for part in parts)
 
 
-def _differences(pod: Pod, group: Json) -> Iterator[str]:
-    wanted, running = specs.ray_container(group), pod.ray
+def _differences(pod: Pod, group: GroupSpec) -> Iterator[str]:
+    wanted, running = group.ray_container, pod.ray
     if running is None:
         return
-    if not running.image.endswith((image := specs.string(wanted, "image")).rpartition("/")[2]):
-        yield f"image {running.image}, where the template has {image}"
-    for section, actual in (("limits", running.limits), ("requests", running.requests)):
-        for name, amount in sorted(specs.mapping(wanted, "resources", section).items()):
+    if not running.image.endswith(wanted.image.rpartition("/")[2]):
+        yield f"image {running.image}, where the template has {wanted.image}"
+    sections = ("limits", wanted.limits, running.limits), ("requests", wanted.requests, running.requests)
+    for section, asked, actual in sections:
+        for name, amount in sorted(asked.items()):
             if quantities.parse(amount) != quantities.parse(actual.get(name)):
                 yield f"{section}.{name} {actual.get(name, 'unset')}, where the template has {amount}"
 
@@ -160,5 +173,7 @@ def _differences(pod: Pod, group: Json) -> Iterator[str]:
 def _edited(edit: Edit | None) -> tuple[Claim, ...]:
     if edit is None:
         return ()
-    text = f"{writer(edit.manager)} changed {some(edit.paths, 2)} at {clock(edit.at)} (generation {edit.generation})."
+    text = (
+        f"{name_writer(edit.manager)} changed {some(edit.paths, 2)} at {clock(edit.at)} (generation {edit.generation})."
+    )
     return (seen(text, edit, at=edit.at),)

@@ -2,181 +2,244 @@
 
 from dataclasses import replace
 
-from rayledger_core.diagnosis import serve_recovery, termination_impact, termination_text
-from rayledger_core.diagnosis.context import ClusterContext, OwnerContext
-from rayledger_core.diagnosis.findings import CausalRole, Finding, Findings, inferred, seen
-from rayledger_core.diagnosis.text import apps, clock, kubectl, sentence
-from rayledger_core.state.history import roles
+from rayledger_core.diagnosis.claims import inferred, seen
+from rayledger_core.diagnosis.context import CausalRole, ClusterContext, OwnerContext
+from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
+from rayledger_core.diagnosis.serve_recovery import recovery_of
+from rayledger_core.diagnosis.termination_impact import (
+    EFFECT_WINDOW,
+    REORDER_SECONDS,
+    causal_role,
+    caused_outage,
+    head_was_replaced,
+    independent_terminations,
+    is_ongoing,
+    liveness_kill,
+    lost_serve_state,
+    series_of,
+)
+from rayledger_core.diagnosis.termination_text import (
+    effects_of_head_loss,
+    how_it_ended,
+    impact_of_terminations,
+    is_redis_fault,
+    job_termination_claim,
+    log_command,
+    redis_error,
+    termination_claims,
+    why_no_log,
+)
+from rayledger_core.diagnosis.text import kubectl, name_apps, timeline_command
+from rayledger_core.kube.text import clock, sentence
 from rayledger_core.state.history.records import TerminationRecord
 from rayledger_proto.incidents import Claim
 
-KIND = "HeadStateLost"
+HEAD_STATE_LOST = IncidentKind(
+    "HeadStateLost",
+    # Workers that were removed together with their head add nothing to its loss.
+    absorbs=("UngracefulDisruption",),
+)
+GCS_STORE_FAULT = IncidentKind("GcsStoreFault")
+
+
 FAULT_TOLERANCE = "turn on GCS fault tolerance (gcsFaultToleranceOptions), so that Serve outlives its head"
 
 
-def service_lost_its_head(site: ClusterContext) -> Findings:
-    outage = site.outage
-    if not (outage and termination_impact.lost_state(site)):
+@HEAD_STATE_LOST.owner_rule(priority=20)
+def job_ran_again(owner: OwnerContext) -> Findings:
+    last = owner.history.job
+    if not (last and last.rerun) or owner.obj.deleted_at:
         return
-    deaths = [each for each in site.head_deaths if each.at >= outage.since - termination_impact.NOTICED_WITHIN]
+    cluster = owner.view.objects.named("RayCluster", owner.ref.namespace, last.cluster)
+    terminations = (
+        [each for each in owner.view.history.of(cluster.uid).terminations if each.head and each.main] if cluster else []
+    )
+    yield Finding(
+        kind=HEAD_STATE_LOST,
+        since=last.rerun.at,
+        summary="The head lost its state, and the job was run a second time without being counted.",
+        impact=(inferred("Whatever the job had already done is done again.", last.rerun),),
+        cause=(
+            *(job_termination_claim(termination) for termination in terminations if termination.at <= last.rerun.at),
+            seen(f"Ray listed {last.job_id} again at {clock(last.rerun.at)}, with a later start.", last.rerun),
+        )[-2:],
+        remedy="Check the job's side effects for doubles.",
+        command=timeline_command(owner.ref),
+        prevention="Make the job safe to run twice, or use `manage`, which counts a lost head as an attempt.",
+        affected=(owner.ref, *(each.ref for each in owner.all_clusters)),
+    )
+
+
+@HEAD_STATE_LOST.cluster_rule(priority=50)
+def service_lost_its_head(cluster: ClusterContext) -> Findings:
+    outage = cluster.outage
+    if not (outage and lost_serve_state(cluster)):
+        return
+    terminations = [each for each in cluster.head_terminations if each.at >= outage.since - EFFECT_WINDOW]
     first = next(
-        (each for each in deaths if termination_impact.cost_traffic(site, each)), deaths[0] if deaths else None
+        (each for each in terminations if caused_outage(cluster, each)), terminations[0] if terminations else None
     )
     if first and (
-        first.node_fault or (first.how == "deleted" and not site.timer.watched(first.at, termination_impact.OVERTAKEN))
+        first.node_fault or (first.how == "deleted" and not cluster.timer.observed_for(first.at, REORDER_SECONDS))
     ):
         return
-    again = [each for each in deaths if first and each.at > first.at]
-    outlook = serve_recovery.outlook(site)
-    lost = [name for name in site.apps if _went_with_head(site, name)] or outage.apps
+    again = [each for each in terminations if first and each.at > first.at]
+    recovery = recovery_of(cluster)
+    lost = [name for name in cluster.apps if _went_with_head(cluster, name)] or outage.apps
     finding = Finding(
-        kind=KIND,
-        part=CausalRole.TRIGGER,
+        kind=HEAD_STATE_LOST,
+        role=CausalRole.TRIGGER,
         since=outage.since,
-        summary=f"The head {termination_text.fate(site, first) if first else 'was replaced'}, "
-        f"taking {apps(lost)} along.",
-        cause=(*(termination_text.account(site, first) if first else _unwitnessed(site)), _no_store(site)),
-        stuck=outlook.stuck,
-        progress=outlook.progress,
-        effects=termination_text.effects_of_head(site, first),
+        summary=f"The head {how_it_ended(cluster, first) if first else 'was replaced'}, "
+        f"taking {name_apps(lost)} along.",
+        cause=(
+            *(termination_claims(cluster, first) if first else _signs_of_replacement(cluster)),
+            _why_state_was_lost(cluster),
+        ),
+        stuck=recovery.stuck,
+        progress=recovery.progress,
+        effects=effects_of_head_loss(cluster, first),
         ruled_out=("its memory limit",) if first and first.how == "exited" and first.reason != "OOMKilled" else (),
-        unknown=_open_question(site, first),
-        not_allowed=_withheld(site, first),
-        remedy=outlook.remedy,
-        command=outlook.command,
-        prevention=_prevention(site, first),
-        affected=(site.cluster.ref, *([first.pod] if first else [])),
+        unknown=_open_question(cluster, first),
+        not_allowed=_withheld(cluster, first),
+        remedy=recovery.remedy,
+        command=recovery.command,
+        prevention=_prevention(cluster, first),
+        affected=(cluster.ref, *([first.pod] if first else [])),
     )
-    yield _keeps_dying(site, finding, again) if again and site.serve is None else finding
+    yield _keeps_dying(cluster, finding, again) if again and cluster.serve is None else finding
 
 
-def service_lost_its_cluster(case: OwnerContext) -> Findings:
-    lost = case.history.cluster_lost
-    gone = case.outage and not case.active
-    if (
-        gone
-        and lost
-        and lost.pod.name == case.active_name
-        and case.timer.watched(lost.at, termination_impact.OVERTAKEN)
-    ):
+@HEAD_STATE_LOST.owner_rule(priority=40)
+def service_lost_its_cluster(owner: OwnerContext) -> Findings:
+    lost = owner.history.cluster_lost
+    gone = owner.outage and not owner.active
+    if gone and lost and lost.pod.name == owner.active_name and owner.timer.observed_for(lost.at, REORDER_SECONDS):
         yield Finding(
-            kind=KIND,
-            part=CausalRole.TRIGGER,
+            kind=HEAD_STATE_LOST,
+            role=CausalRole.TRIGGER,
             since=lost.at,
             summary=f"The cluster that served, {lost.pod.name}, was deleted.",
             cause=(
                 seen(f"RayCluster {lost.pod.name} was deleted at {clock(lost.at)}, with its head.", lost, at=lost.at),
             ),
-            progress=tuple(seen(f"Cluster {site.cluster.name} replaces it.", site.cluster) for site in case.sites),
+            progress=tuple(seen(f"Cluster {cluster.name} replaces it.", cluster.obj) for cluster in owner.clusters),
             unknown=("Who deleted it. The API server's audit log has that.",),
             remedy="Wait: the operator builds a new cluster.",
-            command=kubectl("get", case.owner.ref, "--watch"),
+            command=kubectl("get", owner.ref, "--watch"),
             prevention="To replace a service's cluster, edit the RayService: the old one serves until the new one can.",
             affected=(lost.pod,),
         )
 
 
-def cluster_lost_its_head(site: ClusterContext) -> Findings:
+@HEAD_STATE_LOST.cluster_rule(priority=60)
+def cluster_lost_its_head(cluster: ClusterContext) -> Findings:
     """With no apps to show for it, a death that has a kind of its own goes under that."""
-    death = next((each for each in reversed(site.head_deaths) if each.was_ready), None)
-    if site.case.is_service or death is None or roles.keeps_state(site.cluster) or death.node_fault:
+    termination = next((each for each in reversed(cluster.head_terminations) if each.was_ready), None)
+    if cluster.owner.is_service or termination is None or cluster.obj.keeps_gcs_state or termination.node_fault:
         return
-    if death.reason == "OOMKilled" or death.how == "evicted" or termination_impact.liveness_kill(site, death):
+    if termination.reason == "OOMKilled" or termination.how == "evicted" or liveness_kill(cluster, termination):
         return
-    edit = site.case.last_edit()
-    if death.how == "deleted" and edit and abs(death.at - edit.at).total_seconds() < 10:
+    edit = cluster.owner.last_edit()
+    if termination.how == "deleted" and edit and abs(termination.at - edit.at).total_seconds() < 10:
         return
-    if site.timer.watched(death.at, termination_impact.OVERTAKEN) and termination_impact.unsettled(site, death, KIND):
+    if cluster.timer.observed_for(termination.at, REORDER_SECONDS) and is_ongoing(
+        cluster, termination, HEAD_STATE_LOST
+    ):
         yield Finding(
-            kind=KIND,
-            since=death.at,
-            summary=f"The head {termination_text.fate(site, death)}, and Ray's jobs and actors went with it.",
-            impact=termination_text.toll(site, [death]),
-            cause=(*termination_text.account(site, death), _no_store(site)),
-            effects=termination_text.effects_of_head(site, death),
-            unknown=_open_question(site, death),
-            not_allowed=_withheld(site, death),
+            kind=HEAD_STATE_LOST,
+            since=termination.at,
+            summary=f"The head {how_it_ended(cluster, termination)}, and Ray's jobs and actors went with it.",
+            impact=impact_of_terminations(cluster, [termination]),
+            cause=(*termination_claims(cluster, termination), _why_state_was_lost(cluster)),
+            effects=effects_of_head_loss(cluster, termination),
+            unknown=_open_question(cluster, termination),
+            not_allowed=_withheld(cluster, termination),
             remedy="Once the head is back, submit again whatever was running, if it is safe to run twice.",
-            command=termination_text.log_command(site, death),
+            command=log_command(cluster, termination),
             prevention="Keep work off the head (num-cpus: '0'), and have long jobs save checkpoints.",
-            affected=(site.cluster.ref, death.pod),
+            affected=(cluster.ref, termination.pod),
         )
 
 
-def gcs_store_fault(site: ClusterContext) -> Findings:
-    deaths = [each for each in termination_impact.own_deaths(site) if termination_text.store_fault(site, each)]
-    if deaths := [each for each in deaths if termination_impact.unsettled(site, each, "GcsStoreFault")]:
-        death = deaths[-1]
+@GCS_STORE_FAULT.cluster_rule(priority=90)
+def gcs_store_fault(cluster: ClusterContext) -> Findings:
+    terminations = [each for each in independent_terminations(cluster) if is_redis_fault(cluster, each)]
+    if terminations := [each for each in terminations if is_ongoing(cluster, each, GCS_STORE_FAULT)]:
+        termination = terminations[-1]
         yield Finding(
-            kind="GcsStoreFault",
-            part=termination_impact.part(site, deaths),
-            since=termination_impact.run_of(site, death)[0].at,
+            kind=GCS_STORE_FAULT,
+            role=causal_role(cluster, terminations),
+            since=series_of(cluster, termination)[0].at,
             summary="The head exited because GCS cannot use Redis."
-            if termination_text.redis_error(site.last_words(death))
+            if redis_error(cluster.log_tail(termination))
             else "The head exited because GCS gave up, most likely on Redis.",
-            impact=termination_text.toll(site, deaths),
+            impact=impact_of_terminations(cluster, terminations),
             cause=(
-                *termination_text.account(site, death),
-                inferred("GCS stops when it cannot reach its store.", death),
+                *termination_claims(cluster, termination),
+                inferred("GCS stops when it cannot reach its store.", termination),
             ),
-            effects=termination_text.effects_of_head(site, death),
+            effects=effects_of_head_loss(cluster, termination),
             ruled_out=("its memory limit",),
             remedy="Check that Redis is up and reachable from the head. Keep the workers: the state is in Redis.",
-            command=termination_text.log_command(site, death),
+            command=log_command(cluster, termination),
             prevention="Set Redis's idle `timeout` to 0, and give it a replica to fail over to.",
-            affected=(site.cluster.ref, death.pod),
+            affected=(cluster.ref, termination.pod),
         )
 
 
-def _went_with_head(site: ClusterContext, name: str) -> bool:
-    losses = {app.lost_at for app in site.history.apps.values() if app.lost}
-    return name in site.history.apps and site.history.apps[name].lost_at in losses
+def _went_with_head(cluster: ClusterContext, name: str) -> bool:
+    losses = {app.lost_at for app in cluster.history.apps.values() if app.lost}
+    return name in cluster.history.apps and cluster.history.apps[name].lost_at in losses
 
 
-def _keeps_dying(site: ClusterContext, finding: Finding, again: list[TerminationRecord]) -> Finding:
+def _keeps_dying(cluster: ClusterContext, finding: Finding, again: list[TerminationRecord]) -> Finding:
     last = again[-1]
-    stuck = seen(f"The head has died again: it {termination_text.fate(site, last)} at {clock(last.at)}.", *again)
+    stuck = seen(f"The head has died again: it {how_it_ended(cluster, last)} at {clock(last.at)}.", *again)
     oom = last.reason == "OOMKilled"
     remedy = "Raise the head's memory limit." if oom else "Read why the head keeps dying."
-    command = kubectl("edit", site.case.owner.ref) if oom else termination_text.log_command(site, last)
+    command = kubectl("edit", cluster.owner.ref) if oom else log_command(cluster, last)
     return replace(finding, stuck=(stuck,), remedy=remedy, command=command) if len(again) > 1 or oom else finding
 
 
-def _unwitnessed(site: ClusterContext) -> tuple[Claim, ...]:
-    if site.head is None:
-        return (seen(f"Cluster {site.cluster.name} has no head pod.", site.cluster),)
-    if termination_impact.head_replaced(site):
+def _signs_of_replacement(cluster: ClusterContext) -> tuple[Claim, ...]:
+    if cluster.head is None:
+        return (seen(f"Cluster {cluster.name} has no head pod.", cluster.obj),)
+    if head_was_replaced(cluster):
         return (
-            seen(f"Head {site.head.name} was created at {clock(site.head.created)}, in place of another.", site.head),
+            seen(
+                f"Head {cluster.head.name} was created at {clock(cluster.head.created)}, in place of another.",
+                cluster.head,
+            ),
         )
-    return (seen(f"Ray on head {site.head.name} began a new session.", site.history.answering),)
+    return (seen(f"Ray on head {cluster.head.name} began a new session.", cluster.history.answering),)
 
 
-def _no_store(site: ClusterContext) -> Claim:
-    if roles.keeps_state(site.cluster):
-        return inferred("It has GCS fault tolerance, yet came back without its state: Redis lost it.", site.probe)
-    state = "Serve's" if site.case.is_service else "Ray's"
-    return seen(f"It has no GCS fault tolerance, so {state} state went with it.", site.cluster)
+def _why_state_was_lost(cluster: ClusterContext) -> Claim:
+    if cluster.obj.keeps_gcs_state:
+        return inferred("It has GCS fault tolerance, yet came back without its state: Redis lost it.", cluster.probe)
+    state = "Serve's" if cluster.owner.is_service else "Ray's"
+    return seen(f"It has no GCS fault tolerance, so {state} state went with it.", cluster.obj)
 
 
-def _open_question(site: ClusterContext, death: TerminationRecord | None) -> tuple[str, ...]:
-    if death is None:
+def _open_question(cluster: ClusterContext, termination: TerminationRecord | None) -> tuple[str, ...]:
+    if termination is None:
         return ("Why the head went. Nothing was recorded of it.",)
-    if death.reason == "OOMKilled":
+    if termination.reason == "OOMKilled":
         return ("Why its memory grew.",)
-    if death.how == "deleted":
+    if termination.how == "deleted":
         return ("Who asked for that. The API server's audit log has it.",)
-    explained = death.how == "evicted" or termination_impact.liveness_kill(site, death)
+    explained = termination.how == "evicted" or liveness_kill(cluster, termination)
     return () if explained else ("What made Ray stop.",)
 
 
-def _withheld(site: ClusterContext, death: TerminationRecord | None) -> tuple[str, ...]:
-    if death and death.how == "exited" and death.reason != "OOMKilled":
-        return termination_text.missing_log(site.case.policy, site.last_words(death))
+def _withheld(cluster: ClusterContext, termination: TerminationRecord | None) -> tuple[str, ...]:
+    if termination and termination.how == "exited" and termination.reason != "OOMKilled":
+        return why_no_log(cluster.owner.policy, cluster.log_tail(termination))
     return ()
 
 
-def _prevention(site: ClusterContext, death: TerminationRecord | None) -> str:
-    steps = ["raise the head's memory"] if death and death.reason == "OOMKilled" else []
-    steps.append("have Redis persist its data" if roles.keeps_state(site.cluster) else FAULT_TOLERANCE)
+def _prevention(cluster: ClusterContext, termination: TerminationRecord | None) -> str:
+    steps = ["raise the head's memory"] if termination and termination.reason == "OOMKilled" else []
+    steps.append("have Redis persist its data" if cluster.obj.keeps_gcs_state else FAULT_TOLERANCE)
     return sentence("; ".join(steps))

@@ -3,21 +3,25 @@
 import re
 from datetime import datetime
 
-from rayledger_core.diagnosis import termination_text
+from rayledger_core.diagnosis.claims import inferred, quoted, seen
 from rayledger_core.diagnosis.context import ClusterContext
-from rayledger_core.diagnosis.findings import Finding, Findings, inferred, quoted, seen
-from rayledger_core.diagnosis.rules import routing
-from rayledger_core.diagnosis.rules.starting import lacking
-from rayledger_core.diagnosis.text import brief, clock, kubectl, sentence
-from rayledger_core.ray import names, specs
+from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
+from rayledger_core.diagnosis.rules.routing import head_service_fault
+from rayledger_core.diagnosis.termination_text import impact_of_missing_pods, why_no_log
+from rayledger_core.diagnosis.text import kubectl
+from rayledger_core.kube.text import brief, clock, sentence
+from rayledger_core.ray import names
 from rayledger_core.state import Pod
 from rayledger_core.state.history.records import LogTail
 from rayledger_proto.incidents import Claim
 
-WAITER = "wait-gcs-ready"
-JOINS = 90
+WORKER_CANNOT_JOIN = IncidentKind("WorkerCannotJoin")
+
+
+INIT_CONTAINER = "wait-gcs-ready"
+JOIN_SECONDS = 90
 """Seconds. The check starts Python on a fifth of a core, so even success is slow."""
-JOINS_IF_SUSPECT = 30
+JOIN_SECONDS_IF_DNS_SUSPECT = 30
 """Also as long as CoreDNS remembers that a name did not exist."""
 _STEPS = {
     "name": re.compile(
@@ -40,74 +44,75 @@ _REMEDIES = {
 }
 
 
-def cannot_join(site: ClusterContext) -> Findings:
-    up = site.head_up_since
-    if up is None or site.head is None or routing.head_service_fault(site):
+@WORKER_CANNOT_JOIN.cluster_rule(priority=260)
+def cannot_join(cluster: ClusterContext) -> Findings:
+    up = cluster.head_up_since
+    if up is None or cluster.head is None or head_service_fault(cluster):
         return
-    if not (pods := [pod for pod in site.workers if _overdue(site, pod, up)]):
+    if not (pods := [pod for pod in cluster.workers if _overdue(cluster, pod, up)]):
         return
-    pod, port = pods[0], specs.gcs_port(site.cluster.spec)
-    host = pod.head_host or names.head_host(site.cluster.body, site.case.policy.cluster_domain)
-    step, clues = _failing_step(site, pod, host)
+    pod, port = pods[0], cluster.obj.spec.gcs_port
+    host = pod.head_host or names.head_host(cluster.obj.body, cluster.owner.policy.cluster_domain)
+    step, clues = _failing_step(cluster, pod, host)
     yield Finding(
-        kind="WorkerCannotJoin",
-        part=site.part,
+        kind=WORKER_CANNOT_JOIN,
+        role=cluster.role,
         since=max(up, _waiting_since(pod) or up),
         summary=f"The head is up, but workers wait in init: {_SUMMARIES[step].format(host=host, port=port)}.",
-        impact=lacking(site, pods),
+        impact=impact_of_missing_pods(cluster, pods),
         cause=(
             *clues,
             seen(
-                f"Head {site.head.name} has been up since {clock(up)}, yet {pod.name} waits in {WAITER}.",
-                site.head,
+                f"Head {cluster.head.name} has been up since {clock(up)}, yet {pod.name} waits in {INIT_CONTAINER}.",
+                cluster.head,
                 pod,
             ),
         ),
-        stuck=(inferred(f"{WAITER} has no deadline, so it will wait for ever."),),
+        stuck=(inferred(f"{INIT_CONTAINER} has no deadline, so it will wait for ever."),),
         ruled_out=("the head",),
         unknown=() if step else ("Which step fails: the name, the connection or GCS's health.",),
-        not_allowed=termination_text.missing_log(site.case.policy, _words(site, pod)),
+        not_allowed=why_no_log(cluster.owner.policy, _init_log(cluster, pod)),
         remedy=_REMEDIES[step],
-        command=kubectl("exec", pod.ref, "-c", WAITER, "--", _check(step, host, port)),
+        command=kubectl("exec", pod.ref, "-c", INIT_CONTAINER, "--", _check_command(step, host, port)),
         prevention="Leave dnsPolicy at ClusterFirst; with hostNetwork, use ClusterFirstWithHostNet."
         if step == "name"
         else "",
-        affected=(site.cluster.ref, *(each.ref for each in pods)),
+        affected=(cluster.ref, *(each.ref for each in pods)),
     )
 
 
 def _waiting_since(pod: Pod) -> datetime | None:
-    return next((each.running_since for each in pod.init_containers if each.name == WAITER), None)
+    return next((each.running_since for each in pod.init_containers if each.name == INIT_CONTAINER), None)
 
 
-def _overdue(site: ClusterContext, pod: Pod, up: datetime) -> bool:
+def _overdue(cluster: ClusterContext, pod: Pod, up: datetime) -> bool:
     if (since := _waiting_since(pod)) is None:
         return False
-    suspect = _odd_resolver(pod) or _logged_step(site, pod)[0] == "name"
-    return site.timer.passed(max(up, since), JOINS_IF_SUSPECT if suspect else JOINS)
+    suspect = _unusual_resolver(pod) or _logged_step(cluster, pod)[0] == "name"
+    return cluster.timer.passed(max(up, since), JOIN_SECONDS_IF_DNS_SUSPECT if suspect else JOIN_SECONDS)
 
 
-def _failing_step(site: ClusterContext, pod: Pod, host: str) -> tuple[str, tuple[Claim, ...]]:
-    step, line = _logged_step(site, pod)
-    clues = [quoted("Its init container says", line, _words(site, pod), pick=brief)] if step else []
-    if (odd := _odd_resolver(pod)) and step in ("", "name"):
-        verdict = inferred(f"So they do not use the cluster's DNS, and {host} does not resolve in them.", pod)
-        return "name", (seen(sentence(f"These pods have {odd}"), pod), *(clues or [verdict]))
-    if step in ("", "name") and (odd_name := _odd_name(site, pod, host)):
+def _failing_step(cluster: ClusterContext, pod: Pod, host: str) -> tuple[str, tuple[Claim, ...]]:
+    step, line = _logged_step(cluster, pod)
+    clues = [quoted("Its init container says", line, _init_log(cluster, pod), pick=brief)] if step else []
+    if (odd := _unusual_resolver(pod)) and step in ("", "name"):
+        conclusion = inferred(f"So they do not use the cluster's DNS, and {host} does not resolve in them.", pod)
+        return "name", (seen(sentence(f"These pods have {odd}"), pod), *(clues or [conclusion]))
+    if step in ("", "name") and (odd_name := _wrong_host(cluster, pod, host)):
         return "name", (odd_name, *clues)
     return step, tuple(clues)
 
 
-def _odd_name(site: ClusterContext, pod: Pod, host: str) -> Claim | None:
+def _wrong_host(cluster: ClusterContext, pod: Pod, host: str) -> Claim | None:
     service, domain = host.partition(".")[0], host.partition(".svc.")[2]
-    if not site.view.objects.named("Service", pod.ref.namespace, service):
+    if not cluster.view.objects.named("Service", pod.ref.namespace, service):
         return seen(f"Workers look for {host}, and there is no Service {service}.", pod)
-    if domain not in ("", usual := site.case.policy.cluster_domain):
+    if domain not in ("", usual := cluster.owner.policy.cluster_domain):
         return inferred(f"Workers were given the domain {domain}, where this cluster's is taken to be {usual}.", pod)
     return None
 
 
-def _odd_resolver(pod: Pod) -> str:
+def _unusual_resolver(pod: Pod) -> str:
     if pod.dns_policy == "None":
         return f"dnsPolicy None, with name server {', '.join(pod.nameservers)}"
     if pod.dns_policy == "Default":
@@ -115,23 +120,28 @@ def _odd_resolver(pod: Pod) -> str:
     return "hostNetwork with dnsPolicy ClusterFirst" if pod.host_network and pod.dns_policy == "ClusterFirst" else ""
 
 
-def _words(site: ClusterContext, pod: Pod) -> LogTail | None:
+def _init_log(cluster: ClusterContext, pod: Pod) -> LogTail | None:
     """Only a few captures are kept, and any waiting worker of the group speaks for the rest."""
-    alike = {each.uid for each in site.workers if each.group == pod.group and _waiting_since(each)}
+    alike = {each.uid for each in cluster.workers if each.group == pod.group and _waiting_since(each)}
     return next(
-        (each for each in site.history.log_tails[::-1] if each.pod_uid in alike and each.container == WAITER), None
+        (
+            each
+            for each in cluster.history.log_tails[::-1]
+            if each.pod_uid in alike and each.container == INIT_CONTAINER
+        ),
+        None,
     )
 
 
-def _logged_step(site: ClusterContext, pod: Pod) -> tuple[str, str]:
-    words = _words(site, pod)
-    for line in words.log.splitlines()[::-1] if words else ():
+def _logged_step(cluster: ClusterContext, pod: Pod) -> tuple[str, str]:
+    log_tail = _init_log(cluster, pod)
+    for line in log_tail.log.splitlines()[::-1] if log_tail else ():
         if step := next((step for step, pattern in _STEPS.items() if pattern.search(line.lower())), ""):
-            return step, line.removeprefix(f"{WAITER}: ")
+            return step, line.removeprefix(f"{INIT_CONTAINER}: ")
     return "", ""
 
 
-def _check(step: str, host: str, port: str) -> str:
+def _check_command(step: str, host: str, port: str) -> str:
     if step == "health":
         return f"ray health-check --address {host}:{port}"
     call = f"gethostbyname('{host}')" if step == "name" else f"create_connection(('{host}', {port}), 5)"

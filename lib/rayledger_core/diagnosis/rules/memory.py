@@ -2,64 +2,80 @@
 
 from datetime import timedelta
 
-from rayledger_core.diagnosis import termination_impact, termination_text
-from rayledger_core.diagnosis.context import ClusterContext
-from rayledger_core.diagnosis.findings import CausalRole, Finding, Findings, inferred, quoted, seen
-from rayledger_core.diagnosis.text import brief, clock, counted, duration, kubectl, sentence, some
+from rayledger_core.diagnosis.claims import inferred, quoted, seen
+from rayledger_core.diagnosis.context import CausalRole, ClusterContext
+from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
+from rayledger_core.diagnosis.termination_impact import (
+    EFFECT_WINDOW,
+    causal_role,
+    independent_terminations,
+    is_ongoing,
+    series_of,
+)
+from rayledger_core.diagnosis.termination_text import (
+    effects_of_head_loss,
+    impact_of_terminations,
+    name_terminated,
+    termination_claims,
+)
+from rayledger_core.diagnosis.text import kubectl
+from rayledger_core.kube.text import brief, clock, counted, duration, sentence, some
 from rayledger_core.state.history.records import TerminationRecord
 from rayledger_proto.incidents import Claim
 
-KIND = "OutOfMemory"
-YOUNG = timedelta(minutes=2)
-KILLS_END = 120
+OUT_OF_MEMORY = IncidentKind("OutOfMemory")
 
 
-def killed_by_the_kernel(site: ClusterContext) -> Findings:
+STARTUP = timedelta(minutes=2)
+QUIET_SECONDS = 120
+
+
+@OUT_OF_MEMORY.cluster_rule(priority=100)
+def killed_by_the_kernel(cluster: ClusterContext) -> Findings:
     # Exit code 137 is no proof: a failed liveness probe gives it too.
-    killed = (each for each in termination_impact.own_deaths(site) if each.reason == "OOMKilled")
-    if not (deaths := [each for each in killed if termination_impact.unsettled(site, each, KIND)]):
+    killed = (each for each in independent_terminations(cluster) if each.reason == "OOMKilled")
+    if not (terminations := [each for each in killed if is_ongoing(cluster, each, OUT_OF_MEMORY)]):
         return
-    death = max(deaths, key=lambda each: (each.head, each.at))
-    run = termination_impact.run_of(site, death)
+    termination = max(terminations, key=lambda each: (each.head, each.at))
+    run = series_of(cluster, termination)
     repeats = [seen(f"That makes {len(run)} such kills since {clock(run[0].at)}.", *run)] if len(run) > 1 else []
-    group = "the head group" if death.head else f"group {death.group}"
+    group = "the head group" if termination.head else f"group {termination.group}"
     yield Finding(
-        kind=KIND,
-        part=termination_impact.part(site, deaths),
+        kind=OUT_OF_MEMORY,
+        role=causal_role(cluster, terminations),
         since=run[0].at,
-        summary=sentence(f"{termination_text.who(death)} was OOMKilled (limit {death.memory_limit or 'none'})"),
-        impact=termination_text.toll(site, deaths),
-        cause=(*termination_text.account(site, death), *repeats, *_too_small_or_growing(death)),
-        effects=termination_text.effects_of_head(site, death) if death.head and death.main else (),
-        unknown=() if _young(death) else ("Why its memory grew.",),
-        remedy=f"Raise the memory limit of container {death.container} in {group}.",
-        command=kubectl("edit", site.case.owner.ref),
+        summary=sentence(f"{name_terminated(termination)} was OOMKilled (limit {termination.memory_limit or 'none'})"),
+        impact=impact_of_terminations(cluster, terminations),
+        cause=(*termination_claims(cluster, termination), *repeats, *_too_small_or_growing(termination)),
+        effects=effects_of_head_loss(cluster, termination) if termination.head and termination.main else (),
+        unknown=() if _died_at_startup(termination) else ("Why its memory grew.",),
+        remedy=f"Raise the memory limit of container {termination.container} in {group}.",
+        command=kubectl("edit", cluster.owner.ref),
         prevention="Set requests equal to limits. The object store takes 30% of the limit, and an idle head up to 3Gi.",
-        affected=(site.cluster.ref, *(each.pod for each in deaths)),
+        affected=(cluster.ref, *(each.pod for each in terminations)),
     )
 
 
-def killed_by_ray(site: ClusterContext) -> Findings:
-    outage = site.outage
-    costly = [
-        each
-        for each in site.history.memory_kills
-        if outage and abs(each.at - outage.since) < termination_impact.NOTICED_WITHIN
-    ]
+@OUT_OF_MEMORY.cluster_rule(priority=110)
+def killed_by_ray(cluster: ClusterContext) -> Findings:
+    outage = cluster.outage
+    costly = [each for each in cluster.history.memory_kills if outage and abs(each.at - outage.since) < EFFECT_WINDOW]
     if not (
         kills := [
-            each for each in site.history.memory_kills if each in costly or not site.timer.passed(each.at, KILLS_END)
+            each
+            for each in cluster.history.memory_kills
+            if each in costly or not cluster.timer.passed(each.at, QUIET_SECONDS)
         ]
     ):
         return
     last = kills[-1]
-    pod = next((pod for pod in site.pods if pod.ip == last.ip), None)
-    where = pod.name if pod else last.ip or site.cluster.name
+    pod = next((pod for pod in cluster.pods if pod.ip == last.ip), None)
+    where = pod.name if pod else last.ip or cluster.name
     victims = some(dict.fromkeys(each.victim for each in kills), 3)
     yield Finding(
-        kind=KIND,
+        kind=OUT_OF_MEMORY,
         detail="monitor",
-        part=CausalRole.TRIGGER if costly else CausalRole.ASIDE,
+        role=CausalRole.TRIGGER if costly else CausalRole.UNRELATED,
         since=kills[0].at,
         summary=f"Ray's memory monitor killed {victims} on {where}.",
         impact=(seen(f"Ray lost {counted(len(kills), 'actor')}: {victims}.", *kills),),
@@ -71,18 +87,24 @@ def killed_by_ray(site: ClusterContext) -> Findings:
         remedy="Find the largest process in that pod, and raise the pod's memory limit if it needs that much.",
         command=kubectl("exec", pod.ref, "-- ps -eo rss,args --sort=-rss") if pod else "",
         prevention="Declare `memory` for actors and replicas, so that Ray does not crowd them onto one pod.",
-        affected=(site.cluster.ref, *([pod.ref] if pod else [])),
+        affected=(cluster.ref, *([pod.ref] if pod else [])),
     )
 
 
-def _young(death: TerminationRecord) -> bool:
-    return death.started is not None and death.at - death.started < (YOUNG / 4 if death.was_ready else YOUNG)
+def _died_at_startup(termination: TerminationRecord) -> bool:
+    return termination.started is not None and termination.at - termination.started < (
+        STARTUP / 4 if termination.was_ready else STARTUP
+    )
 
 
-def _too_small_or_growing(death: TerminationRecord) -> tuple[Claim, ...]:
-    if death.started is None or death.started.year < 2000:
+def _too_small_or_growing(termination: TerminationRecord) -> tuple[Claim, ...]:
+    if termination.started is None or termination.started.year < 2000:
         return ()
-    verdict = (
-        "the limit is too small for it to start" if _young(death) else "it outgrew a limit that was enough at first"
+    conclusion = (
+        "the limit is too small for it to start"
+        if _died_at_startup(termination)
+        else "it outgrew a limit that was enough at first"
     )
-    return (inferred(f"It had run for {duration(death.at - death.started)}, so {verdict}.", death),)
+    return (
+        inferred(f"It had run for {duration(termination.at - termination.started)}, so {conclusion}.", termination),
+    )

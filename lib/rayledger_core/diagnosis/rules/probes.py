@@ -2,120 +2,147 @@
 
 import re
 
-from rayledger_core.diagnosis import termination_impact, termination_text
+from rayledger_core.diagnosis.claims import inferred, quoted, seen
 from rayledger_core.diagnosis.context import ClusterContext, changed_at, running_since
-from rayledger_core.diagnosis.findings import Finding, Findings, Inconclusive, inferred, quoted, seen
-from rayledger_core.diagnosis.kube_events import KubeEvent, notices
+from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, Inconclusive
+from rayledger_core.diagnosis.kube_events import KubeEvent, events_about
 from rayledger_core.diagnosis.outages import ready_endpoints
-from rayledger_core.diagnosis.text import brief, kubectl, sentence, some
+from rayledger_core.diagnosis.termination_impact import (
+    causal_role,
+    independent_terminations,
+    is_ongoing,
+    liveness_kill,
+    series_of,
+)
+from rayledger_core.diagnosis.termination_text import (
+    effects_of_head_loss,
+    impact_of_terminations,
+    name_terminated,
+    name_workers,
+    termination_claims,
+)
+from rayledger_core.diagnosis.text import kubectl
+from rayledger_core.kube.text import brief, sentence, some
 from rayledger_core.state import Pod
 from rayledger_proto.incidents import Claim
 
-KIND = "ProbeFault"
-BECOMES_READY = 45
-PROBE_PERIOD = 6
+PROBE_FAULT = IncidentKind("ProbeFault", explains=("ServeAppsMissing",))
+IDLE_WORKER_NOT_READY = IncidentKind("IdleWorkerNotReady", severities=("info",), may_quote_logs=False)
+
+
+READY_SECONDS = 45
+PROBE_PERIOD_SECONDS = 6
 _CANNOT_RUN = re.compile(
     r"command not found|executable file not found|[:\]] not found|no such file or directory", re.IGNORECASE
 )
 # The runtime's words for a probe of a container that has just ended.
 _TOO_LATE = re.compile(r"code = NotFound|CONTAINER_EXITED|stopped (container|state)|no running task")
-_LOOSEN = "Correct the probe in the pod template, or remove it so that the operator's own applies."
+_REMEDY = "Correct the probe in the pod template, or remove it so that the operator's own applies."
 
 
-def kills_a_container(site: ClusterContext) -> Findings:
-    killed = [
-        (each, kill)
-        for each in termination_impact.own_deaths(site)
-        if (kill := termination_impact.liveness_kill(site, each))
-    ]
-    if not (deaths := [each for each, _ in killed if termination_impact.unsettled(site, each, KIND)]):
+@PROBE_FAULT.cluster_rule(priority=140)
+def kills_a_container(cluster: ClusterContext) -> Findings:
+    killed = [(each, kill) for each in independent_terminations(cluster) if (kill := liveness_kill(cluster, each))]
+    if not (terminations := [each for each, _ in killed if is_ongoing(cluster, each, PROBE_FAULT)]):
         return
-    death, pod = deaths[-1], site.pod(deaths[-1])
-    failure = _failure(site, pod, "Liveness", "Startup") if pod else None
+    termination, pod = terminations[-1], cluster.pod(terminations[-1])
+    failure = _failure(cluster, pod, "Liveness", "Startup") if pod else None
     broken = _cannot_run(failure)
     yield Finding(
-        kind=KIND,
-        part=termination_impact.part(site, deaths),
-        since=termination_impact.run_of(site, death)[0].at,
-        summary=sentence(f"The kubelet killed {termination_text.who(death)} for failing its liveness probe"),
-        impact=termination_text.toll(site, deaths),
-        cause=(*([_result(failure)] if failure else []), *termination_text.account(site, death)[:1]),
-        effects=termination_text.effects_of_head(site, death) if death.head else (),
+        kind=PROBE_FAULT,
+        role=causal_role(cluster, terminations),
+        since=series_of(cluster, termination)[0].at,
+        summary=sentence(f"The kubelet killed {name_terminated(termination)} for failing its liveness probe"),
+        impact=impact_of_terminations(cluster, terminations),
+        cause=(*([_result(failure)] if failure else []), *termination_claims(cluster, termination)[:1]),
+        effects=effects_of_head_loss(cluster, termination) if termination.head else (),
         ruled_out=("its memory limit", "a crash"),
         unknown=() if broken else ("Whether Ray had really hung, or the probe is wrong or too impatient.",),
-        remedy=_LOOSEN,
-        command=kubectl("describe", death.pod),
+        remedy=_REMEDY,
+        command=kubectl("describe", termination.pod),
         prevention="Give liveness probes minutes of patience: a restart costs far more than a slow answer.",
-        affected=(site.cluster.ref, *(each.pod for each in deaths)),
+        affected=(cluster.ref, *(each.pod for each in terminations)),
     )
 
 
-def holds_back_a_pod(site: ClusterContext) -> Findings:
-    waiting = [(pod, _failure(site, pod, "Readiness", "Startup")) for pod in _long_unready(site)]
-    faulty = [(pod, failure) for pod, failure in waiting if failure and _wrongly(site, pod, failure)]
+@PROBE_FAULT.cluster_rule(priority=300)
+def holds_back_a_pod(cluster: ClusterContext) -> Findings:
+    waiting = [(pod, _failure(cluster, pod, "Readiness", "Startup")) for pod in _long_unready(cluster)]
+    faulty = [(pod, failure) for pod, failure in waiting if failure and _probe_is_wrong(cluster, pod, failure)]
     if not faulty:
-        if waiting and site.probe is None:
-            yield Inconclusive(KIND)
+        if waiting and cluster.probe is None:
+            yield Inconclusive(PROBE_FAULT)
         return
     pods, (pod, failure) = [pod for pod, _ in faulty], faulty[0]
     fine = (
-        "Ray lists the pod as alive, so the probe is at fault." if _alive(site, pod) else "The probe itself cannot run."
+        "Ray lists the pod as alive, so the probe is at fault."
+        if _alive(cluster, pod)
+        else "The probe itself cannot run."
     )
     yield Finding(
-        kind=KIND,
-        part=site.part,
+        kind=PROBE_FAULT,
+        role=cluster.role,
         since=changed_at(pod, "Ready"),
         summary=sentence(f"A faulty probe keeps {some([each.name for each in pods], 2)} unready"),
         impact=(seen(f"Services send nothing to {some([each.name for each in pods], 3)}.", *pods[:3]),),
-        cause=(_result(failure), inferred(fine, site.probe)),
-        remedy=_LOOSEN,
+        cause=(_result(failure), inferred(fine, cluster.probe)),
+        remedy=_REMEDY,
         command=kubectl("describe", pod.ref),
         prevention="KubeRay's own probes need bash and wget in the image.",
-        affected=(site.cluster.ref, *(each.ref for each in pods)),
+        affected=(cluster.ref, *(each.ref for each in pods)),
     )
 
 
-def idle_worker(site: ClusterContext) -> Findings:
-    waiting = [pod for pod in _long_unready(site) if pod.is_worker] if site.case.is_service else []
-    if waiting and site.serve is None:
-        yield Inconclusive("IdleWorkerNotReady")
-    if not site.all_serving or site.outage:
+@IDLE_WORKER_NOT_READY.cluster_rule(priority=310)
+def idle_worker(cluster: ClusterContext) -> Findings:
+    waiting = [pod for pod in _long_unready(cluster) if pod.is_worker] if cluster.owner.is_service else []
+    if waiting and cluster.serve is None:
+        yield Inconclusive(IDLE_WORKER_NOT_READY)
+    if not cluster.all_serving or cluster.outage:
         return
-    if not (pods := [pod for pod in waiting if _idle(site, pod) and not _cannot_run(_failure(site, pod, "Readiness"))]):
-        return
-    # A worker's readiness trails the start of its first replica.
-    starts = filter(None, (app.serving_since for app in site.history.apps.values()))
     if not (
-        site.case.is_open("IdleWorkerNotReady")
-        or site.timer.watched(max(starts, default=site.cluster.created), PROBE_PERIOD)
+        pods := [pod for pod in waiting if _idle(cluster, pod) and not _cannot_run(_failure(cluster, pod, "Readiness"))]
     ):
         return
-    names = termination_text.workers([pod.name for pod in pods])
-    single = ready_endpoints(site.case) == 1 and site.active
-    located = site.probe is not None and site.probe.answer.serve is not None
+    # A worker's readiness trails the start of its first replica.
+    starts = filter(None, (app.serving_since for app in cluster.history.apps.values()))
+    if not (
+        cluster.owner.is_open(IDLE_WORKER_NOT_READY.name)
+        or cluster.timer.observed_for(max(starts, default=cluster.obj.created), PROBE_PERIOD_SECONDS)
+    ):
+        return
+    names = name_workers([pod.name for pod in pods])
+    single = ready_endpoints(cluster.owner) == 1 and cluster.active
+    located = cluster.probe is not None and cluster.probe.answer.serve is not None
     yield Finding(
-        kind="IdleWorkerNotReady",
+        kind=IDLE_WORKER_NOT_READY,
         severity="info",
         since=min(changed_at(pod, "Ready") for pod in pods),
         summary=sentence(f"{names}: not ready for want of a Serve replica, which is harmless"),
-        impact=(seen("None: every app is running." + " All traffic goes through one endpoint." * single, site.probe),),
+        impact=(
+            seen("None: every app is running." + " All traffic goes through one endpoint." * single, cluster.probe),
+        ),
         cause=(
-            (seen if located else inferred)(f"Serve has placed no replica on {names}.", site.probe, *pods[:3]),
+            (seen if located else inferred)(f"Serve has placed no replica on {names}.", cluster.probe, *pods[:3]),
             inferred("Serve runs a proxy only beside a replica, and a worker's readiness follows that proxy."),
         ),
         remedy="Nothing needs doing.",
         prevention="For a second endpoint, run two replicas with max_replicas_per_node: 1." if single else "",
-        affected=(site.cluster.ref, *(pod.ref for pod in pods)),
+        affected=(cluster.ref, *(pod.ref for pod in pods)),
     )
 
 
-def _long_unready(site: ClusterContext) -> list[Pod]:
-    running = ((pod, started) for pod in site.pods if (started := running_since(pod)) and pod.ray and not pod.ray.ready)
-    return [pod for pod, started in running if site.timer.passed(max(started, changed_at(pod, "Ready")), BECOMES_READY)]
+def _long_unready(cluster: ClusterContext) -> list[Pod]:
+    running = (
+        (pod, started) for pod in cluster.pods if (started := running_since(pod)) and pod.ray and not pod.ray.ready
+    )
+    return [
+        pod for pod, started in running if cluster.timer.passed(max(started, changed_at(pod, "Ready")), READY_SECONDS)
+    ]
 
 
-def _failure(site: ClusterContext, pod: Pod, *probes: str) -> KubeEvent | None:
-    failures = [each for each in notices(site.view, pod, "Unhealthy") if each.message.startswith(probes)]
+def _failure(cluster: ClusterContext, pod: Pod, *probes: str) -> KubeEvent | None:
+    failures = [each for each in events_about(cluster.view, pod, "Unhealthy") if each.message.startswith(probes)]
     failures = [each for each in failures if not _TOO_LATE.search(each.whole)]
     return next((each for each in failures if _cannot_run(each)), failures[0] if failures else None)
 
@@ -128,27 +155,33 @@ def _cannot_run(failure: KubeEvent | None) -> bool:
     return failure is not None and _CANNOT_RUN.search(failure.whole) is not None
 
 
-def _wrongly(site: ClusterContext, pod: Pod, failure: KubeEvent) -> bool:
+def _probe_is_wrong(cluster: ClusterContext, pod: Pod, failure: KubeEvent) -> bool:
     if _cannot_run(failure):
         return True
-    if pod.is_worker and site.case.is_service:
-        return site.serve is not None and site.serve.proxies.get(pod.ip) == "HEALTHY" and _holds_replica(site, pod)
-    answering = site.history.answering
-    return _alive(site, pod) and answering is not None and site.timer.watched(answering.at, BECOMES_READY / 2)
+    if pod.is_worker and cluster.owner.is_service:
+        return (
+            cluster.serve is not None
+            and cluster.serve.proxies.get(pod.ip) == "HEALTHY"
+            and _holds_replica(cluster, pod)
+        )
+    answering = cluster.history.answering
+    return (
+        _alive(cluster, pod) and answering is not None and cluster.timer.observed_for(answering.at, READY_SECONDS / 2)
+    )
 
 
-def _alive(site: ClusterContext, pod: Pod) -> bool:
-    nodes = site.probe.answer.nodes if site.probe else None
+def _alive(cluster: ClusterContext, pod: Pod) -> bool:
+    nodes = cluster.probe.answer.nodes if cluster.probe else None
     return any(node.alive and node.ip == pod.ip for node in nodes or ())
 
 
-def _holds_replica(site: ClusterContext, pod: Pod) -> bool:
-    apps = site.serve.apps.values() if site.serve else ()
+def _holds_replica(cluster: ClusterContext, pod: Pod) -> bool:
+    apps = cluster.serve.apps.values() if cluster.serve else ()
     return any(pod.ip in each.replica_ips for app in apps for each in app.deployments.values())
 
 
-def _idle(site: ClusterContext, pod: Pod) -> bool:
-    listed = site.probe is not None and site.probe.answer.nodes is not None
+def _idle(cluster: ClusterContext, pod: Pod) -> bool:
+    listed = cluster.probe is not None and cluster.probe.answer.nodes is not None
     started = running_since(pod)
-    joined_old_head = any(started and started < death.at for death in site.head_deaths)
-    return not _holds_replica(site, pod) and (_alive(site, pod) or not (listed or joined_old_head))
+    joined_old_head = any(started and started < termination.at for termination in cluster.head_terminations)
+    return not _holds_replica(cluster, pod) and (_alive(cluster, pod) or not (listed or joined_old_head))

@@ -1,48 +1,56 @@
 """An outage that no other rule explains."""
 
-from rayledger_core.diagnosis import termination_impact, termination_text
-from rayledger_core.diagnosis.context import ClusterContext, OwnerContext
-from rayledger_core.diagnosis.findings import CausalRole, Finding, quoted, seen
-from rayledger_core.diagnosis.outages import Outage
-from rayledger_core.diagnosis.text import apps, sentence
+from rayledger_core.diagnosis.claims import quoted, seen
+from rayledger_core.diagnosis.context import CausalRole, ClusterContext, Outage, OwnerContext
+from rayledger_core.diagnosis.findings import Finding, IncidentKind
+from rayledger_core.diagnosis.termination_impact import caused_outage
+from rayledger_core.diagnosis.termination_text import termination_claims, why_no_log
+from rayledger_core.diagnosis.text import name_apps, timeline_command
+from rayledger_core.kube.text import sentence
 from rayledger_proto.incidents import Claim
 
-CAUSE_SHOWS = 15
-MODEL_LOADS = 1800
+SERVE_REGRESSED = IncidentKind("ServeRegressed")
 
 
-def unexplained(case: OwnerContext, outage: Outage) -> Finding | None:
-    site = case.active
-    if not case.timer.watched(outage.since, CAUSE_SHOWS):
+CAUSE_WAIT_SECONDS = 15
+REDEPLOY_SECONDS = 1800
+
+
+def unexplained_outage(owner: OwnerContext, outage: Outage) -> Finding | None:
+    cluster = owner.active
+    if not owner.timer.observed_for(outage.since, CAUSE_WAIT_SECONDS):
         return None
-    if outage.requested and not case.timer.passed(outage.since, MODEL_LOADS):
+    if outage.requested and not owner.timer.passed(outage.since, REDEPLOY_SECONDS):
         return None
     # All that is known is an old answer.
-    if outage.apps and site and site.head_up_since and site.serve is None:
+    if outage.apps and cluster and cluster.head_up_since and cluster.serve is None:
         return None
-    deaths = [each for each in site.history.terminations if termination_impact.cost_traffic(site, each)] if site else []
-    what = f"{apps(outage.apps)} stopped serving" if outage.apps else "the serve Service has no ready endpoint"
+    terminations = [each for each in cluster.history.terminations if caused_outage(cluster, each)] if cluster else []
+    what = f"{name_apps(outage.apps)} stopped serving" if outage.apps else "the serve Service has no ready endpoint"
     return Finding(
-        kind="ServeRegressed",
-        part=CausalRole.TRIGGER,
+        kind=SERVE_REGRESSED,
+        role=CausalRole.TRIGGER,
         since=outage.since,
         summary=sentence(f"{what}: cause unknown"),
-        cause=(*(termination_text.account(site, deaths[0]) if site and deaths else ()), *_rays_account(site, outage)),
+        cause=(
+            *(termination_claims(cluster, terminations[0]) if cluster and terminations else ()),
+            *_rays_explanation(cluster, outage),
+        ),
         unknown=("The cause. No known kind of failure fits.",),
-        not_allowed=termination_text.missing_log(case.policy, None) if deaths else (),
+        not_allowed=why_no_log(owner.policy, None) if terminations else (),
         remedy="Read what happened just before it, and then the Serve logs in the pods, under /tmp/ray.",
-        command=f"rayledger timeline {case.owner.ref} -n {case.owner.ref.namespace} --since 30m",
-        affected=tuple(each.pod for each in deaths),
+        command=timeline_command(owner.ref, "--since 30m"),
+        affected=tuple(each.pod for each in terminations),
     )
 
 
-def _rays_account(site: ClusterContext | None, outage: Outage) -> tuple[Claim, ...]:
-    if site is None or site.serve is None:
+def _rays_explanation(cluster: ClusterContext | None, outage: Outage) -> tuple[Claim, ...]:
+    if cluster is None or cluster.serve is None:
         return ()
-    listed = [(name, site.serve.apps[name]) for name in outage.apps if name in site.serve.apps][:3]
+    listed = [(name, cluster.serve.apps[name]) for name in outage.apps if name in cluster.serve.apps][:3]
     return tuple(
-        quoted(f'Ray reports app "{name}" as {app.status}', app.message, site.probe)
+        quoted(f'Ray reports app "{name}" as {app.status}', app.message, cluster.probe)
         if app.message.strip()
-        else seen(f'Ray reports app "{name}" as {app.status}.', site.probe)
+        else seen(f'Ray reports app "{name}" as {app.status}.', cluster.probe)
         for name, app in listed
     )

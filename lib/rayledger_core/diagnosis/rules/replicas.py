@@ -3,27 +3,33 @@
 from datetime import timedelta
 from itertools import pairwise
 
+from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import ClusterContext
-from rayledger_core.diagnosis.findings import Finding, Findings, inferred, seen
-from rayledger_core.diagnosis.text import clock
+from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
+from rayledger_core.diagnosis.text import timeline_command
+from rayledger_core.kube.text import clock
 from rayledger_core.state.history.records import Scaling
 
-TRUCE = timedelta(minutes=10)
+REPLICAS_FIGHT = IncidentKind("ReplicasFight", may_quote_logs=False)
+
+
+QUIET_PERIOD = timedelta(minutes=10)
 """Longer than the usual interval of a GitOps sync."""
-REVERSALS = 3
+MIN_REVERSALS = 3
 
 
-def fight(site: ClusterContext) -> Findings:
-    for group in sorted({each.group for each in site.history.scalings}):
-        changes = _latest_run([each for each in site.history.scalings if each.group == group])
+@REPLICAS_FIGHT.cluster_rule(priority=330)
+def replicas_fight(cluster: ClusterContext) -> Findings:
+    for group in sorted({each.group for each in cluster.history.scalings}):
+        changes = _latest_run([each for each in cluster.history.scalings if each.group == group])
         undoing = [after for before, after in pairwise(changes) if _undoes(before, after)]
-        if len(undoing) < REVERSALS or not (fixed := _insistent(changes)):
+        if len(undoing) < MIN_REVERSALS or not (fixed := _constant_writer(changes)):
             continue
-        if site.timer.passed(undoing[-1].at, TRUCE.total_seconds()):
+        if cluster.timer.passed(undoing[-1].at, QUIET_PERIOD.total_seconds()):
             continue
         writers = " and ".join(sorted({each.manager for each in changes}))
         yield Finding(
-            kind="ReplicasFight",
+            kind=REPLICAS_FIGHT,
             detail=group,
             since=changes[0].at,
             summary=f"Two writers, {writers}, keep undoing each other's replica count for group {group}.",
@@ -33,14 +39,14 @@ def fight(site: ClusterContext) -> Findings:
                 seen(f"Each time, {fixed.manager} sets it to {fixed.new}.", fixed),
             ),
             remedy="Leave the field to one writer: take `replicas` out of the manifest that is being synced.",
-            command=f"rayledger timeline {site.cluster.ref} -n {site.cluster.ref.namespace} --since 30m",
+            command=timeline_command(cluster.ref, "--since 30m"),
             prevention="Have the GitOps tool ignore differences in .spec.workerGroupSpecs[].replicas.",
-            affected=(site.cluster.ref,),
+            affected=(cluster.ref,),
         )
 
 
 def _latest_run(changes: list[Scaling]) -> list[Scaling]:
-    pauses = [index for index in range(1, len(changes)) if changes[index].at - changes[index - 1].at > TRUCE]
+    pauses = [index for index in range(1, len(changes)) if changes[index].at - changes[index - 1].at > QUIET_PERIOD]
     return changes[max(pauses, default=0) :]
 
 
@@ -48,7 +54,7 @@ def _undoes(before: Scaling, after: Scaling) -> bool:
     return before.manager != after.manager and (before.new > before.old) != (after.new > after.old)
 
 
-def _insistent(changes: list[Scaling]) -> Scaling | None:
+def _constant_writer(changes: list[Scaling]) -> Scaling | None:
     """A change by a writer that always sets the same count. The lower is likelier to come from a manifest."""
     writes = [
         [each for each in changes if each.manager == manager] for manager in sorted({each.manager for each in changes})

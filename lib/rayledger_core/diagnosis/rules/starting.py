@@ -3,19 +3,46 @@
 import re
 from datetime import timedelta
 
-from rayledger_core.diagnosis import termination_impact, termination_text
-from rayledger_core.diagnosis.context import ClusterContext, changed_at
-from rayledger_core.diagnosis.findings import Finding, Findings, inferred, quoted, seen
-from rayledger_core.diagnosis.kube_events import notices
-from rayledger_core.diagnosis.text import brief, clock, counted, kubectl, sentence, some
-from rayledger_core.ray import specs
+from rayledger_core.diagnosis.claims import inferred, quoted, seen
+from rayledger_core.diagnosis.context import ClusterContext, OwnerContext, changed_at
+from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
+from rayledger_core.diagnosis.kube_events import events_about
+from rayledger_core.diagnosis.rules.scheduling import POD_UNSCHEDULABLE
+from rayledger_core.diagnosis.rules.version_skew import VERSION_SKEW
+from rayledger_core.diagnosis.termination_impact import (
+    caused_by_head_loss,
+    independent_terminations,
+    is_ongoing,
+    liveness_kill,
+    series_of,
+)
+from rayledger_core.diagnosis.termination_text import (
+    effects_of_head_loss,
+    impact_of_missing_pods,
+    impact_of_terminations,
+    is_redis_fault,
+    log_command,
+    termination_claims,
+    unready_workers,
+    why_no_log,
+)
+from rayledger_core.diagnosis.text import kubectl
+from rayledger_core.kube.text import brief, clock, sentence
+from rayledger_core.masking.output import outline, rewrite_output
+from rayledger_core.planners.cluster.pods import trouble
+from rayledger_core.planners.plan_builder import Reason
+from rayledger_core.ray.model.cluster import version_at_least
 from rayledger_core.state import Container, Pod
 from rayledger_core.state.history.records import TerminationRecord
+from rayledger_core.state.objects import KubeObject
 from rayledger_proto.incidents import Claim
 
-KIND = "PodCannotStart"
-PULL_RETRIED = 10
-SETUP_RETRIED = 60
+POD_CANNOT_START = IncidentKind("PodCannotStart")
+
+
+PULL_RETRY_SECONDS = 10
+SETUP_RETRY_SECONDS = 60
+SUBMITTER_START_SECONDS = 30
 SHORT_LIFE = timedelta(minutes=5)
 TOKEN_BY_DEFAULT = (2, 61, 0)
 _IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError")
@@ -25,15 +52,18 @@ _NO_TOKEN = re.compile(r"auth\w*[ _]token|token auth", re.IGNORECASE)
 _MISMATCH = re.compile(r"version mismatch", re.IGNORECASE)
 
 
-def no_image(site: ClusterContext) -> Findings:
-    if not (waiting := _waiting(site, _IMAGE)):
+@POD_CANNOT_START.cluster_rule(priority=190)
+def no_image(cluster: ClusterContext) -> Findings:
+    if not (waiting := _waiting(cluster, _IMAGE)):
         return
     pod, container = waiting[0]
     # The pod's own message alternates between the error and the back-off, while the Event keeps the error.
-    failures = [each for each in notices(site.view, pod, "Failed", "ErrImage", "Inspect") if "image" in each.message]
+    failures = [
+        each for each in events_about(cluster.view, pod, "Failed", "ErrImage", "Inspect") if "image" in each.message
+    ]
     error = brief(failures[-1].message if failures else container.waiting_message)
     yield _finding(
-        site,
+        cluster,
         [pod for pod, _ in waiting],
         detail="image",
         summary=f"Image {container.image} cannot be pulled.",
@@ -43,11 +73,12 @@ def no_image(site: ClusterContext) -> Findings:
     )
 
 
-def no_configuration(site: ClusterContext) -> Findings:
-    if waiting := _waiting(site, _CONFIG):
+@POD_CANNOT_START.cluster_rule(priority=200)
+def no_configuration(cluster: ClusterContext) -> Findings:
+    if waiting := _waiting(cluster, _CONFIG):
         pod, container = waiting[0]
         yield _finding(
-            site,
+            cluster,
             [pod for pod, _ in waiting],
             detail="config",
             summary=sentence(f"Container {container.name} cannot be created: {brief(container.waiting_message, 160)}"),
@@ -56,121 +87,170 @@ def no_configuration(site: ClusterContext) -> Findings:
         )
 
 
-def no_sandbox(site: ClusterContext) -> Findings:
+@POD_CANNOT_START.cluster_rule(priority=210)
+def no_sandbox(cluster: ClusterContext) -> Findings:
     """Once any container has started, such an Event is history, however alarming it reads."""
-    unstarted = (pod for pod in site.pods if pod.node and pod.phase == "Pending" and not _ever_started(pod))
-    held = [(pod, found[0]) for pod in unstarted if (found := notices(site.view, pod, *_SETUP, "Pull")[:1])]
-    held = [(pod, notice) for pod, notice in held if notice.reason in _SETUP]
-    if held := [each for each in held if site.timer.passed(changed_at(each[0], "PodScheduled"), SETUP_RETRIED)]:
-        pod, notice = held[0]
+    unstarted = (pod for pod in cluster.pods if pod.node and pod.phase == "Pending" and not _ever_started(pod))
+    held = [(pod, found[0]) for pod in unstarted if (found := events_about(cluster.view, pod, *_SETUP, "Pull")[:1])]
+    held = [(pod, event) for pod, event in held if event.reason in _SETUP]
+    if held := [
+        each for each in held if cluster.timer.passed(changed_at(each[0], "PodScheduled"), SETUP_RETRY_SECONDS)
+    ]:
+        pod, event = held[0]
         yield _finding(
-            site,
+            cluster,
             [pod for pod, _ in held],
             detail="setup",
-            summary=sentence(f"The kubelet cannot set up {pod.name}: {brief(notice.message, 160)}"),
-            cause=(seen(f"{notice.reason} on node {pod.node}: {brief(notice.message)}", notice),),
+            summary=sentence(f"The kubelet cannot set up {pod.name}: {brief(event.message, 160)}"),
+            cause=(seen(f"{event.reason} on node {pod.node}: {brief(event.message)}", event),),
             remedy="Provide the volume, or repair the node's network plugin. The kubelet retries by itself.",
         )
 
 
-def crashing(site: ClusterContext) -> Findings:
-    deaths = [each for each in termination_impact.own_deaths(site) if _crashed(site, each) and _repeats(site, each)]
-    if not (deaths := [each for each in deaths if termination_impact.unsettled(site, each, KIND, "crash")]):
+@POD_CANNOT_START.cluster_rule(priority=220)
+def crashing(cluster: ClusterContext) -> Findings:
+    terminations = [
+        each for each in independent_terminations(cluster) if _crashed(cluster, each) and _repeats(cluster, each)
+    ]
+    if not (terminations := [each for each in terminations if is_ongoing(cluster, each, POD_CANNOT_START, "crash")]):
         return
-    death = max(deaths, key=lambda each: (each.head, each.at))
-    run, words = termination_impact.run_of(site, death), site.last_words(death)
-    kind, reason, remedy = _reading(site, death, f"{death.message}\n{words.log if words else ''}")
-    group = "the head" if death.head else f"group {death.group}"
+    termination = max(terminations, key=lambda each: (each.head, each.at))
+    run, log_tail = series_of(cluster, termination), cluster.log_tail(termination)
+    kind, reason, remedy = _interpret_crash(
+        cluster, termination, f"{termination.message}\n{log_tail.log if log_tail else ''}"
+    )
+    group = "the head" if termination.head else f"group {termination.group}"
+    container = f"Container {termination.container} of {group}"
     yield Finding(
         kind=kind,
         detail="crash",
-        part=site.part,
+        role=cluster.role,
         since=run[0].at,
-        summary=f"Container {death.container} of {group} keeps exiting with code {death.exit_code}. {reason}".strip(),
-        impact=lacking(site, list(filter(None, map(site.pod, deaths)))) or termination_text.toll(site, deaths),
+        summary=f"{container} keeps exiting with code {termination.exit_code}. {reason}".strip(),
+        impact=impact_of_missing_pods(cluster, list(filter(None, map(cluster.pod, terminations))))
+        or impact_of_terminations(cluster, terminations),
         cause=(
-            *termination_text.account(site, death),
-            *([quoted("The runtime says", death.message, death, pick=brief)] if death.message else []),
+            *termination_claims(cluster, termination),
+            *(
+                [quoted("The runtime says", termination.message, termination, pick=brief)]
+                if termination.message
+                else []
+            ),
             seen(f"It has ended so again and again since {clock(run[0].at)}.", *run),
-            *([inferred(reason, death, words)] if reason else []),
+            *([inferred(reason, termination, log_tail)] if reason else []),
         ),
-        effects=termination_text.effects_of_head(site, death) if death.head else (),
+        effects=effects_of_head_loss(cluster, termination) if termination.head else (),
         ruled_out=("its memory limit",),
-        not_allowed=termination_text.missing_log(site.case.policy, words),
+        not_allowed=why_no_log(cluster.owner.policy, log_tail),
         remedy=remedy,
-        command=termination_text.log_command(site, death),
+        command=log_command(cluster, termination),
         prevention="Run the image's start command once by hand before deploying it.",
-        affected=(site.cluster.ref, *(each.pod for each in deaths)),
+        affected=(cluster.ref, *(each.pod for each in terminations)),
     )
 
 
-def lacking(site: ClusterContext, pods: list[Pod]) -> tuple[Claim, ...]:
-    """The impact of pods that do not run."""
-    if any(pod.is_head for pod in pods):
-        return (seen(f"Cluster {site.cluster.name} has no working head, so nothing runs on it.", *pods[:1]),)
-    names = list(dict.fromkeys(pod.name for pod in pods))
-    text = f"Cluster {site.cluster.name} is short of {counted(len(names), 'worker')}: {some(names, 3)}."
-    return (seen(text, *pods[:3]),) if pods else ()
+@POD_CANNOT_START.owner_rule(priority=430)
+def submitter_stuck(owner: OwnerContext) -> Findings:
+    objects = owner.view.objects
+    jobs = objects.children(owner.obj, "Job") if owner.job_stage == "Running" and owner.wanted else []
+    for pod in (pod for job in jobs for pod in objects.children(job, "Pod")):
+        waiting = isinstance(pod, Pod) and pod.phase == "Pending" and not pod.deleted_at and trouble(pod)
+        if waiting and owner.timer.passed(pod.created, SUBMITTER_START_SECONDS):
+            yield Finding(
+                kind=POD_CANNOT_START if pod.holds("PodScheduled") else POD_UNSCHEDULABLE,
+                detail="submitter",
+                since=pod.created,
+                summary="The job's submitter cannot start.",
+                impact=(inferred("The cluster is up and idle, and the job waits.", pod),),
+                cause=(_why_waiting(pod, waiting),),
+                remedy="Mend what the submitter's pod lacks. Its template is spec.submitterPodTemplate.",
+                command=kubectl("describe", pod.ref),
+                affected=(pod.ref, owner.ref),
+            )
 
 
-def _reading(site: ClusterContext, death: TerminationRecord, log: str) -> tuple[str, str, str]:
+def _why_waiting(pod: KubeObject, reason: Reason) -> Claim:
+    """The runtime's error can quote a hook or the command, just as in the condition that a planner makes of it."""
+    status = {"conditions": [{"reason": reason.reason, "message": reason.message}]}
+    own = rewrite_output("RayJob", {"status": status}, outline)["status"]["conditions"][0]["message"]
+    return seen(brief(own), pod).model_copy(update={"output": "" if own == reason.message else brief(reason.message)})
+
+
+def _interpret_crash(
+    cluster: ClusterContext, termination: TerminationRecord, log: str
+) -> tuple[IncidentKind, str, str]:
     """The kind, the likely reason and the remedy."""
     if _MISMATCH.search(log):
-        return "VersionSkew", "Its Ray or Python differs from the head's.", "Give the head and all workers one image."
-    if death.exit_code == 127 or "executable file not found" in log:
-        return KIND, "A command that it runs is not in the image.", "Use an image that has bash and Ray on its PATH."
+        return VERSION_SKEW, "Its Ray or Python differs from the head's.", "Give the head and all workers one image."
+    if termination.exit_code == 127 or "executable file not found" in log:
+        return (
+            POD_CANNOT_START,
+            "A command that it runs is not in the image.",
+            "Use an image that has bash and Ray on its PATH.",
+        )
     if (
-        death.head
-        and death.main
-        and _lacks_token(site)
-        and (_NO_TOKEN.search(log) or (death.exit_code == 1 and not log.strip() and _wants_token(site)))
+        termination.head
+        and termination.main
+        and _lacks_token(cluster)
+        and (_NO_TOKEN.search(log) or (termination.exit_code == 1 and not log.strip() and _wants_token(cluster)))
     ):
         reason = "Ray 2.61 and later do not start without an auth token, and the manifest gives none."
-        return KIND, reason, "Set authOptions.mode: token in the cluster's spec, so that the operator makes a token."
-    return KIND, "", "Read the container's last log, and correct its image, command or start parameters."
+        return (
+            POD_CANNOT_START,
+            reason,
+            "Set authOptions.mode: token in the cluster's spec, so that the operator makes a token.",
+        )
+    return POD_CANNOT_START, "", "Read the container's last log, and correct its image, command or start parameters."
 
 
-def _lacks_token(site: ClusterContext) -> bool:
-    variables = specs.env(specs.ray_container(specs.head(site.cluster.spec)))
+def _lacks_token(cluster: ClusterContext) -> bool:
+    variables = cluster.obj.spec.head.ray_container.env
     return not (
-        site.case.managed or site.cluster.spec.get("authOptions") or any("RAY_AUTH_" in each for each in variables)
+        cluster.owner.managed or cluster.obj.spec.auth_options or any("RAY_AUTH_" in each for each in variables)
     )
 
 
-def _wants_token(site: ClusterContext) -> bool:
-    tag = specs.string(specs.ray_container(specs.head(site.cluster.spec)), "image").rpartition(":")[2]
-    return specs.ray_at_least({"rayVersion": tag}, TOKEN_BY_DEFAULT)
+def _wants_token(cluster: ClusterContext) -> bool:
+    tag = cluster.obj.spec.head.ray_container.image.rpartition(":")[2]
+    return version_at_least(tag, TOKEN_BY_DEFAULT)
 
 
-def _crashed(site: ClusterContext, death: TerminationRecord) -> bool:
-    if death.how != "exited" or death.reason == "OOMKilled" or death.container == "autoscaler":
+def _crashed(cluster: ClusterContext, termination: TerminationRecord) -> bool:
+    if termination.how != "exited" or termination.reason == "OOMKilled" or termination.container == "autoscaler":
         return False
-    if death.main and not death.head and site.head_up_since is None:
+    if termination.main and not termination.head and cluster.head_up_since is None:
         return False
     # A container that the runtime could not start is dated 1970.
-    brief_run = death.started is None or death.started.year < 2000 or death.at - death.started < SHORT_LIFE
-    return brief_run and not (
-        termination_impact.liveness_kill(site, death) or termination_text.store_fault(site, death)
+    brief_run = (
+        termination.started is None
+        or termination.started.year < 2000
+        or termination.at - termination.started < SHORT_LIFE
+    )
+    return brief_run and not (liveness_kill(cluster, termination) or is_redis_fault(cluster, termination))
+
+
+def _repeats(cluster: ClusterContext, termination: TerminationRecord) -> bool:
+    """One that had been ready needs more to count as unable to start."""
+    pod = cluster.pod(termination)
+    containers = (*pod.init_containers, *pod.containers) if pod else ()
+    restarts = next((each.restarts for each in containers if each.name == termination.container), 0)
+    run = [each for each in series_of(cluster, termination) if not caused_by_head_loss(cluster, each)]
+    if termination.was_ready:
+        return len(run) >= 3
+    return len(run) >= 2 or (
+        restarts >= 2 and not any(each.head for each in cluster.head_terminations if not termination.head)
     )
 
 
-def _repeats(site: ClusterContext, death: TerminationRecord) -> bool:
-    """One that had been ready needs more to count as unable to start."""
-    pod = site.pod(death)
-    containers = (*pod.init_containers, *pod.containers) if pod else ()
-    restarts = next((each.restarts for each in containers if each.name == death.container), 0)
-    run = [each for each in termination_impact.run_of(site, death) if not termination_impact.follows_head(site, each)]
-    if death.was_ready:
-        return len(run) >= 3
-    return len(run) >= 2 or (restarts >= 2 and not any(each.head for each in site.head_deaths if not death.head))
-
-
-def _waiting(site: ClusterContext, reasons: tuple[str, ...]) -> list[tuple[Pod, Container]]:
+def _waiting(cluster: ClusterContext, reasons: tuple[str, ...]) -> list[tuple[Pod, Container]]:
     found = (
-        (pod, each) for pod in site.pods for each in (*pod.init_containers, *pod.containers) if each.waiting in reasons
+        (pod, each)
+        for pod in cluster.pods
+        for each in (*pod.init_containers, *pod.containers)
+        if each.waiting in reasons
     )
     waiting = list({pod.uid: (pod, container) for pod, container in found}.values())
-    return waiting if any(site.timer.passed(pod.created, PULL_RETRIED) for pod, _ in waiting) else []
+    return waiting if any(cluster.timer.passed(pod.created, PULL_RETRY_SECONDS) for pod, _ in waiting) else []
 
 
 def _ever_started(pod: Pod) -> bool:
@@ -179,7 +259,7 @@ def _ever_started(pod: Pod) -> bool:
 
 
 def _finding(
-    site: ClusterContext,
+    cluster: ClusterContext,
     pods: list[Pod],
     *,
     detail: str,
@@ -188,18 +268,18 @@ def _finding(
     remedy: str,
     prevention: str = "",
 ) -> Finding:
-    others = [pod for pod in site.workers if not pod.ready and pod not in pods] if pods[0].is_head else []
+    others = [pod for pod in cluster.workers if not pod.ready and pod not in pods] if pods[0].is_head else []
     return Finding(
-        kind=KIND,
+        kind=POD_CANNOT_START,
         detail=detail,
-        part=site.part,
+        role=cluster.role,
         since=min(pod.created for pod in pods),
         summary=summary,
-        impact=lacking(site, pods),
+        impact=impact_of_missing_pods(cluster, pods),
         cause=cause,
-        effects=termination_text.unready(others, "for want of a working head"),
+        effects=unready_workers(others, "for want of a working head"),
         remedy=remedy,
         command=kubectl("describe", pods[0].ref),
         prevention=prevention,
-        affected=(site.cluster.ref, *(pod.ref for pod in pods)),
+        affected=(cluster.ref, *(pod.ref for pod in pods)),
     )

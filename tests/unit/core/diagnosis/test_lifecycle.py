@@ -2,7 +2,9 @@
 
 import orjson
 
-from rayledger_core.diagnosis import root_cause, rules
+from rayledger_core.diagnosis import root_cause
+from rayledger_core.diagnosis.findings import OwnerRule
+from rayledger_core.diagnosis.kinds import OWNER_RULES
 from rayledger_core.state.history import HistoryProjection
 from rayledger_proto.gaps import Gap
 from rayledger_proto.probes import ServeApp
@@ -174,14 +176,14 @@ def test_an_ordinary_day_raises_nothing():
 
 
 def test_a_rule_that_raises_harms_only_its_object_and_resolves_nothing(monkeypatch):
-    def faulty(case):
-        if case.owner.name == "chat":
+    def faulty(owner):
+        if owner.name == "chat":
             raise ValueError("unforeseen")
         return iter(())
 
     world = World().serve().serve("search")
     lose_head(world)
-    monkeypatch.setattr(root_cause, "RULES", (faulty, *rules.RULES))
+    monkeypatch.setattr(root_cause, "OWNER_RULES", [OwnerRule(0, faulty), *OWNER_RULES])
     world.probe(hello=app())
     world.restart("search-a-head")
 

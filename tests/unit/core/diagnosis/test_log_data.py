@@ -4,12 +4,11 @@ import re
 
 import pytest
 
-from rayledger_core.diagnosis.findings import quoted
-from rayledger_core.diagnosis.kinds import KINDS, SEVERITIES
+from rayledger_core.diagnosis.claims import quoted
+from rayledger_core.diagnosis.kinds import INCIDENT_KINDS
 from rayledger_core.diagnosis.log_data import without_output
 from rayledger_core.masking import output
 from tests.support.canaries import CANARY, printing
-from tests.support.programs import CHECKOUT
 from tests.support.quoting import SCENES, TRACEBACK, of_the_release, submission_failed
 from tests.support.recordings import FOLDER, Rounds
 from tests.support.scenes import World
@@ -37,8 +36,10 @@ def conclusions(rounds):
 def check(incident):
     assert CANARY not in incident.model_dump_json(exclude={name: {"__all__": {"output"}} for name in CLAIMS})
     assert CANARY not in without_output(incident).model_dump_json()
-    assert incident.output_separated and incident.kind in KINDS
-    assert incident.severity in SEVERITIES.get(incident.kind, [incident.severity])
+    assert incident.output_separated
+    kind = INCIDENT_KINDS[incident.kind]
+    assert incident.severity in kind.severities
+    assert kind.may_quote_logs or not any(claim.output for claim in incident.cause)
 
 
 @pytest.mark.parametrize("scene", SCENES)
@@ -84,11 +85,3 @@ def test_a_quotation_names_the_exception_and_its_place():
     assert re.fullmatch(r"Ray says: subprocess.CalledProcessError: .* exit status 1\. \(etl.py, line 7\)", claim.text)
     assert CANARY in claim.output and CANARY not in claim.text
     assert quoted("Ray says", output.outline(TRACEBACK)) == claim.model_copy(update={"output": ""})
-
-
-def test_every_kind_is_listed_and_has_a_section_of_the_runbook():
-    sections = set(re.findall(r"^## (\w+)$", (CHECKOUT / "docs/runbook.md").read_text(), re.MULTILINE))
-    assert sections - {"RayledgerBlind"} == set(KINDS)
-    rules = "".join(path.read_text() for path in (CHECKOUT / "lib/rayledger_core/diagnosis").rglob("*.py"))
-    owners = {"Node", "Namespace", "Reconciler", "CustomResourceDefinition"}
-    assert set(re.findall(r'(?:\bkind=|KIND = )"(\w+)"', rules)) - owners <= set(KINDS)

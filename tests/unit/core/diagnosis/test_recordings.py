@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from rayledger_core.diagnosis.health import condition_of
+from rayledger_core.diagnosis.health import health_of
 from rayledger_core.state.history import HistoryProjection
 from rayledger_proto.probes import HeadProbed
 from tests.support.programs import CHECKOUT
@@ -127,25 +127,13 @@ def test_a_workers_late_restart_is_told_as_an_effect_of_the_heads():
     rounds = replayed("founding-incidents-manage")
     assert "-small-worker-" in rounds.versions("chat", "HeadStateLost")[-1].effects[0].text
     (service,) = rounds.view.objects.of_kind("RayService")
-    facts = condition_of(rounds.view, service, rounds.now, rounds.policy).facts
+    facts = health_of(rounds.view, service, rounds.now, rounds.policy).facts
     assert any("restarted" in fact.text and "as an effect" in fact.text for fact in facts)
 
 
 def test_the_ordinary_part_of_the_day_raises_only_a_note():
     note, first_fault, *_ = replayed("a-long-day-kuberay").incidents
     assert (note.kind, note.severity, first_fault.kind) == ("IdleWorkerNotReady", "info", "UngracefulDisruption")
-
-
-def test_the_runbook_has_a_section_for_every_kind_that_a_rule_can_raise():
-    source = "".join(file.read_text() for file in (CHECKOUT / "lib/rayledger_core/diagnosis").rglob("*.py"))
-    kinds = set(re.findall(r'(?:kind=|KIND = )"(\w+)"', source)) - {
-        "Node",
-        "Namespace",
-        "Reconciler",
-        "CustomResourceDefinition",
-    }
-    assert len(kinds) >= 28
-    assert {kind.lower() for kind in kinds} <= runbook_anchors()
 
 
 @functools.cache

@@ -2,9 +2,8 @@
 
 import pytest
 
-from rayledger_core.diagnosis import evaluation
-from rayledger_core.diagnosis.cluster_wide import nodes
 from rayledger_core.diagnosis.findings import Finding
+from rayledger_core.diagnosis.kinds import GLOBAL_RULES, INCIDENT_KINDS
 from rayledger_core.state.history import apply as folding
 from rayledger_proto.probes import ContainerCaptured
 from tests.support.scenes import World, app
@@ -111,15 +110,17 @@ def raising(*_arguments, **_named):
     raise KeyError("hunter2")
 
 
-def unfit(_fleet):
-    yield Finding(kind="VersionSkew", since=None, summary="It names no owner.", cause=(), remedy="")
+def unfit(_context, _detail):
+    yield Finding(kind=INCIDENT_KINDS["VersionSkew"], since=None, summary="It names no owner.", cause=(), remedy="")
 
 
 @pytest.mark.parametrize("rule", [raising, unfit])
-@pytest.mark.parametrize("key", list(evaluation.SHARED_RULES))
-def test_a_shared_rule_that_fails_is_reported_on_every_object_until_it_works(world, monkeypatch, key, rule):
+@pytest.mark.parametrize(
+    "broken", [each for each in GLOBAL_RULES if not each.rechecks_open], ids=lambda each: each.kind.name
+)
+def test_a_shared_rule_that_fails_is_reported_on_every_object_until_it_works(world, monkeypatch, broken, rule):
     with monkeypatch.context() as patched:
-        patched.setitem(evaluation.SHARED_RULES, key, rule)
+        patched.setattr(broken, "check", rule)
         world.probe(hello=app())
         assert kinds(world) == [("DiagnosisFailed", "warning")]
         [incident] = world.open
@@ -135,13 +136,13 @@ def test_a_shared_rule_that_fails_is_reported_on_every_object_until_it_works(wor
 def test_a_shared_incident_stays_open_while_its_rule_fails(world, monkeypatch):
     delete(world)
     world.wait(100)
-    monkeypatch.setitem(evaluation.SHARED_RULES, "OperatorDegraded//", raising)
+    monkeypatch.setattr(INCIDENT_KINDS["OperatorDegraded"].global_rules[0], "check", raising)
     world.probe(hello=app())
     assert [kind for kind, _ in kinds(world)] == ["OperatorDegraded", "DiagnosisFailed"]
 
 
 def test_a_failing_rule_about_a_node_is_reported(world, monkeypatch):
-    monkeypatch.setattr(nodes, "lost", raising)
+    monkeypatch.setattr(INCIDENT_KINDS["NodeLost"].global_rules[0], "check", raising)
     down = {"type": "Ready", "status": "Unknown", "lastTransitionTime": world.stamp}
     world.add("Node", "node-1", status={"conditions": [down]})
     start_operator(world, "untouching")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rayledger_core.diagnosis.health import condition_of
+from rayledger_core.diagnosis.health import health_of
 from rayledger_proto.jobs import JobProbed, JobState
 from tests.support.manifests import ray_service
 from tests.support.scenes import World
@@ -11,7 +11,7 @@ CLUSTER_SPEC = ray_service("x", workers=1)["spec"]["rayClusterConfig"]
 
 
 def condition(world, name):
-    return condition_of(world.view, world.view.objects.get(name), world.now, world.policy)
+    return health_of(world.view, world.view.objects.get(name), world.now, world.policy)
 
 
 def report(world, status):
@@ -32,13 +32,13 @@ def cluster(world, owner=""):
 @pytest.mark.parametrize("refusal", ["unauthorized", "proxy-forbidden"])
 def test_an_app_that_only_the_status_calls_running(refusal):
     world = World().serve()
-    assert condition(world, "chat").word == "OK"
+    assert condition(world, "chat").state == "OK"
     report(world, "RUNNING")
     world.fail_probe(failure=refusal)
     world.wait(3600)
     found = condition(world, "chat")
     (claim,) = (each for each in found.facts if "RUNNING" in each.text)
-    assert found.word == "UNCONFIRMED" and not claim.seen
+    assert found.state == "UNCONFIRMED" and not claim.seen
     assert "RayService's status, written on 2026-03-01 at 15:00:00Z" in claim.text
 
 
@@ -55,12 +55,12 @@ def test_an_incident_credits_the_status_too():
 @pytest.mark.parametrize("failure", ["unauthorized", "timeout", "unreachable"])
 def test_a_cluster_is_ok_only_while_its_head_answers(failure):
     world = cluster(World())
-    assert condition(world, "c").word == "UNCONFIRMED"
+    assert condition(world, "c").state == "UNCONFIRMED"
     world.probe("c")
-    assert condition(world, "c").word == "OK"
+    assert condition(world, "c").state == "OK"
     world.fail_probe("c", failure)
     found = condition(world, "c")
-    assert found.word == "UNCONFIRMED" and any(failure in each.text for each in found.facts)
+    assert found.state == "UNCONFIRMED" and any(failure in each.text for each in found.facts)
 
 
 def test_a_jobs_state_is_seen_only_if_ray_gave_it():
@@ -71,7 +71,7 @@ def test_a_jobs_state_is_seen_only_if_ray_gave_it():
 
     def state():
         found = condition(world, "train")
-        return found.word, next(each for each in found.facts if "job" in each.text).seen
+        return found.state, next(each for each in found.facts if "job" in each.text).seen
 
     assert state() == ("UNCONFIRMED", False)
     refs = {"job": world.ref("train"), "cluster": world.ref("c"), "head": world.ref("c-head")}

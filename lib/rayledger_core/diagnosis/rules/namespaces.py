@@ -1,36 +1,46 @@
 """One of the namespaces that rayledger was given is gone, cannot be seen, or cannot be managed."""
 
-from rayledger_core.diagnosis.cluster_wide.context import GlobalContext
-from rayledger_core.diagnosis.findings import Finding, Findings, Inconclusive, seen
-from rayledger_core.diagnosis.text import brief, counted, sentence
-from rayledger_core.state import KubeObject, View
+from rayledger_core.diagnosis.claims import seen
+from rayledger_core.diagnosis.findings import Audience, Finding, Findings, IncidentKind, Inconclusive
+from rayledger_core.diagnosis.global_context import GlobalContext
+from rayledger_core.kube.text import brief, counted, sentence
+from rayledger_core.state import RayObject, View
 from rayledger_proto.base import Ref
 from rayledger_proto.incidents import Claim
 from rayledger_proto.policy import Policy, Unmanaged
 
-KIND = "NamespaceLost"
-LEASE_RETURNS = 30
+NAMESPACE_LOST = IncidentKind(
+    "NamespaceLost", public_summary="rayledger cannot watch or manage the namespace.", audience=Audience.NAMESPACES
+)
+
+
+LEASE_WAIT_SECONDS = 30
 """Seconds to wait for a Lease that was not refused."""
 
 
-def troubled(view: View, policy: Policy) -> set[str]:
-    named = view.snapshot.namespaces if view.snapshot else ()
-    deleted = (name for name in named if _is_deleted(view, name))
+def _troubled(view: View, policy: Policy) -> set[str]:
+    watched = view.snapshot.namespaces if view.snapshot else ()
+    deleted = (name for name in watched if _is_deleted(view, name))
     return {*view.lost_namespaces, *deleted, *(each.namespace for each in policy.unmanaged)}
 
 
-def lost(fleet: GlobalContext, name: str) -> Findings:
-    view, managing = fleet.view, fleet.policy.mode == "manage"
-    if name not in troubled(view, fleet.policy):
+def _namespaces_to_check(view: View, policy: Policy, _dirty: set[str]) -> set[str]:
+    return _troubled(view, policy)
+
+
+@NAMESPACE_LOST.global_rule_for_each(_namespaces_to_check, priority=60)
+def namespace_lost(context: GlobalContext, name: str) -> Findings:
+    view, managing = context.view, context.policy.mode == "manage"
+    if name not in _troubled(view, context.policy):
         return
-    lease = next((each for each in fleet.policy.unmanaged if each.namespace == name), None)
+    lease = next((each for each in context.policy.unmanaged if each.namespace == name), None)
     deleted = _is_deleted(view, name) or bool(lease and lease.reason == "deleted")
     unseen, namespace = view.lost_namespaces.get(name), view.objects.named("Namespace", "", name)
     refused = deleted or unseen or (lease and lease.reason == "forbidden")
-    if lease and not refused and not fleet.timer.passed(lease.at, LEASE_RETURNS):
-        yield Inconclusive(KIND, name)
+    if lease and not refused and not context.timer.passed(lease.at, LEASE_WAIT_SECONDS):
+        yield Inconclusive(NAMESPACE_LOST, name)
         return
-    owners = [each for each in fleet.everyone() if each.ref.namespace == name]
+    owners = [each for each in context.all_owners() if each.ref.namespace == name]
     gone = "is being deleted" if namespace else "does not exist"
     state = gone if deleted else "cannot be seen" if unseen else "is not being managed"
     cause = [seen(f"Namespace {name} {gone}.", namespace)] if deleted else []
@@ -38,7 +48,7 @@ def lost(fleet: GlobalContext, name: str) -> Findings:
     cause += [seen(sentence(f"rayledger does not hold its Lease: {brief(lease.message, 240)}"))] if lease else []
     times = (namespace.deleted_at if namespace else None, lease.at if lease else None)
     yield Finding(
-        kind=KIND,
+        kind=NAMESPACE_LOST,
         detail=name,
         owner=Ref(kind="Namespace", name=name),
         severity="critical" if managing and not deleted and not (lease and lease.reason == "taken") else "warning",
@@ -60,7 +70,7 @@ def _is_deleted(view: View, name: str) -> bool:
     return bool(namespace.deleted_at) if namespace else view.covers("Namespace")
 
 
-def _impact(name: str, owners: list[KubeObject], *, blind: bool, managing: bool, leaseless: bool) -> tuple[Claim, ...]:
+def _impact(name: str, owners: list[RayObject], *, blind: bool, managing: bool, leaseless: bool) -> tuple[Claim, ...]:
     impact = [seen(f"Nothing in {name} is recorded or diagnosed.")] if blind else []
     if managing:
         impact.append(seen(f"rayledger scales, heals and deploys nothing in {name}."))

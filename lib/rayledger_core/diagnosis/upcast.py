@@ -1,0 +1,32 @@
+"""Reads what earlier releases stored only as sentences. No other code may depend on rayledger's own wording."""
+
+from typing import Any
+
+from rayledger_core.diagnosis.text import outline_line
+from rayledger_core.kube.text import sentence
+from rayledger_core.state.history.records import JobFailure
+from rayledger_proto.incidents import Claim, Incident
+
+
+def was_refused(failure: JobFailure) -> bool:
+    """Whether Ray refused the job. A record from an old checkpoint, or from a status alone, has only the message."""
+    return failure.refused or failure.message.startswith("Ray refused the job")
+
+
+def without_quotations(incident: Incident, *, may_quote_logs: bool) -> dict[str, Any]:
+    """The changes that upcast an incident which was stored before claims had `output`.
+
+    Nothing marks a quotation in such an incident, so every text is dropped that could be one.
+    """
+    # A claim in `stuck` can repeat the summary of an incident of any other kind.
+    changes: dict[str, Any] = {"stuck": tuple(each for each in incident.stuck if not each.seen)}
+    if may_quote_logs:
+        changes["cause"] = tuple(each for each in incident.cause if not _may_be_quotation(incident, each))
+    if incident.kind == "ServeAppFailed":
+        changes["summary"] = sentence(f"A Serve app or its config failed: {outline_line(incident.summary)}")
+    return changes
+
+
+def _may_be_quotation(incident: Incident, claim: Claim) -> bool:
+    """A quotation is seen and cites its source. It has no time, unless it is from Ray's memory monitor."""
+    return claim.seen and bool(claim.evidence) and (claim.at is None or incident.key.endswith("/monitor"))
