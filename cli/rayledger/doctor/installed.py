@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from rayledger.doctor.results import CheckResult
-from rayledger_core.kube import nested
 from rayledger_core.diagnosis.rules.version_skew import CRD_STATUS_FIELDS
+from rayledger_core.kube import nested
 from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.state import Pod, View
 from rayledger_proto.policy import Mode
