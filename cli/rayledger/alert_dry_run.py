@@ -36,7 +36,10 @@ class AlertDryRun(Result):
 
 def dry_run_alerts(reader: LedgerReader, config: Config, times: TimeRange, namespaces: Sequence[str]) -> AlertDryRun:
     inputs = alert_inputs(reader, times)
-    config, until = config.naming(inputs.reliability.cluster, inputs.installation), times.until or now() + config.wait
+    config, until = (
+        config.with_cluster_name(inputs.reliability.cluster, inputs.installation),
+        times.until or now() + config.wait,
+    )
     sent = [
         each
         for each in simulate_alerts(inputs.incident_changes, config, until, inputs.gaps, inputs.installation)

@@ -16,7 +16,7 @@ from tests.support.alerting import rig as rig
 from tests.support.waiting import consistently
 
 
-def from_shelf(rig, read):
+def from_saved_state(rig, read):
     async def connected():
         async with Bus.connect(Settings(nats_url=rig.nats.url), "alerter") as bus:
             return await read(KeyValueStream(bus))
@@ -26,12 +26,12 @@ def from_shelf(rig, read):
 
 def saved(rig):
     """How many messages each saved alert has yet to send."""
-    threads = map(AlertState.model_validate_json, from_shelf(rig, lambda shelf: shelf.under("alert")))
-    return {thread.key: len(thread.outbox) for thread in threads}
+    states = map(AlertState.model_validate_json, from_saved_state(rig, lambda key_values: key_values.under("alert")))
+    return {state.key: len(state.outbox) for state in states}
 
 
 def cursor(rig):
-    return Cursor.model_validate_json(from_shelf(rig, lambda shelf: shelf.get("cursor"))[0])
+    return Cursor.model_validate_json(from_saved_state(rig, lambda key_values: key_values.get("cursor"))[0])
 
 
 def delivered(alerter, alert):
@@ -125,7 +125,7 @@ def test_a_stop_while_nats_is_away_is_not_held_up(rig):
     assert "stopping without a last save" in alerter.log()
 
 
-def test_a_standby_leaves_a_wiped_shelf_to_the_alerter_that_remembers(rig):
+def test_a_standby_leaves_wiped_state_to_the_alerter_that_remembers(rig):
     hook = rig.inbox()
     holder, standby = rig.alerter(hook.as_webhook()), rig.alerter(hook.as_webhook())
     first = incident("a1")
@@ -143,7 +143,7 @@ def test_a_standby_leaves_a_wiped_shelf_to_the_alerter_that_remembers(rig):
     assert hook.story == [("firing", "a1"), ("resolved", "a1")]
 
 
-def test_an_alerter_that_lost_its_turn_saves_nothing_as_it_stops(rig):
+def test_an_alerter_that_lost_its_lock_saves_nothing_as_it_stops(rig):
     hook = rig.inbox()
     frozen = rig.alerter(hook.as_webhook())
     rig.alerter(hook.as_webhook())

@@ -122,7 +122,7 @@ async def test_overlapping_gaps_are_one_alert_that_outlasts_a_restart(rig, watch
     assert "the API server is silent" in alert["cause"] and inbox.taken[1]["data"]["ending"] == "recovered"
 
 
-async def test_beats_with_an_old_proof_are_no_sight_and_a_short_gap_is_no_page(rig, watcher, tmp_path, short):
+async def test_stale_heartbeats_fire_the_alert_and_a_short_gap_does_not(rig, watcher, tmp_path, short):
     inbox = rig.inbox()
     async with alerter(rig, tmp_path, inbox):
         await watcher.gap("restart", 0)
@@ -132,7 +132,7 @@ async def test_beats_with_an_old_proof_are_no_sight_and_a_short_gap_is_no_page(r
         assert not inbox.taken
         watcher.proof = now()
         await soon(lambda: inbox.taken)
-        assert "no proof of sight" in inbox.taken[0]["data"]["cause"]
+        assert "watcher sends no heartbeat" in inbox.taken[0]["data"]["cause"]
         watcher.proof = None
         await soon(lambda: changes(inbox) == ["firing", "resolved"])
 

@@ -47,9 +47,9 @@ def alerter(nats_url, folder, *receivers, **fields):
     )
 
 
-async def test_the_dead_mans_switch_is_fed_only_while_every_service_beats(rig, bus, tmp_path, monkeypatch):
+async def test_the_dead_mans_switch_is_fed_only_while_every_service_sends_heartbeats(rig, bus, tmp_path, monkeypatch):
     monkeypatch.setattr(heartbeat, "SILENT_AFTER", 0.4)
-    monkeypatch.setattr(service, "BEAT_SECONDS", 0.05)
+    monkeypatch.setattr(service, "HEARTBEAT_SECONDS", 0.05)
     switch, alive = rig.inbox(), {"watcher", "reconciler", "prober", "store"}
     alertmanager = rig.alertmanager(rig.inbox())
     beat = {"url": switch.url, "to": "oncall", "every": "100ms"}
@@ -103,7 +103,7 @@ async def test_an_opening_and_an_end_that_nats_lost_are_made_good(rig, bus, tmp_
 
 
 async def test_a_first_start_does_not_page_for_history(rig, bus, tmp_path, monkeypatch):
-    monkeypatch.setattr(delivery_loop, "STILL_NEWS", timedelta(0))
+    monkeypatch.setattr(delivery_loop, "NOTIFY_BEFORE_START", timedelta(0))
     hook, past = rig.inbox(), incident("a1")
     for each in (past, ended(past), incident("b2")):
         await bus.publish(bus.event(changed(each)))

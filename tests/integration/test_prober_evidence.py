@@ -123,7 +123,7 @@ async def test_a_stuck_container_is_saved_again_only_if_it_says_something_new(wo
     assert (await captures(world, 2))[1].log.endswith("refused")
 
 
-async def test_one_look_gives_probes_and_captures(world):
+async def test_probing_once_gives_probes_and_captures(world):
     crashed(world)
     await world.start()
     async with Kube.connect(None) as kube:

@@ -89,7 +89,7 @@ async def test_a_redirect_is_not_followed(world):
     assert world.ray.count("/elsewhere") == 0
 
 
-async def test_one_hiccup_is_not_news(world):
+async def test_a_single_failed_probe_is_not_published(world):
     async def fail_once(_):
         world.ray.instead.clear()
         return web.Response(status=503)

@@ -40,7 +40,7 @@ async def test_it_waits_for_its_lane_then_sends_then_probes_then_reports(world, 
     assert isinstance(before, HeadProbed) and before.serve.config_id == "c1"
 
 
-async def test_two_orders_for_one_config_send_it_once(world):
+async def test_two_actions_for_one_config_send_it_once(world):
     await world.start()
     first, second = await world.decide(), await world.decide()
     assert (await world.outcome(first)).message == ""
@@ -48,7 +48,7 @@ async def test_two_orders_for_one_config_send_it_once(world):
     assert len(world.ray.puts) == 1
 
 
-async def test_an_order_that_no_longer_holds_sends_nothing(world):
+async def test_an_action_that_no_longer_holds_sends_nothing(world):
     await world.start()
     assert (await submit(world, recorded="stale")).outcome == "skipped"
     assert (await submit(world, expires_at=now())).outcome == "stale"

@@ -1,1 +1,1 @@
-"""The alerter: delivers incidents, at least once."""
+"""The alerter: turns incidents into alerts, and delivers each at least once."""

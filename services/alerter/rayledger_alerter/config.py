@@ -1,4 +1,4 @@
-"""The receivers file's form. No message here quotes a value, since any of them may be a misplaced secret."""
+"""The schema of the receivers file. No error message quotes a value, since any value may be a misplaced secret."""
 
 import binascii
 import os
@@ -26,14 +26,14 @@ from rayledger_proto.incidents import Severity
 from rayledger_proto.observations import KubeCluster
 from rayledger_runtime.files import Unreadable, read_text
 
-MOST_SECRET_BYTES = 1 << 20
-LONGEST_DURATION = timedelta(days=7)
+MAX_SECRET_BYTES = 1 << 20
+MAX_DURATION = timedelta(days=7)
 UNREAD = SecretStr("")
-"""Stands for a secret that a dry run has no need of."""
+"""Stands in for a secret that a dry run does not read."""
 
 
 def _duration(value: Any) -> timedelta:
-    if not timedelta(0) <= (span := parse_duration(str(value), need_unit=True)) <= LONGEST_DURATION:
+    if not timedelta(0) <= (span := parse_duration(str(value), need_unit=True)) <= MAX_DURATION:
         raise ValueError("must be between 0s and 7d")
     return span
 
@@ -44,14 +44,14 @@ def _interval(value: timedelta) -> timedelta:
     return value
 
 
-def _listed(value: Any) -> Any:
+def _as_list(value: Any) -> Any:
     if value is None:
         raise ValueError("is empty; give it a value, or remove it")
     return value if isinstance(value, list) else [value]
 
 
 def _text(value: Any) -> Any:
-    """YAML reads `tier: 1` and `paged: true` as other things, but labels are always text."""
+    """YAML reads `tier: 1` as a number and `paged: true` as a boolean, but labels are always text."""
     return str(value).lower() if isinstance(value, bool | int) else value
 
 
@@ -65,7 +65,7 @@ def _secret(value: Any, info: ValidationInfo) -> SecretStr:
             if (text := os.environ.get(name, "")) == "":
                 raise ValueError("the environment variable that it names is not set")
         case {"file": str(name)} if len(value) == 1:
-            text = _read(_beside(name, info))
+            text = _read(_relative_to_file(name, info))
         case _:
             raise ValueError("expected text, {env: NAME} or {file: PATH}")
     if not (text := text.strip()) or not text.isprintable():
@@ -75,13 +75,13 @@ def _secret(value: Any, info: ValidationInfo) -> SecretStr:
     return SecretStr(text)
 
 
-def _beside(name: str, info: ValidationInfo) -> Path:
+def _relative_to_file(name: str, info: ValidationInfo) -> Path:
     return Path((info.context or {}).get("folder", "."), Path(name).expanduser())
 
 
 def _read(path: Path) -> str:
     try:
-        return read_text(path, MOST_SECRET_BYTES)
+        return read_text(path, MAX_SECRET_BYTES)
     except Unreadable as error:
         raise ValueError(f"cannot read the file that it names ({error})") from None
 
@@ -120,8 +120,8 @@ def _signing_key(secret: SecretStr) -> SecretStr:
     return secret
 
 
-def _authorities(path: Path, info: ValidationInfo) -> Path:
-    path = _beside(str(path), info)
+def _ca_file(path: Path, info: ValidationInfo) -> Path:
+    path = _relative_to_file(str(path), info)
     if (info.context or {}).get("secrets", True):
         try:
             ssl.create_default_context(cafile=path)
@@ -130,7 +130,7 @@ def _authorities(path: Path, info: ValidationInfo) -> Path:
     return path
 
 
-def _shaped(pattern: str, expected: str) -> AfterValidator:
+def _matching(pattern: str, expected: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise ValueError(f"expected {expected}")
@@ -139,97 +139,97 @@ def _shaped(pattern: str, expected: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-Listed = BeforeValidator(_listed)
-Some = Field(min_length=1)
+OneOrList = BeforeValidator(_as_list)
+NotEmpty = Field(min_length=1)
 Duration = Annotated[timedelta, BeforeValidator(_duration)]
 Interval = Annotated[Duration, AfterValidator(_interval)]
 Text = Annotated[str, BeforeValidator(_text)]
 Secret = Annotated[SecretStr, BeforeValidator(_secret)]
 Address = Annotated[Secret, AfterValidator(_address)]
 Link = Annotated[str, AfterValidator(_public_link)]
-Name = Annotated[Text, _shaped(r"[A-Za-z0-9][\w-]{0,62}", "up to 63 letters, digits, hyphens and underscores")]
-LabelKey = Annotated[str, _shaped(r"([a-z0-9.-]+/)?[A-Za-z0-9][A-Za-z0-9_.-]*", "a Kubernetes label's key")]
-LabelValue = Annotated[Text, _shaped(r"[A-Za-z0-9_.*?-]*", "a label's value, or a list of them; * is a wildcard")]
-Namespace = Annotated[Text, _shaped(r"[a-z0-9*?-]*", "a namespace, or a list of them; * is a wildcard")]
-Kind = Annotated[str, _shaped(r"[A-Za-z*?]+", "an incident's kind, or a list of them; * is a wildcard")]
+Name = Annotated[Text, _matching(r"[A-Za-z0-9][\w-]{0,62}", "up to 63 letters, digits, hyphens and underscores")]
+LabelKey = Annotated[str, _matching(r"([a-z0-9.-]+/)?[A-Za-z0-9][A-Za-z0-9_.-]*", "a Kubernetes label's key")]
+LabelValue = Annotated[Text, _matching(r"[A-Za-z0-9_.*?-]*", "a label's value, or a list of them; * is a wildcard")]
+Namespace = Annotated[Text, _matching(r"[a-z0-9*?-]*", "a namespace, or a list of them; * is a wildcard")]
+Kind = Annotated[str, _matching(r"[A-Za-z*?]+", "an incident's kind, or a list of them; * is a wildcard")]
 
 
-class Section(BaseModel):
+class ConfigSection(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
 
-class Endpoint(Section):
+class EndpointConfig(ConfigSection):
     timeout: Interval = timedelta(seconds=15)
     token: Secret | None = None
-    ca_file: Annotated[Path, AfterValidator(_authorities)] | None = None
+    ca_file: Annotated[Path, AfterValidator(_ca_file)] | None = None
 
 
-class Named(Endpoint):
+class BaseReceiverConfig(EndpointConfig):
     name: Name
     logs: bool = False
     """Whether its alerts quote what workloads printed."""
 
 
-class Alertmanager(Named):
+class AlertmanagerConfig(BaseReceiverConfig):
     type: Literal["alertmanager"]
-    url: Annotated[list[Address], Some, Listed]
+    url: Annotated[list[Address], NotEmpty, OneOrList]
     resend: Interval = timedelta(seconds=30)
     linger: Duration = timedelta(minutes=1)
 
 
-class Webhook(Named):
+class WebhookConfig(BaseReceiverConfig):
     type: Literal["webhook"]
     url: Address
-    secret: Annotated[list[Annotated[Secret, AfterValidator(_signing_key)]], Some, Listed]
+    secret: Annotated[list[Annotated[Secret, AfterValidator(_signing_key)]], NotEmpty, OneOrList]
 
 
-class Slack(Named):
+class SlackConfig(BaseReceiverConfig):
     type: Literal["slack"]
     url: Address
 
 
-Receiver = Alertmanager | Webhook | Slack
+ReceiverConfig = AlertmanagerConfig | WebhookConfig | SlackConfig
 
 
-class Route(Section):
-    to: Annotated[list[Name], Listed]
-    severity: Annotated[list[Severity], Some, Listed] = ["critical", "warning"]
-    namespace: Annotated[list[Namespace], Some, Listed] = ["*"]
-    kind: Annotated[list[Kind], Some, Listed] = ["*"]
-    labels: dict[LabelKey, Annotated[list[LabelValue], Some, Listed]] = {}
+class Route(ConfigSection):
+    to: Annotated[list[Name], OneOrList]
+    severity: Annotated[list[Severity], NotEmpty, OneOrList] = ["critical", "warning"]
+    namespace: Annotated[list[Namespace], NotEmpty, OneOrList] = ["*"]
+    kind: Annotated[list[Kind], NotEmpty, OneOrList] = ["*"]
+    labels: dict[LabelKey, Annotated[list[LabelValue], NotEmpty, OneOrList]] = {}
     stop: bool = False
 
     @model_validator(mode="before")
     @classmethod
     def _mute_everything(cls, fields: Any) -> Any:
-        """Or a later route for `info` would still send what this one is there to mute."""
+        """A muting route defaults to all severities. Otherwise a later route for `info` would still send them."""
         mutes = isinstance(fields, dict) and fields.get("to") == []
         return {"severity": list(get_args(Severity))} | fields if mutes else fields
 
 
-class Heartbeat(Endpoint):
+class HeartbeatConfig(EndpointConfig):
     url: Address | None = None
-    to: Annotated[list[Name], Listed] = []
+    to: Annotated[list[Name], OneOrList] = []
     every: Interval = timedelta(minutes=1)
 
 
-class Config(Section):
-    cluster: Annotated[Text, _shaped(r"[\w.:/@ -]{1,120}", "a short name, such as prod-eu")] = ""
-    receivers: list[Annotated[Receiver, Field(discriminator="type")]] = []
-    routes: Annotated[list[Route], Some, Listed] = []
-    copy_labels: Annotated[list[LabelKey], Listed] = []
+class Config(ConfigSection):
+    cluster: Annotated[Text, _matching(r"[\w.:/@ -]{1,120}", "a short name, such as prod-eu")] = ""
+    receivers: list[Annotated[ReceiverConfig, Field(discriminator="type")]] = []
+    routes: Annotated[list[Route], NotEmpty, OneOrList] = []
+    copy_labels: Annotated[list[LabelKey], OneOrList] = []
     server: Link | None = None
     runbook: Link | None = None
     wait: Duration = timedelta(seconds=5)
     settle: Duration = timedelta(minutes=1)
-    heartbeat: Heartbeat | None = None
+    heartbeat: HeartbeatConfig | None = None
 
     def sends_logs(self, receiver: str | None = None) -> bool:
-        """To that receiver, or to any."""
+        """Whether that receiver, or by default any receiver, gets log data."""
         return any(each.logs for each in self.receivers if receiver in (None, each.name))
 
-    def naming(self, cluster: KubeCluster | None, installation: str) -> Self:
-        """With the best name there is for the cluster, unless it has been given one."""
+    def with_cluster_name(self, cluster: KubeCluster | None, installation: str) -> Self:
+        """A copy in which `cluster` is set: to the configured name, or else to the best one that is known."""
         chosen = "" if installation == "default" else installation
         names = (self.cluster, cluster and cluster.name, chosen, cluster and str(cluster), installation)
         return self.model_copy(update={"cluster": next(filter(None, names))})

@@ -1,4 +1,4 @@
-"""Reads the receivers file, and refuses a bad one by line and field."""
+"""Reads the receivers file. An error names the line and the field."""
 
 import re
 from collections.abc import Iterator
@@ -9,16 +9,23 @@ from pydantic import SecretStr, ValidationError
 from pydantic_core import ErrorDetails
 from yarl import URL
 
-from rayledger_alerter import config as form
-from rayledger_alerter.config import Alertmanager, Config
-from rayledger_alerter.matchers import Problem, Steps, impossible
+from rayledger_alerter.config import (
+    AlertmanagerConfig,
+    Config,
+    EndpointConfig,
+    HeartbeatConfig,
+    Route,
+    SlackConfig,
+    WebhookConfig,
+)
+from rayledger_alerter.matchers import Problem, Steps, unmatchable_conditions
 from rayledger_alerter.text import OWN_LABELS, label_name
 from rayledger_core.kube import yamltext
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.files import Unreadable, read_text
 
 TYPES = ("alertmanager", "webhook", "slack")
-SECTIONS = (Config, form.Alertmanager, form.Webhook, form.Slack, form.Route, form.Heartbeat)
+SECTIONS = (Config, AlertmanagerConfig, WebhookConfig, SlackConfig, Route, HeartbeatConfig)
 FIELDS = sorted({name for section in SECTIONS for name in section.model_fields})
 WORDING = {
     "missing": "is required",
@@ -46,7 +53,7 @@ def load(path: Path, cluster: str = "", *, secrets: bool = True) -> Config:
     place, rest = document.place.find(steps)
     if rest == (0,):
         steps = steps[:-1]
-    raise UserError(f"{path}, line {place.line}: {_spelt(steps)}: {message}")
+    raise UserError(f"{path}, line {place.line}: {_field_path(steps)}: {message}")
 
 
 def _document(path: Path) -> yamltext.Document:
@@ -54,7 +61,7 @@ def _document(path: Path) -> yamltext.Document:
         text = read_text(path, yamltext.MAX_CHARACTERS)
         documents = [each for each in yamltext.documents(text) if each.value is not None]
     except Unreadable as error:
-        raise UserError(f"cannot read {path} ({error}); correct --alerts") from None
+        raise UserError(f"cannot read {path} ({error})", "correct --alerts") from None
     except yamltext.YamlError as error:
         raise UserError(f"{path}, {error}") from None
     if len(documents) != 1 or not isinstance(documents[0].value, dict):
@@ -75,7 +82,7 @@ def _problem(error: ErrorDetails) -> Problem:
     return steps, WORDING.get(error["type"]) or error["msg"].removeprefix("Value error, ").removeprefix("Input ")
 
 
-def _spelt(steps: Steps) -> str:
+def _field_path(steps: Steps) -> str:
     def spell(step: str | int) -> str:
         if isinstance(step, int):
             return f"[{step}]"
@@ -89,7 +96,7 @@ def _conflicts(config: Config) -> Iterator[Problem]:
         yield ("receivers",), "is required"
     yield from _receiver_conflicts(config)
     yield from _route_conflicts(config)
-    yield from impossible(config.routes)
+    yield from unmatchable_conditions(config.routes)
     yield from _heartbeat_conflicts(config)
     taken = set(OWN_LABELS)
     for index, key in enumerate(config.copy_labels):
@@ -103,11 +110,11 @@ def _receiver_conflicts(config: Config) -> Iterator[Problem]:
     for index, receiver in enumerate(config.receivers):
         if receiver.name in names[:index]:
             yield ("receivers", index, "name"), "another receiver has this name"
-        urls = receiver.url if isinstance(receiver, Alertmanager) else [receiver.url]
+        urls = receiver.url if isinstance(receiver, AlertmanagerConfig) else [receiver.url]
         yield from _token_conflicts(("receivers", index), receiver, urls)
 
 
-def _token_conflicts(steps: Steps, endpoint: form.Endpoint, urls: list[SecretStr]) -> Iterator[Problem]:
+def _token_conflicts(steps: Steps, endpoint: EndpointConfig, urls: list[SecretStr]) -> Iterator[Problem]:
     if endpoint.token and any(URL(url.get_secret_value()).user is not None for url in urls):
         yield (*steps, "token"), "cannot be used with a user and password in the URL"
 
@@ -133,5 +140,5 @@ def _heartbeat_conflicts(config: Config) -> Iterator[Problem]:
     if heartbeat.url is None and not heartbeat.to:
         yield ("heartbeat",), "needs `url` or `to`"
     yield from _token_conflicts(("heartbeat",), heartbeat, [heartbeat.url] if heartbeat.url else [])
-    if set(heartbeat.to) - {each.name for each in config.receivers if isinstance(each, Alertmanager)}:
+    if set(heartbeat.to) - {each.name for each in config.receivers if isinstance(each, AlertmanagerConfig)}:
         yield ("heartbeat", "to"), "must name receivers of type alertmanager"

@@ -1,4 +1,4 @@
-"""The dry run: the live folding, on history's clock, with receivers that take everything at once."""
+"""Shows which alerts a config would have sent: the live aggregation on the ledger's clock, with instant delivery."""
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -6,9 +6,9 @@ from heapq import merge
 from typing import NamedTuple
 
 from rayledger_alerter.aggregation import Aggregator
-from rayledger_alerter.blindness import BLIND_AFTER, blind, described, recovered
+from rayledger_alerter.blindness import BLIND_AFTER, blind_incident, describe_gap, recovered
 from rayledger_alerter.config import Config
-from rayledger_alerter.records import RANK, Message
+from rayledger_alerter.records import SEVERITY_RANK, Message
 from rayledger_proto.base import Position
 from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
@@ -22,7 +22,7 @@ class SimulatedMessage(NamedTuple):
     """Whether it begins an alert or raises its severity."""
 
 
-class Change(NamedTuple):
+class IncidentUpdate(NamedTuple):
     time: datetime
     incident: Incident
     position: Position | None = None
@@ -31,29 +31,29 @@ class Change(NamedTuple):
 def simulate_alerts(
     events: Iterable[Stored], config: Config, until: datetime, gaps: Iterable[Gap] = (), installation: str = "default"
 ) -> Iterator[SimulatedMessage]:
-    folder = Aggregator(config)
+    aggregator = Aggregator(config)
     latest: datetime | None = None
     recorded = (
-        Change(data.basis.now, data.incident, stored.position)
+        IncidentUpdate(data.basis.now, data.incident, stored.position)
         for stored in events
         if isinstance(data := stored.event.data, IncidentChanged)
     )
-    for change in merge(recorded, blindness(gaps, installation, until), key=lambda each: each.time):
-        # A round's events reach the live alerter together, so nothing is decided between them.
+    for change in merge(recorded, blind_updates(gaps, installation, until), key=lambda each: each.time):
+        # The events of one reconcile pass reach the live alerter together, so nothing is decided between them.
         time = max(change.time, latest or change.time)
         if latest and time > latest:
-            yield from _run(folder, latest, time)
+            yield from _advance(aggregator, latest, time)
         if change.position:
-            folder.take(change.incident, change.position, time)
+            aggregator.apply_event(change.incident, change.position, time)
         else:
-            folder.find(change.incident, time)
+            aggregator.apply(change.incident, time)
         latest = time
     if latest:
-        yield from _run(folder, latest, until)
+        yield from _advance(aggregator, latest, until)
 
 
-def blindness(gaps: Iterable[Gap], installation: str, until: datetime) -> Iterator[Change]:
-    """Gaps that overlap are one loss of sight."""
+def blind_updates(gaps: Iterable[Gap], installation: str, until: datetime) -> Iterator[IncidentUpdate]:
+    """The RayledgerBlind incidents that these gaps would have caused. Overlapping gaps make one."""
     long = [gap for gap in gaps if min(gap.until or until, until) - gap.since > BLIND_AFTER]
     waiting = sorted(long, key=lambda gap: gap.since, reverse=True)
     while waiting:
@@ -61,19 +61,19 @@ def blindness(gaps: Iterable[Gap], installation: str, until: datetime) -> Iterat
         start, end = first.since + BLIND_AFTER, first.until or until
         while waiting and waiting[-1].since <= end:
             end = max(end, waiting.pop().until or until)
-        yield Change(start, incident := blind(installation, first.since, [described(first)], start))
+        yield IncidentUpdate(start, incident := blind_incident(installation, first.since, [describe_gap(first)], start))
         if end < until:
-            yield Change(end, recovered(incident, end))
+            yield IncidentUpdate(end, recovered(incident, end))
 
 
-def _run(folder: Aggregator, start: datetime, end: datetime) -> Iterator[SimulatedMessage]:
+def _advance(aggregator: Aggregator, start: datetime, end: datetime) -> Iterator[SimulatedMessage]:
     time: datetime | None = start
     while time and (time == start or time < end):
-        folder.advance(time)
-        for thread in list(folder.threads.values()):
-            while thread.outbox:
-                before, message = thread.shown, folder.done(thread)
-                thread.shown = None if message.change == "resolved" else message.alert
-                pages = before is None or RANK[message.alert.severity] > RANK[before.severity]
-                yield SimulatedMessage(thread.receiver, message, pages and message.change != "resolved")
-        time = folder.wake_at
+        aggregator.advance(time)
+        for state in list(aggregator.states.values()):
+            while state.outbox:
+                before, message = state.shown, aggregator.pop_message(state)
+                state.shown = None if message.change == "resolved" else message.alert
+                pages = before is None or SEVERITY_RANK[message.alert.severity] > SEVERITY_RANK[before.severity]
+                yield SimulatedMessage(state.receiver, message, pages and message.change != "resolved")
+        time = aggregator.wake_at

@@ -1,4 +1,4 @@
-"""The heartbeat's last leg. Each service beats only while it does its job; this passes on that all of them do."""
+"""Sends a heartbeat to an external monitor for as long as every service sends its own, which it does only if well."""
 
 import asyncio
 import time
@@ -10,7 +10,11 @@ from functools import partial
 import orjson
 import structlog
 
-from rayledger_alerter import config as form
+from rayledger_alerter.config import (
+    AlertmanagerConfig,
+    Config,
+    HeartbeatConfig,
+)
 from rayledger_alerter.http_sender import HttpSender, Undelivered
 from rayledger_alerter.receivers.alertmanager import Alertmanager
 from rayledger_runtime.bus import Bus
@@ -24,37 +28,37 @@ Send = Callable[[str], Awaitable[None]]
 
 SERVICES = ("watcher", "reconciler", "prober", "store", "alerter")
 SILENT_AFTER = 10
-MISSES_FORGIVEN = 3
+MISSES_ALLOWED = 3
 RETRY_SECONDS = 5
-MOST_PROOF_DELAY = 4
-"""Seconds. A proof that seems any older on arrival is put down to the watcher's clock."""
+MAX_HEARTBEAT_DELAY = 4
+"""Seconds. If the watcher's heartbeat seems older than this on arrival, its clock is taken to be behind."""
 
 
-class Heartbeats:
+class HeartbeatRelay:
     def __init__(self) -> None:
         self.failing: dict[str, bool] = {}
-        """By where the heartbeat is sent."""
+        """Whether the last send failed, by destination."""
         self._started = time.monotonic()
         self._heard: dict[str, float] = {}
-        self._proof = ""
-        """The watcher's last beat, which is the time at which it last had proof of sight."""
-        self._proved = self._started
+        self._progress = ""
+        """The watcher's last heartbeat, which holds the time at which it last confirmed its watches."""
+        self._progress_at = self._started
 
     @property
     def uptime(self) -> float:
         return time.monotonic() - self._started
 
     @property
-    def has_proof(self) -> bool:
-        return bool(self._proof)
+    def has_progress(self) -> bool:
+        return bool(self._progress)
 
     def has_heard(self, service: str) -> bool:
         return service in self._heard
 
     @property
-    def proof_age(self) -> float:
-        """Seconds since the watcher last had proof of sight or, if it was never heard, since we began to listen."""
-        return time.monotonic() - self._proved
+    def progress_age(self) -> float:
+        """Seconds since the watcher last confirmed its watches or, if it never did, since this process started."""
+        return time.monotonic() - self._progress_at
 
     @property
     def ages(self) -> dict[str, float]:
@@ -67,21 +71,23 @@ class Heartbeats:
 
     async def listen(self, bus: Bus) -> None:
         for name in SERVICES:
-            await bus.listen(bus.subjects.heartbeat(name), partial(self._hear, name))
+            await bus.listen(bus.subjects.heartbeat(name), partial(self._on_heartbeat, name))
 
-    def _hear(self, name: str, beat: str) -> None:
+    def _on_heartbeat(self, name: str, beat: str) -> None:
         self._heard[name] = time.monotonic()
-        if name == "watcher" and beat != self._proof:
+        if name == "watcher" and beat != self._progress:
             with suppress(ValueError, TypeError):
                 delay = (now() - datetime.fromisoformat(beat)).total_seconds()
-                self._proof, self._proved = beat, time.monotonic() - min(max(delay, 0), MOST_PROOF_DELAY)
+                self._progress, self._progress_at = beat, time.monotonic() - min(max(delay, 0), MAX_HEARTBEAT_DELAY)
 
-    async def pass_on(self, config: form.Config, cluster: Callable[[], str]) -> None:
+    async def run(self, config: Config, cluster: Callable[[], str]) -> None:
         """Runs until cancelled."""
         jobs = []
         if heartbeat := config.heartbeat:
-            sends = _sends(config, heartbeat)
-            jobs = [self._repeat(name, send, cluster, heartbeat.every.total_seconds()) for name, send in sends.items()]
+            senders = _senders(config, heartbeat)
+            jobs = [
+                self._repeat(name, send, cluster, heartbeat.every.total_seconds()) for name, send in senders.items()
+            ]
         await first_of(self._log_silences(), *jobs)
 
     async def _repeat(self, name: str, send: Send, cluster: Callable[[], str], seconds: float) -> None:
@@ -108,14 +114,14 @@ class Heartbeats:
             before = silent
 
 
-def _sends(config: form.Config, heartbeat: form.Heartbeat) -> dict[str, Send]:
-    lifetime = heartbeat.every * (MISSES_FORGIVEN + 1)
-    sends: dict[str, Send] = {
-        receiver.name: partial(Alertmanager(receiver).beat, lifetime=lifetime)
+def _senders(config: Config, heartbeat: HeartbeatConfig) -> dict[str, Send]:
+    lifetime = heartbeat.every * (MISSES_ALLOWED + 1)
+    senders: dict[str, Send] = {
+        receiver.name: partial(Alertmanager(receiver).send_heartbeat, lifetime=lifetime)
         for receiver in config.receivers
-        if isinstance(receiver, form.Alertmanager) and receiver.name in heartbeat.to
+        if isinstance(receiver, AlertmanagerConfig) and receiver.name in heartbeat.to
     }
     if url := heartbeat.url:
-        poster = HttpSender(heartbeat)
-        sends["heartbeat.url"] = lambda cluster: poster.post(url, orjson.dumps({"cluster": cluster}))
-    return sends
+        sender = HttpSender(heartbeat)
+        senders["heartbeat.url"] = lambda cluster: sender.post(url, orjson.dumps({"cluster": cluster}))
+    return senders

@@ -1,4 +1,4 @@
-"""HTTP requests to receivers. A URL may be a secret, and libraries' errors quote it, so none of their text is kept."""
+"""HTTP requests to receivers. A URL may be a secret and libraries quote it in errors, so their text is never kept."""
 
 import os
 import re
@@ -10,22 +10,22 @@ import aiohttp
 from pydantic import SecretStr
 from yarl import URL
 
-from rayledger_alerter.config import Endpoint
+from rayledger_alerter.config import EndpointConfig
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
-LONGEST_RETRY_AFTER = 600
+MAX_RETRY_AFTER = 600
 
 
 class Undelivered(Exception):
     def __init__(self, reason: str, *, refused: bool = False, retry_after: float = 0) -> None:
         super().__init__(reason)
         self.refused = refused
-        """Whether the receiver works, and may take other messages."""
+        """Whether the receiver is up and refused only this message."""
         self.retry_after = retry_after
 
 
 class HttpSender:
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: EndpointConfig) -> None:
         self._timeout = endpoint.timeout.total_seconds()
         self._tls = ssl.create_default_context(cafile=endpoint.ca_file) if endpoint.ca_file else True
         self._headers = {"Content-Type": "application/json", "User-Agent": f"rayledger/{version('rayledger')}"}
@@ -55,13 +55,13 @@ class HttpSender:
 
 async def _refusal(reply: aiohttp.ClientResponse, url: str) -> Undelivered:
     # Slack names the fault in a word or two, such as channel_is_archived. Anything else might echo the request.
-    said = (await reply.content.read(64)).decode(errors="replace").strip()
-    detail = f" ({said})" if re.fullmatch(r"[a-z]+(_[a-z]+){1,5}", said) and said not in url else ""
+    body_start = (await reply.content.read(64)).decode(errors="replace").strip()
+    detail = f" ({body_start})" if re.fullmatch(r"[a-z]+(_[a-z]+){1,5}", body_start) and body_start not in url else ""
     wait = reply.headers.get("Retry-After", "")
     return Undelivered(
         f"HTTP {reply.status}{detail}",
         refused=reply.status < 500 and reply.status not in (408, 429),
-        retry_after=min(int(wait), LONGEST_RETRY_AFTER) if re.fullmatch("[0-9]{1,9}", wait) else 0,
+        retry_after=min(int(wait), MAX_RETRY_AFTER) if re.fullmatch("[0-9]{1,9}", wait) else 0,
     )
 
 

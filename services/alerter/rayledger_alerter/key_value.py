@@ -50,7 +50,7 @@ class KeyValueStream:
         keys = [subject.removeprefix(self._subject("")) for subject in info.state.subjects or ()]
         return [value for key in keys if (value := (await self.get(key))[0])]
 
-    async def swap(self, key: str, value: bytes, revision: int) -> bool:
+    async def compare_and_swap(self, key: str, value: bytes, revision: int) -> bool:
         """Writes only if the key still has that revision."""
         headers = {api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(revision)}
         try:

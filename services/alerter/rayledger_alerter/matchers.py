@@ -1,4 +1,4 @@
-"""Finds the conditions of routes that nothing can meet. Such a route looks just like a quiet week."""
+"""Finds route conditions that no incident can match. Without this check, such a route would just stay silent."""
 
 import re
 from collections.abc import Iterator
@@ -14,10 +14,10 @@ Problem = tuple[Steps, str]
 
 _KINDS = {kind.lower(): kind for kind in (*INCIDENT_KINDS, BLIND)}
 _SEVERITIES = {name: kind.severities for name, kind in INCIDENT_KINDS.items()} | {BLIND: ("critical",)}
-_LONGEST_NAME = 63
+_MAX_NAME_LENGTH = 63
 
 
-def impossible(routes: list[Route]) -> Iterator[Problem]:
+def unmatchable_conditions(routes: list[Route]) -> Iterator[Problem]:
     for index, route in enumerate(routes):
         yield from ((("routes", index, *steps), problem) for steps, problem in _conditions(route))
         for earlier, other in enumerate(routes[:index]):
@@ -69,11 +69,11 @@ def _nearest(pattern: str) -> str:
 
 
 def _can_be_name(pattern: str) -> bool:
-    return len(pattern.replace("*", "")) <= _LONGEST_NAME and pattern == pattern.strip("-_.")
+    return len(pattern.replace("*", "")) <= _MAX_NAME_LENGTH and pattern == pattern.strip("-_.")
 
 
 def _covers(wide: Route, narrow: Route) -> bool:
-    """True only if that is certain."""
+    """Whether `wide` is certain to match every incident that `narrow` does."""
     return (
         set(narrow.severity) <= set(wide.severity)
         and _matching(narrow.kind) <= _matching(wide.kind)

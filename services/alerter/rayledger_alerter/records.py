@@ -1,4 +1,4 @@
-"""What the alerter remembers."""
+"""The alerter's state. It is saved in NATS, so the field names are a stored format."""
 
 from datetime import datetime, timedelta
 
@@ -9,12 +9,12 @@ from rayledger_proto.deliveries import Alert, Change
 from rayledger_proto.incidents import Incident, Severity
 from rayledger_proto.observations import KubeCluster
 
-RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
+SEVERITY_RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
 HANDOVER = timedelta(seconds=5)
-"""A superseded incident's end can arrive just before its successor."""
-IDS_KEPT = 32
+"""The least time for which a superseded incident stays unsettled: its end can arrive before its successor."""
+MAX_IDS = 32
 BLIND = "RayledgerBlind"
-"""The kind of the one alert that is not of a recorded incident."""
+"""The kind of the one incident that the alerter raises itself, and that the ledger does not hold."""
 
 
 class Episode(BaseModel):
@@ -22,35 +22,35 @@ class Episode(BaseModel):
 
     id: str
     incidents: list[Incident] = []
-    """The open ones or, if there is none, the last to end."""
+    """The open incidents or, if there is none, the last to end."""
     ids: list[str] = []
-    """Of earlier ones too, which an effect may still name as its cause."""
+    """Includes the ids of earlier incidents, which an effect may still name as its cause."""
     position: Position = Position(0, 0)
     began: Time
     ended: Time | None = None
     severity: Severity = "info"
-    """The worst since it began. Following each dip would page again at each rise."""
+    """The worst since it began. If it followed each dip, every rise would page again."""
     owed: set[str] = set()
-    """The receivers that are yet to hear of it."""
+    """The receivers that have not been told of it yet."""
 
     @property
-    def lead(self) -> Incident:
-        return max(self.incidents, key=lambda each: (RANK[each.severity], each.opened_at))
+    def primary(self) -> Incident:
+        return max(self.incidents, key=lambda each: (SEVERITY_RANK[each.severity], each.opened_at))
 
     @property
     def cause(self) -> str | None:
-        return self.lead.superseded_by or self.lead.caused_by
+        return self.primary.superseded_by or self.primary.caused_by
 
     def settles_at(self, settle: timedelta) -> datetime | None:
-        return self.ended and self.ended + (max(settle, HANDOVER) if self.lead.ending == "superseded" else settle)
+        return self.ended and self.ended + (max(settle, HANDOVER) if self.primary.ending == "superseded" else settle)
 
-    def note(self, incident: Incident, time: datetime) -> None:
-        # The same key under another id is the same trouble, found again by a reconciler that lost its memory.
+    def record(self, incident: Incident, time: datetime) -> None:
+        # The same key under another id is the same problem, found again by a reconciler that lost its state.
         others = [each for each in self.incidents if each.id != incident.id and each.key != incident.key]
         self.incidents = [each for each in (*others, incident) if each.state == "open"] or [incident]
-        self.ids = [*(each for each in self.ids if each != incident.id), incident.id][-IDS_KEPT:]
-        self.ended = None if self.lead.state == "open" else self.ended or time
-        self.severity = max(self.severity, incident.severity, key=RANK.__getitem__)
+        self.ids = [*(each for each in self.ids if each != incident.id), incident.id][-MAX_IDS:]
+        self.ended = None if self.primary.state == "open" else self.ended or time
+        self.severity = max(self.severity, incident.severity, key=SEVERITY_RANK.__getitem__)
 
 
 class Message(Model):
@@ -61,21 +61,21 @@ class Message(Model):
 
 
 class AlertState(BaseModel):
-    """One alert, as one receiver hears of it."""
+    """One alert for one receiver, with the messages that are still to be sent."""
 
     receiver: str
     alert: Alert
-    """As it stands, which the receiver may not know yet."""
+    """Its present content, which the receiver may not know yet."""
     episodes: list[str] = []
-    """Those that keep it firing."""
+    """The ids of the episodes that keep it firing."""
     outbox: list[Message] = []
     attempts: int = 0
-    """At the first message in the outbox."""
+    """How often the first message in the outbox has been tried."""
     shown: Alert | None = None
-    """What the receiver takes to be firing."""
+    """The firing alert as it was last delivered."""
     shown_at: Time | None = None
     logs: bool = True
-    """Whether its alerts may hold log data. State that does not say so may."""
+    """Whether its alerts may hold log data. True for saved state that lacks this field."""
 
     @property
     def key(self) -> tuple[str, str]:
@@ -84,8 +84,8 @@ class AlertState(BaseModel):
 
 class Cursor(Model):
     first_start: Time
-    """What was over well before the alerter first ran is history, not news."""
+    """When the alerter first ran. Incidents that ended well before then are not sent."""
     position: Position | None = None
     time: Time | None = None
     cluster: KubeCluster | None = None
-    """As the last snapshot had it."""
+    """From the watcher's last snapshot."""

@@ -1,4 +1,4 @@
-"""Mends what NATS lost: raises the open incidents that we never heard of, and closes those that nobody will end."""
+"""Repairs the effect of events that NATS lost: adds the open incidents we missed, and closes those that are gone."""
 
 import asyncio
 from collections.abc import Callable
@@ -16,39 +16,41 @@ log = structlog.get_logger()
 
 EVERY_SECONDS = 15
 LOST_AFTER = timedelta(minutes=10)
-"""Time for a reconciler that lost its memory to find the trouble again."""
+"""Allows a reconciler that lost its state the time to find the incident again."""
 
 
-class Resync:
-    def __init__(self, bus: Bus, folder: Aggregator, on_change: Callable[[], None]) -> None:
-        self._bus, self._folder, self._on_change = bus, folder, on_change
+class IncidentResync:
+    def __init__(self, bus: Bus, aggregator: Aggregator, on_change: Callable[[], None]) -> None:
+        self._bus, self._aggregator, self._on_change = bus, aggregator, on_change
         self._gone_since: dict[str, datetime] = {}
         self._missing: set[str] = set()
 
     async def run(self) -> None:
         while True:
             await asyncio.sleep(EVERY_SECONDS)
-            recorded = [id for id, each in self._folder.open_incidents.items() if each.kind != BLIND]
-            if answer := await incident_resync.resync_alerts(self._bus, recorded):
-                self._raise_missing(answer)
-                self._close_gone(answer)
+            recorded = [id for id, each in self._aggregator.open_incidents.items() if each.kind != BLIND]
+            if reply := await incident_resync.resync_alerts(self._bus, recorded):
+                self._add_missing(reply)
+                self._close_gone(reply)
             else:
                 self._gone_since = {}
 
-    def _raise_missing(self, answer: incident_resync.ResyncReply) -> None:
-        # The first time, its event is most likely just on its way.
-        for incident in (each for each in answer.missing if each.id in self._missing):
+    def _add_missing(self, reply: incident_resync.ResyncReply) -> None:
+        # Only when it is missing twice in a row. The first time, its event is probably still on its way.
+        for incident in (each for each in reply.missing if each.id in self._missing):
             log.warning("found an open incident whose events were lost", id=incident.id)
-            self._folder.find(incident, now())
+            self._aggregator.apply(incident, now())
             self._on_change()
-        self._missing = {each.id for each in answer.missing}
+        self._missing = {each.id for each in reply.missing}
 
-    def _close_gone(self, answer: incident_resync.ResyncReply) -> None:
+    def _close_gone(self, reply: incident_resync.ResyncReply) -> None:
         time = now()
-        self._gone_since = {id: self._gone_since.get(id, time) for id in answer.gone}
-        incidents = self._folder.open_incidents
+        self._gone_since = {id: self._gone_since.get(id, time) for id in reply.gone}
+        incidents = self._aggregator.open_incidents
         for id, since in self._gone_since.items():
             if id in incidents and time - since >= LOST_AFTER:
                 log.warning("closing an incident whose end was lost", id=id)
-                self._folder.find(incidents[id].model_copy(update={"state": "resolved", "resolved_at": time}), time)
+                self._aggregator.apply(
+                    incidents[id].model_copy(update={"state": "resolved", "resolved_at": time}), time
+                )
                 self._on_change()

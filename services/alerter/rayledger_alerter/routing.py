@@ -1,4 +1,4 @@
-"""Who is told of an incident."""
+"""Chooses the receivers of an incident."""
 
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -11,14 +11,14 @@ from rayledger_proto.incidents import Incident
 def receivers_of(incident: Incident, config: Config) -> set[str]:
     routes = config.routes or [Route(to=[receiver.name for receiver in config.receivers])]
     matched = [routes[index] for index in routes_of(incident, routes)]
-    # Routes by namespace, kind or label pass blindness by, although it silences every one of them.
+    # Routes by namespace, kind or label do not match RayledgerBlind, although it affects every one of them.
     if incident.kind == BLIND and not matched:
         matched = routes
     return {name for route in matched for name in route.to}
 
 
 def routes_of(incident: Incident, routes: list[Route]) -> Iterator[int]:
-    """Those that match, up to the first that says `stop`."""
+    """The indexes of the routes that match, up to the first that has `stop`."""
     # One namespace at a time, so that muting a sandbox does not mute a lost node that also hit production.
     for namespace in {ref.namespace for ref in (incident.owner, *incident.affected)} - {""} or {""}:
         for index, route in enumerate(routes):

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import suppress
 
 import structlog
 from prometheus_client import Metric
@@ -10,20 +9,21 @@ from prometheus_client import Metric
 from rayledger_alerter import config_file
 from rayledger_alerter.config import Config
 from rayledger_alerter.delivery_loop import DeliveryLoop
-from rayledger_alerter.heartbeat import Heartbeats
+from rayledger_alerter.heartbeat import HeartbeatRelay
 from rayledger_alerter.key_value import KeyValueStream
 from rayledger_alerter.leader_lock import LeaderLock
-from rayledger_alerter.metrics import delivery_metrics, pulse_metrics
+from rayledger_alerter.metrics import delivery_metrics, heartbeat_metrics
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.bus.connection import BUS_ERRORS
 from rayledger_runtime.errors import UserError
+from rayledger_runtime.retry import retrying
 from rayledger_runtime.service import Service, first_of
 from rayledger_runtime.settings import Settings
 
 log = structlog.get_logger()
 
-BEAT_SECONDS = 2
-FAREWELL_SECONDS = 2
+HEARTBEAT_SECONDS = 2
+HAND_OVER_SECONDS = 2
 
 
 class Alerter(Service):
@@ -33,69 +33,67 @@ class Alerter(Service):
         super().__init__(settings)
         cluster = settings.cluster_name or settings.context or ""
         self._config = config_file.load(settings.alerts, cluster) if settings.alerts else None
-        self._pulse = Heartbeats()
+        self._heartbeats = HeartbeatRelay()
         self._bus: Bus | None = None
-        self._shift: DeliveryLoop | None = None
+        self._delivery: DeliveryLoop | None = None
         self._standing_by = False
 
     def waiting_for(self) -> str | None:
         if self._bus is None or not self._bus.client.is_connected:
             return "NATS"
-        if self._shift and self._shift.saver.failing:
+        if self._delivery and self._delivery.store.failing:
             return "NATS to take its state"
         # A standby is ready, or a rolling update would wait for it for ever.
-        if self._config is None or self._standing_by or (self._shift and self._shift.current):
+        if self._config is None or self._standing_by or (self._delivery and self._delivery.is_caught_up):
             return None
         return "the incidents in NATS"
 
     def metrics(self) -> Iterator[Metric]:
-        yield from pulse_metrics(self._pulse)
-        yield from delivery_metrics(self._shift.couriers if self._shift else [])
+        yield from heartbeat_metrics(self._heartbeats)
+        yield from delivery_metrics(self._delivery.workers if self._delivery else [])
 
     async def run(self) -> None:
         async with Bus.connect(self.settings, self.name) as bus:
             self._bus = bus
-            await self._pulse.listen(bus)
-            await first_of(self._beat(bus), *([self._deliver(bus, self._config)] if self._config else []))
+            await self._heartbeats.listen(bus)
+            await first_of(self._send_heartbeats(bus), *([self._deliver(bus, self._config)] if self._config else []))
 
-    async def _beat(self, bus: Bus) -> None:
+    async def _send_heartbeats(self, bus: Bus) -> None:
         while True:
             if working := not self._standing_by and not self.waiting_for():
                 await bus.send_heartbeat()
-            await asyncio.sleep(BEAT_SECONDS if working else 0.2)
+            await asyncio.sleep(HEARTBEAT_SECONDS if working else 0.2)
 
     async def _deliver(self, bus: Bus, config: Config) -> None:
-        shelf = KeyValueStream(bus)
-        turn = LeaderLock(shelf)
+        key_values = KeyValueStream(bus)
+        lock = LeaderLock(key_values)
         while True:
-            await turn.take(self._stand_by)
+            await lock.acquire(self._stand_by)
             self._standing_by = False
-            shift = self._shift = DeliveryLoop(bus, shelf, config, self._pulse)
+            delivery = self._delivery = DeliveryLoop(bus, key_values, config, self._heartbeats)
             log.info("delivering alerts", receivers=",".join(each.name for each in config.receivers))
             try:
-                heartbeat = self._pulse.pass_on(config, shift.cluster)
-                await first_of(shift.run(), turn.keep(shift.saver.save_everything), heartbeat)
+                heartbeat = self._heartbeats.run(config, delivery.cluster)
+                await first_of(delivery.run(), lock.hold(delivery.store.mark_all_changed), heartbeat)
             except asyncio.CancelledError:
-                await _hand_over(shift, turn)
+                await _hand_over(delivery, lock)
                 raise
-            self._shift = None
+            self._delivery = None
 
     def _stand_by(self) -> None:
         if not self._standing_by:
-            log.info("another alerter has the turn; standing by")
+            log.info("another alerter holds the lock; standing by")
         self._standing_by = True
 
 
-async def _hand_over(shift: DeliveryLoop, turn: LeaderLock) -> None:
+async def _hand_over(delivery: DeliveryLoop, lock: LeaderLock) -> None:
     try:
-        async with asyncio.timeout(FAREWELL_SECONDS):
-            while True:
-                with suppress(*BUS_ERRORS):
+        async with asyncio.timeout(HAND_OVER_SECONDS):
+            async for attempt in retrying(BUS_ERRORS, 0.1):
+                with attempt:
                     # Since the last renewal, NATS may have been wiped, or another alerter may have taken over.
-                    if await turn.renew(shift.saver.save_everything) and shift.saver.loaded:
-                        await shift.saver.save()
-                    await turn.release()
-                    return
-                await asyncio.sleep(0.1)
+                    if await lock.renew(delivery.store.mark_all_changed) and delivery.store.loaded:
+                        await delivery.store.save()
+                    await lock.release()
     except (UserError, TimeoutError):
         log.warning("stopping without a last save, as NATS is away; some alerts may be sent again")

@@ -1,7 +1,7 @@
-"""Saves the alerter's state and loads it again.
+"""Saves the alerter's state in NATS, and loads it again.
 
 NATS has no transactions, so the order of the writes is what makes a crash harmless: receipts, alerts, episodes, the
-cursor, and only then deletions. Cut short anywhere, a message may be sent twice, but is never lost.
+cursor, and only then deletions. If a save stops anywhere, a message may be sent twice, but is never lost.
 """
 
 import asyncio
@@ -28,18 +28,18 @@ R = TypeVar("R", bound=BaseModel)
 
 
 class StateStore:
-    def __init__(self, bus: Bus, shelf: KeyValueStream, folder: Aggregator) -> None:
+    def __init__(self, bus: Bus, key_values: KeyValueStream, aggregator: Aggregator) -> None:
         self.cursor = Cursor(first_start=now())
         self.wake = asyncio.Event()
         self.loaded = self.failing = False
-        self._bus, self._shelf, self._folder = bus, shelf, folder
+        self._bus, self._key_values, self._aggregator = bus, key_values, aggregator
         self._receipts: list[Event] = []
 
     async def load(self) -> None:
-        saved, revision = await self._shelf.get("cursor")
+        saved, revision = await self._key_values.get("cursor")
         self.cursor = next(_parsed(Cursor, [saved] if revision else []), self.cursor)
-        episodes, threads = await self._shelf.under("episode"), await self._shelf.under("alert")
-        self._folder.restore(list(_parsed(Episode, episodes)), list(_parsed(AlertState, threads)))
+        episodes, states = await self._key_values.under("episode"), await self._key_values.under("alert")
+        self._aggregator.restore(list(_parsed(Episode, episodes)), list(_parsed(AlertState, states)))
         self.loaded = True
         await self.save()
 
@@ -47,9 +47,9 @@ class StateStore:
         self._receipts.append(self._bus.event(receipt))
         self.wake.set()
 
-    def save_everything(self) -> None:
-        self._folder.changed_episodes.update(self._folder.episodes)
-        self._folder.changed_threads.update(self._folder.threads)
+    def mark_all_changed(self) -> None:
+        self._aggregator.changed_episodes.update(self._aggregator.episodes)
+        self._aggregator.changed_states.update(self._aggregator.states)
         self.wake.set()
 
     async def run(self) -> None:
@@ -67,13 +67,13 @@ class StateStore:
                 await asyncio.sleep(0.5)
 
     async def save(self) -> None:
-        folder, receipts = self._folder, list(self._receipts)
-        threads, folder.changed_threads = folder.changed_threads, set()
-        episodes, folder.changed_episodes = folder.changed_episodes, set()
-        # All at one instant, since the couriers and the reader go on while this waits.
+        aggregator, receipts = self._aggregator, list(self._receipts)
+        states, aggregator.changed_states = aggregator.changed_states, set()
+        episodes, aggregator.changed_episodes = aggregator.changed_episodes, set()
+        # Serialise everything before the first await, since the workers and the reader keep changing it.
         stages = [
-            {f"alert.{digest(key)}": _dumped(folder.threads.get(key)) for key in threads},
-            {f"episode.{digest(key)}": _dumped(folder.episodes.get(key)) for key in episodes},
+            {f"alert.{digest(key)}": _dumped(aggregator.states.get(key)) for key in states},
+            {f"episode.{digest(key)}": _dumped(aggregator.episodes.get(key)) for key in episodes},
             {"cursor": _dumped(self.cursor)},
         ]
         try:
@@ -81,12 +81,12 @@ class StateStore:
             await self._bus.publish_all(receipts)
             del self._receipts[: len(receipts)]
             for stage in stages:
-                await self._shelf.write({key: value for key, value in stage.items() if value})
+                await self._key_values.write({key: value for key, value in stage.items() if value})
             for stage in stages:
-                await self._shelf.write({key: None for key, value in stage.items() if not value})
+                await self._key_values.write({key: None for key, value in stage.items() if not value})
         except BaseException:
-            folder.changed_threads |= threads
-            folder.changed_episodes |= episodes
+            aggregator.changed_states |= states
+            aggregator.changed_episodes |= episodes
             raise
 
 
@@ -94,9 +94,9 @@ def _dumped(record: BaseModel | None) -> bytes | None:
     return record.model_dump_json(exclude_defaults=True).encode() if record else None
 
 
-def _parsed(form: type[R], values: list[bytes]) -> Iterator[R]:
+def _parsed(model: type[R], values: list[bytes]) -> Iterator[R]:
     for value in values:
         try:
-            yield form.model_validate_json(value)
+            yield model.model_validate_json(value)
         except ValidationError:
-            log.error("part of the saved state cannot be read, and is passed over", record=form.__name__)
+            log.error("part of the saved state cannot be read, and is skipped", record=model.__name__)

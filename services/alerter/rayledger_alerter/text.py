@@ -1,4 +1,4 @@
-"""What an alert says."""
+"""The labels and text of an alert."""
 
 import re
 import shlex
@@ -13,8 +13,8 @@ from rayledger_proto.deliveries import Alert
 from rayledger_proto.incidents import Claim, Incident
 
 OWN_LABELS = ("alertname", "alert", "cluster", "namespace", "object", "severity")
-LONGEST_TEXT = 1000
-MOST_EFFECTS = 8
+MAX_TEXT_LENGTH = 1000
+MAX_EFFECTS = 8
 
 
 def label_name(key: str) -> str:
@@ -22,8 +22,8 @@ def label_name(key: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]|^(?=\d)", "_", key)
 
 
-def identity(alert: str, incident: Incident, config: Config) -> dict[str, str]:
-    """The kind is left out, since it changes as the diagnosis sharpens."""
+def alert_labels(alert: str, incident: Incident, config: Config) -> dict[str, str]:
+    """The labels that identify an alert. The kind is left out, since it can change as evidence arrives."""
     labels = {
         "alertname": "RayIncident",
         "alert": alert,
@@ -39,7 +39,9 @@ def describe_owner(owner: Ref) -> str:
     return f"{owner} -n {owner.namespace}" if owner.namespace else str(owner)
 
 
-def compose(lead: Incident, others: Sequence[Incident], labels: dict[str, str], config: Config, *, logs: bool) -> Alert:
+def compose_alert(
+    lead: Incident, others: Sequence[Incident], labels: dict[str, str], config: Config, *, logs: bool
+) -> Alert:
     if not logs:
         lead, *others = map(without_output, (lead, *others))
     output = dict.fromkeys(claim.output for each in (lead, *others) for claim in each.cause if claim.output)
@@ -47,11 +49,11 @@ def compose(lead: Incident, others: Sequence[Incident], labels: dict[str, str], 
         *(f"{describe_owner(each.owner)}: {each.summary}" for each in others),
         *(each.text for each in lead.effects),
     ]
-    if len(effects) > MOST_EFFECTS:
-        effects[MOST_EFFECTS - 1 :] = [f"And {len(effects) - MOST_EFFECTS + 1} more."]
+    if len(effects) > MAX_EFFECTS:
+        effects[MAX_EFFECTS - 1 :] = [f"And {len(effects) - MAX_EFFECTS + 1} more."]
     server = ["--server", config.server] if config.server else []
-    # Blindness is in the ledger as gaps, if at all.
-    asking, page = (
+    # RayledgerBlind has no incident in the ledger to link to.
+    arguments, page = (
         (["incidents", "-A", "--open"], "")
         if lead.kind == BLIND
         else (["why", lead.id], f"incident?id={quote(lead.id)}")
@@ -65,22 +67,22 @@ def compose(lead: Incident, others: Sequence[Incident], labels: dict[str, str], 
         kind=lead.kind,
         severity=lead.severity,
         summary=_line(lead.summary, 300),
-        impact=_told(lead.impact) or _line(lead.summary),
+        impact=_claims_text(lead.impact) or _line(lead.summary),
         since=min(each.since or each.opened_at for each in (lead, *others)),
-        cause=_told(lead.cause) or "Not known yet.",
+        cause=_claims_text(lead.cause) or "Not known yet.",
         effects=tuple(_line(each, 300) for each in effects),
         output=_line(" | ".join(output)),
         remedy=_line(lead.remedy),
         # Cut short or put on one line, a command could do something else.
-        command=lead.command if len(lead.command) <= LONGEST_TEXT and lead.command.isprintable() else "",
+        command=lead.command if len(lead.command) <= MAX_TEXT_LENGTH and lead.command.isprintable() else "",
         runbook=_runbook(lead, config),
-        why=shlex.join(["rayledger", *asking, *server]),
+        why=shlex.join(["rayledger", *arguments, *server]),
         page=f"{config.server.rstrip('/')}/ui/{page}" if config.server else "",
     )
 
 
 def without_logs(alert: Alert) -> Alert:
-    """For one that was composed with log data, which may be in any of its accounts of the trouble."""
+    """Replaces every text of an alert that may quote log data."""
     if alert.kind == BLIND:
         return alert
     summary = f"An incident of the kind {alert.kind}."
@@ -89,16 +91,16 @@ def without_logs(alert: Alert) -> Alert:
 
 
 def _runbook(incident: Incident, config: Config) -> str:
-    """The incident names a section of the project's runbook, by a path that leads nowhere from a phone."""
+    """The configured runbook's URL for this incident. The incident's own link is a path in the repository."""
     if config.runbook and "{kind}" in config.runbook:
         return config.runbook.replace("{kind}", incident.kind)
     return urljoin(config.runbook, f"#{urlsplit(incident.runbook).fragment}") if config.runbook else incident.runbook
 
 
-def _told(claims: Sequence[Claim]) -> str:
+def _claims_text(claims: Sequence[Claim]) -> str:
     return _line(" ".join(claim.text if claim.seen else f"{claim.text} (inferred)" for claim in claims))
 
 
-def _line(text: str, limit: int = LONGEST_TEXT) -> str:
+def _line(text: str, limit: int = MAX_TEXT_LENGTH) -> str:
     text = "".join(each for each in " ".join(text.split()) if each.isprintable())
     return text if len(text) <= limit else f"{text[: limit - 3]}..."

@@ -44,7 +44,7 @@ def test_one_that_is_over_within_the_wait_is_still_told(settle):
     assert "already over" in render(firing.message)
 
 
-def test_new_details_are_no_news():
+def test_new_details_send_no_update():
     assert told((0, OUTAGE), (30, incident("a1", summary="Now 2 apps are down"))) == [(5, "firing", "a1")]
 
 
@@ -82,7 +82,7 @@ def test_trouble_that_returns_after_it_settled_pages_again():
     assert messages[-1].message.alert.ended_at is None
 
 
-def test_effects_fold_into_their_cause_and_keep_it_open():
+def test_effects_are_grouped_with_their_cause_and_keep_it_open():
     effects = [incident(f"e{n}", name=f"app{n}", caused_by="n1") for n in range(20)]
     ends = [(100, ended(NODE)), *((300, ended(each)) for each in effects)]
     messages = sent((0, effects[0]), (1, NODE), *((2, each) for each in effects[1:19]), (50, effects[19]), *ends)
@@ -159,12 +159,12 @@ def test_routes(fields, receivers):
 
 
 def test_taking_events_again_changes_nothing():
-    folder = Aggregator(config(wait=0, settle=0))
+    aggregator = Aggregator(config(wait=0, settle=0))
     for _ in range(2):
         for sequence, each in enumerate([OUTAGE, ended(OUTAGE)], 1):
-            folder.take(each, Position(1, sequence), START)
-            folder.advance(START)
-    assert [message.change for message in folder.threads["chat", "a1"].outbox] == ["firing", "resolved"]
+            aggregator.apply_event(each, Position(1, sequence), START)
+            aggregator.advance(START)
+    assert [message.change for message in aggregator.states["chat", "a1"].outbox] == ["firing", "resolved"]
 
 
 def test_links_and_the_command_to_paste():

@@ -128,5 +128,5 @@ def test_routes_that_can_match_are_taken(read, conditions):
     assert len(read(route(*conditions)).routes) == len(conditions)
 
 
-def test_the_example_can_be_rehearsed_without_its_secrets():
+def test_the_example_can_be_loaded_for_a_dry_run_without_its_secrets():
     assert len(load(CHECKOUT / "examples/alerts.yaml", "default", secrets=False).receivers) == 3

@@ -28,41 +28,41 @@ def todays():
     return [each for world in worlds for each in world.incidents if any(CANARY in it.output for it in each.cause)]
 
 
-def folded(incident, settings):
-    folder = Aggregator(settings)
-    folder.find(incident, START)
-    folder.advance(LATER)
-    return folder
+def aggregated(incident, settings):
+    aggregator = Aggregator(settings)
+    aggregator.apply(incident, START)
+    aggregator.advance(LATER)
+    return aggregator
 
 
-def said(folder, receiver):
-    [thread] = [each for each in folder.threads.values() if each.receiver == receiver]
-    [message] = thread.outbox
+def said(aggregator, receiver):
+    [alert_state] = [each for each in aggregator.states.values() if each.receiver == receiver]
+    [message] = alert_state.outbox
     return [CANARY in each for each in (render(message), str(_body(message.alert, LATER)), message.model_dump_json())]
 
 
-def state(folder):
-    return "".join(each.model_dump_json() for each in (*folder.episodes.values(), *folder.threads.values()))
+def state(aggregator):
+    return "".join(each.model_dump_json() for each in (*aggregator.episodes.values(), *aggregator.states.values()))
 
 
 @pytest.mark.parametrize("incidents", [todays, of_the_release])
 def test_only_a_receiver_that_asks_is_sent_log_data(incidents):
     for incident in incidents():
-        assert CANARY not in state(folded(incident, config(chat=False)))
-        folder = folded(incident, config(chat=False, private=True))
-        assert (said(folder, "chat"), said(folder, "private")) == ([False] * 3, [True] * 3)
+        assert CANARY not in state(aggregated(incident, config(chat=False)))
+        aggregator = aggregated(incident, config(chat=False, private=True))
+        assert (said(aggregator, "chat"), said(aggregator, "private")) == ([False] * 3, [True] * 3)
 
 
 @pytest.mark.parametrize("incidents", [todays, of_the_release])
 def test_saved_state_loses_its_log_data_unless_a_receiver_still_asks(incidents):
     for incident in incidents():
-        before, after = folded(incident, config(chat=True)), Aggregator(config(chat=False))
-        [thread], [episode] = before.threads.values(), before.episodes.values()
-        thread.shown = thread.alert
+        before, after = aggregated(incident, config(chat=True)), Aggregator(config(chat=False))
+        [alert_state], [episode] = before.states.values(), before.episodes.values()
+        alert_state.shown = alert_state.alert
         # As the release saved it, which did not know the field.
-        saved = AlertState.model_validate_json(thread.model_dump_json(exclude={"logs"}))
+        saved = AlertState.model_validate_json(alert_state.model_dump_json(exclude={"logs"}))
         after.restore([Episode.model_validate_json(episode.model_dump_json())], [saved])
-        assert CANARY not in state(after) and after.changed_threads and after.changed_episodes
+        assert CANARY not in state(after) and after.changed_states and after.changed_episodes
         after.advance(LATER)
-        assert saved.alert.summary == next(iter(folded(incident, after.config).threads.values())).alert.summary
+        assert saved.alert.summary == next(iter(aggregated(incident, after.config).states.values())).alert.summary
         assert [each.change for each in saved.outbox] == ["firing"]

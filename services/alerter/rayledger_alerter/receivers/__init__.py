@@ -1,6 +1,6 @@
 """One module for each type of receiver."""
 
-from rayledger_alerter import config
+from rayledger_alerter.config import AlertmanagerConfig, ReceiverConfig, SlackConfig, WebhookConfig
 from rayledger_alerter.receivers.alertmanager import Alertmanager
 from rayledger_alerter.receivers.slack import Slack
 from rayledger_alerter.receivers.webhook import Webhook
@@ -8,11 +8,11 @@ from rayledger_alerter.receivers.webhook import Webhook
 Receiver = Alertmanager | Slack | Webhook
 
 
-def receiver_for(settings: config.Receiver) -> Receiver:
+def receiver_for(settings: ReceiverConfig) -> Receiver:
     match settings:
-        case config.Alertmanager():
+        case AlertmanagerConfig():
             return Alertmanager(settings)
-        case config.Slack():
+        case SlackConfig():
             return Slack(settings)
-        case config.Webhook():
+        case WebhookConfig():
             return Webhook(settings)

@@ -1,4 +1,4 @@
-"""Alertmanager's API v2. It keeps alerts only in memory, and lets them expire, so what is firing is sent again."""
+"""Alertmanager's API v2. It keeps alerts only in memory and lets them expire, so firing alerts are sent again."""
 
 import asyncio
 from collections.abc import Sequence
@@ -8,7 +8,9 @@ import orjson
 from pydantic import SecretStr
 from yarl import URL
 
-from rayledger_alerter import config
+from rayledger_alerter.config import (
+    AlertmanagerConfig,
+)
 from rayledger_alerter.http_sender import HttpSender, Undelivered
 from rayledger_alerter.records import AlertState, Message
 from rayledger_alerter.text import describe_owner
@@ -24,26 +26,26 @@ BATCH = 200
 
 
 class Alertmanager:
-    def __init__(self, settings: config.Alertmanager) -> None:
+    def __init__(self, settings: AlertmanagerConfig) -> None:
         self.settings = settings
-        self._poster = HttpSender(settings)
+        self._sender = HttpSender(settings)
         self._urls = [_endpoint(url) for url in settings.url]
         self._ended: list[tuple[Alert, datetime]] = []
-        """Sent again for a while, for a replica that missed them."""
-        self._stragglers: set[asyncio.Task[Undelivered | None]] = set()
+        """Resolved alerts, which are sent again for a while in case a replica missed them."""
+        self._requests: set[asyncio.Task[Undelivered | None]] = set()
 
-    def ready_at(self, thread: AlertState) -> datetime | None:
-        """Alertmanager tells nobody of an alert that ends within its group_wait."""
-        ends = thread.outbox[0].change == "resolved"
-        return thread.shown_at + self.settings.linger if ends and thread.shown_at else None
+    def ready_at(self, state: AlertState) -> datetime | None:
+        """Delays a resolution, since Alertmanager notifies nobody of an alert that ends within its group_wait."""
+        ends = state.outbox[0].change == "resolved"
+        return state.shown_at + self.settings.linger if ends and state.shown_at else None
 
-    async def send(self, message: Message, thread: AlertState) -> None:
+    async def send(self, message: Message, state: AlertState) -> None:
         time, alert = now(), message.alert
         firing = [] if message.change == "resolved" else [alert]
         ended = [] if firing else [(alert, time)]
-        if thread.shown and thread.shown.labels != alert.labels:
+        if state.shown and state.shown.labels != alert.labels:
             # Severity has to be a label for Alertmanager to route by it, and other labels make another alert.
-            ended.append((thread.shown, time))
+            ended.append((state.shown, time))
         await self._post([*(_body(each, time + LIFETIME) for each in firing), *(_body(*each) for each in ended)])
         self._ended = [each for each in self._ended if each[0].labels != alert.labels] + ended
 
@@ -51,11 +53,11 @@ class Alertmanager:
         time = now()
         self._ended = [each for each in self._ended if time - each[1] < REPEAT_ENDS]
         bodies = [*(_body(each, time + LIFETIME) for each in firing), *(_body(*each) for each in self._ended)]
-        # Even with nothing to say, so that a wrong address shows before the first incident.
+        # Posts even an empty list, so that a wrong address shows before the first incident.
         for start in range(0, len(bodies) or 1, BATCH):
             await self._post(bodies[start : start + BATCH])
 
-    async def beat(self, cluster: str, lifetime: timedelta) -> None:
+    async def send_heartbeat(self, cluster: str, lifetime: timedelta) -> None:
         labels = {"alertname": "RayledgerHeartbeat", "cluster": cluster, "severity": "none"}
         annotations = {"summary": "Fires for as long as rayledger works. Route it to a dead man's switch."}
         await self._post(
@@ -63,11 +65,11 @@ class Alertmanager:
         )
 
     async def _post(self, alerts: list[Json]) -> None:
-        """To every replica. One that takes them is enough, and a slow one is not waited for."""
-        tasks = [asyncio.create_task(self._try(url, orjson.dumps(alerts))) for url in self._urls]
+        """Posts to every replica, and returns as soon as one has accepted."""
+        tasks = [asyncio.create_task(self._post_to(url, orjson.dumps(alerts))) for url in self._urls]
         for task in tasks:
-            self._stragglers.add(task)
-            task.add_done_callback(self._stragglers.discard)
+            self._requests.add(task)
+            task.add_done_callback(self._requests.discard)
         failures = []
         for attempt in asyncio.as_completed(tasks):
             if (failure := await attempt) is None:
@@ -75,9 +77,9 @@ class Alertmanager:
             failures.append(failure)
         raise failures[0]
 
-    async def _try(self, url: SecretStr, body: bytes) -> Undelivered | None:
+    async def _post_to(self, url: SecretStr, body: bytes) -> Undelivered | None:
         try:
-            await self._poster.post(url, body)
+            await self._sender.post(url, body)
         except Undelivered as failure:
             return failure
         return None

@@ -1,4 +1,4 @@
-"""Slack's incoming webhooks. Only `text` is used, which is all that their imitators have in common."""
+"""Slack's incoming webhooks. Only `text` is used, since that is all that Slack-compatible services have in common."""
 
 import html
 import re
@@ -6,14 +6,16 @@ from datetime import datetime
 
 import orjson
 
-from rayledger_alerter import config
+from rayledger_alerter.config import (
+    SlackConfig,
+)
 from rayledger_alerter.http_sender import HttpSender
 from rayledger_alerter.records import BLIND, AlertState, Message
 from rayledger_alerter.text import OWN_LABELS, describe_owner
-from rayledger_core.reports.timeline.text import duration
+from rayledger_core.kube.text import duration
 from rayledger_proto.deliveries import Alert
 
-MARKS = {"critical": ":red_circle:", "warning": ":warning:", "info": ":information_source:"}
+EMOJI = {"critical": ":red_circle:", "warning": ":warning:", "info": ":information_source:"}
 ENDINGS = {
     "recovered": "It recovered",
     "deleted": "The object was deleted",
@@ -22,23 +24,23 @@ ENDINGS = {
 
 
 class Slack:
-    def __init__(self, settings: config.Slack) -> None:
+    def __init__(self, settings: SlackConfig) -> None:
         self.settings = settings
-        self._poster = HttpSender(settings)
+        self._sender = HttpSender(settings)
 
-    async def send(self, message: Message, thread: AlertState) -> None:
-        await self._poster.post(self.settings.url, orjson.dumps({"text": render(message), "unfurl_links": False}))
+    async def send(self, message: Message, state: AlertState) -> None:
+        await self._sender.post(self.settings.url, orjson.dumps({"text": render(message), "unfurl_links": False}))
 
 
 def render(message: Message) -> str:
-    """What came from the cluster is set as code, where it can neither format, link nor mention."""
+    """Text from the cluster is set as code, where it cannot add formatting, links or mentions."""
     alert = message.alert
     subject = f"{_inline(f'{alert.cluster}: {describe_owner(alert.owner)}')} {_inline(alert.summary)}"
     if message.change == "resolved":
-        mark = ":arrow_right: *MERGED*" if alert.ending == "superseded" else ":white_check_mark: *RESOLVED*"
-        return f"{mark} {subject}\n{_ending(alert)} {_inline(alert.why)}"
+        status = ":arrow_right: *MERGED*" if alert.ending == "superseded" else ":white_check_mark: *RESOLVED*"
+        return f"{status} {subject}\n{_ending(alert)} {_inline(alert.why)}"
     remark = " (already over)" if alert.ended_at else " (update)" if message.change == "updated" else ""
-    lines = [f"{MARKS[alert.severity]} *{alert.severity.upper()}*{remark} {subject}", _block(_facts(alert))]
+    lines = [f"{EMOJI[alert.severity]} *{alert.severity.upper()}*{remark} {subject}", _block(_facts(alert))]
     if re.fullmatch(r"https?://[^\s<>|]+", alert.runbook):
         lines.append(f"<{_escaped(alert.runbook)}|Runbook for {_escaped(alert.kind)}>")
     elif alert.runbook:
