@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 
 from rayledger_core.ray.kinds import RAY_KINDS
-from rayledger_core.reports.timeline.objects import substance
+from rayledger_core.reports.timeline.objects import without_empty_fields
 from rayledger_proto.base import Position
 from rayledger_proto.decisions import TermBegan
 from rayledger_proto.gaps import Gap
@@ -129,7 +129,7 @@ def _last_edit_of(ledger: Ledger, uid: str, before: datetime) -> tuple[Record, R
 def _specs(records: Iterable[Record]) -> Iterator[tuple[Record, object]]:
     for record in records:
         if isinstance(data := record.decode().event.data, ObjectObserved) and not data.omitted:
-            yield record, substance(data.body.get("spec"))
+            yield record, without_empty_fields(data.body.get("spec"))
 
 
 def gaps(ledger: Ledger, since: datetime | None, until: datetime | None) -> list[tuple[Record, Gap]]:

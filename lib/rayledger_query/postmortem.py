@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rayledger_core.reports.postmortem import PostmortemData, course_of
+from rayledger_core.reports.postmortem import PostmortemData, episode_of
 from rayledger_core.reports.timeline import with_gaps
 from rayledger_core.state.coverage import doubted
 from rayledger_proto.envelope import Stored
@@ -27,7 +27,7 @@ def postmortem(reader: LedgerReader, incident_id: str, asked: TimeRange) -> Post
     """An end that `asked` leaves open is set a little before the incident's episode, or a little after it."""
     known = recorded_incidents(reader)
     incident = find_incident(known, incident_id)
-    episode, head, owner = course_of(incident, known), reader.head(), incident.owner
+    episode, head, owner = episode_of(incident, known), reader.head(), incident.owner
     since = asked.since or episode.started - LEAD
     times = TimeRange(since, asked.until or (episode.ended and min(episode.ended + TAIL, reader.present())))
     if times.until and times.until < since:
@@ -41,7 +41,7 @@ def postmortem(reader: LedgerReader, incident_id: str, asked: TimeRange) -> Post
     policy, reliability = reader.policy(episode.detected), reader.reliability([owner.namespace])
     data = PostmortemData(
         incident=doubted(incident, reliability.blind),
-        course=episode,
+        episode=episode,
         related=[each for each in known if each not in episode.incidents and _is_related(each, incident)],
         since=since,
         until=times.until,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import NamedTuple
 
-from rayledger_core.reports.timeline import Entry, Missing, fold, narrate, with_gaps
+from rayledger_core.reports.timeline import Entry, MissingObject, build_timeline, collapse, with_gaps
 from rayledger_query.ledger import EventQuery, Head, ObjectQuery, RecordedObject
 from rayledger_query.lookup import Target, find_objects, require_recorded
 from rayledger_query.reader import LedgerReader
@@ -39,7 +39,11 @@ def timelines(reader: LedgerReader, target: Target, times: TimeRange, *, verbose
         require_recorded(reader, times)
     return Timelines(
         roots[-1],
-        [ObjectTimeline(root, shown) for root, entries in found if (shown := entries if verbose else fold(entries))],
+        [
+            ObjectTimeline(root, shown)
+            for root, entries in found
+            if (shown := entries if verbose else collapse(entries))
+        ],
         reliability=reader.reliability([roots[-1].namespace], reader.end_if_past(times)),
         notes=list(_notes(reader.head(), roots[0], times)),
     )
@@ -52,13 +56,13 @@ def family_entries(reader: LedgerReader, root: RecordedObject, times: TimeRange)
     start = reader.snapshot(times.since - READ_BEFORE) if times.since else None
     missing = missing_members(reader.objects(ObjectQuery(family=root.uid)))
     query = EventQuery(family=root.uid, first=start and start.began, until=times.until and times.until + READ_AFTER)
-    return [entry for entry in narrate(reader.events(query), missing) if times.overlaps(entry.time, entry.time)]
+    return [entry for entry in build_timeline(reader.events(query), missing) if times.overlaps(entry.time, entry.time)]
 
 
-def missing_members(members: Iterable[RecordedObject]) -> list[Missing]:
+def missing_members(members: Iterable[RecordedObject]) -> list[MissingObject]:
     """The objects whose deletion has no event, because it only showed when a snapshot lacked them."""
     return [
-        Missing(member.gone_position, member.gone_at, member.ref)
+        MissingObject(member.gone_position, member.gone_at, member.ref)
         for member in members
         if member.gone_how == "missing" and member.gone_position and member.gone_at
     ]

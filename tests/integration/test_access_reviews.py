@@ -22,37 +22,37 @@ class Authorizer:
         return {"status": {"allowed": bool({"*", asked.get("subresource") or asked["resource"]} & granted)}}
 
 
-async def sight(authorizer, watched=(), recorded=("ml", "bank")):
+async def permissions(authorizer, watched=(), recorded=("ml", "bank")):
     async def namespaces():
         return set(recorded)
 
-    return await KubeAuthorizer(authorizer, watched, namespaces).sight("token")
+    return await KubeAuthorizer(authorizer, watched, namespaces).permissions("token")
 
 
 async def test_an_administrator_costs_two_reviews():
-    assert (await sight(authorizer := Authorizer(everywhere=["*"]))).is_whole and authorizer.reviews == 2
+    assert (await permissions(authorizer := Authorizer(everywhere=["*"]))).is_whole and authorizer.reviews == 2
 
 
 async def test_each_kind_and_the_logs_have_their_own_namespaces():
-    found = await sight(Authorizer(ml=["rayservices", "log"], bank=["rayjobs", "pods"], everywhere=["nodes"]))
+    found = await permissions(Authorizer(ml=["rayservices", "log"], bank=["rayjobs", "pods"], everywhere=["nodes"]))
     assert found.kinds == {"RayService": ML, "RayJob": {"bank"}, "Pod": {"bank"}, "Node": None}
     assert (found.namespaces, found.logs) == ({"ml", "bank"}, ML)
 
 
 async def test_rights_to_pods_and_logs_count_only_beside_a_right_to_ray_objects():
-    found = await sight(Authorizer(ml=["rayclusters"], everywhere=["pods", "log"]))
+    found = await permissions(Authorizer(ml=["rayclusters"], everywhere=["pods", "log"]))
     assert (found.namespaces, found.logs, found.kinds) == (ML, ML, {"RayCluster": ML, "Pod": ML})
     with pytest.raises(HttpError, match="ann may not list rayclusters"):
-        await sight(Authorizer(everywhere=["pods", "log"]))
+        await permissions(Authorizer(everywhere=["pods", "log"]))
 
 
 async def test_every_right_in_a_confined_installations_namespaces_is_no_right_to_nodes():
-    found = await sight(Authorizer(ml=["*"]), watched=["ml"], recorded=["ml"])
+    found = await permissions(Authorizer(ml=["*"]), watched=["ml"], recorded=["ml"])
     assert (found.namespaces, found.logs, found.is_whole) == (None, None, False)
     assert found.limited_kinds == ["Node", "Namespace", "CustomResourceDefinition"]
 
 
 async def test_the_number_of_reviews_is_bounded():
     recorded = ["ml", *(f"other-{number}" for number in range(99))]
-    await sight(tenant := Authorizer(ml=["*"]), recorded=recorded)
+    await permissions(tenant := Authorizer(ml=["*"]), recorded=recorded)
     assert tenant.reviews == 2 + len(KINDS) + 3 * 100 + 9

@@ -73,7 +73,7 @@ async def test_one_that_recorded_kube_system_is_adopted_only_by_that_cluster(tmp
 
 
 async def test_the_head_says_until_when_the_cluster_was_seen(bus, nats_url, tmp_path, monkeypatch):
-    monkeypatch.setattr(service, "BEAT_SECONDS", 0.05)
+    monkeypatch.setattr(service, "HEARTBEAT_SECONDS", 0.05)
     monkeypatch.setattr(service, "SAVE_SECONDS", 0.05)
     earlier, later = now() - timedelta(minutes=2), now() - timedelta(minutes=1)
 

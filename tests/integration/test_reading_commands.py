@@ -196,12 +196,12 @@ def test_since_reads_from_a_snapshot_and_tells_the_same(reading, monkeypatch):
     story = weeks()
     read, since = partial(reading(story), "timeline", SERVICE, "-o", "json"), "2026-03-03T00:00:00Z"
     expected = [entry for entry in json.loads(read()[1]) if entry["time"] > since]
-    heard, hear = [], TimelineBuilder.hear
+    applied, apply = [], TimelineBuilder.apply
     monkeypatch.setattr(
-        TimelineBuilder, "hear", lambda self, stored: heard.append(stored.event.time) or hear(self, stored)
+        TimelineBuilder, "apply", lambda self, stored: applied.append(stored.event.time) or apply(self, stored)
     )
     assert json.loads(read("--since", since)[1]) == expected
-    assert min(heard) > START + timedelta(days=1)
+    assert min(applied) > START + timedelta(days=1)
 
 
 def test_an_empty_ledger_does_not_pass(reading):

@@ -228,7 +228,7 @@ def gauges(store):
 
 
 async def test_a_full_disk_is_an_alarm_and_loses_nothing(bus, nats_url, small_disk, monkeypatch):
-    monkeypatch.setattr(service, "BEAT_SECONDS", 0.1)
+    monkeypatch.setattr(service, "HEARTBEAT_SECONDS", 0.1)
     async with (
         running_store(nats_url=nats_url, data_dir=small_disk.folder) as store,
         Bus.connect(Settings(nats_url=nats_url), "store") as listener,

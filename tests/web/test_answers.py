@@ -44,7 +44,7 @@ async def test_bad_addresses_are_told_what_is_wrong(ledger):
             (f"{CHAT}&event={'9' * 30}:1", 400, "not a position"),
             (f"{CHAT}&tz=../nowhere", 400, "no time zone"),
             (f"{CHAT}&event={STREAM}:999", 200, "Nothing recorded"),
-            (f"{CHAT}&lane={SERVICE.uid}&at=14:02", 200, "lies in a gap"),
+            (f"{CHAT}&lane={SERVICE.uid}&at=14:02", 200, "is in a gap in the record"),
             (f"{CHAT}&lane=nope", 200, "Nothing recorded"),
             (f"{CHAT}&since=1971-01-01&until=8999-01-01", 200, "chat-a"),
             (f"{CHAT}&until=2020-01-01", 200, "Nothing was recorded"),

@@ -20,7 +20,7 @@ APP = f"{CLUSTER.uid}/app/fruit"
 def lanes_of(story):
     lanes = Lanes(SERVICE.uid)
     for stored in story.events:
-        lanes.hear(stored)
+        lanes.apply(stored)
     return lanes.by_key
 
 

@@ -1,4 +1,4 @@
-"""The store's door, in Chromium. A stand-in answers for Kubernetes; tests/cluster/test_access.py asks the real one."""
+"""The store's login, in Chromium. A stand-in answers for Kubernetes; tests/cluster/test_access.py asks the real one."""
 
 import asyncio
 from contextlib import asynccontextmanager
@@ -22,32 +22,32 @@ from tests.support.tenants import two_tenants
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 
-class Reviewer:
+class Authorizer:
     def __init__(self):
-        self.sights = {"anns": Permissions("ann", frozenset({"ml"}), frozenset()), "roots": Permissions("root")}
+        self.tokens = {"anns": Permissions("ann", frozenset({"ml"}), frozenset()), "roots": Permissions("root")}
         self.asked = 0
         self.away = False
 
-    async def sight(self, token):
+    async def permissions(self, token):
         self.asked += 1
         await asyncio.sleep(0.05)
         if self.away:
             raise HttpError(503, "the store cannot ask Kubernetes who you are")
-        if token not in self.sights:
+        if token not in self.tokens:
             raise HttpError(401, "Kubernetes does not accept that token")
-        return self.sights[token]
+        return self.tokens[token]
 
 
 @asynccontextmanager
 async def guarded(folder, auth="kubernetes"):
     settings = Settings(auth=auth, database_url=f"sqlite:///{folder}/ledger.db")
     await append(f"sqlite:///{folder}/ledger.db", two_tenants().deliveries())
-    door, application = authenticator.Authenticator(settings), web.Application()
-    api = Api(settings, door, lambda _: asyncio.sleep(0, 0))
-    application.add_routes([*api.routes(), *web_page.routes(api.read, door=door if door.asks else None)])
-    door.reviewer = Reviewer()
+    login, application = authenticator.Authenticator(settings), web.Application()
+    api = Api(settings, login, lambda _: asyncio.sleep(0, 0))
+    application.add_routes([*api.routes(), *web_page.routes(api.read, login=login if login.requires_token else None)])
+    login.authorizer = Authorizer()
     async with Database.open(settings) as api.database, listening(application, "127.0.0.1:0", "") as port:
-        yield f"http://127.0.0.1:{port}", door.reviewer
+        yield f"http://127.0.0.1:{port}", login.authorizer
 
 
 async def status(url, token=None, method="GET", data=None, **headers):
@@ -62,8 +62,8 @@ async def log_in(page, token):
 
 
 async def test_a_link_leads_through_the_form_to_its_page(page, tmp_path, monkeypatch):
-    monkeypatch.setattr(authenticator, "TRUST_SECONDS", 1)
-    async with guarded(tmp_path) as (url, reviewer):
+    monkeypatch.setattr(authenticator, "CACHE_SECONDS", 1)
+    async with guarded(tmp_path) as (url, authorizer):
         await page.goto(f"{url}/ui/incident?id=aaaa")
         await log_in(page, "wrong")
         await expect(page.locator("main .notice")).to_contain_text("does not accept that token")
@@ -80,7 +80,7 @@ async def test_a_link_leads_through_the_form_to_its_page(page, tmp_path, monkeyp
         await expect(page.locator("main")).to_contain_text("bank-loans")
         assert await status(f"{url}/ui/", Cookie=f"{cookie['name']}={cookie['value']}") == 401
 
-        del reviewer.sights["roots"]
+        del authorizer.tokens["roots"]
         await expect(page.get_by_label("Kubernetes bearer token")).to_be_visible(timeout=20_000)
 
 
@@ -98,16 +98,16 @@ async def test_every_route_that_reads_asks_for_a_token(tmp_path):
 
 
 async def test_kubernetes_is_asked_once_and_never_flooded(tmp_path):
-    async with guarded(tmp_path) as (url, reviewer):
+    async with guarded(tmp_path) as (url, authorizer):
         head = f"{url}/api/v1/head"
-        reviewer.away = True
+        authorizer.away = True
         assert await status(head, "anns") == 503
-        reviewer.away = False
+        authorizer.away = False
         assert set(await asyncio.gather(*(status(head, "anns") for _ in range(20)))) == {200}
-        assert reviewer.asked == 2
+        assert authorizer.asked == 2
 
         held = asyncio.Event()
-        reviewer.sight = lambda _: held.wait()
+        authorizer.permissions = lambda _: held.wait()
         flood = [asyncio.create_task(status(head, f"new-{number}")) for number in range(authenticator.MOST_PENDING + 1)]
         assert await next(asyncio.as_completed(flood)) == 429
         assert await status(head, "anns") == 200

@@ -9,7 +9,7 @@ from rayledger import options
 from rayledger.rendering.reliability import reliability_json
 from rayledger.stores import open_reader
 from rayledger.terminal import say_json
-from rayledger_core.reports.postmortem import PostmortemData, write
+from rayledger_core.reports.postmortem import PostmortemData, render_postmortem
 from rayledger_proto.base import Json
 from rayledger_query.postmortem import postmortem
 from rayledger_query.times import rfc3339
@@ -34,16 +34,16 @@ def command(
         say_json(_as_json(result.data) | reliability_json(result.reliability))
     else:
         # Markdown is UTF-8, whatever the terminal's locale.
-        sys.stdout.buffer.write(write(result.data).encode())
+        sys.stdout.buffer.write(render_postmortem(result.data).encode())
 
 
 def _as_json(data: PostmortemData) -> Json:
-    course = data.course
+    episode = data.episode
     return {
         "id": data.incident.id,
         "kind": data.incident.kind,
-        "started_at": rfc3339(course.started),
-        "detected_at": rfc3339(course.detected),
-        "ended_at": course.ended and rfc3339(course.ended),
-        "markdown": write(data),
+        "started_at": rfc3339(episode.started),
+        "detected_at": rfc3339(episode.detected),
+        "ended_at": episode.ended and rfc3339(episode.ended),
+        "markdown": render_postmortem(data),
     }

@@ -1,1 +1,1 @@
-"""The store: appends the stream to SQL, and answers questions about the past."""
+"""The store: appends the event stream to a SQL ledger, and serves it as an HTTP API and a web page."""

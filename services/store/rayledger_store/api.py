@@ -37,8 +37,8 @@ Q = TypeVar("Q", bound=Model)
 T = TypeVar("T")
 
 
-class Asking(Model):
-    """The parameters that every route takes."""
+class CommonParameters(Model):
+    """The parameters that every route accepts."""
 
     installation: str | None = None
     whole: bool = False
@@ -47,22 +47,22 @@ class Asking(Model):
 
 class Api:
     def __init__(
-        self, settings: Settings, gate: Authenticator, lag: Callable[[Position | None], Awaitable[int | None]]
+        self, settings: Settings, authenticator: Authenticator, lag: Callable[[Position | None], Awaitable[int | None]]
     ) -> None:
         self.database: Database | None = None
         self.seen_at: datetime | None = None
         self._installation = settings.installation
         self._limits = {"limit_bytes": settings.retain_megabytes << 20, "retain_days": settings.retain_days}
-        self._gate = gate
+        self._authenticator = authenticator
         self._lag = lag
         self._recent = codec.Recent()
 
-    def forget_rows(self) -> None:
+    def clear_row_cache(self) -> None:
         self._recent = codec.Recent()
 
     def routes(self) -> list[web.RouteDef]:
         return [
-            self._route("head", Query, lambda screen, _: screen.head()),
+            self._route("head", Query, lambda ledger, _: ledger.head()),
             self._route("objects", ObjectQuery, AuthorizedLedger.objects),
             self._route("events", EventQuery, AuthorizedLedger.events),
             self._route("gaps", GapQuery, _gaps),
@@ -71,24 +71,24 @@ class Api:
         ]
 
     def _route(
-        self, name: str, form: type[Q], answer: Callable[[AuthorizedLedger, Q], Model | EventPage]
+        self, name: str, model: type[Q], answer: Callable[[AuthorizedLedger, Q], Model | EventPage]
     ) -> web.RouteDef:
         async def handle(request: web.Request) -> web.Response:
             parameters = dict(request.query)
-            common = {name: parameters.pop(name) for name in Asking.model_fields if name in parameters}
+            common = {name: parameters.pop(name) for name in CommonParameters.model_fields if name in parameters}
             try:
-                sight = await self._gate.sight(request)
-                asking, query = _parse(Asking, common), _parse(form, parameters)
-                installation = self._installation if asking.installation is None else asking.installation
-                if installation != self._installation and self._gate.asks:
-                    # It may be of another Kubernetes cluster, where the caller's rights here mean nothing.
+                permissions = await self._authenticator.permissions(request)
+                options, query = _parse(CommonParameters, common), _parse(model, parameters)
+                installation = self._installation if options.installation is None else options.installation
+                if installation != self._installation and self._authenticator.requires_token:
+                    # It may belong to another Kubernetes cluster, where the caller's rights here mean nothing.
                     raise HttpError(403, f"this store answers only for the installation {self._installation}")
                 result = await self._read(
-                    installation, lambda it: answer(AuthorizedLedger(it, sight, whole=asking.whole), query)
+                    installation, lambda it: answer(AuthorizedLedger(it, permissions, whole=options.whole), query)
                 )
-            except HttpError as refusal:
-                challenge = {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else {}
-                return web.json_response({"error": str(refusal)}, status=refusal.status, headers=challenge)
+            except HttpError as error:
+                challenge = {"WWW-Authenticate": "Bearer"} if error.status == 401 else {}
+                return web.json_response({"error": str(error)}, status=error.status, headers=challenge)
             if isinstance(result, Head) and installation == self._installation:
                 usage = result.usage and result.usage.model_copy(update=self._limits)
                 result = result.model_copy(
@@ -100,9 +100,9 @@ class Api:
         return web.get(f"{API}/{name}", handle)
 
     async def read(self, request: web.Request, work: Callable[[Ledger], T], /) -> T:
-        """How the web page reads."""
-        sight = await self._gate.sight(request)
-        return await self._read(self._installation, lambda reader: work(AuthorizedLedger(reader, sight)))
+        """Runs one of the web page's reads, with the permissions of the request's sender."""
+        permissions = await self._authenticator.permissions(request)
+        return await self._read(self._installation, lambda reader: work(AuthorizedLedger(reader, permissions)))
 
     async def namespaces(self) -> set[str]:
         return await self._read(self._installation, Reader.namespaces)
@@ -128,18 +128,18 @@ class Api:
             raise HttpError(503, f"the store cannot read its database ({database.explain(error)})") from None
 
 
-def _gaps(source: Ledger, query: GapQuery) -> GapPage:
-    page = source.events(EventQuery(topic=Gap.topic, after=query.after, limit=query.limit))
+def _gaps(ledger: Ledger, query: GapQuery) -> GapPage:
+    page = ledger.events(EventQuery(topic=Gap.topic, after=query.after, limit=query.limit))
     gaps = [gap for record in page.events if isinstance(gap := record.decode().event.data, Gap)]
     return GapPage(gaps=gaps, next=page.next, damaged=page.damaged)
 
 
-def _parse(form: type[Q], parameters: dict[str, Any]) -> Q:
+def _parse(model: type[Q], parameters: dict[str, Any]) -> Q:
     try:
-        return form.model_validate(parameters)
+        return model.model_validate(parameters)
     except ValidationError as error:
         first = error.errors()[0]
-        known = ", ".join([*form.model_fields, *Asking.model_fields])
+        known = ", ".join([*model.model_fields, *CommonParameters.model_fields])
         problem = f"unknown; this route takes {known}" if first["type"] == "extra_forbidden" else first["msg"]
         raise HttpError(400, f"parameter {first['loc'][0]}: {problem}") from None
     except OverflowError:

@@ -1,8 +1,8 @@
-"""An answer other than the one that was asked for."""
+"""The error that the API and the web page turn into an HTTP response."""
 
 
 class HttpError(Exception):
-    """Its message is written for people, and `status` is HTTP's."""
+    """Its message is shown to the caller."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)

@@ -1,4 +1,4 @@
-"""Until when the ledger is known to be complete. At rest nothing is stored, so its last event cannot say."""
+"""Tracks up to what time the ledger is complete. Its last event cannot say, since an idle cluster produces none."""
 
 from collections import deque
 from contextlib import suppress
@@ -22,11 +22,11 @@ class Heartbeats:
         with suppress(*BUS_ERRORS):
             bus.require_connection()
             if len(self._pending) < MOST_PENDING and (watcher := await bus.last_heartbeat("watcher")):
-                # A reconciler that has stopped opens no incident. An installation that never had one lacks none.
-                beat = min(watcher, await bus.last_heartbeat("reconciler") or watcher)
+                # A stopped reconciler leaves incidents missing, so it counts too, unless there never was one.
+                time = min(watcher, await bus.last_heartbeat("reconciler") or watcher)
                 head = (await bus.stream()).head
                 self._pending = deque(each for each in self._pending if each[1].stream == head.stream)
-                self._pending.append((beat, head))
+                self._pending.append((time, head))
 
     def seen_at(self, stored: Position | None) -> datetime | None:
         while self._pending and _has_reached(stored, self._pending[0][1]):

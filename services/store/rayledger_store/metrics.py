@@ -1,4 +1,4 @@
-"""How far the store is behind and how much room it has, as last measured."""
+"""The store's Prometheus metrics: its lag behind the stream, and its disk usage."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Lag:
 
 
 async def measure_lag(bus: Bus | None, stored: Position | None) -> Lag | None:
-    """None if NATS does not say."""
+    """None if NATS cannot be reached."""
     if bus is None or not bus.client.is_connected:
         return None
     try:
@@ -36,7 +36,7 @@ async def measure_lag(bus: Bus | None, stored: Position | None) -> Lag | None:
 
 @dataclass
 class StoreMetrics:
-    """What is None is unknown, and has no sample."""
+    """The latest measurements. One that is None is unknown, and has no sample."""
 
     lag: Lag | None = None
     size: int | None = None

@@ -35,45 +35,46 @@ from rayledger_store.subscribers import keep_consumers
 
 log = structlog.get_logger()
 
-GATHER_SECONDS = 0.1
-"""A commit costs as much as dozens of rows, so a trickle of events is left to gather."""
+BATCH_SECONDS = 0.1
+"""A commit costs as much as dozens of rows, so the store waits this long to collect a batch."""
 RETRY_SECONDS = 0.5
-BEAT_SECONDS = 2
+HEARTBEAT_SECONDS = 2
 SAVE_SECONDS = 5
-"""How often the ledger is told until when it is complete, for those who read its file."""
+"""How often to save the time up to which the ledger is complete, for those who read its file directly."""
 RETENTION_SECONDS = 30.0
 STARTING = "the database and NATS"
 
 
 class Store(Service):
-    """The position in SQL is its only acknowledgement: it reads on from there, whatever happened before."""
+    """It acknowledges nothing to NATS. After any failure it continues from the last position that is in SQL."""
 
     name: ClassVar[str] = "store"
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self._gate = Authenticator(settings)
-        self._api = Api(settings, self._gate, self._waiting)
+        self._authenticator = Authenticator(settings)
+        self._api = Api(settings, self._authenticator, self._lag_events)
         self._writer = Writer(settings.installation)
         self._bus: Bus | None = None
-        self._database_trouble: str | None = STARTING
+        self._database_problem: str | None = STARTING
         self._last_published = ""
         self._stored: Position | None = None
-        self._vitals = StoreMetrics()
+        self._metrics = StoreMetrics()
 
     def routes(self) -> Sequence[web.RouteDef]:
-        return [*self._api.routes(), *web_page.routes(self._api.read, door=self._gate if self._gate.asks else None)]
+        login = self._authenticator if self._authenticator.requires_token else None
+        return [*self._api.routes(), *web_page.routes(self._api.read, login=login)]
 
     def waiting_for(self) -> str | None:
-        return self._database_trouble or (None if self._bus and self._bus.client.is_connected else "NATS")
+        return self._database_problem or (None if self._bus and self._bus.client.is_connected else "NATS")
 
     def metrics(self) -> Iterable[Metric]:
-        return self._vitals.metrics(writable=self._database_trouble is None)
+        return self._metrics.metrics(writable=self._database_problem is None)
 
     async def run(self) -> None:
         async with AsyncExitStack() as stack:
-            if self._gate.asks:
-                await self._open_gate(stack)
+            if self._authenticator.requires_token:
+                await self._connect_authorizer(stack)
             elif not is_loopback(self.settings.listen):
                 log.warning("--auth is none: whoever reaches this address reads all history", at=self.settings.listen)
             while True:
@@ -81,30 +82,36 @@ class Store(Service):
                     await self._run()
                 except NoRoom as error:
                     # Ending here would take the other services of `run` down too.
-                    await self._wait_out(str(error))
+                    await self._report_and_wait(str(error))
 
-    async def _open_gate(self, stack: AsyncExitStack) -> None:
+    async def _connect_authorizer(self, stack: AsyncExitStack) -> None:
         try:
             kube = await stack.enter_async_context(Kube.connect(self.settings.context))
-            reviews = KubeAuthorizer(kube, self.settings.namespace, self._api.namespaces)
-            await reviews.require_rights()
+            authorizer = KubeAuthorizer(kube, self.settings.namespace, self._api.namespaces)
+            await authorizer.require_rights()
         except (UserError, ApiError) as error:
             raise UserError(
                 f"the store at {self.settings.listen} must have Kubernetes check its callers' tokens, but {error}. "
                 "To let everyone read all history, pass --auth none"
             ) from None
-        self._gate.reviewer = reviews
+        self._authenticator.authorizer = authorizer
 
     async def _run(self) -> None:
         async with Database.open(self.settings) as database:
-            # History is wanted most when NATS is away too.
+            # Serve history before NATS is connected: it is needed most during an outage.
             self._api.database = database
             try:
                 async with Bus.connect(self.settings, self.name) as bus:
                     self._bus = bus
                     jobs = (
                         job(bus, database)
-                        for job in (self._copy, self._keep_pulse, self._follow_heartbeats, self._resync, self._retain)
+                        for job in (
+                            self._copy,
+                            self._heartbeat_and_measure,
+                            self._follow_heartbeats,
+                            self._resync,
+                            self._prune,
+                        )
                     )
                     await first_of(*jobs, keep_consumers(bus, self.settings.subscriber))
             finally:
@@ -115,43 +122,43 @@ class Store(Service):
             try:
                 await self._copy_until_outage(bus, database)
             except DATABASE_ERRORS as error:
-                await self._wait_out(database.explain(error))
+                await self._report_and_wait(database.explain(error))
             except OtherCluster as error:
-                await self._wait_out(str(error))
+                await self._report_and_wait(str(error))
 
     async def _copy_until_outage(self, bus: Bus, database: Database) -> None:
         # Read anew each time: a database may come back from a failover with less than it had.
         await database.write(self._writer.start)
         self._stored = self._writer.position
-        self._api.forget_rows()
-        _require_room(database)
-        if self._database_trouble == STARTING or await self._nothing_waits():
+        self._api.clear_row_cache()
+        _require_disk_space(database)
+        if self._database_problem == STARTING or await self._is_caught_up():
             self._recovered()
         await self._publish_owed_gaps(bus)
         async with aclosing(follow(bus, self._writer.position, self._writer.time)) as batches:
             async for batch in batches:
-                _require_room(database)
+                _require_disk_space(database)
                 if batch:
                     await self._append(database, batch)
                     await self._publish_owed_gaps(bus)
                     if not batch[-1].pending:
-                        await asyncio.sleep(GATHER_SECONDS)
+                        await asyncio.sleep(BATCH_SECONDS)
 
-    async def _wait_out(self, cause: str) -> None:
-        trouble = f"the database ({cause})"
-        if trouble != self._database_trouble:
+    async def _report_and_wait(self, cause: str) -> None:
+        problem = f"the database ({cause})"
+        if problem != self._database_problem:
             log.error("cannot write the ledger; events wait in NATS", error=cause)
-        self._database_trouble = trouble
+        self._database_problem = problem
         await asyncio.sleep(RETRY_SECONDS)
 
     def _recovered(self) -> None:
-        if self._database_trouble not in (None, STARTING):
+        if self._database_problem not in (None, STARTING):
             log.info("writing the ledger again")
-        self._database_trouble = None
+        self._database_problem = None
 
-    async def _nothing_waits(self) -> bool:
-        """Otherwise only a stored batch shows that the database is well: a full disk still lets it be read."""
-        return await self._waiting(self._writer.position) == 0
+    async def _is_caught_up(self) -> bool:
+        """If events are waiting, only storing one proves that the database works: a full disk can still be read."""
+        return await self._lag_events(self._writer.position) == 0
 
     async def _append(self, database: Database, batch: Sequence[Delivery]) -> None:
         await database.write(partial(self._writer.append, batch=batch))
@@ -159,7 +166,7 @@ class Store(Service):
         self._recovered()
 
     async def _publish_owed_gaps(self, bus: Bus) -> None:
-        """Again after each further loss, which may have taken the earlier gaps' events with it."""
+        """Publishes them again after each further loss, which may have taken the earlier gaps' events with it."""
         owed = self._writer.owed
         if owed and owed[-1].id != self._last_published:
             log.warning("events were lost", cause=owed[-1].cause, detail=owed[-1].message)
@@ -167,21 +174,21 @@ class Store(Service):
                 await bus.publish(bus.event(gap, id=gap.id if gap is owed[-1] else f"{gap.id}-{owed[-1].before}"))
             self._last_published = owed[-1].id
 
-    async def _waiting(self, position: Position | None) -> int | None:
+    async def _lag_events(self, position: Position | None) -> int | None:
         lag = await measure_lag(self._bus, position)
         return lag.events if lag else None
 
-    async def _keep_pulse(self, bus: Bus, database: Database) -> None:
-        """The beat stops while nothing can be stored, which is how the other services learn of it."""
+    async def _heartbeat_and_measure(self, bus: Bus, database: Database) -> None:
+        """Heartbeats stop while nothing can be stored, which is how the other services learn of it."""
         while True:
-            if self._database_trouble is None:
+            if self._database_problem is None:
                 await bus.send_heartbeat()
-            self._vitals.lag = await measure_lag(bus, self._stored)
-            self._vitals.free = room.free if (room := database.room()) else None
+            self._metrics.lag = await measure_lag(bus, self._stored)
+            self._metrics.free = room.free if (room := database.room()) else None
             with suppress(*DATABASE_ERRORS):
-                async with asyncio.timeout(BEAT_SECONDS):
-                    self._vitals.size = await database.size()
-            await asyncio.sleep(RETRY_SECONDS if self._database_trouble == STARTING else BEAT_SECONDS)
+                async with asyncio.timeout(HEARTBEAT_SECONDS):
+                    self._metrics.size = await database.size()
+            await asyncio.sleep(RETRY_SECONDS if self._database_problem == STARTING else HEARTBEAT_SECONDS)
 
     async def _follow_heartbeats(self, bus: Bus, database: Database) -> None:
         async def read() -> None:
@@ -189,7 +196,7 @@ class Store(Service):
             while True:
                 await heartbeats.read(bus)
                 self._api.seen_at = heartbeats.seen_at(self._stored)
-                await asyncio.sleep(BEAT_SECONDS / (2 if self._api.seen_at else 20))
+                await asyncio.sleep(HEARTBEAT_SECONDS / (2 if self._api.seen_at else 20))
 
         def save(connection: Connection) -> None:
             if self._api.seen_at:
@@ -197,7 +204,7 @@ class Store(Service):
 
         async def keep_saved() -> None:
             while True:
-                if self._api.seen_at and self._database_trouble is None:
+                if self._api.seen_at and self._database_problem is None:
                     with suppress(*DATABASE_ERRORS):
                         await database.write(save)
                 await asyncio.sleep(SAVE_SECONDS if self._api.seen_at else RETRY_SECONDS)
@@ -208,7 +215,7 @@ class Store(Service):
         name = self.settings.installation
         await resync(bus, lambda work: database.read(lambda connection: work(Reader(connection, name))))
 
-    async def _retain(self, bus: Bus, database: Database) -> None:
+    async def _prune(self, bus: Bus, database: Database) -> None:
         retention = Retention(database, self.settings)
         while True:
             pause = RETENTION_SECONDS
@@ -218,11 +225,11 @@ class Store(Service):
                     await bus.request_snapshot("the ledger needs a place to prune at")
                     pause /= 5
             except DATABASE_ERRORS as error:
-                if self._database_trouble is None:
+                if self._database_problem is None:
                     log.warning("cannot prune the ledger; trying again later", error=database.explain(error))
             await asyncio.sleep(pause)
 
 
-def _require_room(database: Database) -> None:
+def _require_disk_space(database: Database) -> None:
     if (room := database.room()) and room.is_short:
         raise NoRoom(str(room))

@@ -1,6 +1,7 @@
 """Keeps a durable consumer of incidents for each subscriber.
 
-Whoever may create a consumer can read every topic, and have the server deliver to any subject. So subscribers may not.
+Whoever may create a consumer can read every topic, and have the server deliver to any subject. So the store
+creates them, and subscribers need no such right.
 """
 
 import asyncio
@@ -18,7 +19,7 @@ CHECK_SECONDS = 5
 
 
 async def keep_consumers(bus: Bus, names: Sequence[str]) -> None:
-    """For ever, since a wiped stream takes its consumers along."""
+    """Runs until cancelled, since wiping a stream deletes its consumers too."""
     while True:
         for name in names:
             with suppress(*BUS_ERRORS):

@@ -1,7 +1,7 @@
 """How each part of a Ray object fared over time, and how the whole stands now."""
 
-from rayledger_core.reports.lanes.health import SUCCEEDED, health, speaking_cluster
-from rayledger_core.reports.lanes.projection import Lane, Lanes, Span, ray_key
+from rayledger_core.reports.lanes.health import SUCCEEDED, health
+from rayledger_core.reports.lanes.projection import Lane, Lanes, Span, app_key, ray_key, workload_cluster_name
 from rayledger_core.reports.lanes.states import WORST_FIRST, Level, State, app_state
 
 __all__ = [
@@ -12,8 +12,9 @@ __all__ = [
     "Level",
     "Span",
     "State",
+    "app_key",
     "app_state",
     "health",
     "ray_key",
-    "speaking_cluster",
+    "workload_cluster_name",
 ]

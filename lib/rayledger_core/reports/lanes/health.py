@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rayledger_core.ray.specs import UNWRITTEN_STATUS
 from rayledger_core.reports.lanes.states import WORST_FIRST, Level, State, app_state
-from rayledger_core.reports.timeline.text import brief, dig, some
+from rayledger_core.reports.timeline.text import brief, some
 from rayledger_core.state.objects import KubeObject, parse_time
 from rayledger_proto.incidents import Incident
 from rayledger_proto.probes import HeadProbed
@@ -31,13 +31,6 @@ def health(owner: KubeObject, probe: HeadProbed | None = None, incidents: Sequen
         if incident.severity != "info" and WORST_FIRST.index(level) < WORST_FIRST.index(state.level):
             state = State(level, "critical" if level == "bad" else "degraded", state.detail)
     return state
-
-
-def speaking_cluster(owner: KubeObject) -> str:
-    """The name of the cluster whose head answers for a RayService or a RayJob."""
-    roles = (dig(owner.status, role, "rayClusterName") for role in ("activeServiceStatus", "pendingServiceStatus"))
-    running = owner.status.get("jobDeploymentStatus") == "Running"
-    return str(next(filter(None, roles), owner.status.get("rayClusterName") if running else ""))
 
 
 def reported(owner: KubeObject) -> State:

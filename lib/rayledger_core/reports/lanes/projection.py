@@ -1,24 +1,30 @@
-"""Folds a family's events into lanes: for each part, the states that it passed through."""
+"""Builds lanes from a family's events. A lane is the sequence of states of one object, Ray head or Serve app."""
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from rayledger_core.reports.lanes.health import reported, speaking_cluster, unconfirmed
+from rayledger_core.ray.kinds import RAY_KINDS
+from rayledger_core.reports.lanes.health import reported, unconfirmed
 from rayledger_core.reports.lanes.states import State, app_state, pod_state, ray_state
-from rayledger_core.state.objects import KubeObject, Pod, read
+from rayledger_core.state.cache import Cache
+from rayledger_core.state.objects import KubeObject, Pod, RayJob, RayObject, RayService, read
+from rayledger_core.state.rollout import Rollout
 from rayledger_proto.base import Position, Ref
 from rayledger_proto.envelope import Stored
 from rayledger_proto.observations import ObjectObserved
 from rayledger_proto.probes import HeadProbed, ServeState
 
 Role = Literal["owner", "ray", "app", "head", "worker", "pod"]
-WITH_A_LANE = ("RayService", "RayJob", "RayCluster", "Pod")
+KINDS_WITH_LANES = (*RAY_KINDS, "Pod")
+UNREADABLE = AttributeError, KeyError, TypeError, ValueError
+"""What a version of an unexpected shape raises. One such version must not hide the rest."""
 
 
 class Span(NamedTuple):
-    """Lasts until the next one, or until its lane ends."""
+    """A state, which lasts until the next span starts or the lane ends."""
 
     start: datetime
     position: Position
@@ -28,7 +34,7 @@ class Span(NamedTuple):
 @dataclass
 class Lane:
     key: str
-    """Begins with the UID of `ref`, so namesakes never share a lane."""
+    """Begins with the UID of `ref`, so that two objects with the same name never share a lane."""
     role: Role
     name: str
     ref: Ref
@@ -36,6 +42,8 @@ class Lane:
     group: str = ""
     spans: list[Span] = field(default_factory=list)
     was_good: bool = False
+    is_deleting: bool = False
+    """For an app: whether Ray last reported it as DELETING."""
     end: datetime | None = None
     end_position: Position | None = None
 
@@ -65,85 +73,106 @@ def app_key(cluster_uid: str, name: str) -> str:
     return f"{cluster_uid}/app/{name}"
 
 
+def workload_cluster_name(objects: Cache, owner: KubeObject) -> str:
+    """The cluster whose head can confirm the health of a RayService or a RayJob. Empty if there is none."""
+    if isinstance(owner, RayService):
+        return Rollout.of(objects, owner).active_name or owner.status.reported_pending.cluster_name
+    if isinstance(owner, RayJob) and owner.status.deployment_status == "Running":
+        return owner.status.cluster_name
+    return ""
+
+
 class Lanes:
     def __init__(self, root_uid: str) -> None:
         self.by_key: dict[str, Lane] = {}
         self._root_uid = root_uid
         self._apps: defaultdict[str, dict[str, Lane]] = defaultdict(dict)
-        self._wanted: dict[str, tuple[str, ...]] = {}
-        self._answers: dict[str, HeadProbed] = {}
-        self._owners: dict[str, KubeObject] = {}
+        self._wanted_apps: dict[str, tuple[str, ...]] = {}
+        self._probes: dict[str, HeadProbed] = {}
+        self.objects = Cache()
+        """The Ray objects and Services that exist."""
 
-    def hear(self, stored: Stored) -> None:
+    def apply(self, stored: Stored) -> None:
         match data := stored.event.data:
-            case ObjectObserved() if data.ref.kind in WITH_A_LANE or data.ref.uid == self._root_uid:
-                self._observed(data, stored)
+            case ObjectObserved() if data.ref.kind in KINDS_WITH_LANES or data.ref.uid == self._root_uid:
+                self._apply_observation(data, stored)
+            case ObjectObserved(change="deleted"):
+                self.objects.remove(data.ref.uid)
+            case ObjectObserved() if data.ref.kind == "Service":
+                with suppress(*UNREADABLE):
+                    self.objects.put(read(data, stored.position))
             case HeadProbed():
-                self._probed(data, stored)
+                self._apply_probe(data, stored)
 
     def close(self, uid: str, time: datetime, position: Position) -> None:
-        """The object is gone, and with a cluster its Ray and its applications."""
+        """Ends the lane of an object that is gone. For a cluster, also ends those of its dashboard and its apps."""
+        self.objects.remove(uid)
         for lane in (self.by_key.get(uid), self.by_key.get(ray_key(uid)), *self._apps.get(uid, {}).values()):
             if lane:
                 lane.close(time, position)
 
-    def _observed(self, data: ObjectObserved, stored: Stored) -> None:
+    def last_probe(self, owner: KubeObject) -> HeadProbed | None:
+        """The latest probe of the head that runs this object's workload."""
+        name = workload_cluster_name(self.objects, owner)
+        probes = (each for each in reversed(self._probes.values()) if each.cluster.name == name)
+        return self._probes.get(owner.uid) or next(probes, None)
+
+    def _apply_observation(self, data: ObjectObserved, stored: Stored) -> None:
         uid = data.ref.uid
         lane = self.by_key.setdefault(uid, Lane(uid, "owner", data.ref.name, data.ref, data.owner_uid))
         lane.parent_uid = data.owner_uid or lane.parent_uid
         try:
-            seen = read(data, stored.position)
-            if not isinstance(seen, Pod):
-                self._owners[uid] = seen
-            state = _describe(lane, seen) if isinstance(seen, Pod) else self._of_owner(seen)
-            if isinstance(seen, Pod) and self._voids_answer(seen, data.change == "deleted"):
-                self._doubt(stored, self.by_key[ray_key(seen.owner_uid)], *self._apps[seen.owner_uid].values())
-        except (AttributeError, KeyError, TypeError, ValueError):
-            # One odd version must not hide the rest.
+            obj = read(data, stored.position)
+            if isinstance(obj, RayObject):
+                self.objects.put(obj)
+            state = _describe(lane, obj) if isinstance(obj, Pod) else self._owner_state(obj)
+            if isinstance(obj, Pod) and self._outdates_probe(obj, data.change == "deleted"):
+                self._mark_unknown(stored, self.by_key[ray_key(obj.owner_uid)], *self._apps[obj.owner_uid].values())
+        except UNREADABLE:
             state = State("unknown", "unreadable")
         if data.serve and not data.serve.error:
-            self._wanted[uid] = data.serve.apps
+            self._wanted_apps[uid] = data.serve.apps
         lane.enter(state, stored)
         if data.change == "deleted":
             self.close(uid, stored.event.time, stored.position)
 
-    def _of_owner(self, owner: KubeObject) -> State:
-        """Its status, which is not shown as health while its head gives no answer."""
-        name = speaking_cluster(owner)
-        answers = (each for each in reversed(self._answers.values()) if each.cluster.name == name)
-        answer = self._answers.get(owner.uid) or next(answers, None)
-        return unconfirmed(reported(owner), owner) if answer and answer.failure else reported(owner)
+    def _owner_state(self, owner: KubeObject) -> State:
+        """What its status says. While its head does not answer, a healthy status is only unconfirmed."""
+        probe = self.last_probe(owner)
+        return unconfirmed(reported(owner), owner) if probe and probe.failure else reported(owner)
 
-    def _voids_answer(self, pod: Pod, deleted: bool) -> bool:
-        """What a head said no longer holds once it has died, which the prober notices only later."""
-        answer = self._answers.get(pod.owner_uid)
-        if answer is None or answer.failure or answer.head.uid != pod.uid:
+    def _outdates_probe(self, pod: Pod, deleted: bool) -> bool:
+        """Whether this is a head that has died since its last probe. The prober notices that only later."""
+        probe = self._probes.get(pod.owner_uid)
+        if probe is None or probe.failure or probe.head.uid != pod.uid:
             return False
-        return deleted or pod.restarts > answer.restarts or (pod.ray is not None and pod.ray.terminated is not None)
+        return deleted or pod.restarts > probe.restarts or (pod.ray is not None and pod.ray.terminated is not None)
 
-    def _doubt(self, stored: Stored, *lanes: Lane) -> None:
+    def _mark_unknown(self, stored: Stored, *lanes: Lane) -> None:
         for lane in lanes:
             if lane.end is None:
                 lane.enter(State("unknown", "unknown"), stored)
 
-    def _probed(self, probe: HeadProbed, stored: Stored) -> None:
+    def _apply_probe(self, probe: HeadProbed, stored: Stored) -> None:
         uid = probe.cluster.uid
         cluster = self.by_key.get(uid)
         # A probe can overtake the deletion of its cluster.
         if cluster and cluster.end:
             return
         lane = self.by_key.setdefault(ray_key(uid), Lane(ray_key(uid), "ray", "Ray dashboard", probe.cluster, uid))
-        self._answers[uid] = probe
+        self._probes[uid] = probe
         lane.enter(ray_state(probe, lane.was_good), stored)
         for key in (uid, cluster.parent_uid) if cluster else ():
-            if key in self._owners and self.by_key[key].end is None:
-                self.by_key[key].enter(self._of_owner(self._owners[key]), stored)
+            if owner := self.objects.get(key, RayObject):
+                self.by_key[key].enter(self._owner_state(owner), stored)
         if probe.serve is not None:
-            self._served(probe.cluster, probe.serve, self._wanted.get(cluster.parent_uid) if cluster else None, stored)
+            self._apply_serve(
+                probe.cluster, probe.serve, self._wanted_apps.get(cluster.parent_uid) if cluster else None, stored
+            )
         else:
-            self._doubt(stored, *self._apps[uid].values())
+            self._mark_unknown(stored, *self._apps[uid].values())
 
-    def _served(self, cluster: Ref, serve: ServeState, wanted: tuple[str, ...] | None, stored: Stored) -> None:
+    def _apply_serve(self, cluster: Ref, serve: ServeState, wanted: tuple[str, ...] | None, stored: Stored) -> None:
         lanes = self._apps[cluster.uid]
         for name in sorted(serve.apps if lanes or serve.apps else wanted or ()):
             key = app_key(cluster.uid, name)
@@ -151,6 +180,7 @@ class Lanes:
         for name, lane in lanes.items():
             if name in serve.apps:
                 lane.enter(app_state(serve.apps[name]), stored)
+                lane.is_deleting = serve.apps[name].status == "DELETING"
             elif _was_removed(lane, wanted):
                 lane.close(stored.event.time, stored.position)
             else:
@@ -158,11 +188,11 @@ class Lanes:
 
 
 def _was_removed(app: Lane, wanted: tuple[str, ...] | None) -> bool:
-    """On purpose. `wanted` is unknown in the history of a cluster alone."""
-    return app.spans[-1].state.word.startswith("DELETING") if wanted is None else app.name not in wanted
+    """Whether it was removed on purpose. `wanted` is None when only the cluster's history is read."""
+    return app.is_deleting if wanted is None else app.name not in wanted
 
 
-def _describe(lane: Lane, seen: Pod) -> State:
-    lane.role = "head" if seen.is_head else "worker" if seen.is_worker else "pod"
-    lane.group = seen.group
-    return pod_state(seen, lane.was_good)
+def _describe(lane: Lane, obj: Pod) -> State:
+    lane.role = "head" if obj.is_head else "worker" if obj.is_worker else "pod"
+    lane.group = obj.group
+    return pod_state(obj, lane.was_good)

@@ -1,4 +1,4 @@
-"""What a report is written from."""
+"""The facts that a postmortem is written from."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from rayledger_proto.policy import Policy
 
 
 class Episode(NamedTuple):
-    """One spell of trouble: the diagnoses that took each other's place, the earliest first."""
+    """One period of trouble: a chain of incidents in which each superseded the one before, earliest first."""
 
     incidents: tuple[Incident, ...]
 
@@ -31,27 +31,27 @@ class Episode(NamedTuple):
         return self.incidents[-1].resolved_at
 
 
-def course_of(incident: Incident, known: Iterable[Incident]) -> Episode:
+def episode_of(incident: Incident, known: Iterable[Incident]) -> Episode:
     by_id = {each.id: each for each in known}
-    line = [incident]
-    while (later := by_id.get(line[-1].superseded_by or "")) and later not in line:
-        line.append(later)
-    while earlier := [each for each in by_id.values() if each.superseded_by == line[0].id and each not in line]:
-        line.insert(0, min(earlier, key=lambda each: each.opened_at))
-    return Episode(tuple(line))
+    chain = [incident]
+    while (later := by_id.get(chain[-1].superseded_by or "")) and later not in chain:
+        chain.append(later)
+    while earlier := [each for each in by_id.values() if each.superseded_by == chain[0].id and each not in chain]:
+        chain.insert(0, min(earlier, key=lambda each: each.opened_at))
+    return Episode(tuple(chain))
 
 
 @dataclass(frozen=True)
 class PostmortemData:
     incident: Incident
-    course: Episode
+    episode: Episode
     related: Sequence[Incident]
     """Its cause, its effects and its repeats."""
     since: datetime
     until: datetime | None
-    """The time that the report covers."""
+    """The time range that the report covers."""
     events: Sequence[Stored]
-    """Of the objects that it concerns, in that time, and those that it cites."""
+    """The events about the incident's objects in that range, and those that it cites as evidence."""
     entries: Sequence[Entry]
     edit: tuple[Stored, Stored] | None
     """The versions before and after the last change of spec."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from rayledger_core.reports.timeline.text import COLOUR
+from rayledger_core.kube.text import COLOUR
 
 # An underscore inside a word starts no emphasis, and names are easier to read and to copy without the backslash.
 MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])")

@@ -1,14 +1,19 @@
-"""Takes the noise out of a timeline."""
+"""Shortens a timeline: drops routine entries, and merges those that repeat."""
 
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import timedelta
 
 from rayledger_core.reports.timeline.entries import Entry
-from rayledger_core.reports.timeline.text import counted, duration
 
-# What a crash loop or a retry is made of. Anything else is news, after which these are told again.
-REPEATING = ("-died", "-restarted", "-waiting", "-failed", "-event", "-kill", "-captured", "-redeployed")
+LOOP_KINDS = {
+    *("head-died", "worker-died", "container-died", "head-restarted", "worker-restarted", "container-restarted"),
+    *("container-waiting", "pod-failed", "probe-kill", "memory-kill", "kubernetes-event", "log-captured"),
+    *("app-redeployed", "job-failed", "action-failed", "planner-failed"),
+    # What rayledger says about a loop does not interrupt it.
+    *("incident-opened", "incident-updated", "alert-delivered", "alert-failed"),
+}
+"""What a crash loop or a retry loop consists of. Any other entry ends the loop, and counting starts again."""
 REPEAT_WITHIN = timedelta(minutes=15)
 SIBLINGS_WITHIN = timedelta(seconds=30)
 SIBLINGS_SHOWN = 3
@@ -16,67 +21,60 @@ ECHO_WITHIN = timedelta(seconds=10)
 ECHO_ENTRIES = 20
 
 
-@dataclass
-class _Run:
-    first: Entry
-    last: Entry
-    count: int
-    further: int = 0
-
-    def add(self, entry: Entry) -> None:
-        self.last, self.count, self.further = entry, self.count + entry.count, self.further + 1
-
-
-def fold(entries: Iterable[Entry]) -> list[Entry]:
-    """Drops what is routine, and tells once what happened many times, or to many pods."""
-    return _fold_siblings(_fold_repeats(_without_echoes([entry for entry in entries if entry.tone != "routine"])))
+def collapse(entries: Iterable[Entry]) -> list[Entry]:
+    """Drops routine entries. What happened many times, or to many pods, becomes one entry with a count."""
+    return _merge_siblings(_merge_repeats(_without_echoes([entry for entry in entries if entry.tone != "routine"])))
 
 
 def _without_echoes(entries: list[Entry]) -> Iterator[Entry]:
-    """A Service's endpoints are news only where no operator reports them as the RayService's readiness."""
+    """Drops a change in a Service's endpoints if the RayService's readiness changed with it, which says the same."""
     for index, entry in enumerate(entries):
         near = entries[max(0, index - ECHO_ENTRIES) : index + ECHO_ENTRIES] if entry.kind == "endpoints-changed" else []
-        said = "ready" if entry.tone == "recovery" else "not-ready"
-        if not any(each.kind == said and abs(each.time - entry.time) <= ECHO_WITHIN for each in near):
+        readiness = "ready" if entry.tone == "recovery" else "not-ready"
+        if not any(each.kind == readiness and abs(each.time - entry.time) <= ECHO_WITHIN for each in near):
             yield entry
 
 
-def _repeats(entry: Entry) -> bool:
-    if entry.kind.startswith("decided-"):
-        return entry.outcome != "done"
-    return entry.kind.endswith(REPEATING) and entry.kind not in ("ray-restarted", "app-failed")
+def _is_part_of_loop(entry: Entry) -> bool:
+    return entry.kind in LOOP_KINDS if entry.action_index is None else entry.outcome != "done"
 
 
-def _fold_repeats(entries: Iterable[Entry]) -> list[Entry]:
-    runs: list[_Run] = []
-    recent: dict[Hashable, _Run] = {}
+def _content(entry: Entry) -> Hashable:
+    """Equal for two entries that report the same thing, whenever and to whichever object it happened."""
+    return entry.description, entry.outcome, entry.outcome_message, entry.noticed, entry.repeats
+
+
+def _merge_repeats(entries: Iterable[Entry]) -> list[Entry]:
+    groups: list[list[Entry]] = []
+    recent: dict[Hashable, list[Entry]] = {}
     for entry in entries:
-        # What rayledger says about a loop does not interrupt it.
-        if not _repeats(entry) and not entry.kind.startswith(("incident-opened", "incident-updated", "alert-")):
+        if not _is_part_of_loop(entry):
             recent.clear()
-        run = recent.get(key := (entry.object, entry.text))
-        if run and entry.time - run.last.time <= REPEAT_WITHIN:
-            run.add(entry)
+        group = recent.get(key := (entry.object, _content(entry)))
+        if group and entry.time - group[-1].time <= REPEAT_WITHIN:
+            group.append(entry)
         else:
-            runs.append(_Run(entry, entry, 1))
-            recent[key] = runs[-1]
-    return [_told(run, f"{run.count} times in {duration(run.last.time - run.first.time)}") for run in runs]
+            groups.append([entry])
+            recent[key] = groups[-1]
+    return [
+        replace(first, count=1 + len(rest), repeats=(1 + len(rest), rest[-1].time - first.time)) if rest else first
+        for first, *rest in groups
+    ]
 
 
-def _fold_siblings(entries: Iterable[Entry]) -> list[Entry]:
-    runs: list[_Run] = []
-    recent: dict[str, list[_Run]] = {}
+def _merge_siblings(entries: Iterable[Entry]) -> list[Entry]:
+    groups: list[list[Entry]] = []
+    recent: dict[Hashable, list[list[Entry]]] = {}
     for entry in entries:
-        alike = recent.setdefault(entry.text, []) if entry.object and entry.object.kind == "Pod" else []
-        if alike and entry.time - alike[-1].last.time > SIBLINGS_WITHIN:
+        alike = recent.setdefault(_content(entry), []) if entry.object and entry.object.kind == "Pod" else []
+        if alike and entry.time - alike[-1][-1].time > SIBLINGS_WITHIN:
             alike.clear()
-        if len(alike) >= SIBLINGS_SHOWN and all(run.first.object != entry.object for run in alike):
-            alike[-1].add(entry)
+        if len(alike) >= SIBLINGS_SHOWN and all(group[0].object != entry.object for group in alike):
+            alike[-1].append(entry)
         else:
-            runs.append(_Run(entry, entry, entry.count))
-            alike.append(runs[-1])
-    return [_told(run, f"and so for {counted(run.further, 'more pod')}") for run in runs]
-
-
-def _told(run: _Run, remark: str) -> Entry:
-    return run.first if not run.further else replace(run.first, text=f"{run.first.text} [{remark}]", count=run.count)
+            groups.append([entry])
+            alike.append(groups[-1])
+    return [
+        replace(first, count=first.count + sum(each.count for each in rest), other_pods=len(rest)) if rest else first
+        for first, *rest in groups
+    ]

@@ -1,10 +1,12 @@
-"""Decisions, their outcomes and incidents."""
+"""Timeline entries for rayledger's decisions and their outcomes."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from rayledger_core.kube.diffs import changed_paths
-from rayledger_core.reports.timeline.entries import Entry, Line, Tone
-from rayledger_core.reports.timeline.text import brief, counted, detail, duration, some
+from rayledger_core.kube.text import counted, detail, some
+from rayledger_core.reports.timeline.entries import Entry, Line
+from rayledger_core.reports.timeline.observations import KubernetesTimeline
 from rayledger_proto.actions import (
     Action,
     Announce,
@@ -18,21 +20,71 @@ from rayledger_proto.actions import (
     SubmitServeConfig,
     Update,
 )
-from rayledger_proto.decisions import Acted
-from rayledger_proto.deliveries import DeliveryAttempted
-from rayledger_proto.incidents import IncidentChanged
+from rayledger_proto.decisions import Acted, Decided
+from rayledger_proto.envelope import Stored
 
-NO_OUTCOME = " (no outcome recorded)"
-FAILED = {
+FAILURES = {
     "failed": "Failed to",
     "rejected": "Ray rejected the request to",
     "unknown": "No answer came to the request to",
 }
-WITHOUT_EFFECT = ("stale", "skipped")
 
 
-def deed(action: Action) -> str:
-    """Completes "Decided to"."""
+class DecisionTimeline:
+    """Describes decisions, and tells `objects` which of the changes that follow are rayledger's own."""
+
+    def __init__(self, objects: KubernetesTimeline) -> None:
+        self._objects = objects
+        self._actions: dict[tuple[str, int], Action] = {}
+
+    def describe_decision(self, decided: Decided, stored: Stored) -> Iterator[Line]:
+        for index, action in enumerate(decided.actions):
+            self._actions[stored.event.id, index] = action
+            is_routine = is_bookkeeping(action) or self._creates_first_service(action)
+            description = f"Decided to {describe_action(action)}{detail(reason(action))}"
+            yield Line(f"decided-{action.do}", description, "routine" if is_routine else "change", action_index=index)
+            if isinstance(action, Delete):
+                self._objects.pods.deleted_by_us.update(target.uid for target in action.targets)
+            elif isinstance(action, Create | Update) and action.target.kind == "RayCluster":
+                self._objects.known_names.add((action.target.kind, action.target.name))
+        if decided.error:
+            yield Line("planner-failed", f"Planning failed{detail(decided.error)}", "trouble")
+
+    def describe_outcome(self, acted: Acted, _: Stored) -> Iterator[Line]:
+        """Most outcomes get no entry of their own: `with_outcome` adds them to the decision's entry."""
+        action = self._actions.get((acted.decision, acted.index))
+        if isinstance(action, Delete) and acted.outcome not in ("done", "unknown"):
+            spared = {target.uid for target in action.targets} - {written.ref.uid for written in acted.written}
+            self._objects.pods.deleted_by_us -= spared
+        if acted.outcome in FAILURES:
+            what = describe_action(action) if action else "carry out a decision"
+            yield Line("action-failed", f"{FAILURES[acted.outcome]} {what}{detail(acted.message)}", "trouble")
+        elif acted.pruned:
+            yield Line("status-pruned", f"The installed CRD drops {some(acted.pruned)} from the status", "routine")
+
+    def _creates_first_service(self, action: Action) -> bool:
+        """Every cluster gets its Services, so only creating one a second time is news."""
+        if not isinstance(action, Create | Update) or action.target.kind != "Service":
+            return False
+        return not action.target.uid and ("Service", action.target.name) not in self._objects.known_names
+
+
+def with_outcome(decision: Entry, acted: Acted) -> Entry:
+    # A failure's message is in the failure's own entry.
+    message = "" if acted.outcome in ("done", *FAILURES) else acted.message
+    tone = "routine" if acted.outcome in ("stale", "skipped") else decision.tone
+    return replace(decision, tone=tone, outcome=acted.outcome, outcome_message=message)
+
+
+def is_bookkeeping(action: Action) -> bool:
+    """Whether the action leaves the workload as it is."""
+    if isinstance(action, Create | Update):
+        return action.target.kind not in ("RayCluster", "Service", "Job")
+    return isinstance(action, PatchStatus | PatchMetadata | Announce)
+
+
+def describe_action(action: Action) -> str:
+    """A phrase that completes "Decided to"."""
     match action:
         case SubmitServeConfig():
             verb = "send" if action.cause == "new-config" else "resend"
@@ -63,57 +115,4 @@ def reason(action: Action) -> str:
     return f"it {action.because.removeprefix(named)}" if named and action.because.startswith(named) else action.because
 
 
-def tell_action(action: Action) -> Line:
-    bookkeeping = isinstance(action, PatchStatus | PatchMetadata | Announce) or (
-        isinstance(action, Create | Update) and action.target.kind not in ("RayCluster", "Service", "Job")
-    )
-    text = f"Decided to {deed(action)}{detail(reason(action))}{NO_OUTCOME}"
-    return Line(f"decided-{action.do}", text, "routine" if bookkeeping else "change")
-
-
-def with_outcome(decision: Entry, acted: Acted) -> Entry:
-    """`decision` is as `tell_action` made it."""
-    why = detail(acted.message) if acted.outcome not in ("done", *FAILED) else ""
-    text = f"{decision.text.removesuffix(NO_OUTCOME)} ({acted.outcome}{why})"
-    tone: Tone = "routine" if acted.outcome in WITHOUT_EFFECT else decision.tone
-    return replace(decision, text=text, tone=tone, outcome=acted.outcome)
-
-
-def tell_outcome(acted: Acted, action: Action | None) -> Line | None:
-    """Only what needs a line of its own."""
-    if acted.outcome in FAILED:
-        what = deed(action) if action else "carry out a decision"
-        return Line("action-failed", f"{FAILED[acted.outcome]} {what}{detail(acted.message)}", "trouble")
-    if acted.pruned:
-        return Line("status-pruned", f"The installed CRD drops {some(acted.pruned)} from the status", "routine")
-    return None
-
-
-def tell_delivery(delivery: DeliveryAttempted) -> Line:
-    what = f"The alert for incident {delivery.incident} ({delivery.change})"
-    if delivery.outcome == "delivered":
-        tone: Tone = "change" if delivery.change == "firing" else "routine"
-        return Line("alert-delivered", f"{what} reached {delivery.receiver}", tone)
-    how = "was given up" if delivery.outcome == "abandoned" else "failed"
-    return Line("alert-failed", f"{what} to {delivery.receiver} {how}{detail(delivery.error)}", "trouble")
-
-
-def tell_incident(changed: IncidentChanged, severity_before: str | None = None) -> Line:
-    incident = changed.incident
-    name = f"Incident {incident.id} ({incident.kind})"
-    if changed.change == "resolved":
-        lasted = duration(
-            (incident.resolved_at or changed.basis.now) - min(incident.since or incident.opened_at, incident.opened_at)
-        )
-        recovered = incident.ending == "recovered" and incident.severity != "info"
-        text = f"{name} ended after {lasted}: {incident.ending or 'resolved'}"
-        return Line("incident-resolved", text, "recovery" if recovered else "change")
-    text = f"{name} {changed.change}, {incident.severity}: {brief(incident.summary)}"
-    if changed.change == "updated":
-        worse = incident.severity == "critical" and severity_before not in (None, "critical")
-        return Line(
-            "incident-updated",
-            text.replace(" updated, ", " is now ", 1) if worse else text,
-            "trouble" if worse else "routine",
-        )
-    return Line("incident-opened", text, "change" if incident.severity == "info" else "trouble")
+deed = describe_action

@@ -1,10 +1,10 @@
-"""What one cluster's head has said over time: whether Ray answers, and how its Serve applications fare."""
+"""Timeline entries for the probes of one cluster's head: whether Ray answers, and the state of its Serve apps."""
 
 from collections.abc import Iterator
 from datetime import datetime
 
+from rayledger_core.kube.text import counted, detail, duration, some
 from rayledger_core.reports.timeline.entries import Line, Tone
-from rayledger_core.reports.timeline.text import counted, detail, duration, some
 from rayledger_proto.probes import HeadProbed, ServeApp
 
 FAILURES = {
@@ -14,7 +14,7 @@ FAILURES = {
     "proxy-forbidden": "The API server does not let rayledger reach the head",
     "error": "Ray's dashboard answers with an error",
 }
-SILENCES = ("unreachable", "timeout")
+NO_ANSWER = ("unreachable", "timeout")
 BROKEN = ("UNHEALTHY", "DEPLOY_FAILED")
 
 
@@ -26,27 +26,31 @@ class HeadTimeline:
         self._lost_at: datetime | None = None
         self._apps: dict[str, ServeApp] | None = None
         self._down: dict[str, tuple[datetime, str]] = {}
-        """For each application that ran and no longer does: since when, and what to call that."""
+        """For each application that has stopped running: since when, and the word for its state."""
 
-    def lost(self, time: datetime) -> None:
-        """The head died or fell silent. If its applications turn out to be gone, this is when they went."""
+    def mark_lost(self, time: datetime) -> None:
+        """The head died or stopped answering. If its applications turn out to be gone, their outage began now."""
         self._lost_at = min(self._lost_at or time, time)
 
-    def tell(self, probe: HeadProbed, time: datetime) -> Iterator[Line]:
-        yield from self._contact(probe, time)
+    def describe(self, probe: HeadProbed, time: datetime) -> list[Line]:
+        lines = list(self._changes(probe, time))
+        return lines or [Line("probed", "Ray was asked; nothing of note has changed", "routine")]
+
+    def _changes(self, probe: HeadProbed, time: datetime) -> Iterator[Line]:
+        yield from self._reachability(probe, time)
         if self._last:
-            yield from _casualties(self._last, probe)
+            yield from _kills_and_dead_nodes(self._last, probe)
         if probe.serve is not None:
             started = {name: app for name, app in probe.serve.apps.items() if app.status != "NOT_STARTED"}
             yield from self._serve(started, time)
             self._apps, self._lost_at, self._restarted = started, None, False
         elif probe.failure:
-            self.lost(time)
+            self.mark_lost(time)
         else:
             self._lost_at = None
         self._last, self._has_answered = probe, self._has_answered or not probe.failure
 
-    def _contact(self, probe: HeadProbed, time: datetime) -> Iterator[Line]:
+    def _reachability(self, probe: HeadProbed, time: datetime) -> Iterator[Line]:
         before = self._last.failure if self._last else None
         away = f" after {duration(time - self._lost_at)}" if self._lost_at else ""
         if probe.incarnation and not self._incarnation:
@@ -65,8 +69,8 @@ class HeadTimeline:
     def _failure(self, probe: HeadProbed, failure: str, before: str | None) -> Line:
         if failure in ("unauthorized", "proxy-forbidden"):
             return Line("ray-refuses", FAILURES[failure], "trouble")
-        # A head that is starting fails in several ways in turn, and of one that died, the death is the news.
-        if before in (*SILENCES, "error") or not self._incarnation or (self._lost_at and not before):
+        # A starting head fails in several ways in turn. If the head died, that already has an entry.
+        if before in (*NO_ANSWER, "error") or not self._incarnation or (self._lost_at and not before):
             return Line("ray-silent", f"Ray does not answer yet{detail(probe.message)}", "routine")
         return Line("ray-silent", FAILURES[failure] + (detail(probe.message) if failure == "error" else ""), "trouble")
 
@@ -77,10 +81,10 @@ class HeadTimeline:
             if app.status == "RUNNING" and (name in gone or (self._restarted and apps[name].status != "RUNNING")):
                 self._down.setdefault(name, (self._lost_at or time, "down"))
         if removed := [name for name, app in gone.items() if app.status == "DELETING"]:
-            yield Line("apps-removed", f"{_apps(removed, 'was', 'were')} removed")
+            yield _about_apps("apps-removed", removed, "removed", verbs=("was", "were"))
         if vanished := [name for name in gone if name not in removed]:
             why = ": the new head has none of the old one's state" if self._restarted else ""
-            yield Line("apps-gone", f"{_apps(vanished, 'is', 'are')} gone{why}", "trouble")
+            yield _about_apps("apps-gone", vanished, f"gone{why}", "trouble")
         for status in sorted({app.status for app in apps.values()}):
             yield from self._progress([name for name, app in apps.items() if app.status == status], status, time)
         for name, app in apps.items():
@@ -91,9 +95,9 @@ class HeadTimeline:
         before = {name: app.status for name, app in (self._apps or {}).items()}
         moved = [name for name in names if before.get(name) != status]
         if status == "RUNNING" and (fresh := [name for name in moved if name not in self._down]):
-            yield Line("app-running", f"{_apps(fresh, 'is', 'are')} RUNNING", "recovery")
+            yield _about_apps("app-running", fresh, status, "recovery")
         elif moved and status not in ("RUNNING", *BROKEN):
-            yield Line("app-status", f"{_apps(moved, 'is', 'are')} {status}")
+            yield _about_apps("app-status", moved, status)
         if status == "DELETING":
             self._down |= {name: (time, "away") for name in moved if before.get(name) == "RUNNING"}
 
@@ -102,33 +106,35 @@ class HeadTimeline:
             yield from _replicas(name, old, new)
         elif new.status == "RUNNING" and name in self._down:
             since, state = self._down.pop(name)
-            yield Line(
-                "app-back", f"Serve app {name} is RUNNING again, after {duration(time - since)} {state}", "recovery"
-            )
+            yield _about_apps("app-back", [name], f"RUNNING again, after {duration(time - since)} {state}", "recovery")
         elif new.status in BROKEN:
             if old and old.status == "RUNNING":
                 self._down.setdefault(name, (time, "unhealthy"))
-            blamed = (each.message for each in new.deployments.values() if each.status in BROKEN and each.message)
-            yield Line("app-failed", f"Serve app {name} is {new.status}{detail(next(blamed, new.message))}", "trouble")
+            messages = (each.message for each in new.deployments.values() if each.status in BROKEN and each.message)
+            yield _about_apps("app-failed", [name], f"{new.status}{detail(next(messages, new.message))}", "trouble")
 
 
-def _apps(names: list[str], singular: str, plural: str) -> str:
-    return f"Serve app {names[0]} {singular}" if len(names) == 1 else f"Serve apps {some(names)} {plural}"
+def _about_apps(
+    kind: str, names: list[str], state: str, tone: Tone = "change", verbs: tuple[str, str] = ("is", "are")
+) -> Line:
+    if len(names) == 1:
+        return Line(kind, f"Serve app {names[0]} {verbs[0]} {state}", tone, app=names[0])
+    return Line(kind, f"Serve apps {some(names)} {verbs[1]} {state}", tone)
 
 
 def _replicas(app: str, old: ServeApp, new: ServeApp) -> Iterator[Line]:
     if new.deployed_at != old.deployed_at and old.deployed_at:
         tone: Tone = "routine" if new.status == "RUNNING" else "change"
-        yield Line("app-redeployed", f"Serve app {app} was sent a config again while {new.status}", tone)
+        yield Line("app-redeployed", f"Serve app {app} was sent a config again while {new.status}", tone, app=app)
     for name, now in new.deployments.items():
         if (before := old.deployments.get(name)) and before.running_replicas != now.running_replicas:
             lost = now.running_replicas < min(before.running_replicas, now.target_replicas)
             tone = "trouble" if lost else "routine" if new.status == "DEPLOYING" else "change"
             text = f"Serve app {app}: {name} has {now.running_replicas} of {counted(now.target_replicas, 'replica')}"
-            yield Line("replicas-changed", text, tone)
+            yield Line("replicas-changed", text, tone, app=app)
 
 
-def _casualties(old: HeadProbed, new: HeadProbed) -> Iterator[Line]:
+def _kills_and_dead_nodes(old: HeadProbed, new: HeadProbed) -> Iterator[Line]:
     if old.incarnation != new.incarnation:
         return
     for kill in new.memory_kills:

@@ -1,20 +1,23 @@
-"""Kubernetes Events, which are mostly routine."""
+"""Timeline entries for Kubernetes Events, which are mostly routine."""
 
 import re
 from datetime import datetime
 
-from rayledger_core.reports.timeline.entries import Line, Tone
-from rayledger_core.reports.timeline.text import detail, dig, earlier
-from rayledger_core.state.objects import KubeObject, mapping, parse_time
+from rayledger_core.kube.nested import at, mapping, string
+from rayledger_core.kube.text import brief, detail
+from rayledger_core.kube.timestamps import parse_time
+from rayledger_core.reports.timeline.entries import Line, Tone, earlier
+from rayledger_core.state.objects import KubeObject
 from rayledger_proto.base import Ref
 
 PROBE_KILL = re.compile(r"Container (\S+) failed (liveness|startup) probe")
 NOTABLE = ("Preempted", "TaintManagerEviction")
-# The pod's status tells these, once.
-TOLD_BY_THE_POD = re.compile(
-    r"(BackOff|FailedScheduling|Evicted|ErrImageNeverPull):"
-    r"|Unhealthy: (Readiness|Startup)|Failed: (Error: \w+$|Failed to pull image)"
-)
+SHOWN_IN_POD_STATUS = {
+    **dict.fromkeys(("BackOff", "FailedScheduling", "Evicted", "ErrImageNeverPull"), "."),
+    "Unhealthy": "Readiness|Startup",
+    "Failed": r"Error: \w+$|Failed to pull image",
+}
+"""Warnings that repeat what a pod's status shows: the reason, and a pattern for the start of Kubernetes' message."""
 
 
 def occurrence(event: KubeObject) -> object:
@@ -22,9 +25,9 @@ def occurrence(event: KubeObject) -> object:
     return [event.body.get(field) for field in ("count", "series", "lastTimestamp", "message")]
 
 
-def happened(event: KubeObject) -> datetime | None:
+def last_time(event: KubeObject) -> datetime | None:
     body = event.body
-    return parse_time(dig(body, "series", "lastObservedTime") or body.get("lastTimestamp") or body.get("eventTime"))
+    return parse_time(at(body, "series", "lastObservedTime") or body.get("lastTimestamp") or body.get("eventTime"))
 
 
 def probe_kill(event: KubeObject) -> tuple[str, str] | None:
@@ -33,15 +36,15 @@ def probe_kill(event: KubeObject) -> tuple[str, str] | None:
     return (found[1], found[2]) if found else None
 
 
-def tell(event: KubeObject, time: datetime) -> Line:
+def describe(event: KubeObject, time: datetime) -> Line:
     body, involved = event.body, mapping(event.body.get("involvedObject"))
     about = Ref(**{field: str(involved.get(field, "")) for field in Ref.model_fields}) if involved else None
-    when = earlier(happened(event), time)
+    when = earlier(last_time(event), time)
     if kill := probe_kill(event):
         return Line(
             "probe-kill", f"Container {kill[0]} failed its {kill[1]} probe, and is killed{when}", "trouble", about
         )
-    text = f"{body.get('reason', 'Event')}{detail(body.get('message'))}"
-    notable = body.get("type") == "Warning" or body.get("reason") in NOTABLE
-    tone: Tone = "trouble" if notable and not TOLD_BY_THE_POD.match(text) else "routine"
-    return Line("kubernetes-event", f"Event {text}{when}", tone, about)
+    reason, message = string(body, "reason", default="Event"), brief(body.get("message"))
+    redundant = reason in SHOWN_IN_POD_STATUS and re.match(SHOWN_IN_POD_STATUS[reason], message)
+    tone: Tone = "trouble" if (body.get("type") == "Warning" or reason in NOTABLE) and not redundant else "routine"
+    return Line("kubernetes-event", f"Event {reason}{detail(message)}{when}", tone, about)

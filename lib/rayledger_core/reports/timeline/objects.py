@@ -1,4 +1,4 @@
-"""What happened to an object other than a pod between two versions."""
+"""Timeline entries for what changed between two versions of an object other than a pod."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -6,50 +6,51 @@ from typing import Any
 
 from rayledger_core.kube import yamltext
 from rayledger_core.kube.diffs import Change, changes, same
+from rayledger_core.kube.text import counted, detail, some, value
 from rayledger_core.ray import labels
 from rayledger_core.reports.timeline import conditions
 from rayledger_core.reports.timeline.entries import Line, Tone
-from rayledger_core.reports.timeline.text import counted, detail, dig, some, value
-from rayledger_core.state.objects import OWNER_KINDS, KubeObject
+from rayledger_core.state.objects import EndpointSlice, KubeObject, RayCluster, RayJob, RayService, Service
 
 YAML_FIELDS = ("serveConfigV2", "runtimeEnvYAML")
 FAILED = ("Failed", "ValidationFailed")
-PADDING = ("metadata", "resources", "scaleStrategy", "rayStartParams")
-STATUS_FIELDS = (
-    (("jobDeploymentStatus",), "state-changed", "The job's deployment"),
-    (("jobStatus",), "state-changed", "The job"),
-)
+EMPTY_BY_DEFAULT = ("metadata", "resources", "scaleStrategy", "rayStartParams")
 
 
-def tell(old: KubeObject, new: KubeObject) -> Iterator[Line]:
+def describe(old: KubeObject, new: KubeObject) -> Iterator[Line]:
     if new.deleted_at and not old.deleted_at:
         waits = f", and waits for {some(new.finalizers)}" if new.finalizers else ""
-        yield Line("deleting", f"{new.ref.kind} is being deleted{waits}")
+        yield Line("deleting", f"{new.kind} is being deleted{waits}")
     if old.omitted or new.omitted:
         yield Line("omitted", f"Changes are not known{detail(old.omitted or new.omitted)}")
-    elif new.ref.kind == "EndpointSlice":
+        return
+    yield from _edits(old, new)
+    yield from conditions.describe(old, new)
+    if isinstance(old, RayService) and isinstance(new, RayService):
+        yield from _rollout(old, new)
+        yield from _state(new, old.status.service_status, new.status.service_status)
+    elif isinstance(old, RayCluster) and isinstance(new, RayCluster):
+        yield from _state(new, old.status.state, new.status.state)
+    elif isinstance(old, RayJob) and isinstance(new, RayJob):
+        yield from _job_states(old, new)
+    elif isinstance(old, EndpointSlice) and isinstance(new, EndpointSlice):
         yield from _endpoints(old, new)
-    else:
-        yield from _edits(old, new)
-        yield from conditions.tell(old, new)
-        yield from _clusters(old, new)
-        yield from _status(old, new)
 
 
-def substance(spec: Any) -> Any:
-    """Without the empty fields that KubeRay adds whenever it writes an object, and a manifest takes away again."""
+def without_empty_fields(spec: Any) -> Any:
+    """Drops the empty fields that KubeRay adds whenever it writes an object, and applying a manifest removes."""
     if isinstance(spec, list):
-        return [substance(item) for item in spec]
+        return [without_empty_fields(item) for item in spec]
     if not isinstance(spec, dict):
         return spec
-    fields = ((name, substance(item)) for name, item in spec.items())
-    return {name: item for name, item in fields if item is not None and (item != {} or name not in PADDING)}
+    fields = ((name, without_empty_fields(item)) for name, item in spec.items())
+    return {name: item for name, item in fields if item is not None and (item != {} or name not in EMPTY_BY_DEFAULT)}
 
 
 def _edits(old: KubeObject, new: KubeObject) -> Iterator[Line]:
     by = f" by {new.manager}" if new.manager else ""
-    cluster = dig(new.spec, "selector", labels.CLUSTER) if new.ref.kind == "Service" else None
-    if cluster and cluster != dig(old.spec, "selector", labels.CLUSTER):
+    was_selected, cluster = (each.selected_cluster if isinstance(each, Service) else "" for each in (old, new))
+    if cluster and cluster != was_selected:
         yield Line("traffic-switched", f"Service was pointed at cluster {cluster}{by}")
     elif edits := _spec_edits(old, new):
         yield Line("spec-changed", f"Spec edited{by}: {some(map(_edit, edits), 6, '; ')}")
@@ -58,7 +59,7 @@ def _edits(old: KubeObject, new: KubeObject) -> Iterator[Line]:
 
 
 def _spec_edits(old: KubeObject, new: KubeObject) -> list[Change]:
-    found = () if same(old.spec, new.spec) else changes(substance(old.spec), substance(new.spec))
+    found = () if same(old.spec, new.spec) else changes(without_empty_fields(old.spec), without_empty_fields(new.spec))
     return [inner for change in found for inner in _within_yaml(change)]
 
 
@@ -84,12 +85,10 @@ def _is_short(item: Any) -> bool:
     return not isinstance(item, dict) and len(str(item)) <= 60 and "\n" not in str(item)
 
 
-def _clusters(old: KubeObject, new: KubeObject) -> Iterator[Line]:
-    was_active, was_pending, active, pending = (
-        dig(each.status, f"{role}ServiceStatus", "rayClusterName")
-        for each in (old, new)
-        for role in ("active", "pending")
-    )
+def _rollout(old: RayService, new: RayService) -> Iterator[Line]:
+    """As the operator reports it. The switch of traffic has an entry of its own, from the Service."""
+    was_active, was_pending = old.status.reported_active.cluster_name, old.status.reported_pending.cluster_name
+    active, pending = new.status.reported_active.cluster_name, new.status.reported_pending.cluster_name
     if active and active != was_active:
         text = f"Cluster {active} took over from {was_active}" if was_active else f"Cluster {active} is the active one"
         yield Line("active-cluster", text, "change" if was_active else "routine")
@@ -100,25 +99,25 @@ def _clusters(old: KubeObject, new: KubeObject) -> Iterator[Line]:
         yield Line("rollout-abandoned", f"The rollout to cluster {was_pending} was abandoned")
 
 
-def _status(old: KubeObject, new: KubeObject) -> Iterator[Line]:
-    if new.ref.kind not in OWNER_KINDS:
-        return
-    for path, kind, noun in STATUS_FIELDS:
-        if (now := dig(new.status, *path)) and now != dig(old.status, *path):
-            why = detail(new.status.get("message") or new.status.get("reason")) if now in FAILED else ""
-            yield Line(kind, f"{noun} is now {value(now)}{why}", "trouble" if why else "change")
-    for field in ("state", "serviceStatus"):
-        if (now := new.status.get(field) or "") != (old.status.get(field) or ""):
-            # Conditions say more, where the CRD has them.
-            tone: Tone = "routine" if new.status.get("conditions") else "change"
-            yield Line("state-changed", f"Status is now {value(now) if now else 'blank'}", tone)
+def _job_states(old: RayJob, new: RayJob) -> Iterator[Line]:
+    for noun, before, now in (
+        ("The job's deployment", old.status.deployment_status, new.status.deployment_status),
+        ("The job", old.status.job_status, new.status.job_status),
+    ):
+        if now and now != before:
+            why = detail(new.status.message or new.status.reason) if now in FAILED else ""
+            yield Line("state-changed", f"{noun} is now {value(now)}{why}", "trouble" if why else "change")
 
 
-def _endpoints(old: KubeObject, new: KubeObject) -> Iterator[Line]:
-    before, now = (
-        sum(dig(endpoint, "conditions", "ready") is not False for endpoint in each.body.get("endpoints") or ())
-        for each in (old, new)
-    )
+def _state(obj: KubeObject, before: str, now: str) -> Iterator[Line]:
+    if now != before:
+        # Conditions say more, where the CRD has them.
+        tone: Tone = "routine" if obj.conditions else "change"
+        yield Line("state-changed", f"Status is now {value(now) if now else 'blank'}", tone)
+
+
+def _endpoints(old: EndpointSlice, new: EndpointSlice) -> Iterator[Line]:
+    before, now = len(old.ready_pods), len(new.ready_pods)
     if before == now:
         return
     service = new.labels.get("kubernetes.io/service-name", "")

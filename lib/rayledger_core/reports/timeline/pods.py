@@ -1,12 +1,13 @@
-"""What happened to a pod between two versions."""
+"""Timeline entries for what changed between two versions of a pod, and for its containers' saved logs."""
 
 from collections.abc import Iterator
 from datetime import datetime
 
-from rayledger_core.ray import labels
-from rayledger_core.reports.timeline.entries import Line, Tone
-from rayledger_core.reports.timeline.text import counted, detail, earlier
+from rayledger_core.kube.text import counted, detail
+from rayledger_core.reports.timeline.entries import Line, Tone, earlier
 from rayledger_core.state.objects import Container, Pod, Termination
+from rayledger_proto.envelope import Stored
+from rayledger_proto.probes import ContainerCaptured
 
 STARTING = ("", "ContainerCreating", "PodInitializing")
 DISRUPTIONS = {
@@ -23,8 +24,8 @@ class PodTimeline:
     def __init__(self) -> None:
         self._probe_kills: dict[tuple[str, str], tuple[str, datetime]] = {}
         self.deleted_by_us: set[str] = set()
-        self.owners_going: set[str] = set()
-        """Those that are deleted or suspended, so that their pods are meant to go."""
+        self.stopping_owners: set[str] = set()
+        """The UIDs of owners that are deleted or suspended, whose pods are expected to go away."""
 
     def note_probe_kill(self, pod_uid: str, container: str, probe: str, time: datetime) -> None:
         """A pod's status does not say that a probe was why a container ended. Only an Event does."""
@@ -35,33 +36,33 @@ class PodTimeline:
         # An Event that came late is about an earlier run.
         return "" if time and ended.started and time <= ended.started else probe
 
-    def tell(self, old: Pod | None, new: Pod, deleted: bool, time: datetime) -> Iterator[Line]:
+    def describe(self, old: Pod | None, new: Pod, deleted: bool, time: datetime) -> Iterator[Line]:
         if old is not None:
             yield from _placement(old, new)
         leaving = deleted or new.deleted_at is not None
-        yield from self._end(old, new, deleted)
+        yield from self._removal(old, new, deleted)
         before = {each.name: each for each in (*old.init_containers, *old.containers)} if old else {}
         for container in (*new.init_containers, *new.containers):
             for line in self._container(before.get(container.name), container, new, time):
-                # Containers end when their pod is taken away, and that has been said.
+                # Containers end when their pod is removed, which has an entry of its own.
                 yield line._replace(tone="routine") if leaving or _disruption(new) else line
         if old is not None and old.ready != new.ready and not leaving:
             yield _readiness(new)
 
-    def _end(self, old: Pod | None, new: Pod, deleted: bool) -> Iterator[Line]:
+    def _removal(self, old: Pod | None, new: Pod, deleted: bool) -> Iterator[Line]:
         who, role = title(new), "head" if new.is_head else "pod"
         was_leaving = old is not None and (old.deleted_at is not None or bool(_disruption(old)))
         if (why := _disruption(new)) and not (old and _disruption(old)):
             yield Line(f"{role}-evicted", f"{who} {why}", "trouble")
         elif (deleted or new.deleted_at) and not was_leaving:
             ours = new.uid in self.deleted_by_us
-            meant = ours or new.owner_uid in self.owners_going
-            tone: Tone = "trouble" if new.is_head and not meant else "change"
+            expected = ours or new.owner_uid in self.stopping_owners
+            tone: Tone = "trouble" if new.is_head and not expected else "change"
             yield Line(f"{role}-deleted", f"{who} was deleted{' by rayledger' if ours else ''}", tone)
         elif deleted:
             yield Line("pod-gone", f"{who} is gone", "routine")
-        elif new.phase == "Failed" and new.status.get("reason") and not (old and old.phase == "Failed"):
-            text = f"{who} failed, {new.status['reason']}{detail(new.status.get('message'))}"
+        elif new.phase == "Failed" and new.reason and not (old and old.phase == "Failed"):
+            text = f"{who} failed, {new.reason}{detail(new.message)}"
             yield Line("pod-failed", text, "routine" if was_leaving else "trouble")
 
     def _container(self, old: Container | None, new: Container, pod: Pod, time: datetime) -> Iterator[Line]:
@@ -88,10 +89,17 @@ class PodTimeline:
             yield Line("container-waiting", f"{who} is held in {new.waiting}{message}", "trouble")
 
 
+def describe_capture(captured: ContainerCaptured, _: Stored) -> Iterator[Line]:
+    if last_line := (captured.log or "").strip().rpartition("\n")[2]:
+        yield Line("log-captured", f"The log of {captured.container} was saved, and ends{detail(last_line)}")
+    else:
+        yield Line("log-captured", f"No log of {captured.container} was saved{detail(captured.withheld)}", "routine")
+
+
 def title(pod: Pod) -> str:
     if pod.is_head:
         return "Head pod"
-    return f"Worker pod of group {pod.labels.get(labels.GROUP, '?')}" if pod.is_worker else "Pod"
+    return f"Worker pod of group {pod.group or '?'}" if pod.is_worker else "Pod"
 
 
 def _identity(ended: Termination) -> tuple[datetime | None, datetime | None]:
@@ -110,26 +118,26 @@ def _cause(ended: Termination, container: Container, probe: str) -> str:
 
 
 def _disruption(pod: Pod) -> str:
-    if pod.status.get("reason") == "Evicted":
-        return f"was evicted by its node{detail(pod.status.get('message'))}"
+    if pod.reason == "Evicted":
+        return f"was evicted by its node{detail(pod.message)}"
     if not pod.holds("DisruptionTarget"):
         return ""
     condition = pod.condition("DisruptionTarget")
-    return DISRUPTIONS.get(condition.get("reason", ""), "was evicted") + detail(condition.get("message"))
+    return DISRUPTIONS.get(condition.reason, "was evicted") + detail(condition.message)
 
 
 def _placement(old: Pod, new: Pod) -> Iterator[Line]:
     before, now = old.condition("PodScheduled"), new.condition("PodScheduled")
-    if now.get("status") == "False" and now.get("message") != before.get("message"):
-        yield Line("pod-unschedulable", f"{title(new)} cannot be scheduled{detail(now.get('message'))}", "trouble")
+    if now.status == "False" and now.message != before.message:
+        yield Line("pod-unschedulable", f"{title(new)} cannot be scheduled{detail(now.message)}", "trouble")
     if new.node and not old.node:
-        tone: Tone = "recovery" if before.get("status") == "False" else "routine"
+        tone: Tone = "recovery" if before.status == "False" else "routine"
         yield Line("pod-scheduled", f"{title(new)} was scheduled on {new.node}", tone)
 
 
 def _readiness(pod: Pod) -> Line:
     if pod.ready:
         return Line("pod-ready", f"{title(pod)} is ready")
-    # When a container has ended, that is the news.
+    # A container that has ended has an entry of its own.
     explained = any(each.terminated or each.waiting for each in pod.containers) or bool(_disruption(pod))
     return Line("pod-unready", f"{title(pod)} is not ready", "routine" if explained else "trouble")

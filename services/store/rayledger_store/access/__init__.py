@@ -1,1 +1,1 @@
-"""Who is asking, and how much of the ledger they may see. Kubernetes decides both."""
+"""Authentication and authorization of the store's callers. The Kubernetes API server decides both."""

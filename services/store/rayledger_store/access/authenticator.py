@@ -1,4 +1,4 @@
-"""Finds the token in a request, and remembers for a short while what it may see."""
+"""Finds the token in a request, and briefly caches its permissions."""
 
 import asyncio
 import secrets
@@ -15,42 +15,42 @@ from rayledger_runtime.loopback import is_loopback
 from rayledger_runtime.settings import Settings
 from rayledger_store.errors import HttpError
 
-TRUST_SECONDS = 30
+CACHE_SECONDS = 30
 SESSION_SECONDS = 12 * 3600
-MOST_REMEMBERED = 1000
+CACHE_SIZE = 1000
 MOST_PENDING = 64
 MAX_TOKEN_BYTES = 8000
 COOKIE = "rayledger-session"
-SIGHT = web.RequestKey("sight", Permissions)
+PERMISSIONS = web.RequestKey("permissions", Permissions)
 
 
 class Authorizer(Protocol):
-    async def sight(self, token: str) -> Permissions: ...
+    async def permissions(self, token: str) -> Permissions: ...
 
 
 class Authenticator:
     def __init__(self, settings: Settings) -> None:
         local = settings.auth == "auto" and is_loopback(settings.listen)
-        self.asks = not local and settings.auth != "none"
-        self.reviewer: Authorizer | None = None
+        self.requires_token = not local and settings.auth != "none"
+        self.authorizer: Authorizer | None = None
         self._local = local
-        self._sights: TTLCache[bytes, asyncio.Task[Permissions]] = TTLCache(MOST_REMEMBERED, TRUST_SECONDS)
+        self._cache: TTLCache[bytes, asyncio.Task[Permissions]] = TTLCache(CACHE_SIZE, CACHE_SECONDS)
         self._pending: set[asyncio.Task[Permissions]] = set()
-        # Cookies go to every port of a host, so the token stays here.
-        self._sessions: TTLCache[str, str] = TTLCache(MOST_REMEMBERED, SESSION_SECONDS)
+        # Browsers send a cookie to every port of a host, so it holds a session id and never the token.
+        self._sessions: TTLCache[str, str] = TTLCache(CACHE_SIZE, SESSION_SECONDS)
 
-    async def sight(self, request: web.Request) -> Permissions:
-        """The same throughout a request."""
+    async def permissions(self, request: web.Request) -> Permissions:
+        """What the request's sender may read. It is looked up once for each request."""
         if self._local and (problem := await refuse_others(request)):
             raise HttpError(403, problem)
-        if not self.asks:
+        if not self.requires_token:
             return Permissions()
-        if SIGHT not in request:
-            request[SIGHT] = await self._review(self._token(request))
-        return request[SIGHT]
+        if PERMISSIONS not in request:
+            request[PERMISSIONS] = await self._review(self._token(request))
+        return request[PERMISSIONS]
 
     async def log_in(self, request: web.Request, token: str, response: web.StreamResponse) -> None:
-        _require_privacy(request)
+        _require_private_connection(request)
         await self._review(token := token.strip())
         self._sessions[session := secrets.token_urlsafe(32)] = token
         response.set_cookie(COOKIE, session, httponly=True, samesite="Lax", secure=is_https(request) or None)
@@ -67,37 +67,37 @@ class Authenticator:
         if session := self._sessions.get(request.cookies.get(COOKIE, "")):
             return session
         if not request.path.startswith(API):
-            _require_privacy(request)
+            _require_private_connection(request)
         raise HttpError(401, f"a Kubernetes bearer token is needed, for the API server or the audience {AUDIENCE}")
 
     async def _review(self, token: str) -> Permissions:
         if not (0 < len(token) <= MAX_TOKEN_BYTES and token.isascii() and token.isprintable()):
             raise HttpError(401, f"that is not a token: one is a line of up to {MAX_TOKEN_BYTES} ASCII characters")
-        if (task := self._sights.get(key := sha256(token.encode()).digest())) is None:
-            task = self._sights[key] = self._start(key, token)
+        if (task := self._cache.get(key := sha256(token.encode()).digest())) is None:
+            task = self._cache[key] = self._start(key, token)
         # Other requests wait for the same task, and must not fail because this one's sender has left.
         return await asyncio.shield(task)
 
     def _start(self, key: bytes, token: str) -> asyncio.Task[Permissions]:
-        if self.reviewer is None:
+        if self.authorizer is None:
             raise HttpError(503, "the store has not reached Kubernetes yet, so it cannot tell who you are")
         if len(self._pending) >= MOST_PENDING:
             raise HttpError(429, f"{MOST_PENDING} new tokens are being checked already; try again shortly")
 
-        def settle(task: asyncio.Task[Permissions]) -> None:
+        def on_done(task: asyncio.Task[Permissions]) -> None:
             self._pending.discard(task)
-            # Only Kubernetes' own answer is worth remembering.
+            # Kubernetes' answer is cached, even a refusal. A failure to reach it is not.
             if task.cancelled() or ((error := task.exception()) and getattr(error, "status", 0) not in (401, 403)):
-                self._sights.pop(key, None)
+                self._cache.pop(key, None)
 
-        task = asyncio.create_task(self.reviewer.sight(token))
+        task = asyncio.create_task(self.authorizer.permissions(token))
         self._pending.add(task)
-        task.add_done_callback(settle)
+        task.add_done_callback(on_done)
         return task
 
 
-def _require_privacy(request: web.Request) -> None:
-    """The page answers 401 and 403 with its form, so this has another status."""
+def _require_private_connection(request: web.Request) -> None:
+    """Refuses with 400, since the page would answer 401 or 403 by asking for a token."""
     if not is_private(request):
         raise HttpError(
             400, "your token would travel in clear; open this page over HTTPS, or run `kubectl rayledger ui`"

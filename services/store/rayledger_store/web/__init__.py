@@ -1,6 +1,5 @@
-"""The web page: rendered here, kept fresh by a little script. `routes` says how to mount it."""
+"""The web page. It is rendered on the server, and a small script keeps it current. `routes` mounts it."""
 
-from rayledger_store.web.ledger import Read
 from rayledger_store.web.routing import routes
 
-__all__ = ["Read", "routes"]
+__all__ = ["routes"]

@@ -1,4 +1,4 @@
-"""A view's URL, which holds all of its state."""
+"""A page's URL. Its parameters hold all of the page's state."""
 
 import re
 from contextlib import suppress
@@ -30,9 +30,9 @@ class PageUrl:
         return self.parameters.get(name, "")
 
     def but(self, **changes: object) -> "PageUrl":
-        """None removes a parameter."""
+        """The same page with these parameters changed. None removes one."""
         merged = {**self.parameters, **changes}
-        return PageUrl(self.page, {name: _written(value) for name, value in merged.items() if value})
+        return PageUrl(self.page, {name: _format(value) for name, value in merged.items() if value})
 
     def to(self, page: str, **parameters: object) -> "PageUrl":
         return PageUrl(page, {}).but(**parameters, tz=self.get("tz"))
@@ -53,8 +53,8 @@ class PageUrl:
                 return position
         raise HttpError(400, f"{name}={self.get(name)} is not a position, which reads STREAM:SEQUENCE.")
 
-    def stretch(self, calendar: Calendar) -> tuple[datetime | None, datetime | None]:
-        """A chart may reach past the present."""
+    def time_range(self, calendar: Calendar) -> tuple[datetime | None, datetime | None]:
+        """Its end may be in the future."""
         since, until = (self.get(name).strip() or None for name in ("since", "until"))
         try:
             return calendar.stretch(("since", "until"), since, until, open_end=True)
@@ -70,7 +70,7 @@ class PageUrl:
             raise HttpError(400, f"The parameter {error}.") from None
 
 
-def _written(value: object) -> str:
+def _format(value: object) -> str:
     if isinstance(value, datetime):
         return value.astimezone(UTC).isoformat(timespec="milliseconds").replace(".000", "").replace("+00:00", "Z")
     return str(value)

@@ -9,22 +9,39 @@ from jinja2.runtime import Context
 from markupsafe import Markup
 
 from rayledger_core.kube.diffs import as_yaml
+from rayledger_core.kube.text import COLOUR, brief, counted, duration, value
 from rayledger_core.reports.lanes import app_state
-from rayledger_core.reports.timeline import text as words
+from rayledger_core.reports.timeline.decisions import describe_action, is_bookkeeping
+from rayledger_proto.decisions import Decided
+from rayledger_proto.gaps import Gap
+from rayledger_proto.incidents import IncidentChanged
+from rayledger_proto.observations import ObjectObserved
+from rayledger_proto.probes import ContainerCaptured, HeadProbed
+from rayledger_query.incidents import began
 from rayledger_store.web import chart, shapes
-from rayledger_store.web.incident_projection import around, began
+from rayledger_store.web.window import Window
+
+PANELS = {
+    ObjectObserved: "object",
+    HeadProbed: "probe",
+    Decided: "decision",
+    ContainerCaptured: "log",
+    IncidentChanged: "incident",
+    Gap: "gap",
+}
+"""The template for a selected event of each type. Any other type is shown as its timeline entries and its YAML."""
 
 # Control characters, and those that reorder or hide the text around them.
 DECEPTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def visible(value: Any) -> Any:
-    if isinstance(value, Markup | int | float):
-        return value
-    text = "" if value is None else str(value)
+def visible(item: Any) -> Any:
+    if isinstance(item, Markup | int | float):
+        return item
+    text = "" if item is None else str(item)
     if text.isprintable():
         return text
-    text = words.COLOUR.sub("", text).replace("\r\n", "\n")
+    text = COLOUR.sub("", text).replace("\r\n", "\n")
     return DECEPTIVE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -47,16 +64,19 @@ ENVIRONMENT = Environment(
 )
 ENVIRONMENT.filters |= {
     "stamp": stamp,
-    "duration": words.duration,
-    "counted": words.counted,
-    "brief": words.brief,
-    "value": words.value,
+    "duration": duration,
+    "counted": counted,
+    "brief": brief,
+    "value": value,
     "yaml": as_yaml,
-    "around": around,
+    "around": Window.around,
     "began": began,
     "shape": shapes.shape,
     "app_state": app_state,
+    "describe_action": describe_action,
+    "panel_template": lambda data: f"panels/{PANELS.get(type(data), 'event')}.html",
 }
+ENVIRONMENT.tests |= {"bookkeeping": is_bookkeeping}
 ENVIRONMENT.globals["INCIDENT_LEVELS"] = chart.INCIDENT_LEVELS
 
 

@@ -1,4 +1,4 @@
-"""The bars and marks of one row. However long the history, a row has no more of them than can be told apart."""
+"""The bars and marks of one row. However long the history is, a row has only as many as fit."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,10 +11,10 @@ from rayledger_core.reports.timeline import Entry
 from rayledger_proto.base import Position
 from rayledger_store.web.window import Window
 
-# In per cent of the chart's width.
+# In percent of the chart's width.
 THINNEST_BAR = 0.3
 MARK_WIDTH = 1.0
-LOUDEST_FIRST = ("failure", "spec", "trouble", "decision", "recovery", "change", "routine")
+SHAPE_PRIORITY = ("failure", "spec", "trouble", "decision", "recovery", "change", "routine")
 
 
 class Bar(NamedTuple):
@@ -32,10 +32,10 @@ class Mark(NamedTuple):
     shape: str
     entry: Entry
     hidden: int
-    """How many more lie under it."""
+    """How many other entries are too close to it to be drawn."""
 
 
-def stretches(lane: Lane, window: Window) -> Iterator[tuple[Span, datetime | None]]:
+def visible_spans(lane: Lane, window: Window) -> Iterator[tuple[Span, datetime | None]]:
     """Each span in the window, with its end."""
     ends = [*(span.start for span in lane.spans[1:]), lane.end]
     return ((span, end) for span, end in zip(lane.spans, ends, strict=True) if window.overlaps(span.start, end))
@@ -49,10 +49,10 @@ def bar(
 
 
 def bars(lane: Lane, window: Window, now: datetime) -> list[Bar]:
-    """Where spans are too short to draw, the worst of them shows."""
+    """Where spans are too short to draw, one bar shows the worst of them."""
     drawn: list[Bar] = []
     edge = 0.0
-    for span, end in stretches(lane, window):
+    for span, end in visible_spans(lane, window):
         whole = bar(window, now, span.state.level, span.state.word, span.start, end, span.position)
         if end is None or window.x(end) >= edge:
             x = max(whole.x, edge)
@@ -68,19 +68,21 @@ def shape(entry: Entry) -> str:
         return "spec"
     if entry.kind in ("action-failed", "planner-failed"):
         return "failure"
-    return "decision" if entry.kind.startswith("decided-") and entry.tone != "routine" else entry.tone
+    return "decision" if entry.action_index is not None and entry.tone != "routine" else entry.tone
 
 
 def marks(entries: Iterable[Entry], window: Window, selected: Position | None) -> list[Mark]:
-    heaps: list[list[Entry]] = []
+    groups: list[list[Entry]] = []
     edge = -1.0
     for entry in sorted(entries, key=lambda each: each.time):
         if (x := window.x(entry.time)) > edge:
-            heaps.append([])
+            groups.append([])
             edge = x + MARK_WIDTH
-        heaps[-1].append(entry)
-    tops = (min(heap, key=lambda each: (each.position != selected, LOUDEST_FIRST.index(shape(each)))) for heap in heaps)
-    return [Mark(window.x(top.time), shape(top), top, len(heap) - 1) for top, heap in zip(tops, heaps, strict=True)]
+        groups[-1].append(entry)
+    tops = (
+        min(group, key=lambda each: (each.position != selected, SHAPE_PRIORITY.index(shape(each)))) for group in groups
+    )
+    return [Mark(window.x(top.time), shape(top), top, len(group) - 1) for top, group in zip(tops, groups, strict=True)]
 
 
 class ReplicaSeries(NamedTuple):
@@ -92,11 +94,11 @@ class ReplicaSeries(NamedTuple):
     caption: str
 
 
-def census(lanes: Sequence[Lane], window: Window, now: datetime) -> ReplicaSeries:
+def replica_series(lanes: Sequence[Lane], window: Window, now: datetime) -> ReplicaSeries:
     existing: defaultdict[float, int] = defaultdict(int)
     ready: defaultdict[float, int] = defaultdict(int)
     for lane in lanes:
-        for span, end in stretches(lane, window):
+        for span, end in visible_spans(lane, window):
             for steps in (existing, ready) if span.state.level == "good" else (existing,):
                 steps[round(window.x(span.start), 1)] += 1
                 steps[round(window.x(end or now), 1)] -= 1
@@ -105,7 +107,9 @@ def census(lanes: Sequence[Lane], window: Window, now: datetime) -> ReplicaSerie
 
 
 def _caption(lanes: Sequence[Lane], window: Window, peak: int) -> str:
-    lasting = (each for lane in lanes for each in stretches(lane, window) if each[1] is None or each[1] > window.end)
+    lasting = (
+        each for lane in lanes for each in visible_spans(lane, window) if each[1] is None or each[1] > window.end
+    )
     levels = [span.state.level for span, _ in lasting]
     caption = f"{levels.count('good')} of {len(levels)} ready at the end"
     return f"{caption}; {peak} at most" if peak > len(levels) else caption

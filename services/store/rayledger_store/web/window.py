@@ -1,7 +1,10 @@
-"""The stretch of time that a chart shows."""
+"""The time range that a chart shows, and its axis."""
 
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import NamedTuple
+
+from rayledger_proto.incidents import Incident
+from rayledger_query.projections.incidents import time_around
 
 MARGIN = 0.015
 SHORTEST = timedelta(seconds=1)
@@ -24,19 +27,23 @@ class Window(NamedTuple):
     def between(cls, start: datetime, end: datetime) -> "Window":
         return cls(start, max(end, start + SHORTEST))
 
+    @classmethod
+    def around(cls, incident: Incident, now: datetime) -> "Window":
+        return cls.between(*time_around(incident, now)).moved(0, MARGIN)
+
     @property
     def length(self) -> timedelta:
         return self.end - self.start
 
     def x(self, time: datetime) -> float:
-        """In per cent of the width, and never outside it."""
+        """Where a time is on the axis, from 0 to 100."""
         return round(min(100.0, max(0.0, (time - self.start) / self.length * 100)), 2)
 
     def overlaps(self, start: datetime, end: datetime | None) -> bool:
         return start <= self.end and (end is None or end >= self.start)
 
     def moved(self, start: float, end: float) -> "Window":
-        """With each end shifted by that share of the length."""
+        """With each end shifted by that fraction of the length."""
         shifts = (max(-WIDEST_MARGIN, min(WIDEST_MARGIN, self.length * share)) for share in (start, end))
         return Window.between(self.start + next(shifts), self.end + next(shifts))
 

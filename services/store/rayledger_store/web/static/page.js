@@ -2,7 +2,7 @@
 
 const POLL_MS = 1000;
 const REDRAW_MS = 10000; // Ages and the end of the timeline move even when no event comes.
-const PATIENCE_MS = 30000;
+const TIMEOUT_MS = 30000;
 const DRAG_PX = 5;
 
 const byId = (id) => document.getElementById(id);
@@ -11,7 +11,7 @@ let pending = 0;
 let drawnAt = Date.now();
 let drag = null;
 let dragged = false;
-let typing = 0;
+let searchTimer = 0;
 
 // Patching, unlike replacing, keeps focus, scroll positions, selected text and opened details.
 function patch(old, fresh) {
@@ -28,29 +28,29 @@ function patch(old, fresh) {
     else old.setAttribute(name, value);
     if (name === "value" && old !== document.activeElement) old.value = value;
   }
-  const olds = [...old.childNodes];
-  const freshes = [...fresh.childNodes];
-  freshes.forEach((child, index) => (index < olds.length ? patch(olds[index], child) : old.append(child)));
-  olds.slice(freshes.length).forEach((child) => child.remove());
+  const oldChildren = [...old.childNodes];
+  const freshChildren = [...fresh.childNodes];
+  freshChildren.forEach((child, index) => (index < oldChildren.length ? patch(oldChildren[index], child) : old.append(child)));
+  oldChildren.slice(freshChildren.length).forEach((child) => child.remove());
 }
 
-function complain(text) {
+function showWarning(text) {
   byId("connection").hidden = !text;
   byId("connection").textContent = text;
-  document.body.classList.toggle("cut-off", Boolean(text));
+  document.body.classList.toggle("disconnected", Boolean(text));
 }
 
-const get = (url) => fetch(url, { signal: AbortSignal.timeout(PATIENCE_MS) });
+const get = (url) => fetch(url, { signal: AbortSignal.timeout(TIMEOUT_MS) });
 
 async function draw() {
-  const mine = ++newest;
+  const request = ++newest;
   pending++;
   try {
     const response = await get(location.href);
     const text = await response.text();
     const fresh = new DOMParser().parseFromString(text, "text/html");
-    if (mine !== newest) return;
-    // What is on the screen is worth more than a page that says the database is away.
+    if (request !== newest) return;
+    // Keep the current view rather than replace it with a server error.
     if (response.status >= 500 || !fresh.getElementById("page")) {
       throw new Error(fresh.querySelector("main p")?.textContent ?? `status ${response.status}`);
     }
@@ -62,19 +62,19 @@ async function draw() {
   }
 }
 
-function cutOff(error) {
+function showDisconnected(error) {
   const since = new Date(drawnAt).toISOString().slice(11, 19);
   const why = error instanceof TypeError ? "rayledger does not answer" : error.message;
-  complain(`Not updated since ${since} UTC: ${why}. Still trying.`);
+  showWarning(`Not updated since ${since} UTC: ${why}. Still trying.`);
 }
 
 async function redraw() {
   document.body.classList.add("loading");
-  await draw().catch(cutOff);
+  await draw().catch(showDisconnected);
   document.body.classList.toggle("loading", pending > 0);
 }
 
-function go(url, how = "pushState") {
+function navigate(url, how = "pushState") {
   if (url.pathname !== location.pathname) return location.assign(url);
   url.search = url.search.replaceAll("%3A", ":").replaceAll("%2F", "/");
   if (url.href !== location.href) history[how](null, "", url);
@@ -82,7 +82,7 @@ function go(url, how = "pushState") {
   return redraw();
 }
 
-function changed(address, changes) {
+function withParameters(address, changes) {
   const url = new URL(address, location.href);
   for (const [name, value] of Object.entries(changes)) {
     if (value) url.searchParams.set(name, value);
@@ -91,8 +91,8 @@ function changed(address, changes) {
   return url;
 }
 
-// A quiet ledger and a store that has lost NATS look alike, except at /readyz.
-async function waits() {
+// Only /readyz tells a ledger with no new events from a store that has lost NATS.
+async function readinessWarning() {
   const response = byId("page").dataset.live ? await get("../readyz") : null;
   return response?.status === 503 ? `The page may be behind. ${await response.text()}` : "";
 }
@@ -107,21 +107,21 @@ async function poll() {
       if (response.status === 401) return location.reload();
       if (!response.ok) throw new Error(position);
       const { head, live } = byId("page").dataset;
-      const stale = position !== head || document.body.matches(".cut-off") || (live && started - drawnAt > REDRAW_MS);
+      const stale = position !== head || document.body.matches(".disconnected") || (live && started - drawnAt > REDRAW_MS);
       if (stale && !drag && !pending) await draw();
-      complain(await waits());
+      showWarning(await readinessWarning());
     }
   } catch (error) {
-    cutOff(error);
+    showDisconnected(error);
   }
-  // A page that is slow to make is asked for less often.
+  // A page that is slow to render is polled less often.
   setTimeout(poll, Math.min(REDRAW_MS, Math.max(POLL_MS, 3 * (Date.now() - started))));
 }
 
 function timeAt(chart, x) {
   const { left, width } = chart.querySelector(".axis .track").getBoundingClientRect();
   const share = Math.min(1, Math.max(0, (x - left) / width));
-  // The chart's margin lies after the present, of which nothing is known.
+  // The chart's right margin is in the future, for which there is no data.
   return new Date(Math.min(chart.dataset.now, Number(chart.dataset.start) + share * (chart.dataset.end - chart.dataset.start)));
 }
 
@@ -130,7 +130,7 @@ function clock(chart, time) {
   return time.toLocaleTimeString("en-GB", options);
 }
 
-function point(event) {
+function showPointer(event) {
   const chart = drag?.chart ?? event.target.closest(".lanes .track")?.closest(".chart");
   const [tip, cursor] = [byId("tip"), byId("cursor")];
   tip.hidden = cursor.hidden = !chart;
@@ -145,27 +145,27 @@ function point(event) {
   tip.style.top = `${Math.min(event.clientY + 18, innerHeight - tip.offsetHeight - 4)}px`;
 }
 
-function press(event) {
+function startDrag(event) {
   const chart = event.target.closest(".track")?.closest(".chart");
   dragged = false;
   if (chart && event.button === 0) drag = { chart, x: event.clientX };
 }
 
-function release(event) {
+function endDrag(event) {
   const { chart, x } = drag ?? {};
   drag = null;
   byId("cursor").hidden = true;
   if (!chart || event.type === "pointercancel" || Math.abs(event.clientX - x) < DRAG_PX) return;
   dragged = true;
   const [since, until] = [x, event.clientX].sort((a, b) => a - b).map((each) => timeAt(chart, each).toISOString());
-  go(changed(chart.dataset.address, { since, until }));
+  navigate(withParameters(chart.dataset.url, { since, until }));
 }
 
 // A bar links to its start. A click on a wide one means the moment under the pointer.
 function destination(link, event) {
   const href = link.getAttribute("href");
   const precise = event.detail && link.matches("[data-lane] .bar") && link.getBoundingClientRect().width > 2 * DRAG_PX;
-  return changed(href, precise ? { at: timeAt(link.closest(".chart"), event.clientX).toISOString() } : {});
+  return withParameters(href, precise ? { at: timeAt(link.closest(".chart"), event.clientX).toISOString() } : {});
 }
 
 function click(event) {
@@ -174,9 +174,9 @@ function click(event) {
     event.preventDefault();
   } else if (link && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
     event.preventDefault();
-    go(destination(link, event));
+    navigate(destination(link, event));
   } else if (event.target.matches("[data-local-zone]")) {
-    go(changed(location.href, { tz: Intl.DateTimeFormat().resolvedOptions().timeZone }));
+    navigate(withParameters(location.href, { tz: Intl.DateTimeFormat().resolvedOptions().timeZone }));
   } else if (event.target.matches("[data-copy]")) {
     getSelection().selectAllChildren(event.target.previousElementSibling);
     navigator.clipboard?.writeText(event.target.previousElementSibling.textContent);
@@ -185,7 +185,7 @@ function click(event) {
 
 function submit(form, how) {
   const fields = [...form.querySelectorAll("input:not([type=hidden])")].map((input) => [input.name, input.value]);
-  go(changed(location.href, Object.fromEntries(fields)), how);
+  navigate(withParameters(location.href, Object.fromEntries(fields)), how);
 }
 
 function key(event) {
@@ -196,10 +196,10 @@ function key(event) {
 
 document.addEventListener("click", click);
 document.addEventListener("keydown", key);
-document.addEventListener("pointerdown", press);
-document.addEventListener("pointermove", point);
-document.addEventListener("pointerup", release);
-document.addEventListener("pointercancel", release);
+document.addEventListener("pointerdown", startDrag);
+document.addEventListener("pointermove", showPointer);
+document.addEventListener("pointerup", endDrag);
+document.addEventListener("pointercancel", endDrag);
 document.addEventListener("dragstart", (event) => drag && event.preventDefault());
 document.addEventListener("scroll", () => (byId("tip").hidden = byId("cursor").hidden = true));
 document.addEventListener("submit", (event) => {
@@ -208,8 +208,8 @@ document.addEventListener("submit", (event) => {
   submit(event.target);
 });
 document.addEventListener("input", ({ target }) => {
-  clearTimeout(typing);
-  if (target.type === "search") typing = setTimeout(() => submit(target.form, "replaceState"), 200);
+  clearTimeout(searchTimer);
+  if (target.type === "search") searchTimer = setTimeout(() => submit(target.form, "replaceState"), 200);
 });
 window.addEventListener("popstate", redraw);
 setTimeout(poll, POLL_MS);

@@ -1,11 +1,9 @@
-"""The page's only way to the ledger."""
+"""Reads a ledger from an event loop, and hides the pagination."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from operator import methodcaller
 from typing import Protocol, TypeVar
-
-from aiohttp import web
 
 from rayledger_proto.base import Position
 from rayledger_proto.envelope import Stored
@@ -15,31 +13,30 @@ from rayledger_query.ledger import EventPage, EventQuery, Head, Ledger, ObjectPa
 
 T = TypeVar("T")
 
-# The store may share its event loop with other services, which must get their turn during a long read.
-EVENTS_A_TURN = 50
+# The store may share its event loop with other services, which must be able to run during a long read.
+EVENTS_PER_YIELD = 50
 
 
-class Read(Protocol):
-    def __call__(self, request: web.Request, work: Callable[[Ledger], T], /) -> Awaitable[T]:
-        """Runs `work` on as much of the ledger as the request's sender may see."""
+class RunQuery(Protocol):
+    def __call__(self, work: Callable[[Ledger], T], /) -> Awaitable[T]:
+        """Runs `work`, off the event loop, on the part of the ledger that the caller may see."""
 
 
-class RequestLedger:
-    """As one request may see it. Hides the paging."""
+class AsyncLedger:
+    """Make one for each request."""
 
-    def __init__(self, read: Read, request: web.Request) -> None:
-        self._read = read
-        self._request = request
+    def __init__(self, run: RunQuery) -> None:
+        self._run = run
         self.damaged: set[Position] = set()
-        """The rows that were left out of what this request read."""
+        """The rows that could not be read, and were skipped."""
 
     async def head(self) -> Head:
-        return await self._read(self._request, lambda source: source.head())
+        return await self._run(lambda ledger: ledger.head())
 
     async def objects(self, query: ObjectQuery) -> list[RecordedObject]:
         found: list[RecordedObject] = []
         while True:
-            page: ObjectPage = await self._read(self._request, methodcaller("objects", query))
+            page: ObjectPage = await self._run(methodcaller("objects", query))
             found += page.objects
             if page.next is None:
                 return found
@@ -47,11 +44,11 @@ class RequestLedger:
 
     async def events(self, query: EventQuery) -> AsyncIterator[Stored]:
         while True:
-            page: EventPage = await self._read(self._request, methodcaller("events", query))
+            page: EventPage = await self._run(methodcaller("events", query))
             self.damaged.update(page.damaged)
             for count, record in enumerate(page.events, 1):
                 yield record.decode()
-                if count % EVENTS_A_TURN == 0:
+                if count % EVENTS_PER_YIELD == 0:
                     await asyncio.sleep(0)
             if page.next is None:
                 return
@@ -64,8 +61,8 @@ class RequestLedger:
         return await self.first(query.model_copy(update={"order": "newest"}))
 
     async def coverage(self) -> Coverage:
-        marks = (EventQuery(uid="", type=each.event_type) for each in (SnapshotBegan, SnapshotEnded))
-        return Coverage.of(*[await self.latest(query) for query in marks])
+        queries = (EventQuery(uid="", type=each.event_type) for each in (SnapshotBegan, SnapshotEnded))
+        return Coverage.of(*[await self.latest(query) for query in queries])
 
     async def at(self, position: Position) -> Stored | None:
         stored = await self.first(EventQuery(first=position, last=position, kept=True))

@@ -1,0 +1,107 @@
+"""The latest version of every Ray object and of every head's probe, from which their health follows."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from rayledger_core.kube.nested import mapping
+from rayledger_core.ray.kinds import RAY_KINDS
+from rayledger_core.reports.lanes import State, health, workload_cluster_name
+from rayledger_core.state.cache import Cache
+from rayledger_core.state.objects import read
+from rayledger_proto.base import Position
+from rayledger_proto.envelope import Stored
+from rayledger_proto.incidents import Incident
+from rayledger_proto.observations import ObjectObserved
+from rayledger_proto.probes import HeadProbed
+from rayledger_query.ledger import EventQuery, Head, ObjectQuery, RecordedObject
+from rayledger_query.projections.async_ledger import AsyncLedger
+
+MOST_FOLLOWED = 5000
+"""With more new events than this, looking up each object's latest is quicker than reading them all."""
+SPEC_FIELDS = ("selector", "serveService")
+"""All that a `Rollout` needs of a spec, which is most of an object's size. Health needs none of it."""
+
+
+class ObjectHealth(NamedTuple):
+    object: RecordedObject
+    parent: RecordedObject | None
+    health: State
+    incidents: list[Incident]
+    """The open ones that concern it."""
+
+
+class OverviewProjection:
+    def __init__(self) -> None:
+        self.owners: dict[str, RecordedObject] = {}
+        """Every Ray object in the ledger, including deleted ones."""
+        self._objects = Cache()
+        self._followed: set[str] = set()
+        self._probes: dict[str, HeadProbed] = {}
+        self._head: Head | None = None
+
+    async def catch_up(self, ledger: AsyncLedger) -> None:
+        head = await ledger.head()
+        if self._head and head.events - self._head.events <= MOST_FOLLOWED:
+            await self._follow(ledger, self._head.position)
+        else:
+            self._objects, self._followed, self._probes = Cache(), set(), {}
+        self.owners = {each.uid: each for kind in RAY_KINDS for each in await ledger.objects(ObjectQuery(kind=kind))}
+        wanted = {each.uid: each for each in (*self._existing(), *await self._services_in_rollouts(ledger))}
+        for uid in self._followed - wanted.keys():
+            self._followed.remove(uid)
+            self._objects.remove(uid)
+            self._probes.pop(uid, None)
+        for uid in wanted.keys() - self._followed:
+            await self._look_up(ledger, wanted[uid])
+        self._head = head
+
+    def health_of_all(self, incidents: Iterable[Incident]) -> list[ObjectHealth]:
+        """Leaves out the objects that were deleted."""
+        open_incidents: defaultdict[str, list[Incident]] = defaultdict(list)
+        for incident in (each for each in incidents if each.state == "open"):
+            for uid in {ref.uid for ref in (incident.owner, *incident.affected)}:
+                open_incidents[uid].append(incident)
+        probes = {(each.parent_uid, each.name): self._probes.get(each.uid) for each in self._existing()}
+        found = []
+        for owner in self._existing():
+            state = State("unknown", "not recorded")
+            if obj := self._objects.get(owner.uid):
+                probe = self._probes.get(obj.uid) or probes.get((obj.uid, workload_cluster_name(self._objects, obj)))
+                state = health(obj, probe, open_incidents[obj.uid])
+            found.append(ObjectHealth(owner, self.owners.get(owner.parent_uid), state, open_incidents[owner.uid]))
+        return found
+
+    def _existing(self) -> list[RecordedObject]:
+        return [owner for owner in self.owners.values() if owner.gone_at is None]
+
+    async def _services_in_rollouts(self, ledger: AsyncLedger) -> list[RecordedObject]:
+        """A serve Service says which cluster is active. That is worth reading only where there are several."""
+        clusters = Counter(each.parent_uid for each in self._existing() if each.parent_uid in self.owners)
+        return [
+            service
+            for uid, count in clusters.items()
+            if count > 1
+            for service in await ledger.objects(ObjectQuery(kind="Service", family=uid))
+            if service.parent_uid == uid and service.gone_at is None
+        ]
+
+    async def _follow(self, ledger: AsyncLedger, after: Position | None) -> None:
+        async for stored in ledger.events(EventQuery(after=after)):
+            if (about := stored.event.data.about) and about.uid in self._followed:
+                self._apply(stored)
+
+    async def _look_up(self, ledger: AsyncLedger, obj: RecordedObject) -> None:
+        types = [ObjectObserved.event_type, *([HeadProbed.event_type] if obj.kind == "RayCluster" else [])]
+        found = [await ledger.latest(EventQuery(uid=obj.uid, type=type)) for type in types]
+        self._followed.add(obj.uid)
+        for stored in filter(None, found):
+            self._apply(stored)
+
+    def _apply(self, stored: Stored) -> None:
+        match data := stored.event.data:
+            case ObjectObserved():
+                spec = {name: item for name, item in mapping(data.body, "spec").items() if name in SPEC_FIELDS}
+                self._objects.put(read(data.model_copy(update={"body": data.body | {"spec": spec}}), stored.position))
+            case HeadProbed():
+                self._probes[data.cluster.uid] = data

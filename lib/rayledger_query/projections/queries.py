@@ -1,0 +1,253 @@
+"""The three queries behind the web page: the overview, one object's history, and one incident."""
+
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from datetime import datetime, tzinfo
+from typing import Self
+
+from rayledger_core.reports.lanes import SUCCEEDED, WORST_FIRST, Lane, State
+from rayledger_core.reports.timeline import Entry, collapse, with_gaps
+from rayledger_core.reports.times import Calendar
+from rayledger_core.state.coverage import doubted
+from rayledger_proto.base import Position, Ref
+from rayledger_proto.envelope import Stored
+from rayledger_proto.gaps import Gap
+from rayledger_proto.incidents import Incident
+from rayledger_query.freshness import Coverage, Freshness, obscured, sight_of
+from rayledger_query.incidents import IncidentRevision
+from rayledger_query.ledger import EventQuery, Head, ObjectQuery, RecordedObject
+from rayledger_query.projections.async_ledger import AsyncLedger
+from rayledger_query.projections.cache import ProjectionCache
+from rayledger_query.projections.event_detail import EventDetail, LaneMoment, event_detail
+from rayledger_query.projections.family import FamilyProjection
+from rayledger_query.projections.incidents import IncidentProjection, time_around
+from rayledger_query.projections.overview import ObjectHealth, OverviewProjection
+from rayledger_query.reliability import Reliability, Result
+from rayledger_query.times import TimeRange
+
+MOST_EVIDENCE = 40
+MOST_REVISIONS = 40
+MOST_LOGS = 3
+
+
+@dataclass(frozen=True)
+class QueryContext:
+    """The ledger as one caller may see it, and its state when the query began."""
+
+    ledger: AsyncLedger
+    head: Head
+    freshness: Freshness
+
+    @classmethod
+    async def open(cls, ledger: AsyncLedger, now: datetime, *, live: bool) -> Self:
+        head = await ledger.head()
+        return cls(ledger, head, sight_of(head, now, live=live))
+
+    @property
+    def now(self) -> datetime:
+        return self.freshness.present
+
+    async def calendar(self, zone: tzinfo) -> Calendar:
+        first = await self.ledger.first(EventQuery(kept=True)) if self.freshness.ended else None
+        return Calendar(self.now, zone, first.event.time if first else None)
+
+
+@dataclass(frozen=True)
+class FamilyHistory:
+    """A copy of a family's projection, which later events do not change."""
+
+    uid: str
+    lanes: dict[str, Lane]
+    entries: list[Entry]
+    incidents: list[tuple[Position, Incident]]
+    """Each with the position of its latest revision."""
+    gaps: list[tuple[Position, Gap]]
+    now: datetime
+
+    def entries_in(self, times: TimeRange, *, verbose: bool) -> list[Entry]:
+        return [it for it in self.entries if times.overlaps(it.time, it.time) and (verbose or it.tone != "routine")]
+
+    def gaps_in(self, times: TimeRange) -> list[tuple[Position, Gap]]:
+        return [(position, gap) for position, gap in self.gaps if times.overlaps(gap.since, gap.until or self.now)]
+
+    def timeline(self, times: TimeRange, *, verbose: bool, pod_name: str) -> list[Entry]:
+        """As the `timeline` command lists it, but without the pods whose name does not contain `pod_name`."""
+        entries = [
+            each
+            for each in self.entries_in(times, verbose=verbose)
+            if not each.object or each.object.kind != "Pod" or pod_name.lower() in each.object.name.lower()
+        ]
+        return with_gaps(entries if verbose else collapse(entries), self.gaps_in(times))
+
+
+@dataclass(frozen=True)
+class Overview(Result):
+    incidents: list[Incident]
+    objects: list[ObjectHealth]
+    """The Ray objects that exist, the least healthy first."""
+    deleted: list[RecordedObject]
+    shared_names: set[tuple[str, str, str]]
+    """Each kind, namespace and name that more than one object has had."""
+
+
+@dataclass(frozen=True)
+class ObjectDetail(Result):
+    root: RecordedObject
+    health: State
+    parent: RecordedObject | None
+    namesakes: list[RecordedObject]
+    """The other objects that have had its name."""
+    history: FamilyHistory
+    selected: EventDetail | None
+
+
+@dataclass(frozen=True)
+class IncidentDetail(Result):
+    incident: Incident
+    cause: Incident | None
+    successor: Incident | None
+    effects: list[Incident]
+    revisions: list[IncidentRevision]
+    gaps: list[Gap]
+    evidence: list[tuple[Stored, list[Entry]]]
+    history: FamilyHistory | None
+    """None if the ledger does not have the incident's owner."""
+
+
+class LiveQueries:
+    """One instance serves all callers."""
+
+    def __init__(self) -> None:
+        self._incidents: ProjectionCache[IncidentProjection] = ProjectionCache(16)
+        # An overview is slow to build. It can be kept for long, since each query asks anew which objects exist.
+        self._overviews: ProjectionCache[OverviewProjection] = ProjectionCache(16, seconds=86400)
+        self._families: ProjectionCache[FamilyProjection] = ProjectionCache(8)
+
+    async def overview(self, context: QueryContext, search: str = "") -> Overview:
+        """Only the objects and incidents that match every word of `search`."""
+        log, words = await self._incident_log(context), search.lower().split()
+        incidents = log.ranked()
+        async with self._overviews.use(context.head, context.ledger.damaged, OverviewProjection) as projection:
+            await projection.catch_up(context.ledger)
+            objects, owners = projection.health_of_all(incidents), list(projection.owners.values())
+        reliability, coverage = await _reliability(context, log)
+        objects = [
+            it._replace(
+                health=_qualified(it.health, reliability, obscured(context.head, coverage, it.parent or it.object))
+            )
+            for it in objects
+        ]
+        objects.sort(key=lambda it: (WORST_FIRST.index(it.health.level), it.object.namespace, it.object.name))
+        deleted = [each for each in owners if each.gone_at and _matches(words, each.ref, "deleted")]
+        names = Counter((each.kind, each.namespace, each.name) for each in owners)
+        return Overview(
+            [each for each in incidents if _matches(words, each.owner, f"{each.id} {each.kind} {each.severity}")],
+            [each for each in objects if _matches(words, each.object.ref, each.health.word)],
+            sorted(deleted, key=lambda each: each.gone_at or context.now, reverse=True),
+            {name for name, count in names.items() if count > 1},
+            reliability=reliability,
+        )
+
+    async def object(
+        self, context: QueryContext, uid: str, selection: Position | LaneMoment | None = None
+    ) -> ObjectDetail | None:
+        log, ledger = await self._incident_log(context), context.ledger
+        async with self._family(context, uid) as family:
+            if (root := family.members.get(uid)) is None:
+                return None
+            selected = await event_detail(ledger, family, selection) if selection else None
+            history = _history(context, family, log)
+            health = family.root_health([each for each in log.concerning({uid}) if each.state == "open"])
+        named = await ledger.objects(ObjectQuery(kind=root.kind, namespace=root.namespace, name=root.name))
+        namesakes = sorted((each for each in named if each.uid != uid), key=lambda each: each.first_seen)
+        parent = next(iter(await ledger.objects(ObjectQuery(uid=root.parent_uid))), None)
+        reliability, coverage = await _reliability(context, log)
+        if not root.gone_at:
+            health = _qualified(health, reliability, obscured(context.head, coverage, parent or root))
+        return ObjectDetail(root, health, parent, namesakes, history, selected, reliability=reliability)
+
+    async def incident(self, context: QueryContext, id: str) -> IncidentDetail | None:
+        log = await self._incident_log(context)
+        if (incident := log.latest.get(id)) is None:
+            return None
+        times = TimeRange(*time_around(incident, context.now))
+        async with self._family(context, incident.owner.uid) as family:
+            history = _history(context, family, log) if family.uid in family.members else None
+            evidence = await _evidence(context.ledger, family, incident, times)
+        reliability, _ = await _reliability(context, log)
+        return IncidentDetail(
+            doubted(incident, reliability.blind),
+            cause=log.latest.get(incident.caused_by or ""),
+            successor=log.latest.get(incident.superseded_by or ""),
+            effects=[each for each in log.ranked() if each.caused_by == id],
+            revisions=log.notable_revisions(id)[-MOST_REVISIONS:],
+            gaps=[gap for _, gap in log.gaps.overlapping(*times)],
+            evidence=evidence,
+            history=history,
+            reliability=reliability,
+        )
+
+    async def _incident_log(self, context: QueryContext) -> IncidentProjection:
+        async with self._incidents.use(context.head, context.ledger.damaged, IncidentProjection) as projection:
+            await projection.catch_up(context.ledger)
+            return projection
+
+    @asynccontextmanager
+    async def _family(self, context: QueryContext, uid: str) -> AsyncIterator[FamilyProjection]:
+        async with self._families.use(context.head, context.ledger.damaged, lambda: FamilyProjection(uid), uid) as it:
+            # The empty UID would select the events about the whole installation.
+            if uid:
+                await it.catch_up(context.ledger)
+            yield it
+
+
+async def _reliability(context: QueryContext, log: IncidentProjection) -> tuple[Reliability, Coverage]:
+    """Call this after every other read, since it counts the damaged rows found so far."""
+    coverage, damaged = await context.ledger.coverage(), len(context.ledger.damaged)
+    reliability = Reliability.of(
+        context.head, context.freshness, log.gaps, lost_namespaces=coverage.lost, damaged=damaged
+    )
+    return reliability, coverage
+
+
+def _qualified(health: State, reliability: Reliability, why_hidden: str) -> State:
+    """Trouble that was last seen still shows, but an object counts as healthy only on current evidence."""
+    if health.level in ("bad", "warn") or health[:2] == SUCCEEDED:
+        return health
+    if why_hidden:
+        return State("unknown", "unknown", why_hidden)
+    if reliability.is_blind:
+        return State("unknown", "cannot see", f"last seen as {health.word}")
+    if reliability.damaged and health.level == "good":
+        return State("unknown", "unconfirmed", f"{health.word}, according to a damaged ledger")
+    return health
+
+
+def _matches(words: list[str], ref: Ref, more: str) -> bool:
+    text = f"{ref.namespace}/{ref.name} {ref} {ref.uid} {more}".lower()
+    return all(word in text for word in words)
+
+
+def _history(context: QueryContext, family: FamilyProjection, log: IncidentProjection) -> FamilyHistory:
+    return FamilyHistory(
+        family.uid,
+        {key: replace(lane, spans=lane.spans.copy()) for key, lane in family.lanes.by_key.items()},
+        family.entries.copy(),
+        [(log.revisions[each.id][-1].position, each) for each in log.concerning(family.members)],
+        log.gaps.with_silence(context.freshness, context.head.position),
+        context.now,
+    )
+
+
+async def _evidence(
+    ledger: AsyncLedger, family: FamilyProjection, incident: Incident, times: TimeRange
+) -> list[tuple[Stored, list[Entry]]]:
+    claims = (*incident.impact, *incident.cause, *incident.stuck, *incident.progress, *incident.effects)
+    cited = sorted({*incident.evidence, *(position for claim in claims for position in claim.evidence)})
+    # A log is often saved only after the diagnosis was made, which then cannot cite it.
+    saved = (each for each in family.entries if each.kind == "log-captured" and each.tone != "routine")
+    logs = [each.position for each in saved if times.overlaps(each.time, each.time)]
+    found = [await ledger.at(position) for position in sorted({*cited[:MOST_EVIDENCE], *logs[:MOST_LOGS]})]
+    return [(stored, family.entries_at(stored.position)) for stored in found if stored]
