@@ -74,9 +74,10 @@ ENVIRONMENT.filters |= {
     "shape": shapes.shape,
     "app_state": app_state,
     "describe_action": describe_action,
+    "is_bookkeeping": is_bookkeeping,
     "panel_template": lambda data: f"panels/{PANELS.get(type(data), 'event')}.html",
 }
-ENVIRONMENT.tests |= {"bookkeeping": is_bookkeeping}
+
 ENVIRONMENT.globals["INCIDENT_LEVELS"] = chart.INCIDENT_LEVELS
 
 
