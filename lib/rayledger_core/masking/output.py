@@ -68,18 +68,18 @@ def without_output(payload: P) -> P:
     """`payload` with an outline in place of all log data. The same object if it holds no more than that."""
     match payload:
         case ObjectObserved():
-            return _with(payload, body=rewrite_output(payload.ref.kind, payload.body, outline))
+            return updated(payload, body=rewrite_output(payload.ref.kind, payload.body, outline))
         case HeadProbed():
             return cast(P, _head(payload))
         case JobProbed(state=state) if state:
-            return _with(payload, state=_with(state, message=outline(state.message)))
+            return updated(payload, state=updated(state, message=outline(state.message)))
         case ContainerCaptured():
-            return _with(payload, message=outline(payload.message), log=payload.log and outline(payload.log))
+            return updated(payload, message=outline(payload.message), log=payload.log and outline(payload.log))
         case Acted():
             rewrite = outline if payload.outcome == "rejected" else without_quoted_output
-            return _with(payload, message=rewrite(payload.message))
+            return updated(payload, message=rewrite(payload.message))
         case Decided():
-            return _with(payload, actions=tuple(map(_action, payload.actions)))
+            return updated(payload, actions=tuple(map(_action, payload.actions)))
     return payload
 
 
@@ -106,30 +106,30 @@ def rewrite_output(kind: str, obj: Json, rewrite: Rewrite) -> Json:
         return _event(obj, rewrite)
     if kind == "Pod":
         return _put(obj, "status", _pod_status(obj.get("status"), rewrite))
-    if kind in ("RayService", "RayJob", "RayCluster"):
-        obj = _put(obj, "metadata", _metadata(obj.get("metadata"), rewrite))
-        return _put(obj, "status", _ray_status(kind, obj.get("status"), rewrite))
+    if kind.startswith("Ray"):
+        obj = _put(obj, "metadata", rewrite_metadata(obj.get("metadata"), rewrite))
+        return _put(obj, "status", rewrite_ray_status(kind, obj.get("status"), rewrite))
     return obj
 
 
 def _head(probe: HeadProbed) -> HeadProbed:
-    serve = probe.serve and _with(probe.serve, apps={name: _app(app) for name, app in probe.serve.apps.items()})
-    nodes = probe.nodes and tuple(_with(node, death=outline(node.death)) for node in probe.nodes)
-    kills = tuple(_with(kill, message=outline(kill.message)) for kill in probe.memory_kills)
-    return _with(probe, serve=serve, nodes=nodes, memory_kills=kills)
+    serve = probe.serve and updated(probe.serve, apps={name: _app(app) for name, app in probe.serve.apps.items()})
+    nodes = probe.nodes and tuple(updated(node, death=outline(node.death)) for node in probe.nodes)
+    kills = tuple(updated(kill, message=outline(kill.message)) for kill in probe.memory_kills)
+    return updated(probe, serve=serve, nodes=nodes, memory_kills=kills)
 
 
 def _app(app: ServeApp) -> ServeApp:
-    deployments = {name: _with(each, message=outline(each.message)) for name, each in app.deployments.items()}
-    return _with(app, message=outline(app.message), deployments=deployments)
+    deployments = {name: updated(each, message=outline(each.message)) for name, each in app.deployments.items()}
+    return updated(app, message=outline(app.message), deployments=deployments)
 
 
 def _action(action: Action) -> Action:
-    action = _with(action, because=without_quoted_output(action.because))
+    action = updated(action, because=without_quoted_output(action.because))
     if isinstance(action, PatchStatus):
-        return _with(action, status=_ray_status(action.target.kind, action.status, outline))
+        return updated(action, status=rewrite_ray_status(action.target.kind, action.status, outline))
     if isinstance(action, PatchMetadata):
-        return _with(action, metadata=_metadata(action.metadata, outline))
+        return updated(action, metadata=rewrite_metadata(action.metadata, outline))
     return action
 
 
@@ -163,7 +163,7 @@ def _has_not_run(holder: Any) -> bool:
     return isinstance(holder, dict) and str(holder.get("reason")) in _NOT_RUN
 
 
-def _ray_status(kind: str, status: Any, rewrite: Rewrite) -> Any:
+def rewrite_ray_status(kind: str, status: Any, rewrite: Rewrite) -> Any:
     def quoted(text: str) -> str:
         return _quoted(text, rewrite)
 
@@ -189,7 +189,7 @@ def _is_operators_message(status: Any) -> bool:
     return unsubmitted or str(status.get("reason")) in _OPERATORS_VERDICTS
 
 
-def _metadata(metadata: Any, rewrite: Rewrite) -> Any:
+def rewrite_metadata(metadata: Any, rewrite: Rewrite) -> Any:
     try:
         record = orjson.loads(metadata["annotations"][_SERVE_RECORD])
         changed = _put(record, "rejected", _message(record["rejected"], rewrite))
@@ -215,6 +215,7 @@ def _put(holder: Json, field: str, value: Any) -> Json:
     return holder if holder.get(field) == value else holder | {field: value}
 
 
-def _with(model: M, **fields: Any) -> M:
+def updated(model: M, **fields: Any) -> M:
+    """A copy with these fields, or the same object if it already has them."""
     same = all(getattr(model, name) == value for name, value in fields.items())
     return model if same else model.model_copy(update=fields)

@@ -1,5 +1,6 @@
 """What is known at one position of the stream. It changes only by applying events."""
 
+from rayledger_core.state.current import HeadProbe
 from rayledger_core.state.objects import (
     OWNER_KINDS,
     Container,
@@ -13,7 +14,7 @@ from rayledger_core.state.objects import (
     Service,
     Termination,
 )
-from rayledger_core.state.view import HeadProbe, View
+from rayledger_core.state.view import View
 
 __all__ = [
     "OWNER_KINDS",

@@ -1,4 +1,4 @@
-"""Reads a checkpoint's entries, which another release may have written in another shape."""
+"""Writes and reads a checkpoint's entries. Another release may have written them in another shape."""
 
 from typing import Any, TypeVar
 
@@ -10,8 +10,12 @@ M = TypeVar("M", bound=BaseModel)
 
 
 def stored_as(**names: str) -> ConfigDict:
-    """Configures a model some of whose fields have other names in checkpoints. Dump it with `by_alias`."""
+    """Configures a model some of whose fields have other names in checkpoints."""
     return ConfigDict(alias_generator=lambda field: names.get(field, field), populate_by_name=True)
+
+
+def dump(model: BaseModel) -> Json:
+    return model.model_dump(mode="json", exclude_defaults=True, by_alias=True)
 
 
 def lenient(model: type[M], entry: Json, key: str, dropped: list[str]) -> M | None:

@@ -1,4 +1,4 @@
-"""The bounded memory that diagnoses need, kept per owner and saved in checkpoints."""
+"""A bounded record of the recent past, which diagnoses need. It is kept for each owner and saved in checkpoints."""
 
 from rayledger_core.state.history.projection import OPERATOR, SHARED, HistoryProjection
 

@@ -1,22 +1,21 @@
-"""Remembers who changed a spec, and what."""
+"""Records who changed a spec, and what."""
 
 from rayledger_core.kube.diffs import changed_paths
-from rayledger_core.ray import specs
 from rayledger_core.ray.keyed_digests import same_key
-from rayledger_core.state import KubeObject
 from rayledger_core.state.history.records import Edit, History, Scaling, Timestamped
+from rayledger_core.state.objects import RayCluster, RayObject
 
 EDITS_KEPT = 8
 SCALINGS_KEPT = 24
 PATHS_KEPT = 6
 
 
-def remember(history: History, before: KubeObject, after: KubeObject, mark: Timestamped) -> None:
+def record(history: History, before: RayObject, after: RayObject, when: Timestamped) -> None:
     if before.generation == after.generation or after.deleted_at:
         return
     history.planner_error, history.planner_failed = "", None
-    if after.ref.kind == "RayCluster":
-        history.scalings = [*history.scalings, *_scalings(before, after, mark)][-SCALINGS_KEPT:]
+    if isinstance(before, RayCluster) and isinstance(after, RayCluster):
+        history.scalings = [*history.scalings, *_scalings(before, after, when)][-SCALINGS_KEPT:]
     old, new = before.fingerprints, after.fingerprints
     if not same_key(old, new):
         return
@@ -28,14 +27,14 @@ def remember(history: History, before: KubeObject, after: KubeObject, mark: Time
     # What changes no fingerprint is scaling, or an operator writing the same spec in its own way.
     if parts:
         paths = tuple(changed_paths(before.spec, after.spec)[:PATHS_KEPT])
-        edit = Edit(**dict(mark), manager=after.manager, generation=after.generation, paths=paths, parts=tuple(parts))
+        edit = Edit(**dict(when), manager=after.manager, generation=after.generation, paths=paths, parts=tuple(parts))
         history.edits = [*history.edits, edit][-EDITS_KEPT:]
 
 
-def _scalings(before: KubeObject, after: KubeObject, mark: Timestamped) -> list[Scaling]:
-    old = {group.name: group.replicas for group in specs.groups(before.spec)}
+def _scalings(before: RayCluster, after: RayCluster, when: Timestamped) -> list[Scaling]:
+    old = {group.name: group.replicas for group in before.spec.groups}
     return [
-        Scaling(**dict(mark), manager=after.manager, group=group.name, old=old[group.name], new=group.replicas)
-        for group in specs.groups(after.spec)
+        Scaling(**dict(when), manager=after.manager, group=group.name, old=old[group.name], new=group.replicas)
+        for group in after.spec.groups
         if old.get(group.name, group.replicas) != group.replicas
     ]

@@ -1,15 +1,33 @@
-"""What is remembered. Every list is bounded, and nothing depends on the order of a dict."""
+"""The records of the history. Their field names are stored in checkpoints.
+
+Every list is bounded, and nothing depends on the order of a dict.
+"""
 
 from datetime import timedelta
+from enum import StrEnum
 from typing import Literal
 
 from pydantic import BaseModel
 
+from rayledger_core.state.coverage import is_only_noticed
 from rayledger_core.state.restoring import stored_as
 from rayledger_proto.base import Model, Position, Ref, Time
+from rayledger_proto.envelope import Stored
 from rayledger_proto.jobs import JobState
 
 FAILURES_LAST = timedelta(hours=1)
+MESSAGE_KEPT = 2000
+"""Characters of a failed job's message."""
+
+
+class NodeFault(StrEnum):
+    """What happened to a node. The values are stored, and complete a sentence that begins with its name."""
+
+    UNREACHABLE = "stopped answering"
+    NOT_READY = "is not ready"
+    DRAINED = "was drained"
+    SHUT_DOWN = "was shut down"
+    GONE = "went away"
 
 
 class Timestamped(Model):
@@ -19,6 +37,10 @@ class Timestamped(Model):
     position: Position
     noticed: bool = False
     """Whether `at` is only when it was noticed."""
+
+    @staticmethod
+    def of(stored: Stored) -> "Timestamped":
+        return Timestamped(at=stored.event.time, position=stored.position, noticed=is_only_noticed(stored.event.data))
 
 
 class TerminationRecord(Timestamped):
@@ -41,10 +63,12 @@ class TerminationRecord(Timestamped):
     held: tuple[str, ...] = ()
     """The Serve applications that had replicas in the pod."""
     node_fault: str = ""
-    """What had happened to its node, if that is why."""
+    """A `NodeFault`, if that is why it ended."""
 
 
 class LogTail(Timestamped):
+    """The end of the log of one run of a container."""
+
     pod_uid: str
     container: str
     head: bool = False
@@ -55,6 +79,8 @@ class LogTail(Timestamped):
 
 
 class Edit(Timestamped):
+    """A change to a spec, other than scaling."""
+
     manager: str = ""
     generation: int
     paths: tuple[str, ...] = ()
@@ -63,13 +89,15 @@ class Edit(Timestamped):
 
 
 class Scaling(Timestamped):
+    """A change to the replicas of a worker group."""
+
     manager: str = ""
     group: str
     old: int
     new: int
 
 
-class MemoryKill(Timestamped):
+class MemoryKillRecord(Timestamped):
     """A process that Ray's memory monitor killed. `at` is when Ray first reported it."""
 
     victim: str
@@ -85,9 +113,9 @@ class AppHistory(BaseModel):
     changed: Timestamped
     """When it entered that status."""
     serving_since: Time | None = None
-    """The start of its present or last spell of serving."""
+    """The start of its present or last period of serving."""
     down: Timestamped | None = None
-    """When that spell ended."""
+    """When that period ended."""
     short: Timestamped | None = None
     """Since when it has had fewer replicas than it wants."""
     lost_at: Time | None = None
@@ -119,6 +147,8 @@ class LastJobState(Timestamped):
 
 
 class JobFailure(Timestamped):
+    """The last failed attempt of a RayJob."""
+
     model_config = stored_as(terminations="deaths")
 
     attempt: int
@@ -156,7 +186,7 @@ class History(BaseModel):
     """Since when it has not, for any reason but a lack of rights."""
     demanding: Timestamped | None = None
     """Since when work has waited for resources."""
-    memory_kills: list[MemoryKill] = []
+    memory_kills: list[MemoryKillRecord] = []
     kills_reported: list[str] = []
 
     endpoint_lost: Timestamped | None = None
@@ -172,7 +202,7 @@ class History(BaseModel):
 
 
 class ProjectionError(Timestamped):
-    """An error in folding events into the past. Its message is not kept, since it may quote the event."""
+    """An error in applying an event to the history. Its message is not kept, since it may quote the event."""
 
     error: str
     """The exception's type."""

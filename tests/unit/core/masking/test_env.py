@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from rayledger_core.masking import mask, masked_defaults, secrets_in
-from rayledger_core.state.history.jobs import _differs
+from rayledger_core.state.evidence.job_probes import entrypoints_differ
 from rayledger_proto.policy import PodDefaults
 
 VALUE = "made-up-9f3Kq7Lm2Xw8"
@@ -107,5 +107,5 @@ def test_pod_defaults_are_recorded_without_their_values():
 
 def test_an_entrypoint_that_was_cut_short_shows_though_it_sets_a_variable():
     asked = masked({"entrypoint": "A=1 python a.py && python b.py"})["entrypoint"]
-    assert _differs(asked, "A=[masked] python a.py")
-    assert not _differs(asked, "A=[masked] python a.py && python b.py")
+    assert entrypoints_differ(asked, "A=[masked] python a.py")
+    assert not entrypoints_differ(asked, "A=[masked] python a.py && python b.py")

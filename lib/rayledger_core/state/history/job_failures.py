@@ -1,0 +1,45 @@
+"""Records how a RayJob's attempt failed. It is kept with the job, since each attempt's cluster is soon gone."""
+
+from rayledger_core.kube import nested
+from rayledger_core.state.current import CurrentState
+from rayledger_core.state.history.projection import HistoryProjection
+from rayledger_core.state.history.records import MESSAGE_KEPT, JobFailure, Timestamped
+from rayledger_core.state.objects import RayJob
+
+TERMINATIONS_KEPT = 3
+
+
+def record(history: HistoryProjection, state: CurrentState, job: RayJob, when: Timestamped) -> None:
+    status = job.status
+    if status.deployment_status not in ("Failed", "Retrying"):
+        return
+    own, cluster = history.for_update(job.uid), state.objects.cluster_of(job)
+    attempt, final = nested.integer(status, "failed", default=1), status.deployment_status == "Failed"
+    if own.job_failure and (own.job_failure.attempt, own.job_failure.final) == (attempt, final):
+        return
+    start, end = status.start_time or job.created, status.end_time or when.at
+    terminations = history.of(cluster.uid).terminations if cluster else []
+    during = [each for each in terminations if each.main and start <= each.at <= max(end, when.at)]
+    open_now = (each for _, each in sorted(history.incidents.get(job.uid, {}).items()) if each.severity != "info")
+    obstacle = next((each for each in open_now if each.kind not in ("JobFailed", "SubmitterMisread")), None)
+    submission = state.reconcile_state(job).job_submission(status.cluster_name)
+    own.job_failure = JobFailure(
+        at=end,
+        position=when.position,
+        attempt=attempt,
+        final=final,
+        job_id=status.job_id,
+        cluster=status.cluster_name,
+        job_status=status.job_status,
+        reason=status.reason,
+        message=_both_ends(status.message),
+        terminations=tuple(sorted(during, key=lambda each: (not each.head, each.at))[:TERMINATIONS_KEPT]),
+        refused=submission is not None and submission.outcome == "rejected",
+        obstacle=f"{obstacle.kind}: {obstacle.summary}" if obstacle else "",
+    )
+
+
+def _both_ends(message: str) -> str:
+    """Its start says how the job ended, and its end says why."""
+    start = MESSAGE_KEPT // 4
+    return message if len(message) <= MESSAGE_KEPT else f"{message[:start]}\n{message[start + 1 - MESSAGE_KEPT :]}"

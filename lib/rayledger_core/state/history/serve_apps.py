@@ -1,0 +1,64 @@
+"""Records which Serve applications served, and when and how they stopped."""
+
+from datetime import timedelta
+
+from rayledger_core.state.history.records import AppHistory, History, Timestamped
+from rayledger_core.state.objects import Pod, RayService
+from rayledger_core.state.serve import serve_state, serves
+from rayledger_proto.probes import HeadProbed, ServeApp
+
+APPS_KEPT = 200
+CLOCK_SLACK = timedelta(seconds=2)
+"""Kubernetes rounds its times down to the second."""
+
+
+def record_state_lost(history: History, when: Timestamped) -> None:
+    """The head has restarted with no store for its state, so every application that served is down."""
+    for app in history.apps.values():
+        if app.serving_since and app.serving_since <= when.at + CLOCK_SLACK and not app.lost:
+            app.down = app.down or Timestamped(at=when.at, position=when.position, noticed=when.noticed)
+            app.lost, app.lost_at, app.requested, app.rebuilds = True, when.at, False, 0
+
+
+def record(history: History, answer: HeadProbed, service: RayService, head: Pod | None, when: Timestamped) -> None:
+    if (state := serve_state(answer, service, head)) is None:
+        return
+    # While the operator reports another cluster as pending, the spec's applications are meant for that one.
+    config = service.serve if service.status.reported_pending.cluster_name in ("", answer.cluster.name) else None
+    wanted = config.apps if config and not config.error else None
+    for name in sorted(history.apps.keys() | state.apps.keys())[:APPS_KEPT]:
+        if name not in state.apps and wanted is not None and name not in wanted:
+            del history.apps[name]
+        else:
+            _record_status(history.apps.setdefault(name, AppHistory(changed=when)), state.apps.get(name), when)
+
+
+def _record_status(app: AppHistory, now: ServeApp | None, when: Timestamped) -> None:
+    status = now.status if now else ""
+    resent = bool(now and app.deployed_at and now.deployed_at != app.deployed_at)
+    if serves(now):
+        if app.down or not app.serving_since:
+            app.serving_since = when.at
+        app.down, app.lost, app.vanished, app.requested = None, False, False, False
+    elif app.serving_since:
+        if not app.down:
+            app.down, app.requested = when, status == "DEPLOYING"
+        app.vanished = app.vanished or status in ("", "NOT_STARTED", "DELETING")
+    if status != app.status:
+        app.status, app.changed, app.rebuilds, resent = status, when, 0, False
+    if now:
+        _record_config(app, now, when, resent=resent)
+
+
+def _record_config(app: AppHistory, now: ServeApp, when: Timestamped, *, resent: bool) -> None:
+    deployments = now.deployments.values()
+    building = now.status == "DEPLOYING" and all(each.status == "HEALTHY" for each in deployments)
+    app.rebuilds = app.rebuilds + resent if building else 0
+    if app.import_path and now.import_path not in ("", app.import_path):
+        app.repointed = when
+    app.deployed_at, app.import_path = now.deployed_at, now.import_path or app.import_path
+    short = any(each.running_replicas < each.target_replicas for each in deployments)
+    app.short = (app.short or when) if short else None
+    # Ray may drop a replica before Kubernetes reports what happened to its pod.
+    ips = {ip for each in deployments for ip in each.replica_ips}
+    app.ips = tuple(sorted(ips | set(app.ips) if short else ips))[:500]
