@@ -4,8 +4,9 @@ import pytest
 
 from rayledger_core.diagnosis.findings import Finding
 from rayledger_core.diagnosis.kinds import GLOBAL_RULES, INCIDENT_KINDS
-from rayledger_core.state.history import apply as folding
-from rayledger_proto.probes import ContainerCaptured
+from rayledger_core.state.evidence import EVIDENCE_SOURCES
+from rayledger_core.state.history import object_changes
+from rayledger_proto.probes import ContainerCaptured, HeadProbed
 from tests.support.scenes import World, app
 
 OPERATOR = {"app.kubernetes.io/component": "kuberay-operator"}
@@ -150,22 +151,22 @@ def test_a_failing_rule_about_a_node_is_reported(world, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("step", "event"),
+    ("recorder", "step", "event"),
     [
-        ("fold", lambda world: world.probe(hello=app())),
-        ("observed", lambda world: world.change("chat", lambda _: None)),
-        ("gone", lambda world: (world.objects.pop("chat-a-head-svc"), world.snapshot())),
+        (EVIDENCE_SOURCES[HeadProbed], "record", lambda world: world.probe(hello=app())),
+        (object_changes, "observed", lambda world: world.change("chat", lambda _: None)),
+        (object_changes, "gone", lambda world: (world.objects.pop("chat-a-head-svc"), world.snapshot())),
     ],
 )
-def test_a_failure_to_remember_is_reported_for_an_hour_also_across_a_restart(world, monkeypatch, step, event):
-    real = getattr(folding, step)
+def test_a_failure_to_remember_is_reported_for_an_hour_also_across_a_restart(world, monkeypatch, recorder, step, event):
+    real = getattr(recorder, step)
 
-    def once(past, view, *rest):
-        patched.setattr(folding, step, real)
+    def once(*_):
+        patched.setattr(recorder, step, real)
         raising()
 
     with monkeypatch.context() as patched:
-        patched.setattr(folding, step, once)
+        patched.setattr(recorder, step, once)
         event(world)
     restart_rayledger(world)
     world.wait(3000)
