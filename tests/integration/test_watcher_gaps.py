@@ -1,4 +1,4 @@
-"""The watcher admits what it may have missed, also when a snapshot for another reason makes up for it."""
+"""The watcher records a gap for what it may have missed, even if an unrelated snapshot catches up."""
 
 import asyncio
 
@@ -32,7 +32,9 @@ class EmptyCluster(StandInApi):
 
 
 @pytest.mark.parametrize("failing", ["watches", "lists", ""])
-async def test_a_snapshot_waits_for_cut_watches_and_admits_failed_lists(nats_url, tmp_path, monkeypatch, failing):
+async def test_a_snapshot_waits_for_interrupted_watches_and_records_failed_lists(
+    nats_url, tmp_path, monkeypatch, failing
+):
     api, settings = EmptyCluster(), Settings(nats_url=nats_url, data_dir=tmp_path)
     async with api.server, Bus.connect(settings, "test") as bus:
         (tmp_path / "kubeconfig").write_text(api.kubeconfig())

@@ -1,4 +1,4 @@
-"""Whatever takes sight away, a gap opens within 30 s, covers all that was noticed late, and is closed again."""
+"""Whatever stops the watcher from seeing the cluster, a gap opens within 30 s, covers all that was noticed late, and is closed again."""
 
 import asyncio
 import random

@@ -47,7 +47,7 @@ def test_a_publish_that_fails_once_does_not_let_the_next_overtake_it(world, monk
     assert not failures and folded(world).objects.get(uid_of(obj)) is None
 
 
-def test_a_late_page_does_not_undo_what_the_watch_has_told(world, monkeypatch):
+def test_a_late_page_does_not_undo_what_the_watch_has_reported(world, monkeypatch):
     edited, removed = world.api.create(service("edited")), world.api.create(service("removed"))
     slow_lists(monkeypatch, "Service", pages=5, seconds=2)
     world.run(40).service("watcher")._want_snapshot("daily")
@@ -71,7 +71,7 @@ def test_versions_that_expire_quickly_do_not_repeat_the_snapshot(world, monkeypa
     assert folded(world).complete and next(calls) > 10
 
 
-def test_a_change_that_an_expired_watch_missed_is_found_and_admitted(world):
+def test_a_change_that_an_expired_watch_missed_is_found_and_recorded_as_a_gap(world):
     settled(world).cast("expired watches", 0.2)
     world.api.remove(pod := head(world), force=True)
     assert folded(world.run(10)).objects.get(uid_of(pod)) is None
@@ -132,7 +132,7 @@ def test_losing_one_namespace_leaves_the_other_recorded(restart):
         assert not view.lost_namespaces and view.objects.get(uid_of(theirs))
 
 
-def test_losing_every_namespace_is_blindness(monkeypatch):
+def test_losing_every_namespace_is_a_gap(monkeypatch):
     with World.running(named=("ml",)) as world:
         refuse_watches(monkeypatch, world, 403, lambda kind, _: kind == "Pod")
         before = snapshots(settled(world))

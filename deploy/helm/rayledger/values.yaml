@@ -1,27 +1,27 @@
 # `observe` runs beside KubeRay and changes nothing. `manage` runs in its place.
 mode: observe
-# The namespaces to work on, in each of which Roles are made. Empty is all, with ClusterRoles.
+# The namespaces to work on. Each gets its own Roles. Empty means all namespaces, with ClusterRoles.
 namespaces: []
-# Keeps installations apart that share a Kubernetes cluster, a NATS cluster or a database.
+# A name that separates installations which share a Kubernetes cluster, a NATS cluster or a database.
 installation: default
-# What answers and alerts call this Kubernetes cluster.
+# The name of this Kubernetes cluster in command output and alerts.
 clusterName: ""
-# Runs all services and NATS in one pod, under one account. For a pilot.
+# Runs all services and NATS in one pod, under one ServiceAccount. Meant for a trial.
 singlePod: false
 
-# Saves dying containers' log tails. Gives the prober `get` on pods/log.
+# Saves the last log lines of containers that fail. Gives the prober `get` on pods/log.
 captureLogs: false
 # In `observe`, reads Secrets: Ray's tokens, which Ray 2.61 and later demand, and those that pods use, to take their
 # values out of what workloads print. Gives the prober and the watcher `get` on Secrets.
 readTokens: false
-# In `manage`, where KubeRay's Lease is, or is to be made.
+# In `manage`, the namespace that holds KubeRay's leader Lease, or in which it will be created.
 kuberayNamespace: default
 # Any other flag of `rayledger serve`, such as {retain-days: 90}.
 settings: {}
 
 image:
   repository: rayledger
-  # Empty is the chart's appVersion.
+  # Empty means the chart's appVersion.
   tag: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
@@ -35,14 +35,14 @@ watcher:
     limits: {memory: 512Mi}
 
 reconciler:
-  # All but one stand by. In `observe`, more than one adds a Lease in the release's namespace.
+  # One replica is active, and the others stand by. In `observe`, more than one adds a Lease in the release's namespace.
   replicas: 1
   resources:
     requests: {cpu: 50m, memory: 192Mi}
     limits: {memory: 1Gi}
 
 prober:
-  # Each is a Deployment, and takes its share of the Ray clusters.
+  # Each shard is a Deployment that polls its share of the Ray clusters.
   shards: 1
   resources:
     requests: {cpu: 100m, memory: 192Mi}
@@ -66,7 +66,7 @@ store:
   tls: true
   # A kubernetes.io/tls Secret of yours, with which it serves HTTPS instead.
   tlsSecret: ""
-  # For SQLite. The claim outlives the release.
+  # The volume for SQLite. Its claim is kept when the release is uninstalled.
   persistence: {size: 10Gi, storageClass: "", existingClaim: ""}
   resources:
     requests: {cpu: 50m, memory: 224Mi}
@@ -79,15 +79,15 @@ single:
     limits: {memory: 1Gi}
 
 database:
-  # A Secret whose key `url` is postgresql://USER:PASSWORD@HOST/DATABASE. Empty is SQLite.
+  # A Secret whose key `url` is postgresql://USER:PASSWORD@HOST/DATABASE. Empty means SQLite.
   urlSecret: ""
   # A Secret that is mounted at /etc/rayledger/database, for the URL's sslrootcert, sslcert and sslkey.
   tlsSecret: ""
-  # For the NetworkPolicy.
+  # The database's port, for the NetworkPolicy.
   port: 5432
 
 nats:
-  # The servers of an existing cluster, separated by commas. Empty runs one.
+  # The servers of an existing NATS cluster, separated by commas. If it is empty, the chart runs a server.
   url: ""
   # A Secret with ca.crt. For the bundled server, also its tls.crt and tls.key.
   tlsSecret: ""
@@ -97,14 +97,14 @@ nats:
   streamMegabytes: 1024
   # Names of outside programs that may read incidents. Each gets a user and a durable consumer.
   subscribers: []
-  # For the NetworkPolicy, with an existing cluster.
+  # The existing NATS cluster's port, for the NetworkPolicy.
   port: 4222
   image: nats:2.12-alpine
   persistence: {size: 2Gi, storageClass: "", existingClaim: ""}
   resources:
     requests: {cpu: 20m, memory: 64Mi}
     limits: {memory: 512Mi}
-  # Near this, NATS 2.12 and later drop their cache of the stream. Keep it at half of the memory limit.
+  # Near this much memory, NATS 2.12 and later drop their cache of the stream. Keep it at half of the memory limit.
   softLimitMegabytes: 256
 
 crds:
@@ -113,7 +113,7 @@ crds:
 
 rbac:
   create: true
-  # Lets the watcher read Nodes, Namespaces and CRDs. Without, a pause on a namespace goes unseen, and the cluster is
+  # Lets the watcher read Nodes, Namespaces and CRDs. Without it, a pause on a namespace goes unseen, and the cluster is
   # known by its certificate authority instead of the UID of kube-system.
   clusterReads: true
 serviceAccount:
@@ -121,7 +121,8 @@ serviceAccount:
 
 networkPolicy:
   enabled: true
-  # Each `from` is a list of NetworkPolicy peers. Empty admits nobody, but to a store that asks for tokens, anybody.
+  # Each `from` is a list of NetworkPolicy peers. An empty one admits nobody, except that a store which asks for
+  # tokens then admits anybody.
   storeFrom: []
   subscribersFrom: []
   metricsFrom:

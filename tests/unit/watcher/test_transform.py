@@ -7,7 +7,7 @@ from rayledger_watcher.transform import Transformer
 from tests.support.manifests import ray_cluster
 
 
-def observer(max_bytes=1 << 20, **settings):
+def transformer(max_bytes=1 << 20, **settings):
     return Transformer(Settings(**settings), b"key", max_bytes)
 
 
@@ -25,13 +25,13 @@ def test_an_object_too_large_or_too_deep_is_published_as_a_reason():
     for extra, reason in (("x" * 200_000, "max_payload"), (deep, "deep")):
         cluster = live(ray_cluster())
         cluster["spec"]["extra"] = extra
-        [observed] = observer(100_000).observe("added", cluster)
+        [observed] = transformer(100_000).observe("added", cluster)
         assert reason in observed.omitted
         assert observed.body["spec"] == {}
 
 
 def test_an_event_waits_for_its_object_and_repeats_only_when_its_count_doubles():
-    watcher = observer()
+    watcher = transformer()
     assert watcher.observe("added", event(1)) == []
     assert [each.ref.kind for each in watcher.observe("added", live(ray_cluster()))] == ["RayCluster", "Event"]
     assert [count for count in range(2, 20) if watcher.observe("modified", event(count))] == [2, 4, 8, 16]
@@ -42,13 +42,13 @@ def test_a_nodes_heartbeat_is_no_change():
         condition = {"type": "Ready", "status": status, "lastHeartbeatTime": str(version)}
         return live({"kind": "Node", "status": {"conditions": [condition]}}, version)
 
-    watcher = observer()
+    watcher = transformer()
     published = [len(watcher.observe("modified", node(*each))) for each in enumerate(["True", "True", "Unknown"])]
     assert published == [1, 0, 1]
 
 
 def test_a_service_that_loses_its_ray_labels_is_gone():
-    watcher, service = observer(), {"kind": "Service", "spec": {}}
+    watcher, service = transformer(), {"kind": "Service", "spec": {}}
     assert watcher.observe("added", live(service)) == []
     assert watcher.observe("modified", live(service, 2, labels={"ray.io/serve": "x"}))
     assert [each.change for each in watcher.observe("modified", live(service, 3))] == ["deleted"]
@@ -60,7 +60,7 @@ def test_the_manager_is_whoever_last_wrote_the_spec():
         {"manager": "argocd", "time": "2", "fieldsV1": {"f:spec": {}}},
         {"manager": "rayledger", "time": "3", "fieldsV1": {"f:metadata": {}}},
     ]
-    [observed] = observer().observe("added", live(ray_cluster(), managedFields=managed))
+    [observed] = transformer().observe("added", live(ray_cluster(), managedFields=managed))
     assert observed.manager == "argocd"
     assert "managedFields" not in observed.body["metadata"]
 
@@ -79,7 +79,7 @@ def saying(kind, text, **metadata):
 
 
 def test_a_message_is_scrubbed_of_its_owners_secrets_and_its_host_clusters():
-    watcher = observer(capture_logs=True)
+    watcher = transformer(capture_logs=True)
     watcher.observe("added", live(with_secret(ray_cluster(), "of-the-cluster")))
     job = with_secret({"kind": "RayJob", "spec": {}, "status": {"rayClusterName": "ray"}}, "of-the-job")
     watcher.observe("added", live(job))
@@ -91,7 +91,7 @@ def test_a_message_is_scrubbed_of_its_owners_secrets_and_its_host_clusters():
 
 
 def test_a_secret_stays_known_after_it_is_replaced_and_after_its_object_is_deleted():
-    watcher = observer(capture_logs=True)
+    watcher = transformer(capture_logs=True)
     watcher.observe("added", live(with_secret(ray_cluster(), "the-old-one")))
     edited = live(with_secret(ray_cluster(), "the-new-one") | {"status": {"message": "refused: the-old-one"}}, 2)
     [cluster] = watcher.observe("modified", edited)
@@ -101,7 +101,7 @@ def test_a_secret_stays_known_after_it_is_replaced_and_after_its_object_is_delet
 
 
 def test_an_owner_in_another_namespace_is_no_owner():
-    watcher = observer()
+    watcher = transformer()
     watcher.observe("added", live(with_secret(ray_cluster(), "a-good-guess")))
     [pod] = watcher.observe(
         "added", saying("Pod", "a-good-guess", namespace="other", ownerReferences=owned_by("RayCluster"))

@@ -61,7 +61,7 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  {{- /* A Job's pod cannot be edited, and kubectl runs no hooks, so another pod gets another name. */}}
+  {{- /* A Job's pod cannot be edited, and kubectl runs no hooks, so a changed pod gets a Job with a new name. */}}
   {{- include "rayledger.metadata" (list $root (printf "%s-%s" $command (sha256sum $pod | trunc 8)) $command) | nindent 2 }}
   annotations: {{ merge (dict "helm.sh/hook-weight" "1") $hook | toJson }}
 spec:
@@ -70,7 +70,7 @@ spec:
   template: {{- $pod | nindent 4 }}
 {{- end -}}
 
-{{/* Takes the same. */}}
+{{/* Takes the same arguments. */}}
 {{- define "rayledger.jobPod" -}}
 {{- $root := first . }}{{ $v := $root.Values }}{{ $command := index . 1 -}}
 metadata:

@@ -23,7 +23,7 @@
 {{- printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote -}}
 {{- end -}}
 
-{{/* Those that have a pod, a ServiceAccount and a NATS user of their own, separated by spaces. */}}
+{{/* The components that have a pod, a ServiceAccount and a NATS user of their own, separated by spaces. */}}
 {{- define "rayledger.components" -}}
 {{- .Values.singlePod | ternary "single" "watcher reconciler prober store alerter" -}}
 {{- end -}}

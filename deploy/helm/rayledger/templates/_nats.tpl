@@ -9,7 +9,7 @@
 {{- $_ = set $own "alerter" "delivery.* alerter.> request.incidents" -}}
 {{- $subjects := printf "%s heartbeat.%s request.snapshot" (get $own $service) $service | splitList " " -}}
 {{- if has $service (list "watcher" "reconciler" "store") }}{{ $subjects = append $subjects "gap._" }}{{ end -}}
-{{- /* Whichever starts first makes the streams. That cannot change one that exists. */ -}}
+{{- /* The first service to start creates the streams. This right cannot change an existing one. */ -}}
 {{- $calls := list "STREAM.INFO.@" "STREAM.CREATE.@" "STREAM.INFO.@_heartbeats" "STREAM.CREATE.@_heartbeats" "STREAM.MSG.GET.@_heartbeats" -}}
 {{- $publish := list }}{{ $denied := list -}}
 {{- $subscribe := list (printf "_INBOX.%s.>" $service) (printf "rayledger.%s.heartbeat.*" $v.installation) -}}
@@ -19,7 +19,7 @@
 {{- $calls = concat $calls (list "STREAM.MSG.GET.@" "CONSUMER.CREATE.@.>" "CONSUMER.MSG.NEXT.@.*" "CONSUMER.INFO.@.*") -}}
 {{- end -}}
 {{- if eq $service "store" -}}
-{{- /* It deletes a stream that has lost its tail, so that no position is given twice. The other readers ask it to. */ -}}
+{{- /* Only this service deletes a stream that has lost its tail, so that no position is reused. The others ask it to. */ -}}
 {{- $calls = concat $calls (list "STREAM.UPDATE.@" "STREAM.DELETE.@") -}}
 {{- $subscribe = append $subscribe (printf "rayledger.%s.request.new-stream" $v.installation) -}}
 {{- else if ne $service "watcher" -}}

@@ -31,6 +31,7 @@ subjects:
 {{- end }}
 {{- end -}}
 
+{{/* A test compares these rules with the table of kinds in lib/rayledger_core/ray/kinds.py. */}}
 {{- define "rayledger.rules.watcher" -}}
 - {apiGroups: [ray.io], resources: [rayclusters, rayservices, rayjobs], verbs: [list, watch]}
 - {apiGroups: [""], resources: [pods, services, events], verbs: [list, watch]}
@@ -39,11 +40,11 @@ subjects:
 - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 {{- if or .Values.readTokens (eq .Values.mode "manage") }}
-# To take their values out of statuses and Events.
+# To remove their values from statuses and Events.
 - {apiGroups: [""], resources: [secrets], verbs: [get]}
 {{- end }}
 {{- if not .Values.namespaces }}
-# For KubeRay's own.
+# To find KubeRay's operator.
 - {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
 {{- end }}
 {{- end -}}
@@ -66,7 +67,7 @@ subjects:
 - {apiGroups: [ray.io], resources: [rayservices], verbs: [get, patch]}
 - {apiGroups: [ray.io], resources: [rayjobs], verbs: [get, patch, delete]}
 - {apiGroups: [ray.io], resources: [rayclusters/status, rayservices/status, rayjobs/status], verbs: [patch]}
-# Where owner references are enforced, as on OpenShift.
+# Needed where the permissions of owner references are enforced, as on OpenShift.
 - {apiGroups: [ray.io], resources: [rayclusters/finalizers, rayservices/finalizers, rayjobs/finalizers], verbs: [update]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, create, patch, delete]}
 - {apiGroups: [""], resources: [services], verbs: [get, create, update, delete]}
@@ -123,7 +124,7 @@ subjects:
   verbs: [list, watch]
 {{- end -}}
 
-{{/* Its UID tells one cluster from another. */}}
+{{/* The UID of kube-system identifies the cluster. */}}
 {{- define "rayledger.rules.identity" -}}
 - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
 {{- end -}}
@@ -139,7 +140,7 @@ subjects:
 - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 {{- end -}}
 
-{{/* In KubeRay's namespace. Managing some namespaces, it reads KubeRay's pod to learn which that one watches. */}}
+{{/* For KubeRay's namespace. With `namespaces` set, the reconciler reads KubeRay's pod to learn which namespaces it watches. */}}
 {{- define "rayledger.rules.kuberay" -}}
 {{- if .Values.namespaces -}}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [ray-operator-leader], verbs: [get]}

@@ -2,7 +2,7 @@ apiVersion: v1
 kind: Service
 metadata: {{- include "rayledger.metadata" (list . "store" "store") | nindent 2 }}
 spec:
-  # A store that has lost NATS is not ready, and that is when its history is wanted.
+  # A store that has lost NATS is not ready, but should still answer queries about history.
   publishNotReadyAddresses: true
   selector: {{- include "rayledger.selector" (list . (include "rayledger.host" (list . "store"))) | nindent 4 }}
   ports: [{name: api, port: 8470, targetPort: api, appProtocol: {{ include "rayledger.storeTls" . | empty | ternary "http" "https" }}}]

@@ -42,7 +42,7 @@ def ports(service):
     return {port["name"]: port["port"] for port in service["spec"]["ports"]}
 
 
-def talkers(cluster):
+def gcs_clients(cluster):
     """The containers that must authenticate to GCS."""
     return [*head(cluster)["spec"]["containers"], ray(worker(cluster)), *worker(cluster)["spec"]["initContainers"]]
 
@@ -106,7 +106,7 @@ def test_a_command_of_the_users_own_is_left_alone(changes):
     assert env(container)["KUBERAY_GEN_RAY_START_CMD"].startswith("ray start --head")
 
 
-def test_no_template_unhooks_the_head_from_its_service():
+def test_no_template_detaches_the_head_from_its_service():
     keys = ("ray.io/cluster", "ray.io/identifier", "app.kubernetes.io/created-by", "app.kubernetes.io/name")
     cluster = plain_cluster({f"{HEAD}/template/metadata/labels": dict.fromkeys(keys, "mine")})
     selector = builders.cluster_services(cluster, POLICY)[0]["spec"]["selector"]
@@ -126,7 +126,7 @@ def test_no_template_unhooks_the_head_from_its_service():
 )
 def test_every_container_agrees_on_authentication(options, mode, secret, generated):
     cluster = plain_cluster({"spec/authOptions": options, "spec/enableInTreeAutoscaling": True})
-    for container in talkers(cluster):
+    for container in gcs_clients(cluster):
         assert env(container).get("RAY_AUTH_MODE") == mode
         assert specs.at(env(container), "RAY_AUTH_TOKEN", "secretKeyRef", "name") == secret
     assert bool(builders.token_secret(cluster)) == generated
@@ -136,7 +136,7 @@ def test_every_container_agrees_on_authentication(options, mode, secret, generat
 def test_the_users_own_auth_variables_are_not_added_to_and_reach_the_autoscaler():
     own = [{"name": "RAY_AUTH_MODE", "value": "disabled"}]
     cluster = plain_cluster({f"{HEAD_RAY}/env": own, f"{WORKER_RAY}/env": own, "spec/enableInTreeAutoscaling": True})
-    for container in talkers(cluster):
+    for container in gcs_clients(cluster):
         assert [entry for entry in container["env"] if entry["name"].startswith("RAY_AUTH")] == own
     assert builders.token_secret(cluster) is None
 
@@ -179,7 +179,7 @@ def test_the_head_and_the_cleanup_job_use_the_same_redis_state():
     assert len(template["spec"]["containers"]) == 1
 
 
-def test_declaring_a_port_keeps_the_usual_ones_unless_the_service_faces_outward():
+def test_declaring_a_port_keeps_the_default_ones_unless_the_service_is_exposed():
     declared = {f"{HEAD_RAY}/ports": [{"name": "gcs", "containerPort": 6379}]}
     (inside,) = builders.cluster_services(plain_cluster(declared), POLICY)
     (outside,) = builders.cluster_services(plain_cluster(declared | {f"{HEAD}/serviceType": "LoadBalancer"}), POLICY)

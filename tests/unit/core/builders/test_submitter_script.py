@@ -62,7 +62,7 @@ def run(ray, *, refusals, **meanwhile):
     exec(SCRIPT, {"open": lambda *_: io.StringIO()})
 
 
-def test_a_passing_error_does_not_end_the_attempt(ray):
+def test_a_transient_error_does_not_end_the_attempt(ray):
     run(ray, refusals=2)
     assert (ray.known, ray.tries) == (True, 3)
 
@@ -78,7 +78,7 @@ def test_a_head_that_restarted_between_two_tries_is_not_given_the_job(ray):
     assert (stopped.value.code, ray.tries) == (LOST, 1)
 
 
-def test_an_error_that_lasts_is_the_submitters_last_word(ray):
+def test_a_persistent_error_fails_the_submitter(ray):
     with pytest.raises(RuntimeError, match="cut short"):
         run(ray, refusals=100)
     assert ray.tries == 5

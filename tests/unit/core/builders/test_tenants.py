@@ -5,7 +5,6 @@ import pytest
 from rayledger_core import builders
 from rayledger_core.ray.validation import validate
 from rayledger_core.state.cache import Cache
-from rayledger_core.state.history.roles import is_operator
 from rayledger_core.state.objects import read
 from rayledger_proto.base import Position
 from tests.support.building import GROUP, HEAD, POLICY, build_all, edited, plain_cluster, plain_service
@@ -15,18 +14,18 @@ ELSEWHERE = {"namespace": "payroll", "ownerReferences": [{"uid": "uid-of-payroll
 AS_OPERATOR = {"app.kubernetes.io/component": "kuberay-operator", "app.kubernetes.io/name": "kuberay-operator"}
 
 
-def seen(kind, name, namespace, parent=None, labels=None):
+def cached(kind, name, namespace, parent=None, labels=None):
     about = ref(kind, name, f"{namespace}-{name}", namespace)
     owners = [parent.ref.model_dump(exclude={"namespace"})] if parent else []
     metadata = {"labels": labels or {}, "ownerReferences": owners}
     return read(observed(about, parent=parent and parent.ref, metadata=metadata), Position(1, 1))
 
 
-def index_of(*objects):
-    index = Cache()
+def cache_of(*objects):
+    cache = Cache()
     for obj in objects:
-        index.put(obj)
-    return index
+        cache.put(obj)
+    return cache
 
 
 def service_with(custom):
@@ -58,7 +57,7 @@ def test_everything_is_built_in_the_owners_namespace_and_owned_there():
     ("spec", "field"),
     [({"type": "ExternalName", "externalName": "db.payroll"}, "type"), ({"externalIPs": ["192.0.2.7"]}, "externalIPs")],
 )
-def test_a_service_that_would_lead_elsewhere_is_refused(spec, field):
+def test_a_service_that_would_redirect_traffic_is_refused(spec, field):
     def blocked(obj):
         return {problem.field for problem in validate(obj) if problem.blocks}
 
@@ -67,36 +66,36 @@ def test_a_service_that_would_lead_elsewhere_is_refused(spec, field):
     assert blocked(service_with({"spec": spec})) == {f"spec.rayClusterConfig.{head}", f"spec.serveService.spec.{field}"}
 
 
-def test_nor_is_it_built_from_a_cluster_that_was_edited_after_it_was_validated():
+def test_redirecting_fields_are_dropped_from_a_cluster_that_was_edited_after_validation():
     cluster = plain_cluster({f"{HEAD}/headService/spec": {"externalIPs": ["192.0.2.7"], "externalName": "db.payroll"}})
     spec = builders.service_head_service(plain_service(), cluster, POLICY)["spec"]
     assert not {"externalIPs", "externalName"} & set(spec)
 
 
 def test_an_owner_in_another_namespace_owns_nothing():
-    service = seen("RayService", "chat", "payroll")
-    cluster = seen("RayCluster", "chat-a", "payroll", service)
-    head = seen("Pod", "head", "payroll", cluster, {"ray.io/node-type": "head"})
+    service = cached("RayService", "chat", "payroll")
+    cluster = cached("RayCluster", "chat-a", "payroll", service)
+    head = cached("Pod", "head", "payroll", cluster, {"ray.io/node-type": "head"})
     by_labels = {"ray.io/originated-from-cr-name": "chat", "ray.io/originated-from-crd": "RayService"}
     intruders = [
-        seen("Pod", "by-uid", "ml", cluster, {"ray.io/node-type": "head"}),
-        seen("Pod", "by-label", "ml", None, {"ray.io/node-type": "head", "ray.io/cluster": "chat-a"}),
-        seen("RayCluster", "a-by-uid", "ml", service),
-        seen("RayCluster", "a-by-label", "ml", None, by_labels),
-        seen("Event", "about", "ml", cluster),
+        cached("Pod", "by-uid", "ml", cluster, {"ray.io/node-type": "head"}),
+        cached("Pod", "by-label", "ml", None, {"ray.io/node-type": "head", "ray.io/cluster": "chat-a"}),
+        cached("RayCluster", "a-by-uid", "ml", service),
+        cached("RayCluster", "a-by-label", "ml", None, by_labels),
+        cached("Event", "about", "ml", cluster),
     ]
-    index = index_of(service, cluster, head, *intruders)
-    assert [index.parent(each) for each in intruders] == [None] * len(intruders)
-    assert index.children(service, "RayCluster") == [cluster]
-    assert (index.head(cluster), index.children(cluster, "Event")) == (head, [])
-    assert index.orphaned_pods("payroll", cluster.name) == [head]
+    cache = cache_of(service, cluster, head, *intruders)
+    assert [cache.parent(each) for each in intruders] == [None] * len(intruders)
+    assert cache.children(service, "RayCluster") == [cluster]
+    assert (cache.head(cluster), cache.children(cluster, "Event")) == (head, [])
+    assert cache.orphaned_pods("payroll", cluster.name) == [head]
 
 
 def test_a_node_has_its_events_and_no_pods():
-    node = seen("Node", "node-1", "")
-    event, pod = seen("Event", "about", "default", node), seen("Pod", "head", "ml", node)
-    index = index_of(node, event, pod)
-    assert (index.parent(event), index.children(node, "Event"), index.parent(pod)) == (node, [event], None)
+    node = cached("Node", "node-1", "")
+    event, pod = cached("Event", "about", "default", node), cached("Pod", "head", "ml", node)
+    cache = cache_of(node, event, pod)
+    assert (cache.parent(event), cache.children(node, "Event"), cache.parent(pod)) == (node, [event], None)
 
 
 @pytest.mark.parametrize(
@@ -110,5 +109,5 @@ def test_a_node_has_its_events_and_no_pods():
     ],
 )
 def test_no_template_makes_a_pod_pass_for_kuberays_operator(marks):
-    assert is_operator(seen("Pod", "operator", "ray-system", labels=AS_OPERATOR))
-    assert not is_operator(seen("Pod", "impostor", "ml", labels=AS_OPERATOR | marks))
+    assert cached("Pod", "operator", "ray-system", labels=AS_OPERATOR).is_operator
+    assert not cached("Pod", "impostor", "ml", labels=AS_OPERATOR | marks).is_operator

@@ -1,0 +1,36 @@
+"""The table of kinds agrees with the other tables that a new kind has to be added to."""
+
+from rayledger_core.builders.children import PRUNED_KINDS, cluster_children, prerequisites
+from rayledger_core.planners import PLANNERS
+from rayledger_core.ray import labels
+from rayledger_core.ray.kinds import CHILD_KINDS, KINDS, RAY_KINDS, SPELLINGS
+from rayledger_core.ray.validation.schema import SCHEMAS
+from tests.support.building import HEAD, POLICY, plain_cluster
+
+
+def test_every_ray_kind_has_a_schema_and_a_planner():
+    assert set(RAY_KINDS) == set(SCHEMAS) == set(PLANNERS)
+
+
+def test_a_ray_kind_comes_before_the_kind_that_it_creates():
+    order = list(RAY_KINDS)
+    assert all(order.index(kind.name) < order.index(kind.creates) for kind in RAY_KINDS.values() if kind.creates)
+
+
+def test_no_two_kinds_share_a_spelling():
+    for kind in KINDS.values():
+        assert {SPELLINGS[word] for word in (kind.name.lower(), kind.plural, *kind.short_names)} == {kind.name}
+
+
+def test_the_table_gives_each_child_of_a_cluster_the_verbs_that_its_row_needs():
+    cluster = plain_cluster({f"{HEAD}/enableIngress": True, "spec/enableInTreeAutoscaling": True})
+    cluster["metadata"]["annotations"] = {labels.DISRUPTION_BUDGET: "1"}
+    created = {obj["kind"] for obj in prerequisites(cluster, POLICY)}
+    updated = {obj["kind"] for obj in cluster_children(cluster, POLICY)}
+    assert created == {"Secret", "ServiceAccount", "Role", "RoleBinding"} and updated == {"Service", *PRUNED_KINDS}
+    for kind in created:
+        assert {"get", "create"} <= set(CHILD_KINDS[kind].manage_verbs)
+    for kind in updated:
+        assert CHILD_KINDS[kind].watched and {"get", "create", "update", "delete"} <= set(
+            CHILD_KINDS[kind].manage_verbs
+        )
