@@ -3,7 +3,9 @@
 import pytest
 import yaml
 
-from rayledger_core import builders
+from rayledger_core.builders.auth import token_secret
+from rayledger_core.builders.pods import head_pod, worker_pod
+from rayledger_core.builders.services import cluster_services
 from tests.support.building import POLICY
 from tests.support.kube import is_ready
 from tests.support.manifests import app_code, ray_cluster, serve_config
@@ -12,7 +14,7 @@ from tests.support.waiting import eventually
 
 def create_cluster(kube, manifest):
     cluster = kube.apply(manifest)
-    kube.apply(builders.token_secret(cluster) | {"stringData": {"auth_token": "a-token-for-this-test"}})
+    kube.apply(token_secret(cluster) | {"stringData": {"auth_token": "a-token-for-this-test"}})
     return cluster
 
 
@@ -21,7 +23,7 @@ def create(kube, manifest):
 
 
 def start_worker(kube, cluster):
-    create(kube, builders.worker_pod(cluster, POLICY, name="worker", group="small", replica_index=0))
+    create(kube, worker_pod(cluster, POLICY, name="worker", group="small", replica_index=0))
 
 
 def waiting_log(kube):
@@ -49,12 +51,12 @@ def test_a_worker_waits_for_its_head_and_both_pass_the_probes_of_older_ray(kube,
     worker = manifest["spec"]["workerGroupSpecs"][0]["template"]["spec"]["containers"][0]
     worker["envFrom"] = [{"configMapRef": {"name": "absent", "optional": True}}]
     cluster = create_cluster(kube, manifest)
-    (service,) = builders.cluster_services(cluster, POLICY.model_copy(update={"head_cluster_ip_service": True}))
+    (service,) = cluster_services(cluster, POLICY.model_copy(update={"head_cluster_ip_service": True}))
     create(kube, service)
     start_worker(kube, cluster)
     eventually(lambda: waiting_log(kube)[-1].startswith("wait-gcs-ready: connection: "))
 
-    create(kube, builders.head_pod(cluster, POLICY, name="head"))
+    create(kube, head_pod(cluster, POLICY, name="head"))
 
     eventually(lambda: is_ready(kube.get("pod", "head")) and is_ready(kube.get("pod", "worker")), 300)
     assert waiting_log(kube)[-1].startswith("wait-gcs-ready: ready: ")
@@ -67,8 +69,8 @@ def test_a_worker_with_the_wrong_token_says_that_gcs_refuses_it(kube, crds, ray_
     worker = manifest["spec"]["workerGroupSpecs"][0]["template"]["spec"]["containers"][0]
     worker["env"].append({"name": "RAY_AUTH_TOKEN", "value": "another-token"})
     cluster = create_cluster(kube, manifest)
-    create(kube, builders.cluster_services(cluster, POLICY)[0])
-    create(kube, builders.head_pod(cluster, POLICY, name="head"))
+    create(kube, cluster_services(cluster, POLICY)[0])
+    create(kube, head_pod(cluster, POLICY, name="head"))
     eventually(lambda: is_ready(kube.get("pod", "head")), 180)
 
     start_worker(kube, cluster)
@@ -84,9 +86,9 @@ def test_with_authentication_disabled_a_head_serves_and_passes_the_serving_probe
     manifest["metadata"]["labels"] = {"ray.io/originated-from-crd": "RayService"}
     manifest["spec"]["authOptions"] = {"mode": "disabled"}
     cluster = kube.apply(app_code("hello"), manifest)
-    worker = builders.worker_pod(cluster, POLICY, name="worker", group="small", replica_index=0)
+    worker = worker_pod(cluster, POLICY, name="worker", group="small", replica_index=0)
     probe = worker["spec"]["containers"][0]["readinessProbe"]["exec"]["command"]
-    create(kube, builders.head_pod(cluster, POLICY, name="head"))
+    create(kube, head_pod(cluster, POLICY, name="head"))
     eventually(lambda: is_ready(kube.get("pod", "head")), 180)
     with pytest.raises(AssertionError, match="Connection refused"):
         kube.exec("head", *probe)

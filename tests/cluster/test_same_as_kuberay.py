@@ -6,8 +6,10 @@ import re
 
 import pytest
 
+from rayledger_core.kube import nested
 from rayledger_core.kube.diffs import changes
-from rayledger_core.ray import specs
+from rayledger_core.ray.kinds import RAY_KINDS
+from rayledger_core.ray.model import RayManifest
 from rayledger_core.ray.validation import validate
 from tests.support.differences import without_known_differences
 from tests.support.kube import name_of
@@ -22,7 +24,9 @@ def samples():
     found = [each for file in kuberay_samples() for each in read_manifests(file)]
     ours = [each for each in found if each["kind"] in ("RayCluster", "RayService", "RayJob")]
     usable = [
-        each for each in ours if specs.cluster_spec(each) and not any(problem.blocks for problem in validate(each))
+        each
+        for each in ours
+        if RayManifest(each).cluster_spec and not any(problem.blocks for problem in validate(each))
     ]
     for number, manifest in enumerate(usable):
         manifest["metadata"] = manifest["metadata"] | {"name": f"sample{number:02}"}
@@ -37,12 +41,12 @@ def samples():
 
 
 def groups(manifest):
-    spec = specs.cluster_spec(manifest)
+    spec = nested.at(manifest, *RAY_KINDS[manifest["kind"]].cluster_spec_path)
     return [spec["headGroupSpec"], *spec.get("workerGroupSpecs", ())]
 
 
 def pods_wanted(manifest):
-    return 1 + sum(group.wanted_replicas * group.hosts for group in specs.groups(specs.cluster_spec(manifest)))
+    return 1 + RayManifest(manifest).cluster_spec.wanted_workers
 
 
 def give(kube, manifests):

@@ -12,13 +12,12 @@ import yaml
 from aiohttp import web
 
 from rayledger import keys
+from rayledger_core.ray.kinds import WATCHED_KINDS
 from rayledger_proto.base import Position
 from rayledger_proto.subjects import TOPICS
-from rayledger_query.authorization.permissions import KINDS
 from rayledger_runtime.bus import Bus, follow
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.http_server import listening
-from rayledger_runtime.kube import RESOURCES
 from rayledger_runtime.settings import Settings
 from rayledger_runtime.tls import for_listening
 from rayledger_store.access.kube_authorizer import LOGS
@@ -112,7 +111,7 @@ def test_the_reader_may_see_all_that_is_recorded_but_no_pods_own_log(values):
     roles = (each for kind in ("Role", "ClusterRole") for each in of_kind(objects, kind))
     rules = [rule for role in roles if ":reader" in role["metadata"]["name"] for rule in role["rules"]]
     granted = {(verb, each) for rule in rules for verb in rule["verbs"] for each in rule["resources"]}
-    assert granted - {("get", "pods/log")} == {("list", RESOURCES[kind].plural) for kind in KINDS}
+    assert granted - {("get", "pods/log")} == {("list", kind.plural) for kind in WATCHED_KINDS.values()}
     assert {name for rule in rules if "pods/log" in rule["resources"] for name in rule["resourceNames"]} == {
         LOGS["name"]
     }

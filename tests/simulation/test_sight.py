@@ -1,4 +1,4 @@
-"""Whatever stops the watcher from seeing the cluster, a gap opens within 30 s, covers all that was noticed late, and is closed again."""
+"""Whatever cuts the watcher off, a gap opens within 30 s, covers all that was noticed late, and is closed again."""
 
 import asyncio
 import random

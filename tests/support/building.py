@@ -1,7 +1,15 @@
 """Builds every object that a manifest stands for."""
 
-from rayledger_core import builders
-from rayledger_core.ray import names, specs
+from rayledger_core.builders.auth import token_secret
+from rayledger_core.builders.autoscaler import autoscaler_rbac
+from rayledger_core.builders.budget import serving_budget
+from rayledger_core.builders.cleanup import redis_cleanup_job
+from rayledger_core.builders.clusters import service_cluster
+from rayledger_core.builders.ingress import cluster_ingress
+from rayledger_core.builders.pods import head_pod, worker_pod
+from rayledger_core.builders.services import cluster_services, service_head_service, service_serve_service
+from rayledger_core.ray import names
+from rayledger_core.ray.model import RayManifest
 from rayledger_proto.policy import Policy
 from tests.support.kuberay import kuberay_samples, read_manifests
 
@@ -21,22 +29,22 @@ def stored(manifest, namespace="ml"):
 def build_all(owner, policy=POLICY):
     cluster, built = owner, []
     if owner["kind"] == "RayService":
-        child = builders.service_cluster(owner, name=f"{names.of(owner)}-bcdfg")
+        child = service_cluster(owner, name=f"{names.of(owner)}-bcdfg")
         cluster = stored(child, names.namespace(owner))
         built += [
             child,
-            builders.service_head_service(owner, cluster, policy),
-            builders.service_serve_service(owner, cluster, policy),
+            service_head_service(owner, cluster, policy),
+            service_serve_service(owner, cluster, policy),
         ]
     built += [
-        builders.head_pod(cluster, policy, name=names.head_pod_prefix(names.of(cluster)) + "bcdfg"),
-        *(_worker(cluster, group, policy) for group in specs.groups(cluster["spec"])),
-        *builders.cluster_services(cluster, policy),
-        *builders.autoscaler_rbac(cluster),
-        builders.cluster_ingress(cluster, policy),
-        builders.token_secret(cluster),
-        builders.serving_budget(cluster),
-        builders.redis_cleanup_job(cluster, policy) if specs.fault_tolerant(cluster) else None,
+        head_pod(cluster, policy, name=names.head_pod_prefix(names.of(cluster)) + "bcdfg"),
+        *(_worker(cluster, group, policy) for group in RayManifest(cluster).cluster_spec.groups),
+        *cluster_services(cluster, policy),
+        *autoscaler_rbac(cluster),
+        cluster_ingress(cluster, policy),
+        token_secret(cluster),
+        serving_budget(cluster),
+        redis_cleanup_job(cluster, policy) if RayManifest(cluster).fault_tolerant else None,
     ]
     return [each for each in built if each]
 
@@ -44,7 +52,7 @@ def build_all(owner, policy=POLICY):
 def _worker(cluster, group, policy):
     name = names.worker_pod_prefix(names.of(cluster), group.name) + "bcdfg"
     place = {"replica_name": f"{group.name}-bcdfg", "host_index": 0} if group.hosts > 1 else {}
-    return builders.worker_pod(cluster, policy, name=name, group=group.name, replica_index=0, **place)
+    return worker_pod(cluster, policy, name=name, group=group.name, replica_index=0, **place)
 
 
 def edited(manifest, changes):

@@ -5,8 +5,9 @@ import itertools
 from collections import defaultdict
 from datetime import timedelta
 
+from rayledger_core.ray.kinds import KINDS
 from rayledger_core.state.objects import format_time
-from rayledger_runtime.kube import RESOURCES, ApiError
+from rayledger_runtime.kube import ApiError
 
 NAMESPACE = "ml"
 
@@ -77,11 +78,11 @@ class ApiServer:
     def create(self, obj):
         kind, number = obj["kind"], next(self._numbers)
         if self.get(kind, name_of(obj)):
-            raise ApiError(409, f'{RESOURCES[kind]} "{name_of(obj)}" already exists', "AlreadyExists")
+            raise ApiError(409, f'{KINDS[kind].resource} "{name_of(obj)}" already exists', "AlreadyExists")
         uid = f"{'u' if self.namespace == NAMESPACE else self.namespace}{number}"
-        home = {"namespace": self.namespace} if RESOURCES[kind].namespaced else {}
+        home = {"namespace": self.namespace} if KINDS[kind].namespaced else {}
         given = {"uid": uid, **home, "creationTimestamp": format_time(self._loop.now())}
-        obj = {"apiVersion": RESOURCES[kind].api_version, **obj, "metadata": obj["metadata"] | given}
+        obj = {"apiVersion": KINDS[kind].api_version, **obj, "metadata": obj["metadata"] | given}
         if kind == "Service":
             obj["spec"] = {"clusterIP": f"192.0.2.{number % 250 + 1}"} | obj["spec"]
         if kind == "Pod":
@@ -118,7 +119,7 @@ class ApiServer:
 
     def _checked(self, kind, name, expected):
         if (obj := self.get(kind, name)) is None:
-            raise ApiError(404, f'{RESOURCES[kind]} "{name}" not found', "NotFound")
+            raise ApiError(404, f'{KINDS[kind].resource} "{name}" not found', "NotFound")
         if any(expected[key] != obj["metadata"][key] for key in ("uid", "resourceVersion") if key in expected):
             raise ApiError(409, "the object has been modified", "Conflict")
         return obj

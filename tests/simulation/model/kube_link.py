@@ -7,9 +7,10 @@ from contextlib import suppress
 
 import orjson
 
-from rayledger_runtime.kube import RESOURCES, ApiError, Kube, Reply, Unreachable
+from rayledger_core.ray.kinds import KINDS
+from rayledger_runtime.kube import ApiError, Kube, Reply, Unreachable
 
-KINDS = {resource.plural: kind for kind, resource in RESOURCES.items()}
+KIND_BY_PLURAL = {resource.plural: kind for kind, resource in KINDS.items()}
 PATH = re.compile(r".*?/v1/(?:namespaces/([^/]+)/)?([^/]+)/?([^/]*)")
 LATENCY = 2
 """Seconds by which every reply is late, while that spell is on."""
@@ -57,7 +58,7 @@ class KubeLink(Kube):
             return Reply(200, b"{}")
         world, random = self._world, self._world.random
         namespace, plural, name = PATH.match(path).groups("")
-        kind = KINDS[plural]
+        kind = KIND_BY_PLURAL[plural]
         call = method, kind, namespace, name, orjson.loads(orjson.dumps(body)), params or {}
         if method != "GET" and kind == "Lease":
             self._process.lease_holders.add(body["spec"]["holderIdentity"])
@@ -121,7 +122,7 @@ class KubeLink(Kube):
             items = [obj for obj in api.all(kind) if selected(obj, params.get("labelSelector"))]
             return {"items": items, "metadata": {"resourceVersion": str(api.version)}}
         if (obj := api.get(kind, name)) is None:
-            raise ApiError(404, f'{RESOURCES[kind]} "{name}" not found', "NotFound")
+            raise ApiError(404, f'{KINDS[kind].resource} "{name}" not found', "NotFound")
         return obj
 
     def _write(self, api, method, kind, name, body):

@@ -1,6 +1,7 @@
 """The namespaces that rayledger is given with -n, their Leases, and the Roles in them."""
 
-from rayledger_runtime.kube import RESOURCES, ApiError
+from rayledger_core.ray.kinds import KINDS
+from rayledger_runtime.kube import ApiError
 from tests.simulation.model.api_server import NAMESPACE, ApiServer, leaving
 
 OTHER = "other"
@@ -56,9 +57,9 @@ class Namespaces:
 
     def admit(self, method, kind, namespace):
         if self.forbids(namespace):
-            raise ApiError(403, f'{RESOURCES[kind]} is forbidden in the namespace "{namespace}"', "Forbidden")
+            raise ApiError(403, f'{KINDS[kind].resource} is forbidden in the namespace "{namespace}"', "Forbidden")
         if method == "POST" and namespace in self.deleted:
             if (left := self._world.api.get("Namespace", namespace)) and leaving(left):
                 refusal = f"unable to create new content in namespace {namespace} because it is being terminated"
-                raise ApiError(403, f"{RESOURCES[kind]} is forbidden: {refusal}", "Forbidden")
+                raise ApiError(403, f"{KINDS[kind].resource} is forbidden: {refusal}", "Forbidden")
             raise ApiError(404, f'namespaces "{namespace}" not found', "NotFound")

@@ -2,8 +2,15 @@ import json
 
 import pytest
 
-from rayledger_core import builders
-from rayledger_core.ray import specs
+from rayledger_core.builders.auth import token_reference, token_secret
+from rayledger_core.builders.autoscaler import autoscaler_rbac
+from rayledger_core.builders.budget import serving_budget
+from rayledger_core.builders.cleanup import redis_cleanup_job
+from rayledger_core.builders.clusters import service_cluster
+from rayledger_core.builders.ingress import cluster_ingress
+from rayledger_core.builders.pods import head_pod, worker_pod
+from rayledger_core.builders.services import cluster_services, service_serve_service
+from rayledger_core.kube import nested
 from rayledger_core.ray.validation import validate
 from rayledger_proto.policy import PodDefaults, Policy
 from tests.support.building import (
@@ -23,11 +30,11 @@ from tests.support.building import (
 
 
 def head(cluster, policy=POLICY):
-    return builders.head_pod(cluster, policy, name="head")
+    return head_pod(cluster, policy, name="head")
 
 
 def worker(cluster, policy=POLICY):
-    return builders.worker_pod(cluster, policy, name="worker", group="small", replica_index=0)
+    return worker_pod(cluster, policy, name="worker", group="small", replica_index=0)
 
 
 def ray(pod):
@@ -35,7 +42,7 @@ def ray(pod):
 
 
 def env(container):
-    return {name: entry.get("value", entry.get("valueFrom")) for name, entry in specs.env(container).items()}
+    return {name: entry.get("value", entry.get("valueFrom")) for name, entry in nested.env(container).items()}
 
 
 def ports(service):
@@ -109,7 +116,7 @@ def test_a_command_of_the_users_own_is_left_alone(changes):
 def test_no_template_detaches_the_head_from_its_service():
     keys = ("ray.io/cluster", "ray.io/identifier", "app.kubernetes.io/created-by", "app.kubernetes.io/name")
     cluster = plain_cluster({f"{HEAD}/template/metadata/labels": dict.fromkeys(keys, "mine")})
-    selector = builders.cluster_services(cluster, POLICY)[0]["spec"]["selector"]
+    selector = cluster_services(cluster, POLICY)[0]["spec"]["selector"]
     assert selector.items() <= head(cluster)["metadata"]["labels"].items()
     assert [key for key in keys if selector[key] == "mine"] == ["app.kubernetes.io/name"]
 
@@ -128,9 +135,9 @@ def test_every_container_agrees_on_authentication(options, mode, secret, generat
     cluster = plain_cluster({"spec/authOptions": options, "spec/enableInTreeAutoscaling": True})
     for container in gcs_clients(cluster):
         assert env(container).get("RAY_AUTH_MODE") == mode
-        assert specs.at(env(container), "RAY_AUTH_TOKEN", "secretKeyRef", "name") == secret
-    assert bool(builders.token_secret(cluster)) == generated
-    assert builders.token_reference(cluster) == (secret and (secret, "auth_token"))
+        assert nested.at(env(container), "RAY_AUTH_TOKEN", "secretKeyRef", "name") == secret
+    assert bool(token_secret(cluster)) == generated
+    assert token_reference(cluster) == (secret and (secret, "auth_token"))
 
 
 def test_the_users_own_auth_variables_are_not_added_to_and_reach_the_autoscaler():
@@ -138,7 +145,7 @@ def test_the_users_own_auth_variables_are_not_added_to_and_reach_the_autoscaler(
     cluster = plain_cluster({f"{HEAD_RAY}/env": own, f"{WORKER_RAY}/env": own, "spec/enableInTreeAutoscaling": True})
     for container in gcs_clients(cluster):
         assert [entry for entry in container["env"] if entry["name"].startswith("RAY_AUTH")] == own
-    assert builders.token_secret(cluster) is None
+    assert token_secret(cluster) is None
 
 
 def test_a_token_that_may_come_by_env_from_is_not_overridden():
@@ -153,20 +160,20 @@ def test_the_autoscaler_shares_the_users_log_volume_and_may_patch_only_its_clust
     pod = head(cluster)
     assert pod["spec"]["containers"][1]["volumeMounts"] == [{"name": "logs", "mountPath": "/tmp/ray"}]
     assert (pod["spec"]["serviceAccountName"], pod["spec"]["restartPolicy"]) == ("ray", "Never")
-    assert builders.autoscaler_rbac(cluster)[1]["rules"][-1]["resourceNames"] == ["ray"]
+    assert autoscaler_rbac(cluster)[1]["rules"][-1]["resourceNames"] == ["ray"]
 
 
 def test_a_users_service_account_is_bound_whole_and_never_created():
     cluster = plain_cluster(
         {"spec/enableInTreeAutoscaling": True, f"{HEAD}/template/spec/serviceAccountName": "a" * 60}
     )
-    _role, binding = builders.autoscaler_rbac(cluster)
+    _role, binding = autoscaler_rbac(cluster)
     assert binding["subjects"][0]["name"] == "a" * 60
 
 
 def test_the_head_and_the_cleanup_job_use_the_same_redis_state():
     cluster = featureful_cluster()
-    template = builders.redis_cleanup_job(cluster, POLICY)["spec"]["template"]
+    template = redis_cleanup_job(cluster, POLICY)["spec"]["template"]
     expected = {
         "RAY_external_storage_namespace": "uid-1",
         "RAY_REDIS_ADDRESS": "redis:6379",
@@ -181,8 +188,8 @@ def test_the_head_and_the_cleanup_job_use_the_same_redis_state():
 
 def test_declaring_a_port_keeps_the_default_ones_unless_the_service_is_exposed():
     declared = {f"{HEAD_RAY}/ports": [{"name": "gcs", "containerPort": 6379}]}
-    (inside,) = builders.cluster_services(plain_cluster(declared), POLICY)
-    (outside,) = builders.cluster_services(plain_cluster(declared | {f"{HEAD}/serviceType": "LoadBalancer"}), POLICY)
+    (inside,) = cluster_services(plain_cluster(declared), POLICY)
+    (outside,) = cluster_services(plain_cluster(declared | {f"{HEAD}/serviceType": "LoadBalancer"}), POLICY)
     assert ports(inside) == {"client": 10001, "dashboard": 8265, "gcs": 6379, "metrics": 8080, "serve": 8000}
     assert inside["spec"]["clusterIP"] == "None"
     assert ports(outside) == {"gcs": 6379, "metrics": 8080}
@@ -190,11 +197,11 @@ def test_declaring_a_port_keeps_the_default_ones_unless_the_service_is_exposed()
 
 def test_a_custom_head_service_wins_over_derived_ports_and_the_ingress_follows_it():
     cluster = featureful_cluster()
-    service, serve, workers = builders.cluster_services(cluster, POLICY)
+    service, serve, workers = cluster_services(cluster, POLICY)
     assert {"dashboard": 80, "6379-port": 6379, "9000-port": 9000}.items() <= ports(service).items()
     assert "gcs-server" not in ports(service)
     assert (serve["metadata"]["name"], workers["metadata"]["name"]) == ("ray-serve-svc", "ray-headless")
-    ingress = builders.cluster_ingress(cluster, POLICY)["spec"]
+    ingress = cluster_ingress(cluster, POLICY)["spec"]
     assert ingress["ingressClassName"] == "nginx"
     assert ingress["rules"][0]["http"]["paths"][0]["backend"]["service"]["port"] == {"number": 80}
 
@@ -203,17 +210,17 @@ def test_a_services_cluster_inherits_no_tracking_or_pause():
     dropped = ("kubectl.kubernetes.io/last-applied-configuration", "rayledger.io/paused", "meta.helm.sh/release-name")
     kept = {"team": "ml", "rayledger.io/disruption-budget": "1"}
     service = plain_service({ANNOTATIONS: dict.fromkeys((*dropped, "ray.io/num-worker-groups"), "1") | kept})
-    cluster = builders.service_cluster(service, name="ray-bcdfg")
+    cluster = service_cluster(service, name="ray-bcdfg")
     assert cluster["metadata"]["annotations"] == kept | {"ray.io/kuberay-version": "rayledger"}
-    assert builders.serving_budget(service) is None
-    assert builders.serving_budget(cluster)["spec"]["minAvailable"] == 2
+    assert serving_budget(service) is None
+    assert serving_budget(cluster)["spec"]["minAvailable"] == 2
 
 
 def test_a_services_workers_serve_once_their_proxy_answers():
     service = plain_service({f"{HEAD_RAY}/ports": [{"name": "serve", "containerPort": 9000}]})
     service["spec"]["serveService"] = {"metadata": {"name": "mine"}, "spec": {"ports": [{"name": "other", "port": 1}]}}
-    cluster = builders.service_cluster(service, name="ray-bcdfg")
-    serve = builders.service_serve_service(service, cluster, POLICY)
+    cluster = service_cluster(service, name="ray-bcdfg")
+    serve = service_serve_service(service, cluster, POLICY)
     assert (serve["metadata"]["name"], ports(serve)) == ("mine", {"serve": 9000})
     assert "appProtocol" not in serve["spec"]["ports"][0]
     assert serve["spec"]["selector"].items() <= worker(cluster)["metadata"]["labels"].items()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rayledger_core import builders
+from rayledger_core.builders.services import service_head_service
 from rayledger_core.ray.validation import validate
 from rayledger_core.state.cache import Cache
 from rayledger_core.state.objects import read
@@ -68,7 +68,7 @@ def test_a_service_that_would_redirect_traffic_is_refused(spec, field):
 
 def test_redirecting_fields_are_dropped_from_a_cluster_that_was_edited_after_validation():
     cluster = plain_cluster({f"{HEAD}/headService/spec": {"externalIPs": ["192.0.2.7"], "externalName": "db.payroll"}})
-    spec = builders.service_head_service(plain_service(), cluster, POLICY)["spec"]
+    spec = service_head_service(plain_service(), cluster, POLICY)["spec"]
     assert not {"externalIPs", "externalName"} & set(spec)
 
 

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rayledger_core.ray import resources, specs
+from rayledger_core.ray import resources
+from rayledger_core.ray.model import RayManifest
 from rayledger_core.ray.spec_hashes import fingerprints
 from rayledger_core.ray.validation import validate
 from tests.support.building import (
@@ -135,7 +136,7 @@ def survives(obj):
     fingerprints(obj)
     if not any(problem.blocks for problem in validate(obj)):
         build_all(obj)
-        resources.desired_resources(specs.cluster_spec(obj))
+        resources.desired_resources(RayManifest(obj).cluster_spec)
     assert json.dumps(obj) == before
 
 
