@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from rayledger_reconciler.operator_conflicts import LOOK_SECONDS
+from rayledger_reconciler.operator_conflicts import POLL_SECONDS
 from tests.support import http
 from tests.support.clusters import GROUP, await_ready, change
 from tests.support.kuberay import KubeRay
@@ -70,7 +70,7 @@ def test_a_kuberay_that_starts_later_is_noticed_by_its_lease(kube, rayledger):
     kube.apply(sleeping_cluster())
     try:
         start("elsewhere", "another-namespace")
-        consistently(ledger.is_ready, LOOK_SECONDS + 1)
+        consistently(ledger.is_ready, POLL_SECONDS + 1)
         start("here", f"another-namespace,{kube.namespace}")
         assert_stood_down(kube, ledger)
     finally:

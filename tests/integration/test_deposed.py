@@ -31,14 +31,14 @@ class Leader:
     def __init__(self, bus, settings):
         self.bus, self.requests = bus, []
         self.reconciler, self.election = Reconciler(settings), LeaderElection(settings, OperatorConflicts())
-        self.election._stand_for(FreeLease(), [("ml", "rayledger-leader")])
-        [self.candidacy] = self.election._all
+        self.election._set_leases(FreeLease(), [("ml", "rayledger-leader")])
+        [self.candidacy] = self.election._candidacies
         self.task = asyncio.create_task(self.reconciler._lead_while_held(bus, None, self.election))
 
     async def take_the_lease(self):
         """Each term asks for a snapshot as it begins."""
         self.requests.clear()
-        await self.election._hold(self.candidacy)
+        await self.election._acquire_or_renew(self.candidacy)
 
     def lapse(self):
         self.candidacy.lease.let_lapse()
@@ -78,7 +78,7 @@ async def test_it_begins_a_new_term_if_its_successor_has_come_and_gone(leader):
 
 
 async def test_another_term_under_an_unbroken_lease_is_a_fault_in_the_installation(leader):
-    await leader.election._hold(leader.candidacy)
+    await leader.election._acquire_or_renew(leader.candidacy)
     await leader.hear_of_another()
     with pytest.raises(UserError, match="its own --installation"):
         await asyncio.wait_for(leader.task, 10)

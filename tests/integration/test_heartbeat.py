@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from rayledger_alerter import delivery_loop, heartbeat, resync, service
-from rayledger_reconciler import heartbeat_monitor as silence
+from rayledger_reconciler import heartbeat_monitor
 from rayledger_runtime import incident_resync
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.service import cancel
@@ -70,11 +70,11 @@ async def test_the_dead_mans_switch_is_fed_only_while_every_service_sends_heartb
 
 
 async def test_a_silence_is_closed_by_the_next_reconciler(bus, monkeypatch):
-    for name in ("SILENT_AFTER", "FIRST_BEAT_WITHIN", "SECOND_CHANCE", "LOOK_SECONDS"):
-        monkeypatch.setattr(silence, name, getattr(silence, name) * 0.02)
+    for name in ("SILENT_AFTER", "FIRST_HEARTBEAT_WITHIN", "SECOND_CHANCE", "POLL_SECONDS"):
+        monkeypatch.setattr(heartbeat_monitor, name, getattr(heartbeat_monitor, name) * 0.02)
 
     def reconciler():
-        return running(silence.HeartbeatMonitor(bus, "watcher", "watcher-silent").watch())
+        return running(heartbeat_monitor.HeartbeatMonitor(bus, "watcher", "watcher-silent").watch())
 
     async def closed():
         return (gap := (await bus.last("gap")).data).until and gap

@@ -104,7 +104,7 @@ async def test_the_reconciler_asks_for_a_snapshot_before_a_restart_grows_long(
     nats_url, bus, monkeypatch, objects, allowed
 ):
     monkeypatch.setattr(checkpoints, "EVENTS_PER_CHECKPOINT", 50)
-    monkeypatch.setattr("rayledger_reconciler.term.ASK_AGAIN_SECONDS", 0.1)
+    monkeypatch.setattr("rayledger_reconciler.term.POLL_SECONDS", 0.1)
     async with reconciling(nats_url, bus, objects) as requests:
         await publish_changes(bus, allowed - 5)
         await asyncio.sleep(0.4)

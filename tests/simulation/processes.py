@@ -19,8 +19,7 @@ from rayledger_core.masking import text
 from rayledger_core.state import View
 from rayledger_prober.logs import capturer
 from rayledger_prober.service import Prober
-from rayledger_reconciler import leases as leadership
-from rayledger_reconciler import term
+from rayledger_reconciler import leases, term
 from rayledger_reconciler.service import Reconciler
 from rayledger_runtime import clock
 from rayledger_runtime.bus import Bus, follow
@@ -52,10 +51,10 @@ class Ordered(set):
 
 
 class OrderedView(View):
-    """The prober walks through `touched`, and the order of a set of strings differs from one Python to the next."""
+    """The prober walks through `dirty`, and the order of a set of strings differs from one Python to the next."""
 
     def __setattr__(self, name, value):
-        super().__setattr__(name, Ordered(value) if name == "touched" else value)
+        super().__setattr__(name, Ordered(value) if name == "dirty" else value)
 
 
 class Process:
@@ -136,7 +135,7 @@ def wired_to(world):
         (uuid, "uuid4", lambda: uuid.UUID(int=next(numbers) << 80)),
         (term, "version", lambda _package: "0"),
         (text, "secret_spans", lambda words: list(_spans(words))),  # The same answers, remembered.
-        *([] if world.has_leases else [(leadership, "leases", _no_leases)]),
+        *([] if world.has_leases else [(leases, "required", _no_leases)]),
         (capturer, "published_ids", published_ids),
         (Kube, "connect", _kube),
         (Bus, "connect", _bus),

@@ -132,7 +132,7 @@ def holding_the_lease_for_less_than_a_slow_renewal_takes(plant):
 
 
 def needing_the_lease_of_every_namespace(plant):
-    plant(LeaderElection, "leads", property(lambda election: all(each.lease.held for each in election._all)))
+    plant(LeaderElection, "leads", property(lambda election: all(each.lease.held for each in election._candidacies)))
 
 
 def recording_a_gap_only_once_it_is_over(plant):
@@ -154,7 +154,7 @@ def taking_any_400_for_an_invalid_config(plant):
 
 def forgetting_the_incidents_of_a_wiped_stream(plant):
     focus(plant, faults.stream_wipe, faults.invalid_edit)
-    plant(term, "restorations", lambda *_: ())
+    plant(term, "resync_events", lambda *_: ())
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""The reconciler: folds the stream, diagnoses, decides, and makes the Kubernetes writes."""
+"""The reconciler: builds a view from the stream, runs the engine over it, and makes the Kubernetes writes."""

@@ -11,8 +11,8 @@ class DeleteRateLimiter:
         self.per_minute = per_minute
         self._times: deque[float] = deque()
 
-    def take(self) -> bool:
-        """Counts one delete, if there is room for it."""
+    def try_acquire(self) -> bool:
+        """Counts one delete. Returns False, and counts nothing, if the limit is reached."""
         if not self.per_minute:
             return True
         while self._times and self._times[0] < time.monotonic() - WINDOW_SECONDS:

@@ -1,12 +1,13 @@
-"""Kubernetes Events, under the reasons and reporters that KubeRay uses."""
+"""Creates Kubernetes Events, with the reasons and reporters that KubeRay uses."""
 
 from collections.abc import Sequence
 
 import structlog
 
 from rayledger_core.kube.digests import digest
+from rayledger_core.kube.text import some
+from rayledger_core.kube.timestamps import format_time
 from rayledger_core.masking.output import outline, without_quoted_output
-from rayledger_core.state.objects import format_time
 from rayledger_proto.actions import Action
 from rayledger_proto.base import Ref
 from rayledger_proto.decisions import Outcome, Written
@@ -16,6 +17,7 @@ from rayledger_runtime.kube import ApiError, Kube
 log = structlog.get_logger()
 
 VERBS = {"create": "Create", "create-pods": "Create", "delete": "Delete"}
+FAILURES: tuple[Outcome, ...] = ("failed", "rejected", "unknown", "deferred")
 MESSAGE_LENGTH = 1000
 
 
@@ -23,30 +25,29 @@ class EventRecorder:
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
 
-    async def outcome(
+    async def record_outcome(
         self, owner: Ref, action: Action, outcome: Outcome, error: str, written: Sequence[Written]
     ) -> None:
-        """One Event for an action, however many pods it covered. Losing it harms nothing."""
+        """One Event for an action, however many pods it covered. A failure to create it is only logged."""
         verb = VERBS.get(action.do, "Update")
-        names = [each.ref.name for each in written]
-        shown = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+        shown = some((each.ref.name for each in written), 5)
         try:
             if written or (outcome == "done" and action.do == "submit-serve-config" and not error):
                 message = f"{verb}d {shown or 'the Serve config'}: {action.because}"
-                await self.announce(owner, "Normal", f"{verb}d{action.noun}", message, verb=verb, once=False)
-            if outcome in ("failed", "rejected", "unknown", "deferred"):
+                await self.record(owner, "Normal", f"{verb}d{action.noun}", message, verb=verb, once=False)
+            if outcome in FAILURES:
                 message = outline(error) if outcome == "rejected" else error
-                await self.announce(owner, "Warning", f"FailedTo{verb}{action.noun}", message, verb=verb)
+                await self.record(owner, "Warning", f"FailedTo{verb}{action.noun}", message, verb=verb)
         except ApiError as failure:
             # A namespace that is being deleted takes no Events.
             if failure.status not in (403, 404):
                 log.warning("cannot create an Event", object=str(owner), error=str(failure))
 
-    async def announce(
+    async def record(
         self, owner: Ref, type: str, reason: str, message: str, *, verb: str = "Validate", once: bool = True
     ) -> None:
-        """With `once`, the same words are not repeated while Kubernetes still has them, which is for an hour."""
-        # Events are read, and sent on to other systems, without the right to pods' logs.
+        """With `once`, the same Event is not repeated while Kubernetes keeps the first, which is for an hour."""
+        # People and systems that may not read pod logs can read Events.
         message = without_quoted_output(message)
         time, reporter = now(), f"{owner.kind.lower()}-controller"
         name = f"{owner.name[:200]}.{digest([owner.uid, reason, message, '' if once else time.isoformat()])}"

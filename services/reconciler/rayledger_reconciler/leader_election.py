@@ -13,7 +13,7 @@ from typing import Self
 import structlog
 
 from rayledger_proto.policy import Unmanaged, UnmanagedReason
-from rayledger_reconciler import leases as leadership
+from rayledger_reconciler import leases
 from rayledger_reconciler.operator_conflicts import OperatorConflicts
 from rayledger_reconciler.stand_downs import StandDowns
 from rayledger_runtime import rights
@@ -26,23 +26,25 @@ from rayledger_runtime.settings import Settings
 
 log = structlog.get_logger()
 
-ASK_RIGHTS_SECONDS = 10
+RECHECK_RIGHTS_SECONDS = 10
 TERMINATING = "because it is being terminated"
 REFUSALS: dict[int, UnmanagedReason] = {403: "forbidden", 404: "deleted"}
 
 
 @dataclass
 class _Candidacy:
+    """This process's attempts to hold one Lease."""
+
     lease: Lease
     stand_downs: StandDowns
     problem: Unmanaged | None = None
     """Why the last try did not leave this process holding the Lease."""
     free_since: float | None = None
-    """Since when it has been seen to exist with nobody's claim on it."""
+    """Since when it has been seen to exist without a holder."""
     tried: bool = False
     lacks_rights: bool = False
     held_last: bool = False
-    """Whether nobody else has been seen to hold it since this process did."""
+    """Whether this process is the last one that was seen to hold it."""
     terminating: bool = False
     """Whether it counts as held only because its namespace is being deleted."""
 
@@ -63,211 +65,218 @@ class _Candidacy:
 class LeaderElection:
     """With no Lease to take, as in `observe`, this process always leads."""
 
-    def __init__(self, settings: Settings, rivals: OperatorConflicts, kube: Kube | None = None) -> None:
+    def __init__(self, settings: Settings, conflicts: OperatorConflicts, kube: Kube | None = None) -> None:
         self.tenure = 0
         """Goes up each time that this process takes a Lease while it holds no other."""
-        self.gives_up = True
+        self.release_on_exit = True
         """Whether the Leases are released at the end, and not left to expire."""
-        self._settings, self._rivals, self._kube = settings, rivals, kube
+        self._settings, self._conflicts, self._kube = settings, conflicts, kube
         self._by_namespace = settings.mode == "manage" and bool(settings.namespace)
         self._identity = new_identity()
-        self._all: list[_Candidacy] = []
-        self._moved_to: list[tuple[str, str]] = []
-        self._news = asyncio.Event()
+        self._candidacies: list[_Candidacy] = []
+        self._relocated_to: list[tuple[str, str]] = []
+        self._renew_requested = asyncio.Event()
 
     @classmethod
-    async def join(cls, kube: Kube, settings: Settings, rivals: OperatorConflicts) -> Self:
+    async def join(cls, kube: Kube, settings: Settings, conflicts: OperatorConflicts) -> Self:
         """Waits for the API server. Raises UserError if there is no namespace in which this process has its rights."""
         while True:
             try:
-                return await cls._join(kube, settings, rivals)
+                return await cls._join(kube, settings, conflicts)
             except ApiError as error:
                 if 0 < error.status < 500 and error.status != 429:
-                    raise UserError(f"cannot check this account's rights and the Leases ({error}); try again") from None
+                    problem = f"cannot check this account's rights and the Leases ({error})"
+                    raise UserError(problem, "try again") from None
                 log.warning("cannot check this account's rights and the Leases; trying again", error=str(error))
                 await asyncio.sleep(RETRY)
 
     @classmethod
-    async def _join(cls, kube: Kube, settings: Settings, rivals: OperatorConflicts) -> Self:
-        election, places = cls(settings, rivals, kube), settings.namespace or [""]
+    async def _join(cls, kube: Kube, settings: Settings, conflicts: OperatorConflicts) -> Self:
+        election, namespaces = cls(settings, conflicts, kube), settings.namespace or [""]
         needed = rights.MANAGING if settings.mode == "manage" else ()
-        lacking = await asyncio.gather(*(rights.missing(kube, needed, each) for each in places))
+        lacking = await asyncio.gather(*(rights.missing(kube, needed, each) for each in namespaces))
         if all(lacking):
-            raise rights.refusal(lacking[0], places[0])
-        election._stand_for(kube, await leadership.leases(kube, settings))
-        for each, missing in zip(election._all, lacking, strict=False):
+            raise rights.refusal(lacking[0], namespaces[0])
+        election._set_leases(kube, await leases.required(kube, settings))
+        for each, missing in zip(election._candidacies, lacking, strict=False):
             each.lacks_rights = bool(missing)
         return election
 
     @property
     def held(self) -> dict[str, int]:
         """The tenure of each Lease that is held now."""
-        return {str(each.lease): each.lease.tenure for each in self._all if each.lease.held}
+        return {str(each.lease): each.lease.tenure for each in self._candidacies if each.lease.held}
 
     @property
     def leads(self) -> bool:
-        held = [each.lease.held for each in self._all]
+        held = [each.lease.held for each in self._candidacies]
         return any(held) if self._by_namespace and held else all(held)
 
     @property
     def settled(self) -> bool:
-        """Whether each Lease is either held or known not to be had. Until then, a term would only be begun again."""
-        return all(each.lease.held or each.problem for each in self._all)
+        """Whether each Lease is either held or known to be unavailable. A term begun earlier would end at once."""
+        return all(each.lease.held or each.problem for each in self._candidacies)
 
     @property
     def unmanaged(self) -> tuple[Unmanaged, ...]:
-        return tuple(each.problem for each in self._all if each.problem and not each.lease.held)
+        return tuple(each.problem for each in self._candidacies if each.problem and not each.lease.held)
 
     def covers(self, namespace: str) -> bool:
         """Whether this process may write there now."""
-        return self.leads and all(each.lease.held for each in self._all if each.lease.namespace == namespace)
+        return self.leads and all(each.lease.held for each in self._candidacies if each.lease.namespace == namespace)
 
     def waiting_for(self) -> str | None:
         # A standby is ready, or a rolling update would wait for it for ever.
-        if self.leads or any(_peer_holds(each) for each in self._all):
+        if self.leads or any(_peer_holds(each) for each in self._candidacies):
             return None
-        first = next((each for each in self._all if not each.lease.held), self._all[0])
+        first = next((each for each in self._candidacies if not each.lease.held), self._candidacies[0])
         if first.problem and first.problem.reason == "taken":
             return f"the Lease {first.lease}, which {first.lease.holder} holds"
         return f"the Lease {first.lease}" + (f" ({first.problem.message})" if first.problem else "")
 
     async def until(self, check: Callable[[], bool]) -> None:
-        """For a check on the Leases, which can lapse with no call at all."""
+        """Waits until `check` holds. It polls, because a Lease can expire without any event."""
         while not check():
-            await (asyncio.sleep(0.1) if self._all else asyncio.Future())
+            await (asyncio.sleep(0.1) if self._candidacies else asyncio.Future())
 
     def renew_now(self) -> None:
-        self._news.set()
-        self._news = asyncio.Event()
+        self._renew_requested.set()
+        self._renew_requested = asyncio.Event()
 
     async def run(self) -> None:
         """Takes each Lease whenever it may and renews it, until cancelled. Then it gives them up."""
-        while self._kube and self._all:
-            moves = [self._await_move(self._kube)] if self._settings.mode == "manage" and not self._by_namespace else []
+        while self._kube and self._candidacies:
+            moves = (
+                [self._await_relocation(self._kube)]
+                if self._settings.mode == "manage" and not self._by_namespace
+                else []
+            )
             try:
-                await first_of(*(self._keep(self._kube, each) for each in self._all), *moves)
+                await first_of(*(self._maintain(self._kube, each) for each in self._candidacies), *moves)
             finally:
                 await self._release_all()
-            self._stand_for(self._kube, self._moved_to)
+            self._set_leases(self._kube, self._relocated_to)
         await asyncio.Future()
 
-    def _stand_for(self, kube: Kube, names: list[tuple[str, str]]) -> None:
-        leases = [Lease(kube, namespace, name, self._identity) for namespace, name in names]
-        self._all = [
-            _Candidacy(lease, StandDowns(lease, self._rivals, lease.namespace if self._by_namespace else ""))
-            for lease in leases
+    def _set_leases(self, kube: Kube, names: list[tuple[str, str]]) -> None:
+        self._candidacies = [
+            _Candidacy(lease, StandDowns(lease, self._conflicts, lease.namespace if self._by_namespace else ""))
+            for lease in (Lease(kube, namespace, name, self._identity) for namespace, name in names)
         ]
 
-    async def _await_move(self, kube: Kube) -> None:
-        """KubeRay's Lease goes with its namespace, which may well be deleted after a hand-over."""
-        present = [(each.lease.namespace, each.lease.name) for each in self._all]
-        self._moved_to = present
-        while self._moved_to == present:
+    async def _await_relocation(self, kube: Kube) -> None:
+        """Returns when other Leases are needed. KubeRay's goes with its namespace, which is often deleted later."""
+        present = [(each.lease.namespace, each.lease.name) for each in self._candidacies]
+        self._relocated_to = present
+        while self._relocated_to == present:
             await asyncio.sleep(RETRY)
-            if any(each.refused for each in self._all):
+            if any(each.refused for each in self._candidacies):
                 try:
-                    self._moved_to = await leadership.leases(kube, self._settings)
+                    self._relocated_to = await leases.required(kube, self._settings)
                 except (ApiError, UserError) as error:
                     log.warning("cannot look for another place for the Lease", error=str(error))
 
-    async def _keep(self, kube: Kube, own: _Candidacy) -> None:
+    async def _maintain(self, kube: Kube, candidacy: _Candidacy) -> None:
         while True:
-            started, news = time.monotonic(), self._news
-            await self._try(kube, own)
-            # Counted from the start of the try, since so is the hold that it bought.
-            pause = ASK_RIGHTS_SECONDS if own.lacks_rights else RETRY if own.lease.held else RETRY / 2
+            started, renew_requested = time.monotonic(), self._renew_requested
+            await self._attempt(kube, candidacy)
+            # The pause counts from the start of the attempt, as the Lease's duration does.
+            pause = RECHECK_RIGHTS_SECONDS if candidacy.lacks_rights else RETRY if candidacy.lease.held else RETRY / 2
             with suppress(TimeoutError):
                 async with asyncio.timeout(started + pause - time.monotonic()):
-                    await news.wait()
+                    await renew_requested.wait()
 
-    async def _try(self, kube: Kube, own: _Candidacy) -> None:
-        lease, before = own.lease, own.problem
+    async def _attempt(self, kube: Kube, candidacy: _Candidacy) -> None:
+        lease, before = candidacy.lease, candidacy.problem
         try:
-            if own.lacks_rights and (lacking := await rights.missing(kube, rights.MANAGING, lease.namespace)):
-                own.fail("forbidden", str(rights.refusal(lacking, lease.namespace)))
+            if candidacy.lacks_rights and (lacking := await rights.missing(kube, rights.MANAGING, lease.namespace)):
+                candidacy.fail("forbidden", str(rights.refusal(lacking, lease.namespace)))
             else:
-                own.lacks_rights = False
-                await self._hold(own)
+                candidacy.lacks_rights = False
+                await self._acquire_or_renew(candidacy)
         except TimeoutError:
-            own.fail("unreachable", "the API server did not answer in time")
+            candidacy.fail("unreachable", "the API server did not answer in time")
         except ApiError as error:
             if error.status != 409:
-                own.fail(REFUSALS.get(error.status, "unreachable"), str(error))
-        own.tried = True
-        if not self.tenure and all(each.refused and not each.lease.holder for each in self._all):
+                candidacy.fail(REFUSALS.get(error.status, "unreachable"), str(error))
+        candidacy.tried = True
+        if not self.tenure and all(each.refused and not each.lease.holder for each in self._candidacies):
             raise UserError(
-                f"cannot take the Lease {lease} ({own.problem and own.problem.message}); make sure that the namespace "
-                "exists, and grant get, create and update on leases.coordination.k8s.io there"
+                f"cannot take the Lease {lease} ({candidacy.problem and candidacy.problem.message})",
+                "make sure that the namespace exists, and grant get, create and update on leases.coordination.k8s.io "
+                "there",
             )
-        if (problem := own.problem) and problem is not before:
+        if (problem := candidacy.problem) and problem is not before:
             if problem.reason == "taken":
                 log.info("standing by: another operator holds the Lease", lease=str(lease), holder=lease.holder)
             else:
                 log.warning("cannot take or renew the Lease", lease=str(lease), error=problem.message)
 
-    async def _hold(self, own: _Candidacy) -> None:
-        lease = own.lease
-        if lease.ours or own.terminating:
+    async def _acquire_or_renew(self, candidacy: _Candidacy) -> None:
+        lease = candidacy.lease
+        if lease.ours or candidacy.terminating:
             try:
-                await self._write(own)
+                await self._write(candidacy)
                 return
             except ApiError as error:
                 if error.status not in (404, 409):
                     raise
         await lease.read()
-        own.terminating = False
-        own.stand_downs.note()
-        own.free_since = (own.free_since or time.monotonic()) if lease.exists and not lease.ours else None
+        candidacy.terminating = False
+        candidacy.stand_downs.read_lease()
+        candidacy.free_since = (candidacy.free_since or time.monotonic()) if lease.exists and not lease.ours else None
         if lease.taken:
-            own.fail("taken", f"{lease.holder} holds the Lease")
+            candidacy.fail("taken", f"{lease.holder} holds the Lease")
         elif lease.ours:
-            await self._write(own)
-        elif self._may_take(own):
-            own.stand_downs.inherit()
+            await self._write(candidacy)
+        elif self._may_take(candidacy):
+            candidacy.stand_downs.inherit()
             if not self.held:
-                self._rivals.forget_take_over()
-            await self._write(own)
+                self._conflicts.forget_take_over()
+            await self._write(candidacy)
         else:
-            own.problem = None
+            candidacy.problem = None
 
-    async def _write(self, own: _Candidacy) -> None:
-        lease = own.lease
+    async def _write(self, candidacy: _Candidacy) -> None:
+        lease = candidacy.lease
         tenure, started = lease.tenure, time.monotonic()
         try:
-            await lease.hold(own.stand_downs.annotations())
-            own.terminating = False
+            await lease.hold(candidacy.stand_downs.annotations())
+            candidacy.terminating = False
         except ApiError as error:
             # Such a namespace loses its Lease at once, and then waits for our finalizers. Nobody can create anything
             # in it, so it is safe for the leader to finish there.
-            if not (self._by_namespace and TERMINATING in str(error) and (own.held_last or self.held)):
+            if not (self._by_namespace and TERMINATING in str(error) and (candidacy.held_last or self.held)):
                 raise
             lease.count_as_held(started)
-            own.terminating = True
-        own.stand_downs.note()
-        own.problem, own.held_last = None, True
+            candidacy.terminating = True
+        candidacy.stand_downs.read_lease()
+        candidacy.problem, candidacy.held_last = None, True
         if lease.tenure != tenure and (len(self.held) == 1 or not self._by_namespace):
             self.tenure += 1
-            for each in self._all:
+            for each in self._candidacies:
                 each.problem = None
-            # The others may have been waiting for this one, or for the API server as it was.
+            # The other Leases may have been waiting for this one, or for the API server to come back.
             self.renew_now()
 
-    def _may_take(self, own: _Candidacy) -> bool:
-        """In order, so that two processes cannot each hold some."""
-        earlier = self._all[: self._all.index(own)]
+    def _may_take(self, candidacy: _Candidacy) -> bool:
+        """Leases are taken in order, so that two processes cannot each hold some of them."""
+        earlier = self._candidacies[: self._candidacies.index(candidacy)]
         if not self._by_namespace:
             return all(each.lease.held for each in earlier)
         if self.held:
             return True
-        if not all(each.problem for each in earlier) or not all(each.tried or each is own for each in self._all):
+        if not all(each.problem for each in earlier) or not all(
+            each.tried or each is candidacy for each in self._candidacies
+        ):
             return False
-        # A namespace that returns is its leader's to take. One that stays free is of no interest to that holder.
-        left_alone = own.free_since is not None and time.monotonic() - own.free_since > DURATION
-        return left_alone or not any(each.lease.taken for each in self._all)
+        # If another process leads, a free Lease is left to it, unless it stays free for long enough to be unwanted.
+        left_alone = candidacy.free_since is not None and time.monotonic() - candidacy.free_since > DURATION
+        return left_alone or not any(each.lease.taken for each in self._candidacies)
 
     async def _release_all(self) -> None:
-        """Whoever cancels this asks again before a slow API server has answered."""
-        releases = [asyncio.create_task(self._release(each)) for each in self._all]
+        """Finishes even if cancelled again, which happens when the API server is slow to answer."""
+        releases = [asyncio.create_task(self._release(each)) for each in self._candidacies]
         interrupted = None
         while not all(each.done() for each in releases):
             try:
@@ -277,14 +286,16 @@ class LeaderElection:
         if interrupted:
             raise interrupted
 
-    async def _release(self, own: _Candidacy) -> None:
-        own.lease.let_lapse()
-        if self.gives_up and own.lease.ours and not own.refused:
+    async def _release(self, candidacy: _Candidacy) -> None:
+        candidacy.lease.let_lapse()
+        if self.release_on_exit and candidacy.lease.ours and not candidacy.refused:
             try:
-                await own.lease.release(own.stand_downs.annotations())
+                await candidacy.lease.release(candidacy.stand_downs.annotations())
             except (ApiError, TimeoutError) as error:
-                log.warning("cannot give up the Lease, so it will expire", lease=str(own.lease), error=describe(error))
+                log.warning(
+                    "cannot give up the Lease, so it will expire", lease=str(candidacy.lease), error=describe(error)
+                )
 
 
-def _peer_holds(own: _Candidacy) -> bool:
-    return own.lease.holder.startswith(PREFIX) and not own.lease.ours and not own.refused
+def _peer_holds(candidacy: _Candidacy) -> bool:
+    return candidacy.lease.holder.startswith(PREFIX) and not candidacy.lease.ours and not candidacy.refused

@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from datetime import timedelta
 
-from rayledger_core.ray import names, specs
-from rayledger_core.state.objects import parse_time
+from rayledger_core.kube import nested
+from rayledger_core.ray import names
 from rayledger_proto.base import Json
 from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError
@@ -17,45 +17,45 @@ from rayledger_runtime.settings import Settings
 KUBERAY_LEASE = "ray-operator-leader"
 OWN_LEASE = "rayledger-leader"
 # Generous, since the time in a Lease comes from another machine's clock.
-LIVE = timedelta(seconds=60)
+LIVE_FOR = timedelta(seconds=60)
 _WATCH_FLAG = re.compile(r"--?watch-namespace[= ]([^-\s]\S*)")
 
 
-async def leases(kube: Kube, settings: Settings) -> list[tuple[str, str]]:
-    """The namespace and the name of each."""
+async def required(kube: Kube, settings: Settings) -> list[tuple[str, str]]:
+    """The namespace and name of each Lease to take. Raises UserError if another operator has the same namespaces."""
     if settings.mode == "observe" and settings.lease_namespace:
         return [(settings.lease_namespace, f"rayledger-{settings.installation}-observer")]
-    theirs = await _kuberays(kube, settings)
+    theirs = await _kuberay_leases(kube, settings)
     if settings.namespace:
-        for lease in filter(_live, theirs):
+        for lease in filter(_is_live, theirs):
             await _refuse_overlap(kube, lease, settings.namespace)
         return [(namespace, OWN_LEASE) for namespace in settings.namespace]
-    for lease in filter(_live, await _find(kube, OWN_LEASE, [])):
+    for lease in filter(_is_live, await _find(kube, OWN_LEASE, [])):
         raise UserError(
-            f"another rayledger manages namespace {lease['metadata']['namespace']}; stop it, or name others with -n"
+            f"another rayledger manages namespace {names.namespace(lease)}", "stop it, or name others with -n"
         )
-    homes = sorted(lease["metadata"]["namespace"] for lease in theirs) or [settings.kuberay_namespace]
-    return [(namespace, KUBERAY_LEASE) for namespace in homes]
+    namespaces = sorted(names.namespace(lease) for lease in theirs) or [settings.kuberay_namespace]
+    return [(namespace, KUBERAY_LEASE) for namespace in namespaces]
 
 
 async def holders(kube: Kube, settings: Settings) -> list[tuple[str, str]]:
     """The live Leases of the operators that may be at work in these namespaces, each with its holder."""
-    theirs = await _kuberays(kube, settings)
+    theirs = await _kuberay_leases(kube, settings)
     ours = await _find(kube, OWN_LEASE, settings.namespace)
     near = [each for each in ours if not settings.namespace or names.namespace(each) in settings.namespace]
-    live = filter(_live, [*theirs, *near])
+    live = filter(_is_live, [*theirs, *near])
     return [(f"{names.namespace(each)}/{names.of(each)}", each["spec"]["holderIdentity"]) for each in live]
 
 
-async def _kuberays(kube: Kube, settings: Settings) -> list[Json]:
+async def _kuberay_leases(kube: Kube, settings: Settings) -> list[Json]:
     home = [] if settings.kuberay_namespace in settings.namespace else [settings.kuberay_namespace]
     return await _find(kube, KUBERAY_LEASE, settings.namespace, home)
 
 
 async def _find(kube: Kube, name: str, managed: Sequence[str], others: Sequence[str] = ()) -> list[Json]:
-    """Everywhere if that is allowed, else in these namespaces.
+    """The Leases of this name, in all namespaces if listing is allowed, and otherwise in the given ones.
 
-    A refusal in a managed one is passed over: our own Lease is refused there too, and that is reported.
+    A refusal in a managed namespace is ignored: our own Lease is refused there too, and that is reported.
     """
     try:
         return await kube.all("Lease", fieldSelector=f"metadata.name={name}")
@@ -72,23 +72,23 @@ async def _find(kube: Kube, name: str, managed: Sequence[str], others: Sequence[
             if namespace in managed:
                 return None
             raise UserError(
-                f"cannot tell whether KubeRay is running: this account may not get leases in namespace {namespace}; "
-                "grant that, or name KubeRay's namespace with --kuberay-namespace"
+                f"cannot tell whether KubeRay is running: this account may not get leases in namespace {namespace}",
+                "grant that, or name KubeRay's namespace with --kuberay-namespace",
             ) from None
 
     return list(filter(None, await asyncio.gather(*map(get, [*others, *managed]))))
 
 
-def _live(lease: Json) -> bool:
-    renewed = parse_time(specs.at(lease, "spec", "renewTime"))
-    return bool(specs.at(lease, "spec", "holderIdentity") and renewed and now() - renewed < LIVE)
+def _is_live(lease: Json) -> bool:
+    renewed = nested.timestamp(lease, "spec", "renewTime")
+    return bool(nested.at(lease, "spec", "holderIdentity") and renewed and now() - renewed < LIVE_FOR)
 
 
-async def newcomers(kube: Kube, settings: Settings) -> dict[str, Json]:
+async def watched_by_kuberay(kube: Kube, settings: Settings) -> dict[str, Json]:
     """Those of our named namespaces that a running KubeRay is known to watch, each with that KubeRay's Lease."""
     found: dict[str, Json] = {}
-    for lease in filter(_live, await _kuberays(kube, settings)):
-        # A Lease outlives its pod, and a config file overrides the flags. In doubt, only a write is a sign.
+    for lease in filter(_is_live, await _kuberay_leases(kube, settings)):
+        # A Lease outlives its pod, and a config file overrides the flags. In those cases only a write counts.
         if (command := await _command_of_holder(kube, lease)) and "-config" not in command:
             found |= dict.fromkeys(_watched(command, settings.namespace), lease)
     return found
@@ -103,7 +103,7 @@ async def _command_of_holder(kube: Kube, lease: Json) -> str:
         pod = await kube.get("Pod", names.namespace(lease), holder.rpartition("_")[0] or holder)
     except (ApiError, ValueError):
         return ""
-    containers = specs.sequence(pod, "spec", "containers")
+    containers = nested.sequence(pod, "spec", "containers")
     return " ".join(word for each in containers for key in ("command", "args") for word in each.get(key, ()))
 
 
@@ -113,11 +113,12 @@ def _watched(command: str, ours: list[str]) -> list[str]:
 
 
 async def _refuse_overlap(kube: Kube, lease: Json, ours: list[str]) -> None:
-    home, holder = lease["metadata"]["namespace"], lease["spec"]["holderIdentity"]
+    home, holder = names.namespace(lease), lease["spec"]["holderIdentity"]
     command = await _command_of_holder(kube, lease)
     if shared := _watched(command, ours):
         watched = _WATCH_FLAG.search(command)
         raise UserError(
             f"the operator {holder} holds the Lease {home}/{KUBERAY_LEASE} and {'watches' if watched else 'may watch'} "
-            f"namespace {shared[0]}; stop it, or leave that namespace out of its --watch-namespace"
+            f"namespace {shared[0]}",
+            "stop it, or leave that namespace out of its --watch-namespace",
         )

@@ -1,12 +1,14 @@
-"""The live reads behind a decision: they check that it still holds, and supply what its recipes are built from."""
+"""Reads from the API server for one decision: to check that it still holds, and to get its recipes' unmasked inputs."""
 
 import base64
 
 import orjson
 
 from rayledger_core.builders import recipes
+from rayledger_core.kube import nested
 from rayledger_core.masking import hides_secrets, secrets_in
-from rayledger_core.ray import labels, names, specs
+from rayledger_core.ray import labels, names
+from rayledger_core.ray.model import ClusterStatus
 from rayledger_core.state import KubeObject
 from rayledger_proto.actions import Recipe
 from rayledger_proto.base import Json, Ref
@@ -29,7 +31,7 @@ class LiveReader:
         kube: Kube,
         decided: Decided,
         last_valid: Json | None,
-        seen: dict[str, KubeObject] | None = None,
+        cached: dict[str, KubeObject] | None = None,
         pod_defaults: PodDefaults | None = None,
     ) -> None:
         """`last_valid` is the owner, masked, as it was before its spec became invalid.
@@ -38,25 +40,25 @@ class LiveReader:
         """
         self._policy = decided.policy.model_copy(update={"pod_defaults": pod_defaults or decided.policy.pod_defaults})
         self._kube, self.decided, self._last_valid = kube, decided, last_valid
-        self.seen = seen or {}
+        self.cached = cached or {}
         """By UID, the owner and its clusters as the view has them."""
         self.plain_digests: dict[str, str] = {}
-        """By their keyed form, as far as they have been needed."""
-        self.quotable: set[str] = set()
-        """Other plain digests that went into a write."""
+        """The plain digests that have been looked up so far, by their keyed form."""
+        self.other_digests: set[str] = set()
+        """Other plain digests that went into a write, and so could appear in an API error."""
         self._owner: Json | None = None
         self._kept: Json | None = None
         self.versions: dict[tuple[str, str], str] = {}
         """From (UID, the version that the planner saw) to the version that this decision's own writes have made."""
 
-    def version(self, uid: str, seen: str) -> str:
-        return self.versions.get((uid, seen), seen)
+    def version(self, uid: str, planned: str) -> str:
+        return self.versions.get((uid, planned), planned)
 
     def secrets(self) -> set[str]:
         """The values that an API error might quote."""
         return secrets_in([self._owner, self._kept, self._policy.pod_defaults.model_dump()], everything=True) | {
             *self.plain_digests.values(),
-            *self.quotable,
+            *self.other_digests,
         }
 
     async def read(self, ref: Ref) -> Json:
@@ -75,7 +77,7 @@ class LiveReader:
             self._owner = live
         return self._owner
 
-    async def ingredients(self, recipe: Recipe) -> recipes.BuildInputs:
+    async def build_inputs(self, recipe: Recipe) -> recipes.BuildInputs:
         source = await self.owner()
         if recipe.kept:
             source = recipes.with_kept_spec(source, await self._kept_spec())
@@ -95,22 +97,22 @@ class LiveReader:
         return self._kept
 
     async def require_no_head(self) -> None:
-        """Two heads are the one mistake that a lagging watch must never cause."""
+        """Raises Stale if the cluster has a head pod, so that a lagging watch never causes a second one."""
         owner = self.decided.owner
         selector = f"{labels.CLUSTER}={owner.name},{labels.NODE_TYPE}={labels.HEAD}"
-        # Many API servers answer a current list by reading the whole namespace from etcd. A cluster that nobody has
-        # reported on is at its first try, since a failed one shows in the status, so there their cache will do.
+        # Many API servers answer a consistent list by reading the whole namespace from etcd. A cluster without a status
+        # is at its first attempt, since a failed one shows in the status, so for it the API server's cache is enough.
         cached = {} if (await self.owner()).get("status") else {"resourceVersion": "0"}
         for pod in await self._kube.all("Pod", owner.namespace, labelSelector=selector, **cached):
             ours = controller_of(pod).get("uid", owner.uid) == owner.uid
-            if ours and not specs.at(pod, "metadata", "deletionTimestamp"):
+            if ours and not nested.at(pod, "metadata", "deletionTimestamp"):
                 raise Stale(f"the cluster already has the head {names.of(pod)}")
 
     async def unlabelled_head(self) -> Ref | None:
         """The last head, if it is still there. Without its labels it is neither watched nor listed."""
         owner = self.decided.owner
-        name = specs.string(await self.owner(), "status", "head", "podName")
+        name = ClusterStatus.at(await self.owner(), "status").head_pod_name
         pod = await self._kube.get("Pod", owner.namespace, name) if name else None
-        if not pod or controller_of(pod).get("uid") != owner.uid or specs.at(pod, "metadata", "deletionTimestamp"):
+        if not pod or controller_of(pod).get("uid") != owner.uid or nested.at(pod, "metadata", "deletionTimestamp"):
             return None
         return Ref(kind="Pod", namespace=owner.namespace, name=name, uid=pod["metadata"]["uid"])

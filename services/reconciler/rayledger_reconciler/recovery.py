@@ -14,7 +14,7 @@ log = structlog.get_logger()
 
 
 async def recover(bus: Bus) -> tuple[View, Position]:
-    """Folds from the last checkpoint's snapshot to the stream's end. Returns the view, and where to read on from."""
+    """Applies the events from the last checkpoint's snapshot on. Returns the view and the last position read."""
     state = await bus.stream()
     event = await bus.last(Checkpoint.topic)
     checkpoint = event.data if event and isinstance(event.data, Checkpoint) else None
@@ -22,21 +22,21 @@ async def recover(bus: Bus) -> tuple[View, Position]:
         log.warning("cannot read the last checkpoint; starting without its backoffs and history")
     if checkpoint is None or checkpoint.began.stream != state.created:
         return View(), state.head
-    refold, restored = Rehydrator(), False
+    rehydrator, restored = Rehydrator(), False
     after = Position(state.created, checkpoint.began.sequence - 1)
     async with aclosing(follow(bus, after)) as batches:
         async for batch in batches:
             for delivery in batch:
-                restored |= refold.feed(delivery.decode()) is not None
+                restored |= rehydrator.feed(delivery.decode()) is not None
                 after = delivery.position
                 # Only what lies between the snapshot and its checkpoint has to wait.
-                refold.advance(after if restored else checkpoint.ended)
+                rehydrator.advance(after if restored else checkpoint.ended)
             if not batch or after >= state.head:
                 break
-    view = refold.finish()
+    view = rehydrator.finish()
     if not restored:
         log.warning("the stream lacks events that the last checkpoint rests on; starting without it")
-        # As in a view that starts empty, so that the first round waits for the ledger's open incidents.
+        # As in a view that starts empty, so that the first pass waits for the ledger's open incidents.
         view.term = ""
     elif dropped := view.history.dropped:
         log.warning(

@@ -12,18 +12,23 @@ TIME_UNKNOWN = (
 )
 
 
-def restorations(call: ResyncRequest, known: list[Incident], basis: Basis) -> Iterator[IncidentChanged]:
-    """An incident that only the ledger has goes back into the view, where the rules carry it on or end it."""
+def resync_events(request: ResyncRequest, known: list[Incident], basis: Basis) -> Iterator[IncidentChanged]:
+    """Publishes what either side lacks. Once the view has a lost incident again, the rules update or resolve it."""
     by_key = {each.key: each for each in known}
     for incident in known:
-        if incident.id not in call.open:
+        if incident.id not in request.open:
             yield IncidentChanged(change="opened", incident=incident, basis=basis, restored=True)
-    for lost in sorted(call.lost, key=lambda each: each.opened_at, reverse=True):
+    for lost in sorted(request.lost, key=lambda each: each.opened_at, reverse=True):
         incident = lost.model_copy(update={"unknown": tuple(dict.fromkeys((*lost.unknown, TIME_UNKNOWN)))})
-        heir = by_key.setdefault(incident.key, incident)
-        if heir is incident:
+        successor = by_key.setdefault(incident.key, incident)
+        if successor is incident:
             yield IncidentChanged(change="updated", incident=incident, basis=basis, restored=True)
-        elif heir.id != incident.id:
-            ending = {"state": "resolved", "resolved_at": basis.now, "ending": "superseded", "superseded_by": heir.id}
+        elif successor.id != incident.id:
+            ending = {
+                "state": "resolved",
+                "resolved_at": basis.now,
+                "ending": "superseded",
+                "superseded_by": successor.id,
+            }
             ended = incident.model_copy(update=ending | {"severity": incident.peak or incident.severity})
             yield IncidentChanged(change="resolved", incident=ended, basis=basis, restored=True)

@@ -1,4 +1,4 @@
-"""The reconciler service. In `observe` it has no connection to Kubernetes, unless for a Lease of its own."""
+"""The reconciler service. In `observe` mode it connects to Kubernetes only if it is to hold a Lease."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -14,7 +14,7 @@ from rayledger_proto.observations import KubeCluster
 from rayledger_proto.policy import Rival, Unmanaged
 from rayledger_reconciler.event_recorder import EventRecorder
 from rayledger_reconciler.executor import Executor
-from rayledger_reconciler.heartbeat_monitor import watch_silences
+from rayledger_reconciler.heartbeat_monitor import monitor_heartbeats
 from rayledger_reconciler.leader_election import LeaderElection
 from rayledger_reconciler.metrics import view_metrics
 from rayledger_reconciler.operator_conflicts import OperatorConflicts
@@ -31,7 +31,7 @@ from rayledger_runtime.stream_cluster import require_own_stream
 
 log = structlog.get_logger()
 
-BEAT_SECONDS = 2
+HEARTBEAT_SECONDS = 2
 
 
 class Reconciler(Service):
@@ -41,7 +41,7 @@ class Reconciler(Service):
         super().__init__(settings)
         self._term: Term | None = None
         self._view = View()
-        self._rivals = OperatorConflicts()
+        self._conflicts = OperatorConflicts()
         self._election: LeaderElection | None = None
         self._cluster: KubeCluster | None = None
 
@@ -50,8 +50,8 @@ class Reconciler(Service):
             return "the Kubernetes API and NATS"
         if not self._election.leads:
             return self._election.waiting_for()
-        if contested := ", ".join(self._rivals.found):
-            return f"a restart: it has stood down in {contested}, where KubeRay is at work too; stop KubeRay first"
+        if conflicted := ", ".join(self._conflicts.found):
+            return f"a restart: it has stood down in {conflicted}, where KubeRay is at work too; stop KubeRay first"
         return None if self._term and self._term.ready else "a snapshot from the watcher"
 
     def notes(self) -> Iterator[str]:
@@ -65,11 +65,11 @@ class Reconciler(Service):
     def metrics(self) -> Iterator[Metric]:
         active = self._term is not None
         yield gauge("rayledger_reconciler_active", "0 while it stands by.", "", {(): active})
-        contested = dict.fromkeys(self._rivals.found if active else (), 1)
-        yield gauge("rayledger_stood_down", "1 where KubeRay is at work beside `manage`.", "namespace", contested)
+        conflicted = dict.fromkeys(self._conflicts.found if active else (), 1)
+        yield gauge("rayledger_stood_down", "1 where KubeRay is at work beside `manage`.", "namespace", conflicted)
         unmanaged = {each.namespace: 1 for each in self._unmanaged}
         yield gauge("rayledger_unmanaged", "1 where the leader does not hold the Lease.", "namespace", unmanaged)
-        # Also during a snapshot, or every series would flicker once a day.
+        # Not only when the view is complete, or every series would vanish during the daily snapshot.
         if active and self._view.kinds:
             yield from view_metrics(self._view)
 
@@ -79,16 +79,16 @@ class Reconciler(Service):
             needs_lease = settings.mode == "manage" or settings.lease_namespace
             kube = await stack.enter_async_context(Kube.connect(settings.context)) if needs_lease else None
             bus = await stack.enter_async_context(Bus.connect(settings, self.name))
-            # No Lease can be had without the API server, which is just when a gap has to be opened.
-            await first_of(self._stand(bus, kube), watch_silences(bus))
+            # This does not wait for the Lease, since gaps must be opened even while the API server is down.
+            await first_of(self._run_for_leader(bus, kube), monitor_heartbeats(bus))
 
-    async def _stand(self, bus: Bus, kube: Kube | None) -> None:
-        settings, election = self.settings, LeaderElection(self.settings, self._rivals)
+    async def _run_for_leader(self, bus: Bus, kube: Kube | None) -> None:
+        settings, election = self.settings, LeaderElection(self.settings, self._conflicts)
         if kube:
-            election = await LeaderElection.join(kube, settings, self._rivals)
+            election = await LeaderElection.join(kube, settings, self._conflicts)
             self._cluster = await require_own_stream(bus, kube, settings)
         self._election = election
-        await answer_resyncs(bus, lambda call: self._term.roll_call(call) if self._term else None)
+        await answer_resyncs(bus, lambda request: self._term.answer_resync(request) if self._term else None)
         await first_of(
             self._lead_while_held(bus, kube if settings.mode == "manage" else None, election), election.run()
         )
@@ -102,8 +102,8 @@ class Reconciler(Service):
                 await self._lead_until_lapsed(bus, kube, election)
                 log.warning("lost the Lease; standing by")
         except Exception:
-            # Giving up the Lease would make this failure pass for the restart that ends a stand-down.
-            election.gives_up = not self._rivals.found
+            # Giving up the Lease would make this failure look like the restart that ends a stand-down.
+            election.release_on_exit = not self._conflicts.found
             raise
 
     async def _lead_until_lapsed(self, bus: Bus, kube: Kube | None, election: LeaderElection) -> None:
@@ -113,16 +113,18 @@ class Reconciler(Service):
             return not election.leads or election.tenure != tenure
 
         try:
-            await first_of(self._serve_terms(bus, kube, election), self._beat(bus, lapsed), election.until(lapsed))
+            await first_of(
+                self._run_terms(bus, kube, election), self._send_heartbeats(bus, lapsed), election.until(lapsed)
+            )
         except TakenOver:
-            # After a freeze, news of the successor can come before the next look at the Lease.
+            # After a freeze, the successor's first event can arrive before the Lease is next checked.
             if not lapsed():
                 raise
         finally:
             self._term = None
 
-    async def _beat(self, bus: Bus, lapsed: Callable[[], bool]) -> None:
-        """Each beat says that a complete view has caught up with where the stream ended a moment ago."""
+    async def _send_heartbeats(self, bus: Bus, lapsed: Callable[[], bool]) -> None:
+        """Each heartbeat says that a complete view has caught up with where the stream ended a moment ago."""
         while True:
             with suppress(*BUS_ERRORS):
                 bus.require_connection()
@@ -130,29 +132,31 @@ class Reconciler(Service):
                 while lapsed() or not (self._term and self._term.ready and self._term.after >= head):
                     await asyncio.sleep(0.1)
                 await bus.send_heartbeat()
-            await asyncio.sleep(BEAT_SECONDS)
+            await asyncio.sleep(HEARTBEAT_SECONDS)
 
-    async def _serve_terms(self, bus: Bus, kube: Kube | None, election: LeaderElection) -> None:
+    async def _run_terms(self, bus: Bus, kube: Kube | None, election: LeaderElection) -> None:
         self._view, after = await until_answered(bus, "read the stream", lambda: recover(bus))
         while True:
             await election.until(lambda: election.settled)
-            known = set(self._rivals.found)
-            after = await self._serve_term(bus, kube, election, after)
-            for namespace, rival in list(self._rivals.found.items()):
+            known = set(self._conflicts.found)
+            after = await self._run_term(bus, kube, election, after)
+            for namespace, conflict in list(self._conflicts.found.items()):
                 if kube and namespace not in known:
                     election.renew_now()
-                    await _protest(kube, rival, election.covers(namespace))
+                    await _report_conflict(kube, conflict, election.covers(namespace))
 
-    async def _serve_term(self, bus: Bus, kube: Kube | None, election: LeaderElection, after: Position) -> Position:
-        """It ends when a Lease is lost or taken, so that the stream says where the reconciler may act."""
+    async def _run_term(self, bus: Bus, kube: Kube | None, election: LeaderElection, after: Position) -> Position:
+        """A term ends when a Lease is lost or taken, so that the stream says where the reconciler may act."""
         view, held = self._view, election.held
-        limits = {"rivals": tuple(self._rivals.found.values()), "unmanaged": election.unmanaged}
+        limits = {"rivals": tuple(self._conflicts.found.values()), "unmanaged": election.unmanaged}
         policy = self.settings.policy.model_copy(update=limits)
         executor = Executor(bus, kube, policy, lambda: election.held == held) if kube else None
-        self._term = term = Term(bus, view, after, policy, executor, self._rivals, self._cluster)
-        lookout = [self._rivals.await_newcomer(kube, self.settings, view)] if kube and self.settings.namespace else []
+        self._term = term = Term(bus, view, after, policy, executor, self._conflicts, self._cluster)
+        kuberay_checks = (
+            [self._conflicts.await_kuberay_start(kube, self.settings, view)] if kube and self.settings.namespace else []
+        )
         try:
-            await first_of(term.run(), election.until(lambda: election.held != held), *lookout)
+            await first_of(term.run(), election.until(lambda: election.held != held), *kuberay_checks)
         finally:
             self._term = None
             if executor:
@@ -160,13 +164,12 @@ class Reconciler(Service):
         return term.after
 
 
-async def _protest(kube: Kube, rival: Rival, may_write: bool) -> None:
-    message = f"KubeRay wrote {rival.written}, so rayledger has stood down in namespace {rival.owner.namespace}."
+async def _report_conflict(kube: Kube, conflict: Rival, may_write: bool) -> None:
+    message = f"KubeRay wrote {conflict.written}, so rayledger has stood down in namespace {conflict.owner.namespace}."
     log.error(message, remedy=SECOND_OPERATOR_REMEDY)
     try:
         if may_write:
-            await EventRecorder(kube).announce(
-                rival.owner, "Warning", SECOND_OPERATOR.name, f"{message} {SECOND_OPERATOR_REMEDY}"
-            )
+            text = f"{message} {SECOND_OPERATOR_REMEDY}"
+            await EventRecorder(kube).record(conflict.owner, "Warning", SECOND_OPERATOR.name, text)
     except ApiError as error:
-        log.warning("cannot create an Event", object=str(rival.owner), error=str(error))
+        log.warning("cannot create an Event", object=str(conflict.owner), error=str(error))

@@ -15,6 +15,7 @@ from rayledger_core.builders.metadata import head_labels
 from rayledger_core.masking import scrub
 from rayledger_core.planners.status_writer import dropped
 from rayledger_core.ray import labels
+from rayledger_core.ray.kinds import KINDS
 from rayledger_core.ray.spec_hashes import fingerprints
 from rayledger_proto import actions
 from rayledger_proto.base import Json, Ref
@@ -22,16 +23,14 @@ from rayledger_proto.decisions import Outcome, Written
 from rayledger_reconciler.delete_rate_limiter import DeleteRateLimiter
 from rayledger_reconciler.event_recorder import EventRecorder
 from rayledger_reconciler.live_reader import LiveReader, Stale, controller_of
-from rayledger_reconciler.plain_digests import unkeyed
+from rayledger_reconciler.plain_digests import with_plain_digests
 from rayledger_runtime.kube import ApiError, Kube, Unreachable, path_of
 
 T = TypeVar("T")
 
-UNWATCHED = ("Secret", "ServiceAccount", "Role", "RoleBinding")
-"""The planner cannot know whether these exist, so it asks for them in any case."""
-WIDEST = 32
+MAX_BATCH = 32
 BULK_SECONDS = 10
-"""A bulk action stops after this long, well before the planner gives up on it. The next decision does the rest."""
+"""A bulk action stops after this long, well before the planner times out on it. The next decision does the rest."""
 
 
 class Result(NamedTuple):
@@ -42,7 +41,7 @@ class Result(NamedTuple):
 
 
 class Deferred(Exception):
-    pass
+    """The limit on deletes is reached."""
 
 
 class KubeWriter:
@@ -51,12 +50,13 @@ class KubeWriter:
     def __init__(
         self,
         kube: Kube,
-        sources: LiveReader,
-        cap: DeleteRateLimiter,
-        announcer: EventRecorder,
+        reader: LiveReader,
+        delete_limiter: DeleteRateLimiter,
+        recorder: EventRecorder,
         leading: Callable[[], bool],
     ) -> None:
-        self._api, self._sources, self._cap, self._announcer, self._leading = kube, sources, cap, announcer, leading
+        self._api, self._reader, self._leading = kube, reader, leading
+        self._delete_limiter, self._recorder = delete_limiter, recorder
         self._written: list[Written] = []
         self._pruned: list[str] = []
 
@@ -68,11 +68,11 @@ class KubeWriter:
         return self._api
 
     async def perform(self, action: actions.Action) -> Result:
-        """Never raises: a fault in one action is that object's alone."""
+        """Never raises, so that an error in one action affects only its own object."""
         self._written, self._pruned = [], []
         outcome: Outcome
         try:
-            await self._dispatch(await unkeyed(action, self._sources))
+            await self._dispatch(await with_plain_digests(action, self._reader))
             outcome, message = "done", ""
         except Stale as error:
             outcome, message = "stale", str(error)
@@ -84,13 +84,13 @@ class KubeWriter:
             outcome, message = "stale" if error.reason == "Conflict" else "failed", str(error)
         except Exception as error:
             outcome, message = "failed", f"{type(error).__name__}: {error}"
-        message = scrub(message, self._sources.secrets())[:2000] if message else ""
+        message = scrub(message, self._reader.secrets())[:2000] if message else ""
         return Result(outcome, message, tuple(self._written), tuple(self._pruned))
 
     async def _dispatch(self, action: actions.Action) -> None:
         match action:
             case actions.Create():
-                await self._create(recipes.build(action.recipe.builder, await self._sources.ingredients(action.recipe)))
+                await self._create(recipes.build(action.recipe.builder, await self._reader.build_inputs(action.recipe)))
             case actions.CreatePods():
                 await self._create_pods(action)
             case actions.Update():
@@ -101,15 +101,15 @@ class KubeWriter:
                 stored = await self._patch(action.target, "/status", {"status": action.status}, action.version)
                 self._pruned = dropped(action.status, stored.get("status", {}))
             case actions.Delete():
-                await self._sources.owner()
+                await self._reader.owner()
                 await self._in_bulk(action.targets, partial(self._delete, version=action.version))
             case actions.Announce():
-                await self._announcer.announce(self._sources.decided.owner, action.type, action.reason, action.because)
+                await self._recorder.record(self._reader.decided.owner, action.type, action.reason, action.because)
 
-    def _wrote(self, obj: Json) -> Json:
+    def _record_write(self, obj: Json) -> Json:
         metadata = obj["metadata"]
         ref = Ref(kind=obj["kind"], namespace=metadata["namespace"], name=metadata["name"], uid=metadata["uid"])
-        # Taking the last finalizer off deletes the object, and the reply then bears a version that is never watched.
+        # Taking the last finalizer off deletes the object, and the watch never reports the version in the reply.
         gone = "deletionTimestamp" in metadata and not metadata.get("finalizers") and ref.kind != "Pod"
         self._written.append(Written(ref=ref, version="" if gone else metadata["resourceVersion"]))
         return obj
@@ -119,7 +119,7 @@ class KubeWriter:
         if token:
             obj = obj | {"stringData": {"auth_token": base64.b64encode(secrets.token_bytes(32)).decode()}}
         try:
-            self._wrote(await self._kube.create(obj))
+            self._record_write(await self._kube.create(obj))
         except ApiError as error:
             if error.reason != "AlreadyExists":
                 raise
@@ -127,62 +127,66 @@ class KubeWriter:
             if live is None:
                 raise Stale("an object of that name has just been deleted") from None
             _require_ours(live, obj, may_share=token or obj["kind"] == "ServiceAccount")
-            if obj["kind"] not in UNWATCHED:
+            # The planner cannot know whether an object of an unwatched kind exists, so it always asks for those.
+            if KINDS[obj["kind"]].watched:
                 raise Stale("it exists already") from None
 
     async def _create_pods(self, action: actions.CreatePods) -> None:
-        given = await self._sources.ingredients(action.recipe)
+        inputs = await self._reader.build_inputs(action.recipe)
         # The recipe's digest is keyed, and a kept spec may have missed the last valid edit.
-        template = fingerprints(given.source).get(f"template/{action.group}", "")
-        self._sources.quotable.add(template)
-        given = replace(given, params={"template": template})
+        template = fingerprints(inputs.source).get(f"template/{action.group}", "")
+        self._reader.other_digests.add(template)
+        inputs = replace(inputs, params={"template": template})
         if action.group == labels.HEAD_GROUP:
-            await self._sources.require_no_head()
-            if stripped := await self._sources.unlabelled_head():
-                await self._patch(stripped, "", {"metadata": {"labels": head_labels(given.source, given.policy)}}, None)
+            await self._reader.require_no_head()
+            if stripped := await self._reader.unlabelled_head():
+                await self._patch(
+                    stripped, "", {"metadata": {"labels": head_labels(inputs.source, inputs.policy)}}, None
+                )
                 raise Stale(f"the cluster still has the head {stripped.name}, which had lost its labels")
 
         async def create(slot: actions.PodSlot) -> None:
             try:
-                self._wrote(await self._kube.create(recipes.build_pod(action.group, slot, given)))
+                self._record_write(await self._kube.create(recipes.build_pod(action.group, slot, inputs)))
             except ApiError as error:
-                # Each try has a new name, which would make the same refusal look like news.
+                # Each attempt uses a new pod name, which would make the same error look like a new one.
                 error.args = (str(error).replace(slot.name, f"{slot.name.rpartition('-')[0]}-*"),)
                 raise
 
-        await self._in_bulk(action.pods, create, goes_on=lambda slot: bool(slot.host_index))
+        await self._in_bulk(action.pods, create, continues=lambda slot: bool(slot.host_index))
 
     async def _update(self, action: actions.Update) -> None:
-        built = recipes.build(action.recipe.builder, await self._sources.ingredients(action.recipe))
+        built = recipes.build(action.recipe.builder, await self._reader.build_inputs(action.recipe))
         target = action.target
         if target.uid:
-            live = await self._sources.read(target)
+            live = await self._reader.read(target)
         elif found := await self._kube.get(target.kind, target.namespace, target.name):
             _require_ours(live := found, built)
         else:
-            self._wrote(await self._kube.create(built))
+            self._record_write(await self._kube.create(built))
             return
-        self._wrote(await self._kube.replace(updates.applied(live, built, action.recipe.params)))
+        self._record_write(await self._kube.replace(updates.applied(live, built, action.recipe.params)))
 
-    async def _patch(self, target: Ref, subresource: str, patch: Json, seen: str | None) -> Json:
+    async def _patch(self, target: Ref, subresource: str, patch: Json, planned_version: str | None) -> Json:
         # The API server refuses a patch that names another UID or version than the object has.
         preconditions = {"uid": target.uid}
-        if seen:
-            preconditions["resourceVersion"] = self._sources.version(target.uid, seen)
+        if planned_version:
+            preconditions["resourceVersion"] = self._reader.version(target.uid, planned_version)
         body = patch | {"metadata": patch.get("metadata", {}) | preconditions}
         reply = await self._kube.request(
             "PATCH", path_of(target.kind, target.namespace, target.name) + subresource, body
         )
         if reply.status == 404 or (reply.status == 422 and b"metadata.uid" in reply.body):
             raise Stale(f"{target} is gone")
-        stored = self._wrote(reply.checked())
-        if seen:
-            self._sources.versions[target.uid, seen] = stored["metadata"]["resourceVersion"]
+        stored = self._record_write(reply.checked())
+        if planned_version:
+            self._reader.versions[target.uid, planned_version] = stored["metadata"]["resourceVersion"]
         return stored
 
     async def _delete(self, target: Ref, version: str | None) -> None:
-        if not self._cap.take():
-            raise Deferred(f"the cap of {self._cap.per_minute} deletes a minute is reached (--max-deletes-per-minute)")
+        if not self._delete_limiter.try_acquire():
+            limit = self._delete_limiter.per_minute
+            raise Deferred(f"the cap of {limit} deletes a minute is reached (--max-deletes-per-minute)")
         expected = {"uid": target.uid} | ({"resourceVersion": version} if version else {})
         options = {"preconditions": expected, "propagationPolicy": "Background"}
         reply = await self._kube.request("DELETE", path_of(target.kind, target.namespace, target.name), options)
@@ -194,20 +198,23 @@ class KubeWriter:
         self._written.append(Written(ref=target))
 
     async def _in_bulk(
-        self, items: Sequence[T], write: Callable[[T], Awaitable[None]], goes_on: Callable[[T], bool] = lambda _: False
+        self,
+        items: Sequence[T],
+        write: Callable[[T], Awaitable[None]],
+        continues: Callable[[T], bool] = lambda _: False,
     ) -> None:
         """One, then two, then four at a time, so that a quota's refusal costs one call and not a thousand.
 
-        `goes_on` marks an item that belongs with the one before it. A replica left half made would be deleted.
+        `continues` marks an item that must not be cut off from the one before it: a half-made replica would be deleted.
         """
         deadline, start, width = time.monotonic() + BULK_SECONDS, 0, 1
         while batch := items[start : start + width]:
-            if time.monotonic() >= deadline and not (batch := list(takewhile(goes_on, batch))):
+            if time.monotonic() >= deadline and not (batch := list(takewhile(continues, batch))):
                 return
             for failure in await asyncio.gather(*map(write, batch), return_exceptions=True):
                 if failure:
                     raise failure
-            start, width = start + len(batch), min(width * 2, WIDEST)
+            start, width = start + len(batch), min(width * 2, MAX_BATCH)
 
 
 def _require_ours(live: Json, built: Json, *, may_share: bool = False) -> None:

@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import pytest
 
+from rayledger_core.kube.timestamps import format_time
 from rayledger_core.state import View
-from rayledger_core.state.objects import format_time
 from rayledger_proto.base import Position
 from rayledger_proto.envelope import Stored, decode, wrap
 from rayledger_reconciler.operator_conflicts import OperatorConflicts
@@ -25,9 +25,13 @@ class Scene:
     """rayledger takes over at second 0 by its own clock. KubeRay had last written the cluster at `last`."""
 
     def __init__(self, last=-1):
-        self.view, self.rivals, self.observer = View(), OperatorConflicts(), Transformer(Settings(), b"key", 1 << 20)
+        self.view, self.conflicts, self.transformer = (
+            View(),
+            OperatorConflicts(),
+            Transformer(Settings(), b"key", 1 << 20),
+        )
         assert self.see(ray_cluster(), {KUBERAY: last}, change="listed") is None
-        self.rivals.took_over(START)
+        self.conflicts.took_over(START)
 
     def see(self, obj, writes, *, change="modified", created=-3600, namespace="ml", subresource=""):
         position = Position(1, self.view.position.sequence + 1)
@@ -40,10 +44,10 @@ class Scene:
                 {"manager": who, "time": at(when), "subresource": subresource} for who, when in writes.items()
             ],
         }
-        [observed] = self.observer.observe(change, obj)
+        [observed] = self.transformer.observe(change, obj)
         event = decode(wrap(observed, id="1", source="/test", time=START).encode(), START)
         self.view.apply(Stored(position, event))
-        return self.rivals.notice(self.view, event.data)
+        return self.conflicts.check(self.view, event.data)
 
 
 def pod():
@@ -53,13 +57,13 @@ def pod():
 
 @pytest.mark.parametrize("change", ["modified", "listed"])
 def test_a_status_write_is_a_sign_also_when_only_a_snapshot_shows_it(change):
-    rival = Scene().see(ray_cluster(), {KUBERAY: 5, "rayledger": 6}, change=change, subresource="status")
-    assert (str(rival.written), rival.at) == ("raycluster/ray", START + timedelta(seconds=5))
+    conflict = Scene().see(ray_cluster(), {KUBERAY: 5, "rayledger": 6}, change=change, subresource="status")
+    assert (str(conflict.written), conflict.at) == ("raycluster/ray", START + timedelta(seconds=5))
 
 
 def test_a_new_pod_is_put_down_to_its_cluster():
-    rival = Scene().see(pod(), {KUBERAY: 5}, change="added", created=5)
-    assert (str(rival.owner), str(rival.written)) == ("raycluster/ray", "pod/worker")
+    conflict = Scene().see(pod(), {KUBERAY: 5}, change="added", created=5)
+    assert (str(conflict.owner), str(conflict.written)) == ("raycluster/ray", "pod/worker")
 
 
 def test_an_event_is_a_sign_since_a_deletion_leaves_no_other():
@@ -85,4 +89,4 @@ def test_each_namespace_is_reported_once():
     scene = Scene()
     signs = [scene.see(ray_cluster(), {KUBERAY: 5 + n}, namespace=name) for n, name in enumerate(["ml", "ml", "b"])]
     assert [bool(sign) for sign in signs] == [True, False, True]
-    assert list(scene.rivals.found) == ["ml", "b"]
+    assert list(scene.conflicts.found) == ["ml", "b"]
