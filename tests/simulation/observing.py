@@ -9,7 +9,7 @@ from rayledger_proto.gaps import Gap
 from rayledger_runtime.kube import ApiError, Reply
 from tests.simulation.manifests import ray_cluster
 from tests.simulation.model.api_server import label
-from tests.simulation.model.kube_link import KINDS, KubeLink
+from tests.simulation.model.kube_link import KIND_BY_PLURAL, KubeLink
 
 
 def settled(world):
@@ -65,7 +65,7 @@ def slow_lists(monkeypatch, slow_kind, *, pages, seconds, failing=lambda: False)
     real, lists = KubeLink.request, []
 
     async def request(self, method, path, body=None, *, params=None, **options):
-        if (params or {}).get("limit", "1") == "1" or KINDS[path.rpartition("/")[2]] != slow_kind:
+        if (params or {}).get("limit", "1") == "1" or KIND_BY_PLURAL[path.rpartition("/")[2]] != slow_kind:
             return await real(self, method, path, body, params=params, **options)
         await asyncio.sleep(seconds)
         if failing():
