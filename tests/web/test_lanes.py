@@ -4,7 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from rayledger_core.reports.lanes import Lanes, health
+from rayledger_core.diagnosis.health import reported_health
+from rayledger_core.reports.lanes import Lanes
 from rayledger_core.state.objects import read
 from rayledger_proto.base import Position
 from rayledger_proto.observations import ServeSummary
@@ -24,12 +25,13 @@ def lanes_of(story):
     return lanes.by_key
 
 
-def words(lane):
-    return [span.state.word for span in lane.spans]
+def labels(lane):
+    return [span.health.label for span in lane.spans]
 
 
 def health_of(data, *more):
-    return health(read(data, Position(1, 1)), *more)[:2]
+    health = reported_health(read(data, Position(1, 1)), *more)
+    return health.level, health.label
 
 
 def wanting(*apps):
@@ -38,19 +40,19 @@ def wanting(*apps):
 
 def test_an_app_is_unknown_from_its_heads_death_until_ray_answers():
     lanes = lanes_of(outage(serving()))
-    assert words(lanes[HEAD.uid]) == ["ready", "OOMKilled", "not ready"]
-    assert words(lanes[APP]) == ["RUNNING", "unknown", "gone", "DEPLOYING", "RUNNING"]
+    assert labels(lanes[HEAD.uid]) == ["ready", "OOMKilled", "not ready"]
+    assert labels(lanes[APP]) == ["RUNNING", "unknown", "gone", "DEPLOYING", "RUNNING"]
     assert lanes[APP].spans[1].start == lanes[HEAD.uid].spans[1].start
 
 
 def test_an_app_that_the_spec_dropped_ends_and_one_that_it_wants_is_gone():
     assert lanes_of(serving().add(wanting("other"), probe("one")))[APP].end
-    assert words(lanes_of(serving().add(wanting("fruit"), probe("one")))[APP])[-1] == "gone"
+    assert labels(lanes_of(serving().add(wanting("fruit"), probe("one")))[APP])[-1] == "gone"
 
 
 def test_an_app_that_never_started_has_a_lane():
     story = Story(wanting("fruit"), observed(CLUSTER, "added", SERVICE), probe("one"))
-    assert words(lanes_of(story)[APP]) == ["not deployed"]
+    assert labels(lanes_of(story)[APP]) == ["not deployed"]
 
 
 def test_a_late_probe_does_not_revive_a_deleted_cluster():

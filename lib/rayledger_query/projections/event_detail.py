@@ -5,9 +5,10 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from rayledger_core.diagnosis.health import WORST_FIRST, Health
 from rayledger_core.kube import diffs
 from rayledger_core.kube.nested import mapping
-from rayledger_core.reports.lanes import WORST_FIRST, Lane, State
+from rayledger_core.reports.lanes import Lane
 from rayledger_core.reports.timeline import Entry
 from rayledger_proto.actions import Action
 from rayledger_proto.base import Json, Position
@@ -45,7 +46,7 @@ class VersionDiff(NamedTuple):
 class DecisionDetail(NamedTuple):
     actions: list[tuple[Action, Stored | None]]
     """Each with the event that has its outcome."""
-    inputs: list[tuple[Lane, State]]
+    inputs: list[tuple[Lane, Health]]
     """The owner and its descendants as the planner saw them."""
     other_pods: list[tuple[str, int]]
     """How many of the pods that `inputs` leaves out were in each state."""
@@ -123,11 +124,11 @@ async def _first_different(ledger: AsyncLedger, query: EventQuery, body: Json) -
 def _decision(family: FamilyProjection, stored: Stored, decided: Decided) -> DecisionDetail:
     owners = {decided.owner.uid, *(uid for uid, each in family.members.items() if each.parent_uid == decided.owner.uid)}
     lanes = (lane for lane in family.lanes.by_key.values() if lane.ref.uid in owners or lane.parent_uid in owners)
-    inputs = [(lane, state) for lane in lanes if (state := lane.state_at(decided.basis.position))]
+    inputs = [(lane, health) for lane in lanes if (health := lane.health_at(decided.basis.position))]
     pods = [each for each in inputs if each[0].ref.kind == "Pod"]
     pods.sort(key=lambda each: (each[0].role != "head", WORST_FIRST.index(each[1].level)))
     return DecisionDetail(
         [(action, family.outcomes.get((stored.event.id, index))) for index, action in enumerate(decided.actions)],
         [each for each in inputs if each[0].ref.kind != "Pod"] + pods[:MOST_PODS_NAMED],
-        Counter(state.word for _, state in pods[MOST_PODS_NAMED:]).most_common(),
+        Counter(health.label for _, health in pods[MOST_PODS_NAMED:]).most_common(),
     )

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from rayledger_core.reports.lanes import Lanes, State, health
+from rayledger_core.diagnosis.health import Health, HealthReason, reported_health
+from rayledger_core.reports.lanes import NOT_RECORDED, Lanes
 from rayledger_core.reports.timeline import Entry, MissingObject, TimelineBuilder
 from rayledger_core.state.objects import RayObject
 from rayledger_proto.base import Position
@@ -40,13 +41,13 @@ class FamilyProjection:
     def entries_at(self, position: Position) -> list[Entry]:
         return [entry for entry in self.entries if entry.position == position]
 
-    def root_health(self, open_incidents: Sequence[Incident]) -> State:
+    def root_health(self, open_incidents: Sequence[Incident]) -> Health:
         if self.members[self.uid].gone_at:
-            return State("idle", "deleted")
+            return Health("DELETED", HealthReason.DELETED)
         if owner := self.lanes.objects.get(self.uid, RayObject):
-            return health(owner, self.lanes.last_probe(owner), open_incidents)
+            return reported_health(owner, self.lanes.last_probe(owner), open_incidents)
         lane = self.lanes.by_key.get(self.uid)
-        return lane.spans[-1].state if lane else State("unknown", "not recorded")
+        return lane.spans[-1].health if lane else NOT_RECORDED
 
     async def catch_up(self, ledger: AsyncLedger) -> None:
         head = await ledger.head()

@@ -4,9 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from rayledger_core.diagnosis.health import Health, reported_health
 from rayledger_core.kube.nested import mapping
 from rayledger_core.ray.kinds import RAY_KINDS
-from rayledger_core.reports.lanes import State, health, workload_cluster_name
+from rayledger_core.reports.lanes import NOT_RECORDED, workload_cluster_name
 from rayledger_core.state.cache import Cache
 from rayledger_core.state.objects import read
 from rayledger_proto.base import Position
@@ -26,7 +27,7 @@ SPEC_FIELDS = ("selector", "serveService")
 class ObjectHealth(NamedTuple):
     object: RecordedObject
     parent: RecordedObject | None
-    health: State
+    health: Health
     incidents: list[Incident]
     """The open ones that concern it."""
 
@@ -65,11 +66,11 @@ class OverviewProjection:
         probes = {(each.parent_uid, each.name): self._probes.get(each.uid) for each in self._existing()}
         found = []
         for owner in self._existing():
-            state = State("unknown", "not recorded")
+            health = NOT_RECORDED
             if obj := self._objects.get(owner.uid):
                 probe = self._probes.get(obj.uid) or probes.get((obj.uid, workload_cluster_name(self._objects, obj)))
-                state = health(obj, probe, open_incidents[obj.uid])
-            found.append(ObjectHealth(owner, self.owners.get(owner.parent_uid), state, open_incidents[owner.uid]))
+                health = reported_health(obj, probe, open_incidents[obj.uid])
+            found.append(ObjectHealth(owner, self.owners.get(owner.parent_uid), health, open_incidents[owner.uid]))
         return found
 
     def _existing(self) -> list[RecordedObject]:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
 from typing import Self
 
-from rayledger_core.reports.lanes import SUCCEEDED, WORST_FIRST, Lane, State
+from rayledger_core.diagnosis.health import WORST_FIRST, Health, HealthReason
+from rayledger_core.reports.lanes import Lane
 from rayledger_core.reports.timeline import Entry, collapse, with_gaps
 from rayledger_core.reports.times import Calendar
 from rayledger_core.state.coverage import doubted
@@ -95,7 +96,7 @@ class Overview(Result):
 @dataclass(frozen=True)
 class ObjectDetail(Result):
     root: RecordedObject
-    health: State
+    health: Health
     parent: RecordedObject | None
     namesakes: list[RecordedObject]
     """The other objects that have had its name."""
@@ -144,7 +145,7 @@ class LiveQueries:
         names = Counter((each.kind, each.namespace, each.name) for each in owners)
         return Overview(
             [each for each in incidents if _matches(words, each.owner, f"{each.id} {each.kind} {each.severity}")],
-            [each for each in objects if _matches(words, each.object.ref, each.health.word)],
+            [each for each in objects if _matches(words, each.object.ref, each.health.label)],
             sorted(deleted, key=lambda each: each.gone_at or context.now, reverse=True),
             {name for name, count in names.items() if count > 1},
             reliability=reliability,
@@ -212,16 +213,16 @@ async def _reliability(context: QueryContext, log: IncidentProjection) -> tuple[
     return reliability, coverage
 
 
-def _qualified(health: State, reliability: Reliability, why_hidden: str) -> State:
+def _qualified(health: Health, reliability: Reliability, why_hidden: str) -> Health:
     """Trouble that was last seen still shows, but an object counts as healthy only on current evidence."""
-    if health.level in ("bad", "warn") or health[:2] == SUCCEEDED:
+    if health.level in ("bad", "warn") or health.reason is HealthReason.SUCCEEDED:
         return health
     if why_hidden:
-        return State("unknown", "unknown", why_hidden)
+        return Health("UNKNOWN", HealthReason.NOT_OBSERVED, message=why_hidden)
     if reliability.is_blind:
-        return State("unknown", "cannot see", f"last seen as {health.word}")
+        return Health("UNKNOWN", HealthReason.PHASE, phase="cannot see", message=f"last seen as {health.label}")
     if reliability.damaged and health.level == "good":
-        return State("unknown", "unconfirmed", f"{health.word}, according to a damaged ledger")
+        return Health("UNCONFIRMED", HealthReason.UNCONFIRMED, message=f"{health.label}, according to a damaged ledger")
     return health
 
 

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from rayledger_core.kube.text import counted, detail, duration, some
 from rayledger_core.reports.timeline.entries import Line, Tone
+from rayledger_core.state.serve import ACCESS_DENIED
 from rayledger_proto.probes import HeadProbed, ServeApp
 
 FAILURES = {
@@ -67,7 +68,7 @@ class HeadTimeline:
         self._incarnation = probe.incarnation or self._incarnation
 
     def _failure(self, probe: HeadProbed, failure: str, before: str | None) -> Line:
-        if failure in ("unauthorized", "proxy-forbidden"):
+        if failure in ACCESS_DENIED:
             return Line("ray-refuses", FAILURES[failure], "trouble")
         # A starting head fails in several ways in turn. If the head died, that already has an entry.
         if before in (*NO_ANSWER, "error") or not self._incarnation or (self._lost_at and not before):

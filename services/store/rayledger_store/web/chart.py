@@ -166,7 +166,7 @@ class _Layout:
 
     def _trouble_first(self, pod: Lane) -> tuple[bool, ...]:
         """A sort key that puts the pods that had trouble first."""
-        levels = [span.state.level for span, _ in shapes.visible_spans(pod, self._params.window)]
+        levels = [span.health.level for span, _ in shapes.visible_spans(pod, self._params.window)]
         troubled = any(entry.tone == "trouble" for entry in self._entries[pod.key])
         return "bad" not in levels, not troubled and "warn" not in levels, levels[-1] in ("good", "idle")
 

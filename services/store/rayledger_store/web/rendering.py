@@ -8,9 +8,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
 from markupsafe import Markup
 
+from rayledger_core.diagnosis.health import app_health
 from rayledger_core.kube.diffs import as_yaml
 from rayledger_core.kube.text import COLOUR, brief, counted, duration, value
-from rayledger_core.reports.lanes import app_state
 from rayledger_core.reports.timeline.decisions import describe_action, is_bookkeeping
 from rayledger_proto.decisions import Decided
 from rayledger_proto.gaps import Gap
@@ -72,7 +72,7 @@ ENVIRONMENT.filters |= {
     "around": Window.around,
     "began": began,
     "shape": shapes.shape,
-    "app_state": app_state,
+    "app_health": app_health,
     "describe_action": describe_action,
     "is_bookkeeping": is_bookkeeping,
     "panel_template": lambda data: f"panels/{PANELS.get(type(data), 'event')}.html",

@@ -6,7 +6,8 @@ from datetime import datetime
 from itertools import accumulate
 from typing import NamedTuple
 
-from rayledger_core.reports.lanes import WORST_FIRST, Lane, Span
+from rayledger_core.diagnosis.health import WORST_FIRST
+from rayledger_core.reports.lanes import Lane, Span
 from rayledger_core.reports.timeline import Entry
 from rayledger_proto.base import Position
 from rayledger_store.web.window import Window
@@ -21,7 +22,7 @@ class Bar(NamedTuple):
     x: float
     width: float
     level: str
-    word: str
+    label: str
     start: datetime
     end: datetime | None
     position: Position
@@ -42,10 +43,10 @@ def visible_spans(lane: Lane, window: Window) -> Iterator[tuple[Span, datetime |
 
 
 def bar(
-    window: Window, now: datetime, level: str, word: str, start: datetime, end: datetime | None, position: Position
+    window: Window, now: datetime, level: str, label: str, start: datetime, end: datetime | None, position: Position
 ) -> Bar:
     x = min(window.x(start), 100 - THINNEST_BAR)
-    return Bar(x, round(max(THINNEST_BAR, window.x(end or now) - x), 2), level, word, start, end, position)
+    return Bar(x, round(max(THINNEST_BAR, window.x(end or now) - x), 2), level, label, start, end, position)
 
 
 def bars(lane: Lane, window: Window, now: datetime) -> list[Bar]:
@@ -53,12 +54,12 @@ def bars(lane: Lane, window: Window, now: datetime) -> list[Bar]:
     drawn: list[Bar] = []
     edge = 0.0
     for span, end in visible_spans(lane, window):
-        whole = bar(window, now, span.state.level, span.state.word, span.start, end, span.position)
+        whole = bar(window, now, span.health.level, span.health.label, span.start, end, span.position)
         if end is None or window.x(end) >= edge:
             x = max(whole.x, edge)
             drawn.append(whole._replace(x=x, width=round(max(THINNEST_BAR, whole.x + whole.width - x), 2)))
             edge = round(x + drawn[-1].width, 2)
-        elif WORST_FIRST.index(span.state.level) < WORST_FIRST.index(drawn[-1].level):
+        elif WORST_FIRST.index(span.health.level) < WORST_FIRST.index(drawn[-1].level):
             drawn[-1] = whole._replace(x=drawn[-1].x, width=drawn[-1].width)
     return drawn
 
@@ -99,7 +100,7 @@ def replica_series(lanes: Sequence[Lane], window: Window, now: datetime) -> Repl
     ready: defaultdict[float, int] = defaultdict(int)
     for lane in lanes:
         for span, end in visible_spans(lane, window):
-            for steps in (existing, ready) if span.state.level == "good" else (existing,):
+            for steps in (existing, ready) if span.health.level == "good" else (existing,):
                 steps[round(window.x(span.start), 1)] += 1
                 steps[round(window.x(end or now), 1)] -= 1
     peak = max(accumulate(existing[x] for x in sorted(existing)), default=0)
@@ -110,7 +111,7 @@ def _caption(lanes: Sequence[Lane], window: Window, peak: int) -> str:
     lasting = (
         each for lane in lanes for each in visible_spans(lane, window) if each[1] is None or each[1] > window.end
     )
-    levels = [span.state.level for span, _ in lasting]
+    levels = [span.health.level for span, _ in lasting]
     caption = f"{levels.count('good')} of {len(levels)} ready at the end"
     return f"{caption}; {peak} at most" if peak > len(levels) else caption
 

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, NamedTuple
 
+from rayledger_core.diagnosis.health import Health, HealthReason, HealthState, app_health, status_health, unconfirmed
 from rayledger_core.ray.kinds import RAY_KINDS
-from rayledger_core.reports.lanes.health import reported, unconfirmed
-from rayledger_core.reports.lanes.states import State, app_state, pod_state, ray_state
+from rayledger_core.reports.timeline.pods import STARTING
 from rayledger_core.state.cache import Cache
-from rayledger_core.state.objects import KubeObject, Pod, RayJob, RayObject, RayService, read
+from rayledger_core.state.objects import Container, KubeObject, Pod, RayJob, RayObject, RayService, read
 from rayledger_core.state.rollout import Rollout
+from rayledger_core.state.serve import ACCESS_DENIED
 from rayledger_proto.base import Position, Ref
 from rayledger_proto.envelope import Stored
 from rayledger_proto.observations import ObjectObserved
@@ -19,6 +20,7 @@ from rayledger_proto.probes import HeadProbed, ServeState
 
 Role = Literal["owner", "ray", "app", "head", "worker", "pod"]
 KINDS_WITH_LANES = (*RAY_KINDS, "Pod")
+NOT_RECORDED = Health("UNKNOWN", HealthReason.PHASE, phase="not recorded")
 UNREADABLE = AttributeError, KeyError, TypeError, ValueError
 """What a version of an unexpected shape raises. One such version must not hide the rest."""
 
@@ -28,7 +30,7 @@ class Span(NamedTuple):
 
     start: datetime
     position: Position
-    state: State
+    health: Health
 
 
 @dataclass
@@ -42,27 +44,26 @@ class Lane:
     group: str = ""
     spans: list[Span] = field(default_factory=list)
     was_good: bool = False
-    is_deleting: bool = False
-    """For an app: whether Ray last reported it as DELETING."""
     end: datetime | None = None
     end_position: Position | None = None
 
-    def enter(self, state: State, stored: Stored) -> None:
+    def enter(self, health: Health, stored: Stored) -> None:
         self.end = self.end_position = None
-        self.was_good |= state.level == "good"
-        if not self.spans or self.spans[-1].state[:2] != state[:2]:
+        self.was_good |= health.level == "good"
+        last = self.spans[-1].health if self.spans else None
+        if last is None or (last.level, last.label) != (health.level, health.label):
             # Publishers' clocks differ, and a span must not run backwards.
             start = max(stored.event.time, self.spans[-1].start) if self.spans else stored.event.time
-            self.spans.append(Span(start, stored.position, state))
+            self.spans.append(Span(start, stored.position, health))
 
     def close(self, time: datetime, position: Position) -> None:
         if self.end is None:
             self.end, self.end_position = max(time, self.spans[-1].start), position
 
-    def state_at(self, position: Position) -> State | None:
+    def health_at(self, position: Position) -> Health | None:
         if self.end_position and self.end_position <= position:
             return None
-        return next((span.state for span in reversed(self.spans) if span.position <= position), None)
+        return next((span.health for span in reversed(self.spans) if span.position <= position), None)
 
 
 def ray_key(cluster_uid: str) -> str:
@@ -125,21 +126,21 @@ class Lanes:
             obj = read(data, stored.position)
             if isinstance(obj, RayObject):
                 self.objects.put(obj)
-            state = _describe(lane, obj) if isinstance(obj, Pod) else self._owner_state(obj)
+            health = _describe(lane, obj) if isinstance(obj, Pod) else self._owner_health(obj)
             if isinstance(obj, Pod) and self._outdates_probe(obj, data.change == "deleted"):
                 self._mark_unknown(stored, self.by_key[ray_key(obj.owner_uid)], *self._apps[obj.owner_uid].values())
         except UNREADABLE:
-            state = State("unknown", "unreadable")
+            health = _in_phase("UNKNOWN", "unreadable")
         if data.serve and not data.serve.error:
             self._wanted_apps[uid] = data.serve.apps
-        lane.enter(state, stored)
+        lane.enter(health, stored)
         if data.change == "deleted":
             self.close(uid, stored.event.time, stored.position)
 
-    def _owner_state(self, owner: KubeObject) -> State:
+    def _owner_health(self, owner: KubeObject) -> Health:
         """What its status says. While its head does not answer, a healthy status is only unconfirmed."""
         probe = self.last_probe(owner)
-        return unconfirmed(reported(owner), owner) if probe and probe.failure else reported(owner)
+        return unconfirmed(status_health(owner), owner) if probe and probe.failure else status_health(owner)
 
     def _outdates_probe(self, pod: Pod, deleted: bool) -> bool:
         """Whether this is a head that has died since its last probe. The prober notices that only later."""
@@ -151,7 +152,7 @@ class Lanes:
     def _mark_unknown(self, stored: Stored, *lanes: Lane) -> None:
         for lane in lanes:
             if lane.end is None:
-                lane.enter(State("unknown", "unknown"), stored)
+                lane.enter(Health("UNKNOWN", HealthReason.NOT_OBSERVED), stored)
 
     def _apply_probe(self, probe: HeadProbed, stored: Stored) -> None:
         uid = probe.cluster.uid
@@ -161,10 +162,10 @@ class Lanes:
             return
         lane = self.by_key.setdefault(ray_key(uid), Lane(ray_key(uid), "ray", "Ray dashboard", probe.cluster, uid))
         self._probes[uid] = probe
-        lane.enter(ray_state(probe, lane.was_good), stored)
+        lane.enter(_dashboard_health(probe, lane.was_good), stored)
         for key in (uid, cluster.parent_uid) if cluster else ():
             if owner := self.objects.get(key, RayObject):
-                self.by_key[key].enter(self._owner_state(owner), stored)
+                self.by_key[key].enter(self._owner_health(owner), stored)
         if probe.serve is not None:
             self._apply_serve(
                 probe.cluster, probe.serve, self._wanted_apps.get(cluster.parent_uid) if cluster else None, stored
@@ -179,20 +180,62 @@ class Lanes:
             lanes[name] = self.by_key.setdefault(key, Lane(key, "app", name, cluster, cluster.uid))
         for name, lane in lanes.items():
             if name in serve.apps:
-                lane.enter(app_state(serve.apps[name]), stored)
-                lane.is_deleting = serve.apps[name].status == "DELETING"
+                lane.enter(app_health(serve.apps[name]), stored)
             elif _was_removed(lane, wanted):
                 lane.close(stored.event.time, stored.position)
+            elif lane.was_good:
+                lane.enter(_in_phase("DOWN", "gone"), stored)
             else:
-                lane.enter(State("bad", "gone") if lane.was_good else State("idle", "not deployed"), stored)
+                lane.enter(Health("STOPPED", HealthReason.APP_NOT_DEPLOYED), stored)
 
 
 def _was_removed(app: Lane, wanted: tuple[str, ...] | None) -> bool:
     """Whether it was removed on purpose. `wanted` is None when only the cluster's history is read."""
-    return app.is_deleting if wanted is None else app.name not in wanted
+    return app.spans[-1].health.phase == "DELETING" if wanted is None else app.name not in wanted
 
 
-def _describe(lane: Lane, obj: Pod) -> State:
+def _describe(lane: Lane, obj: Pod) -> Health:
     lane.role = "head" if obj.is_head else "worker" if obj.is_worker else "pod"
     lane.group = obj.group
-    return pod_state(obj, lane.was_good)
+    return _pod_health(obj, lane.was_good)
+
+
+def _in_phase(state: HealthState, phase: str) -> Health:
+    return Health(state, HealthReason.PHASE, phase=phase)
+
+
+def _pod_health(pod: Pod, was_ready: bool) -> Health:
+    if pod.deleted_at:
+        return _in_phase("STOPPED", "terminating")
+    if pod.omitted:
+        return NOT_RECORDED
+    if pod.phase == "Succeeded":
+        return _in_phase("STOPPED", "completed")
+    if fault := next(filter(None, map(_fault, (*pod.init_containers, *pod.containers))), ""):
+        return _in_phase("DOWN", fault)
+    if pod.phase == "Failed":
+        return _in_phase("DOWN", pod.reason or "failed")
+    if pod.ready:
+        return Health("OK", HealthReason.READY)
+    if pod.phase == "Running":
+        return Health("DEGRADED" if was_ready or pod.restarts else "STARTING", HealthReason.NOT_READY)
+    if pod.condition("PodScheduled").status == "False":
+        return _in_phase("STARTING", "gated") if pod.gates else _in_phase("DEGRADED", "unschedulable")
+    init = next((each.name for each in pod.init_containers if each.running_since), "")
+    return _in_phase("STARTING", f"init: {init}" if init else "starting")
+
+
+def _fault(container: Container) -> str:
+    if container.waiting not in STARTING:
+        return container.waiting
+    if (ended := container.terminated) and ended.exit_code:
+        return f"exit {ended.exit_code}" if ended.reason in ("", "Error") else ended.reason
+    return ""
+
+
+def _dashboard_health(probe: HeadProbed, has_answered: bool) -> Health:
+    if probe.failure is None:
+        return _in_phase("OK", "answers")
+    if probe.failure in ACCESS_DENIED:
+        return _in_phase("UNKNOWN", probe.failure)
+    return _in_phase("DOWN", probe.failure) if has_answered else _in_phase("STARTING", "no answer yet")
