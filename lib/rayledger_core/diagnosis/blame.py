@@ -8,11 +8,11 @@ from rayledger_core.state.history.records import JobFailure
 from rayledger_proto.incidents import Blame
 from rayledger_proto.jobs import JobState
 
-# Ray's exceptions for work that was lost with a node or a process, as opposed to raising by itself.
+# Ray's exceptions for work that was lost with a node or a process, as opposed to code that raised by itself.
 _LOST_WORK = re.compile(r"NodeDied|WorkerCrashed|ObjectLost|OwnerDied|ActorDied|RayActorError|ActorUnavailable")
 _EXIT = re.compile(r"entrypoint command failed with exit code (-?\d+)")
 _SIGNALLED = (137, 143)
-_OPERATORS_OWN = {
+_PLATFORM_REASONS = {
     "HeadLost": "its head was lost",
     "SubmissionFailed": "it could not be submitted",
     "JobStatusCheckTimeoutExceeded": "the operator could not reach Ray",
@@ -26,7 +26,7 @@ class Attribution(NamedTuple):
 
 
 def attribute_failure(failure: JobFailure, state: JobState | None) -> Attribution:
-    """`state` is the last that Ray reported of this attempt."""
+    """`state` is what Ray last reported of this attempt."""
     message = (state.message if state else "") or failure.message
     exited = _EXIT.search(message)
     code = int(exited[1]) if exited else state.exit_code if state else None
@@ -38,8 +38,8 @@ def attribute_failure(failure: JobFailure, state: JobState | None) -> Attributio
         return Attribution("user", "its runtime environment could not be set up")
     if was_refused(failure):
         return Attribution("user", "Ray refused it")
-    if failure.reason in _OPERATORS_OWN:
-        return Attribution("platform", _OPERATORS_OWN[failure.reason])
+    if failure.reason in _PLATFORM_REASONS:
+        return Attribution("platform", _PLATFORM_REASONS[failure.reason])
     if failure.reason.endswith("DeadlineExceeded"):
         return _deadline(failure)
     if code and (code < 0 or code in _SIGNALLED):

@@ -279,11 +279,11 @@ class ClusterContext:
         related = self.outage and (set(apps) & set(self.outage.apps) or not self.any_serving)
         return self.role if related else CausalRole.UNRELATED
 
-    def pod(self, termination: TerminationRecord) -> Pod | None:
-        return next((pod for pod in self.pods if pod.uid == termination.pod.uid), None)
+    def pod(self, end: TerminationRecord) -> Pod | None:
+        return next((pod for pod in self.pods if pod.uid == end.pod.uid), None)
 
-    def log_tail(self, termination: TerminationRecord) -> LogTail | None:
-        return log_tail_of(self.history, termination)
+    def log_tail(self, end: TerminationRecord) -> LogTail | None:
+        return log_tail_of(self.history, end)
 
 
 def incident_key(kind: str, owner_uid: str, detail: str) -> str:
@@ -295,11 +295,11 @@ def top_owner(view: View, obj: KubeObject) -> KubeObject:
     return next((each for each in view.objects.owner_chain(obj)[::-1] if each.ref.kind in RAY_KINDS), obj)
 
 
-def log_tail_of(history: History, termination: TerminationRecord) -> LogTail | None:
+def log_tail_of(history: History, end: TerminationRecord) -> LogTail | None:
     """The log of the run that ended, or else of the container's latest run that left one."""
-    container = termination.pod.uid, termination.container
+    container = end.pod.uid, end.container
     ended = [each for each in history.log_tails if (each.pod_uid, each.container) == container and each.finished]
-    return max(ended, key=lambda each: (bool(each.log), each.finished == termination.at, each.at), default=None)
+    return max(ended, key=lambda each: (bool(each.log), each.finished == end.at, each.at), default=None)
 
 
 def running_since(pod: Pod) -> datetime | None:

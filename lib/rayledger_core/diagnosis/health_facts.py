@@ -7,7 +7,8 @@ from rayledger_core.diagnosis.context import ClusterContext, OwnerContext
 from rayledger_core.diagnosis.outages import ready_endpoints
 from rayledger_core.diagnosis.provenance import credit_status
 from rayledger_core.diagnosis.termination_impact import caused_by_head_loss
-from rayledger_core.diagnosis.termination_text import how_it_ended, name_terminated, name_workers
+from rayledger_core.diagnosis.termination_text import how_it_ended, name_terminated
+from rayledger_core.diagnosis.text import name_workers
 from rayledger_core.kube.text import clock, counted, sentence
 from rayledger_core.state import Pod, RayJob
 from rayledger_proto.incidents import Claim
@@ -72,11 +73,9 @@ def _cluster_facts(cluster: ClusterContext) -> Iterator[Claim]:
 
 
 def _worker_restarts(cluster: ClusterContext) -> Iterator[Claim]:
-    """A worker's restart is what people notice first, and it often comes after the incident has ended."""
-    if restarts := [
-        termination for termination in cluster.history.terminations if caused_by_head_loss(cluster, termination)
-    ]:
-        names = name_workers(list(dict.fromkeys(termination.pod.name for termination in restarts)))
+    """People often notice a worker's restart first, and it can come after the incident is resolved."""
+    if restarts := [end for end in cluster.history.terminations if caused_by_head_loss(cluster, end)]:
+        names = name_workers(each.pod for each in restarts)
         yield inferred(sentence(f"{names} restarted at {clock(restarts[-1].at)} as an effect of that"), *restarts)
 
 

@@ -1,4 +1,4 @@
-"""Turns findings into incidents: opens them, keeps them up to date, and says how they ended."""
+"""Turns findings into incidents, and decides when each opens, changes and is resolved."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -18,26 +18,27 @@ IncidentChange = tuple[Literal["opened", "updated", "resolved"], Incident]
 RUNBOOK = "docs/runbook.md"
 MAX_AFFECTED = 200
 REPEAT_WINDOW = timedelta(minutes=5)
-"""An incident that returns this soon is a repeat, and a third in a row stays open until it is gone for as long."""
+"""An incident that returns this soon after it recovered is a repeat."""
 FLAPPING_REPEATS = 2
+"""After this many repeats, an incident stays open until no rule has found it for a whole `REPEAT_WINDOW`."""
 
 
 @dataclass
 class IncidentTracker:
-    """The incidents of one owner, or of one shared cause, in one round."""
+    """The incidents of one owner, or of one global rule, before and after one evaluation."""
 
     view: View
     now: datetime
     timer: Timer
     before: dict[str, Incident]
     owner: Ref | None
-    """None for a shared cause."""
+    """None for a shared incident."""
     shared: dict[str, Incident] = field(default_factory=dict)
     """The open shared incidents, by key."""
     after: dict[str, Incident] = field(default_factory=dict)
 
     def record(self, finding: Finding) -> None:
-        """A cause must be entered before what follows from it."""
+        """A cause must be recorded before its effects."""
         key = finding.kind.key(self.owner.uid if self.owner else SHARED, finding.detail)
         if key not in self.after:
             self.after[key] = self._incident(key, finding)
@@ -46,13 +47,13 @@ class IncidentTracker:
         self.after.setdefault(incident.key, incident)
 
     def finish(self, *, owner_gone: bool, root_cause: Incident | None = None) -> list[IncidentChange]:
-        """Whatever was neither entered nor kept is over. `successor` now explains the outage."""
+        """Resolves what was neither recorded nor kept. A critical incident is superseded by `root_cause`, if given."""
         ended = [each for key, each in sorted(self.before.items()) if key not in self.after]
         endings = [change for each in ended for change in self._end(each, owner_gone, root_cause)]
         return [*self._opened_or_updated(), *endings]
 
     def supersede_all(self, successor: Incident) -> list[IncidentChange]:
-        """Ends every one, for an owner that can be seen no more."""
+        """Resolves every incident, for an owner that can no longer be observed."""
         return [self._resolved(each, "superseded", successor) for _, each in sorted(self.before.items())]
 
     def _incident(self, key: str, finding: Finding) -> Incident:
@@ -63,7 +64,7 @@ class IncidentTracker:
         assert owner
         obj, cause = self.view.objects.get(owner.uid), (self.shared | self.after).get(finding.follows)
         if old and old.peak == "critical" and finding.severity != "critical":
-            # The outage is over and its cause is not. What it cost stays on the record.
+            # The outage is over but its cause is not, so the incident keeps the outage's impact.
             finding = replace(finding, impact=(*(claim for claim in old.impact if claim.at), *finding.impact))
         claims = [claim for name in CLAIM_FIELDS for claim in getattr(finding, name)]
         fields = {name: value for name, value in vars(finding).items() if name in Incident.model_fields}
@@ -115,7 +116,7 @@ class IncidentTracker:
         if incident.severity == "critical":
             return root_cause
         opened = [each for key, each in self.after.items() if key not in self.before]
-        # An attempt's failure takes over from whatever ailed it, down to pods that the failure does not name.
+        # A job's failure supersedes every fault of that attempt, even of pods that the failure does not name.
         if failure := next((each for each in opened if each.blame), None):
             return failure
         opened = [each for each in opened if each.severity != "info"]
@@ -130,6 +131,6 @@ class IncidentTracker:
 
 
 def _content(incident: Incident) -> Json:
-    """The same facts, seen again in a later event, are no news."""
+    """What counts as a change. The same facts with later evidence do not."""
     of_claims: Json = {name: {"__all__": {"evidence"}} for name in CLAIM_FIELDS}
     return incident.model_dump(exclude=of_claims | {"evidence": True, "output_separated": True})

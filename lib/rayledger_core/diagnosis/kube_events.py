@@ -16,18 +16,18 @@ ROUNDING = timedelta(seconds=1)
 class KubeEvent:
     reason: str
     message: str
-    """With an outline in place of any log data."""
+    """The message, with an outline in place of any log data."""
     whole: str
-    """The message as recorded. It is for matching, and for `quoted`."""
+    """The message as recorded. It may hold log data, so it is only for matching and for `quoted`."""
     at: datetime
-    """Of its last repeat that we know of. The watcher reports a repeat only when the count has doubled."""
+    """The time of its last recorded repeat. The watcher reports a repeat only when the count has doubled."""
     position: Position
     first: datetime
     count: int
 
 
 def events_about(view: View, obj: KubeObject, *reasons: str, since: datetime | None = None) -> list[KubeEvent]:
-    """Those whose reason begins with one of these, the latest first."""
+    """The object's Events whose reason begins with one of `reasons`, the latest first."""
     events = (
         each for each in view.objects.children(obj, "Event") if nested.string(each.body, "reason").startswith(reasons)
     )

@@ -1,4 +1,4 @@
-"""Whether a service that was serving no longer is. Nothing else about one object is critical."""
+"""Detects that a RayService which was serving no longer is. Only that makes one object's incident critical."""
 
 from datetime import datetime
 
@@ -11,7 +11,7 @@ from rayledger_core.state.history.records import AppHistory
 from rayledger_proto.incidents import Claim
 
 ENDPOINT_SWITCH_SECONDS = 5
-"""Seconds. A Service has no endpoints for a moment when it is pointed at another cluster."""
+"""A Service has no endpoints for a moment when it is pointed at another cluster."""
 POD_CREATION_SECONDS = 10
 HEAD_RESTART_SECONDS = 600
 CLAIMS_SHOWN = 5
@@ -29,7 +29,7 @@ def with_outage(owner: OwnerContext) -> OwnerContext:
 
 
 def ready_endpoints(owner: OwnerContext) -> int | None:
-    """Of the serve Service. None if we may not see them."""
+    """How many ready pods are behind the serve Service, or None if rayledger may not see that."""
     if not all(owner.view.covers(kind, owner.ref.namespace) for kind in ("Service", "EndpointSlice")):
         return None
     # Unlike `Rollout.ready_endpoints`, this counts a Service that was made again by hand: clients reach that too.
@@ -50,7 +50,7 @@ def _apps_stopped(cluster: ClusterContext) -> Outage | None:
     down = {name: app.down.at for name, app in known.items() if app.down}
     if not down:
         return None
-    # Those that went together stay listed together, though one comes back before another.
+    # Apps that were lost together stay listed together, even if one comes back before another.
     losses = {known[name].lost_at for name in down if known[name].lost}
     stopped = {name: app for name, app in known.items() if app.down or app.lost_at in losses}
     impact = tuple(_stopped(name, app) for name, app in stopped.items())[:CLAIMS_SHOWN]
@@ -67,7 +67,7 @@ def _stopped(name: str, app: AppHistory) -> Claim:
 
 
 def _apps_found_stopped(cluster: ClusterContext) -> Outage | None:
-    """It began before we were looking. A cluster takes traffic only once its apps have run, so they did."""
+    """An outage that began before recording did. A cluster gets traffic only after its apps ran, so they have."""
     records = cluster.history.apps
     if not cluster.apps or any(app.serving_since for app in records.values()):
         return _found_unhealthy(cluster)
@@ -75,23 +75,23 @@ def _apps_found_stopped(cluster: ClusterContext) -> Outage | None:
         return None
     if not cluster.timer.passed(cluster.obj.created, POD_CREATION_SECONDS):
         return None
-    termination = cluster.head_terminations[-1] if cluster.head_terminations else None
+    end = cluster.head_terminations[-1] if cluster.head_terminations else None
     first_seen = cluster.history.answering.at if cluster.history.answering else cluster.obj.created
-    since = termination.at if termination else _not_ready_since(cluster.owner) or first_seen
+    since = end.at if end else _not_ready_since(cluster.owner) or first_seen
     impact = (
         seen(
             sentence(f"{name_apps(cluster.apps)} {'is' if len(cluster.apps) == 1 else 'are'} not serving"),
             cluster.probe,
-            termination,
+            end,
         ),
         inferred(f"The service did serve, since {cluster.name} was given its traffic.", cluster.owner.obj),
     )
     deploying = any(app.status == "DEPLOYING" for app in records.values())
-    return Outage(since, cluster.apps, impact, requested=deploying and not termination)
+    return Outage(since, cluster.apps, impact, requested=deploying and not end)
 
 
 def _head_recently_lost(cluster: ClusterContext) -> bool:
-    """Whether the apps must be gone, though Ray cannot be asked."""
+    """Whether the apps must have been lost with the head, even though Ray cannot be asked."""
     if cluster.obj.keeps_gcs_state:
         return False
     if cluster.head_started is None:

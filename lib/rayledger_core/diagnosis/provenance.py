@@ -36,5 +36,5 @@ def credit_status(owner: OwnerContext, claims: tuple[Claim, ...]) -> tuple[Claim
 def _app_evidence(cluster: ClusterContext) -> set[Position]:
     """The events that give app states. Terminations are left out, because those are observed in the pod itself."""
     records = (record for app in cluster.history.apps.values() for record in (app.down, app.changed) if record)
-    terminations = {each.position for each in cluster.history.terminations}
-    return {each.position for each in (cluster.probe, *records) if each} - terminations
+    ends = {each.position for each in cluster.history.terminations}
+    return {each.position for each in (cluster.probe, *records) if each} - ends

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import ClusterContext
+from rayledger_core.diagnosis.rules.version_skew import VERSION_SKEW
 from rayledger_core.diagnosis.text import kubectl
 from rayledger_core.kube.text import clock
 from rayledger_core.planners.service.serve_record import ServeRecord
@@ -11,7 +12,7 @@ from rayledger_core.state import KubeObject
 from rayledger_proto.incidents import Claim
 
 RESEND_SECONDS = 20
-"""Seconds. KubeRay looks every 2, and the first submission takes about 5."""
+"""KubeRay reconciles every 2 seconds, and the first submission takes about 5."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def recovery_of(cluster: ClusterContext) -> ServeRecovery:
         return ServeRecovery("Wait: rayledger sends the Serve config again as soon as Ray answers.", watch)
     if blocker := owner.blocker:
         stuck = inferred(f"Nothing will send the config again until incident {blocker.id} ({blocker.kind}) is over.")
-        if blocker.kind == "VersionSkew":
+        if blocker.kind == VERSION_SKEW.name:
             return ServeRecovery(blocker.remedy, blocker.command, stuck=(stuck,))
         return ServeRecovery("Bring KubeRay's operator back first.", f"rayledger why {blocker.id}", stuck=(stuck,))
     if cluster.active and owner.rolling_out:
@@ -57,11 +58,8 @@ def recovery_of(cluster: ClusterContext) -> ServeRecovery:
         return ServeRecovery(remedy, kubectl("describe", owner.clusters[-1].ref), stuck=(stuck,))
     if not _kuberay_will_not_resend(cluster):
         return ServeRecovery("Wait: KubeRay sends the config again once the head is ready and lists no app.", watch)
-    why = (
-        "KubeRay resends only when Ray lists no app at all"
-        if cluster.serve and cluster.serve.apps
-        else "No config has come"
-    )
+    has_apps = cluster.serve and cluster.serve.apps
+    why = "KubeRay resends only when Ray lists no app at all" if has_apps else "No config has come"
     stuck = inferred(f"{why}. Waiting will not help.", cluster.probe)
     remedy = "Make KubeRay send the config again, by adding a comment to it. Apps that run are left alone."
     return ServeRecovery(remedy, resend_command(owner.obj), stuck=(stuck,))

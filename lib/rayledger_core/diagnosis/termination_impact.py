@@ -1,6 +1,8 @@
-"""What a death meant: whether it is over, and what it cost."""
+"""What a terminated container or pod did to its cluster: whether it caused an outage, and whether it is over."""
 
+from collections.abc import Callable
 from datetime import timedelta
+from operator import attrgetter
 
 from rayledger_core.diagnosis.context import CausalRole, ClusterContext, running_since
 from rayledger_core.diagnosis.findings import IncidentKind
@@ -8,100 +10,94 @@ from rayledger_core.diagnosis.kube_events import KubeEvent, events_about
 from rayledger_core.state.history.records import TerminationRecord
 
 SETTLE_SECONDS = 30
-"""Seconds that a restarted container must run before its death is taken to be over."""
+"""Seconds that a restarted container must run before its termination counts as over."""
 REORDER_SECONDS = 2
-"""Seconds. A pod's deletion can be reported before that of the object that owned it."""
+"""A pod's deletion can be reported before that of the object that owned it."""
 EFFECT_WINDOW = timedelta(minutes=3)
-"""How far apart a death and its effect may be. Ray can take that long to give up on a silent node."""
+"""How far apart a termination and its effect may be. Ray can take that long to give up on an unreachable node."""
 ENDPOINT_REMOVAL = timedelta(seconds=15)
 LOOP_WINDOW = timedelta(minutes=15)
+"""Terminations this close together count as one crash loop."""
 STOPPED_BY_SIGNAL = (0, 1, 137, 143)
 """Exit codes. `ray start` answers SIGTERM with 1."""
+_signature = attrgetter("group", "container", "how", "reason")
 
 
-def caused_outage(cluster: ClusterContext, termination: TerminationRecord) -> bool:
-    """Whether this death accounts for the present outage."""
+def caused_outage(cluster: ClusterContext, end: TerminationRecord) -> bool:
+    """Whether this termination accounts for the current outage."""
     outage = cluster.outage
-    if not outage or not termination.main or abs(termination.at - outage.since) > EFFECT_WINDOW:
+    if not outage or not end.main or abs(end.at - outage.since) > EFFECT_WINDOW:
         return False
-    # A pod leaves its Service at once, so an earlier death cannot be why the endpoints went.
-    if not outage.apps and outage.since - termination.at > ENDPOINT_REMOVAL:
+    # A pod leaves its Service at once, so an earlier termination cannot be why the endpoints were lost.
+    if not outage.apps and outage.since - end.at > ENDPOINT_REMOVAL:
         return False
-    # Apps that have come back since had got over it.
-    affected = [name for name in outage.apps if name in termination.held] or outage.apps
+    # Apps that have served again since then had recovered from it.
+    affected = [name for name in outage.apps if name in end.held] or outage.apps
     serving_times = [cluster.history.apps[name].serving_since for name in affected if name in cluster.history.apps]
-    if serving_times and all(since and since > termination.at + timedelta(seconds=2) for since in serving_times):
+    if serving_times and all(since and since > end.at + timedelta(seconds=2) for since in serving_times):
         return False
-    returns = [cluster.history.apps[name].serving_since for name in termination.held if name in cluster.history.apps]
-    if not outage.apps and returns and all(back and termination.at < back <= outage.since for back in returns):
+    returns = [cluster.history.apps[name].serving_since for name in end.held if name in cluster.history.apps]
+    if not outage.apps and returns and all(back and end.at < back <= outage.since for back in returns):
         return False
-    if termination.head or set(termination.held) & set(outage.apps):
+    if end.head or set(end.held) & set(outage.apps):
         return True
-    # A service's worker is ready only while it has a replica, which is all we know where Ray will not say.
+    # A service's worker is ready only while it has a replica, which is the only clue if Ray cannot be asked.
     located = any(app.ips for app in cluster.history.apps.values())
-    return (termination.was_ready or cluster.timer.one_shot) and not (outage.apps and located)
+    return (end.was_ready or cluster.timer.one_shot) and not (outage.apps and located)
 
 
-def is_ongoing(cluster: ClusterContext, termination: TerminationRecord, kind: IncidentKind, detail: str = "") -> bool:
-    if caused_outage(cluster, termination) or not cluster.timer.passed(termination.at, SETTLE_SECONDS):
+def is_ongoing(cluster: ClusterContext, end: TerminationRecord, kind: IncidentKind, detail: str = "") -> bool:
+    """Whether the cluster has yet to recover from this termination."""
+    if caused_outage(cluster, end) or not cluster.timer.passed(end.at, SETTLE_SECONDS):
         return True
-    pod = cluster.pod(termination)
+    pod = cluster.pod(end)
     if pod is None:
-        return cluster.owner.is_open(kind.name, detail) and _short_of_pods(cluster, termination)
-    container = next(
-        (each for each in (*pod.init_containers, *pod.containers) if each.name == termination.container), None
-    )
+        return cluster.owner.is_open(kind.name, detail) and _short_of_pods(cluster, end)
+    container = next((each for each in (*pod.init_containers, *pod.containers) if each.name == end.container), None)
     if container is None:
         return pod.dead
-    end = container.terminated or container.last_terminated
-    if end is None or end.started != termination.started:
+    latest = container.terminated or container.last_terminated
+    if latest is None or latest.started != end.started:
         return False
     if not container.running_since:
         return True
-    # In a loop, a run proves nothing until it has outlasted the last one.
-    lifetime = (
-        (termination.at - termination.started).total_seconds()
-        if termination.started and len(series_of(cluster, termination)) > 1
-        else 0
-    )
+    # In a crash loop, a run counts as a recovery only once it has clearly outlasted the previous one.
+    lifetime = (end.at - end.started).total_seconds() if end.started and len(series_of(cluster, end)) > 1 else 0
     return not cluster.timer.passed(container.running_since, min(max(SETTLE_SECONDS, 2 * lifetime), 600))
 
 
-def causal_role(cluster: ClusterContext, terminations: list[TerminationRecord]) -> CausalRole:
-    if any(caused_outage(cluster, termination) for termination in terminations):
+def ongoing_terminations(
+    cluster: ClusterContext, kind: IncidentKind, matches: Callable[[TerminationRecord], object], detail: str = ""
+) -> list[TerminationRecord]:
+    """The terminations that a rule should report: those that match, are not over, and have no other explanation."""
+    return [end for end in independent_terminations(cluster) if matches(end) and is_ongoing(cluster, end, kind, detail)]
+
+
+def causal_role(cluster: ClusterContext, ends: list[TerminationRecord]) -> CausalRole:
+    if any(caused_outage(cluster, end) for end in ends):
         return CausalRole.TRIGGER
-    return (
-        CausalRole.OBSTACLE
-        if cluster.active and any(termination.head and termination.main for termination in terminations)
-        else CausalRole.UNRELATED
-    )
+    return cluster.role if any(end.head and end.main for end in ends) else CausalRole.UNRELATED
 
 
-def series_of(cluster: ClusterContext, termination: TerminationRecord) -> list[TerminationRecord]:
-    """This death and those like it that led up to it, in whichever pod of the group."""
-    series = [termination]
+def series_of(cluster: ClusterContext, end: TerminationRecord) -> list[TerminationRecord]:
+    """This termination and the similar ones that led up to it, in any pod of its group."""
+    series = [end]
     for each in reversed(cluster.history.terminations):
-        alike = (each.group, each.container, each.how, each.reason) == (
-            termination.group,
-            termination.container,
-            termination.how,
-            termination.reason,
-        )
-        if alike and timedelta(0) < series[0].at - each.at < LOOP_WINDOW:
+        if _signature(each) == _signature(end) and timedelta(0) < series[0].at - each.at < LOOP_WINDOW:
             series.insert(0, each)
     return series
 
 
-def caused_by_head_loss(cluster: ClusterContext, termination: TerminationRecord) -> bool:
-    """A raylet exits when it cannot reach the GCS that it registered with."""
-    if termination.head or termination.how != "exited" or termination.reason == "OOMKilled":
+def caused_by_head_loss(cluster: ClusterContext, end: TerminationRecord) -> bool:
+    """Whether a worker exited because of its head. A raylet exits when it loses the GCS that it registered with."""
+    if end.head or end.how != "exited" or end.reason == "OOMKilled":
         return False
-    lost = (each for each in cluster.head_terminations if not termination.started or termination.started <= each.at)
-    return any(each.at <= termination.at + timedelta(seconds=2) < each.at + LOOP_WINDOW for each in lost)
+    lost = (each for each in cluster.head_terminations if not end.started or end.started <= each.at)
+    return any(each.at <= end.at + timedelta(seconds=2) < each.at + LOOP_WINDOW for each in lost)
 
 
 def independent_terminations(cluster: ClusterContext) -> list[TerminationRecord]:
-    """Those that no other incident tells of: a lost node's, or that of a service whose head lost its state."""
+    """The terminations that are not explained by a lost node, a lost head, or the loss of Serve's state."""
     returns = [app.serving_since for app in cluster.history.apps.values() if app.lost_at and app.serving_since]
     lost = lost_serve_state(cluster)
     explained = [each for each in cluster.head_terminations if lost or any(each.at <= back for back in returns)]
@@ -113,42 +109,43 @@ def independent_terminations(cluster: ClusterContext) -> list[TerminationRecord]
 
 
 def lost_serve_state(cluster: ClusterContext) -> bool:
-    """Whether apps are down because the head went, taking them along."""
+    """Whether apps are down because their state was lost with the head."""
     outage = cluster.outage
     if not (outage and outage.apps):
         return False
     records = [cluster.history.apps[name] for name in outage.apps if name in cluster.history.apps]
     if any(app.lost for app in records):
         return True
-    died = any(caused_outage(cluster, termination) for termination in cluster.head_terminations)
+    died = any(caused_outage(cluster, end) for end in cluster.head_terminations)
     if any(app.serving_since for app in cluster.history.apps.values()):
         return died and any(app.vanished for app in records)
     return not cluster.obj.keeps_gcs_state and (died or cluster.head is None or head_was_replaced(cluster))
 
 
 def head_was_replaced(cluster: ClusterContext) -> bool:
-    """Without having seen it happen: the head is younger than the Service that was made once it served."""
+    """Inferred without a record of it: the head is newer than the Service that was created once it served."""
     service = cluster.owner.serve_service
-    born = max(cluster.obj.created + timedelta(seconds=10), service.created if service else cluster.obj.created)
-    return cluster.head is not None and cluster.head.created > born
+    threshold = max(cluster.obj.created + timedelta(seconds=10), service.created if service else cluster.obj.created)
+    return cluster.head is not None and cluster.head.created > threshold
 
 
-def _short_of_pods(cluster: ClusterContext, termination: TerminationRecord) -> bool:
-    if termination.head:
+def _short_of_pods(cluster: ClusterContext, end: TerminationRecord) -> bool:
+    if end.head:
         return cluster.head_up_since is None
-    wanted = sum(each.wanted_pods for each in cluster.obj.spec.groups if each.name == termination.group)
-    return sum(pod.group == termination.group and bool(running_since(pod)) for pod in cluster.workers) < wanted
+    wanted = sum(each.wanted_pods for each in cluster.obj.spec.groups if each.name == end.group)
+    return sum(pod.group == end.group and bool(running_since(pod)) for pod in cluster.workers) < wanted
 
 
-def liveness_kill(cluster: ClusterContext, termination: TerminationRecord) -> KubeEvent | None:
-    pod = cluster.pod(termination)
-    if pod is None or termination.how != "exited" or termination.reason == "OOMKilled":
+def liveness_kill(cluster: ClusterContext, end: TerminationRecord) -> KubeEvent | None:
+    """The Event that shows that the kubelet killed this container for failing a probe."""
+    pod = cluster.pod(end)
+    if pod is None or end.how != "exited" or end.reason == "OOMKilled":
         return None
     for kill in events_about(cluster.view, pod, "Killing"):
-        during_run = termination.started is None or kill.at >= termination.started
-        # Not every repeat is reported, so a habit stands for the kills in between.
-        looping = kill.count > 1 or termination.at - kill.at < timedelta(minutes=1)
-        habitual = termination.exit_code in STOPPED_BY_SIGNAL and looping and 2 * kill.count >= pod.restarts
-        if "probe" in kill.message and kill.first <= termination.at + timedelta(seconds=2) and (during_run or habitual):
+        during_run = end.started is None or kill.at >= end.started
+        # Not every repeat of an Event is recorded, so a pattern of kills stands in for the missing ones.
+        looping = kill.count > 1 or end.at - kill.at < timedelta(minutes=1)
+        fits_pattern = end.exit_code in STOPPED_BY_SIGNAL and looping and 2 * kill.count >= pod.restarts
+        if "probe" in kill.message and kill.first <= end.at + timedelta(seconds=2) and (during_run or fits_pattern):
             return kill
     return None

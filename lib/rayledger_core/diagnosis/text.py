@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 
-from rayledger_core.kube.text import COLOUR, brief, some
+from rayledger_core.kube.text import COLOUR, brief, counted, some
 from rayledger_core.masking.output import OMITTED, outline
 from rayledger_core.state.objects import KubeObject
 from rayledger_proto.base import Ref
@@ -41,7 +41,7 @@ def error_line(text: str) -> str:
 
 
 def outline_line(text: str, pick: Callable[[str], str] = error_line) -> str:
-    """All that may be said of log data outside `Claim.output`: a line of its outline, and where that was raised."""
+    """What may be said of log data outside `Claim.output`: a line of its outline, and where that was raised."""
     kept = outline(text)
     line, frames = pick(kept), _FRAME.findall(kept)
     return f"{line} ({', '.join(frames[-1])})" if frames and _EXCEPTION.search(line) else line or OMITTED
@@ -57,3 +57,8 @@ def timeline_command(target: Ref, *flags: str) -> str:
 
 def qualified_names(objects: Iterable[KubeObject]) -> list[str]:
     return [f"{each.ref.namespace}/{each.ref}" for each in objects]
+
+
+def name_workers(pods: Iterable[KubeObject | Ref]) -> str:
+    names = list(dict.fromkeys(pod.name for pod in pods))
+    return f"worker {names[0]}" if len(names) == 1 else f"{counted(len(names), 'worker')} ({some(names, 2)})"

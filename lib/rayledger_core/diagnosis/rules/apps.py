@@ -36,9 +36,7 @@ def apps_missing(cluster: ClusterContext) -> Findings:
         return
     records = cluster.history.apps
     gone = [
-        name
-        for name in cluster.apps
-        if name in records and records[name].vanished and records[name].status != "DEPLOY_FAILED"
+        name for name in cluster.apps if (app := records.get(name)) and app.vanished and app.status != "DEPLOY_FAILED"
     ]
     if gone and cluster.active:
         yield _vanished(cluster, gone)
@@ -79,12 +77,8 @@ def _never_sent(cluster: ClusterContext) -> Findings:
     if expected_from and not cluster.timer.passed(expected_from, FIRST_CONFIG_SECONDS):
         return
     names, recovery, failure = absent_apps(cluster), recovery_of(cluster), _failed_submission(cluster)
-    cause = [
-        seen(
-            f"Head {cluster.head and cluster.head.name} is ready, and Ray does not run {name_apps(names)}.",
-            cluster.probe,
-        )
-    ]
+    text = f"Head {cluster.head and cluster.head.name} is ready, and Ray does not run {name_apps(names)}."
+    cause = [seen(text, cluster.probe)]
     if failure:
         cause.append(quoted("The operator's attempt to send the config failed", failure.whole, failure, pick=brief))
     yield Finding(
@@ -124,8 +118,7 @@ def deploy_loop(cluster: ClusterContext) -> Findings:
         ),
         cause=(
             seen(
-                f"Ray was sent a config at least {count} more times during the build, with no spec edit.",
-                cluster.probe,
+                f"Ray was sent a config at least {count} more times during the build, with no spec edit.", cluster.probe
             ),
             inferred("Each submission cancels the build that is under way."),
         ),
@@ -202,7 +195,7 @@ def _has_failed(cluster: ClusterContext, name: str, app: ServeApp) -> bool:
         return False
     if app.status == "DEPLOY_FAILED":
         return True
-    # Replicas that went with a pod, or were killed for memory, are not the app's failure.
+    # Replicas that were lost with a pod, or were killed for memory, are not the app's failure.
     losses = (*cluster.history.terminations, *cluster.history.memory_kills)
     if any(abs(each.at - record.changed.at) < EFFECT_WINDOW for each in losses):
         return False
@@ -216,7 +209,7 @@ def _rays_explanation(cluster: ClusterContext, name: str, app: ServeApp) -> Clai
 
 
 def _error(app: ServeApp) -> str:
-    """It is log data."""
+    """Ray's error for the app. It is log data."""
     messages = [each.message for each in app.deployments.values() if each.status in ("DEPLOY_FAILED", "UNHEALTHY")]
     return "\n".join([app.message, *messages[:1]]).strip()
 
@@ -241,7 +234,7 @@ def _rejection(cluster: ClusterContext) -> tuple[str, Evidence] | None:
 
 
 def _failed_submission(cluster: ClusterContext) -> KubeEvent | None:
-    """KubeRay's last word on the present config, if that is a failure."""
+    """KubeRay's latest Event about submitting the current config, if it reports a failure."""
     edit = cluster.owner.last_edit("serve")
     reasons = ("FailedToUpdateServeApplications", "UpdatedServeApplications")
     found = events_about(cluster.view, cluster.owner.obj, *reasons, since=edit.at if edit else cluster.obj.created)

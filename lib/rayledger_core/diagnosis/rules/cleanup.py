@@ -1,4 +1,4 @@
-"""Deletions that do not finish."""
+"""Deletions that do not finish, and clusters that outlive their job."""
 
 from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import OwnerContext
@@ -17,12 +17,12 @@ CLEANUP_STUCK = IncidentKind("CleanupStuck", may_quote_logs=False)
 FINALIZE_SECONDS = 30
 JOB_CLEANUP_SECONDS = 30
 REDIS_CLEANUP_SECONDS = 330
-"""Seconds. The clean-up Job has a deadline of 300."""
+"""The clean-up Job has a deadline of 300 seconds."""
 
 
 @CLEANUP_STUCK.owner_rule(priority=410)
 def deletion_stuck(owner: OwnerContext) -> Findings:
-    # A service waits for its clusters, so theirs is the earlier cause.
+    # A service waits for its clusters, so a stuck cluster is the earlier cause.
     held = [each for each in (*owner.all_clusters, owner.obj) if each.deleted_at and each.finalizers]
     if not held or (since := (obj := held[0]).deleted_at) is None:
         return
@@ -51,7 +51,7 @@ def deletion_stuck(owner: OwnerContext) -> Findings:
 
 @CLEANUP_STUCK.owner_rule(priority=440)
 def job_cluster_kept(owner: OwnerContext) -> Findings:
-    """Keeping it is the default, so this is only about a job that asks for clean-up."""
+    """Keeping the cluster is the default, so this concerns only a job that asks for clean-up."""
     if not (job := owner.job):
         return
     spec = job.spec

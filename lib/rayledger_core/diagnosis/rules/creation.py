@@ -35,7 +35,7 @@ def create_rejected(owner: OwnerContext) -> Findings:
         return
     if not owner.overdue(CREATE_REJECTED.name, "", refusal.since, RETRY_SECONDS):
         return
-    # Each attempt names a new pod, which is no news.
+    # Each attempt names a new pod, which must not update the incident.
     message = brief(_GENERATED_NAME.sub("the pod", _PREAMBLE.sub("", refusal.message)))
     namespace, quota = owner.ref.namespace, "quota" in message
     serving = owner.active is None or refusal.parent in (owner.obj, owner.active.obj)
@@ -77,28 +77,23 @@ def _refusals_of_kuberay(cluster: ClusterContext) -> Iterator[RejectedCreate]:
     failure = cluster.obj.condition("ReplicaFailure")
     if cluster.obj.holds("ReplicaFailure") and failure.reason.startswith("FailedCreate"):
         yield RejectedCreate(cluster.obj, failure.message, changed_at(cluster.obj, "ReplicaFailure"), cluster.obj)
-    # Any failure ends KubeRay's pass before the pods, so an Event counts only while some are missing.
-    wanted = 1 + cluster.obj.spec.wanted_workers
-    if len(cluster.pods) >= wanted:
+    # Any failure ends KubeRay's reconcile before it creates pods, so an Event counts only while some are missing.
+    if len(cluster.pods) > cluster.obj.spec.wanted_workers:
         return
     suspended = cluster.obj.status.suspended_at
     newest = max((pod.created for pod in cluster.pods), default=suspended or cluster.obj.created)
     if found := events_about(
         cluster.view, cluster.obj, "FailedToCreate", "AutoscalerServiceAccountNotFound", since=newest
     ):
-        # The Event may be of a failure that was overcome, so the operator's time to retry runs from the lack.
+        # The Event may be about a failure that has passed, so the wait runs from when a pod last went missing.
         history = cluster.history
-        changes = (
-            *history.edits,
-            *history.scalings,
-            *(termination for termination in history.terminations if not termination.container),
-        )
+        changes = (*history.edits, *history.scalings, *(end for end in history.terminations if not end.container))
         since = max(newest, min(each.first for each in found), *(change.at for change in changes))
         yield RejectedCreate(cluster.obj, found[0].message, since, found[0])
 
 
 def _refusals_of_kuberay_for_service(owner: OwnerContext) -> Iterator[RejectedCreate]:
-    """KubeRay also reports a failure when its cache is behind and it creates something twice."""
+    """Counts an Event only while its object is missing: with a stale cache, KubeRay fails to create things twice."""
     service, found = owner.obj, []
     pending = owner.pending_name
     if pending and all(each.name != pending for each in owner.all_clusters):

@@ -1,4 +1,4 @@
-"""A head that is ready and does not answer."""
+"""Heads that are ready, but whose dashboard does not answer."""
 
 from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import ClusterContext
@@ -21,11 +21,8 @@ ANSWER_SECONDS = 45
 @DASHBOARD_UNREACHABLE.cluster_rule(priority=320)
 def dashboard_unreachable(cluster: ClusterContext) -> Findings:
     probe, failing, up = cluster.probe, cluster.history.failing, cluster.head_up_since
-    if (
-        up is None
-        or cluster.head is None
-        or any(each.kind == DASHBOARD_UNREACHABLE.name for each in cluster.owner.shared_incidents)
-    ):
+    all_unreachable = any(each.kind == DASHBOARD_UNREACHABLE.name for each in cluster.owner.shared_incidents)
+    if up is None or cluster.head is None or all_unreachable:
         return
     if probe is None:
         yield from (Inconclusive(DASHBOARD_UNREACHABLE), Inconclusive(VERSION_SKEW, "api"))
@@ -66,6 +63,7 @@ def dashboard_unreachable(cluster: ClusterContext) -> Findings:
 
 @DASHBOARD_UNREACHABLE.global_rule(priority=40)
 def all_heads_unreachable(context: GlobalContext) -> Findings:
+    """If rayledger can reach no head, that is one fault of its own and not one in each cluster."""
     view = context.view
     failing = context.existing(view.history.flagged("unreachable"))
     probes = {cluster: probe for cluster in failing if (probe := view.probe(cluster))}
@@ -77,6 +75,7 @@ def all_heads_unreachable(context: GlobalContext) -> Findings:
         return
     owners, probe = context.top_owners(clusters), probes[clusters[0]]
     records = filter(None, (view.history.of(cluster.uid).failing for cluster in clusters))
+    message = brief(probe.answer.message) or probe.answer.failure
     how = "may not use the API server's proxy to reach" if forbidden else "cannot reach"
     yield Finding(
         kind=DASHBOARD_UNREACHABLE,
@@ -86,14 +85,7 @@ def all_heads_unreachable(context: GlobalContext) -> Findings:
         impact=(
             inferred(f"No workload is harmed, but Ray's own state is unknown for {some(qualified_names(owners), 6)}."),
         ),
-        cause=(
-            seen(
-                sentence(
-                    f"Asking {probe.answer.head.name} gave: {brief(probe.answer.message) or probe.answer.failure}"
-                ),
-                probe,
-            ),
-        ),
+        cause=(seen(sentence(f"Asking {probe.answer.head.name} gave: {message}"), probe),),
         remedy="Grant `get` on pods/proxy, or run rayledger inside the cluster."
         if forbidden
         else "Open the heads' dashboard port to rayledger, or from outside the cluster, to the API server.",
@@ -103,17 +95,13 @@ def all_heads_unreachable(context: GlobalContext) -> Findings:
 
 
 def _all_unreachable(context: GlobalContext, failing: list[KubeObject]) -> list[KubeObject]:
-    """Several ready heads that have long been silent, while none answers."""
+    """The ready heads, if several have been unreachable for long and no head answers."""
     view = context.view
     if len(failing) < 2 or any(probe.answer.failure in (None, "unauthorized") for probe in view.probes.values()):
         return []
     ready = [cluster for cluster in failing if (head := view.objects.head(cluster)) and head.ready]
-    records = [record for cluster in ready if (record := view.history.of(cluster.uid).failing)]
-    return (
-        ready
-        if len(records) > 1 and context.timer.observed_for(min(record.at for record in records), ANSWER_SECONDS)
-        else []
-    )
+    times = [record.at for cluster in ready if (record := view.history.of(cluster.uid).failing)]
+    return ready if len(times) > 1 and context.timer.observed_for(min(times), ANSWER_SECONDS) else []
 
 
 def _health_check_command(cluster: ClusterContext) -> str:

@@ -8,12 +8,13 @@ from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import CausalRole, ClusterContext, running_since
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, Inconclusive
 from rayledger_core.diagnosis.rules.drift import orphaned_pods
-from rayledger_core.diagnosis.termination_impact import independent_terminations, is_ongoing, series_of
+from rayledger_core.diagnosis.termination_impact import ongoing_terminations, series_of
 from rayledger_core.diagnosis.termination_text import termination_claims, why_no_log
 from rayledger_core.diagnosis.text import amounts, kubectl
 from rayledger_core.kube.text import clock, sentence
 from rayledger_core.ray.capacity import FROM_THE_NODE, Offer, declared_by, offer_of
 from rayledger_core.ray.model import WorkerGroup
+from rayledger_core.state.history.records import TerminationRecord
 
 INFEASIBLE_DEMAND = IncidentKind("InfeasibleDemand", may_quote_logs=False)
 AUTOSCALER_STALLED = IncidentKind("AutoscalerStalled")
@@ -31,7 +32,7 @@ class ResourceDemand:
     resources: dict[str, float]
     since: datetime
     app: str = ""
-    """If it is a Serve replica."""
+    """The Serve app, if the demand is for one of its replicas."""
 
 
 @INFEASIBLE_DEMAND.cluster_rule(priority=270)
@@ -51,31 +52,26 @@ def infeasible_demand(cluster: ClusterContext) -> Findings:
 
 @AUTOSCALER_STALLED.cluster_rule(priority=280)
 def autoscaler_crashed(cluster: ClusterContext) -> Findings:
-    own = (
-        each
-        for each in independent_terminations(cluster)
-        if each.container == "autoscaler" and each.reason != "OOMKilled"
-    )
-    terminations = [each for each in own if is_ongoing(cluster, each, AUTOSCALER_STALLED)]
-    if not (terminations and cluster.head and cluster.head_up_since) or orphaned_pods(cluster):
+    ends = ongoing_terminations(cluster, AUTOSCALER_STALLED, _is_autoscaler_crash)
+    if not (ends and cluster.head and cluster.head_up_since) or orphaned_pods(cluster):
         return
-    termination = terminations[-1]
-    for_good = cluster.head.restart_policy == "Never"
-    if not for_good and len(series_of(cluster, termination)) < 2 and not cluster.timer.one_shot:
+    end = ends[-1]
+    stays_down = cluster.head.restart_policy == "Never"
+    if not stays_down and len(series_of(cluster, end)) < 2 and not cluster.timer.one_shot:
         return
     yield Finding(
         kind=AUTOSCALER_STALLED,
-        since=series_of(cluster, termination)[0].at,
-        summary=f"The autoscaler {'has exited' if for_good else 'keeps exiting'} with code {termination.exit_code}.",
-        impact=(inferred(f"Cluster {cluster.name} neither grows nor shrinks.", termination),),
-        cause=termination_claims(cluster, termination),
-        stuck=(inferred("The head's restartPolicy is Never, so it stays down.", cluster.head),) if for_good else (),
+        since=series_of(cluster, end)[0].at,
+        summary=f"The autoscaler {'has exited' if stays_down else 'keeps exiting'} with code {end.exit_code}.",
+        impact=(inferred(f"Cluster {cluster.name} neither grows nor shrinks.", end),),
+        cause=termination_claims(cluster, end),
+        stuck=(inferred("The head's restartPolicy is Never, so it stays down.", cluster.head),) if stays_down else (),
         ruled_out=("the head's Ray container, which runs",),
-        not_allowed=why_no_log(cluster.owner.policy, cluster.log_tail(termination)),
+        not_allowed=why_no_log(cluster.owner.policy, cluster.log_tail(end)),
         remedy="Read the autoscaler's log. Until it is back, set the groups' replicas by hand.",
-        command=kubectl("logs", termination.pod, "-c autoscaler", *([] if for_good else ["--previous"])),
+        command=kubectl("logs", end.pod, "-c autoscaler", *([] if stays_down else ["--previous"])),
         prevention="Let the head reach the API server, and give every group a CPU limit or num-cpus.",
-        affected=(cluster.ref, termination.pod),
+        affected=(cluster.ref, end.pod),
     )
 
 
@@ -122,6 +118,10 @@ def autoscaler_idle(cluster: ClusterContext) -> Findings:
             )
 
 
+def _is_autoscaler_crash(end: TerminationRecord) -> bool:
+    return end.container == "autoscaler" and end.reason != "OOMKilled"
+
+
 def _no_pod_fits(cluster: ClusterContext, demand: ResourceDemand, shortfall: str) -> Finding:
     return Finding(
         kind=INFEASIBLE_DEMAND,
@@ -164,9 +164,8 @@ def _waits_for_room(cluster: ClusterContext, resources: dict[str, float]) -> boo
     demands = cluster.probe.answer.demands if cluster.probe else None
     if demands and any(_declarable(each.resources) == _declarable(resources) for each in demands):
         return bool(_declarable(resources))
-    demand = ResourceDemand("", _declarable(resources), cluster.obj.created)
     groups = (cluster.obj.spec.head, *cluster.obj.spec.groups)
-    return not any(offer_of(group).fits(demand.resources) for group in groups)
+    return not any(offer_of(group).fits(_declarable(resources)) for group in groups)
 
 
 def _declarable(resources: dict[str, float]) -> dict[str, float]:
@@ -187,8 +186,7 @@ def _groups_that_can_grow(cluster: ClusterContext) -> list[WorkerGroup]:
 
 
 def _is_scaling_up(cluster: ClusterContext) -> bool:
-    wanted = cluster.obj.spec.wanted_workers
-    return sum(bool(running_since(pod)) for pod in cluster.workers) < wanted
+    return sum(bool(running_since(pod)) for pod in cluster.workers) < cluster.obj.spec.wanted_workers
 
 
 def _is_at_capacity(cluster: ClusterContext, demand: ResourceDemand) -> bool:

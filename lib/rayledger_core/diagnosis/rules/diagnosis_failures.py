@@ -1,4 +1,4 @@
-"""Errors in rayledger's own rules and memory. Silence would look like health."""
+"""Errors in rayledger's own rules and history. They are reported, because silence would look like health."""
 
 from datetime import datetime
 
@@ -27,7 +27,7 @@ REMEDY = "Report the error: it is a fault in rayledger. Until it is mended, chec
 
 
 def global_rule_failed(context: GlobalContext, key: str, error: str, now: datetime) -> Finding:
-    """`key` is that of the incident which the rule looks for."""
+    """`key` is that of the incident which the failed rule looks for."""
     kind = key.partition("/")[0]
     cause = (quoted("The rule raised", error),)
     return _finding(key, now, f"rayledger cannot check for {kind}.", cause, context.all_owners())

@@ -1,4 +1,4 @@
-"""Pods that were taken away."""
+"""Pods that were evicted or deleted."""
 
 from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import ClusterContext
@@ -10,6 +10,7 @@ from rayledger_core.diagnosis.termination_impact import (
     caused_outage,
     independent_terminations,
     is_ongoing,
+    ongoing_terminations,
     series_of,
 )
 from rayledger_core.diagnosis.termination_text import (
@@ -32,28 +33,25 @@ UNGRACEFUL_DISRUPTION = IncidentKind("UngracefulDisruption")
 
 @POD_EVICTED.cluster_rule(priority=120)
 def evicted_by_the_kubelet(cluster: ClusterContext) -> Findings:
-    evicted = (each for each in independent_terminations(cluster) if each.how == "evicted")
-    if not (terminations := [each for each in evicted if is_ongoing(cluster, each, POD_EVICTED)]):
+    if not (ends := ongoing_terminations(cluster, POD_EVICTED, lambda end: end.how == "evicted")):
         return
-    termination = terminations[-1]
-    own_limit = "exceeds" in termination.message and "node was low" not in termination.message
+    end = ends[-1]
+    own_limit = "exceeds" in end.message and "node was low" not in end.message
     yield Finding(
         kind=POD_EVICTED,
-        role=causal_role(cluster, terminations),
-        since=series_of(cluster, termination)[0].at,
-        summary=sentence(f"The kubelet evicted {name_terminated(termination)}: {brief(termination.message, 160)}"),
-        impact=impact_of_terminations(cluster, terminations),
-        cause=termination_claims(cluster, termination),
-        effects=effects_of_head_loss(cluster, termination) if termination.head else (),
+        role=causal_role(cluster, ends),
+        since=series_of(cluster, end)[0].at,
+        summary=sentence(f"The kubelet evicted {name_terminated(end)}: {brief(end.message, 160)}"),
+        impact=impact_of_terminations(cluster, ends),
+        cause=termination_claims(cluster, end),
+        effects=effects_of_head_loss(cluster, end) if end.head else (),
         ruled_out=("its memory limit", "a drain"),
-        remedy="Raise the limit that the message names."
-        if own_limit
-        else f"See what node {termination.node} is short of.",
+        remedy="Raise the limit that the message names." if own_limit else f"See what node {end.node} is short of.",
         command=kubectl("edit", cluster.owner.ref)
         if own_limit
-        else kubectl("describe", Ref(kind="Node", name=termination.node)),
+        else kubectl("describe", Ref(kind="Node", name=end.node)),
         prevention="Request the memory and ephemeral storage that pods use. Ray's logs and spills fill /tmp/ray.",
-        affected=(cluster.ref, *(each.pod for each in terminations)),
+        affected=(cluster.ref, *(each.pod for each in ends)),
     )
 
 
@@ -61,60 +59,50 @@ def evicted_by_the_kubelet(cluster: ClusterContext) -> Findings:
 def removed_while_busy(cluster: ClusterContext) -> Findings:
     deleted = (each for each in independent_terminations(cluster) if each.how == "deleted")
     deleted = (each for each in deleted if cluster.timer.observed_for(each.at, REORDER_SECONDS))
-    if not (
-        terminations := [each for each in deleted if caused_outage(cluster, each) or _left_a_shortfall(cluster, each)]
-    ):
+    if not (ends := [each for each in deleted if caused_outage(cluster, each) or _left_a_shortfall(cluster, each)]):
         return
-    termination = terminations[0]
-    held = (
-        f"replicas of {name_apps(termination.held)}"
-        if termination.held
-        else "the cluster's GCS"
-        if termination.head
-        else "Serve replicas"
-    )
+    end = ends[0]
+    held = f"replicas of {name_apps(end.held)}" if end.held else "the cluster's GCS" if end.head else "Serve replicas"
     yield Finding(
         kind=UNGRACEFUL_DISRUPTION,
-        role=causal_role(cluster, terminations),
-        since=termination.at,
-        summary=sentence(f"{name_terminated(termination)} {how_it_ended(cluster, termination)} while it held {held}"),
-        impact=(seen(sentence(f"{name_apps(termination.held)} ran short of replicas"), cluster.probe),)
-        if termination.held
-        else impact_of_terminations(cluster, terminations),
+        role=causal_role(cluster, ends),
+        since=end.at,
+        summary=sentence(f"{name_terminated(end)} {how_it_ended(cluster, end)} while it held {held}"),
+        impact=(seen(sentence(f"{name_apps(end.held)} ran short of replicas"), cluster.probe),)
+        if end.held
+        else impact_of_terminations(cluster, ends),
         cause=(
-            *termination_claims(cluster, termination),
-            (seen if termination.held or termination.head else inferred)(
-                f"It held {held}, and nothing had taken over.", termination
-            ),
-            *_no_budget(termination),
+            *termination_claims(cluster, end),
+            (seen if end.held or end.head else inferred)(f"It held {held}, and nothing had taken over.", end),
+            *_no_budget(end),
         ),
         ruled_out=("a crash", "pressure on the node"),
         unknown=("Who asked for that. The API server's audit log has it.",),
         remedy="Wait for the replacement pod, and hold off further evictions until it serves.",
-        command=f"kubectl -n {termination.pod.namespace} get pods -l ray.io/cluster={cluster.name} --watch",
+        command=f"kubectl -n {end.pod.namespace} get pods -l ray.io/cluster={cluster.name} --watch",
         prevention="Run two replicas on different pods (max_replicas_per_node: 1), under a PodDisruptionBudget.",
-        affected=(cluster.ref, *(each.pod for each in terminations)),
+        affected=(cluster.ref, *(each.pod for each in ends)),
     )
 
 
-def _left_a_shortfall(cluster: ClusterContext, termination: TerminationRecord) -> bool:
-    if termination.head:
-        durable = cluster.active and termination.was_ready and cluster.obj.keeps_gcs_state
-        return durable and is_ongoing(cluster, termination, UNGRACEFUL_DISRUPTION)
-    # Where Ray will not say what ran in a pod, that a service's worker was ready shows that something did.
+def _left_a_shortfall(cluster: ClusterContext, end: TerminationRecord) -> bool:
+    if end.head:
+        durable = cluster.active and end.was_ready and cluster.obj.keeps_gcs_state
+        return durable and is_ongoing(cluster, end, UNGRACEFUL_DISRUPTION)
+    # If Ray may not be asked what ran in a pod, a worker's readiness shows that it held a replica.
     if (
         cluster.owner.is_service
-        and termination.was_ready
-        and termination.reason
+        and end.was_ready
+        and end.reason
         and cluster.probe
         and cluster.probe.answer.failure in ACCESS_DENIED
     ):
-        return cluster.active and is_ongoing(cluster, termination, UNGRACEFUL_DISRUPTION)
-    records = (cluster.history.apps[name].short for name in termination.held if name in cluster.history.apps)
-    return cluster.active and any(record and abs(record.at - termination.at) < EFFECT_WINDOW for record in records)
+        return cluster.active and is_ongoing(cluster, end, UNGRACEFUL_DISRUPTION)
+    records = (cluster.history.apps[name].short for name in end.held if name in cluster.history.apps)
+    return cluster.active and any(record and abs(record.at - end.at) < EFFECT_WINDOW for record in records)
 
 
-def _no_budget(termination: TerminationRecord) -> tuple[Claim, ...]:
-    if termination.reason != "EvictionByEvictionAPI":
+def _no_budget(end: TerminationRecord) -> tuple[Claim, ...]:
+    if end.reason != "EvictionByEvictionAPI":
         return ()
-    return (inferred("No PodDisruptionBudget held the eviction back.", termination),)
+    return (inferred("No PodDisruptionBudget held the eviction back.", end),)

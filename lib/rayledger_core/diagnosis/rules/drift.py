@@ -1,7 +1,7 @@
-"""Edits that were accepted, and never reached what runs."""
+"""Spec edits that were accepted, but never reached the running cluster or its pods."""
 
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import ClusterContext, OwnerContext
@@ -34,11 +34,7 @@ def service_edit_ignored(owner: OwnerContext) -> Findings:
     # Admission webhooks also make a cluster differ from its service, so only an edit that we saw counts.
     unapplied = edit and edit.at > cluster.obj.created and _differs(owner, cluster, edit)
     since = edit.at if edit else cluster.obj.created
-    if (
-        not (bounds or unapplied)
-        or not owner.overdue(SPEC_NOT_APPLIED.name, "cluster", since, APPLY_SECONDS)
-        or not owner.obj.usable
-    ):
+    if not ((bounds or unapplied) and _overdue(owner, "cluster", since) and owner.obj.usable):
         return
     difference = (
         bounds[0] if bounds else f"the edit of {some(edit.paths if edit else (), 2)} is not in the live cluster"
@@ -55,10 +51,7 @@ def service_edit_ignored(owner: OwnerContext) -> Findings:
         since=since,
         summary=sentence(difference),
         impact=(seen(f"Cluster {cluster.name} runs as it did before the edit.", cluster.obj),),
-        cause=(
-            *_edited(edit),
-            *(seen(sentence(each), owner.obj, cluster.obj) for each in bounds[:3] or [difference]),
-        ),
+        cause=(*_edited(edit), *(seen(sentence(each), owner.obj, cluster.obj) for each in bounds[:3] or [difference])),
         stuck=(inferred(f"No rollout is under way{'' if owner.managed and not never else f': {why}'}.", owner.obj),),
         remedy="Make the same edit on the RayCluster. Running pods are not restarted by it.",
         command=kubectl("edit", cluster.ref),
@@ -69,9 +62,7 @@ def service_edit_ignored(owner: OwnerContext) -> Findings:
 @SPEC_NOT_APPLIED.cluster_rule(priority=350)
 def group_left_behind(cluster: ClusterContext) -> Findings:
     pods, edit = orphaned_pods(cluster), cluster.owner.last_edit("group")
-    if not pods or not cluster.owner.overdue(
-        SPEC_NOT_APPLIED.name, "orphans", since := edit.at if edit else pods[0].created, APPLY_SECONDS
-    ):
+    if not pods or not _overdue(cluster.owner, "orphans", since := edit.at if edit else pods[0].created):
         return
     groups = sorted({pod.group for pod in pods})
     crashes = [each for each in cluster.history.terminations if each.container == "autoscaler" and each.at >= since]
@@ -97,7 +88,7 @@ def group_left_behind(cluster: ClusterContext) -> Findings:
 @SPEC_NOT_APPLIED.cluster_rule(priority=360)
 def pods_run_an_old_template(cluster: ClusterContext) -> Findings:
     edited = cluster.history.edits or (cluster.timer.one_shot and cluster.obj.generation > 1)
-    stale = list(_stale_pods(cluster)) if edited and not cluster.obj.annotations.get(labels.ROLLING_UPDATE) else []
+    stale = list(_stale_pods(cluster)) if edited and not cluster.obj.rolling_update else []
     if not stale:
         return
     pod, difference, edit = stale[0]
@@ -120,8 +111,12 @@ def orphaned_pods(cluster: ClusterContext) -> list[Pod]:
     return [pod for pod in cluster.workers if pod.group not in cluster.obj.spec.groups_by_name]
 
 
+def _overdue(owner: OwnerContext, detail: str, since: datetime) -> bool:
+    return owner.overdue(SPEC_NOT_APPLIED.name, detail, since, APPLY_SECONDS)
+
+
 def _stale_pods(cluster: ClusterContext) -> Iterator[tuple[Pod, str, Edit | None]]:
-    """Only pods older than an edit count, or every webhook that rewrites pods would."""
+    """Only pods that are older than an edit count. Otherwise every pod that a webhook rewrites would."""
     templates = {**cluster.obj.spec.groups_by_name, labels.HEAD_GROUP: cluster.obj.spec.head}
     for pod in (pod for pod in cluster.pods if pod.group in templates):
         edits = [
@@ -129,11 +124,9 @@ def _stale_pods(cluster: ClusterContext) -> Iterator[tuple[Pod, str, Edit | None
         ]
         edit = edits[-1] if edits else None
         difference = next(_differences(pod, templates[pod.group]), "") if edit or cluster.timer.one_shot else ""
-        # An edit is dated by when we heard of it, which may be just after the pods that it caused.
+        # An edit is dated by when it was observed, which may be just after the pods that it caused.
         clearly_older = edit and edit.at - pod.created > OBSERVATION_DELAY
-        if (difference or clearly_older) and cluster.owner.overdue(
-            SPEC_NOT_APPLIED.name, "pods", edit.at if edit else pod.created, APPLY_SECONDS
-        ):
+        if (difference or clearly_older) and _overdue(cluster.owner, "pods", edit.at if edit else pod.created):
             yield pod, difference, edit
 
 
@@ -144,7 +137,7 @@ def _differing_bounds(owner: OwnerContext, cluster: ClusterContext) -> Iterator[
             "minReplicas": (asked.min_replicas, group.min_replicas),
             "maxReplicas": (asked.max_replicas, group.max_replicas),
         }
-        # Scaling the RayCluster itself is how KubeRay's users get round this, so it takes an edit of the service.
+        # KubeRay's users often scale the RayCluster directly, so this counts only once the service was edited.
         for field, (wanted, actual) in pairs.items() if owner.obj.generation > 1 else ():
             if wanted != actual:
                 yield f"the spec asks for {field} {wanted} in group {asked.name}, but the live cluster has {actual}"

@@ -1,4 +1,4 @@
-"""A head that went, and took Ray's state with it."""
+"""Heads that were lost together with Ray's state, or that cannot use their GCS store."""
 
 from dataclasses import replace
 
@@ -12,10 +12,10 @@ from rayledger_core.diagnosis.termination_impact import (
     causal_role,
     caused_outage,
     head_was_replaced,
-    independent_terminations,
     is_ongoing,
     liveness_kill,
     lost_serve_state,
+    ongoing_terminations,
     series_of,
 )
 from rayledger_core.diagnosis.termination_text import (
@@ -31,6 +31,7 @@ from rayledger_core.diagnosis.termination_text import (
 )
 from rayledger_core.diagnosis.text import kubectl, name_apps, timeline_command
 from rayledger_core.kube.text import clock, sentence
+from rayledger_core.state import RayCluster
 from rayledger_core.state.history.records import TerminationRecord
 from rayledger_proto.incidents import Claim
 
@@ -50,8 +51,8 @@ def job_ran_again(owner: OwnerContext) -> Findings:
     last = owner.history.job
     if not (last and last.rerun) or owner.obj.deleted_at:
         return
-    cluster = owner.view.objects.named("RayCluster", owner.ref.namespace, last.cluster)
-    terminations = (
+    cluster = owner.view.objects.named(RayCluster, owner.ref.namespace, last.cluster)
+    ends = (
         [each for each in owner.view.history.of(cluster.uid).terminations if each.head and each.main] if cluster else []
     )
     yield Finding(
@@ -60,7 +61,7 @@ def job_ran_again(owner: OwnerContext) -> Findings:
         summary="The head lost its state, and the job was run a second time without being counted.",
         impact=(inferred("Whatever the job had already done is done again.", last.rerun),),
         cause=(
-            *(job_termination_claim(termination) for termination in terminations if termination.at <= last.rerun.at),
+            *(job_termination_claim(end) for end in ends if end.at <= last.rerun.at),
             seen(f"Ray listed {last.job_id} again at {clock(last.rerun.at)}, with a later start.", last.rerun),
         )[-2:],
         remedy="Check the job's side effects for doubles.",
@@ -75,15 +76,13 @@ def service_lost_its_head(cluster: ClusterContext) -> Findings:
     outage = cluster.outage
     if not (outage and lost_serve_state(cluster)):
         return
-    terminations = [each for each in cluster.head_terminations if each.at >= outage.since - EFFECT_WINDOW]
-    first = next(
-        (each for each in terminations if caused_outage(cluster, each)), terminations[0] if terminations else None
-    )
+    ends = [each for each in cluster.head_terminations if each.at >= outage.since - EFFECT_WINDOW]
+    first = next((each for each in ends if caused_outage(cluster, each)), ends[0] if ends else None)
     if first and (
         first.node_fault or (first.how == "deleted" and not cluster.timer.observed_for(first.at, REORDER_SECONDS))
     ):
         return
-    again = [each for each in terminations if first and each.at > first.at]
+    again = [each for each in ends if first and each.at > first.at]
     recovery = recovery_of(cluster)
     lost = [name for name in cluster.apps if _went_with_head(cluster, name)] or outage.apps
     finding = Finding(
@@ -134,57 +133,51 @@ def service_lost_its_cluster(owner: OwnerContext) -> Findings:
 
 @HEAD_STATE_LOST.cluster_rule(priority=60)
 def cluster_lost_its_head(cluster: ClusterContext) -> Findings:
-    """With no apps to show for it, a death that has a kind of its own goes under that."""
-    termination = next((each for each in reversed(cluster.head_terminations) if each.was_ready), None)
-    if cluster.owner.is_service or termination is None or cluster.obj.keeps_gcs_state or termination.node_fault:
+    """For a cluster without Serve apps. A termination that has a kind of its own is reported under that kind."""
+    end = next((each for each in reversed(cluster.head_terminations) if each.was_ready), None)
+    if cluster.owner.is_service or end is None or cluster.obj.keeps_gcs_state or end.node_fault:
         return
-    if termination.reason == "OOMKilled" or termination.how == "evicted" or liveness_kill(cluster, termination):
+    if end.reason == "OOMKilled" or end.how == "evicted" or liveness_kill(cluster, end):
         return
     edit = cluster.owner.last_edit()
-    if termination.how == "deleted" and edit and abs(termination.at - edit.at).total_seconds() < 10:
+    if end.how == "deleted" and edit and abs(end.at - edit.at).total_seconds() < 10:
         return
-    if cluster.timer.observed_for(termination.at, REORDER_SECONDS) and is_ongoing(
-        cluster, termination, HEAD_STATE_LOST
-    ):
+    if cluster.timer.observed_for(end.at, REORDER_SECONDS) and is_ongoing(cluster, end, HEAD_STATE_LOST):
         yield Finding(
             kind=HEAD_STATE_LOST,
-            since=termination.at,
-            summary=f"The head {how_it_ended(cluster, termination)}, and Ray's jobs and actors went with it.",
-            impact=impact_of_terminations(cluster, [termination]),
-            cause=(*termination_claims(cluster, termination), _why_state_was_lost(cluster)),
-            effects=effects_of_head_loss(cluster, termination),
-            unknown=_open_question(cluster, termination),
-            not_allowed=_withheld(cluster, termination),
+            since=end.at,
+            summary=f"The head {how_it_ended(cluster, end)}, and Ray's jobs and actors went with it.",
+            impact=impact_of_terminations(cluster, [end]),
+            cause=(*termination_claims(cluster, end), _why_state_was_lost(cluster)),
+            effects=effects_of_head_loss(cluster, end),
+            unknown=_open_question(cluster, end),
+            not_allowed=_withheld(cluster, end),
             remedy="Once the head is back, submit again whatever was running, if it is safe to run twice.",
-            command=log_command(cluster, termination),
+            command=log_command(cluster, end),
             prevention="Keep work off the head (num-cpus: '0'), and have long jobs save checkpoints.",
-            affected=(cluster.ref, termination.pod),
+            affected=(cluster.ref, end.pod),
         )
 
 
 @GCS_STORE_FAULT.cluster_rule(priority=90)
 def gcs_store_fault(cluster: ClusterContext) -> Findings:
-    terminations = [each for each in independent_terminations(cluster) if is_redis_fault(cluster, each)]
-    if terminations := [each for each in terminations if is_ongoing(cluster, each, GCS_STORE_FAULT)]:
-        termination = terminations[-1]
+    if ends := ongoing_terminations(cluster, GCS_STORE_FAULT, lambda end: is_redis_fault(cluster, end)):
+        end = ends[-1]
         yield Finding(
             kind=GCS_STORE_FAULT,
-            role=causal_role(cluster, terminations),
-            since=series_of(cluster, termination)[0].at,
+            role=causal_role(cluster, ends),
+            since=series_of(cluster, end)[0].at,
             summary="The head exited because GCS cannot use Redis."
-            if redis_error(cluster.log_tail(termination))
+            if redis_error(cluster.log_tail(end))
             else "The head exited because GCS gave up, most likely on Redis.",
-            impact=impact_of_terminations(cluster, terminations),
-            cause=(
-                *termination_claims(cluster, termination),
-                inferred("GCS stops when it cannot reach its store.", termination),
-            ),
-            effects=effects_of_head_loss(cluster, termination),
+            impact=impact_of_terminations(cluster, ends),
+            cause=(*termination_claims(cluster, end), inferred("GCS stops when it cannot reach its store.", end)),
+            effects=effects_of_head_loss(cluster, end),
             ruled_out=("its memory limit",),
             remedy="Check that Redis is up and reachable from the head. Keep the workers: the state is in Redis.",
-            command=log_command(cluster, termination),
+            command=log_command(cluster, end),
             prevention="Set Redis's idle `timeout` to 0, and give it a replica to fail over to.",
-            affected=(cluster.ref, termination.pod),
+            affected=(cluster.ref, end.pod),
         )
 
 
@@ -206,12 +199,8 @@ def _signs_of_replacement(cluster: ClusterContext) -> tuple[Claim, ...]:
     if cluster.head is None:
         return (seen(f"Cluster {cluster.name} has no head pod.", cluster.obj),)
     if head_was_replaced(cluster):
-        return (
-            seen(
-                f"Head {cluster.head.name} was created at {clock(cluster.head.created)}, in place of another.",
-                cluster.head,
-            ),
-        )
+        text = f"Head {cluster.head.name} was created at {clock(cluster.head.created)}, in place of another."
+        return (seen(text, cluster.head),)
     return (seen(f"Ray on head {cluster.head.name} began a new session.", cluster.history.answering),)
 
 
@@ -222,24 +211,24 @@ def _why_state_was_lost(cluster: ClusterContext) -> Claim:
     return seen(f"It has no GCS fault tolerance, so {state} state went with it.", cluster.obj)
 
 
-def _open_question(cluster: ClusterContext, termination: TerminationRecord | None) -> tuple[str, ...]:
-    if termination is None:
+def _open_question(cluster: ClusterContext, end: TerminationRecord | None) -> tuple[str, ...]:
+    if end is None:
         return ("Why the head went. Nothing was recorded of it.",)
-    if termination.reason == "OOMKilled":
+    if end.reason == "OOMKilled":
         return ("Why its memory grew.",)
-    if termination.how == "deleted":
+    if end.how == "deleted":
         return ("Who asked for that. The API server's audit log has it.",)
-    explained = termination.how == "evicted" or liveness_kill(cluster, termination)
+    explained = end.how == "evicted" or liveness_kill(cluster, end)
     return () if explained else ("What made Ray stop.",)
 
 
-def _withheld(cluster: ClusterContext, termination: TerminationRecord | None) -> tuple[str, ...]:
-    if termination and termination.how == "exited" and termination.reason != "OOMKilled":
-        return why_no_log(cluster.owner.policy, cluster.log_tail(termination))
+def _withheld(cluster: ClusterContext, end: TerminationRecord | None) -> tuple[str, ...]:
+    if end and end.how == "exited" and end.reason != "OOMKilled":
+        return why_no_log(cluster.owner.policy, cluster.log_tail(end))
     return ()
 
 
-def _prevention(cluster: ClusterContext, termination: TerminationRecord | None) -> str:
-    steps = ["raise the head's memory"] if termination and termination.reason == "OOMKilled" else []
+def _prevention(cluster: ClusterContext, end: TerminationRecord | None) -> str:
+    steps = ["raise the head's memory"] if end and end.reason == "OOMKilled" else []
     steps.append("have Redis persist its data" if cluster.obj.keeps_gcs_state else FAULT_TOLERANCE)
     return sentence("; ".join(steps))

@@ -1,4 +1,4 @@
-"""RayJobs: failing, being misread, running twice, running the wrong command, and keeping their cluster."""
+"""RayJobs that fail, are failed by mistake, or run the wrong command."""
 
 from rayledger_core.diagnosis.blame import attribute_failure
 from rayledger_core.diagnosis.claims import from_status, inferred, quoted, seen
@@ -19,7 +19,7 @@ ENTRYPOINT_MANGLED = IncidentKind("EntrypointMangled", severities=("warning",))
 
 
 PROBE_DELAY_SECONDS = 5
-"""Seconds. The prober may hear of a job's end a little after the operator."""
+"""The prober may hear of a job's end a little after the operator."""
 _BY_THE_SUBMITTER = ("SubmissionFailed", "JobDeploymentStatusTransitionGracePeriodExceeded")
 _WHOSE = {"user": "the job's own code or settings", "platform": "the platform", "unknown": "unknown"}
 _REMEDIES = {
@@ -55,12 +55,12 @@ def job_failed(owner: OwnerContext) -> Findings:
         remedy=_REMEDIES[blame] if failure.final else "Wait for the retry.",
         command=f"kubectl -n {owner.ref.namespace} logs job/{owner.name}" if has_log else timeline_command(owner.ref),
         prevention="Set backoffLimit, and have the job save checkpoints." if blame == "platform" else "",
-        affected=(owner.ref, *(termination.pod for termination in failure.terminations)),
+        affected=(owner.ref, *(end.pod for end in failure.terminations)),
     )
 
 
 def _lost_head(failure: JobFailure) -> bool:
-    return any(termination.head for termination in failure.terminations)
+    return any(end.head for end in failure.terminations)
 
 
 def _evidence(owner: OwnerContext, failure: JobFailure, last: LastJobState | None) -> list[Claim]:
@@ -82,7 +82,7 @@ def _first_line_and_error(message: str) -> str:
 
 
 def _operators_explanation(failure: JobFailure) -> Claim:
-    # What marks the start of a quotation may have been cut from a long message.
+    # The marker at the start of a quotation may have been cut from a long message.
     if len(failure.message) >= MESSAGE_KEPT:
         return quoted("The operator says", failure.message, failure)
     status = {"reason": failure.reason, "message": failure.message}

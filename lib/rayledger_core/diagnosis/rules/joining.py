@@ -1,4 +1,4 @@
-"""Workers that wait for a head that is up."""
+"""Workers that cannot join a head that is up."""
 
 import re
 from datetime import datetime
@@ -20,9 +20,9 @@ WORKER_CANNOT_JOIN = IncidentKind("WorkerCannotJoin")
 
 INIT_CONTAINER = "wait-gcs-ready"
 JOIN_SECONDS = 90
-"""Seconds. The check starts Python on a fifth of a core, so even success is slow."""
+"""The init container's check starts Python on a fifth of a core, so even success is slow."""
 JOIN_SECONDS_IF_DNS_SUSPECT = 30
-"""Also as long as CoreDNS remembers that a name did not exist."""
+"""This is also how long CoreDNS caches that a name did not exist."""
 _STEPS = {
     "name": re.compile(
         r"cannot resolve|not known|name resolution|gaierror|dns resolution|no such host|name not found|c-ares"
@@ -121,16 +121,10 @@ def _unusual_resolver(pod: Pod) -> str:
 
 
 def _init_log(cluster: ClusterContext, pod: Pod) -> LogTail | None:
-    """Only a few captures are kept, and any waiting worker of the group speaks for the rest."""
+    """Only a few logs are kept, so that of any waiting worker in the group stands for the others."""
     alike = {each.uid for each in cluster.workers if each.group == pod.group and _waiting_since(each)}
-    return next(
-        (
-            each
-            for each in cluster.history.log_tails[::-1]
-            if each.pod_uid in alike and each.container == INIT_CONTAINER
-        ),
-        None,
-    )
+    newest_first = cluster.history.log_tails[::-1]
+    return next((each for each in newest_first if each.pod_uid in alike and each.container == INIT_CONTAINER), None)
 
 
 def _logged_step(cluster: ClusterContext, pod: Pod) -> tuple[str, str]:

@@ -5,13 +5,7 @@ from datetime import timedelta
 from rayledger_core.diagnosis.claims import inferred, quoted, seen
 from rayledger_core.diagnosis.context import CausalRole, ClusterContext
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
-from rayledger_core.diagnosis.termination_impact import (
-    EFFECT_WINDOW,
-    causal_role,
-    independent_terminations,
-    is_ongoing,
-    series_of,
-)
+from rayledger_core.diagnosis.termination_impact import EFFECT_WINDOW, causal_role, ongoing_terminations, series_of
 from rayledger_core.diagnosis.termination_text import (
     effects_of_head_loss,
     impact_of_terminations,
@@ -33,40 +27,35 @@ QUIET_SECONDS = 120
 @OUT_OF_MEMORY.cluster_rule(priority=100)
 def killed_by_the_kernel(cluster: ClusterContext) -> Findings:
     # Exit code 137 is no proof: a failed liveness probe gives it too.
-    killed = (each for each in independent_terminations(cluster) if each.reason == "OOMKilled")
-    if not (terminations := [each for each in killed if is_ongoing(cluster, each, OUT_OF_MEMORY)]):
+    if not (ends := ongoing_terminations(cluster, OUT_OF_MEMORY, lambda end: end.reason == "OOMKilled")):
         return
-    termination = max(terminations, key=lambda each: (each.head, each.at))
-    run = series_of(cluster, termination)
-    repeats = [seen(f"That makes {len(run)} such kills since {clock(run[0].at)}.", *run)] if len(run) > 1 else []
-    group = "the head group" if termination.head else f"group {termination.group}"
+    end = max(ends, key=lambda each: (each.head, each.at))
+    series = series_of(cluster, end)
+    repeats = (
+        [seen(f"That makes {len(series)} such kills since {clock(series[0].at)}.", *series)] if len(series) > 1 else []
+    )
+    group = "the head group" if end.head else f"group {end.group}"
     yield Finding(
         kind=OUT_OF_MEMORY,
-        role=causal_role(cluster, terminations),
-        since=run[0].at,
-        summary=sentence(f"{name_terminated(termination)} was OOMKilled (limit {termination.memory_limit or 'none'})"),
-        impact=impact_of_terminations(cluster, terminations),
-        cause=(*termination_claims(cluster, termination), *repeats, *_too_small_or_growing(termination)),
-        effects=effects_of_head_loss(cluster, termination) if termination.head and termination.main else (),
-        unknown=() if _died_at_startup(termination) else ("Why its memory grew.",),
-        remedy=f"Raise the memory limit of container {termination.container} in {group}.",
+        role=causal_role(cluster, ends),
+        since=series[0].at,
+        summary=sentence(f"{name_terminated(end)} was OOMKilled (limit {end.memory_limit or 'none'})"),
+        impact=impact_of_terminations(cluster, ends),
+        cause=(*termination_claims(cluster, end), *repeats, *_too_small_or_growing(end)),
+        effects=effects_of_head_loss(cluster, end) if end.head and end.main else (),
+        unknown=() if _died_at_startup(end) else ("Why its memory grew.",),
+        remedy=f"Raise the memory limit of container {end.container} in {group}.",
         command=kubectl("edit", cluster.owner.ref),
         prevention="Set requests equal to limits. The object store takes 30% of the limit, and an idle head up to 3Gi.",
-        affected=(cluster.ref, *(each.pod for each in terminations)),
+        affected=(cluster.ref, *(each.pod for each in ends)),
     )
 
 
 @OUT_OF_MEMORY.cluster_rule(priority=110)
 def killed_by_ray(cluster: ClusterContext) -> Findings:
-    outage = cluster.outage
-    costly = [each for each in cluster.history.memory_kills if outage and abs(each.at - outage.since) < EFFECT_WINDOW]
-    if not (
-        kills := [
-            each
-            for each in cluster.history.memory_kills
-            if each in costly or not cluster.timer.passed(each.at, QUIET_SECONDS)
-        ]
-    ):
+    outage, recorded = cluster.outage, cluster.history.memory_kills
+    costly = [each for each in recorded if outage and abs(each.at - outage.since) < EFFECT_WINDOW]
+    if not (kills := [each for each in recorded if each in costly or not cluster.timer.passed(each.at, QUIET_SECONDS)]):
         return
     last = kills[-1]
     pod = next((pod for pod in cluster.pods if pod.ip == last.ip), None)
@@ -91,20 +80,16 @@ def killed_by_ray(cluster: ClusterContext) -> Findings:
     )
 
 
-def _died_at_startup(termination: TerminationRecord) -> bool:
-    return termination.started is not None and termination.at - termination.started < (
-        STARTUP / 4 if termination.was_ready else STARTUP
-    )
+def _died_at_startup(end: TerminationRecord) -> bool:
+    return end.started is not None and end.at - end.started < (STARTUP / 4 if end.was_ready else STARTUP)
 
 
-def _too_small_or_growing(termination: TerminationRecord) -> tuple[Claim, ...]:
-    if termination.started is None or termination.started.year < 2000:
+def _too_small_or_growing(end: TerminationRecord) -> tuple[Claim, ...]:
+    if end.started is None or end.started.year < 2000:
         return ()
     conclusion = (
         "the limit is too small for it to start"
-        if _died_at_startup(termination)
+        if _died_at_startup(end)
         else "it outgrew a limit that was enough at first"
     )
-    return (
-        inferred(f"It had run for {duration(termination.at - termination.started)}, so {conclusion}.", termination),
-    )
+    return (inferred(f"It had run for {duration(end.at - end.started)}, so {conclusion}.", end),)

@@ -28,6 +28,7 @@ OPERATOR_DEGRADED = IncidentKind(
 RESTART_SECONDS = 60
 STABLE_SECONDS = 60
 FIRST_RECONCILE_SECONDS = 120
+_BRING_IT_BACK = "Bring the operator back. Ray pods keep running meanwhile, so leave them alone."
 _PANIC = re.compile(r"(?:panic: |Observed a panic[^:\n]{0,40}: )([^\n\"]+)")
 _HANDLING = (
     re.compile(r'"(Ray(?:Cluster|Service|Job))": ?\{"name": ?"(?P<name>[^"]+)", ?"namespace": ?"(?P<namespace>[^"]+)"'),
@@ -58,9 +59,8 @@ def _gone(context: GlobalContext, left: TerminationRecord) -> Findings:
         return
     how = "was found to be gone" if left.noticed else "was deleted"
     cause = (seen(f"{left.pod} {how} at {clock(left.at)}, and no pod has taken its place.", left, at=left.at),)
-    remedy = "Bring the operator back. Ray pods keep running meanwhile, so leave them alone."
     command = f"kubectl -n {left.pod.namespace} get deployments,pods"
-    yield _finding(context, left.pod, left.at, "has no pod", cause, remedy, command)
+    yield _finding(context, left.pod, left.at, "has no pod", cause, _BRING_IT_BACK, command)
 
 
 def _down(context: GlobalContext, pods: list[Pod], deployment: KubeObject | None) -> Findings:
@@ -71,38 +71,28 @@ def _down(context: GlobalContext, pods: list[Pod], deployment: KubeObject | None
     subject = pods[0] if pods else deployment
     if subject is None or (not pods and nested.integer(subject.status, "availableReplicas")):
         return
-    terminations = context.view.history.of(OPERATOR).terminations
-    since = (
-        changed_at(subject, "Ready")
-        if pods
-        else terminations[-1].at
-        if terminations
-        else changed_at(subject, "Available")
-    )
+    ends = context.view.history.of(OPERATOR).terminations
+    podless_since = ends[-1].at if ends else changed_at(subject, "Available")
+    since = changed_at(subject, "Ready") if pods else podless_since
     if not context.timer.passed(since, RESTART_SECONDS):
-        # A replacement that has yet to prove itself does not end the incident.
+        # A new pod that is not healthy yet must not resolve the incident.
         yield Inconclusive(OPERATOR_DEGRADED)
         return
     state = _state(subject)
     cause = (seen(f"{subject.ref} {state}.", subject, at=since),)
-    remedy = "Bring the operator back. Ray pods keep running meanwhile, so leave them alone."
-    yield _finding(context, (deployment or subject).ref, since, state, cause, remedy, kubectl("describe", subject.ref))
+    yield _finding(
+        context, (deployment or subject).ref, since, state, cause, _BRING_IT_BACK, kubectl("describe", subject.ref)
+    )
 
 
 def _crash_loop(context: GlobalContext, subject: KubeObject, crashes: list[TerminationRecord]) -> Finding:
-    termination = crashes[-1]
-    log_tail = log_tail_of(context.view.history.of(OPERATOR), termination)
-    oom = termination.reason == "OOMKilled"
-    ending = f"was OOMKilled (limit {termination.memory_limit})" if oom else f"exited with code {termination.exit_code}"
-    cause = [
-        seen(
-            f"Pod {termination.pod.name} keeps restarting. It last {ending} at {clock(termination.at)}.",
-            *crashes,
-            at=termination.at,
-        )
-    ]
+    end = crashes[-1]
+    log_tail = log_tail_of(context.view.history.of(OPERATOR), end)
+    oom = end.reason == "OOMKilled"
+    ending = f"was OOMKilled (limit {end.memory_limit})" if oom else f"exited with code {end.exit_code}"
+    cause = [seen(f"Pod {end.pod.name} keeps restarting. It last {ending} at {clock(end.at)}.", *crashes, at=end.at)]
     remedy = "Raise the operator's memory limit." if oom else "Read the operator's last log. Leave the Ray pods alone."
-    command = kubectl("logs", termination.pod, "--previous")
+    command = kubectl("logs", end.pod, "--previous")
     panic, culprit = _read_log(log_tail)
     # The name comes from a log, so it is repeated only if such an object exists.
     culprit = culprit if culprit and context.view.objects.named(*culprit) else None
@@ -152,14 +142,8 @@ def _finding(
 
 def _nobody_acts(context: GlobalContext) -> Findings:
     """With no operator in sight, objects that have neither a status nor a child nor an Event are the only sign."""
-    unattended = [
-        each for each in context.existing(context.view.history.flagged("unattended")) if isinstance(each, RayObject)
-    ]
-    ignored = [
-        each
-        for each in unattended
-        if _never_reconciled(context, each) and context.timer.passed(each.created, FIRST_RECONCILE_SECONDS)
-    ]
+    unattended = context.existing(context.view.history.flagged("unattended"))
+    ignored = [each for each in unattended if isinstance(each, RayObject) and _never_reconciled(context, each)]
     if ignored:
         yield Finding(
             kind=OPERATOR_DEGRADED,
@@ -177,7 +161,8 @@ def _nobody_acts(context: GlobalContext) -> Findings:
 
 def _never_reconciled(context: GlobalContext, owner: RayObject) -> bool:
     children = any(context.view.objects.children(owner, kind) for kind in ("Event", "Service", "RayCluster", "Pod"))
-    return not (children or owner.deleted_at or owner.spec.managed_elsewhere)
+    untouched = not (children or owner.deleted_at or owner.spec.managed_elsewhere)
+    return untouched and context.timer.passed(owner.created, FIRST_RECONCILE_SECONDS)
 
 
 def _healthy(context: GlobalContext, pod: Pod) -> bool:
@@ -188,11 +173,8 @@ def _healthy(context: GlobalContext, pod: Pod) -> bool:
 
 
 def _crashes(context: GlobalContext, pod: Pod) -> list[TerminationRecord]:
-    own = [
-        each
-        for each in context.view.history.of(OPERATOR).terminations
-        if each.pod.uid == pod.uid and each.how == "exited"
-    ]
+    ends = context.view.history.of(OPERATOR).terminations
+    own = [each for each in ends if each.pod.uid == pod.uid and each.how == "exited"]
     return [each for each in own if own[-1].at - each.at < 4 * LOOP_WINDOW]
 
 

@@ -1,4 +1,4 @@
-"""Pods that Kubernetes holds to be unwell while Ray is fine."""
+"""Pods that fail their Kubernetes probes while Ray is healthy."""
 
 import re
 
@@ -7,21 +7,14 @@ from rayledger_core.diagnosis.context import ClusterContext, changed_at, running
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, Inconclusive
 from rayledger_core.diagnosis.kube_events import KubeEvent, events_about
 from rayledger_core.diagnosis.outages import ready_endpoints
-from rayledger_core.diagnosis.termination_impact import (
-    causal_role,
-    independent_terminations,
-    is_ongoing,
-    liveness_kill,
-    series_of,
-)
+from rayledger_core.diagnosis.termination_impact import causal_role, liveness_kill, ongoing_terminations, series_of
 from rayledger_core.diagnosis.termination_text import (
     effects_of_head_loss,
     impact_of_terminations,
     name_terminated,
-    name_workers,
     termination_claims,
 )
-from rayledger_core.diagnosis.text import kubectl
+from rayledger_core.diagnosis.text import kubectl, name_workers
 from rayledger_core.kube.text import brief, sentence, some
 from rayledger_core.state import Pod
 from rayledger_proto.incidents import Claim
@@ -35,33 +28,32 @@ PROBE_PERIOD_SECONDS = 6
 _CANNOT_RUN = re.compile(
     r"command not found|executable file not found|[:\]] not found|no such file or directory", re.IGNORECASE
 )
-# The runtime's words for a probe of a container that has just ended.
+# What the container runtime says about a probe of a container that has just ended.
 _TOO_LATE = re.compile(r"code = NotFound|CONTAINER_EXITED|stopped (container|state)|no running task")
 _REMEDY = "Correct the probe in the pod template, or remove it so that the operator's own applies."
 
 
 @PROBE_FAULT.cluster_rule(priority=140)
 def kills_a_container(cluster: ClusterContext) -> Findings:
-    killed = [(each, kill) for each in independent_terminations(cluster) if (kill := liveness_kill(cluster, each))]
-    if not (terminations := [each for each, _ in killed if is_ongoing(cluster, each, PROBE_FAULT)]):
+    if not (ends := ongoing_terminations(cluster, PROBE_FAULT, lambda end: liveness_kill(cluster, end))):
         return
-    termination, pod = terminations[-1], cluster.pod(terminations[-1])
+    end, pod = ends[-1], cluster.pod(ends[-1])
     failure = _failure(cluster, pod, "Liveness", "Startup") if pod else None
     broken = _cannot_run(failure)
     yield Finding(
         kind=PROBE_FAULT,
-        role=causal_role(cluster, terminations),
-        since=series_of(cluster, termination)[0].at,
-        summary=sentence(f"The kubelet killed {name_terminated(termination)} for failing its liveness probe"),
-        impact=impact_of_terminations(cluster, terminations),
-        cause=(*([_result(failure)] if failure else []), *termination_claims(cluster, termination)[:1]),
-        effects=effects_of_head_loss(cluster, termination) if termination.head else (),
+        role=causal_role(cluster, ends),
+        since=series_of(cluster, end)[0].at,
+        summary=sentence(f"The kubelet killed {name_terminated(end)} for failing its liveness probe"),
+        impact=impact_of_terminations(cluster, ends),
+        cause=(*([_result(failure)] if failure else []), *termination_claims(cluster, end)[:1]),
+        effects=effects_of_head_loss(cluster, end) if end.head else (),
         ruled_out=("its memory limit", "a crash"),
         unknown=() if broken else ("Whether Ray had really hung, or the probe is wrong or too impatient.",),
         remedy=_REMEDY,
-        command=kubectl("describe", termination.pod),
+        command=kubectl("describe", end.pod),
         prevention="Give liveness probes minutes of patience: a restart costs far more than a slow answer.",
-        affected=(cluster.ref, *(each.pod for each in terminations)),
+        affected=(cluster.ref, *(each.pod for each in ends)),
     )
 
 
@@ -111,7 +103,7 @@ def idle_worker(cluster: ClusterContext) -> Findings:
         or cluster.timer.observed_for(max(starts, default=cluster.obj.created), PROBE_PERIOD_SECONDS)
     ):
         return
-    names = name_workers([pod.name for pod in pods])
+    names = name_workers(pods)
     single = ready_endpoints(cluster.owner) == 1 and cluster.active
     located = cluster.probe is not None and cluster.probe.answer.serve is not None
     yield Finding(
@@ -183,5 +175,5 @@ def _holds_replica(cluster: ClusterContext, pod: Pod) -> bool:
 def _idle(cluster: ClusterContext, pod: Pod) -> bool:
     listed = cluster.probe is not None and cluster.probe.answer.nodes is not None
     started = running_since(pod)
-    joined_old_head = any(started and started < termination.at for termination in cluster.head_terminations)
+    joined_old_head = any(started and started < end.at for end in cluster.head_terminations)
     return not _holds_replica(cluster, pod) and (_alive(cluster, pod) or not (listed or joined_old_head))

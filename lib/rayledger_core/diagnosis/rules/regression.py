@@ -1,4 +1,4 @@
-"""An outage that no other rule explains."""
+"""An outage that no rule explains. `root_cause` asks for this finding when it has no other."""
 
 from rayledger_core.diagnosis.claims import quoted, seen
 from rayledger_core.diagnosis.context import CausalRole, ClusterContext, Outage, OwnerContext
@@ -25,7 +25,7 @@ def unexplained_outage(owner: OwnerContext, outage: Outage) -> Finding | None:
     # All that is known is an old answer.
     if outage.apps and cluster and cluster.head_up_since and cluster.serve is None:
         return None
-    terminations = [each for each in cluster.history.terminations if caused_outage(cluster, each)] if cluster else []
+    ends = [each for each in cluster.history.terminations if caused_outage(cluster, each)] if cluster else []
     what = f"{name_apps(outage.apps)} stopped serving" if outage.apps else "the serve Service has no ready endpoint"
     return Finding(
         kind=SERVE_REGRESSED,
@@ -33,14 +33,14 @@ def unexplained_outage(owner: OwnerContext, outage: Outage) -> Finding | None:
         since=outage.since,
         summary=sentence(f"{what}: cause unknown"),
         cause=(
-            *(termination_claims(cluster, terminations[0]) if cluster and terminations else ()),
+            *(termination_claims(cluster, ends[0]) if cluster and ends else ()),
             *_rays_explanation(cluster, outage),
         ),
         unknown=("The cause. No known kind of failure fits.",),
-        not_allowed=why_no_log(owner.policy, None) if terminations else (),
+        not_allowed=why_no_log(owner.policy, None) if ends else (),
         remedy="Read what happened just before it, and then the Serve logs in the pods, under /tmp/ray.",
         command=timeline_command(owner.ref, "--since 30m"),
-        affected=tuple(each.pod for each in terminations),
+        affected=tuple(each.pod for each in ends),
     )
 
 

@@ -1,4 +1,4 @@
-"""Services that miss pods that work."""
+"""Services that do not route to pods that work."""
 
 import json
 from datetime import datetime
@@ -132,13 +132,11 @@ def _unrouted_since(cluster: ClusterContext) -> datetime:
 
 def _repair(cluster: ClusterContext, service: Service | None) -> tuple[str, str]:
     if service is None:
-        return "The operator makes the Service again. If it does not, its Events say why.", kubectl(
-            "describe", cluster.owner.ref
-        )
+        remedy = "The operator makes the Service again. If it does not, its Events say why."
+        return remedy, kubectl("describe", cluster.owner.ref)
     right = {labels.CLUSTER: cluster.name, labels.SERVE: "true"}
     if service.selector == right:
         return "Compare the Service's ports and selector with the pods'.", kubectl("describe", service.ref)
     patch = json.dumps([{"op": "replace", "path": "/spec/selector", "value": right}], separators=(",", ":"))
-    return "Point the Service back at the pods that serve.", kubectl(
-        "patch", service.ref, "--type=json", f"-p '{patch}'"
-    )
+    command = kubectl("patch", service.ref, "--type=json", f"-p '{patch}'")
+    return "Point the Service back at the pods that serve.", command

@@ -1,4 +1,4 @@
-"""Pods that get no node."""
+"""Pods that cannot be scheduled."""
 
 from datetime import datetime
 
@@ -77,7 +77,7 @@ def _node_is_coming(cluster: ClusterContext, pod: Pod, group_scaled_up: datetime
 
 
 def _last_scale_ups(cluster: ClusterContext) -> dict[str, datetime]:
-    """By group."""
+    """When a node was last requested for a pod of each group."""
     times = sorted((at, pod.group) for pod in cluster.pods for at in _event_times(cluster, pod, _SCALING_UP))
     return {group: at for at, group in times}
 

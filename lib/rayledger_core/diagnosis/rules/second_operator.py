@@ -1,4 +1,4 @@
-"""KubeRay is writing where we manage, so we have stopped."""
+"""KubeRay is writing to objects that rayledger manages, so rayledger has stopped."""
 
 from rayledger_core.diagnosis.claims import seen
 from rayledger_core.diagnosis.findings import Audience, Finding, Findings, IncidentKind

@@ -1,4 +1,4 @@
-"""Pods that have a node, and still do not run."""
+"""Pods that cannot start, or that keep crashing."""
 
 import re
 from datetime import timedelta
@@ -11,9 +11,8 @@ from rayledger_core.diagnosis.rules.scheduling import POD_UNSCHEDULABLE
 from rayledger_core.diagnosis.rules.version_skew import VERSION_SKEW
 from rayledger_core.diagnosis.termination_impact import (
     caused_by_head_loss,
-    independent_terminations,
-    is_ongoing,
     liveness_kill,
+    ongoing_terminations,
     series_of,
 )
 from rayledger_core.diagnosis.termination_text import (
@@ -89,7 +88,7 @@ def no_configuration(cluster: ClusterContext) -> Findings:
 
 @POD_CANNOT_START.cluster_rule(priority=210)
 def no_sandbox(cluster: ClusterContext) -> Findings:
-    """Once any container has started, such an Event is history, however alarming it reads."""
+    """Once any container has started, an Event about a failed set-up is out of date."""
     unstarted = (pod for pod in cluster.pods if pod.node and pod.phase == "Pending" and not _ever_started(pod))
     held = [(pod, found[0]) for pod in unstarted if (found := events_about(cluster.view, pod, *_SETUP, "Pull")[:1])]
     held = [(pod, event) for pod, event in held if event.reason in _SETUP]
@@ -109,43 +108,36 @@ def no_sandbox(cluster: ClusterContext) -> Findings:
 
 @POD_CANNOT_START.cluster_rule(priority=220)
 def crashing(cluster: ClusterContext) -> Findings:
-    terminations = [
-        each for each in independent_terminations(cluster) if _crashed(cluster, each) and _repeats(cluster, each)
-    ]
-    if not (terminations := [each for each in terminations if is_ongoing(cluster, each, POD_CANNOT_START, "crash")]):
+    if not (
+        ends := ongoing_terminations(cluster, POD_CANNOT_START, lambda end: _keeps_crashing(cluster, end), "crash")
+    ):
         return
-    termination = max(terminations, key=lambda each: (each.head, each.at))
-    run, log_tail = series_of(cluster, termination), cluster.log_tail(termination)
-    kind, reason, remedy = _interpret_crash(
-        cluster, termination, f"{termination.message}\n{log_tail.log if log_tail else ''}"
-    )
-    group = "the head" if termination.head else f"group {termination.group}"
-    container = f"Container {termination.container} of {group}"
+    end = max(ends, key=lambda each: (each.head, each.at))
+    series, log_tail = series_of(cluster, end), cluster.log_tail(end)
+    kind, reason, remedy = _interpret_crash(cluster, end, f"{end.message}\n{log_tail.log if log_tail else ''}")
+    group = "the head" if end.head else f"group {end.group}"
+    container = f"Container {end.container} of {group}"
     yield Finding(
         kind=kind,
         detail="crash",
         role=cluster.role,
-        since=run[0].at,
-        summary=f"{container} keeps exiting with code {termination.exit_code}. {reason}".strip(),
-        impact=impact_of_missing_pods(cluster, list(filter(None, map(cluster.pod, terminations))))
-        or impact_of_terminations(cluster, terminations),
+        since=series[0].at,
+        summary=f"{container} keeps exiting with code {end.exit_code}. {reason}".strip(),
+        impact=impact_of_missing_pods(cluster, list(filter(None, map(cluster.pod, ends))))
+        or impact_of_terminations(cluster, ends),
         cause=(
-            *termination_claims(cluster, termination),
-            *(
-                [quoted("The runtime says", termination.message, termination, pick=brief)]
-                if termination.message
-                else []
-            ),
-            seen(f"It has ended so again and again since {clock(run[0].at)}.", *run),
-            *([inferred(reason, termination, log_tail)] if reason else []),
+            *termination_claims(cluster, end),
+            *([quoted("The runtime says", end.message, end, pick=brief)] if end.message else []),
+            seen(f"It has ended so again and again since {clock(series[0].at)}.", *series),
+            *([inferred(reason, end, log_tail)] if reason else []),
         ),
-        effects=effects_of_head_loss(cluster, termination) if termination.head else (),
+        effects=effects_of_head_loss(cluster, end) if end.head else (),
         ruled_out=("its memory limit",),
         not_allowed=why_no_log(cluster.owner.policy, log_tail),
         remedy=remedy,
-        command=log_command(cluster, termination),
+        command=log_command(cluster, end),
         prevention="Run the image's start command once by hand before deploying it.",
-        affected=(cluster.ref, *(each.pod for each in terminations)),
+        affected=(cluster.ref, *(each.pod for each in ends)),
     )
 
 
@@ -170,36 +162,28 @@ def submitter_stuck(owner: OwnerContext) -> Findings:
 
 
 def _why_waiting(pod: KubeObject, reason: Reason) -> Claim:
-    """The runtime's error can quote a hook or the command, just as in the condition that a planner makes of it."""
+    """The runtime's error can quote a hook or the command, so it is masked like a status condition."""
     status = {"conditions": [{"reason": reason.reason, "message": reason.message}]}
     own = rewrite_output("RayJob", {"status": status}, outline)["status"]["conditions"][0]["message"]
     return seen(brief(own), pod).model_copy(update={"output": "" if own == reason.message else brief(reason.message)})
 
 
-def _interpret_crash(
-    cluster: ClusterContext, termination: TerminationRecord, log: str
-) -> tuple[IncidentKind, str, str]:
+def _interpret_crash(cluster: ClusterContext, end: TerminationRecord, log: str) -> tuple[IncidentKind, str, str]:
     """The kind, the likely reason and the remedy."""
     if _MISMATCH.search(log):
         return VERSION_SKEW, "Its Ray or Python differs from the head's.", "Give the head and all workers one image."
-    if termination.exit_code == 127 or "executable file not found" in log:
-        return (
-            POD_CANNOT_START,
-            "A command that it runs is not in the image.",
-            "Use an image that has bash and Ray on its PATH.",
-        )
+    if end.exit_code == 127 or "executable file not found" in log:
+        remedy = "Use an image that has bash and Ray on its PATH."
+        return POD_CANNOT_START, "A command that it runs is not in the image.", remedy
     if (
-        termination.head
-        and termination.main
+        end.head
+        and end.main
         and _lacks_token(cluster)
-        and (_NO_TOKEN.search(log) or (termination.exit_code == 1 and not log.strip() and _wants_token(cluster)))
+        and (_NO_TOKEN.search(log) or (end.exit_code == 1 and not log.strip() and _wants_token(cluster)))
     ):
         reason = "Ray 2.61 and later do not start without an auth token, and the manifest gives none."
-        return (
-            POD_CANNOT_START,
-            reason,
-            "Set authOptions.mode: token in the cluster's spec, so that the operator makes a token.",
-        )
+        remedy = "Set authOptions.mode: token in the cluster's spec, so that the operator makes a token."
+        return POD_CANNOT_START, reason, remedy
     return POD_CANNOT_START, "", "Read the container's last log, and correct its image, command or start parameters."
 
 
@@ -215,31 +199,25 @@ def _wants_token(cluster: ClusterContext) -> bool:
     return version_at_least(tag, TOKEN_BY_DEFAULT)
 
 
-def _crashed(cluster: ClusterContext, termination: TerminationRecord) -> bool:
-    if termination.how != "exited" or termination.reason == "OOMKilled" or termination.container == "autoscaler":
+def _keeps_crashing(cluster: ClusterContext, end: TerminationRecord) -> bool:
+    if end.how != "exited" or end.reason == "OOMKilled" or end.container == "autoscaler":
         return False
-    if termination.main and not termination.head and cluster.head_up_since is None:
+    if end.main and not end.head and cluster.head_up_since is None:
         return False
     # A container that the runtime could not start is dated 1970.
-    brief_run = (
-        termination.started is None
-        or termination.started.year < 2000
-        or termination.at - termination.started < SHORT_LIFE
-    )
-    return brief_run and not (liveness_kill(cluster, termination) or is_redis_fault(cluster, termination))
+    brief_run = end.started is None or end.started.year < 2000 or end.at - end.started < SHORT_LIFE
+    return brief_run and not (liveness_kill(cluster, end) or is_redis_fault(cluster, end)) and _repeats(cluster, end)
 
 
-def _repeats(cluster: ClusterContext, termination: TerminationRecord) -> bool:
-    """One that had been ready needs more to count as unable to start."""
-    pod = cluster.pod(termination)
+def _repeats(cluster: ClusterContext, end: TerminationRecord) -> bool:
+    """Whether it is a crash loop. That takes more crashes for a container that had been ready."""
+    pod = cluster.pod(end)
     containers = (*pod.init_containers, *pod.containers) if pod else ()
-    restarts = next((each.restarts for each in containers if each.name == termination.container), 0)
-    run = [each for each in series_of(cluster, termination) if not caused_by_head_loss(cluster, each)]
-    if termination.was_ready:
-        return len(run) >= 3
-    return len(run) >= 2 or (
-        restarts >= 2 and not any(each.head for each in cluster.head_terminations if not termination.head)
-    )
+    restarts = next((each.restarts for each in containers if each.name == end.container), 0)
+    series = [each for each in series_of(cluster, end) if not caused_by_head_loss(cluster, each)]
+    if end.was_ready:
+        return len(series) >= 3
+    return len(series) >= 2 or (restarts >= 2 and (end.head or not cluster.head_terminations))
 
 
 def _waiting(cluster: ClusterContext, reasons: tuple[str, ...]) -> list[tuple[Pod, Container]]:

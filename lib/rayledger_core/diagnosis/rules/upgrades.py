@@ -1,4 +1,4 @@
-"""Rollouts that stall, leak into the cluster that serves, or were never asked for."""
+"""Rollouts that stall, or that interfere with the active cluster."""
 
 from contextlib import suppress
 from datetime import timedelta
@@ -33,13 +33,7 @@ def upgrade_stalled(owner: OwnerContext) -> Findings:
             since=new.obj.created,
             summary=f"The rollout to {new.name} has not finished within {duration(deadline)}.",
             impact=(seen(f"{old.name} still has the traffic, and both clusters hold resources.", owner.obj),),
-            cause=(
-                seen(
-                    f"{new.name} was created at {clock(new.obj.created)}. {_state(new)}",
-                    new.obj,
-                    new.probe,
-                ),
-            ),
+            cause=(seen(f"{new.name} was created at {clock(new.obj.created)}. {_state(new)}", new.obj, new.probe),),
             unknown=("What it waits for. No known fault fits.",),
             remedy="See how far the new cluster has come. To give up on it, revert the edit.",
             command=kubectl("describe", owner.ref),

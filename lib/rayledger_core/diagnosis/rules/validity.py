@@ -68,7 +68,7 @@ def _faults(owner: OwnerContext) -> list[Claim]:
 
 
 def _refused(owner: OwnerContext, obj: RayObject) -> list[Claim]:
-    """KubeRay's own verdict, as long as nothing shows that the spec has changed since."""
+    """KubeRay's own validation error, as long as nothing shows that the spec has changed since."""
     ready, edits = obj.condition("Ready"), owner.view.history.of(obj.uid).edits
     if ready.reason == "ValidationFailed":
         return [seen(brief(ready.message), obj)]

@@ -1,4 +1,4 @@
-"""CRDs that are older than the operator, and drop what it writes."""
+"""Faults that come from mismatched versions of the CRDs, the operator and Ray."""
 
 import re
 from collections.abc import Sequence
@@ -50,7 +50,7 @@ def outdated_crds(context: GlobalContext) -> Findings:
     blocks = not managed and name == CLUSTER_CRD and (version is None or version >= NEEDS_CONDITIONS_SINCE)
     waiting = _clusters_without_apps(context, owners) if blocks else []
     affected: Sequence[KubeObject] = [cluster.obj for cluster in waiting] or owners or list(filter(None, [crd]))
-    idle = [pod for cluster in waiting for pod in cluster.workers if not pod.ready]
+    idle = [pod for cluster in waiting for pod in cluster.not_ready_workers]
     yield Finding(
         kind=VERSION_SKEW,
         owner=crd.ref if crd else Ref(kind="CustomResourceDefinition", name=name),
@@ -104,7 +104,7 @@ def _crd(context: GlobalContext, name: str) -> KubeObject | None:
 def _causes(
     context: GlobalContext, missing: dict[str, list[str]], stripped: list[KubeObject], version: tuple[int, int] | None
 ) -> list[Claim]:
-    """An operator that is as old as its CRDs is no fault. Where we may not read them, their effect shows."""
+    """CRDs are at fault only if the operator is newer. If they may not be read, a stripped status shows it."""
     if missing:
         return [claim for name, fields in missing.items() for claim in _dropped_fields(context, name, fields, version)]
     if context.policy.mode == "manage" or (version and version >= NEEDS_CONDITIONS_SINCE):
@@ -123,11 +123,8 @@ def _dropped_fields(
 ) -> list[Claim]:
     written = [field for field in fields if version is None or version >= CRD_STATUS_FIELDS[name][field]]
     crd = _crd(context, name)
-    return (
-        [seen(f"The CRD {name} has no {_paths(written)}, so the API server drops what is written there.", crd)]
-        if written
-        else []
-    )
+    text = f"The CRD {name} has no {_paths(written)}, so the API server drops what is written there."
+    return [seen(text, crd)] if written else []
 
 
 def _paths(fields: list[str]) -> str:
@@ -135,7 +132,7 @@ def _paths(fields: list[str]) -> str:
 
 
 def _operator_release(context: GlobalContext) -> re.Match[str] | None:
-    """From its image, or else from what it stamps on the clusters and heads that it makes."""
+    """KubeRay's version, from its image or else from the annotation on the clusters and heads that it creates."""
     operators = context.existing(context.view.history.flagged("operator"))
     tags = [
         each.ray.image.partition("@")[0].rpartition(":")[2] for each in operators if isinstance(each, Pod) and each.ray
@@ -161,18 +158,11 @@ def _has_apps(cluster: ClusterContext) -> bool:
 
 def _impact(waiting: list[ClusterContext], owners: list[RayObject]) -> tuple[Claim, ...]:
     if not waiting:
-        return (
-            inferred(
-                f"The status of {counted(len(owners), 'Ray object')} is incomplete, so tools that wait on it hang."
-            ),
-        )
-    services = some(qualified_names([cluster.owner.obj for cluster in waiting]), 6)
-    return (
-        seen(
-            sentence(f"The head is ready, yet no app has been deployed, for {services}"),
-            *(cluster.head for cluster in waiting[:3]),
-        ),
-    )
+        text = f"The status of {counted(len(owners), 'Ray object')} is incomplete, so tools that wait on it hang."
+        return (inferred(text),)
+    services = some(qualified_names(cluster.owner.obj for cluster in waiting), 6)
+    text = sentence(f"The head is ready, yet no app has been deployed, for {services}")
+    return (seen(text, *(cluster.head for cluster in waiting[:3])),)
 
 
 def _consequence(waiting: list[ClusterContext], release: str) -> tuple[Claim, ...]:

@@ -2,6 +2,9 @@
 
 import pytest
 
+from rayledger_core.diagnosis.blame import attribute_failure
+from rayledger_core.state.history.records import JobFailure
+from rayledger_proto.base import Position
 from rayledger_proto.jobs import JobProbed, JobState
 from tests.support.manifests import ray_cluster
 from tests.support.scenes import World
@@ -73,3 +76,19 @@ def test_a_cluster_that_no_rule_matches_is_reported_until_it_goes():
     assert [each.kind for each in world.open] == ["JobFailed", "CleanupStuck"]
     world.delete("job-a")
     assert [each.kind for each in world.open] == ["JobFailed"]
+
+
+@pytest.mark.parametrize(
+    ("refused", "message", "blame"),
+    [
+        (True, "In any words at all.", "user"),
+        (False, "In any words at all.", "platform"),
+        pytest.param(False, "Ray refused the job: bad runtime_env", "user", id="stored before the field existed"),
+    ],
+)
+def test_a_job_that_ray_refused_is_the_users_fault_however_that_is_worded(refused, message, blame):
+    attempt = {"attempt": 1, "final": True, "job_id": "id", "cluster": "job-a", "job_status": ""}
+    failure = JobFailure(
+        at=World().now, position=Position(1, 1), reason="SubmissionFailed", message=message, refused=refused, **attempt
+    )
+    assert attribute_failure(failure, None).blame == blame

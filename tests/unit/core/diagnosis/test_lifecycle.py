@@ -75,7 +75,7 @@ def test_silence_opens_nothing_critical():
     assert [(each.kind, each.severity) for each in world.incidents] == [("DashboardUnreachable", "warning")]
 
 
-def test_the_memory_survives_a_checkpoint_exactly():
+def test_the_history_survives_a_checkpoint_exactly():
     world = World().serve()
     lose_head(world)
     saved = orjson.loads(orjson.dumps(world.view.history.save(), option=orjson.OPT_SORT_KEYS))
@@ -87,7 +87,7 @@ def test_the_memory_survives_a_checkpoint_exactly():
     assert [each.ending for each in world.incidents] == ["recovered"]
 
 
-def test_deleting_a_service_ends_its_incidents_and_frees_its_memory():
+def test_deleting_a_service_ends_its_incidents_and_frees_its_history():
     world = World().serve()
     lose_head(world)
     for name in list(world.objects):
@@ -131,7 +131,7 @@ def test_flaps_fold_into_one_episode_that_stays_open():
     assert not world.open
 
 
-def test_what_keeps_a_service_down_is_told_under_what_took_it_down():
+def test_what_keeps_a_service_down_is_reported_under_what_took_it_down():
     world = World().serve()
     world.delete("chat-a-head")
     unplaced = {"type": "PodScheduled", "status": "False", "message": "1 Insufficient cpu."}
@@ -165,10 +165,13 @@ def test_an_ordinary_day_raises_nothing():
     world.probe("chat-b", hello=ServeApp(status="DEPLOYING"))
     world.wait(900)
     world.probe("chat-b", hello=app())
-    world.change("chat", lambda obj: obj.update(status={"activeServiceStatus": {"rayClusterName": "chat-b"}}))
+    world.change("chat-serve-svc", lambda obj: obj["spec"]["selector"].update({"ray.io/cluster": "chat-b"}))
     world.endpoints(0)
     world.wait(1)
     world.endpoints(1)
+    # An operator moves the traffic first, and writes the status afterwards.
+    world.wait(60)
+    world.change("chat", lambda obj: obj.update(status={"activeServiceStatus": {"rayClusterName": "chat-b"}}))
     for name in ("chat-a-head", "chat-a-worker", "chat-a"):
         world.delete(name)
     world.wait(3600)

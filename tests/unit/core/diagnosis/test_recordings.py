@@ -97,7 +97,7 @@ def test_every_incident_has_evidence_a_next_step_and_a_runbook_section(name):
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_the_memory_is_restored_as_it_was_saved(name):
+def test_the_history_is_restored_as_it_was_saved(name):
     saved = replayed(name).view.history.save()
     assert HistoryProjection.restore(saved).save() == saved
 
@@ -123,7 +123,7 @@ def test_a_shared_incident_is_remembered_as_it_was_at_its_worst():
     assert "4 Ray pods" in drain.summary
 
 
-def test_a_workers_late_restart_is_told_as_an_effect_of_the_heads():
+def test_a_workers_late_restart_is_reported_as_an_effect_of_the_heads():
     rounds = replayed("founding-incidents-manage")
     assert "-small-worker-" in rounds.versions("chat", "HeadStateLost")[-1].effects[0].text
     (service,) = rounds.view.objects.of_kind("RayService")

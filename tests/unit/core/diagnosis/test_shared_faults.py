@@ -1,4 +1,4 @@
-"""An operator that vanishes, and errors in rayledger's own rules and memory."""
+"""An operator that vanishes, and errors in rayledger's own rules and history."""
 
 import pytest
 
@@ -158,7 +158,7 @@ def test_a_failing_rule_about_a_node_is_reported(world, monkeypatch):
         (object_changes, "gone", lambda world: (world.objects.pop("chat-a-head-svc"), world.snapshot())),
     ],
 )
-def test_a_failure_to_remember_is_reported_for_an_hour_also_across_a_restart(world, monkeypatch, recorder, step, event):
+def test_a_history_error_is_reported_for_an_hour_also_across_a_restart(world, monkeypatch, recorder, step, event):
     real = getattr(recorder, step)
 
     def once(*_):

@@ -1,16 +1,16 @@
-"""What only an operator's status says is not passed off as seen."""
+"""An object's health, and how what only an operator's status says is kept from passing as observed."""
 
 import pytest
 
-from rayledger_core.diagnosis.health import health_of
+from rayledger_core.diagnosis.health import HealthReason, health_of, reported_health
 from rayledger_proto.jobs import JobProbed, JobState
 from tests.support.manifests import ray_service
-from tests.support.scenes import World
+from tests.support.scenes import World, app
 
 CLUSTER_SPEC = ray_service("x", workers=1)["spec"]["rayClusterConfig"]
 
 
-def condition(world, name):
+def health(world, name):
     return health_of(world.view, world.view.objects.get(name), world.now, world.policy)
 
 
@@ -32,11 +32,11 @@ def cluster(world, owner=""):
 @pytest.mark.parametrize("refusal", ["unauthorized", "proxy-forbidden"])
 def test_an_app_that_only_the_status_calls_running(refusal):
     world = World().serve()
-    assert condition(world, "chat").state == "OK"
+    assert health(world, "chat").state == "OK"
     report(world, "RUNNING")
     world.fail_probe(failure=refusal)
     world.wait(3600)
-    found = condition(world, "chat")
+    found = health(world, "chat")
     (claim,) = (each for each in found.facts if "RUNNING" in each.text)
     assert found.state == "UNCONFIRMED" and not claim.seen
     assert "RayService's status, written on 2026-03-01 at 15:00:00Z" in claim.text
@@ -55,11 +55,11 @@ def test_an_incident_credits_the_status_too():
 @pytest.mark.parametrize("failure", ["unauthorized", "timeout", "unreachable"])
 def test_a_cluster_is_ok_only_while_its_head_answers(failure):
     world = cluster(World())
-    assert condition(world, "c").state == "UNCONFIRMED"
+    assert health(world, "c").state == "UNCONFIRMED"
     world.probe("c")
-    assert condition(world, "c").state == "OK"
+    assert health(world, "c").state == "OK"
     world.fail_probe("c", failure)
-    found = condition(world, "c")
+    found = health(world, "c")
     assert found.state == "UNCONFIRMED" and any(failure in each.text for each in found.facts)
 
 
@@ -70,7 +70,7 @@ def test_a_jobs_state_is_seen_only_if_ray_gave_it():
     cluster(world, "train").probe("c")
 
     def state():
-        found = condition(world, "train")
+        found = health(world, "train")
         return found.state, next(each for each in found.facts if "job" in each.text).seen
 
     assert state() == ("UNCONFIRMED", False)
@@ -79,3 +79,20 @@ def test_a_jobs_state_is_seen_only_if_ray_gave_it():
     assert state() == ("OK", True)
     world.change("train", lambda job: job["status"].update(jobDeploymentStatus="Complete", jobStatus="SUCCEEDED"))
     assert state() == ("STOPPED", False)
+
+
+@pytest.mark.parametrize(
+    ("hello", "state", "reason", "detail"),
+    [
+        (app(), "OK", HealthReason.READY, "hello RUNNING 1/1"),
+        (app("UNHEALTHY", running=0, deployment="UNHEALTHY"), "DOWN", HealthReason.APP_DOWN, "hello UNHEALTHY 0/1"),
+    ],
+)
+def test_the_cli_and_the_page_agree_on_a_service(hello, state, reason, detail):
+    world = World().serve()
+    world.change("chat", lambda obj: obj["status"].update(conditions=[{"type": "Ready", "status": "True"}]))
+    world.probe(hello=hello)
+    observed = health(world, "chat")
+    reported = reported_health(world.view.objects.get("chat"), world.view.probes["chat-a"].answer)
+    assert (observed.state, observed.reason) == (reported.state, reported.reason) == (state, reason)
+    assert reported.detail == detail
