@@ -5,15 +5,16 @@ from datetime import timedelta
 
 import pytest
 
-from rayledger.planning import page
-from rayledger.planning.report import report_on
+from rayledger.commands.plan import print_plan
 from rayledger_core import builders
 from rayledger_core.engine.dry_run import DryRun
+from rayledger_core.kube.timestamps import format_time
 from rayledger_core.ray import labels
-from rayledger_core.state.objects import format_time
+from rayledger_proto.base import Ref
 from rayledger_proto.observations import SnapshotBegan, SnapshotEnded
 from rayledger_proto.policy import Policy
 from rayledger_proto.probes import HeadProbed, ServeState
+from rayledger_query.takeover.plan import plan_takeover
 from rayledger_runtime.settings import Settings
 from rayledger_watcher.transform import Transformer
 from tests.support.building import GROUP, HEAD_RAY, edited
@@ -56,58 +57,59 @@ def serving():
     status = {"observedGeneration": 1, "activeServiceStatus": {"rayClusterName": "chat-a"}}
     service = stored(ray_service("chat", workers=1), status=status)
     cluster, *rest = with_children(builders.service_cluster(service, name="chat-a"))
-    fronts = (
+    services = (
         build(service, cluster, POLICY) for build in (builders.service_head_service, builders.service_serve_service)
     )
-    return [service, cluster, *rest, *map(stored, fronts)]
+    return [service, cluster, *rest, *map(stored, services)]
 
 
-def plan(objects, *, apps=None):
+def plan(objects, *, apps=None, **more):
     """`apps` is what each head says that it runs; with None they are not asked."""
-    observer, run = Transformer(Settings(), b"key", 1 << 20), DryRun(START, POLICY)
-    listed = [each for obj in objects for each in observer.observe("listed", obj)]
+    transformer, run = Transformer(Settings(), b"key", 1 << 20), DryRun(START, POLICY)
+    listed = [each for obj in objects for each in transformer.observe("listed", obj)]
     counts = dict.fromkeys(KINDS, 0) | Counter(each.ref.kind for each in listed)
     run.apply([SnapshotBegan(snapshot="s", reason="test"), *listed, SnapshotEnded(snapshot="s", counts=counts)])
     for cluster in run.view.objects.of_kind("RayCluster") if apps is not None else ():
         answer = {"restarts": 0, "route": "direct", "incarnation": "1", "serve": ServeState(apps=apps)}
         run.apply([HeadProbed(cluster=cluster.ref, head=run.view.objects.head(cluster).ref, **answer)])
-    return report_on(run)
+    return plan_takeover(run, **more)
 
 
-def said(report, level):
-    return [step.text for steps in report.objects.values() for step in steps if step.level == level]
+def texts(report, level):
+    return [step.text for each in report.objects for step in each.steps if step.level == level]
 
 
-def test_healthy_objects_only_get_marks(capsys):
+def test_healthy_objects_only_get_annotations(capsys):
     report = plan([*serving(), *with_children(ray_cluster(workers=1))], apps={"hello": app()})
-    assert set(report.counts) == {"bookkeeping"}
-    assert any("send it only if they differ" in text for text in said(report, "bookkeeping"))
-    page.show(report, everything=False)
+    assert {level for level, count in report.counts.items() if count} == {"bookkeeping"}
+    assert any("send it only if they differ" in text for text in texts(report, "bookkeeping"))
+    print_plan(report, everything=False)
     assert "Ready to take over 2 objects: 0 deletions, 0 changes, 0 warnings." in capsys.readouterr().out
 
 
 def test_it_looks_past_the_adoption_to_a_config_that_would_be_sent():
-    assert said(plan(serving(), apps={}), "change") == ["send the Serve config to raycluster/chat-a"]
+    assert texts(plan(serving(), apps={}), "change") == ["send the Serve config to raycluster/chat-a"]
 
 
-def test_a_head_that_was_not_heard_is_admitted():
-    assert said(plan(serving()), "warning") == ["cannot tell whether chat-a would be sent the Serve config"]
+def test_it_warns_of_a_head_that_did_not_answer():
+    assert texts(plan(serving()), "warning") == ["cannot tell whether chat-a would be sent the Serve config"]
 
 
-def test_pods_that_would_go_or_come_are_told_once():
+def test_pods_that_would_go_or_come_are_listed_once():
     objects = with_children(ray_cluster(workers=1))
     edited(objects[0], {f"{GROUP}/groupName": "large", f"{GROUP}/replicas": 3})
     report = plan(objects)
-    assert said(report, "delete") == ["delete pod/ray-0"]
-    assert said(report, "change") == ["create 3 pods in group large"]
-    assert page.as_json(report)["ok"]
+    assert texts(report, "delete") == ["delete pod/ray-0"]
+    assert texts(report, "change") == ["create 3 pods in group large"]
+    assert report.ok
 
 
 def test_an_update_shows_its_fields_without_the_servers_defaults():
     objects = with_children(ray_cluster(workers=1))
     spec = objects[-1]["spec"]
     spec |= {"sessionAffinity": "None", "ports": [port for port in spec["ports"] if port["name"] != "client"]}
-    [[step, *_]] = plan(objects).objects.values()
+    [cluster] = plan(objects).objects
+    step = cluster.steps[0]
     assert (step.text, step.details) == ("update service/ray-head-svc", ("+ spec.ports[client]: 10001",))
 
 
@@ -115,15 +117,15 @@ def test_an_unsupported_field_blocks_and_is_named_once():
     service, cluster, *rest = serving()
     service["spec"]["rayClusterConfig"]["tlsOptions"] = cluster["spec"]["tlsOptions"] = {"enabled": True}
     report = plan([service, cluster, *rest], apps={"hello": app()})
-    [blocker] = said(report, "blocker")
+    [blocker] = texts(report, "blocker")
     assert blocker.startswith("spec.rayClusterConfig.tlsOptions")
-    assert not page.as_json(report)["ok"]
+    assert not report.ok
 
 
 def test_a_fault_in_a_services_cluster_alone_blocks():
     service, cluster, *rest = serving()
     cluster["metadata"]["labels"]["volcano.sh/queue-name"] = "added-by-a-webhook"
-    [blocker] = said(plan([service, cluster, *rest]), "blocker")
+    [blocker] = texts(plan([service, cluster, *rest]), "blocker")
     assert blocker.startswith("raycluster/chat-a: ")
 
 
@@ -132,7 +134,7 @@ def test_a_pending_upgrade_blocks(created):
     service, *rest = serving()
     service["status"]["pendingServiceStatus"] = {"rayClusterName": "chat-b"}
     pending = with_children(builders.service_cluster(service, name="chat-b")) if created else []
-    assert said(plan([service, *rest, *pending]), "blocker") == ["an upgrade from chat-a to chat-b is pending"]
+    assert texts(plan([service, *rest, *pending]), "blocker") == ["an upgrade from chat-a to chat-b is pending"]
 
 
 @pytest.mark.parametrize(("generation", "level"), [(2, "blocker"), (1, "warning")])
@@ -141,23 +143,39 @@ def test_a_difference_from_the_cluster_blocks_only_if_kuberay_has_not_seen_the_e
     edited(cluster, {f"{HEAD_RAY}/image": "earlier:1"})
     service["metadata"]["generation"] = generation
     report = plan([service, cluster, *rest], apps={"hello": app()})
-    assert "spec.rayClusterConfig" in said(report, level)[0]
-    assert page.as_json(report)["ok"] == (level == "warning")
+    assert "spec.rayClusterConfig" in texts(report, level)[0]
+    assert report.ok == (level == "warning")
 
 
 @pytest.mark.parametrize(("state", "level"), [("Running", "blocker"), ("Complete", "warning")])
 def test_an_invalid_job_blocks_unless_it_is_over(state, level):
     job = stored(ray_job("train", "true", jobId="a/b"), status={"jobDeploymentStatus": state})
-    assert said(plan([job]), level)[0].startswith("spec.jobId")
+    assert texts(plan([job]), level)[0].startswith("spec.jobId")
 
 
 def test_a_job_that_would_be_failed_is_shown():
     status = {"jobDeploymentStatus": "Running", "jobId": "1", "rayClusterName": "ray"}
-    assert said(plan([stored(ray_job("train", "true"), status=status)]), "change") == [
+    assert texts(plan([stored(ray_job("train", "true"), status=status)]), "change") == [
         "move rayjob/train from Running to Failed"
     ]
 
 
 def test_what_kueue_runs_elsewhere_is_left_out():
     cluster = edited(ray_cluster(), {"spec/managedBy": "kueue.x-k8s.io/multikueue", "spec/networkPolicy": {}})
-    assert plan([stored(cluster)]).objects == {}
+    assert plan([stored(cluster)]).objects == []
+
+
+def test_a_cron_job_blocks_and_the_json_says_so():
+    nightly = Ref(kind="RayCronJob", namespace="ml", name="nightly", uid="1")
+    step = {
+        "level": "blocker",
+        "text": "rayledger does not run RayCronJobs, so it would start no more jobs",
+        "because": "use a CronJob instead",
+        "details": [],
+    }
+    assert plan([], unsupported=[nightly], notes=["A note."]).model_dump(mode="json") == {
+        "ok": False,
+        "counts": {"blocker": 1, "delete": 0, "change": 0, "warning": 0, "bookkeeping": 0},
+        "objects": [{"object": "raycronjob/nightly", "namespace": "ml", "uid": "1", "steps": [step]}],
+        "notes": ["A note."],
+    }

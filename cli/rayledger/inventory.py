@@ -1,0 +1,69 @@
+"""Reads Kubernetes and Ray once, for `rayledger plan`. It writes nothing."""
+
+import asyncio
+from contextlib import suppress
+
+from rayledger_core.engine.dry_run import DryRun
+from rayledger_core.ray import names
+from rayledger_core.ray.kinds import ALL_RAY_KINDS, RAY_KINDS
+from rayledger_core.state import RayJob, View
+from rayledger_prober.dashboard import DashboardClient, HeadReplaced
+from rayledger_prober.jobs.reading import JobTarget, job_target_of, read_job
+from rayledger_prober.masker import Maskers
+from rayledger_prober.one_shot import PROBE_SECONDS, probe_once
+from rayledger_prober.transport import open_transport
+from rayledger_proto.base import Ref
+from rayledger_proto.jobs import JobProbed
+from rayledger_query.takeover.plan import TakeoverPlan, plan_takeover
+from rayledger_reconciler.leases import holders
+from rayledger_runtime.clock import now
+from rayledger_runtime.errors import UserError
+from rayledger_runtime.kube import ApiError, Kube
+from rayledger_runtime.settings import Settings
+from rayledger_watcher.one_shot import list_once
+
+
+async def plan_live_cluster(settings: Settings) -> TakeoverPlan:
+    settings = settings.model_copy(update={"mode": "manage", "capture_logs": False})
+    async with Kube.connect(settings.context) as kube:
+        listed = await list_once(kube, settings)
+        run = DryRun(now(), settings.policy)
+        run.apply(listed)
+        run.apply(await probe_once(kube, settings, run.view))
+        run.apply(await _probe_jobs(kube, settings, run.view))
+        unsupported, notes = await _list_unsupported(kube, settings)
+        with suppress(ApiError, UserError):
+            notes += [f"{holder} holds the Lease {lease}." for lease, holder in await holders(kube, settings)]
+    return plan_takeover(run, unsupported, notes)
+
+
+async def _probe_jobs(kube: Kube, settings: Settings, view: View) -> list[JobProbed]:
+    maskers = Maskers(settings, view)
+    running = (job for job in view.objects.of_kind(RayJob) if job.status.deployment_status == "Running")
+    async with open_transport(kube, settings, read_only=True) as transport:
+
+        async def probe(job: JobTarget) -> JobProbed | None:
+            head = DashboardClient(job.target, kube, transport, settings, maskers[job.target.cluster.uid], view)
+            with suppress(TimeoutError, HeadReplaced):
+                async with asyncio.timeout(PROBE_SECONDS):
+                    return await read_job(head, job)
+            return None
+
+        answers = await asyncio.gather(*map(probe, filter(None, (job_target_of(view, job) for job in running))))
+    return list(filter(None, answers))
+
+
+async def _list_unsupported(kube: Kube, settings: Settings) -> tuple[list[Ref], list[str]]:
+    """The objects of Ray kinds that rayledger does not run, and a note for each kind that could not be listed."""
+    refs, notes = [], []
+    for kind in sorted(ALL_RAY_KINDS.keys() - RAY_KINDS.keys()):
+        try:
+            for namespace in settings.namespace or [""]:
+                refs += [
+                    Ref(kind=kind, namespace=names.namespace(each), name=names.of(each), uid=each["metadata"]["uid"])
+                    for each in await kube.all(kind, namespace)
+                ]
+        except ApiError as error:
+            if error.status != 404:
+                notes.append(f"Could not list {kind}, which rayledger does not run: {error}")
+    return refs, notes

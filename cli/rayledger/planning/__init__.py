@@ -1,1 +1,0 @@
-"""What `rayledger plan` looks at, concludes and prints."""

@@ -1,0 +1,1 @@
+"""The query behind `plan`: what `manage` would change if it took over now."""
