@@ -45,7 +45,7 @@ def how_it_ended(cluster: ClusterContext, end: TerminationRecord) -> str:
     if end.reason == "OOMKilled":
         return "was OOMKilled"
     if end.node_fault:
-        return f"went with node {end.node}"
+        return f"was lost with node {end.node}"
     if end.how == "evicted":
         return "was evicted by the kubelet"
     if end.how == "deleted":
@@ -117,7 +117,7 @@ def effects_of_head_loss(cluster: ClusterContext, end: TerminationRecord | None)
         text = f"{name_workers(orphaned)} had joined the old head, and must restart to join the new"
         effects.append(inferred(sentence(text), *orphaned[:3]))
     waiting = [pod for pod in others if not pod.ready and pod not in orphaned]
-    return (*effects, *unready_workers(waiting, "for want of a working head"))
+    return (*effects, *unready_workers(waiting, "because there is no working head"))
 
 
 def unready_workers(pods: list[Pod], why: str) -> tuple[Claim, ...]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from rayledger_core.kube.text import COLOUR, brief, counted, some
 from rayledger_core.masking.output import OMITTED, outline
-from rayledger_core.state.objects import KubeObject
+from rayledger_core.state import KubeObject
 from rayledger_proto.base import Ref
 
 _EXCEPTION = re.compile(r"[\w.]*(?:Error|Exception)\b[\w()]*: ?\S")

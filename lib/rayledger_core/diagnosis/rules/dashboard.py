@@ -8,7 +8,7 @@ from rayledger_core.diagnosis.rules.version_skew import VERSION_SKEW
 from rayledger_core.diagnosis.text import kubectl, qualified_names
 from rayledger_core.kube.text import brief, clock, counted, sentence, some
 from rayledger_core.ray.model.cluster import DASHBOARD_PORT
-from rayledger_core.state.objects import KubeObject
+from rayledger_core.state import KubeObject
 
 DASHBOARD_UNREACHABLE = IncidentKind(
     "DashboardUnreachable", may_quote_logs=False, public_summary="rayledger cannot reach the Ray heads."

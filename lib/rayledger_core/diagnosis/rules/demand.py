@@ -109,7 +109,7 @@ def autoscaler_idle(cluster: ClusterContext) -> Findings:
                     seen(f"The spec of group {group.name} does not declare all that the work needs.", cluster.obj),
                     inferred("Ray may detect the rest in a running pod, but its autoscaler goes by the spec."),
                 ),
-                unknown=("What holds it up. Its log says.",) if declared else (),
+                unknown=("What blocks the autoscaler. See its log.",) if declared else (),
                 remedy="Read the autoscaler's log. Until it moves again, raise the group's replicas by hand."
                 if declared
                 else "Declare the accelerators in the group's rayStartParams, as num-gpus or resources.",

@@ -23,7 +23,7 @@ DIAGNOSIS_FAILED = IncidentKind(
 
 HISTORY = "history"
 RECONCILER = Ref(kind="Reconciler", name="rayledger")
-REMEDY = "Report the error: it is a fault in rayledger. Until it is mended, check the Ray objects with kubectl."
+REMEDY = "Report the error: it is a fault in rayledger. Until it is fixed, check the Ray objects with kubectl."
 
 
 def global_rule_failed(context: GlobalContext, key: str, error: str, now: datetime) -> Finding:

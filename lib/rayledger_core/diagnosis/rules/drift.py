@@ -75,9 +75,7 @@ def group_left_behind(cluster: ClusterContext) -> Findings:
         impact=(seen(f"Nothing manages {some([pod.name for pod in pods], 3)} any more.", *pods[:3]),),
         cause=(*_edited(edit), seen(f"The spec has no group {some(groups)}, yet its pods remain.", cluster.obj)),
         stuck=(inferred("KubeRay looks only at the groups in the spec, so it will never delete them."),),
-        effects=(inferred("The autoscaler trips over them and exits, so scaling has stopped.", *crashes),)
-        if crashes
-        else (),
+        effects=(inferred("The autoscaler crashes on them, so scaling has stopped.", *crashes),) if crashes else (),
         remedy="Check that these pods hold no work that matters, and then delete them.",
         command=f"kubectl -n {cluster.ref.namespace} get pods -l {selector}",
         prevention="Scale a group to 0 before removing or renaming it.",

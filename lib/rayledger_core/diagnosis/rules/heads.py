@@ -64,7 +64,7 @@ def job_ran_again(owner: OwnerContext) -> Findings:
             *(job_termination_claim(end) for end in ends if end.at <= last.rerun.at),
             seen(f"Ray listed {last.job_id} again at {clock(last.rerun.at)}, with a later start.", last.rerun),
         )[-2:],
-        remedy="Check the job's side effects for doubles.",
+        remedy="Check whether the job's side effects happened twice.",
         command=timeline_command(owner.ref),
         prevention="Make the job safe to run twice, or use `manage`, which counts a lost head as an attempt.",
         affected=(owner.ref, *(each.ref for each in owner.all_clusters)),
@@ -213,7 +213,7 @@ def _why_state_was_lost(cluster: ClusterContext) -> Claim:
 
 def _open_question(cluster: ClusterContext, end: TerminationRecord | None) -> tuple[str, ...]:
     if end is None:
-        return ("Why the head went. Nothing was recorded of it.",)
+        return ("Why the head was lost. Nothing was recorded of it.",)
     if end.reason == "OOMKilled":
         return ("Why its memory grew.",)
     if end.how == "deleted":

@@ -23,8 +23,8 @@ PROBE_DELAY_SECONDS = 5
 _BY_THE_SUBMITTER = ("SubmissionFailed", "JobDeploymentStatusTransitionGracePeriodExceeded")
 _WHOSE = {"user": "the job's own code or settings", "platform": "the platform", "unknown": "unknown"}
 _REMEDIES = {
-    "user": "Read the driver's log, mend the job, and create it again.",
-    "platform": "Mend the cause. Run the job again only if it is safe to run twice: it may have done part of its work.",
+    "user": "Read the driver's log, fix the job, and create it again.",
+    "platform": "Fix the cause. Run the job again only if it is safe to run twice: it may have done part of its work.",
     "unknown": "Read the driver's log and the timeline before running it again.",
 }
 
@@ -101,7 +101,7 @@ def _misread(owner: OwnerContext, failure: JobFailure, last: LastJobState) -> Fi
         impact=(seen(f"The RayJob was marked failed at {clock(failure.at)}, with reason {failure.reason}.", failure),),
         cause=(
             _operators_explanation(failure),
-            seen(f"Ray's last word on {last.job_id} is {last.state.status}, and its head did not restart.", last),
+            seen(f"Ray last reported {last.job_id} as {last.state.status}, and its head did not restart.", last),
             inferred("Only the submitter, which follows the log, had ended.", failure, last),
         ),
         remedy="Ask Ray how the job ended before running it again: it may have finished, or still be running.",

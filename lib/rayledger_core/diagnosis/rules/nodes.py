@@ -84,7 +84,7 @@ def node_lost(context: GlobalContext, name: str) -> Findings:
             claim for each in down if lost_serve_state(each.cluster) for claim in recovery_of(each.cluster).stuck
         )[:1],
         effects=tuple(map(_effect, affected))[:CLAIMS_SHOWN],
-        unknown=("Who drained it.",) if drained else ("What happened to the node. Its provider's events say.",),
+        unknown=("Who drained it.",) if drained else ("What happened to the node. See its provider's events.",),
         remedy="Wait for the pods to be replaced. If the node is gone for good, deleting it releases its pods.",
         command=kubectl("describe", ref) if node else "kubectl get nodes",
         prevention="Keep heads off spot nodes, and spread replicas over nodes under a PodDisruptionBudget.",

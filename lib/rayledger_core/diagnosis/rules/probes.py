@@ -52,7 +52,7 @@ def kills_a_container(cluster: ClusterContext) -> Findings:
         unknown=() if broken else ("Whether Ray had really hung, or the probe is wrong or too impatient.",),
         remedy=_REMEDY,
         command=kubectl("describe", end.pod),
-        prevention="Give liveness probes minutes of patience: a restart costs far more than a slow answer.",
+        prevention="Let liveness probes tolerate minutes of failure: a restart costs far more than a slow answer.",
         affected=(cluster.ref, *(each.pod for each in ends)),
     )
 
@@ -110,7 +110,7 @@ def idle_worker(cluster: ClusterContext) -> Findings:
         kind=IDLE_WORKER_NOT_READY,
         severity="info",
         since=min(changed_at(pod, "Ready") for pod in pods),
-        summary=sentence(f"{names}: not ready for want of a Serve replica, which is harmless"),
+        summary=sentence(f"{names}: not ready because no Serve replica runs there, which is harmless"),
         impact=(
             seen("None: every app is running." + " All traffic goes through one endpoint." * single, cluster.probe),
         ),
@@ -118,7 +118,7 @@ def idle_worker(cluster: ClusterContext) -> Findings:
             (seen if located else inferred)(f"Serve has placed no replica on {names}.", cluster.probe, *pods[:3]),
             inferred("Serve runs a proxy only beside a replica, and a worker's readiness follows that proxy."),
         ),
-        remedy="Nothing needs doing.",
+        remedy="No action is needed.",
         prevention="For a second endpoint, run two replicas with max_replicas_per_node: 1." if single else "",
         affected=(cluster.ref, *(pod.ref for pod in pods)),
     )

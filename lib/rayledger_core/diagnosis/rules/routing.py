@@ -79,7 +79,7 @@ def head_service_misses(cluster: ClusterContext) -> Findings:
         summary=f"The head is up, but Service {name} {fault}.",
         impact=(inferred("New workers, clients and KubeRay cannot find the head.", service),),
         cause=(seen(f"Service {name} {fault}.", service, cluster.head),),
-        effects=unready_workers(cluster.not_ready_workers, "since that name leads nowhere"),
+        effects=unready_workers(cluster.not_ready_workers, "because that Service does not reach the head"),
         remedy="Make the Service's selector and the head's labels agree.",
         command=kubectl("describe", service.ref if service else cluster.ref),
         prevention="Do not set ray.io/identifier or app.kubernetes.io/created-by in the head's template.",

@@ -50,7 +50,7 @@ def unschedulable(cluster: ClusterContext) -> Findings:
         ),
         impact=impact_of_missing_pods(cluster, pods),
         cause=tuple(cause),
-        effects=unready_workers(waiting, "for want of a working head"),
+        effects=unready_workers(waiting, "because there is no working head"),
         remedy="Ask the queue that set the gate why it holds the pod."
         if pod.gates
         else "Add a node that fits the pod, or relax its requests, node selector or tolerations.",

@@ -31,9 +31,8 @@ from rayledger_core.masking.output import outline, rewrite_output
 from rayledger_core.planners.cluster.pods import trouble
 from rayledger_core.planners.plan_builder import Reason
 from rayledger_core.ray.model.cluster import version_at_least
-from rayledger_core.state import Container, Pod
+from rayledger_core.state import Container, KubeObject, Pod
 from rayledger_core.state.history.records import TerminationRecord
-from rayledger_core.state.objects import KubeObject
 from rayledger_proto.incidents import Claim
 
 POD_CANNOT_START = IncidentKind("PodCannotStart")
@@ -128,7 +127,7 @@ def crashing(cluster: ClusterContext) -> Findings:
         cause=(
             *termination_claims(cluster, end),
             *([quoted("The runtime says", end.message, end, pick=brief)] if end.message else []),
-            seen(f"It has ended so again and again since {clock(series[0].at)}.", *series),
+            seen(f"It has exited like this repeatedly since {clock(series[0].at)}.", *series),
             *([inferred(reason, end, log_tail)] if reason else []),
         ),
         effects=effects_of_head_loss(cluster, end) if end.head else (),
@@ -155,7 +154,7 @@ def submitter_stuck(owner: OwnerContext) -> Findings:
                 summary="The job's submitter cannot start.",
                 impact=(inferred("The cluster is up and idle, and the job waits.", pod),),
                 cause=(_why_waiting(pod, waiting),),
-                remedy="Mend what the submitter's pod lacks. Its template is spec.submitterPodTemplate.",
+                remedy="Fix what keeps the submitter's pod from starting. Its template is spec.submitterPodTemplate.",
                 command=kubectl("describe", pod.ref),
                 affected=(pod.ref, owner.ref),
             )
@@ -255,7 +254,7 @@ def _finding(
         summary=summary,
         impact=impact_of_missing_pods(cluster, pods),
         cause=cause,
-        effects=unready_workers(others, "for want of a working head"),
+        effects=unready_workers(others, "because there is no working head"),
         remedy=remedy,
         command=kubectl("describe", pods[0].ref),
         prevention=prevention,

@@ -59,7 +59,7 @@ def outdated_crds(context: GlobalContext) -> Findings:
         impact=_impact(waiting, owners),
         cause=(*causes, *_consequence(waiting, release[0] if release else "")),
         stuck=(inferred("The condition can never appear, so waiting will not help."),) if waiting else (),
-        effects=unready_workers(idle, "for want of Serve"),
+        effects=unready_workers(idle, "because Serve is not running"),
         remedy="Upgrade the CRDs in place; never delete one."
         + (
             "" if managed else " Their new defaults can make KubeRay roll out RayServices, so check that there is room."
