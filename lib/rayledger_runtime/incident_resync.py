@@ -49,7 +49,9 @@ async def resync_ledger(
 async def _request(bus: Bus, request: ResyncRequest, seconds: float) -> ResyncReply | None:
     try:
         bus.require_connection()
-        reply = await bus.client.request(bus.subjects.roll_call, request.model_dump_json().encode(), seconds)
+        reply = await bus.client.request(
+            bus.subjects.incident_resync_request, request.model_dump_json().encode(), seconds
+        )
         return ResyncReply.model_validate_json(reply.data)
     except BUS_ERRORS:
         return None
@@ -72,7 +74,7 @@ async def answer_resyncs(bus: Bus, open_incidents_for: Callable[[ResyncRequest],
             gone = request.open - {each.id for each in incidents}
             await message.respond(ResyncReply(gone=gone, missing=missing).model_dump_json().encode())
 
-    await bus.client.subscribe(bus.subjects.roll_call, cb=answer)
+    await bus.client.subscribe(bus.subjects.incident_resync_request, cb=answer)
 
 
 def _fitting(incidents: list[Incident], max_bytes: int) -> list[Incident]:

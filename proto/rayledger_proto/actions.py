@@ -1,4 +1,4 @@
-"""What a planner can ask for. An action carries a recipe, never a body, so that secrets stay off the bus."""
+"""What a planner can decide to do. Actions hold recipes instead of object bodies, to keep secrets off the bus."""
 
 from typing import Annotated, Literal
 
@@ -10,7 +10,7 @@ ServeCause = Literal["new-config", "new-head", "apps-missing", "other-config", "
 
 
 class Recipe(Model):
-    """How the executor builds an object from a source that it has just read."""
+    """Says how to build an object. The executor runs the builder on the unmasked source, which it reads itself."""
 
     builder: str
     source: Ref
@@ -18,16 +18,17 @@ class Recipe(Model):
     using: Ref | None = None
     """A second object that the builder reads."""
     kept: bool = False
-    """Build from the last valid spec, because the source's own is invalid."""
+    """Whether to build from the source's last valid spec, because its present one is invalid."""
     params: Json = {}
     digest: str = ""
-    """Of the result when built from the masked source. Replay shows a changed builder by it."""
+    """A digest of the object as built from the masked source. It lets replay detect a changed builder."""
 
 
 class BaseAction(Model):
     because: str
+    """The reason, for people to read. Replay does not compare it."""
     lane: str
-    """Actions of one lane run in order and stop at the first that is not done. Lanes do not hold each other up."""
+    """Groups actions. Those of one lane run in order and stop at the first that fails. Other lanes carry on."""
     needs: str | None = None
     """Another lane. This action is skipped unless that lane's earlier actions in the decision were done."""
     noun: str = ""
@@ -35,7 +36,7 @@ class BaseAction(Model):
 
 
 class Create(BaseAction):
-    """A Secret or RBAC object of that name that already has the right owner counts as created."""
+    """Creates an object. A Secret or RBAC object that already exists with the right owner counts as created."""
 
     do: Literal["create"] = "create"
     target: Ref
@@ -57,7 +58,7 @@ class CreatePods(BaseAction):
 
 
 class Update(BaseAction):
-    """Brings an object in line with its recipe, keeping what others have added. Creates it if `target` has no UID."""
+    """Updates an object to match its recipe, keeping what others have added. Creates it if `target` has no UID."""
 
     do: Literal["update"] = "update"
     target: Ref
@@ -89,13 +90,13 @@ class Delete(BaseAction):
 
 
 class Announce(BaseAction):
-    """A Kubernetes Event on the decision's owner."""
+    """Creates a Kubernetes Event on the decision's owner. `because` is its message."""
 
     do: Literal["announce"] = "announce"
     type: Literal["Normal", "Warning"] = "Warning"
     reason: str
     key: str
-    """It is made once for each key."""
+    """The reason, a slash and a digest. The Event is created once for each key."""
 
 
 class RayAction(BaseAction):
@@ -112,11 +113,11 @@ class SubmitServeConfig(RayAction):
     config_id: str
     attempt: int
     cause: ServeCause
-    """The prober checks with Ray that it still holds."""
+    """Why the config is sent. The prober first checks with Ray that this is still true."""
 
 
 class SubmitJob(RayAction):
-    """Submits the decision's RayJob, unless Ray knows it already or the head is another incarnation."""
+    """Submits the decision's RayJob, unless Ray already has it or the head has lost its state since."""
 
     do: Literal["submit-job"] = "submit-job"
     job_id: str

@@ -16,7 +16,7 @@ class Model(BaseModel):
 
 
 class Position(NamedTuple):
-    """An event's place in history. A stream that is wiped starts again at 1, under a later `stream`."""
+    """An event's place in history. A recreated stream starts again at 1, with a greater `stream`."""
 
     stream: int
     """When the JetStream stream was created, in microseconds since 1970."""
@@ -53,7 +53,7 @@ class Payload(Model):
 
     @property
     def about(self) -> Ref | None:
-        """The object in whose history this belongs; None if it concerns the whole installation."""
+        """The object that this event is about, or None if it concerns the whole installation."""
         return None
 
     @property
@@ -63,15 +63,16 @@ class Payload(Model):
 
 
 class Basis(Model):
-    """Everything that a round of decisions and diagnoses depended on, apart from the events before it."""
+    """Identifies a reconcile pass, and holds what it depended on apart from the events before it."""
 
     term: str
+    """The reconciler's term: one unbroken period as the leader."""
     position: Position
-    """The last event folded into the view."""
+    """The last event applied to the view."""
     now: Time
     version: str
-    """Of the program."""
+    """The version of rayledger."""
     count: int
-    """How many events the round produced. Fewer in the ledger means that the reconciler was cut short."""
+    """How many events the pass produced. If the ledger has fewer, the reconciler was interrupted."""
     crowded: bool = False
-    """Whether some owners had to wait for a later round, because too many decisions were under way."""
+    """Whether some owners had to wait for a later pass, because too many decisions were under way."""

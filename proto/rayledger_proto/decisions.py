@@ -21,7 +21,7 @@ class TermBegan(Payload):
 
 
 class Decided(Payload):
-    """Acknowledged by JetStream before any of its actions runs."""
+    """A planner's actions for one Ray object. JetStream acknowledges this event before any of them runs."""
 
     event_type: ClassVar[str] = "io.rayledger.decided.decision.v1"
     topic: ClassVar[str] = "decided"
@@ -29,14 +29,14 @@ class Decided(Payload):
     owner: Ref
     generation: int
     version: str
-    """The owner's resourceVersion as the planner saw it. At any other, creates, updates and deletes are stale."""
+    """The owner's resourceVersion as the planner saw it. If it has moved, creates, updates and deletes are stale."""
     basis: Basis
     policy: Policy
     inputs: str
     """A digest of the versions of the Ray objects and pods that the planner saw."""
     actions: tuple[Action, ...]
     error: str = ""
-    """Set if the planner raised. The actions then only report that."""
+    """Set if the planner raised an exception. The actions then only report the error."""
 
     @property
     def about(self) -> Ref:
@@ -50,13 +50,15 @@ class Written(Model):
 
 
 class Acted(Payload):
+    """The outcome of one action."""
+
     event_type: ClassVar[str] = "io.rayledger.acted.outcome.v1"
     topic: ClassVar[str] = "acted"
 
     decision: str
     """The id of the decision's event."""
     index: int
-    """Of the action within the decision."""
+    """The action's index in the decision."""
     owner: Ref
     outcome: Outcome
     """`stale`: a live read contradicted the decision. `rejected`: Ray refused the request as invalid. `unknown`: it
@@ -72,7 +74,7 @@ class Acted(Payload):
 
 
 class Checkpoint(Payload):
-    """The reconciler's memory as of a snapshot's end, so that a restart or a replay can begin at that snapshot."""
+    """The reconciler's state at the end of a snapshot, so that a restart or a replay can begin at that snapshot."""
 
     event_type: ClassVar[str] = "io.rayledger.checkpoint.memory.v1"
     topic: ClassVar[str] = "checkpoint"
@@ -83,4 +85,5 @@ class Checkpoint(Payload):
     ended: Position
     part: int
     parts: int
+    """A large checkpoint is split into this many events. `part` counts from 0."""
     entries: dict[str, Json]

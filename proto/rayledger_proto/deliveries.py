@@ -12,12 +12,12 @@ INSTALLATION = "Installation"
 
 
 class Alert(Model):
-    """An incident with its effects and repeats, as someone on call needs it."""
+    """One alert covers an incident, the incidents that it causes, and its repeats."""
 
     id: str
-    """Stays the same when the diagnosis sharpens, and when the trouble comes back soon."""
+    """Stays the same when a more precise incident replaces the first, and when the problem soon returns."""
     labels: dict[str, str]
-    """What Alertmanager knows it by. Fixed when it fires, apart from `severity`."""
+    """Its identity in Alertmanager. Fixed when it fires, apart from `severity`."""
     cluster: str
     """The Kubernetes cluster, as the receivers file or else the watcher names it."""
     owner: Ref
@@ -33,7 +33,7 @@ class Alert(Model):
     output: str = ""
     """What the workload printed. Empty unless the receiver has `logs: true`."""
     remedy: str
-    """The first safe step."""
+    """The first safe step to take."""
     command: str = ""
     """A shell command for that step."""
     runbook: str
@@ -42,7 +42,7 @@ class Alert(Model):
     page: str = ""
     """The incident on the store's web page, if the receivers file names the `server`."""
     ended_at: Time | None = None
-    """Also set on a message that says `firing`, if the trouble was over before that could be delivered."""
+    """Also set on a message that says `firing`, if the problem was over before that could be delivered."""
     ending: str = ""
     """`recovered`, `deleted`, `superseded`, or `unknown` if the incident's record was lost."""
 
@@ -57,15 +57,18 @@ class WebhookMessage(Model):
 
 
 class DeliveryAttempted(Payload):
-    """Of a message's failures, only attempts 1, 2, 4, 8 and so on are recorded. Resends and heartbeats never are."""
+    """An attempt to deliver a message to a receiver.
+
+    Failures are recorded only at attempts 1, 2, 4, 8 and so on. Periodic resends and heartbeats are never recorded.
+    """
 
     event_type: ClassVar[str] = "io.rayledger.delivery.attempted.v1"
     topic: ClassVar[str] = "delivery"
 
     message: str
-    """The same on every attempt. A webhook gets it as `webhook-id`."""
+    """The message's id, which is the same on every attempt. A webhook gets it as `webhook-id`."""
     receiver: str
-    """Its name, never its address."""
+    """The receiver's name, never its address."""
     alert: str
     incident: str
     owner: Ref
@@ -73,7 +76,7 @@ class DeliveryAttempted(Payload):
     severity: Severity
     change: Change
     outcome: Literal["delivered", "failed", "abandoned"]
-    """What has `failed` is tried again."""
+    """A message that has `failed` is tried again."""
     attempt: int
     queued_at: Time
     error: str = ""

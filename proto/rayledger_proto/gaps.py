@@ -1,4 +1,4 @@
-"""What the ledger missed."""
+"""Periods in which changes may not have been recorded."""
 
 from datetime import datetime
 from typing import ClassVar, Literal, Self
@@ -11,7 +11,7 @@ GapCause = Literal[
 
 
 class Gap(Payload):
-    """A stretch of time whose changes may be missing. An open gap is published again, under its id, when it ends."""
+    """A period whose changes may be missing. A gap is published again, with the same id and `until`, when it ends."""
 
     event_type: ClassVar[str] = "io.rayledger.gap.recorded.v1"
     topic: ClassVar[str] = "gap"
@@ -25,11 +25,11 @@ class Gap(Payload):
     before: Position | None = None
     """If events were lost from the stream, they lay between `after` and `before`."""
     spares_snapshot: bool = False
-    """Whether a snapshot that is under way when this gap opens still counts. It ends only once every watch is open."""
+    """Whether a snapshot in progress stays valid despite this gap. A snapshot ends only once every watch is open."""
 
     @classmethod
     def from_proof(cls, service: str, proof: datetime, cause: GapCause, message: str) -> Self:
-        """An open gap from the time in a service's last heartbeat. Whoever opens or closes it gives it the same id."""
+        """An open gap that starts at a service's last heartbeat. Every process computes the same id for it."""
         gap_id = f"{service}-{proof:%Y%m%dT%H%M%S.%f}"
         return cls(id=gap_id, cause=cause, message=message, since=proof, spares_snapshot=True)
 

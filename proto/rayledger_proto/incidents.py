@@ -1,4 +1,4 @@
-"""What the diagnoses concluded."""
+"""Incidents: the problems that the diagnosis rules find."""
 
 from typing import ClassVar, Literal
 
@@ -11,42 +11,45 @@ CLAIM_FIELDS = ("impact", "cause", "stuck", "progress", "effects")
 
 
 class Claim(Model):
+    """One statement in an incident, with the events that support it."""
+
     text: str
     seen: bool = True
-    """False if it is inferred."""
+    """True if rayledger observed it, false if it is inferred."""
     at: Time | None = None
     evidence: tuple[Position, ...] = ()
+    """The positions of the events that support it."""
     output: str = ""
     """What the workload printed, quoted. It is log data, and no other text of an incident holds any."""
     about: Ref | None = None
-    """In a shared incident, the one Ray object of which it speaks."""
+    """In a shared incident, the one Ray object that the claim is about."""
 
 
 class Incident(Model):
-    """No text in it depends on when it is read, so an incident that does not change is not stored again."""
+    """A problem and its diagnosis. No text depends on the current time, so it is published only when facts change."""
 
     id: str
     key: str
-    """Kind, owner UID and detail. The id adds the opening time."""
+    """`KIND/OWNER_UID/DETAIL`. It is the same each time that the problem occurs, whereas `id` is new each time."""
     episode: str = ""
-    """The id of the first incident that this one supersedes or repeats, or else its own. Alerts go by it."""
+    """The id of the first incident that this one supersedes or repeats, or else its own. Alerts are grouped by it."""
     kind: str
     owner: Ref
     labels: dict[str, str] = {}
-    """The owner's."""
+    """The owner's labels."""
     shared: bool = False
     """Whether the cause lies outside any one Ray object: in a node, the operator, the CRDs or our own access."""
     affected: tuple[Ref, ...] = ()
     """Ray objects and pods, as many as fit."""
     severity: Severity
-    """As it stands while the incident is open; the worst that it reached once it is resolved."""
+    """The current severity while the incident is open, and the highest that it reached once it is resolved."""
     peak: Severity | None = None
     state: Literal["open", "resolved"] = "open"
     since: Time | None = None
-    """When the trouble began. `opened_at` is when it was recognised."""
+    """When the problem began. `opened_at` is when it was detected."""
     opened_at: Time
     quiet_since: Time | None = None
-    """Set while an incident that keeps coming back is held open, although its signs are gone."""
+    """When the symptoms stopped, for an incident that is kept open because it has been flapping."""
     resolved_at: Time | None = None
     ending: Literal["recovered", "deleted", "superseded"] | None = None
     superseded_by: str | None = None
@@ -57,7 +60,7 @@ class Incident(Model):
     summary: str
     impact: tuple[Claim, ...] = ()
     cause: tuple[Claim, ...] = ()
-    """The earliest link first."""
+    """The chain of causes, earliest first."""
     stuck: tuple[Claim, ...] = ()
     """Why waiting will not help."""
     progress: tuple[Claim, ...] = ()
@@ -68,12 +71,13 @@ class Incident(Model):
     not_allowed: tuple[str, ...] = ()
     """What rayledger was not allowed to see, and how to allow it."""
     remedy: str
-    """The first safe step."""
+    """The first safe step to take."""
     command: str = ""
     """A shell command for that step."""
     prevention: str = ""
     runbook: str = ""
     caused_by: str | None = None
+    """The id of the incident that caused this one."""
     evidence: tuple[Position, ...] = ()
     output_separated: bool = False
     """Whether log data is only in its claims' `output`. If not, its other texts may quote what a workload printed."""

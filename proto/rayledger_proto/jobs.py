@@ -12,15 +12,15 @@ class JobState(Model):
     message: str = ""
     error_type: str = ""
     exit_code: int | None = None
-    """The driver's."""
+    """The driver's exit code."""
     entrypoint: str = ""
-    """As Ray received it, scrubbed. Where the job's Secrets are not known, words that the spec lacks are left out."""
+    """As Ray received it, masked. If the job's Secrets are not known, words that are not in the spec are left out."""
     started_at: Time | None = None
     ended_at: Time | None = None
 
 
 class JobProbed(Payload):
-    """Published when the answer changes, and again after each snapshot."""
+    """Ray's answer about a job. Published when the answer changes, and again after each snapshot."""
 
     event_type: ClassVar[str] = "io.rayledger.probed.job.v1"
     topic: ClassVar[str] = "probed"
@@ -30,7 +30,7 @@ class JobProbed(Payload):
     cluster: Ref
     head: Ref
     restarts: int
-    """Of the head's Ray container when it was asked."""
+    """The restart count of the head's Ray container at the time of the probe."""
     incarnation: str = ""
     failure: str = ""
     """Why there is no answer. Without a failure, a missing `state` means that Ray does not know the job."""

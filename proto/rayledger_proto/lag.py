@@ -8,7 +8,7 @@ from rayledger_proto.base import Payload, Time
 class Lagged(Payload):
     """From `since` until this event, no reconciler kept up with the stream: it was down, frozen, cut off or busy.
 
-    A round that decides nothing leaves no event, so this is how replay tells that from no round at all.
+    A reconcile pass that decides nothing leaves no event. This event tells replay that no pass ran at all.
     """
 
     event_type: ClassVar[str] = "io.rayledger.decided.lagged.v1"

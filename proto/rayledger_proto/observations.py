@@ -11,10 +11,12 @@ class ServeSummary(Model):
     config_id: str = ""
     apps: tuple[str, ...] = ()
     error: str = ""
-    """Why it cannot be used, beginning with the field at fault. Never quotes the text."""
+    """Why the config is invalid, beginning with the field at fault. It never quotes the config."""
 
 
 class ObjectObserved(Payload):
+    """A version of a Kubernetes object, or its deletion."""
+
     event_type: ClassVar[str] = "io.rayledger.observed.object.v1"
     topic: ClassVar[str] = "observed"
 
@@ -52,9 +54,9 @@ class KubeCluster(Model):
     """Which Kubernetes cluster was observed. What could not be learned is empty."""
 
     name: str = ""
-    """For people: the kubeconfig's name for it, or --cluster-name."""
+    """A display name, from the kubeconfig or from --cluster-name."""
     uid: str = ""
-    """Of the namespace kube-system, which lasts as long as the cluster."""
+    """The UID of the namespace kube-system, which lasts as long as the cluster."""
     ca: str = ""
     """Comma-separated digests of the cluster's root certificates, for accounts that may not read that namespace."""
     server: str = ""
@@ -64,7 +66,7 @@ class KubeCluster(Model):
         return self.name or self.uid or self.server
 
     def differs_from(self, other: "KubeCluster") -> bool:
-        """Decided by the strongest sign that both have. False if they have none in common."""
+        """Compares the most reliable field that both have. False if they have none in common."""
         if self.uid and other.uid:
             return self.uid != other.uid
         if self.ca and other.ca:
@@ -75,7 +77,7 @@ class KubeCluster(Model):
 
 
 class SnapshotBegan(Payload):
-    """Every watched object follows, from a fresh list."""
+    """Starts a snapshot. An event for every watched object follows, from a fresh list."""
 
     event_type: ClassVar[str] = "io.rayledger.observed.snapshot-began.v1"
     topic: ClassVar[str] = "observed"
@@ -88,7 +90,7 @@ class SnapshotBegan(Payload):
 
 
 class SnapshotEnded(Payload):
-    """What has not been observed since the snapshot began is gone, unless it could not be seen."""
+    """Ends a snapshot. An object that was not observed since it began is gone, unless its kind could not be listed."""
 
     event_type: ClassVar[str] = "io.rayledger.observed.snapshot-ended.v1"
     topic: ClassVar[str] = "observed"
@@ -101,7 +103,7 @@ class SnapshotEnded(Payload):
     unseen_in: dict[str, dict[str, str]] = {}
     """By namespace, the kinds that could not be listed and watched there. The empty name stands for the cluster."""
     lost_namespaces: dict[str, str] = {}
-    """The namespaces in which a kind that rayledger cannot do without is unseen, each with the reason."""
+    """The namespaces in which a required kind could not be listed and watched, each with the reason."""
 
     def hides(self, kind: str, namespace: str) -> bool:
         """Whether such an object may exist although it was not listed, by `unseen_in` and `lost_namespaces`."""

@@ -11,7 +11,7 @@ UnmanagedReason = Literal["deleted", "forbidden", "taken", "unreachable"]
 
 
 class PodDefaults(Model):
-    """Added to every Ray pod. What a manifest says wins."""
+    """Added to every Ray pod. A manifest's own values take precedence."""
 
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
@@ -21,7 +21,7 @@ class PodDefaults(Model):
 
 
 class Rival(Model):
-    """The first sign of KubeRay in a namespace that `manage` had taken over."""
+    """A conflict with KubeRay: its first write in a namespace that `manage` had taken over."""
 
     owner: Ref
     """A Ray object in that namespace: the one that `written` belongs to, if any."""
@@ -57,12 +57,12 @@ class Policy(Model):
     zero_downtime: bool = True
     delete_finished_jobs: bool = False
     max_deletes_per_minute: int = Field(default=600, ge=0)
-    """Across the installation. 0 lifts the cap."""
+    """For the whole installation. 0 means no limit."""
     pod_defaults: PodDefaults = PodDefaults()
     rivals: tuple[Rival, ...] = ()
-    """Nothing is planned in their namespaces. Not a setting: the reconciler begins a new term with each."""
+    """Conflicts with KubeRay, in whose namespaces nothing is planned. Not a setting: each one begins a new term."""
     unmanaged: tuple[Unmanaged, ...] = ()
-    """Nor in these. A new term begins whenever a Lease is lost or taken."""
+    """Nothing is planned in these namespaces either. A new term begins whenever a Lease is lost or taken."""
 
     @property
     def excluded_namespaces(self) -> frozenset[str]:

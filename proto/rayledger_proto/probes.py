@@ -1,6 +1,6 @@
 """What the prober learned from Ray. Only the fields named here leave the prober.
 
-What a workload printed is scrubbed first, or cut down to its outline where its Secrets are not known.
+What a workload printed is masked first. If its Secrets are not known, only an outline of the text is kept.
 """
 
 from typing import ClassVar, Literal
@@ -23,7 +23,7 @@ class ServeApp(Model):
     status: str
     message: str = ""
     deployed_at: Time | None = None
-    """Moves whenever a config is sent, even the same one."""
+    """Changes whenever a config is sent, even the same one."""
     import_path: str = ""
     deployments: dict[str, ServeDeployment] = {}
 
@@ -33,7 +33,7 @@ class ServeState(Model):
     """The keyed id of the config that Ray runs, or `other` if the cluster's record lacks it. None if none was sent,
     or if this Ray does not report it."""
     apps: dict[str, ServeApp] = {}
-    """Those deployed from a config, not by `serve.run`."""
+    """The applications deployed from a config, not by `serve.run`."""
     proxies: dict[str, str] = {}
     """Status by pod address."""
 
@@ -62,7 +62,7 @@ class MemoryKill(Model):
 
 
 class HeadProbed(Payload):
-    """Published when the answer changes, and again after each snapshot."""
+    """What a cluster's head reports. Published when the answer changes, and again after each snapshot."""
 
     event_type: ClassVar[str] = "io.rayledger.probed.head.v1"
     topic: ClassVar[str] = "probed"
@@ -70,16 +70,16 @@ class HeadProbed(Payload):
     cluster: Ref
     head: Ref
     restarts: int
-    """Of the head's Ray container when it was asked."""
+    """The restart count of the head's Ray container at the time of the probe."""
     route: Literal["direct", "proxy"]
     failure: Literal["unreachable", "timeout", "unauthorized", "proxy-forbidden", "error"] | None = None
-    """Why something below is unknown. `unauthorized` is Ray's refusal, `proxy-forbidden` the API server's."""
+    """Why some fields are unknown. `unauthorized` is Ray's refusal, `proxy-forbidden` the API server's."""
     message: str = ""
     incarnation: str = ""
     """Changes when the head loses its state: Ray's session name, or else the pod's UID and restart count."""
     ray_version: str = ""
     serve: ServeState | None = None
-    """None is unknown. Only the clusters of a RayService are asked."""
+    """None if it is unknown. Only the clusters of a RayService are asked for it."""
     proxy_healthy: bool | None = None
     """Whether the Serve proxy on the head takes requests."""
     nodes: tuple[RayNode, ...] | None = None
@@ -92,7 +92,7 @@ class HeadProbed(Payload):
 
 
 class ContainerCaptured(Payload):
-    """The last words of a container that ended or is stuck, saved before Kubernetes discards them."""
+    """The state and log tail of a container that ended or is stuck, saved before Kubernetes discards them."""
 
     event_type: ClassVar[str] = "io.rayledger.probed.container.v1"
     topic: ClassVar[str] = "probed"
@@ -109,7 +109,7 @@ class ContainerCaptured(Payload):
     started_at: Time | None = None
     finished_at: Time | None = None
     log: str | None = None
-    """The tail, scrubbed."""
+    """The end of the log, masked."""
     withheld: str = ""
     """Why there is no log."""
 

@@ -35,7 +35,7 @@ class Subjects:
 
     @property
     def heartbeat_stream(self) -> str:
-        """Holds each service's last heartbeat, which dates the start of a downtime. Not part of the ledger."""
+        """Holds each service's last heartbeat, which shows when a downtime began. Not part of the ledger."""
         return f"{self.stream}_heartbeats"
 
     def heartbeat(self, service: str) -> str:
@@ -50,7 +50,7 @@ class Subjects:
         return self.of("alerter", key)
 
     @property
-    def roll_call(self) -> str:
+    def incident_resync_request(self) -> str:
         return self.of("request", "incidents")
 
     @property
