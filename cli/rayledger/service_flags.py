@@ -11,8 +11,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_settings import SettingsError
 
+from rayledger_core.kube import nested
 from rayledger_core.masking import secrets_in
-from rayledger_core.ray import specs
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.settings import Settings
 
@@ -83,7 +83,7 @@ def _read(given: dict[str, Any]) -> Settings:
     if secrets_in(defaults.model_dump()):
         raise UserError("--pod-defaults holds a secret, and is recorded with every decision", "use valueFrom instead")
     if not all(
-        specs.string(each, "name") for each in (*defaults.env, *defaults.head_sidecars, *defaults.worker_sidecars)
+        nested.string(each, "name") for each in (*defaults.env, *defaults.head_sidecars, *defaults.worker_sidecars)
     ):
         raise UserError("--pod-defaults: every variable and sidecar needs a name")
     return settings

@@ -13,7 +13,7 @@ from rayledger_core.state import KubeObject, View
 from rayledger_core.state.coverage import Blindness, doubted, is_in_gap, is_only_noticed, unseen
 from rayledger_proto.base import Ref
 from rayledger_proto.gaps import Gap
-from rayledger_proto.incidents import Incident
+from rayledger_proto.incidents import Claim, Incident
 from rayledger_proto.observations import KubeCluster, ObjectObserved
 from rayledger_proto.policy import Policy
 from rayledger_query.freshness import obscured
@@ -147,9 +147,7 @@ def _health_if_absent(reader: LedgerReader, obj: RecordedObject, at: datetime) -
         text = f"It was found to be gone at {dated(obj.gone_at)}. That is only when it was noticed."
         return Health("DELETED", HealthReason.DELETED, facts=(inferred(text),))
     if at < obj.first_seen:
-        return Health(
-            "UNKNOWN", HealthReason.NOT_OBSERVED, facts=(seen(f"Its record begins at {dated(obj.first_seen)}."),)
-        )
+        return _unknown(seen(f"Its record begins at {dated(obj.first_seen)}."))
     return None
 
 
@@ -157,25 +155,25 @@ def _last_known_health(reader: LedgerReader, root: RecordedObject, at: datetime,
     if blind is None:
         return _health_at(reader, root, at)
     if blind.since is None or blind.since < root.first_seen:
-        return Health("UNKNOWN", HealthReason.NOT_OBSERVED, facts=(inferred("rayledger has no proof of how it is."),))
+        return _unknown(inferred("rayledger has no proof of how it is."))
     last = _health_at(reader, root, blind.since)
     lead = inferred(f"When last seen, at {dated(blind.since)}, it was {last.state}. It may have changed since.")
-    return Health(
-        "UNKNOWN", HealthReason.NOT_OBSERVED, facts=(lead, *map(unseen, last.facts)), not_allowed=last.not_allowed
-    )
+    return _unknown(lead, *map(unseen, last.facts), not_allowed=last.not_allowed)
 
 
 def _health_at(reader: LedgerReader, root: RecordedObject, at: datetime) -> Health:
     """Builds a view of only this object's family, from the last snapshot on."""
     view, snapshot, scope = View(), reader.snapshot(at), reader.watch_scope(at)
     if reason := obscured(reader.head(), scope, root):
-        return Health("UNKNOWN", HealthReason.NOT_OBSERVED, not_allowed=(reason,))
+        return _unknown(not_allowed=(reason,))
     for stored in reader.events(EventQuery(family=root.uid, first=snapshot.began if snapshot else None, until=at)):
         view.apply(stored)
     if scope.ended:
         view.set_coverage(scope.ended)
     if (owner := view.objects.get(root.uid)) is None:
-        return Health(
-            "UNKNOWN", HealthReason.NOT_OBSERVED, facts=(seen("The ledger does not show how it was at that time."),)
-        )
+        return _unknown(seen("The ledger does not show how it was at that time."))
     return health_of(view, owner, at, reader.policy(at) or Policy())
+
+
+def _unknown(*facts: Claim, not_allowed: tuple[str, ...] = ()) -> Health:
+    return Health("UNKNOWN", HealthReason.NOT_OBSERVED, facts=facts, not_allowed=not_allowed)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rayledger_query.authorization.permissions import KINDS
+from rayledger_core.ray.kinds import WATCHED_KINDS
 from rayledger_store.access.kube_authorizer import KubeAuthorizer
 from rayledger_store.errors import HttpError
 
@@ -55,4 +55,4 @@ async def test_every_right_in_a_confined_installations_namespaces_is_no_right_to
 async def test_the_number_of_reviews_is_bounded():
     recorded = ["ml", *(f"other-{number}" for number in range(99))]
     await permissions(tenant := Authorizer(ml=["*"]), recorded=recorded)
-    assert tenant.reviews == 2 + len(KINDS) + 3 * 100 + 9
+    assert tenant.reviews == 2 + len(WATCHED_KINDS) + 3 * 100 + 9

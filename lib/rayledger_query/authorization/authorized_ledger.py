@@ -8,7 +8,7 @@ from typing import Protocol
 from rayledger_core.ray.kinds import WATCHED_KINDS
 from rayledger_proto.decisions import Checkpoint
 from rayledger_proto.envelope import wrap
-from rayledger_query.authorization.permissions import CLUSTER_KINDS, Permissions, Places
+from rayledger_query.authorization.permissions import Permissions, Places
 from rayledger_query.authorization.visibility import visible
 from rayledger_query.ledger import (
     ChainPage,
@@ -107,7 +107,8 @@ class AuthorizedLedger:
         """Where rayledger itself may not read nodes, namespaces or CRDs, the caller needs no right to them either."""
         if (kinds := self._permissions.kinds) is None:
             return self._permissions
-        absent = (kind for kind in CLUSTER_KINDS if not self._ledger.objects(ObjectQuery(kind=kind, limit=1)).objects)
+        cluster_scoped = (name for name, kind in WATCHED_KINDS.items() if not kind.namespaced)
+        absent = (kind for kind in cluster_scoped if not self._ledger.objects(ObjectQuery(kind=kind, limit=1)).objects)
         return replace(self._permissions, kinds={**kinds, **dict.fromkeys(absent)})
 
     def _forbidden(self) -> Forbidden:

@@ -3,14 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from rayledger_core.ray import kinds
+from rayledger_core.ray.kinds import WATCHED_KINDS
 from rayledger_proto.base import Ref
-
-RAY_KINDS = tuple(kinds.RAY_KINDS)
-CLUSTER_KINDS = tuple(name for name, kind in kinds.WATCHED_KINDS.items() if not kind.namespaced)
-KINDS = tuple(kinds.WATCHED_KINDS)
-OTHER_KINDS = tuple(name for name in KINDS if name not in (*RAY_KINDS, *CLUSTER_KINDS))
-"""A recorded kind that is not among these is shown only to those who may read everything."""
 
 Places = frozenset[str] | None
 """Namespaces. None is all of them, and includes cluster-scoped objects."""
@@ -29,13 +23,13 @@ class Permissions:
 
     @property
     def is_whole(self) -> bool:
-        """Whether they may read even what this release knows nothing of."""
+        """Whether they may read everything, even kinds and event types that this release does not know."""
         return self.namespaces is None and self.logs is None and self.kinds is None
 
     @property
     def limited_kinds(self) -> list[str]:
         """Those that they may not read everywhere."""
-        return [kind for kind in KINDS if self.places(kind) is not None]
+        return [kind for kind in WATCHED_KINDS if self.places(kind) is not None]
 
     def places(self, kind: str) -> Places:
         return self.namespaces if self.kinds is None else self.kinds.get(kind, frozenset())

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
-from rayledger_core.state.history.roles import is_operator
 from rayledger_core.state.objects import read
 from rayledger_proto.base import Json, Payload, Position
 from rayledger_proto.decisions import Checkpoint
@@ -105,6 +104,6 @@ def _is_operator(data: Payload, position: Position) -> bool:
     if not (isinstance(data, ObjectObserved) and data.ref.kind == "Pod"):
         return False
     try:
-        return is_operator(read(data, position))
+        return read(data, position).is_operator
     except (AttributeError, KeyError, TypeError):
         return False

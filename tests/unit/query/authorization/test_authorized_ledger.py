@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import pytest
 
+from rayledger_core.ray.kinds import WATCHED_KINDS
 from rayledger_proto.actions import PatchStatus
 from rayledger_proto.base import Payload
 from rayledger_proto.decisions import Acted, Checkpoint, Decided, TermBegan
@@ -17,7 +18,7 @@ from rayledger_proto.policy import Policy, Rival, Unmanaged
 from rayledger_proto.probes import ContainerCaptured
 from rayledger_query import pagination
 from rayledger_query.authorization.authorized_ledger import AuthorizedLedger, Forbidden
-from rayledger_query.authorization.permissions import CLUSTER_KINDS, KINDS, Permissions
+from rayledger_query.authorization.permissions import Permissions
 from rayledger_query.authorization.redaction import NOBODY
 from rayledger_query.authorization.visibility import RULES
 from rayledger_query.ledger import EventQuery, ObjectQuery
@@ -33,6 +34,7 @@ from tests.support.recordings import Rounds
 from tests.support.stories import serving
 from tests.support.tenants import LOG, two_tenants
 
+KINDS = list(WATCHED_KINDS)
 ML, NONE = frozenset({"ml"}), frozenset()
 
 
@@ -59,12 +61,12 @@ def payloads(source, kind):
 
 async def test_no_query_shows_a_word_of_another_namespace(ledger):
     story = two_tenants()
-    screen, choose = AuthorizedLedger(await ledger(story.events), Permissions("ann", ML, ML)), random.Random(8).choice
+    filtered, choose = AuthorizedLedger(await ledger(story.events), Permissions("ann", ML, ML)), random.Random(8).choice
     uids = [None, "", "uid-chat", "uid-bank-loans", "uid-bank-head", "uid-gpu-7"]
     places, shown = [None, *(each.position for each in story.events)], 0
     for _ in range(300):
         text = text_of(
-            screen,
+            filtered,
             **{choose(["uid", "family"]): choose(uids), choose(["first", "last", "after"]): choose(places)},
             topic=choose([None, None, "incident", "checkpoint", "probed", "observed"]),
             order=choose(["oldest", "newest"]),
@@ -73,40 +75,40 @@ async def test_no_query_shows_a_word_of_another_namespace(ledger):
         assert "bank" not in text
         shown += "chat" in text
     assert shown > 30
-    assert {each.name for each in pagination.objects(screen, ObjectQuery(limit=1))} == {"chat", "chat-head"}
+    assert {each.name for each in pagination.objects(filtered, ObjectQuery(limit=1))} == {"chat", "chat-head"}
     # Not even by promising another page.
-    assert screen.objects(ObjectQuery(name="bank-loans", limit=1)).model_dump() == {"objects": [], "next": None}
+    assert filtered.objects(ObjectQuery(name="bank-loans", limit=1)).model_dump() == {"objects": [], "next": None}
 
 
 async def test_a_tenant_still_learns_of_gaps_and_of_shared_causes_that_hit_them(ledger):
-    screen = AuthorizedLedger(await ledger(two_tenants().events), Permissions("ann", ML, ML))
-    incidents = {each.incident.id: each.incident for each in payloads(screen, IncidentChanged)}
+    filtered = AuthorizedLedger(await ledger(two_tenants().events), Permissions("ann", ML, ML))
+    incidents = {each.incident.id: each.incident for each in payloads(filtered, IncidentChanged)}
     assert list(incidents) == ["aaaa", "cccc", "dddd"]
     assert LOG in incidents["aaaa"].cause[1].text
     assert incidents["cccc"].summary == "Node gpu-7 was lost or drained."
     assert [each.text for each in incidents["cccc"].impact] == ["ml/rayservice/chat: no endpoint is left."]
     assert incidents["dddd"].owner.name == "chat"
-    assert len(payloads(screen, Gap)) == 1
-    assert (screen.head().user, screen.head().namespaces) == ("ann", ("ml",))
+    assert len(payloads(filtered, Gap)) == 1
+    assert (filtered.head().user, filtered.head().namespaces) == ("ann", ("ml",))
 
 
 async def test_small_pages_lose_nothing_among_other_peoples_events(ledger):
     story, noise = serving(), observed(ref("Pod", "other", namespace="bank"))
     story.add(*[noise] * 250, observed(ref("Pod", "late")), *[noise] * 30, observed(ref("Pod", "last")))
-    screen = AuthorizedLedger(await ledger(story.events), Permissions("ann", ML, ML))
+    filtered = AuthorizedLedger(await ledger(story.events), Permissions("ann", ML, ML))
     for order in ("oldest", "newest"):
-        assert text_of(screen, limit=1, order=order) == text_of(screen, order=order)
-    assert text_of(screen).count("\n") == 5
+        assert text_of(filtered, limit=1, order=order) == text_of(filtered, order=order)
+    assert text_of(filtered).count("\n") == 5
 
 
 @pytest.mark.parametrize("namespaces", [ML, None])
 async def test_logs_need_their_own_right(ledger, namespaces):
-    screen = AuthorizedLedger(await ledger(two_tenants().events), Permissions("ann", namespaces, NONE))
-    assert LOG not in text_of(screen)
-    incident = payloads(screen, IncidentChanged)[0].incident
+    filtered = AuthorizedLedger(await ledger(two_tenants().events), Permissions("ann", namespaces, NONE))
+    assert LOG not in text_of(filtered)
+    incident = payloads(filtered, IncidentChanged)[0].incident
     assert [each.text for each in incident.cause] == ["The head exited."]
     assert incident.not_allowed == ("Container logs: you may not get pods/log there.",)
-    assert all("pods/log" in each.withheld for each in payloads(screen, ContainerCaptured))
+    assert all("pods/log" in each.withheld for each in payloads(filtered, ContainerCaptured))
 
 
 @pytest.mark.parametrize("recording", ["broken-pods-manage", "a-long-day-kuberay", "shared-causes-kuberay"])
@@ -155,18 +157,20 @@ async def test_a_reader_sees_only_the_kinds_that_they_may_list(ledger, recording
     reader, chance = await ledger(Rounds.over(recording).events), random.Random(2)
     recorded = {each.kind for each in pagination.objects(reader, ObjectQuery())}
     for kinds in (["RayCluster"], ["RayService"], ["RayJob", *chance.sample(KINDS, 5)]):
-        screen = AuthorizedLedger(reader, listing(*kinds, places=None))
-        assert {each.kind for each in pagination.objects(screen, ObjectQuery())} == recorded & set(kinds)
-        about = {each.about.kind for each in payloads(screen, Payload) if each.about} - {NOBODY.kind}
+        filtered = AuthorizedLedger(reader, listing(*kinds, places=None))
+        assert {each.kind for each in pagination.objects(filtered, ObjectQuery())} == recorded & set(kinds)
+        about = {each.about.kind for each in payloads(filtered, Payload) if each.about} - {NOBODY.kind}
         assert about == recorded & set(kinds)
-        assert {ref.kind for each in payloads(screen, IncidentChanged) for ref in each.incident.affected} <= set(kinds)
-        assert [kind for kind in KINDS if screen.head().may_read(kind, "ml")] == sorted(set(kinds), key=KINDS.index)
+        assert {ref.kind for each in payloads(filtered, IncidentChanged) for ref in each.incident.affected} <= set(
+            kinds
+        )
+        assert [kind for kind in KINDS if filtered.head().may_read(kind, "ml")] == sorted(set(kinds), key=KINDS.index)
 
 
 async def test_a_lost_node_is_not_named_to_someone_who_may_list_neither_nodes_nor_pods(ledger):
-    screen = AuthorizedLedger(await ledger(two_tenants().events), listing("RayService"))
-    assert "gpu-7" not in text_of(screen) and "chat-head" not in text_of(screen)
-    lost = next(each.incident for each in payloads(screen, IncidentChanged) if each.incident.kind == "NodeLost")
+    filtered = AuthorizedLedger(await ledger(two_tenants().events), listing("RayService"))
+    assert "gpu-7" not in text_of(filtered) and "chat-head" not in text_of(filtered)
+    lost = next(each.incident for each in payloads(filtered, IncidentChanged) if each.incident.kind == "NodeLost")
     assert (lost.owner.name, lost.summary) == ("chat", "A node was lost or drained.")
 
 
@@ -206,8 +210,10 @@ async def test_a_replay_or_an_export_is_refused_rather_than_given_a_part(ledger)
         AuthorizedLedger(reader, Permissions("ann", ML, ML), whole=True)
     with pytest.raises(Forbidden, match="ann may not get pods/log in all"):
         text_of(AuthorizedLedger(reader, Permissions("ann", None, NONE), whole=True))
-    screen = AuthorizedLedger(reader, Permissions("ann", None, None, dict.fromkeys(set(KINDS) - {"Node"})), whole=True)
-    for ask in (lambda: text_of(screen), lambda: screen.objects(ObjectQuery())):
+    filtered = AuthorizedLedger(
+        reader, Permissions("ann", None, None, dict.fromkeys(set(KINDS) - {"Node"})), whole=True
+    )
+    for ask in (lambda: text_of(filtered), lambda: filtered.objects(ObjectQuery())):
         with pytest.raises(Forbidden, match="ann may not list nodes"):
             ask()
 
@@ -217,8 +223,10 @@ async def test_a_checkpoint_needs_no_right_to_nodes_where_none_is_recorded(ledge
     story = Story(observed(ref("Node", "gpu-7", namespace="") if has_nodes else ref("Pod", "p")))
     marks = {"began": story.events[0].position, "ended": story.events[0].position, "part": 0, "parts": 1}
     story.add(Checkpoint(term="t", policy=Policy(), entries={}, **marks))
-    sight = Permissions("ann", None, None, dict.fromkeys(set(KINDS) - set(CLUSTER_KINDS)))
-    assert bool(payloads(AuthorizedLedger(await ledger(story.events), sight), Checkpoint)) != has_nodes
+    allowed = Permissions(
+        "ann", None, None, dict.fromkeys(set(KINDS) - {"Node", "Namespace", "CustomResourceDefinition"})
+    )
+    assert bool(payloads(AuthorizedLedger(await ledger(story.events), allowed), Checkpoint)) != has_nodes
 
 
 async def test_a_ledger_without_logs_is_whole_without_the_right_to_them(ledger):
