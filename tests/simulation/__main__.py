@@ -16,7 +16,7 @@ from tests.simulation.trial import try_seed
 REPORT_EVERY = 500
 
 
-def told(data):
+def describe(data):
     match data:
         case ObjectObserved():
             status = data.body.get("status", {})
@@ -36,21 +36,21 @@ def told(data):
     return getattr(data, "reason", "") or getattr(data, "message", "")
 
 
-def tell(seed):
-    worlds, verdict = [], "every invariant held"
+def print_seed(seed):
+    worlds, result = [], "every invariant held"
     try:
         try_seed(seed, worlds.append)
     except Violation as violation:
-        verdict = violation
+        result = violation
     [world] = worlds
-    lines = [(seconds, f"*** {text}") for seconds, text in world.diary]
+    lines = [(seconds, f"*** {text}") for seconds, text in world.log]
     for each in world.nats.ledger:
         event = each.event
-        lines.append(((event.time - START).total_seconds(), f"{type(event.data).__name__} {told(event.data)}"))
+        lines.append(((event.time - START).total_seconds(), f"{type(event.data).__name__} {describe(event.data)}"))
     for seconds, text in sorted(lines, key=lambda line: round(line[0], 6)):
         print(f"{seconds:8.2f} {text}")
-    print(verdict)
-    return isinstance(verdict, Violation)
+    print(result)
+    return isinstance(result, Violation)
 
 
 def try_range(first, end):
@@ -71,4 +71,4 @@ def try_range(first, end):
 
 if __name__ == "__main__":
     numbers = [int(each) for each in sys.argv[1:]]
-    sys.exit(tell(*numbers) if len(numbers) == 1 else try_range(*numbers) if len(numbers) == 2 else __doc__)
+    sys.exit(print_seed(*numbers) if len(numbers) == 1 else try_range(*numbers) if len(numbers) == 2 else __doc__)

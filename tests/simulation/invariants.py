@@ -4,7 +4,7 @@ import traceback
 from collections import Counter, defaultdict
 from contextlib import contextmanager
 
-from rayledger_core.ray import specs
+from rayledger_core.kube import nested
 from rayledger_proto.decisions import Decided
 from rayledger_proto.incidents import IncidentChanged
 from rayledger_runtime.lease import RENEW_DEADLINE
@@ -60,7 +60,7 @@ class Invariants:
         if self._world.has_leases:
             namespaces = self._world.namespaces
             leases = [namespaces.lease(namespace)] if self._world.named else namespaces.all_leases()
-            held = any(specs.at(each, "spec", "holderIdentity") in process.lease_holders - {""} for each in leases)
+            held = any(nested.at(each, "spec", "holderIdentity") in process.lease_holders - {""} for each in leases)
             lately = self._world.loop.seconds < namespaces.deleted_at.get(namespace, -99) + RENEW_DEADLINE
             ending = namespace in namespaces.deleted and self._api.get("Namespace", namespace)
             self.require(
@@ -76,7 +76,7 @@ class Invariants:
         if obj["kind"] == "Pod" and label(obj, "node-type") == "head" and old is None:
             self._head_appeared(obj)
         if obj["kind"] == "RayJob":
-            self._jobs[specs.at(obj, "status", "jobId")] = uid_of(obj)
+            self._jobs[nested.at(obj, "status", "jobId")] = uid_of(obj)
             self.suspensions[uid_of(obj)] += _state(new) == "Suspended" != _state(old)
         if old and obj["kind"] in ("RayCluster", "RayService"):
             self._note_wishes(old, obj)
@@ -109,7 +109,7 @@ class Invariants:
     def _count_heads(self, cluster_uid, uids, seconds):
         if len(heads := [pod for pod in self.heads_of(cluster_uid) if uid_of(pod) in uids]) > 1:
             self.require(seconds < TWO_HEADS_SECONDS, "one head", ", ".join(map(name_of, heads)))
-            seconds = 0 if self._world.troubled_for else seconds + 1
+            seconds = 0 if self._world.longest_remaining else seconds + 1
             self._world.loop.call_later(1, self._count_heads, cluster_uid, uids, seconds)
 
     def _deleted(self, obj, what):
@@ -125,7 +125,7 @@ class Invariants:
             selected = any(each["spec"]["selector"]["ray.io/cluster"] == name_of(obj) for each in fronts)
             self.require(not selected, "no serving cluster is deleted", what)
         if obj["kind"] == "Pod" and self._world.kubelet.ray_in(obj):
-            recreates = specs.at(owner, "spec", "upgradeStrategy", "type") == "Recreate"
+            recreates = nested.at(owner, "spec", "upgradeStrategy", "type") == "Recreate"
             born = obj["metadata"]["creationTimestamp"]
             spare = any(each["metadata"]["creationTimestamp"] <= born for each in self.heads_of(uid_of(owner)))
             self.require(recreates or spare, "no working head is deleted", what)
@@ -143,7 +143,7 @@ class Invariants:
         name, runs, now = name_of(job), self.runs[uid_of(job)], self._world.loop.seconds
         self.require(all(each.ends_at <= now for each in runs), "every run is counted", f"{name} runs twice at once")
         runs.append(run)
-        counted = specs.integer(job, "status", "failed") + self.suspensions[uid_of(job)] + 1
+        counted = nested.integer(job, "status", "failed") + self.suspensions[uid_of(job)] + 1
         self.require(len(runs) <= counted, "every run is counted", f"run {len(runs)} of {name} is attempt {counted}")
 
     def published(self, data):
@@ -162,7 +162,7 @@ def _tells_of_an_error(incident):
 
 
 def _state(job):
-    return specs.at(job, "status", "jobDeploymentStatus")
+    return nested.at(job, "status", "jobDeploymentStatus")
 
 
 def _is_stopping(owner):

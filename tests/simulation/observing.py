@@ -31,7 +31,7 @@ def gaps(world, *, prober=False):
     return [gap for gap in latest.values() if (gap.cause == "prober-silent") == prober]
 
 
-def folded(world):
+def view_of(world):
     view = View()
     for stored in world.nats.ledger:
         view.apply(stored)
@@ -51,10 +51,10 @@ def before_watches(monkeypatch, step):
 
 
 def refuse_watches(monkeypatch, world, status, refused):
-    """While the spell "refusal" lasts."""
+    """While the fault "refusal" lasts."""
 
     async def step(kind, namespace, _version):
-        if world.spell("refusal") and refused(kind, namespace):
+        if world.remaining("refusal") and refused(kind, namespace):
             raise ApiError(status, "refused")
 
     before_watches(monkeypatch, step)

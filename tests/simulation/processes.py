@@ -98,7 +98,7 @@ class Process:
         self.world.loop.resume(self)
         self.task.cancel()
 
-    def require_life(self):
+    def require_alive(self):
         if not self.alive:
             raise asyncio.CancelledError
 
@@ -110,7 +110,7 @@ async def _kube(*_arguments):
 
 @asynccontextmanager
 async def _bus(_settings, _service):
-    await asyncio.sleep(CURRENT.get().world.spell("nats outage"))
+    await asyncio.sleep(CURRENT.get().world.remaining("nats outage"))
     yield CURRENT.get().bus
 
 

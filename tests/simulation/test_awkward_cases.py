@@ -1,4 +1,4 @@
-"""Single stories on the stand-ins, with no faults but the one that each tells of."""
+"""Single scenarios on the stand-ins, each with only the fault that it names."""
 
 import pytest
 
@@ -120,11 +120,11 @@ def test_a_sidecar_that_never_starts_meets_the_pre_running_deadline(world):
     assert job_status(world)["reason"] == "PreRunningDeadlineExceeded"
 
 
-def test_a_submitters_word_beats_an_old_404(world):
+def test_a_submitters_exit_counts_for_more_than_an_old_404(world):
     world.api.create(ray_job(backoffLimit=1))
     while not names(world, "Job"):
         world.run(0.1)
-    world.cast("slow heads", 100)
+    world.inject("slow heads", 100)
     assert job_status(world.run(15))["jobDeploymentStatus"] == "Complete"
 
 
@@ -145,7 +145,7 @@ def test_an_edit_too_large_to_publish_does_not_end_a_job(world):
     assert world.invariants.writes["POST Ray"] == 1
 
 
-def test_one_bottomless_object_does_not_make_a_list_unreadable():
+def test_one_too_deeply_nested_object_does_not_make_a_list_unreadable():
     bottomless = b'{"a":' * 5000 + b'"]}\\""' + b"}" * 5000
     items = Reply(200, b'{"items":[' + bottomless + b',{"name":"[{"}]}').checked()["items"]
     assert items[1] == {"name": "[{"}

@@ -1,47 +1,47 @@
-"""A crash before and after each write of a story, one at a time. It must end as if there had been none."""
+"""A crash before and after each write of a scenario, one at a time. It must end as if there had been none."""
 
 import pytest
 
 from tests.simulation.manifests import group, ray_cluster, ray_job, ray_service, serve_config
-from tests.simulation.stories.cluster import ClusterStory
-from tests.simulation.stories.job import JobStory
-from tests.simulation.stories.service import ServiceStory
-from tests.simulation.stories.story import REDIS
-from tests.simulation.trial import calm, replay
+from tests.simulation.scenarios.cluster import ClusterScenario
+from tests.simulation.scenarios.job import JobScenario
+from tests.simulation.scenarios.scenario import REDIS
+from tests.simulation.scenarios.service import ServiceScenario
+from tests.simulation.trial import await_convergence, replay
 from tests.simulation.world import World
 
 
 def cluster(world):
-    story = ClusterStory(world, ray_cluster(group(), **REDIS))
-    story.begin()
-    yield story
-    story.delete(for_good=True)
-    yield story
+    scenario = ClusterScenario(world, ray_cluster(group(), **REDIS))
+    scenario.begin()
+    yield scenario
+    scenario.delete(for_good=True)
+    yield scenario
 
 
 def service(world):
-    story = ServiceStory(world, ray_service(version="2.41.0"))
-    story.begin()
-    yield story
+    scenario = ServiceScenario(world, ray_service(version="2.41.0"))
+    scenario.begin()
+    yield scenario
     upgrade = {"serveConfigV2": serve_config("b"), "rayClusterConfig": {"rayVersion": "2.42.0"}}
-    story.edit(upgrade)
-    yield story
+    scenario.edit(upgrade)
+    yield scenario
 
 
 def job(mode, **spec):
-    def tell(world):
-        story = JobStory(world, ray_job(submissionMode=mode, shutdownAfterJobFinishes=True, **spec))
-        story.begin()
-        yield story
+    def play(world):
+        scenario = JobScenario(world, ray_job(submissionMode=mode, shutdownAfterJobFinishes=True, **spec))
+        scenario.begin()
+        yield scenario
 
-    return tell
+    return play
 
 
-def outcome(tell, crash_at):
+def outcome(play, crash_at):
     with World.running() as world:
         world.crash_at = {crash_at}
-        for story in tell(world):
-            calm(story)
+        for scenario in play(world):
+            await_convergence(scenario)
         replay(world)
     done = world.invariants
     made = {kind: count for kind, count in done.created.items() if kind != "Event"}
@@ -50,14 +50,14 @@ def outcome(tell, crash_at):
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    "tell",
+    "play",
     [cluster, service, job("HTTPMode", code=1, backoffLimit=1), job("K8sJobMode"), job("SidecarMode", seconds=25)],
     ids=["cluster", "service", "retried job", "job with a submitter", "job with a sidecar"],
 )
-def test_it_makes_sends_and_runs_as_much_as_without_a_crash(tell):
-    undisturbed, expected = outcome(tell, None)
+def test_it_makes_sends_and_runs_as_much_as_without_a_crash(play):
+    undisturbed, expected = outcome(play, None)
     print(f"{undisturbed.crash_points} crash points")
     for point in range(1, undisturbed.crash_points + 1):
-        world, found = outcome(tell, point)
-        assert world.diary != undisturbed.diary, f"nothing crashed at point {point}"
+        world, found = outcome(play, point)
+        assert world.log != undisturbed.log, f"nothing crashed at point {point}"
         assert found == expected, f"after a crash at point {point}"

@@ -1,4 +1,4 @@
-"""The faults that the simulation found. A seed plays out otherwise once the code changes, so each is a story too."""
+"""The faults that the simulation found. A seed plays out otherwise once the code changes, so each is a scenario too."""
 
 import pytest
 
@@ -107,7 +107,7 @@ def test_a_submitter_whose_creation_lands_after_its_attempt_does_not_hold_up_the
     while not world.api.get("Service", "job-head-svc"):
         world.run(0.1)
     suspend(world.run(0.5), True)
-    world.cast("stale Job", unseen_for)
+    world.inject("stale Job", unseen_for)
     suspend(world.run(25), False)
     assert world.run(60).api.get("RayJob", "job")["status"]["jobDeploymentStatus"] == "Complete"
 
@@ -134,7 +134,7 @@ def test_a_sidecar_that_has_done_its_work_is_no_trouble(world):
 
 def test_one_unanswered_create_after_a_stale_one_is_no_refusal(world):
     world.api.create(ray_cluster())
-    world.run(20).cast("stale RayCluster", 1)
+    world.run(20).inject("stale RayCluster", 1)
     world.api.patch("RayCluster", "ray", {"metadata": {"labels": {"unseen": "yet"}}})
     world.delay_creation(lambda obj: obj["kind"] == "Service", 0.5)
     world.api.remove(world.api.get("Service", "ray-head-svc"))

@@ -56,10 +56,10 @@ def test_a_clean_up_that_waits_is_called_off_when_another_cluster_takes_the_stor
 
 
 @pytest.mark.parametrize(("storage", "cleaned"), [("chat", 0), ("", 1)])
-def test_storage_is_not_wiped_while_a_namespace_that_may_share_it_is_out_of_sight(storage, cleaned):
+def test_storage_is_not_wiped_while_a_namespace_that_may_share_it_cannot_be_watched(storage, cleaned):
     with World.running(named=("ml", "other")) as world:
         options = {"redisAddress": "redis.ml:6379", "externalStorageNamespace": storage}
-        world.cast("no role in other", 200)
+        world.inject("no role in other", 200)
         begin(world, ray_cluster(gcsFaultToleranceOptions=options), seconds=40)
         assert head(world)
         world.api.delete("RayCluster", "ray")
@@ -166,7 +166,7 @@ def test_a_child_that_is_stripped_of_its_labels_gets_them_back(world, kind, in_s
 
 
 @pytest.mark.parametrize("keep", [(), ("ray.io/node-type",)])
-def test_a_head_that_is_stripped_of_its_labels_gets_no_rival(world, keep):
+def test_a_head_that_is_stripped_of_its_labels_gets_no_second_head(world, keep):
     pods = pod_uids(begin(world, ray_cluster()))
     strip(stop(world), head(world), keep)
     assert pod_uids(world.run(30)) == pods

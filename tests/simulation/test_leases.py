@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from rayledger_core.state.objects import format_time
+from rayledger_core.kube.timestamps import format_time
 from rayledger_proto.decisions import TermBegan
 from rayledger_proto.incidents import IncidentChanged
 from rayledger_proto.lag import Lagged
@@ -52,7 +52,7 @@ def holder(world, namespace):
 
 def test_under_latency_it_keeps_its_lease_and_heals(world):
     terms = len(said(world, TermBegan))
-    world.cast("api latency", 300)
+    world.inject("api latency", 300)
     assert heals(world.run(30), 40)
     assert holds(world.run(200).api.get("RayCluster", "ray"), "Ready")
     assert len(said(world, TermBegan)) == terms
@@ -65,7 +65,7 @@ def test_under_latency_it_keeps_its_lease_and_heals(world):
 @pytest.mark.parametrize("named", [(), (NAMESPACE, OTHER)])
 def test_under_latency_from_the_start_each_kind_comes_up(manifest, named):
     with World.running(named=named, leases=True) as world:
-        world.cast("api latency", 1000)
+        world.inject("api latency", 1000)
         world.api.create(manifest)
         [obj] = world.run(180).api.all(manifest["kind"])
         assert holds(obj, "Ready") or obj["status"].get("jobDeploymentStatus") == "Complete"
@@ -86,7 +86,7 @@ def test_it_takes_its_lease_back_although_a_new_connection_is_slow(world, monkey
 
 
 def test_under_latency_a_leader_that_is_stopped_gives_up_its_lease(world):
-    world.cast("api latency", 100)
+    world.inject("api latency", 100)
     world.run(11).stop("reconciler")
     assert holder(world.run(10), NAMESPACE) == ""
 
@@ -97,7 +97,7 @@ def delete(world):
 
 
 def take_the_role(world):
-    world.cast(f"no role in {OTHER}", 150)
+    world.inject(f"no role in {OTHER}", 150)
     return lambda: world.run(150)
 
 
@@ -154,7 +154,7 @@ def test_a_namespace_that_stays_terminating_does_not_stop_the_other(world):
 
 
 def test_services_that_start_while_the_api_server_is_away_open_a_gap_and_wait(world):
-    world.cast("api outage", 60)
+    world.inject("api outage", 60)
     world.crash(*NAMES, seconds=1)
     assert [gap.until for gap in gaps(world.run(29))] == [None]
     assert heals(world.run(60))
@@ -203,7 +203,7 @@ def test_the_incidents_of_a_namespace_that_cannot_be_seen_do_not_end_as_deleted(
 
 def test_with_every_namespace_lost_it_is_not_ready_and_says_why(world):
     for name in world.named:
-        world.cast(f"no role in {name}", 30)
+        world.inject(f"no role in {name}", 30)
     assert "forbidden" in world.run(15).service("reconciler").waiting_for()
     assert heals(world.run(60))
 
@@ -238,7 +238,7 @@ def freeze(world):
 
 
 def cut_off(world):
-    world.cast("api outage", 20)
+    world.inject("api outage", 20)
     return "reconciler"
 
 
@@ -286,13 +286,13 @@ def test_a_rolling_restart_ends_a_stand_down(world):
     assert heals(world.run(10))
 
 
-def test_what_kuberay_wrote_during_a_freeze_is_a_sign(world):
+def test_what_kuberay_wrote_during_a_freeze_is_a_conflict(world):
     freeze(world)
     kuberay_writes(world.run(5))
     stays_down(world.run(25), "reconciler")
 
 
-def test_what_kuberay_wrote_while_it_held_the_shared_lease_is_no_sign():
+def test_what_kuberay_wrote_while_it_held_the_shared_lease_is_no_conflict():
     with World.running(leases=True) as world:
         world.api.create(ray_cluster())
         freeze(world.run(20))

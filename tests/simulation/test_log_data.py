@@ -40,7 +40,7 @@ def test_what_is_watched_and_what_is_listed_are_scrubbed_of_the_workloads_secret
 
 def test_slow_reads_of_secrets_do_not_hold_a_watch_up(world):
     pod = cluster_with_a_secret(world)
-    world.cast("api latency", 1000)
+    world.inject("api latency", 1000)
     for number in range(100):
         fail_probe(world, pod, number)
     said = messages(world.run(15))

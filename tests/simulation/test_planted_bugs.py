@@ -23,10 +23,10 @@ from rayledger_runtime.clock import now
 from rayledger_watcher.heartbeat import Heartbeat
 from tests.simulation import faults, trial
 from tests.simulation.invariants import Violation
-from tests.simulation.stories.cluster import ClusterStory
-from tests.simulation.stories.job import JobStory
-from tests.simulation.stories.service import ServiceStory
-from tests.simulation.trial import STORIES, try_seed
+from tests.simulation.scenarios.cluster import ClusterScenario
+from tests.simulation.scenarios.job import JobScenario
+from tests.simulation.scenarios.service import ServiceScenario
+from tests.simulation.trial import SCENARIOS, try_seed
 
 SEEDS = 1500
 
@@ -158,30 +158,30 @@ def forgetting_the_incidents_of_a_wiped_stream(plant):
 
 
 @pytest.mark.parametrize(
-    ("bug", "story", "invariant"),
+    ("bug", "scenario", "invariant"),
     [
-        (trusting_its_memory_of_having_sent_the_config, ServiceStory, "it converges"),
-        (taking_a_build_for_a_missing_app, ServiceStory, "no config is resent into a build"),
-        (creating_a_head_on_the_word_of_a_stale_watch, ClusterStory, "one head"),
-        (retiring_the_old_cluster_once_the_new_one_is_ready, ServiceStory, "no serving cluster is deleted"),
-        (deleting_a_head_that_has_restarted, ClusterStory, "no working head is deleted"),
-        (submitting_again_to_a_head_that_restarted, JobStory, "every run is counted"),
-        (owning_pods_by_their_labels_alone, ClusterStory, "only ours is touched"),
-        (ignoring_managed_by, JobStory, "only ours is touched"),
-        (putting_the_time_into_the_status, ClusterStory, "it goes quiet"),
-        (naming_pods_by_a_counter, ClusterStory, "it replays"),
-        (holding_the_lease_for_less_than_a_slow_renewal_takes, ClusterStory, "it converges"),
-        (needing_the_lease_of_every_namespace, ClusterStory, "it converges"),
-        (recording_a_gap_only_once_it_is_over, ClusterStory, "lost sight is a gap"),
-        (starting_a_gap_when_it_is_noticed, ClusterStory, "lost sight is a gap"),
-        (taking_any_400_for_an_invalid_config, ServiceStory, "it converges"),
-        (forgetting_the_incidents_of_a_wiped_stream, ClusterStory, "no incident is left open"),
+        (trusting_its_memory_of_having_sent_the_config, ServiceScenario, "it converges"),
+        (taking_a_build_for_a_missing_app, ServiceScenario, "no config is resent into a build"),
+        (creating_a_head_on_the_word_of_a_stale_watch, ClusterScenario, "one head"),
+        (retiring_the_old_cluster_once_the_new_one_is_ready, ServiceScenario, "no serving cluster is deleted"),
+        (deleting_a_head_that_has_restarted, ClusterScenario, "no working head is deleted"),
+        (submitting_again_to_a_head_that_restarted, JobScenario, "every run is counted"),
+        (owning_pods_by_their_labels_alone, ClusterScenario, "only ours is touched"),
+        (ignoring_managed_by, JobScenario, "only ours is touched"),
+        (putting_the_time_into_the_status, ClusterScenario, "it goes quiet"),
+        (naming_pods_by_a_counter, ClusterScenario, "it replays"),
+        (holding_the_lease_for_less_than_a_slow_renewal_takes, ClusterScenario, "it converges"),
+        (needing_the_lease_of_every_namespace, ClusterScenario, "it converges"),
+        (recording_a_gap_only_once_it_is_over, ClusterScenario, "lost sight is a gap"),
+        (starting_a_gap_when_it_is_noticed, ClusterScenario, "lost sight is a gap"),
+        (taking_any_400_for_an_invalid_config, ServiceScenario, "it converges"),
+        (forgetting_the_incidents_of_a_wiped_stream, ClusterScenario, "no incident is left open"),
     ],
 )
-def test_it_is_caught(bug, story, invariant, monkeypatch):
+def test_it_is_caught(bug, scenario, invariant, monkeypatch):
     bug(monkeypatch.setattr)
     with pytest.raises(Violation) as caught:
-        for seed in range(STORIES.index(story), SEEDS, len(STORIES)):
+        for seed in range(SCENARIOS.index(scenario), SEEDS, len(SCENARIOS)):
             try_seed(seed)
     print(f"{bug.__name__}: seed {seed}: {caught.value}")
     assert caught.value.invariant == invariant

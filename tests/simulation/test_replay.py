@@ -57,7 +57,7 @@ def test_a_timer_that_the_recorded_code_ignored_is_one_difference(world, monkeyp
 
 
 @pytest.mark.parametrize("restarted", [False, True])
-def test_a_short_outage_that_no_recorded_round_looked_at_is_found(world, monkeypatch, restarted):
+def test_a_short_outage_that_no_recorded_pass_saw_is_found(world, monkeypatch, restarted):
     world.api.create(ray_service())
     [head] = world.run(60).api.all("Pod")
     with monkeypatch.context() as old:

@@ -12,7 +12,16 @@ from rayledger_watcher import same_cluster
 from tests.simulation.manifests import ray_cluster
 from tests.simulation.model.api_server import uid_of
 from tests.simulation.model.jetstream import Connection
-from tests.simulation.observing import before_watches, folded, gaps, head, recorded, refuse_watches, settled, slow_lists
+from tests.simulation.observing import (
+    before_watches,
+    gaps,
+    head,
+    recorded,
+    refuse_watches,
+    settled,
+    slow_lists,
+    view_of,
+)
 from tests.simulation.world import World
 
 OPERATOR = "kuberay-operator"
@@ -44,7 +53,7 @@ def test_a_publish_that_fails_once_does_not_let_the_next_overtake_it(world, monk
     world.api.edit(obj, spec={"type": "NodePort"})
     world.api.remove(obj)
     assert changes_of(world.run(5), obj)[-2:] == ["modified", "deleted"]
-    assert not failures and folded(world).objects.get(uid_of(obj)) is None
+    assert not failures and view_of(world).objects.get(uid_of(obj)) is None
 
 
 def test_a_late_page_does_not_undo_what_the_watch_has_reported(world, monkeypatch):
@@ -53,7 +62,7 @@ def test_a_late_page_does_not_undo_what_the_watch_has_reported(world, monkeypatc
     world.run(40).service("watcher")._want_snapshot("daily")
     world.run(5).api.edit(edited, spec={"type": "NodePort"})
     world.api.remove(removed)
-    view = folded(world.run(20))
+    view = view_of(world.run(20))
     assert view.complete and view.objects.get(uid_of(removed)) is None
     assert view.objects.get(uid_of(edited)).spec["type"] == "NodePort"
 
@@ -68,13 +77,13 @@ def test_versions_that_expire_quickly_do_not_repeat_the_snapshot(world, monkeypa
     slow_lists(monkeypatch, "Event", pages=1, seconds=4)
     world.service("watcher")._want_snapshot("daily")
     assert (snapshots(world.run(120)), gaps(world)) == (before + 1, [])
-    assert folded(world).complete and next(calls) > 10
+    assert view_of(world).complete and next(calls) > 10
 
 
 def test_a_change_that_an_expired_watch_missed_is_found_and_recorded_as_a_gap(world):
-    settled(world).cast("expired watches", 0.2)
+    settled(world).inject("expired watches", 0.2)
     world.api.remove(pod := head(world), force=True)
-    assert folded(world.run(10)).objects.get(uid_of(pod)) is None
+    assert view_of(world.run(10)).objects.get(uid_of(pod)) is None
     assert [(gap.cause, bool(gap.until)) for gap in gaps(world)] == [("watch-expired", True)]
 
 
@@ -84,31 +93,31 @@ def test_a_throttled_snapshot_ends_and_is_not_repeated(world, monkeypatch, kind,
     calls, before = itertools.count(), snapshots(settled(world))
     slow_lists(monkeypatch, kind, pages=pages, seconds=seconds, failing=lambda: next(calls) % 3 == 1)
     world.service("watcher")._want_snapshot("daily")
-    assert folded(world.run(500)).complete and snapshots(world) == before + 1
+    assert view_of(world.run(500)).complete and snapshots(world) == before + 1
     assert all(gap.until for gap in gaps(world))
 
 
 def test_an_outage_does_not_fill_the_ledger_with_snapshots(world):
     before = snapshots(settled(world))
-    world.cast("api outage", 300)
+    world.inject("api outage", 300)
     assert snapshots(world.run(295)) == before
     assert snapshots(world.run(60)) <= before + 2
 
 
 def test_a_refused_optional_watch_is_not_counted_and_is_tried_again(world, monkeypatch):
     refuse_watches(monkeypatch, world, 403, lambda kind, _: kind == "RayJob")
-    settled(world).cast("refusal", 200)
-    view, before = folded(world.run(20)), snapshots(world)
+    settled(world).inject("refusal", 200)
+    view, before = view_of(world.run(20)), snapshots(world)
     assert view.complete and not view.covers("RayJob", "ml") and "watch rayjobs" in view.unseen["RayJob"]
     assert snapshots(world.run(170)) == before and all(gap.until for gap in gaps(world))
-    assert folded(world.run(50)).covers("RayJob", "ml")
+    assert view_of(world.run(50)).covers("RayJob", "ml")
 
 
 def test_coverage_is_by_kind_and_namespace(monkeypatch):
     with World.running(named=("ml", "other")) as world:
         refuse_watches(monkeypatch, world, 403, lambda *where: where == ("Job", "other"))
-        world.cast("refusal", 100)
-        view = folded(world.run(10))
+        world.inject("refusal", 100)
+        view = view_of(world.run(10))
         assert view.covers("Job", "ml") and not view.covers("Job", "other") and view.covers("Pod", "other")
         assert "Job" in view.unseen_in("other") and "Job" not in view.unseen_in("ml")
 
@@ -117,18 +126,18 @@ def test_coverage_is_by_kind_and_namespace(monkeypatch):
 def test_losing_one_namespace_leaves_the_other_recorded(restart):
     with World.running(named=("ml", "other")) as world:
         theirs = world.namespaces.other.create(service("theirs"))
-        world.run(20).cast("no role in other", 100)
+        world.run(20).inject("no role in other", 100)
         if restart:
             world.crash("watcher", seconds=1)
         ours = world.run(20).api.create(service("ours"))
-        view = folded(world.run(40))
+        view = view_of(world.run(40))
         assert view.complete and list(view.lost_namespaces) == ["other"] and view.objects.get(uid_of(ours))
         assert "deleted" not in changes_of(world, theirs) and recorded(world, SnapshotEnded)[-1].hides(
             "Service", "other"
         )
         assert world.service("watcher").waiting_for() is None and all(gap.until for gap in gaps(world))
         assert "other" in "".join(world.service("watcher").notes())
-        view = folded(world.run(80))
+        view = view_of(world.run(80))
         assert not view.lost_namespaces and view.objects.get(uid_of(theirs))
 
 
@@ -136,11 +145,11 @@ def test_losing_every_namespace_is_a_gap(monkeypatch):
     with World.running(named=("ml",)) as world:
         refuse_watches(monkeypatch, world, 403, lambda kind, _: kind == "Pod")
         before = snapshots(settled(world))
-        world.cast("refusal", 200)
+        world.inject("refusal", 200)
         assert [gap.until for gap in gaps(world.run(30))] == [None]
         assert "may not watch pods" in world.service("watcher").waiting_for()
         assert snapshots(world.run(160)) == before + 1
-        assert all(gap.until for gap in gaps(world.run(60))) and folded(world).complete
+        assert all(gap.until for gap in gaps(world.run(60))) and view_of(world).complete
 
 
 @pytest.mark.parametrize(
@@ -155,7 +164,7 @@ def test_losing_every_namespace_is_a_gap(monkeypatch):
 def test_kuberays_deployment_is_found_as_helm_and_kustomize_label_it(world, labels, found):
     metadata = {"name": OPERATOR, "labels": {f"app.kubernetes.io/{key}": value for key, value in labels.items()}}
     deployment = world.api.create({"kind": "Deployment", "metadata": metadata, "spec": {"replicas": 0}})
-    assert folded(world.run(10)).history.flagged("operator") == [uid_of(deployment)] * found
+    assert view_of(world.run(10)).history.flagged("operator") == [uid_of(deployment)] * found
 
 
 @pytest.mark.parametrize("cut", [True, False])
@@ -164,7 +173,7 @@ def test_the_watcher_ends_when_its_address_leads_to_another_cluster(world, monke
     monkeypatch.setattr(same_cluster, "identify", lambda *_: asyncio.sleep(0, clusters[-1]))
     monkeypatch.setattr(world, "process_failed", lambda process, error: errors.append((process.name, error)))
     assert recorded(world.run(10), SnapshotBegan)[-1].cluster == clusters[0]
-    world.cast("api outage", 12 * cut)
+    world.inject("api outage", 12 * cut)
     clusters.append(KubeCluster(name="prod", uid="two"))
     stranger = world.run(5).api.create(ray_cluster(name="stranger"))
     world.run(35)

@@ -1,25 +1,25 @@
-"""One seed: a story under faults, and then a calm in which it must converge, go quiet and replay."""
+"""One seed: a scenario under faults, after which it must converge, go quiet and replay."""
 
 from rayledger_core.engine.replay import Replayer
 from rayledger_proto.decisions import Decided
 from rayledger_proto.incidents import IncidentChanged
 from rayledger_runtime.lease import DURATION
-from tests.simulation.blindness import await_sight, require_closed_gaps
 from tests.simulation.faults import CHANGES, DISTURBANCES
+from tests.simulation.gap_invariants import await_gaps_closed, require_closed_gaps
 from tests.simulation.model.api_server import NAMESPACE
 from tests.simulation.model.namespaces import OTHER
 from tests.simulation.observing import recorded
-from tests.simulation.stories.cluster import ClusterStory
-from tests.simulation.stories.job import JobStory
-from tests.simulation.stories.service import ServiceStory
+from tests.simulation.scenarios.cluster import ClusterScenario
+from tests.simulation.scenarios.job import JobScenario
+from tests.simulation.scenarios.service import ServiceScenario
 from tests.simulation.world import World
 
-STORIES = (ClusterStory, ServiceStory, JobStory)
+SCENARIOS = (ClusterScenario, ServiceScenario, JobScenario)
 SCOPES = ({}, {"named": (NAMESPACE, OTHER)}, {}, {"leases": True}, {}, {"named": (OTHER, NAMESPACE)}, {})
 """With no Lease to wait for, a crashed reconciler's successor starts while its writes are still under way."""
 CONVERGES_SECONDS = 600
 QUIET_SECONDS = 12
-ROLL_CALL_SECONDS = 20
+RESYNC_SECONDS = 20
 LONG_REST_SECONDS = 900
 
 
@@ -27,23 +27,23 @@ def try_seed(seed, watch=lambda world: None):
     """Raises a Violation. `watch` is handed the world before anything happens in it."""
     with World.running(seed, **SCOPES[seed % len(SCOPES)]) as world:
         watch(world)
-        story = STORIES[seed % len(STORIES)](world)
-        storm(story)
-        calm(story)
+        scenario = SCENARIOS[seed % len(SCENARIOS)](world)
+        run_faults(scenario)
+        await_convergence(scenario)
         audit(world)
-        if seed % 100 < len(STORIES):
-            rest(story)
+        if seed % 100 < len(SCENARIOS):
+            rest(scenario)
         replay(world)
     return world
 
 
-def storm(story):
-    world, random = story.world, story.random
-    if story.kind != "RayJob" and random.random() < 0.08:
+def run_faults(scenario):
+    world, random = scenario.world, scenario.random
+    if scenario.kind != "RayJob" and random.random() < 0.08:
         world.note("the CRDs are old")
         world.api.pruned = {"RayCluster": ["conditions"], "RayService": ["conditions"]}
     if random.random() < 0.3:
-        story.add_a_stranger()
+        scenario.add_foreign_object()
     # A seed that has only some kinds of disturbance meets each of them more often.
     disturbances = {
         fault: DISTURBANCES[fault] for fault in random.sample(list(DISTURBANCES), min(6, len(DISTURBANCES)))
@@ -55,31 +55,36 @@ def storm(story):
         for fault in faults:
             if fault:
                 world.faults[fault.__name__] += 1
-                fault(story)
+                fault(scenario)
             else:
-                story.begin()
+                scenario.begin()
             world.run(random.uniform(0, random.choice((0, 0.1, 0.1, 3))))
         world.run(random.uniform(0, random.choice((1, 6, 15)) if change else 20))
-    story.make_peace()
+    scenario.end_faults()
     world.run(3)
     world.crash_at.clear()
-    while world.troubled_for:
-        world.run(world.troubled_for + 0.001)
-    await_sight(world)
+    while world.longest_remaining:
+        world.run(world.longest_remaining + 0.001)
+    await_gaps_closed(world)
 
 
-def calm(story):
-    world, check = story.world, story.world.invariants
+def await_convergence(scenario):
+    world, check = scenario.world, scenario.world.invariants
     world.run(1)
     deadline = world.loop.seconds + CONVERGES_SECONDS
     short_at = 0  # Under old CRDs only Ray shows that it has converged, and the prober has yet to hear of it.
-    while (shortfall := story.shortfall()) or world.loop.seconds < max(check.active_at, short_at) + QUIET_SECONDS:
-        short_at = world.loop.seconds if shortfall else short_at
-        check.require(world.loop.seconds < deadline, *(("it converges", shortfall) if shortfall else _noise(world)))
+    while (why_not_converged := scenario.why_not_converged()) or world.loop.seconds < max(
+        check.active_at, short_at
+    ) + QUIET_SECONDS:
+        short_at = world.loop.seconds if why_not_converged else short_at
+        check.require(
+            world.loop.seconds < deadline,
+            *(("it converges", why_not_converged) if why_not_converged else _noise(world)),
+        )
         world.run(2)
     own = (each for each in open_incidents(world) if each.owner.name != OTHER)
     critical = [each.summary for each in own if each.severity == "critical" and not each.quiet_since]
-    check.require(not critical or story.kind == "RayJob", "no outage is left open", critical)
+    check.require(not critical or scenario.kind == "RayJob", "no outage is left open", critical)
     world.run(0)
 
 
@@ -88,7 +93,7 @@ def audit(world):
     check = world.invariants
     require_closed_gaps(world)
     if _orphans(world):
-        world.run(ROLL_CALL_SECONDS)
+        world.run(RESYNC_SECONDS)
     check.require(not _orphans(world), "no incident is left open", _orphans(world))
     if OTHER in world.named:
         is_lost = OTHER in world.namespaces.deleted or world.namespaces.forbids(OTHER)
@@ -106,16 +111,16 @@ def _orphans(world):
     return [each.key for each in latest.values() if each.state == "open" and each.id not in known]
 
 
-def rest(story):
+def rest(scenario):
     """Long enough for every timer to run out. After that, not even a restart makes it write."""
-    world, check = story.world, story.world.invariants
+    world, check = scenario.world, scenario.world.invariants
     world.run(LONG_REST_SECONDS)
     check.require(check.active_at < world.loop.seconds - LONG_REST_SECONDS / 3, *_noise(world))
     writes = check.writes.copy()
     world.crash("watcher", "reconciler", "prober", seconds=1)
     world.run(QUIET_SECONDS + (2 * DURATION if world.has_leases else 0))
     check.require(check.writes == writes, "it goes quiet", f"a restart made it write {dict(check.writes - writes)}")
-    check.require(not story.shortfall(), "it converges", story.shortfall())
+    check.require(not scenario.why_not_converged(), "it converges", scenario.why_not_converged())
     world.run(0)
 
 

@@ -1,4 +1,4 @@
-"""The stand-ins and the real services on one loop, with one source of chance."""
+"""The stand-ins and the real services on one loop, with one source of randomness."""
 
 import math
 import random
@@ -28,22 +28,22 @@ class World:
         self.random, self.loop = random.Random(seed), Loop()
         self.latency = self.random.choice((0.003, 0.003, 0.003, 0.05))
         """The most that a request or a watch takes when nothing is wrong."""
-        self.news, self.api = Signals(self.loop), ApiServer(self.loop)
+        self.signals, self.api = Signals(self.loop), ApiServer(self.loop)
         self.invariants, self.nats, self.kubelet = Invariants(self), JetStream(self), Kubelet(self)
         Controllers(self)
         self.namespaces = Namespaces(self, named)
         self.stray_400s = 0
         """How many of the next valid configs Serve refuses."""
-        self.api.listeners.append(lambda old, new: self.news.send((new or old)["kind"]))
-        self.blind_spells = []
-        """When the watcher was kept from seeing for long, as (since, until)."""
-        self.diary = []
+        self.api.listeners.append(lambda old, new: self.signals.send((new or old)["kind"]))
+        self.outages = []
+        """When the watcher was cut off for long, as (since, until)."""
+        self.log = []
         """What was done to it, as (seconds, text)."""
         self.crash_points = 0
         """Passed so far. There is one before and one after each write to Kubernetes or Ray."""
         self.crash_at = set()
-        self.faults, self.spells_begun = Counter(), Counter()
-        self._spells, self._processes, self._delay = {}, {}, None
+        self.faults, self.injected = Counter(), Counter()
+        self._faults_until, self._processes, self._delay = {}, {}, None
 
     @classmethod
     @contextmanager
@@ -69,26 +69,26 @@ class World:
         self.loop.call_at(math.ceil((self.loop.seconds + self.random.uniform(least, most)) * 4) / 4, step, *arguments)
 
     def note(self, text):
-        self.diary.append((self.loop.seconds, text))
+        self.log.append((self.loop.seconds, text))
 
-    def cast(self, spell, seconds):
-        """A spell is a fault that lasts. The stand-ins ask which ones are on."""
-        self.note(f"{spell} for {seconds:.1f} s")
-        self.spells_begun[spell] += 1
-        self._spells[spell] = self.loop.seconds + max(seconds, self.spell(spell))
+    def inject(self, fault, seconds):
+        """Starts a fault that lasts for a while. The stand-ins check for it with `remaining`."""
+        self.note(f"{fault} for {seconds:.1f} s")
+        self.injected[fault] += 1
+        self._faults_until[fault] = self.loop.seconds + max(seconds, self.remaining(fault))
 
-    def spell(self, name):
-        """The seconds that are left of it."""
-        until = self._spells.get(name)
+    def remaining(self, name):
+        """The seconds left of a fault, or 0 if it is not active."""
+        until = self._faults_until.get(name)
         return max(0, until - self.loop.seconds) if until else 0
 
     @property
-    def troubled_for(self):
-        """A spell that never ends does not count: rayledger has to work under it."""
-        return max(filter(math.isfinite, map(self.spell, self._spells)), default=0)
+    def longest_remaining(self):
+        """A fault that never ends does not count: rayledger has to work under it."""
+        return max(filter(math.isfinite, map(self.remaining, self._faults_until)), default=0)
 
-    def lasted_past(self, seconds, *spells):
-        return any(self._spells.get(name, -1) >= seconds for name in spells)
+    def active_after(self, seconds, *faults):
+        return any(self._faults_until.get(name, -1) >= seconds for name in faults)
 
     def delay_creation(self, matches, seconds):
         """The next such object is created that much later, and whoever asked for it hears no answer."""
@@ -99,13 +99,13 @@ class World:
         if self._delay and method == "POST" and self._delay[0](body):
             (_, seconds), self._delay = self._delay, None
             return seconds
-        late = self.spell("late writes") and self.random.random() < 0.4
+        late = self.remaining("late writes") and self.random.random() < 0.4
         return self.random.uniform(0.01, LATEST_LANDING) if late else 0
 
     def ack_lost(self):
-        if self.spell("repeated messages"):
-            del self._spells["repeated messages"]
-            self.cast("nats outage", DUPLICATE_WINDOW + 1)
+        if self.remaining("repeated messages"):
+            del self._faults_until["repeated messages"]
+            self.inject("nats outage", DUPLICATE_WINDOW + 1)
 
     def crash_point(self, process):
         self.crash_points += 1
@@ -117,15 +117,15 @@ class World:
         seconds = seconds or self.random.choice((0.3, 1, 3, 15))
         for name in (name for name in names if self._processes[name].alive):
             self._processes[name].kill()
-            away = max(seconds, self.spell(f"paused {name}"))
-            self.cast(f"dead {name}", away)
+            away = max(seconds, self.remaining(f"paused {name}"))
+            self.inject(f"dead {name}", away)
             self.loop.call_outside(away, self.start, name)
             if name == "reconciler" and self.has_leases:
-                self.cast("a dead reconciler's Lease", away + DURATION + RETRY)
+                self.inject("a dead reconciler's Lease", away + DURATION + RETRY)
 
     def process_failed(self, process, error):
         """A service may end when NATS goes away just as it starts. Its supervisor starts it again."""
-        if not (isinstance(error, BUS_ERRORS) and self.spell("nats outage")):
+        if not (isinstance(error, BUS_ERRORS) and self.remaining("nats outage")):
             self.invariants.logged_an_error(f"the {process.name} ended", error)
         self.crash(process.name)
 
@@ -142,7 +142,7 @@ class World:
     def pause(self, *names, seconds):
         for name in names:
             if self.is_running(name):
-                self.cast(f"paused {name}", seconds)
+                self.inject(f"paused {name}", seconds)
                 self.loop.pause(self._processes[name])
                 self.loop.call_outside(seconds, self.loop.resume, self._processes[name])
 

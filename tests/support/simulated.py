@@ -1,6 +1,6 @@
 """Short ways to set up and read a simulated world."""
 
-from rayledger_core.ray import specs
+from rayledger_core.kube import nested
 from tests.simulation.model.api_server import label, name_of, uid_of
 from tests.simulation.processes import NAMES
 
@@ -34,7 +34,7 @@ def events(world, reason):
 
 
 def annotation(obj, name):
-    return specs.annotation(obj, f"rayledger.io/{name}")
+    return nested.annotation(obj, f"rayledger.io/{name}")
 
 
 def container(group_spec):

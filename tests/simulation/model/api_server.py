@@ -5,8 +5,8 @@ import itertools
 from collections import defaultdict
 from datetime import timedelta
 
+from rayledger_core.kube.timestamps import format_time
 from rayledger_core.ray.kinds import KINDS
-from rayledger_core.state.objects import format_time
 from rayledger_runtime.kube import ApiError
 
 NAMESPACE = "ml"

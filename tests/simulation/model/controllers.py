@@ -1,8 +1,8 @@
 """Stand-ins for the garbage collector and for the controllers of EndpointSlices and Jobs. Each acts a little late."""
 
 from rayledger_core.builders.submitter_script import LOST
-from rayledger_core.ray import specs
-from rayledger_core.state.objects import format_time
+from rayledger_core.kube import nested
+from rayledger_core.kube.timestamps import format_time
 from tests.simulation.model.api_server import holds, label, leaving, name_of, owned_by, owner_of, uid_of
 
 
@@ -53,7 +53,7 @@ class Controllers:
             pods, made = self._api.children(job, "Pod"), self._job_pods.get(uid_of(job), 0)
             phases = {pod["status"]["phase"] for pod in pods}
             statuses = (each for pod in pods for each in pod["status"].get("containerStatuses", ()))
-            lost = any(specs.at(each, "state", "terminated", "exitCode") == LOST for each in statuses)
+            lost = any(nested.at(each, "state", "terminated", "exitCode") == LOST for each in statuses)
             if phases & {"Pending", "Running"}:
                 continue
             if "Succeeded" in phases or made > job["spec"]["backoffLimit"] or lost:

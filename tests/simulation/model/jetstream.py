@@ -50,7 +50,7 @@ class JetStream:
     def wipe(self):
         self.created += 1
         self.messages, self.last, self._ids = [], 0, {}
-        self._world.news.send("stream")
+        self._world.signals.send("stream")
 
     def append(self, subject, raw, id):
         world = self._world
@@ -60,14 +60,14 @@ class JetStream:
             self.forgets, self.losses = None, self.losses + 1
             return
         self._ids[id], self.last = world.loop.seconds, self.last + 1
-        if world.spell("lost messages") and world.random.random() < 0.2:
+        if world.remaining("lost messages") and world.random.random() < 0.2:
             self.losses += 1
             return
         stored = Stored(Position(self.created, self.last), decode(raw, world.loop.now()))
         self.messages.append(Delivery(stored.position, subject, raw, world.loop.now(), stored))
         self.ledger.append(stored)
         world.invariants.published(stored.event.data)
-        world.news.send("stream")
+        world.signals.send("stream")
 
 
 class Connection:
@@ -81,8 +81,8 @@ class Connection:
 
     @property
     def is_connected(self):
-        self._process.require_life()
-        return not self._world.spell("nats outage")
+        self._process.require_alive()
+        return not self._world.remaining("nats outage")
 
     async def subscribe(self, subject, cb):
         self._world.nats.subscribers[subject].append((self._process, cb))
@@ -93,12 +93,12 @@ class Connection:
             raise ConnectionError("not connected")
         if headers:
             world.nats.append(subject, body, headers["Nats-Msg-Id"])
-            if world.spell("lost acks") and world.random.random() < 0.3:
+            if world.remaining("lost acks") and world.random.random() < 0.3:
                 world.ack_lost()
                 await asyncio.sleep(3)
                 raise TimeoutError
             await asyncio.sleep(0)
-        elif not world.spell("lost messages"):
+        elif not world.remaining("lost messages"):
             world.nats.beats[subject] = body
             for process, callback in world.nats.subscribers[subject]:
                 await process.deliver(callback, SimpleNamespace(data=body))
@@ -147,7 +147,7 @@ class BusLink(Bus):
     @property
     def reconnects(self):
         """NATS loses messages only by failing, which its clients notice."""
-        return self.world.spells_begun["nats outage"] + self.world.nats.losses
+        return self.world.injected["nats outage"] + self.world.nats.losses
 
     async def stream(self):
         self.require_connection()
@@ -165,7 +165,7 @@ async def consume(bus, first, topic, namespace="*"):
         return not topic or (f".{topic}." in subject and namespace in ("*", subject.rpartition(".")[2]))
 
     while nats.created == created:
-        if lag := world.spell(f"lagging {bus.service}"):
+        if lag := world.remaining(f"lagging {bus.service}"):
             await asyncio.sleep(lag)
         bus.require_connection()
         batch, index = [each for each in messages[index:] if wanted(each.subject)], len(messages)
@@ -173,11 +173,11 @@ async def consume(bus, first, topic, namespace="*"):
             idle = not batch
             yield batch
         elif nats.created == created:
-            await world.news.wait("stream")
+            await world.signals.wait("stream")
         if batch and index == len(messages) and nats.created == created:
             # An idle stream yields an empty batch after a while.
-            timer = world.loop.call_later(2, world.news.send, "stream")
-            await world.news.wait("stream")
+            timer = world.loop.call_later(2, world.signals.send, "stream")
+            await world.signals.wait("stream")
             timer.cancel()
 
 

@@ -13,7 +13,7 @@ from rayledger_runtime.kube import ApiError, Kube, Reply, Unreachable
 KIND_BY_PLURAL = {resource.plural: kind for kind, resource in KINDS.items()}
 PATH = re.compile(r".*?/v1/(?:namespaces/([^/]+)/)?([^/]+)/?([^/]*)")
 LATENCY = 2
-"""Seconds by which every reply is late, while that spell is on."""
+"""Seconds by which every reply is late, while that fault is on."""
 
 
 def selected(obj, selector):
@@ -40,10 +40,10 @@ class KubeLink(Kube):
         self._world, self._process, self._api = world, process, world.api
 
     async def request(self, method, path, body=None, *, params=None, headers=None, timeout=15, limit=0):
-        self._process.require_life()
-        if self._world.spell("api outage"):
+        self._process.require_alive()
+        if self._world.remaining("api outage"):
             raise Unreachable(ConnectionRefusedError("the connection was refused"))
-        late = self._world.spell("api latency")
+        late = self._world.remaining("api latency")
         reply = await self._answer(method, path, body, params, timeout - LATENCY if late else timeout)
         if late:
             await asyncio.sleep(min(LATENCY, timeout))
@@ -64,7 +64,7 @@ class KubeLink(Kube):
             self._process.lease_holders.add(body["spec"]["holderIdentity"])
         elif method != "GET":
             world.invariants.writes_in(namespace, self._process, f"{method} {kind}")
-        mishap = random.random() if world.spell("api errors") else 1
+        mishap = random.random() if world.remaining("api errors") else 1
         writes = method != "GET" and kind not in ("Event", "Lease")
         if writes and (delay := world.delay_of(method, body)):
             world.loop.call_outside(delay, self._serve, *call)
@@ -75,7 +75,7 @@ class KubeLink(Kube):
             raise Unreachable(ConnectionResetError("the connection was reset"))
         if method == "GET" and not name and not self._api.history[kind]:
             return self._serve(*call)
-        seconds = random.uniform(0, 4 if world.spell("slow api") else world.latency)
+        seconds = random.uniform(0, 4 if world.remaining("slow api") else world.latency)
         reply = await self._exchange(seconds, lambda: self._serve(*call), writes=writes)
         if mishap < 0.4:
             raise Unreachable(ConnectionResetError("the connection was reset"))
@@ -85,7 +85,7 @@ class KubeLink(Kube):
         """Once a request has left, it is served whether or not its sender is still there."""
         if writes:
             self._world.crash_point(self._process)
-        self._process.require_life()
+        self._process.require_alive()
         reply = self._world.loop.create_future()
 
         def arrive():
@@ -156,7 +156,7 @@ class KubeLink(Kube):
             status, content = ray.answer(method, route, body)
             return Reply(status, content.encode() if isinstance(content, str) else orjson.dumps(content))
 
-        seconds = world.spell("slow heads") + (0 if method == "GET" else world.random.uniform(0.05, 2))
+        seconds = world.remaining("slow heads") + (0 if method == "GET" else world.random.uniform(0.05, 2))
         if not seconds or ray is None:
             return serve()
         with suppress(TimeoutError):
@@ -169,29 +169,29 @@ class KubeLink(Kube):
         world, api = self._world, self._world.namespaces.storage(kind, namespace)
         history, signal = api.history[kind], kind if api is self._api else f"{api.namespace}/{kind}"
         index = bisect_right(history, int(since), key=lambda change: change[0])
-        ends_at, cuts = world.loop.seconds + seconds, world.spells_begun["half-open watches"]
-        self._process.require_life()
-        if world.spell("api outage"):
+        ends_at, cuts = world.loop.seconds + seconds, world.injected["half-open watches"]
+        self._process.require_alive()
+        if world.remaining("api outage"):
             raise Unreachable(ConnectionRefusedError("the connection was refused"))
-        if world.spell("api latency"):
+        if world.remaining("api latency"):
             await asyncio.sleep(LATENCY)
         world.namespaces.admit("GET", kind, namespace)
-        born_dead = world.spell("half-open watches")
+        born_dead = world.remaining("half-open watches")
         yield "OPENED", {}
         while True:
             if index == len(history):
-                await world.news.wait(signal, until=ends_at)
-            self._process.require_life()
-            lag = world.spell(f"stale {kind}") + (LATENCY if world.spell("api latency") else 0)
+                await world.signals.wait(signal, until=ends_at)
+            self._process.require_alive()
+            lag = world.remaining(f"stale {kind}") + (LATENCY if world.remaining("api latency") else 0)
             if lag or index < len(history):
                 await asyncio.sleep(lag + world.random.uniform(0, world.latency))
-            if born_dead or cuts != world.spells_begun["half-open watches"]:
+            if born_dead or cuts != world.injected["half-open watches"]:
                 # Nothing arrives, not even the end, until the client's socket times out.
                 await asyncio.sleep(seconds + 10)
                 raise Unreachable(TimeoutError())
-            if world.spell("broken watches") or world.spell("api outage"):
+            if world.remaining("broken watches") or world.remaining("api outage"):
                 raise Unreachable(ConnectionResetError("the connection was reset"))
-            if world.spell("expired watches") and index < len(history):
+            if world.remaining("expired watches") and index < len(history):
                 raise ApiError(410, "too old resource version")
             changes, index, over = history[index:], len(history), world.loop.seconds >= ends_at
             for _, change, obj in changes:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from rayledger_core.builders import submitter
 from rayledger_core.builders.submitter_script import LOST, RESULT_PREFIX
-from rayledger_core.ray import specs
-from rayledger_core.state.objects import format_time
+from rayledger_core.kube import nested
+from rayledger_core.kube.timestamps import format_time
 from tests.simulation.model.api_server import label, leaving, owner_of, uid_of
 from tests.simulation.model.ray import Ray
 
@@ -107,7 +107,7 @@ class Kubelet:
             self._after(0.5, 3, self._end, sandbox, sandbox.main, 0, "Completed")
         for container in sandbox.pod["spec"]["containers"]:
             if container["name"] == submitter.NAME:
-                variables = {name: each.get("value") for name, each in specs.env(container).items()}
+                variables = {name: each.get("value") for name, each in nested.env(container).items()}
                 self._after(0.5, 2, self._submit, sandbox, variables, False)
 
     def _restart(self, sandbox):
@@ -123,7 +123,7 @@ class Kubelet:
             return
         main = pod["spec"]["containers"][0]
         ray = Ray(self._world, f"session_{uid_of(pod)}_{restarts}", main["image"].partition(":")[2])
-        tolerant = "RAY_REDIS_ADDRESS" in specs.env(main)
+        tolerant = "RAY_REDIS_ADDRESS" in nested.env(main)
         sandbox.ray = self._redis.setdefault(owner_of(pod), ray) if tolerant else ray
         for container in sandbox.containers.values():
             container["ready"] = "running" in container["state"]
@@ -150,7 +150,7 @@ class Kubelet:
     def _report(self, sandbox):
         statuses = [dict(each) for each in sandbox.containers.values()]
         ready = str(all(each["ready"] for each in statuses))
-        before = specs.sequence(self._api.by_uid[uid_of(sandbox.pod)], "status", "conditions")
+        before = nested.sequence(self._api.by_uid[uid_of(sandbox.pod)], "status", "conditions")
         since = before[0]["lastTransitionTime"] if before and before[0]["status"] == ready else self._stamp()
         status = {
             "phase": sandbox.phase,

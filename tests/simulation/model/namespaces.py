@@ -5,7 +5,7 @@ from rayledger_runtime.kube import ApiError
 from tests.simulation.model.api_server import NAMESPACE, ApiServer, leaving
 
 OTHER = "other"
-"""It has no kubelet, and no story takes place in it."""
+"""It has no kubelet, and no scenario takes place in it."""
 
 
 class Namespaces:
@@ -14,7 +14,7 @@ class Namespaces:
         self.leases = {}
         """By namespace, storage that holds only its Leases."""
         self.other = ApiServer(world.loop, OTHER)
-        self.other.listeners.append(lambda old, new: world.news.send(f"{OTHER}/{(new or old)['kind']}"))
+        self.other.listeners.append(lambda old, new: world.signals.send(f"{OTHER}/{(new or old)['kind']}"))
         self.deleted, self.deleted_at = set(), {}
         for name in names:
             self.create(name)
@@ -53,7 +53,7 @@ class Namespaces:
             self.other.remove(obj, force=obj["kind"] == "Pod")
 
     def forbids(self, namespace):
-        return bool(self._world.spell(f"no role in {namespace}"))
+        return bool(self._world.remaining(f"no role in {namespace}"))
 
     def admit(self, method, kind, namespace):
         if self.forbids(namespace):

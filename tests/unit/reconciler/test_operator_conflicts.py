@@ -1,4 +1,4 @@
-"""What counts as a sign of KubeRay writing beside us."""
+"""What counts as a conflict with KubeRay."""
 
 from datetime import timedelta
 
@@ -56,7 +56,7 @@ def pod():
 
 
 @pytest.mark.parametrize("change", ["modified", "listed"])
-def test_a_status_write_is_a_sign_also_when_only_a_snapshot_shows_it(change):
+def test_a_status_write_is_a_conflict_also_when_only_a_snapshot_shows_it(change):
     conflict = Scene().see(ray_cluster(), {KUBERAY: 5, "rayledger": 6}, change=change, subresource="status")
     assert (str(conflict.written), conflict.at) == ("raycluster/ray", START + timedelta(seconds=5))
 
@@ -66,7 +66,7 @@ def test_a_new_pod_is_put_down_to_its_cluster():
     assert (str(conflict.owner), str(conflict.written)) == ("raycluster/ray", "pod/worker")
 
 
-def test_an_event_is_a_sign_since_a_deletion_leaves_no_other():
+def test_an_event_is_a_conflict_since_a_deletion_leaves_no_other():
     event = {"kind": "Event", "metadata": {"name": "e"}, "involvedObject": {"uid": "ml/ray"}, "reason": "DeletedPod"}
     assert str(Scene().see(event, {KUBERAY: 5}, change="added", created=5).owner) == "raycluster/ray"
 
@@ -77,11 +77,11 @@ def test_others_may_write_beside_kuberays_old_entry_whatever_the_servers_clock(m
     assert Scene(last).see(ray_cluster(), {KUBERAY: last, manager: last + 10}) is None
 
 
-def test_a_restored_object_is_no_sign():
+def test_a_restored_object_is_no_conflict():
     assert Scene().see(pod(), {KUBERAY: 50, "velero": 100}, change="added", created=100) is None
 
 
-def test_an_old_object_that_comes_into_view_is_no_sign():
+def test_an_old_object_that_comes_into_view_is_no_conflict():
     assert Scene().see(ray_cluster("old"), {KUBERAY: -600}, change="added", namespace="other") is None
 
 

@@ -10,31 +10,31 @@ OPEN_WITHIN = 30
 CLOSED_WITHIN = 45
 """A watch that began on a dead connection has to time out first."""
 LAPSES = timedelta(seconds=BLIND_AFTER)
-NATS_TROUBLES = ("nats outage", "lost messages", "lost acks")
+NATS_FAULTS = ("nats outage", "lost messages", "lost acks")
 
 
 def expect_a_gap(world, seconds):
-    """Call it as sight is lost for that long. A short loss needs no gap, since a watch resumes where it was."""
+    """Call it when the watcher is cut off. A short outage needs no gap, since a watch resumes where it was."""
     if seconds > OPEN_WITHIN:
-        world.blind_spells.append((world.loop.now(), world.loop.now() + timedelta(seconds=seconds)))
+        world.outages.append((world.loop.now(), world.loop.now() + timedelta(seconds=seconds)))
         world.loop.call_outside(OPEN_WITHIN, _require_an_open_gap, world, world.loop.seconds)
 
 
 def _require_an_open_gap(world, lost_at):
     def was_away(name):
-        return world.lasted_past(lost_at, f"dead {name}", f"paused {name}")
+        return world.active_after(lost_at, f"dead {name}", f"paused {name}")
 
     # Then nobody could have published one.
-    if world.lasted_past(lost_at, *NATS_TROUBLES) or (was_away("watcher") and was_away("reconciler")):
+    if world.active_after(lost_at, *NATS_FAULTS) or (was_away("watcher") and was_away("reconciler")):
         return
     since = world.loop.now() - timedelta(seconds=OPEN_WITHIN)
-    # Lists work beside half-open watches, and a snapshot is a proof of sight.
+    # Lists work beside half-open watches, and a snapshot proves that the watcher can see.
     saw = max(_snapshots(world), default=world.loop.now()) > since
     is_open = any(gap.until is None or gap.until > since for gap in gaps(world))
     world.invariants.require(is_open or saw, "lost sight is a gap", f"none is open {OPEN_WITHIN} s after {lost_at:.2f}")
 
 
-def await_sight(world):
+def await_gaps_closed(world):
     """For when all is well again."""
     check, deadline = world.invariants, world.loop.seconds + CLOSED_WITHIN
     while unended := [gap.cause for gap in (*gaps(world), *gaps(world, prober=True)) if gap.until is None]:
@@ -43,10 +43,10 @@ def await_sight(world):
 
 
 def require_closed_gaps(world):
-    await_sight(world)
+    await_gaps_closed(world)
     check = world.invariants
     # The store admits lost messages by a gap of its own, which is not modelled.
-    for since, until in () if world.nats.losses else world.blind_spells:
+    for since, until in () if world.nats.losses else world.outages:
         proofs = [(each - LAPSES, each) for each in _snapshots(world) if each < until]
         covered = max(since, _began(world))
         for start, end in sorted([*proofs, *((gap.since, gap.until) for gap in gaps(world))]):

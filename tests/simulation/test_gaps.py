@@ -10,27 +10,36 @@ from rayledger_proto.observations import ObjectObserved, SnapshotBegan
 from rayledger_runtime.kube import Reply
 from tests.simulation.model.api_server import uid_of
 from tests.simulation.model.kube_link import KubeLink
-from tests.simulation.observing import before_watches, folded, gaps, head, recorded, refuse_watches, settled, slow_lists
+from tests.simulation.observing import (
+    before_watches,
+    gaps,
+    head,
+    recorded,
+    refuse_watches,
+    settled,
+    slow_lists,
+    view_of,
+)
 from tests.simulation.processes import NAMES
 from tests.simulation.world import World
 
 
 def one_dead_watch(world, monkeypatch, seconds):
     async def step(kind, _namespace, _version):
-        if kind == "Ingress" and not world.spells_begun["black hole"]:
-            world.cast("black hole", seconds)
-        if kind == "Ingress" and world.spell("black hole"):
+        if kind == "Ingress" and not world.injected["black hole"]:
+            world.inject("black hole", seconds)
+        if kind == "Ingress" and world.remaining("black hole"):
             await asyncio.Future()
 
     before_watches(monkeypatch, step)
-    while not world.spell("black hole"):
+    while not world.remaining("black hole"):
         world.run(0.25)
 
 
 def expired_token(world, monkeypatch, seconds):
     refuse_watches(monkeypatch, world, 401, lambda *_: True)
-    world.cast("refusal", seconds)
-    world.cast("broken watches", 11)
+    world.inject("refusal", seconds)
+    world.inject("broken watches", 11)
 
 
 def etcd_away(world, monkeypatch, seconds):
@@ -38,19 +47,19 @@ def etcd_away(world, monkeypatch, seconds):
     real = KubeLink.request
 
     async def request(self, *arguments, **options):
-        if world.spell("refusal"):
+        if world.remaining("refusal"):
             await asyncio.sleep(7)
             return Reply(500, b'{"message": "etcdserver: request timed out"}')
         return await real(self, *arguments, **options)
 
     monkeypatch.setattr(KubeLink, "request", request)
-    world.cast("refusal", seconds)
+    world.inject("refusal", seconds)
 
 
 LOSSES = {
     "etcd away": etcd_away,
-    "refused": lambda world, _, seconds: world.cast("api outage", seconds),
-    "half-open": lambda world, _, seconds: world.cast("half-open watches", seconds),
+    "refused": lambda world, _, seconds: world.inject("api outage", seconds),
+    "half-open": lambda world, _, seconds: world.inject("half-open watches", seconds),
     "one dead watch": one_dead_watch,
     "expired token": expired_token,
     "dead watcher": lambda world, _, seconds: world.crash("watcher", seconds=seconds),
@@ -59,7 +68,7 @@ LOSSES = {
 UNTOLD = {
     "all frozen": lambda world, seconds: world.pause(*NAMES, seconds=seconds),
     "all dead": lambda world, seconds: world.crash(*NAMES, seconds=seconds),
-    "NATS away": lambda world, seconds: world.cast("nats outage", seconds),
+    "NATS away": lambda world, seconds: world.inject("nats outage", seconds),
 }
 """Nobody can publish while these last."""
 
@@ -68,9 +77,9 @@ def assert_one_closed_gap(world, lost_at, seconds, pod=None):
     (gap,) = gaps(world)
     assert lost_at - timedelta(seconds=15) <= gap.since <= lost_at
     assert gap.until >= lost_at + timedelta(seconds=seconds)
-    assert folded(world).complete and world.service("watcher").waiting_for() is None
+    assert view_of(world).complete and world.service("watcher").waiting_for() is None
     if pod:
-        assert folded(world).objects.get(uid_of(pod)) is None
+        assert view_of(world).objects.get(uid_of(pod)) is None
 
 
 @pytest.mark.parametrize("loss", LOSSES)
@@ -82,7 +91,7 @@ def test_a_gap_is_open_within_30_seconds_and_closed_afterwards(monkeypatch, loss
         lost_at = world.loop.now()
         world.run(29)
         assert [gap.until for gap in gaps(world)] == [None]
-        assert not folded(world).complete
+        assert not view_of(world).complete
         world.api.remove(pod := head(world), force=True)
         assert [gap.until for gap in gaps(world.run(55))] == [None]
         assert_one_closed_gap(world.run(60), lost_at, 89, pod)
@@ -113,8 +122,8 @@ def deletion_of(world, pod):
 
 
 DELAYS = {
-    "refused": lambda world, seconds: world.cast("api outage", seconds),
-    "half-open": lambda world, seconds: world.cast("half-open watches", seconds),
+    "refused": lambda world, seconds: world.inject("api outage", seconds),
+    "half-open": lambda world, seconds: world.inject("half-open watches", seconds),
     "frozen watcher": lambda world, seconds: world.pause("watcher", seconds=seconds),
     "all frozen": UNTOLD["all frozen"],
 }
@@ -131,7 +140,7 @@ def test_a_deletion_that_arrives_late_says_so(world, delay, seconds):
 
 
 def test_what_a_resumed_watch_delivers_late_lies_inside_the_gap(world):
-    settled(world).cast("half-open watches", 1)
+    settled(world).inject("half-open watches", 1)
     world.run(2).api.remove(pod := head(world), force=True)
     deleted_at = world.loop.now()
     (gap,) = gaps(world.run(60))
@@ -141,12 +150,12 @@ def test_what_a_resumed_watch_delivers_late_lies_inside_the_gap(world):
 @pytest.mark.parametrize("victims", [["watcher"], ["reconciler"], NAMES])
 def test_a_gap_is_closed_although_whoever_opened_it_died(world, victims):
     lost_at = settled(world).loop.now()
-    world.cast("api outage", 40)
+    world.inject("api outage", 40)
     world.run(35).crash(*victims, seconds=10)
     assert_one_closed_gap(world.run(60), lost_at, 40)
 
 
-def test_a_reconciler_that_starts_beside_a_dead_watcher_dates_the_gap_from_its_last_proof(world):
+def test_a_reconciler_that_starts_beside_a_dead_watcher_dates_the_gap_from_its_last_heartbeat(world):
     lost_at = settled(world).loop.now()
     world.crash("watcher", seconds=100)
     world.crash("reconciler", seconds=3)
@@ -174,18 +183,18 @@ def test_a_frozen_reconciler_blames_nobody(world):
 
 @pytest.mark.parametrize("latency", [False, True])
 def test_at_rest_nothing_is_stored(world, latency):
-    settled(world).run(60).cast("api latency", 1000 * latency)
+    settled(world).run(60).inject("api latency", 1000 * latency)
     before = len(world.nats.ledger)
     assert world.run(300).nats.ledger[before:] == []
 
 
 def test_a_start_and_its_snapshots_leave_no_gap_with_two_seconds_of_latency(world):
-    world.cast("api latency", 1000)
+    world.inject("api latency", 1000)
     assert world.run(20).service("watcher").waiting_for() is None
     for number in range(12):
         before = len(recorded(world.run(20 + number), SnapshotBegan))
         world.service("watcher")._want_snapshot("daily")
-        assert len(recorded(world.run(10), SnapshotBegan)) == before + 1 and folded(world).complete
+        assert len(recorded(world.run(10), SnapshotBegan)) == before + 1 and view_of(world).complete
     assert gaps(world) == []
 
 
@@ -194,5 +203,5 @@ def test_a_long_daily_snapshot_leaves_no_gap(world, monkeypatch, kind):
     before = len(recorded(settled(world), SnapshotBegan))
     slow_lists(monkeypatch, kind, pages=50, seconds=2)
     world.service("watcher")._want_snapshot("daily")
-    assert folded(world.run(300)).complete
+    assert view_of(world.run(300)).complete
     assert (gaps(world), len(recorded(world, SnapshotBegan))) == ([], before + 1)

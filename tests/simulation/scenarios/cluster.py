@@ -1,14 +1,13 @@
 """A RayCluster that is scaled, reshaped and suspended."""
 
-from rayledger_core.ray import specs
 from tests.simulation.manifests import group, ray_cluster
 from tests.simulation.model.api_server import label, name_of
-from tests.simulation.stories.story import REDIS, Story
+from tests.simulation.scenarios.scenario import REDIS, Scenario
 
 ROLLING = {"rayledger.io/rolling-update": "1"}
 
 
-class ClusterStory(Story):
+class ClusterScenario(Scenario):
     kind, squats = "RayCluster", "ray-head-svc"
 
     def first_manifest(self):
@@ -48,7 +47,10 @@ class ClusterStory(Story):
         spec = cluster["spec"]
         yield from self.cluster_lacks(cluster, spec)
         if "upgradeStrategy" in spec or "annotations" in self.manifest["metadata"]:
-            images = {each["groupName"]: specs.ray_container(each)["image"] for each in spec["workerGroupSpecs"]}
+            images = {
+                each["groupName"]: each["template"]["spec"]["containers"][0]["image"]
+                for each in spec["workerGroupSpecs"]
+            }
             for pod in self.api.children(cluster, "Pod"):
                 image = pod["spec"]["containers"][0]["image"]
                 if images.get(label(pod, "group"), image) != image:

@@ -1,13 +1,13 @@
-"""A story is one Ray object, what its user may do to it, and how it must end."""
+"""A scenario is one Ray object, what its user may do to it, and how it must end."""
 
-from rayledger_core.ray import specs
+from rayledger_core.kube import nested
 from tests.simulation import manifests
 from tests.simulation.model.api_server import holds, label, leaving, merged, name_of, owned_by, owner_of, uid_of
 
 REDIS = {"gcsFaultToleranceOptions": {"redisAddress": "redis:6379"}}
 
 
-class Story:
+class Scenario:
     kind: str
     name = "ray"
     squats: str
@@ -72,7 +72,7 @@ class Story:
         elif self.wanted and leaving(self.live):
             self.world.after(0, 1, self._create_again)
 
-    def add_a_stranger(self):
+    def add_foreign_object(self):
         """An object that looks like one of ours, or is in the way of one."""
         choice = self.random.choice(("pod", "cluster", "service"))
         self.world.note(f"a stranger's {choice}")
@@ -91,7 +91,7 @@ class Story:
         self.world.invariants.foreign.add(uid_of(obj := self.api.create(obj)))
         return obj
 
-    def make_peace(self):
+    def end_faults(self):
         if self._squatter:
             self.api.remove(self._squatter)
         self.edit(self.last_edit())
@@ -99,7 +99,7 @@ class Story:
     def ours(self, kind):
         return [obj for obj in self.api.all(kind) if uid_of(obj) not in self.world.invariants.foreign]
 
-    def shortfall(self):
+    def why_not_converged(self):
         """The first way in which it has yet to converge, or None."""
         if not self.wanted:
             left = (obj for kind in (self.kind, "Pod") for obj in self.ours(kind) if self.is_part(obj))
@@ -118,22 +118,22 @@ class Story:
         if (found := sorted(label(pod, "group") for pod in pods)) != sorted(["headgroup", *wanted]):
             yield f"{name_of(cluster)} has pods of {found}"
         yield from (f"{name_of(pod)} is not ready" for pod in pods if not holds(pod, "Ready"))
-        if specs.at(cluster, "status", "state") != "ready" or (not self.api.pruned and not holds(cluster, "Ready")):
+        if nested.at(cluster, "status", "state") != "ready" or (not self.api.pruned and not holds(cluster, "Ready")):
             yield f"the status of {name_of(cluster)} is not ready"
-        if specs.integer(cluster, "status", "readyWorkerReplicas") != len(wanted):
+        if nested.integer(cluster, "status", "readyWorkerReplicas") != len(wanted):
             yield f"the status of {name_of(cluster)} miscounts its workers"
         yield from self.service_lacks(f"{name_of(cluster)}-head-svc", cluster)
         yield from unsettled(cluster)
 
     def service_lacks(self, name, cluster):
-        if specs.at(self.api.get("Service", name), "spec", "selector", "ray.io/cluster") != name_of(cluster):
+        if nested.at(self.api.get("Service", name), "spec", "selector", "ray.io/cluster") != name_of(cluster):
             yield f"{name} does not select {name_of(cluster)}"
 
 
 def unsettled(obj):
-    if specs.at(obj, "status", "observedGeneration") != obj["metadata"]["generation"]:
+    if nested.at(obj, "status", "observedGeneration") != obj["metadata"]["generation"]:
         yield f"the status of {name_of(obj)} is of an earlier spec"
-    for condition in specs.sequence(obj, "status", "conditions"):
+    for condition in nested.sequence(obj, "status", "conditions"):
         if condition["type"] in ("Stalled", "Reconciling"):
             yield f"{name_of(obj)} is {condition['type']}: {condition['message']}"
 

@@ -9,7 +9,7 @@ from tests.simulation.model.api_server import holds
 from tests.simulation.trial import replay
 
 
-def test_a_crowd_waits_its_turn_unplanned_so_that_no_decision_grows_old(world, monkeypatch):
+def test_owners_wait_unplanned_so_that_no_decision_goes_stale(world, monkeypatch):
     perform = writes.KubeWriter.perform
 
     async def slowly(self, action):
@@ -30,7 +30,7 @@ def test_a_crowd_waits_its_turn_unplanned_so_that_no_decision_grows_old(world, m
     assert replay(world).decisions == sum(isinstance(each, Decided) for each in events)
 
 
-def test_a_crowd_is_spared_the_writes_that_only_tell_of_progress(world, monkeypatch):
+def test_writes_that_only_report_progress_are_left_out(world, monkeypatch):
     perform = writes.KubeWriter.perform
 
     async def slowly(self, action):

@@ -2,15 +2,15 @@
 
 import json
 
-from rayledger_core.ray import specs
+from rayledger_core.kube import nested
 from tests.simulation.manifests import group, ray_service, serve_config, template
 from tests.simulation.model.api_server import holds, name_of, uid_of
-from tests.simulation.stories.story import REDIS, Story, unsettled
+from tests.simulation.scenarios.scenario import REDIS, Scenario, unsettled
 
 GOOD_APPS = (("a",), ("a", "b"), ("b",))
 
 
-class ServiceStory(Story):
+class ServiceScenario(Scenario):
     kind, squats = "RayService", "ray-serve-svc"
 
     def first_manifest(self):
@@ -62,9 +62,9 @@ class ServiceStory(Story):
                 yield f"Ray runs {[app['name'] for app in running]}"
         for name in ("ray-serve-svc", "ray-head-svc"):
             yield from self.service_lacks(name, cluster)
-        if specs.at(service, "status", "activeServiceStatus", "rayClusterName") != name_of(cluster):
+        if nested.at(service, "status", "activeServiceStatus", "rayClusterName") != name_of(cluster):
             yield "its status names another cluster"
         healthy = self.api.pruned or (holds(service, "Ready") and holds(service, "AppsRunning"))
-        if not (healthy and specs.at(service, "status", "numServeEndpoints")):
+        if not (healthy and nested.at(service, "status", "numServeEndpoints")):
             yield "its status does not say that it serves"
         yield from unsettled(service)

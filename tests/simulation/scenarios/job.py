@@ -1,12 +1,12 @@
 """A RayJob that succeeds or fails, is retried, suspended and cleaned up after."""
 
-from rayledger_core.ray import specs
+from rayledger_core.kube import nested
 from tests.simulation.manifests import ray_cluster, ray_job
 from tests.simulation.model.api_server import label, name_of, uid_of
-from tests.simulation.stories.story import REDIS, Story
+from tests.simulation.scenarios.scenario import REDIS, Scenario
 
 
-class JobStory(Story):
+class JobScenario(Scenario):
     kind, name, squats = "RayJob", "job", "job-head-svc"
 
     def first_manifest(self):
@@ -38,7 +38,7 @@ class JobStory(Story):
     def may_lose(self, cluster):
         """A sidecar's head that is deleted before rayledger has seen it is made again, as the manual says."""
         sidecar = self.manifest["spec"]["submissionMode"] == "SidecarMode"
-        return not sidecar or bool(specs.annotation(cluster, "rayledger.io/had-head"))
+        return not sidecar or bool(nested.annotation(cluster, "rayledger.io/had-head"))
 
     def is_part(self, obj):
         return label(obj, "cluster") != "ray"
