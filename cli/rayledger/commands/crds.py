@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from rayledger import options
-from rayledger.crds import render
+from rayledger.crds import definitions, render
 from rayledger.terminal import say
+from rayledger_runtime.errors import UserError
 
 
 def command(
@@ -17,11 +18,24 @@ def command(
     context: options.Context = None,
 ) -> None:
     """Print the CRDs, for `kubectl apply -f -`. A cluster that has KubeRay's does not need them."""
-    if not install:
+    if install:
+        asyncio.run(_create_missing(context))
+    else:
         print(render(), end="")
-        return
-    # The Kubernetes client is slow to load.
-    from rayledger.crds.installing import install_missing
 
-    for name, created in asyncio.run(install_missing(context)).items():
-        say(f"{name}: {'created' if created else 'exists, and is left as it is'}")
+
+async def _create_missing(context: str | None) -> None:
+    """It never updates a CRD, so it needs no right that could harm KubeRay's."""
+    # The Kubernetes client is slow to load, and printing does not need it.
+    from rayledger_runtime.kube import ApiError, Kube
+
+    async with Kube.connect(context) as kube:
+        for definition in definitions():
+            name = definition["metadata"]["name"]
+            try:
+                await kube.create(definition)
+                say(f"{name}: created")
+            except ApiError as error:
+                if error.reason != "AlreadyExists":
+                    raise UserError(f"cannot create the CRD {name} ({error})") from None
+                say(f"{name}: exists, and is left as it is")

@@ -4,7 +4,7 @@ Builders work on raw JSON, so that fields unknown to us reach the pods. Each res
 the arguments. `children` lists what a cluster owns, and `recipes` finds a builder by the name that an action carries.
 """
 
-from rayledger_core.builders.auth import token_reference, token_secret
+from rayledger_core.builders.auth import token_secret
 from rayledger_core.builders.autoscaler import autoscaler_rbac
 from rayledger_core.builders.budget import serving_budget
 from rayledger_core.builders.cleanup import redis_cleanup_job
@@ -26,7 +26,6 @@ __all__ = [
     "service_serve_service",
     "serving_budget",
     "submitter_job",
-    "token_reference",
     "token_secret",
     "worker_pod",
 ]

@@ -43,15 +43,6 @@ def token_secret(cluster: Json) -> Json | None:
     return secret | {"type": "Opaque"}
 
 
-def token_reference(cluster: Json) -> tuple[str, str] | None:
-    """The name and key of the Secret that holds the head's token, as far as the manifest shows."""
-    spec = ClusterSpec.at(cluster, "spec")
-    if own := spec.head.ray_container.env.get("RAY_AUTH_TOKEN"):
-        source = nested.mapping(own, "valueFrom", "secretKeyRef")
-        return (nested.string(source, "name"), nested.string(source, "key")) if source else None
-    return (names.token_secret(cluster), KEY) if _auth(spec) in (_Auth.TOKEN, _Auth.UNSTATED) else None
-
-
 def configure(cluster: Json, pod: Json, container: Json) -> None:
     """Lets a container that talks to GCS authenticate. What the container sets itself wins."""
     match _auth(ClusterSpec.at(cluster, "spec")):

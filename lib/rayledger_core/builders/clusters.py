@@ -10,7 +10,7 @@ from rayledger_proto.policy import Policy
 
 def service_cluster(service: Json, *, name: str) -> Json:
     annotations = metadata.inheritable(service, "annotations")
-    annotations |= {key: value for key in metadata.PASSED_TO_CLUSTERS if (value := nested.annotation(service, key))}
+    annotations |= {key: value for key in labels.PASSED_TO_CLUSTERS if (value := nested.annotation(service, key))}
     # If the cluster is handed back, KubeRay sees a version other than its own and no group count. It then updates
     # the cluster in place instead of replacing it, whether it is active or pending.
     annotations[labels.KUBERAY_VERSION] = labels.OUR_VERSION

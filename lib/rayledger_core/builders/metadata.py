@@ -7,9 +7,6 @@ from rayledger_core.ray.model import ClusterSpec
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 
-PASSED_TO_CLUSTERS = (labels.DISRUPTION_BUDGET, labels.ROLLING_UPDATE)
-"""Our annotations that a RayService or a RayJob copies to its RayCluster. It keeps the others to itself."""
-
 # Argo CD, Helm and similar tools treat an object with these keys as theirs, and would prune it or report drift.
 _TRACKING = (
     "kubectl.kubernetes.io/last-applied-configuration",

@@ -82,7 +82,7 @@ def _serve_config(inputs: BuildInputs) -> Json:
 
 def _service_cluster(inputs: BuildInputs) -> Json:
     cluster = clusters.service_cluster(inputs.source, name=inputs.params["name"])
-    return _annotated(cluster, {BUILT_FROM: inputs.params["built_from"]})
+    return _annotated(cluster, {labels.BUILT_FROM: inputs.params["built_from"]})
 
 
 def _submitter(inputs: BuildInputs) -> Json:

@@ -1,6 +1,5 @@
 """Whether a live object needs an update, and how to make one without undoing what others have written."""
 
-from rayledger_core.builders.metadata import PASSED_TO_CLUSTERS
 from rayledger_core.kube import nested
 from rayledger_core.ray import labels
 from rayledger_core.ray.model import ClusterSpec
@@ -12,7 +11,7 @@ _SERVER_ASSIGNED = ("clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy", "
 _DEFAULTED = ("ingressClassName",)
 # An extra entry in one of these changes its meaning, so they are compared exactly.
 _EXACT = ("selector", "tls")
-_REMOVED_UNLESS_BUILT = (*PASSED_TO_CLUSTERS, labels.SPEC_HASH, labels.NUM_WORKER_GROUPS)
+_REMOVED_UNLESS_BUILT = (*labels.PASSED_TO_CLUSTERS, labels.SPEC_HASH, labels.NUM_WORKER_GROUPS)
 
 
 def up_to_date(live: Json, built: Json) -> bool:
@@ -55,20 +54,18 @@ def applied(live: Json, built: Json, params: Json) -> Json:
     elif built["kind"] == "RayCluster":
         result["spec"] = _cluster_spec(live["spec"], built["spec"], params.get("resize", ()))
     else:
-        result["spec"] = _only(live["spec"], _DEFAULTED) | built["spec"] | _only(live["spec"], _SERVER_ASSIGNED)
+        result["spec"] = (
+            nested.only(live["spec"], *_DEFAULTED) | built["spec"] | nested.only(live["spec"], *_SERVER_ASSIGNED)
+        )
     return result
 
 
 def _cluster_spec(live: Json, built: Json, resize: list[str]) -> Json:
     """Keeps the live sizes, which the autoscaler writes, and the live `suspend`, which Kueue writes."""
-    spec = {key: value for key, value in built.items() if key != "suspend"} | _only(live, ("suspend",))
-    sizes = {group.name: _only(group, ("replicas", "scaleStrategy")) for group in ClusterSpec(live).groups}
+    spec = {key: value for key, value in built.items() if key != "suspend"} | nested.only(live, "suspend")
+    sizes = {group.name: nested.only(group, "replicas", "scaleStrategy") for group in ClusterSpec(live).groups}
     if groups := ClusterSpec(built).groups:
         spec["workerGroupSpecs"] = [
             dict(group) if group.name in resize else group | sizes.get(group.name, {}) for group in groups
         ]
     return spec
-
-
-def _only(fields: Json, keys: tuple[str, ...]) -> Json:
-    return {key: fields[key] for key in keys if key in fields}

@@ -68,6 +68,11 @@ def env(container: Json) -> dict[str, Json]:
     return {string(entry, "name"): entry for entry in sequence(container, "env") if isinstance(entry, dict)}
 
 
+def only(fields: Json, *names: str) -> Json:
+    """Those of the named fields that are present."""
+    return {name: fields[name] for name in names if name in fields}
+
+
 def copied(value: Any) -> Any:
     """A deep copy in plain dicts and lists, without the fields that are null."""
     if isinstance(value, dict):

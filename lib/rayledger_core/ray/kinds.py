@@ -39,13 +39,14 @@ class Kind:
 class RayKind(Kind):
     """A custom resource of ray.io. One that is not watched is known only to `rayledger check`."""
 
+    watched: bool = True
     cluster_spec_path: tuple[str, ...]
     """Where a manifest of this kind holds a RayCluster's spec."""
     job_spec_path: tuple[str, ...] = ()
     """Where it holds a RayJob's spec, if it has one."""
     creates: str = ""
     """The Ray kind that it owns."""
-    max_name_length: int
+    max_name_length: int = 47
     """Leaves room for the suffixes in its children's names."""
 
     @property
@@ -64,12 +65,13 @@ class ChildKind(Kind):
 
 
 _MANAGE = ("get", "create", "update", "delete")
+_MANAGE_PODS = ("get", "list", "create", "patch", "delete")
+_CREATE_ONCE = ("get", "create")
 _TABLE = (
     RayKind(
         "RayCluster",
         "ray.io/v1",
         "rayclusters",
-        watched=True,
         required=True,
         manage_verbs=("get", "create", "update", "patch", "delete"),
         cluster_spec_path=("spec",),
@@ -79,53 +81,40 @@ _TABLE = (
         "RayService",
         "ray.io/v1",
         "rayservices",
-        watched=True,
         required=True,
         manage_verbs=("get", "patch"),
         cluster_spec_path=("spec", "rayClusterConfig"),
         creates="RayCluster",
-        max_name_length=47,
     ),
     RayKind(
         "RayJob",
         "ray.io/v1",
         "rayjobs",
-        watched=True,
         manage_verbs=("get", "patch", "delete"),
         cluster_spec_path=("spec", "rayClusterSpec"),
         job_spec_path=("spec",),
         creates="RayCluster",
-        max_name_length=47,
     ),
     RayKind(
         "RayCronJob",
         "ray.io/v1",
         "raycronjobs",
+        watched=False,
         cluster_spec_path=("spec", "jobTemplate", "rayClusterSpec"),
         job_spec_path=("spec", "jobTemplate"),
         creates="RayJob",
-        max_name_length=47,
     ),
-    ChildKind(
-        "Pod",
-        "v1",
-        "pods",
-        short_names=("po",),
-        required=True,
-        manage_verbs=("get", "list", "create", "patch", "delete"),
-    ),
+    ChildKind("Pod", "v1", "pods", short_names=("po",), required=True, manage_verbs=_MANAGE_PODS),
     ChildKind("Service", "v1", "services", short_names=("svc",), required=True, manage_verbs=_MANAGE),
     ChildKind("EndpointSlice", "discovery.k8s.io/v1", "endpointslices", required=True, indirect=True),
     ChildKind("Job", "batch/v1", "jobs", manage_verbs=("get", "create", "delete")),
     ChildKind("Ingress", "networking.k8s.io/v1", "ingresses", short_names=("ing",), manage_verbs=_MANAGE),
     ChildKind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", short_names=("pdb",), manage_verbs=_MANAGE),
     ChildKind("Secret", "v1", "secrets", watched=False, required=True, manage_verbs=("get", "create", "update")),
-    ChildKind("ServiceAccount", "v1", "serviceaccounts", watched=False, manage_verbs=("get", "create")),
-    ChildKind("Role", "rbac.authorization.k8s.io/v1", "roles", watched=False, manage_verbs=("get", "create")),
-    ChildKind(
-        "RoleBinding", "rbac.authorization.k8s.io/v1", "rolebindings", watched=False, manage_verbs=("get", "create")
-    ),
-    # Recorded as evidence. The only Deployment among it is KubeRay's operator.
+    ChildKind("ServiceAccount", "v1", "serviceaccounts", watched=False, manage_verbs=_CREATE_ONCE),
+    ChildKind("Role", "rbac.authorization.k8s.io/v1", "roles", watched=False, manage_verbs=_CREATE_ONCE),
+    ChildKind("RoleBinding", "rbac.authorization.k8s.io/v1", "rolebindings", watched=False, manage_verbs=_CREATE_ONCE),
+    # Recorded as evidence. The only Deployment among them is KubeRay's operator.
     Kind("Deployment", "apps/v1", "deployments", short_names=("deploy",), watched=True),
     Kind("Event", "v1", "events", short_names=("ev",), watched=True, manage_verbs=("create",)),
     Kind("Node", "v1", "nodes", short_names=("no",), namespaced=False, watched=True),

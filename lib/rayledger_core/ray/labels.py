@@ -62,6 +62,8 @@ PAUSED = "rayledger.io/paused"
 DISRUPTION_BUDGET = "rayledger.io/disruption-budget"
 ROLLING_UPDATE = "rayledger.io/rolling-update"
 UPGRADE_DEADLINE = "rayledger.io/upgrade-deadline"
+PASSED_TO_CLUSTERS = (DISRUPTION_BUDGET, ROLLING_UPDATE)
+"""Our annotations that a RayService or a RayJob copies to its RayCluster. It keeps the others to itself."""
 
 # Finalizers
 REDIS_CLEANUP_FINALIZER = "ray.io/gcs-ft-redis-cleanup-finalizer"

@@ -30,13 +30,12 @@ class Revision(Model):
     @classmethod
     def of(cls, obj: RayObject) -> Self:
         spec, hashes = obj.cluster_spec, obj.fingerprints
-        passed_on = (labels.DISRUPTION_BUDGET, labels.ROLLING_UPDATE)
         return cls(
             base=hashes.get("base", ""),
             groups=tuple((group.name, hashes.get(f"group/{group.name}", "")) for group in spec.groups),
             soft=hashes.get("soft", ""),
             replicas={} if spec.autoscaling else {group.name: group.replicas for group in spec.groups},
-            annotations={key: obj.annotations[key] for key in passed_on if key in obj.annotations},
+            annotations={key: obj.annotations[key] for key in labels.PASSED_TO_CLUSTERS if key in obj.annotations},
         )
 
     @classmethod

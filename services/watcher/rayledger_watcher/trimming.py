@@ -14,7 +14,7 @@ def trim(obj: Json) -> Json | None:
         case "Node":
             return _node(obj)
         case "Namespace":
-            annotations = _only(nested.mapping(obj, "metadata", "annotations"), labels.PAUSED)
+            annotations = nested.only(nested.mapping(obj, "metadata", "annotations"), labels.PAUSED)
             return _with_metadata(obj, *_IDENTITY, annotations=annotations)
         case "CustomResourceDefinition":
             return _definition(obj)
@@ -23,7 +23,7 @@ def trim(obj: Json) -> Json | None:
 
 def metadata_only(obj: Json) -> Json:
     return _with_metadata(
-        obj, *_ESSENTIAL, annotations=_only(nested.mapping(obj, "metadata", "annotations"), labels.PAUSED)
+        obj, *_ESSENTIAL, annotations=nested.only(nested.mapping(obj, "metadata", "annotations"), labels.PAUSED)
     )
 
 
@@ -36,16 +36,20 @@ def without_spec(masked: Json) -> Json:
 
 
 def _with_metadata(obj: Json, *fields: str, **more: Json) -> Json:
-    return {"apiVersion": obj["apiVersion"], "kind": obj["kind"], "metadata": _only(obj["metadata"], *fields) | more}
+    return {
+        "apiVersion": obj["apiVersion"],
+        "kind": obj["kind"],
+        "metadata": nested.only(obj["metadata"], *fields) | more,
+    }
 
 
 def _node(node: Json) -> Json:
     conditions = [
-        _only(each, "type", "status", "reason", "message", "lastTransitionTime")
+        nested.only(each, "type", "status", "reason", "message", "lastTransitionTime")
         for each in nested.sequence(node, "status", "conditions")
     ]
     return _with_metadata(node, *_IDENTITY, "labels") | {
-        "spec": _only(nested.mapping(node, "spec"), "taints", "unschedulable"),
+        "spec": nested.only(nested.mapping(node, "spec"), "taints", "unschedulable"),
         "status": {"conditions": conditions, "allocatable": nested.mapping(node, "status", "allocatable")},
     }
 
@@ -58,7 +62,3 @@ def _definition(crd: Json) -> Json:
         return None if schema.get("x-kubernetes-preserve-unknown-fields") else sorted(schema.get("properties", ()))
 
     return _with_metadata(crd, *_IDENTITY) | {"statusFields": fields("status"), "specFields": fields("spec")}
-
-
-def _only(fields: Json, *names: str) -> Json:
-    return {name: fields[name] for name in names if name in fields}

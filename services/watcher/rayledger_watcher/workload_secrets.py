@@ -2,11 +2,12 @@
 
 import asyncio
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
+
+from cachetools import FIFOCache
 
 from rayledger_core.kube import nested
 from rayledger_core.masking.known import SecretValues
@@ -41,7 +42,7 @@ class WorkloadSecrets:
         self._owner_index, self._capture_logs = owner_index, settings.capture_logs
         self._reader = SecretReader(settings)
         self._values: Callable[[frozenset[bytes]], SecretValues] = lru_cache(maxsize=64)(SecretValues)
-        self._reads: OrderedDict[str, _ReadSecrets] = OrderedDict()
+        self._reads: FIFOCache[str, _ReadSecrets] = FIFOCache(MAX_READS)
         """By UID."""
         self._listings: dict[str, asyncio.Lock] = {}
         self._listed: set[str] = set()
@@ -94,10 +95,7 @@ class WorkloadSecrets:
         known = await self._reader.read(kube, namespace, needed_secrets(uses), printed_by)
         values = self._values(known.values)
         # Only a pod shows the Secrets that the operator and admission webhooks have added to its template.
-        self._reads.pop(uid, None)
         self._reads[uid] = _ReadSecrets(hash(texts), values, known.complete and values.complete and has_pods)
-        if len(self._reads) > MAX_READS:
-            self._reads.popitem(last=False)
 
     async def _list_pods_early(self, kube: Kube, namespace: str) -> bool:
         """A snapshot lists owners before their pods, but an owner's output may hold the Secrets that its pods use."""

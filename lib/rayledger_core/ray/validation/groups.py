@@ -6,8 +6,8 @@ from rayledger_core.kube import nested, quantities
 from rayledger_core.ray import labels, names
 from rayledger_core.ray.model import ClusterSpec, GroupSpec, WorkerGroup
 from rayledger_core.ray.resources import custom_resources
-from rayledger_core.ray.validation import custom_service, schema, shapes
-from rayledger_core.ray.validation.problems import Problems, invalid, warning
+from rayledger_core.ray.validation import schema, shapes
+from rayledger_core.ray.validation.problems import Problem, Problems, invalid, warning
 from rayledger_proto.base import Json
 
 _POD_NAME = re.compile(rf"{schema.DNS_LABEL}(?:\.{schema.DNS_LABEL})*")
@@ -43,11 +43,19 @@ def check(spec: ClusterSpec, path: str) -> Problems:
 
 
 def _head(head: GroupSpec, path: str) -> Problems:
-    yield from custom_service.check(head.get("headService"), f"{path}.headService")
+    yield from check_custom_service(head.get("headService"), f"{path}.headService")
     if head.start_params.get("port") and not head.port_param("port", 0):
         yield warning(f"{path}.rayStartParams[port]", "is not a port number, so workers may not find the head")
     if "ingressOptions" in head and not head.get("enableIngress"):
         yield warning(f"{path}.ingressOptions", "has no effect without enableIngress")
+
+
+def check_custom_service(service: object, path: str) -> Problems:
+    """Rules for a `headService` or a `serveService`."""
+    # Every node would send that address's traffic to these pods, even if the address is another tenant's head.
+    if nested.at(service, "spec", "externalIPs"):
+        advice = "use type LoadBalancer, or create such a Service yourself"
+        yield Problem(f"{path}.spec.externalIPs", f"could take other namespaces' traffic; {advice}", "unsupported")
 
 
 def _workers(group: WorkerGroup, path: str) -> Problems:

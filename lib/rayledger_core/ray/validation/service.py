@@ -3,7 +3,7 @@
 from rayledger_core.kube import nested
 from rayledger_core.ray import labels
 from rayledger_core.ray.model import RayManifest
-from rayledger_core.ray.validation import custom_service
+from rayledger_core.ray.validation import groups
 from rayledger_core.ray.validation.problems import Problems, invalid, unsupported, warning
 from rayledger_proto.base import Json
 
@@ -20,7 +20,7 @@ def check(service: RayManifest) -> Problems:
     for field in ("serviceUnhealthySecondThreshold", "deploymentUnhealthySecondThreshold"):
         if field in spec:
             yield warning(f"spec.{field}", "is deprecated and has no effect")
-    yield from custom_service.check(spec.get("serveService"), "spec.serveService")
+    yield from groups.check_custom_service(spec.get("serveService"), "spec.serveService")
     yield from _cluster_config(spec["rayClusterConfig"])
     if service.fault_tolerant and strategy.get("type") != "None":
         yield from _shared_storage(service)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from rayledger_core.builders.auth import token_reference, token_secret
+from rayledger_core.builders.auth import token_secret
 from rayledger_core.builders.autoscaler import autoscaler_rbac
 from rayledger_core.builders.budget import serving_budget
 from rayledger_core.builders.cleanup import redis_cleanup_job
@@ -136,8 +136,8 @@ def test_every_container_agrees_on_authentication(options, mode, secret, generat
     for container in gcs_clients(cluster):
         assert env(container).get("RAY_AUTH_MODE") == mode
         assert nested.at(env(container), "RAY_AUTH_TOKEN", "secretKeyRef", "name") == secret
+        assert nested.at(env(container), "RAY_AUTH_TOKEN", "secretKeyRef", "key") == (secret and "auth_token")
     assert bool(token_secret(cluster)) == generated
-    assert token_reference(cluster) == (secret and (secret, "auth_token"))
 
 
 def test_the_users_own_auth_variables_are_not_added_to_and_reach_the_autoscaler():
