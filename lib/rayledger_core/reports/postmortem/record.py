@@ -10,7 +10,7 @@ from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.reports.postmortem.data import PostmortemData
 from rayledger_core.reports.postmortem.markdown import block, bullets, code, table, text
 from rayledger_core.reports.timeline import collapse
-from rayledger_core.reports.timeline.decisions import describe_action, is_bookkeeping, reason
+from rayledger_core.reports.timeline.decisions import describe_action, is_bookkeeping
 from rayledger_core.reports.timeline.objects import without_empty_fields
 from rayledger_proto.decisions import Acted, Decided
 from rayledger_proto.observations import ObjectObserved
@@ -77,7 +77,7 @@ def _decision_rows(data: PostmortemData) -> Iterator[list[str]]:
             if not is_bookkeeping(action) or (acted and acted.outcome in ("failed", "rejected")):
                 outcome = f"{acted.outcome}{detail(acted.message)}" if acted else "none recorded"
                 what = describe_action(action)
-                yield [when, text(what[:1].upper() + what[1:]), text(reason(action)), text(outcome)]
+                yield [when, text(what[:1].upper() + what[1:]), text(action.because), text(outcome)]
 
 
 def _reported_rows(data: PostmortemData) -> Iterator[list[str]]:

@@ -41,7 +41,7 @@ class DecisionTimeline:
         for index, action in enumerate(decided.actions):
             self._actions[stored.event.id, index] = action
             is_routine = is_bookkeeping(action) or self._creates_first_service(action)
-            description = f"Decided to {describe_action(action)}{detail(reason(action))}"
+            description = f"Decided to {describe_action(action)}{detail(action.because)}"
             yield Line(f"decided-{action.do}", description, "routine" if is_routine else "change", action_index=index)
             if isinstance(action, Delete):
                 self._objects.pods.deleted_by_us.update(target.uid for target in action.targets)

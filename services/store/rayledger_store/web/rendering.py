@@ -11,6 +11,7 @@ from markupsafe import Markup
 from rayledger_core.diagnosis.health import app_health
 from rayledger_core.kube.diffs import as_yaml
 from rayledger_core.kube.text import COLOUR, brief, counted, duration, value
+from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.reports.timeline.decisions import describe_action, is_bookkeeping
 from rayledger_proto.decisions import Decided
 from rayledger_proto.gaps import Gap
@@ -79,6 +80,7 @@ ENVIRONMENT.filters |= {
 }
 
 ENVIRONMENT.globals["INCIDENT_LEVELS"] = chart.INCIDENT_LEVELS
+ENVIRONMENT.globals["RAY_KINDS"] = RAY_KINDS
 
 
 def render(template: str, context: dict[str, Any]) -> str:

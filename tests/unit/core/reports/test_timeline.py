@@ -1,10 +1,12 @@
 """What the timeline says, and what it leaves out."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 
-from rayledger_core.reports.timeline import MissingObject, build_timeline, collapse, with_gaps
+from rayledger_core.reports.timeline import MissingObject, TimelineBuilder, build_timeline, collapse, with_gaps
+from rayledger_core.state.evidence import EVIDENCE_SOURCES
 from rayledger_proto.actions import Delete, PatchStatus
 from rayledger_proto.base import Position
 from rayledger_proto.envelope import Unreadable
@@ -101,7 +103,7 @@ def test_a_failure_is_shown_even_of_a_routine_action():
     assert shown(story) == ["Failed to update the status of rayservice/chat: forbidden [3 times in 4s]"]
 
 
-def test_our_own_deletion_and_a_decision_without_outcome_are_told_as_such():
+def test_our_own_deletion_and_a_decision_without_outcome_are_shown_as_such():
     story = decide(serving(), Delete(because="it is dead", lane="pods", targets=[HEAD]), None).add(
         pod(change="deleted")
     )
@@ -111,7 +113,7 @@ def test_our_own_deletion_and_a_decision_without_outcome_are_told_as_such():
     ]
 
 
-def test_a_crash_loop_is_told_once_but_a_second_outage_in_full():
+def test_a_crash_loop_is_shown_once_but_a_second_outage_in_full():
     story = serving()
     for run in range(5):
         story.add(pod(state=ended(run=run), restarts=run), pod(last=ended(run=run), restarts=run + 1, ready=False))
@@ -180,3 +182,15 @@ def test_a_rollout_and_a_suspension_take_a_line_for_each_step():
 
 def test_the_empty_fields_that_kuberay_adds_are_no_edit():
     assert shown(serving().add(service(spec={"scaleStrategy": {}, "metadata": {"creationTimestamp": None}}))) == []
+
+
+def test_every_evidence_source_has_entries_of_its_own():
+    assert EVIDENCE_SOURCES.keys() <= TimelineBuilder().sources.keys()
+
+
+def test_remarks_are_added_to_whatever_the_description_says():
+    story = serving()
+    for _ in range(2):
+        decide(story, resend(), "deferred", "the head is busy")
+    entries = [replace(entry, description="Reworded") for entry in build_timeline(story.events[SET_UP:])]
+    assert [entry.text for entry in collapse(entries)] == ["Reworded (deferred: the head is busy) [2 times in 2s]"]

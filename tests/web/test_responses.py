@@ -29,7 +29,7 @@ def ledger(tmp_path):
     return tmp_path / "ledger.db"
 
 
-async def test_bad_addresses_are_told_what_is_wrong(ledger):
+async def test_a_bad_url_is_explained(ledger):
     async with served(ledger, bad_night()) as url:
         for path, status, words in [
             ("object", 404, "no object"),
@@ -67,7 +67,7 @@ async def test_an_empty_ledger_has_a_page(ledger):
         assert "no events yet" in await get(url)
 
 
-async def test_what_was_kept_takes_in_late_and_missing_members(ledger):
+async def test_a_cached_family_takes_in_late_and_missing_members(ledger):
     story = Story(observed(SERVICE, "added"), pod(change="added"))
     async with served(ledger, story) as url:
         assert "chat-a-head" not in await get(url + CHAT)
