@@ -13,7 +13,7 @@ from bench.stage import Bench
 from rayledger.stores import open_reader
 from rayledger_proto.base import Position
 from rayledger_query import pagination
-from rayledger_query.ledger import EventQuery, ObjectQuery, Record
+from rayledger_query.ledger import EventQuery, ObjectQuery, RawEvent
 
 SERVICES = 60
 LOSSES = 10
@@ -25,11 +25,11 @@ _ID = re.compile(rb'(?<="id":")[0-9a-f]{12}')
 
 @dataclass
 class Day:
-    records: list[Record]
+    records: list[RawEvent]
     lasting: set[bytes]
     """UIDs of the services and what they own, whose histories run through every copy."""
 
-    def earlier(self, days: int) -> Iterator[Record]:
+    def earlier(self, days: int) -> Iterator[RawEvent]:
         """With other jobs, incidents, dates and positions."""
         shift, stream = timedelta(days=days), self.records[0].position.stream
         moved = stream - shift // timedelta(microseconds=1)
@@ -42,9 +42,9 @@ class Day:
             raw = _UID.sub(uid, record.raw).replace(b"%d" % stream, b"%d" % moved)
             raw = _DATE.sub(lambda found: str(date.fromisoformat(found[0].decode()) - shift).encode(), raw)
             raw = _ID.sub(lambda found: b"%012x" % (int(found[0], 16) ^ days), raw)
-            yield Record(Position(moved, record.position.sequence), record.time - shift, "", raw, True)
+            yield RawEvent(Position(moved, record.position.sequence), record.time - shift, "", raw, True)
 
-    def stretched(self, events: int) -> Iterator[Record]:
+    def stretched(self, events: int) -> Iterator[RawEvent]:
         """At least that many, ending with the day itself."""
         for days in range((events - 1) // len(self.records), 0, -1):
             yield from self.earlier(days)

@@ -16,11 +16,11 @@ from bench.commands import timed
 from bench.figures import OURS
 from bench.stage import Bench
 from rayledger_proto.envelope import CONTENT_TYPE
-from rayledger_query.ledger import Record
+from rayledger_query.ledger import RawEvent
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.settings import Settings
 from rayledger_storage.database import Database
-from rayledger_storage.writer import Writer
+from rayledger_storage.writer import LedgerWriter
 from tests.support import http
 from tests.support.nats import NatsServer
 from tests.support.rayledger import Server
@@ -40,7 +40,7 @@ async def run(bench: Bench) -> None:
             bench.figures.add(OURS, size, read(ledger, day))
 
 
-def batches(records: Iterable[Record], size: int) -> Iterator[list[Record]]:
+def batches(records: Iterable[RawEvent], size: int) -> Iterator[list[RawEvent]]:
     rest = iter(records)
     return iter(lambda: list(islice(rest, size)), [])
 
@@ -81,8 +81,8 @@ async def drain(nats: NatsServer, ledger: Path, size: int) -> dict[str, float]:
     }
 
 
-async def write(ledger: Path, records: Iterable[Record]) -> None:
-    writer = Writer("default", detects_gaps=False)
+async def write(ledger: Path, records: Iterable[RawEvent]) -> None:
+    writer = LedgerWriter("default", detects_gaps=False)
     async with Database.open(Settings(database_url=f"sqlite:///{ledger}")) as database:
         await database.write(writer.start)
         for batch in batches(records, 5000):

@@ -14,7 +14,7 @@ from rayledger_proto.envelope import Stored
 from rayledger_proto.incidents import IncidentChanged
 from rayledger_query.alerts import alert_inputs, is_within
 from rayledger_query.reader import LedgerReader
-from rayledger_query.reliability import Result
+from rayledger_query.reliability import QueryResult
 from rayledger_query.times import TimeRange
 from rayledger_runtime.clock import now
 
@@ -29,7 +29,7 @@ class AlertPage(NamedTuple):
 
 
 @dataclass(frozen=True)
-class AlertDryRun(Result):
+class AlertDryRun(QueryResult):
     messages: list[SimulatedMessage]
     pages: list[AlertPage]
 

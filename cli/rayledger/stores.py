@@ -8,8 +8,15 @@ from pathlib import Path
 from rayledger.contexts import leads_to
 from rayledger.terminal import note
 from rayledger_core.kube.text import counted
-from rayledger_query.freshness import limits
-from rayledger_query.http_ledger import DEFAULT_SERVER, NO_STORE_REMEDY, HttpLedger, HttpTransport, NoStore, Transport
+from rayledger_query.freshness import access_restrictions
+from rayledger_query.http_ledger import (
+    DEFAULT_SERVER,
+    NO_STORE_REMEDY,
+    HttpLedger,
+    HttpTransport,
+    NoStore,
+    StoreTransport,
+)
 from rayledger_query.ledger import API
 from rayledger_query.reader import LedgerReader
 from rayledger_runtime.errors import UserError
@@ -42,7 +49,7 @@ def open_reader(
     with ExitStack() as stack:
         if ledger is None or (server and inherited):
             reader = LedgerReader(stack.enter_context(running_store(server, installation, context, whole=whole)))
-            for text in limits(reader.head()):
+            for text in access_restrictions(reader.head()):
                 note(text)
         else:
             # SQLAlchemy takes half a second to load, which a server's client need not wait for.
@@ -69,17 +76,17 @@ def running_store(
         Kubeconfig.from_environment().context(context)
     with ExitStack() as stack:
 
-        def in_cluster() -> Transport:
+        def in_cluster() -> StoreTransport:
             # The Kubernetes client is slow to load.
             from rayledger.discovery import store_in_cluster
 
             return stack.enter_context(store_in_cluster(context, installation, _token()))
 
-        def local() -> Transport:
+        def local() -> StoreTransport:
             return _local_store(installation, context)
 
         if server:
-            transport: Transport = _named_store(server, installation, context)
+            transport: StoreTransport = _named_store(server, installation, context)
         else:
             misses = []
             for find in (in_cluster, local) if context else (local, in_cluster):
@@ -98,7 +105,7 @@ def running_store(
         yield HttpLedger(transport, installation, whole=whole)
 
 
-def _named_store(server: str, installation: str | None, context: str | None) -> Transport:
+def _named_store(server: str, installation: str | None, context: str | None) -> StoreTransport:
     transport = HttpTransport(server, _token())
     recorded = HttpLedger(transport, installation).head().cluster if context else None
     if recorded and leads_to(Kubeconfig.from_environment(), context, recorded) is False:
@@ -107,7 +114,7 @@ def _named_store(server: str, installation: str | None, context: str | None) -> 
     return transport
 
 
-def _local_store(installation: str | None, context: str | None) -> Transport:
+def _local_store(installation: str | None, context: str | None) -> StoreTransport:
     transport = HttpTransport(DEFAULT_SERVER, _token())
     store = f"the store at {transport.where}"
     if transport.get(f"{API}/head")[0] == 403:

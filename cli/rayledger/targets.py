@@ -4,16 +4,16 @@ from contextlib import suppress
 from functools import partial
 
 from rayledger import options
-from rayledger_query.lookup import Target, parse_kind_and_name
+from rayledger_query.lookup import ObjectSelector, parse_kind_and_name
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.kubeconfig import Kubeconfig
 
 
 def parse_target(
     words: list[str], namespace: str | None, all_namespaces: bool, context: str | None, uid: str | None = None
-) -> Target:
+) -> ObjectSelector:
     default = None if all_namespaces else partial(default_namespace, context)
-    return Target(*parse_kind_and_name(words), options.namespaces(namespace, all_namespaces), uid, default)
+    return ObjectSelector(*parse_kind_and_name(words), options.namespaces(namespace, all_namespaces), uid, default)
 
 
 def default_namespace(context: str | None) -> str | None:

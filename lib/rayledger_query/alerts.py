@@ -12,17 +12,17 @@ from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import IncidentChanged
 from rayledger_query.ledger import EventQuery
 from rayledger_query.reader import LedgerReader
-from rayledger_query.reliability import Result
+from rayledger_query.reliability import QueryResult
 from rayledger_query.times import TimeRange, readable
 
 
 @dataclass(frozen=True)
-class Deliveries(Result):
+class Deliveries(QueryResult):
     attempts: list[tuple[datetime, DeliveryAttempted]]
 
 
 @dataclass(frozen=True)
-class AlertInputs(Result):
+class AlertInputs(QueryResult):
     """From the ledger's start, so that an alert which was already firing is not counted as a new page."""
 
     installation: str

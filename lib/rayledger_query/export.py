@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 from rayledger_query.incident_evidence import evidence_range
 from rayledger_query.incidents import find_incident, recorded_incidents
-from rayledger_query.ledger import ExportHeader, ObjectQuery, Scope
+from rayledger_query.ledger import ExportHeader, ExportScope, ObjectQuery
 from rayledger_query.reader import LedgerReader
 from rayledger_query.times import TimeRange
 from rayledger_runtime.clock import now
@@ -32,17 +32,17 @@ def export_header(
     )
 
 
-def _scope(reader: LedgerReader, times: TimeRange, namespaces: set[str], incident_id: str | None) -> Scope:
+def _scope(reader: LedgerReader, times: TimeRange, namespaces: set[str], incident_id: str | None) -> ExportScope:
     for name in sorted(namespaces):
         if next(reader.objects(ObjectQuery(namespace=name, limit=1)), None) is None:
             raise UserError(f"the ledger has nothing in the namespace {name!r}", "check -n")
     if incident_id is None:
-        return Scope(since=times.since, until=times.until, namespaces=tuple(sorted(namespaces)))
+        return ExportScope(since=times.since, until=times.until, namespaces=tuple(sorted(namespaces)))
     incident = find_incident(recorded_incidents(reader), incident_id)
     if not incident.shared:
         namespaces.add(incident.owner.namespace)
     since, until = evidence_range(incident)
-    return Scope(
+    return ExportScope(
         since=times.since or since,
         until=times.until or until,
         namespaces=tuple(sorted(namespaces - {""})),

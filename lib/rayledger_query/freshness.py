@@ -9,7 +9,7 @@ from rayledger_core.state.coverage import Blindness
 from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
 from rayledger_proto.observations import SnapshotBegan, SnapshotEnded
-from rayledger_query.ledger import Head, RecordedObject
+from rayledger_query.ledger import LedgerHead, RecordedObject
 
 MAX_HEARTBEAT_AGE = timedelta(seconds=25)
 UNNAMED = "not recorded"
@@ -21,14 +21,14 @@ _STATE_DEPENDS_ON = {
 """The other kinds that an object's state is worked out from."""
 
 
-class Coverage(NamedTuple):
+class WatchScope(NamedTuple):
     """A snapshot's first and last events, which say what was watched."""
 
     began: SnapshotBegan | None = None
     ended: SnapshotEnded | None = None
 
     @classmethod
-    def of(cls, began: Stored | None, ended: Stored | None) -> "Coverage":
+    def of(cls, began: Stored | None, ended: Stored | None) -> "WatchScope":
         first, last = (each and each.event.data for each in (began, ended))
         return cls(
             first if isinstance(first, SnapshotBegan) else None, last if isinstance(last, SnapshotEnded) else None
@@ -57,7 +57,7 @@ class Freshness:
         return Gap(id="silence", cause="downtime", message=silence.reason, since=silence.since)
 
 
-def sight_of(head: Head, now: datetime, *, live: bool) -> Freshness:
+def freshness_of(head: LedgerHead, now: datetime, *, live: bool) -> Freshness:
     """`live` says that a running store answered. Its clock is then used, since the caller's may be wrong."""
     if head.export:
         end = min(head.export.made_at, head.export.scope.until or head.export.made_at)
@@ -76,11 +76,11 @@ def sight_of(head: Head, now: datetime, *, live: bool) -> Freshness:
     return Freshness(last, True, Blindness(head.seen_at or head.time, None, reason, stopped=True))
 
 
-def cluster_name(head: Head) -> str:
+def cluster_name(head: LedgerHead) -> str:
     return str(head.cluster or "") or UNNAMED
 
 
-def limits(head: Head) -> list[str]:
+def access_restrictions(head: LedgerHead) -> list[str]:
     """A sentence for each restriction on what this caller may read."""
     found = []
     if head.namespaces is not None:
@@ -91,9 +91,9 @@ def limits(head: Head) -> list[str]:
     return found
 
 
-def obscured(head: Head, coverage: Coverage, root: RecordedObject) -> str:
+def why_state_is_unknown(head: LedgerHead, scope: WatchScope, root: RecordedObject) -> str:
     """Why this object's state cannot be known, or nothing. It is the topmost of its family that the caller can see."""
-    (began, ended), namespace = coverage, root.namespace
+    (began, ended), namespace = scope, root.namespace
     if began and began.namespaces and namespace not in ("", *began.namespaces):
         return f"rayledger does not watch the namespace {namespace} any more."
     if ended and ended.hides(root.kind, namespace):

@@ -31,7 +31,7 @@ class NoStore(UserError):
         """Whether a store is known to be installed."""
 
 
-class Transport(Protocol):
+class StoreTransport(Protocol):
     where: str
 
     def get(self, target: str) -> tuple[int, bytes]:
@@ -75,13 +75,13 @@ class HttpTransport:
 
 
 class HttpLedger:
-    def __init__(self, transport: Transport, installation: str | None, *, whole: bool = False) -> None:
+    def __init__(self, transport: StoreTransport, installation: str | None, *, whole: bool = False) -> None:
         self.where = transport.where
         self._transport = transport
         self._scope = ({"installation": installation} if installation else {}) | ({"whole": "true"} if whole else {})
 
-    def head(self) -> ledger.Head:
-        return self._get("head", ledger.Query(), ledger.Head.model_validate_json)
+    def head(self) -> ledger.LedgerHead:
+        return self._get("head", ledger.Query(), ledger.LedgerHead.model_validate_json)
 
     def objects(self, query: ledger.ObjectQuery) -> ledger.ObjectPage:
         return self._get("objects", query, ledger.ObjectPage.model_validate_json)

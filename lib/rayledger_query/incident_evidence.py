@@ -16,7 +16,7 @@ from rayledger_proto.observations import ObjectObserved
 from rayledger_query import pagination
 from rayledger_query.gaps import GapLog
 from rayledger_query.incidents import began
-from rayledger_query.ledger import EventQuery, Ledger, Record, RecordedObject, SnapshotQuery
+from rayledger_query.ledger import EventQuery, Ledger, RawEvent, RecordedObject, SnapshotQuery
 
 LEAD = timedelta(minutes=15)
 TAIL = timedelta(minutes=5)
@@ -30,7 +30,7 @@ MAX_VERSIONS_SEARCHED = 5000
 class RecordedIncident:
     incident: Incident
     """As it last stood."""
-    changes: list[Record]
+    changes: list[RawEvent]
 
 
 def incidents_with_changes(ledger: Ledger) -> list[RecordedIncident]:
@@ -58,7 +58,7 @@ def roots(ledger: Ledger, incident: Incident) -> list[RecordedObject]:
     return list(found.values())
 
 
-def evidence(ledger: Ledger, recorded: RecordedIncident) -> Iterator[Record]:
+def evidence(ledger: Ledger, recorded: RecordedIncident) -> Iterator[RawEvent]:
     """In no order, and some more than once."""
     yield from cited(ledger, recorded)
     for root in roots(ledger, recorded.incident):
@@ -66,7 +66,7 @@ def evidence(ledger: Ledger, recorded: RecordedIncident) -> Iterator[Record]:
     yield from (record for record, _ in gaps(ledger, *evidence_range(recorded.incident)))
 
 
-def cited(ledger: Ledger, recorded: RecordedIncident) -> Iterator[Record]:
+def cited(ledger: Ledger, recorded: RecordedIncident) -> Iterator[RawEvent]:
     """What a report needs however long before the incident it was recorded."""
     yield from recorded.changes
     changes = (record.decode().event.data for record in recorded.changes)
@@ -77,13 +77,13 @@ def cited(ledger: Ledger, recorded: RecordedIncident) -> Iterator[Record]:
     yield from last_edit(ledger, roots(ledger, recorded.incident), recorded.incident.opened_at) or ()
 
 
-def term_at(ledger: Ledger, at: datetime) -> list[Record]:
+def term_at(ledger: Ledger, at: datetime) -> list[RawEvent]:
     """The event that says in which mode, and with which settings, the reconciler ran at the time."""
     found = pagination.latest(ledger, EventQuery(uid="", type=TermBegan.event_type, until=at))
     return [found] if found else []
 
 
-def _family_events(ledger: Ledger, uid: str, incident: Incident) -> list[Record]:
+def _family_events(ledger: Ledger, uid: str, incident: Incident) -> list[RawEvent]:
     """What happened to a family around the incident. Of a long incident, only the start and the end."""
     (since, until), onset_ends = evidence_range(incident), incident.opened_at + EACH_END
     if until is None:
@@ -93,12 +93,12 @@ def _family_events(ledger: Ledger, uid: str, incident: Incident) -> list[Record]
     return _events_between(ledger, uid, since, onset_ends) + _events_between(ledger, uid, until - EACH_END, until)
 
 
-def _events_between(ledger: Ledger, uid: str, since: datetime, until: datetime) -> list[Record]:
+def _events_between(ledger: Ledger, uid: str, since: datetime, until: datetime) -> list[RawEvent]:
     """How the family stood at the start, and its events from then on."""
     start = ledger.snapshot(SnapshotQuery(before=since)).snapshot
-    before: dict[tuple[str, str], Record] = {}
-    opening: list[Record] = []
-    closing: deque[Record] = deque(maxlen=MAX_EVENTS_AT_EACH_END)
+    before: dict[tuple[str, str], RawEvent] = {}
+    opening: list[RawEvent] = []
+    closing: deque[RawEvent] = deque(maxlen=MAX_EVENTS_AT_EACH_END)
     for record in pagination.records(ledger, EventQuery(family=uid, first=start and start.began, until=until)):
         if record.time >= since:
             (opening if len(opening) < MAX_EVENTS_AT_EACH_END else closing).append(record)
@@ -111,13 +111,13 @@ def _events_between(ledger: Ledger, uid: str, since: datetime, until: datetime) 
     return [*before.values(), *opening, *closing]
 
 
-def last_edit(ledger: Ledger, among: Iterable[RecordedObject], before: datetime) -> tuple[Record, Record] | None:
+def last_edit(ledger: Ledger, among: Iterable[RecordedObject], before: datetime) -> tuple[RawEvent, RawEvent] | None:
     """The versions before and after the last edit of a Ray object's spec. Scheduling changes a pod's."""
     edits = (_last_edit_of(ledger, each.uid, before) for each in among if each.kind in RAY_KINDS)
     return max(filter(None, edits), key=lambda edit: edit[1].position, default=None)
 
 
-def _last_edit_of(ledger: Ledger, uid: str, before: datetime) -> tuple[Record, Record] | None:
+def _last_edit_of(ledger: Ledger, uid: str, before: datetime) -> tuple[RawEvent, RawEvent] | None:
     query = EventQuery(uid=uid, type=ObjectObserved.event_type, until=before, order="newest", limit=100)
     versions = zip(range(MAX_VERSIONS_SEARCHED), _specs(pagination.records(ledger, query)), strict=False)
     for (_, (new, new_spec)), (_, (old, old_spec)) in pairwise(versions):
@@ -126,13 +126,13 @@ def _last_edit_of(ledger: Ledger, uid: str, before: datetime) -> tuple[Record, R
     return None
 
 
-def _specs(records: Iterable[Record]) -> Iterator[tuple[Record, object]]:
+def _specs(records: Iterable[RawEvent]) -> Iterator[tuple[RawEvent, object]]:
     for record in records:
         if isinstance(data := record.decode().event.data, ObjectObserved) and not data.omitted:
             yield record, without_empty_fields(data.body.get("spec"))
 
 
-def gaps(ledger: Ledger, since: datetime | None, until: datetime | None) -> list[tuple[Record, Gap]]:
+def gaps(ledger: Ledger, since: datetime | None, until: datetime | None) -> list[tuple[RawEvent, Gap]]:
     """Every version of each gap that overlaps the time range."""
     records = list(pagination.records(ledger, EventQuery(topic=Gap.topic)))
     events = [record.decode() for record in records]

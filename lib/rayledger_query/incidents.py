@@ -10,9 +10,9 @@ from rayledger_proto.base import Position
 from rayledger_proto.envelope import Stored
 from rayledger_proto.incidents import Incident, IncidentChanged
 from rayledger_query.ledger import EventQuery
-from rayledger_query.lookup import Target, find_objects, require_recorded
+from rayledger_query.lookup import ObjectSelector, find_objects, require_recorded
 from rayledger_query.reader import LedgerReader
-from rayledger_query.reliability import Result
+from rayledger_query.reliability import QueryResult
 from rayledger_query.times import Moment, TimeRange, readable
 from rayledger_runtime.errors import UserError
 
@@ -46,7 +46,7 @@ class IncidentLog:
 
 
 @dataclass(frozen=True)
-class IncidentList(Result):
+class IncidentList(QueryResult):
     incidents: list[Incident]
     """Oldest first."""
     present: datetime
@@ -58,7 +58,7 @@ def list_incidents(
     reader: LedgerReader,
     times: TimeRange,
     namespaces: Sequence[str] = (),
-    target: Target | None = None,
+    target: ObjectSelector | None = None,
     *,
     only_open: bool = False,
 ) -> IncidentList:

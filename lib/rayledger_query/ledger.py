@@ -131,7 +131,7 @@ class ObjectPage(Model):
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class RawEvent:
     """An event's exact bytes."""
 
     position: Position
@@ -153,7 +153,7 @@ class Record:
 
 @dataclass(frozen=True)
 class EventPage:
-    events: list[Record]
+    events: list[RawEvent]
     next: Position | None
     damaged: tuple[Position, ...] = ()
     """Rows that match the query but cannot be read, and so are not among the events."""
@@ -179,7 +179,7 @@ class Pruned(Model):
     """How many of its events are kept as evidence."""
 
 
-class Scope(Model):
+class ExportScope(Model):
     """What an export was narrowed to."""
 
     since: Time | None = None
@@ -193,7 +193,7 @@ class ExportHeader(Model):
     made_at: Time
     made_by: str
     """The program's version."""
-    scope: Scope = Scope()
+    scope: ExportScope = ExportScope()
     source_hash: str
     """The head hash of the ledger that it was taken from."""
     whole_since: Time | None = None
@@ -203,7 +203,7 @@ class ExportHeader(Model):
     """As in that ledger's head."""
 
 
-class Usage(Model):
+class DiskUsage(Model):
     """How much disk space the ledger takes, and may take."""
 
     bytes: int
@@ -215,7 +215,7 @@ class Usage(Model):
     """These two are the running store's settings, where 0 is no limit. None for a file."""
 
 
-class Head(Model):
+class LedgerHead(Model):
     """The ledger's last event and its general state, as one caller sees it."""
 
     installation: str
@@ -232,7 +232,7 @@ class Head(Model):
     """The last time at which the watches were known to work, with the reconciler and the store keeping up."""
     now: Time | None = None
     """By a running store's clock, so that `seen_at` is not judged by the caller's."""
-    usage: Usage | None = None
+    usage: DiskUsage | None = None
     pruned: Pruned | None = None
     export: ExportHeader | None = None
     user: str | None = None
@@ -261,7 +261,7 @@ class Head(Model):
         return self.pruned.time if self.pruned else self.export.whole_since if self.export else None
 
 
-class Snapshot(Model):
+class SnapshotBounds(Model):
     began: PositionField
     ended: PositionField
     time: Time
@@ -269,10 +269,10 @@ class Snapshot(Model):
 
 
 class SnapshotAnswer(Model):
-    snapshot: Snapshot | None
+    snapshot: SnapshotBounds | None
 
 
-class Fault(Model):
+class ChainFault(Model):
     position: PositionField | None
     reason: str
 
@@ -285,14 +285,14 @@ class ChainPage(Model):
     """The position and hash of the last valid row."""
     found: PositionField | None = None
     """Where the hash that was searched for is, if on this page."""
-    fault: Fault | None = None
+    fault: ChainFault | None = None
     more: bool = False
 
 
 class Ledger(Protocol):
     """One installation's ledger. Each call does a bounded amount of work."""
 
-    def head(self) -> Head: ...
+    def head(self) -> LedgerHead: ...
     def objects(self, query: ObjectQuery) -> ObjectPage: ...
     def events(self, query: EventQuery) -> EventPage: ...
     def snapshot(self, query: SnapshotQuery) -> SnapshotAnswer: ...

@@ -15,7 +15,7 @@ MAX_NAMES_COMPARED = 5000
 
 
 @dataclass(frozen=True)
-class Target:
+class ObjectSelector:
     """An object as a user names it."""
 
     kind: str
@@ -37,7 +37,7 @@ def parse_kind_and_name(words: list[str]) -> tuple[str, str]:
     return SPELLINGS.get(kind.lower(), kind), name
 
 
-def find_objects(reader: LedgerReader, target: Target) -> list[RecordedObject]:
+def find_objects(reader: LedgerReader, target: ObjectSelector) -> list[RecordedObject]:
     """Every object that has had the name in one namespace, oldest first. There is at least one."""
     found = sorted(reader.objects(ObjectQuery(kind=target.kind, name=target.name)), key=lambda each: each.first_seen)
     if not found:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from rayledger_proto.base import Position
-from rayledger_query.ledger import EventQuery, Ledger, ObjectQuery, Record, RecordedObject
+from rayledger_query.ledger import EventQuery, Ledger, ObjectQuery, RawEvent, RecordedObject
 
 
-def records(ledger: Ledger, query: EventQuery) -> Iterator[Record]:
+def records(ledger: Ledger, query: EventQuery) -> Iterator[RawEvent]:
     """All that match, fetched as they are needed: `limit` is only the size of a page."""
     while True:
         page = ledger.events(query)
@@ -16,11 +16,11 @@ def records(ledger: Ledger, query: EventQuery) -> Iterator[Record]:
         query = query.model_copy(update={"after": page.next})
 
 
-def latest(ledger: Ledger, query: EventQuery) -> Record | None:
+def latest(ledger: Ledger, query: EventQuery) -> RawEvent | None:
     return next(records(ledger, query.model_copy(update={"order": "newest", "limit": 1})), None)
 
 
-def record_at(ledger: Ledger, position: Position) -> Record | None:
+def record_at(ledger: Ledger, position: Position) -> RawEvent | None:
     found = latest(ledger, EventQuery(first=position, last=position))
     return found if found and found.position == position else None
 

@@ -12,14 +12,14 @@ from rayledger_query.incident_evidence import LEAD, TAIL
 from rayledger_query.incidents import find_incident, is_cause_or_effect, recorded_incidents
 from rayledger_query.ledger import EventQuery, ObjectQuery, RecordedObject
 from rayledger_query.reader import LedgerReader
-from rayledger_query.reliability import Result
+from rayledger_query.reliability import QueryResult
 from rayledger_query.timeline import family_entries
 from rayledger_query.times import TimeRange, readable
 from rayledger_runtime.errors import UserError
 
 
 @dataclass(frozen=True)
-class Postmortem(Result):
+class Postmortem(QueryResult):
     data: PostmortemData
 
 

@@ -13,16 +13,16 @@ from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
 from rayledger_proto.policy import Policy
 from rayledger_query import pagination
-from rayledger_query.freshness import Coverage, Freshness, sight_of
+from rayledger_query.freshness import Freshness, WatchScope, freshness_of
 from rayledger_query.gaps import GapLog
 from rayledger_query.ledger import (
     EventPage,
     EventQuery,
-    Head,
     Ledger,
+    LedgerHead,
     ObjectQuery,
     RecordedObject,
-    Snapshot,
+    SnapshotBounds,
     SnapshotQuery,
 )
 from rayledger_query.reliability import Reliability
@@ -57,7 +57,7 @@ class LedgerReader:
         self.damaged: set[Position] = set()
         self.ledger = cast(Ledger, _DamageTracker(ledger, self.damaged))
 
-    def head(self) -> Head:
+    def head(self) -> LedgerHead:
         return self.ledger.head()
 
     def objects(self, query: ObjectQuery) -> Iterator[RecordedObject]:
@@ -72,14 +72,14 @@ class LedgerReader:
         record = pagination.latest(self.ledger, query)
         return record.decode() if record else None
 
-    def snapshot(self, before: datetime | None, *, checkpoint: bool = False) -> Snapshot | None:
+    def snapshot(self, before: datetime | None, *, checkpoint: bool = False) -> SnapshotBounds | None:
         """The latest complete one that ended by then. With `checkpoint`, one that a replay can start from."""
         return self.ledger.snapshot(SnapshotQuery(before=before, checkpoint=checkpoint)).snapshot
 
-    def watch_scope(self, at: datetime | None = None) -> Coverage:
+    def watch_scope(self, at: datetime | None = None) -> WatchScope:
         if (snapshot := self.snapshot(at)) is None:
-            return Coverage()
-        return Coverage.of(*(self.latest(EventQuery(first=it, last=it)) for it in (snapshot.began, snapshot.ended)))
+            return WatchScope()
+        return WatchScope.of(*(self.latest(EventQuery(first=it, last=it)) for it in (snapshot.began, snapshot.ended)))
 
     def policy(self, at: datetime) -> Policy | None:
         """The settings that the reconciler ran with at that time."""
@@ -95,7 +95,7 @@ class LedgerReader:
 
     @cached_property
     def freshness(self) -> Freshness:
-        return sight_of(self.head(), now(), live=self.live)
+        return freshness_of(self.head(), now(), live=self.live)
 
     def reliability(self, namespaces: Sequence[str] = (), at: datetime | None = None) -> Reliability:
         """For an answer about these namespaces, or all, at that time, or now. Call it last: it counts the damage."""

@@ -8,7 +8,7 @@ from rayledger_core.state.coverage import Blindness, blindness
 from rayledger_proto.observations import KubeCluster
 from rayledger_query.freshness import UNNAMED, Freshness
 from rayledger_query.gaps import GapLog
-from rayledger_query.ledger import Head
+from rayledger_query.ledger import LedgerHead
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Reliability:
     @classmethod
     def of(
         cls,
-        head: Head,
+        head: LedgerHead,
         freshness: Freshness,
         gaps: GapLog,
         *,
@@ -56,7 +56,7 @@ class Reliability:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result:
+class QueryResult:
     """The base of what queries return."""
 
     reliability: Reliability

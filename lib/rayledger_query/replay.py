@@ -9,10 +9,10 @@ from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_proto.base import Basis
 from rayledger_query.incidents import recorded_incidents
 from rayledger_query.ledger import EventQuery, ObjectQuery
-from rayledger_query.lookup import Target, find_objects
+from rayledger_query.lookup import ObjectSelector, find_objects
 from rayledger_query.narrowed_replay import NarrowedReplayer
 from rayledger_query.reader import LedgerReader
-from rayledger_query.reliability import Result
+from rayledger_query.reliability import QueryResult
 from rayledger_query.times import TimeRange
 from rayledger_runtime.errors import UserError
 
@@ -21,12 +21,12 @@ SHARED_INCIDENTS = "This export lacks other namespaces, so incidents are not com
 
 
 @dataclass(frozen=True)
-class Replay(Result):
+class Replay(QueryResult):
     report: ReplayReport
 
 
 def replay(
-    reader: LedgerReader, times: TimeRange, namespaces: Sequence[str] = (), target: Target | None = None
+    reader: LedgerReader, times: TimeRange, namespaces: Sequence[str] = (), target: ObjectSelector | None = None
 ) -> Replay:
     """Compares only the target's family, or else the Ray objects of the namespaces, or else everything."""
     only = _family(reader, target) if target else _ray_objects(reader, namespaces) if namespaces else None
@@ -52,7 +52,7 @@ def replay(
     return Replay(report, reliability=reader.reliability(namespaces, reader.end_if_past(times)), notes=notes)
 
 
-def _family(reader: LedgerReader, target: Target) -> set[str]:
+def _family(reader: LedgerReader, target: ObjectSelector) -> set[str]:
     roots = find_objects(reader, target)
     if target.kind not in RAY_KINDS:
         raise UserError(f"decisions are made for a {', a '.join(RAY_KINDS)}", "name the one that owns this object")

@@ -8,9 +8,9 @@ from rayledger_proto.base import Position
 from rayledger_proto.envelope import Stored
 from rayledger_proto.observations import ObjectObserved
 from rayledger_query.ledger import EventQuery, RecordedObject
-from rayledger_query.lookup import Target, find_objects
+from rayledger_query.lookup import ObjectSelector, find_objects
 from rayledger_query.reader import LedgerReader
-from rayledger_query.reliability import Result
+from rayledger_query.reliability import QueryResult
 from rayledger_query.times import Moment, readable
 
 
@@ -28,13 +28,13 @@ class NoVersion(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ObjectAt(Result):
+class ObjectAt(QueryResult):
     version: ObjectVersion | NoVersion
     same_name: int
     """How many objects have had the name."""
 
 
-def object_at(reader: LedgerReader, target: Target, moment: Moment) -> ObjectAt:
+def object_at(reader: LedgerReader, target: ObjectSelector, moment: Moment) -> ObjectAt:
     named, time, whole = find_objects(reader, target), reader.time_of(moment), reader.head().whole_since
     notes = []
     if whole and time < whole:

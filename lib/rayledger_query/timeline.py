@@ -6,10 +6,10 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from rayledger_core.reports.timeline import Entry, MissingObject, build_timeline, collapse, with_gaps
-from rayledger_query.ledger import EventQuery, Head, ObjectQuery, RecordedObject
-from rayledger_query.lookup import Target, find_objects, require_recorded
+from rayledger_query.ledger import EventQuery, LedgerHead, ObjectQuery, RecordedObject
+from rayledger_query.lookup import ObjectSelector, find_objects, require_recorded
 from rayledger_query.reader import LedgerReader
-from rayledger_query.reliability import Result
+from rayledger_query.reliability import QueryResult
 from rayledger_query.times import TimeRange, readable
 
 READ_BEFORE = timedelta(hours=1)
@@ -24,14 +24,14 @@ class ObjectTimeline(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Timelines(Result):
+class Timelines(QueryResult):
     newest: RecordedObject
     """The last object to have had the name."""
     timelines: list[ObjectTimeline]
     """One for each object that has had the name and has entries in the time range, oldest first."""
 
 
-def timelines(reader: LedgerReader, target: Target, times: TimeRange, *, verbose: bool = False) -> Timelines:
+def timelines(reader: LedgerReader, target: ObjectSelector, times: TimeRange, *, verbose: bool = False) -> Timelines:
     """Without `verbose`, routine entries are left out and similar ones are merged."""
     roots = find_objects(reader, target)
     found = [(root, _entries_with_gaps(reader, root, times)) for root in roots]
@@ -76,7 +76,7 @@ def _entries_with_gaps(reader: LedgerReader, root: RecordedObject, times: TimeRa
     return with_gaps(family_entries(reader, root, times), gaps)
 
 
-def _notes(head: Head, oldest: RecordedObject, times: TimeRange) -> Iterator[str]:
+def _notes(head: LedgerHead, oldest: RecordedObject, times: TimeRange) -> Iterator[str]:
     if head.is_behind:
         yield f"The store is {head.lag} events behind, so the latest are not shown."
     whole = head.whole_since

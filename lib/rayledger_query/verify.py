@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from rayledger_query.ledger import ChainPage, ChainQuery, Damaged, Fault, Pruned
+from rayledger_query.ledger import ChainFault, ChainPage, ChainQuery, Damaged, Pruned
 from rayledger_query.reader import LedgerReader
 from rayledger_query.times import readable
 
@@ -23,7 +23,7 @@ class Verification:
 
     @classmethod
     def of_damage(cls, damage: Damaged) -> "Verification":
-        fault = Fault(position=damage.position, reason=damage.reason)
+        fault = ChainFault(position=damage.position, reason=damage.reason)
         return cls(ChainPage(checked=0, position=None, hash="", fault=fault))
 
 
@@ -37,8 +37,8 @@ def verify(reader: LedgerReader, earlier_hash: str | None = None) -> Verificatio
     fault, pruned = page.fault, reader.head().pruned
     time = reader.time_of(page.position) if page.position and not fault else None
     if not fault and not page.checked:
-        fault = Fault(position=None, reason=EMPTY)
+        fault = ChainFault(position=None, reason=EMPTY)
     elif not fault and earlier_hash and not found:
         or_pruned = f", or it is from before {readable(pruned.time)} and was pruned" if pruned else ""
-        fault = Fault(position=None, reason=REWRITTEN + or_pruned)
+        fault = ChainFault(position=None, reason=REWRITTEN + or_pruned)
     return Verification(page.model_copy(update={"found": found, "fault": fault}), pruned, time)

@@ -16,12 +16,12 @@ from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import Claim, Incident
 from rayledger_proto.observations import KubeCluster, ObjectObserved
 from rayledger_proto.policy import Policy
-from rayledger_query.freshness import obscured
+from rayledger_query.freshness import why_state_is_unknown
 from rayledger_query.incidents import began, by_urgency, concerns, is_cause_or_effect, recorded_incidents
-from rayledger_query.ledger import EventQuery, Head, ObjectQuery, RecordedObject
-from rayledger_query.lookup import Target, find_objects
+from rayledger_query.ledger import EventQuery, LedgerHead, ObjectQuery, RecordedObject
+from rayledger_query.lookup import ObjectSelector, find_objects
 from rayledger_query.reader import LedgerReader
-from rayledger_query.reliability import Reliability, Result
+from rayledger_query.reliability import QueryResult, Reliability
 from rayledger_query.times import Moment, TimeRange, dated
 from rayledger_runtime.errors import UserError
 
@@ -31,7 +31,7 @@ MAX_EARLIER = 5
 
 
 @dataclass(frozen=True)
-class Explanation(Result):
+class Explanation(QueryResult):
     about: Ref
     at: datetime
     health: Health | None
@@ -42,7 +42,7 @@ class Explanation(Result):
     """An object's earlier incidents, or those related to the one that was asked about."""
     gaps: Sequence[Gap] = ()
     """From the start of the earliest incident on."""
-    head: Head | None = None
+    head: LedgerHead | None = None
     """None if there is no ledger, and the answer rests on one look at the cluster."""
     asked_about_past: bool = False
     record_ended: bool = False
@@ -70,7 +70,7 @@ def explain_incident(reader: LedgerReader, id_prefix: str, moment: Moment | None
     )
 
 
-def explain_object(reader: LedgerReader, target: Target, moment: Moment | None = None) -> Explanation:
+def explain_object(reader: LedgerReader, target: ObjectSelector, moment: Moment | None = None) -> Explanation:
     named, at = find_objects(reader, target), reader.time_of(moment or reader.present())
     obj = next((each for each in reversed(named) if each.first_seen <= at), named[0])
     owners = _owner_chain(reader, obj)
@@ -164,7 +164,7 @@ def _last_known_health(reader: LedgerReader, root: RecordedObject, at: datetime,
 def _health_at(reader: LedgerReader, root: RecordedObject, at: datetime) -> Health:
     """Builds a view of only this object's family, from the last snapshot on."""
     view, snapshot, scope = View(), reader.snapshot(at), reader.watch_scope(at)
-    if reason := obscured(reader.head(), scope, root):
+    if reason := why_state_is_unknown(reader.head(), scope, root):
         return _unknown(not_allowed=(reason,))
     for stored in reader.events(EventQuery(family=root.uid, first=snapshot.began if snapshot else None, until=at)):
         view.apply(stored)

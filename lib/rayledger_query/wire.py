@@ -6,7 +6,7 @@ from datetime import datetime
 import orjson
 
 from rayledger_proto.base import Json, Position
-from rayledger_query.ledger import EventPage, Record
+from rayledger_query.ledger import EventPage, RawEvent
 
 
 def dump_events(page: EventPage) -> bytes:
@@ -16,7 +16,7 @@ def dump_events(page: EventPage) -> bytes:
     return orjson.dumps(answer, option=orjson.OPT_UTC_Z)
 
 
-def _dump(record: Record) -> Json:
+def _dump(record: RawEvent) -> Json:
     content = {"event": orjson.Fragment(record.raw)} if record.readable else {"base64": b64encode(record.raw).decode()}
     return {"position": str(record.position), "time": record.time, "hash": record.hash, **content}
 
@@ -27,8 +27,8 @@ def load_events(body: bytes) -> EventPage:
     return EventPage(records, answer["next"] and Position.parse(answer["next"]), damaged)
 
 
-def _load(item: Json) -> Record:
+def _load(item: Json) -> RawEvent:
     raw = orjson.dumps(item["event"]) if "event" in item else b64decode(item["base64"])
-    return Record(
+    return RawEvent(
         Position.parse(item["position"]), datetime.fromisoformat(item["time"]), item["hash"], raw, "event" in item
     )

@@ -51,7 +51,7 @@ class Version:
     depth: int = 0
 
 
-class Recent:
+class VersionCache:
     """The most recently used events, uncompressed, up to a total size."""
 
     def __init__(self) -> None:
@@ -69,7 +69,7 @@ class Encoder:
     """Picks each event's base: the earlier row that it is compressed against. A new encoder knows of no rows."""
 
     def __init__(self) -> None:
-        self._recent = Recent()
+        self._recent = VersionCache()
 
     def encode(self, number: int, raw: bytes, own: Hashable, groups: Sequence[Hashable]) -> tuple[int | None, bytes]:
         """The base's number and the body. The base is the last event of `own`, or else the first of a group."""

@@ -27,7 +27,7 @@ LOCK_WAIT_SECONDS = 10
 URL_FORMS = "sqlite:///FILE or postgresql://USER:PASSWORD@HOST/DATABASE, with any @ in the password written as %40"
 
 
-class NoRoom(OSError):
+class DiskFull(OSError):
     """The disk is full. Unlike other faults at the start, this one can pass without a change of settings."""
 
 
@@ -60,8 +60,8 @@ class Database:
                 _keep_private(Path(self.where))
                 await asyncio.to_thread(_enable_wal, self.where)
         except (*DATABASE_ERRORS, ValueError, OverflowError) as error:
-            if (room := self.room()) and room.is_short:
-                raise NoRoom(str(room)) from None
+            if (space := self.disk_space()) and space.is_short:
+                raise DiskFull(str(space)) from None
             remedy = "check --data-dir and --database-url" if self._is_sqlite else "start it, or correct --database-url"
             raise UserError(f"cannot use the database {self.where} ({self.explain(error)})", remedy) from None
 
@@ -75,7 +75,7 @@ class Database:
         async with self._engine.connect() as connection:
             return await connection.run_sync(work)
 
-    def room(self) -> DiskSpace | None:
+    def disk_space(self) -> DiskSpace | None:
         """None for PostgreSQL, whose disk cannot be seen from here."""
         return disk_space_at(self.file) if self.file else None
 
@@ -85,7 +85,7 @@ class Database:
         sizes = select(*(func.pg_total_relation_size(cast(name, REGCLASS)) for name in metadata.tables))
         return await self.read(lambda connection: sum(connection.execute(sizes).one()))
 
-    async def give_back_room(self) -> None:
+    async def release_free_pages(self) -> None:
         """Shrinks a SQLite file by its free pages. PostgreSQL's own vacuum makes its space reusable."""
         if self.file:
             await asyncio.to_thread(_shrink, self.file)

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, MetaData, NullPool, create_engine, inspect
 from sqlalchemy.exc import DBAPIError
 
 from rayledger_runtime.errors import UserError, describe
-from rayledger_storage.reader import Reader
+from rayledger_storage.reader import SqlLedger
 from rayledger_storage.tables import REVISION, VERSION_TABLE, clusters
 
 SQLITE_MAGIC = b"SQLite format 3\0"
@@ -40,7 +40,7 @@ def may_lack_its_log(path: Path) -> bool:
 
 
 @contextmanager
-def open_ledger(path: Path, installation: str | None) -> Iterator[Reader]:
+def open_ledger(path: Path, installation: str | None) -> Iterator[SqlLedger]:
     """With no installation named, takes the only one, or else `default`."""
     try:
         with (_open_sqlite if is_sqlite(path) else _open_export)(path, installation) as reader:
@@ -49,7 +49,7 @@ def open_ledger(path: Path, installation: str | None) -> Iterator[Reader]:
         raise UserError(f"cannot read {path} as a ledger ({describe(error.orig or error)})", "check --ledger") from None
 
 
-def _open_export(path: Path, installation: str | None) -> AbstractContextManager[Reader]:
+def _open_export(path: Path, installation: str | None) -> AbstractContextManager[SqlLedger]:
     # It writes a ledger, and loads all that this takes.
     from rayledger_storage.exports.loading import open_export
 
@@ -57,16 +57,16 @@ def _open_export(path: Path, installation: str | None) -> AbstractContextManager
 
 
 @contextmanager
-def _open_sqlite(path: Path, installation: str | None) -> Iterator[Reader]:
+def _open_sqlite(path: Path, installation: str | None) -> Iterator[SqlLedger]:
     with create_engine("sqlite://", creator=lambda: connect(path), poolclass=NullPool).connect() as connection:
         _check_schema(connection, path)
-        known = Reader(connection, "").installations()
+        known = SqlLedger(connection, "").installations()
         installation = installation or (known[0] if len(known) == 1 else "default")
         if known and installation not in known:
             raise UserError(
                 f"{path} has no installation {installation!r}", f"pass one of {', '.join(known)} as --installation"
             )
-        yield Reader(connection, installation)
+        yield SqlLedger(connection, installation)
 
 
 def connect(path: Path) -> sqlite3.Connection:

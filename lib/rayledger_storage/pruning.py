@@ -14,10 +14,10 @@ from sqlalchemy.dialects import postgresql, sqlite
 from rayledger_proto.base import Position
 from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import IncidentChanged
-from rayledger_query.ledger import Record, Snapshot, SnapshotQuery
+from rayledger_query.ledger import RawEvent, SnapshotBounds, SnapshotQuery
 from rayledger_storage import chain, codec
-from rayledger_storage.reader import Reader
-from rayledger_storage.search import Search
+from rayledger_storage.reader import SqlLedger
+from rayledger_storage.search import EventSearch
 from rayledger_storage.tables import ROW_OVERHEAD, events, evidence, floors, from_micros, heads, objects, to_micros
 
 DELETED_AT_ONCE = 5000
@@ -50,8 +50,8 @@ class Pruning:
     def __init__(self, connection: Connection, installation: str) -> None:
         self._connection = connection
         self._installation = installation
-        self._reader = Reader(connection, installation)
-        self._search = Search(connection, installation)
+        self._reader = SqlLedger(connection, installation)
+        self._search = EventSearch(connection, installation)
         self._insert = sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert
 
     def _ours(self, table: Table) -> ColumnElement[bool]:
@@ -99,12 +99,12 @@ class Pruning:
         found = self._connection.scalar(newest) or self._connection.scalar(oldest)
         return from_micros(found) if found else None
 
-    def _checkpointed_snapshots(self, before: datetime | None) -> Iterator[Snapshot]:
+    def _checkpointed_snapshots(self, before: datetime | None) -> Iterator[SnapshotBounds]:
         while snapshot := self._reader.snapshot(SnapshotQuery(before=before, checkpoint=True)).snapshot:
             yield snapshot
             before = snapshot.time - timedelta(microseconds=1)
 
-    def _point_before(self, snapshot: Snapshot) -> PrunePoint | None:
+    def _point_before(self, snapshot: SnapshotBounds) -> PrunePoint | None:
         number = self._search.number_at(snapshot.began, inclusive=False)
         pair = select(events).where(self._ours(events), events.c.number.between(number, number + 1))
         rows = self._connection.execute(pair.order_by(events.c.number)).all()
@@ -115,7 +115,7 @@ class Pruning:
             number, Position(last.stream, last.sequence), last.hash, last.total_bytes, from_micros(began.time)
         )
 
-    def keep(self, records: Sequence[Record], needed_at: datetime) -> None:
+    def keep(self, records: Sequence[RawEvent], needed_at: datetime) -> None:
         """Copies events to the evidence, or extends the time for which they are kept there."""
         raws, needed = {record.position: record.raw for record in records}, to_micros(needed_at)
         floor_hash = self._connection.scalar(select(floors.c.hash).where(self._ours(floors))) or chain.ORIGIN

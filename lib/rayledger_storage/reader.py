@@ -17,25 +17,25 @@ from rayledger_query.ledger import (
     ChainPage,
     ChainQuery,
     Damaged,
+    DiskUsage,
     EventPage,
     EventQuery,
     ExportHeader,
-    Head,
+    LedgerHead,
     ObjectPage,
     ObjectQuery,
     Pruned,
-    Record,
+    RawEvent,
     RecordedObject,
-    Snapshot,
     SnapshotAnswer,
+    SnapshotBounds,
     SnapshotQuery,
-    Usage,
 )
 from rayledger_query.omissions import Omitted
 from rayledger_storage import chain, codec, verification
 from rayledger_storage.clusters import ClusterRecord
 from rayledger_storage.rows import position_of, restore
-from rayledger_storage.search import Search
+from rayledger_storage.search import EventSearch
 from rayledger_storage.tables import events, floors, from_micros, heads, key, objects
 
 PAGE_BYTES = 8 << 20
@@ -48,12 +48,12 @@ class SnapshotStart(NamedTuple):
     began: SnapshotBegan
 
 
-class Reader:
+class SqlLedger:
     def __init__(
         self,
         connection: Connection,
         installation: str,
-        recent: codec.Recent | None = None,
+        recent: codec.VersionCache | None = None,
         *,
         export: ExportHeader | None = None,
         seen_at: datetime | None = None,
@@ -61,16 +61,16 @@ class Reader:
         """A running store passes `seen_at`, which it saves only now and then."""
         self._connection = connection
         self._installation = installation
-        self._recent = recent or codec.Recent()
+        self._recent = recent or codec.VersionCache()
         self._export, self._seen_at = export, seen_at
-        self._search = Search(connection, installation)
+        self._search = EventSearch(connection, installation)
 
     def installations(self) -> list[str]:
         return list(self._connection.scalars(select(heads.c.installation).order_by(heads.c.installation)))
 
-    def head(self) -> Head:
+    def head(self) -> LedgerHead:
         cluster, export = ClusterRecord(self._connection, self._installation), self._export
-        head = Head(
+        head = LedgerHead(
             installation=self._installation,
             events=0,
             position=None,
@@ -87,12 +87,12 @@ class Reader:
         stats = {"time": from_micros(row.time), "pruned": self._pruned(), "usage": self._usage(row.total_bytes)}
         return head.model_copy(update=last | stats)
 
-    def _usage(self, total_bytes: int) -> Usage | None:
+    def _usage(self, total_bytes: int) -> DiskUsage | None:
         freed = self._connection.scalar(select(floors.c.total_bytes).filter_by(installation=self._installation)) or 0
         oldest = select(events.c.time).filter_by(installation=self._installation, number=self._search.floor() + 1)
         since = self._connection.scalar(oldest)
         with suppress(TypeError, OverflowError):
-            return Usage(bytes=total_bytes - freed, since=from_micros(cast(int, since)))
+            return DiskUsage(bytes=total_bytes - freed, since=from_micros(cast(int, since)))
         # That row is missing or damaged, which `verify` reports.
         return None
 
@@ -144,7 +144,7 @@ class Reader:
         found = restore(self._connection, self._search.rows(query), self._recent)
         if self._export and not query.is_selective:
             found = _expand_omissions(found, query)
-        page, damaged, size = list[Record](), list[Position](), 0
+        page, damaged, size = list[RawEvent](), list[Position](), 0
         for record in found:
             if isinstance(record, Damaged):
                 damaged.append(record.position)
@@ -160,7 +160,9 @@ class Reader:
         for end in self._installation_events(SnapshotEnded.event_type, until=query.before):
             found = self.snapshot_start(self._search.number_at(end.position, inclusive=True), end)
             if found and (not query.checkpoint or self._has_checkpoint(end.position)):
-                return SnapshotAnswer(snapshot=Snapshot(began=found.position, ended=end.position, time=end.event.time))
+                return SnapshotAnswer(
+                    snapshot=SnapshotBounds(began=found.position, ended=end.position, time=end.event.time)
+                )
         return SnapshotAnswer(snapshot=None)
 
     def snapshot_start(self, number: int, end: Stored) -> SnapshotStart | None:
@@ -203,7 +205,7 @@ class Reader:
         return verification.check(self._connection, self.head(), query)
 
 
-def _expand_omissions(records: Iterable[Record | Damaged], query: EventQuery) -> Iterator[Record | Damaged]:
+def _expand_omissions(records: Iterable[RawEvent | Damaged], query: EventQuery) -> Iterator[RawEvent | Damaged]:
     """Repeats the placeholder for a run of omitted events at each position of the run."""
     for record in records:
         if isinstance(record, Damaged) or not (count := record.omits):

@@ -10,11 +10,11 @@ import structlog
 from sqlalchemy import Connection
 
 from rayledger_query import incident_evidence
-from rayledger_query.ledger import EventPage, EventQuery, Record
+from rayledger_query.ledger import EventPage, EventQuery, RawEvent
 from rayledger_runtime.settings import Settings
 from rayledger_storage.database import Database
 from rayledger_storage.pruning import PrunePoint, Pruning
-from rayledger_storage.reader import Reader
+from rayledger_storage.reader import SqlLedger
 
 log = structlog.get_logger()
 
@@ -33,7 +33,7 @@ LONGEST_SILENCE = timedelta(hours=26)
 """A watcher takes a snapshot every day, so a longer stretch with no event is downtime or a jump of the clock."""
 
 
-class _DamageLoggingReader(Reader):
+class _DamageLoggingReader(SqlLedger):
     """Pruning goes on past a damaged row, or one bad bit would fill the disk."""
 
     def events(self, query: EventQuery) -> EventPage:
@@ -50,7 +50,7 @@ class Retention:
         self._asked_at = -float(ASK_AGAIN_SECONDS)
         self._warned = self._clock_jumped = False
 
-    async def _read(self, work: Callable[[Reader], T]) -> T:
+    async def _read(self, work: Callable[[SqlLedger], T]) -> T:
         name = self._settings.installation
         return await self._database.read(lambda connection: work(_DamageLoggingReader(connection, name)))
 
@@ -95,7 +95,7 @@ class Retention:
         return not jumped
 
     async def _prune_to(self, point: PrunePoint, now: datetime, expired_before: datetime | None) -> None:
-        whole_since = (await self._read(Reader.head)).whole_since
+        whole_since = (await self._read(SqlLedger.head)).whole_since
         for recorded in await self._read(incident_evidence.incidents_with_changes):
             _, until = incident_evidence.evidence_range(recorded.incident)
             ended = recorded.incident.resolved_at or now
@@ -107,7 +107,7 @@ class Retention:
         if early := await self._database.write(raise_floor):
             log.warning("incidents' evidence passed half of --retain-megabytes; the oldest was dropped", events=early)
 
-    async def _keep(self, records: list[Record], point: PrunePoint, needed_at: datetime) -> None:
+    async def _keep(self, records: list[RawEvent], point: PrunePoint, needed_at: datetime) -> None:
         distinct = list({record.position: record for record in records if record.position <= point.position}.values())
         for start in range(0, len(distinct), KEPT_AT_ONCE):
             some = distinct[start : start + KEPT_AT_ONCE]
@@ -117,17 +117,17 @@ class Retention:
         """Deletes the rows below the floor, including those that a crash left behind."""
         while await self._database.write(self._step(Pruning.delete_pruned_rows)):
             pruned = True
-            await self._database.give_back_room()
+            await self._database.release_free_pages()
         if pruned:
             await self._database.write(self._step(Pruning.delete_unused_objects))
 
 
-def _evidence(reader: Reader, recorded: incident_evidence.RecordedIncident, point: PrunePoint) -> list[Record]:
+def _evidence(reader: SqlLedger, recorded: incident_evidence.RecordedIncident, point: PrunePoint) -> list[RawEvent]:
     since, _ = incident_evidence.evidence_range(recorded.incident)
     return list((incident_evidence.evidence if since <= point.time else incident_evidence.cited)(reader, recorded))
 
 
-def _still_in_force(reader: Reader, point: PrunePoint) -> list[Record]:
+def _still_in_force(reader: SqlLedger, point: PrunePoint) -> list[RawEvent]:
     return [
         *incident_evidence.term_at(reader, point.time),
         *(record for record, _ in incident_evidence.gaps(reader, point.time, None)),

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, Row, select
 
 from rayledger_proto.base import Position
 from rayledger_proto.envelope import Unreadable
-from rayledger_query.ledger import Damaged, Record
+from rayledger_query.ledger import Damaged, RawEvent
 from rayledger_storage import codec
 from rayledger_storage.tables import events, from_micros
 
@@ -18,7 +18,9 @@ def position_of(row: EventRow) -> Position:
     return Position(row.stream, row.sequence)
 
 
-def restore(connection: Connection, rows: Sequence[EventRow], recent: codec.Recent) -> Iterator[Record | Damaged]:
+def restore(
+    connection: Connection, rows: Sequence[EventRow], recent: codec.VersionCache
+) -> Iterator[RawEvent | Damaged]:
     """One result for each row. It is lazy, so that the caller can stop once a page is full."""
     sources = _with_bases(connection, rows, recent)
 
@@ -38,7 +40,7 @@ def restore(connection: Connection, rows: Sequence[EventRow], recent: codec.Rece
     for row in rows:
         try:
             raw, time = raw_of(row.number, 0), from_micros(row.time)
-            yield Record(position_of(row), time, row.hash.hex(), raw, row.type != Unreadable.event_type)
+            yield RawEvent(position_of(row), time, row.hash.hex(), raw, row.type != Unreadable.event_type)
         except codec.Undecodable as error:
             yield Damaged(position_of(row), str(error))
         except (AttributeError, TypeError, OverflowError):
@@ -47,7 +49,7 @@ def restore(connection: Connection, rows: Sequence[EventRow], recent: codec.Rece
 
 
 def _with_bases(
-    connection: Connection, rows: Sequence[EventRow], recent: codec.Recent
+    connection: Connection, rows: Sequence[EventRow], recent: codec.VersionCache
 ) -> dict[int, EventRow | codec.Version]:
     sources: dict[int, EventRow | codec.Version] = {row.number: row for row in rows}
     while wanted := {row.base for row in rows if row.base is not None and row.base not in sources}:

@@ -11,7 +11,7 @@ from rayledger_storage.rows import EventRow, position_of
 from rayledger_storage.tables import events, evidence, floors, key, objects, to_micros
 
 
-class Search:
+class EventSearch:
     def __init__(self, connection: Connection, installation: str) -> None:
         self._connection = connection
         self._installation = installation

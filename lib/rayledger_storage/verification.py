@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, Table, func, select
 
 from rayledger_proto.envelope import Unreadable
-from rayledger_query.ledger import ChainPage, ChainQuery, Damaged, Fault, Head, Pruned, Record
+from rayledger_query.ledger import ChainFault, ChainPage, ChainQuery, Damaged, LedgerHead, Pruned, RawEvent
 from rayledger_storage import chain, codec
 from rayledger_storage.rows import EventRow, position_of, restore
 from rayledger_storage.tables import events, evidence, index_columns
@@ -13,7 +13,7 @@ from rayledger_storage.tables import events, evidence, index_columns
 ROWS_PER_PAGE = 1000
 
 
-def check(connection: Connection, head: Head, query: ChainQuery) -> ChainPage:
+def check(connection: Connection, head: LedgerHead, query: ChainQuery) -> ChainPage:
     """Rows that were added after `head` was read are left for the next call."""
     if head.pruned and query.after < head.pruned.events:
         return _check_evidence(connection, head.installation, head.pruned, query)
@@ -30,7 +30,7 @@ def check(connection: Connection, head: Head, query: ChainQuery) -> ChainPage:
         return page.model_copy(update={"more": True})
     if page.hash != head.hash and page.checked <= head.events:
         reason = f"the rows do not lead to the head, row {head.events}: the newest were removed or replaced"
-        return page.model_copy(update={"fault": Fault(position=head.position, reason=reason)})
+        return page.model_copy(update={"fault": ChainFault(position=head.position, reason=reason)})
     return page
 
 
@@ -46,7 +46,7 @@ def _check_evidence(connection: Connection, installation: str, pruned: Pruned, q
     floor = _floor(pruned, query.find).model_copy(update={"found": page.found} if rows and page.found else {})
     if (count := connection.scalar(held)) != pruned.kept:
         reason = f"{pruned.kept} events up to it were kept as incidents' evidence, and there are {count}"
-        return floor.model_copy(update={"fault": Fault(position=pruned.position, reason=reason)})
+        return floor.model_copy(update={"fault": ChainFault(position=pruned.position, reason=reason)})
     return floor.model_copy(update={"more": True})
 
 
@@ -63,14 +63,14 @@ def _rows(connection: Connection, table: Table, installation: str, after: int) -
 def _check_rows(connection: Connection, rows: Sequence[EventRow], page: ChainPage, find: str | None) -> ChainPage:
     try:
         # No cache is used: a row may have been damaged since it was last read.
-        for row, record in zip(rows, restore(connection, rows, codec.Recent()), strict=True):
+        for row, record in zip(rows, restore(connection, rows, codec.VersionCache()), strict=True):
             if isinstance(record, Damaged):
                 raise record
             if reason := _fault_in(row, record, page):
                 raise Damaged(record.position, reason)
             page = _advanced(page, row, find)
     except Damaged as damage:
-        return page.model_copy(update={"fault": Fault(position=damage.position, reason=damage.reason)})
+        return page.model_copy(update={"fault": ChainFault(position=damage.position, reason=damage.reason)})
     return page
 
 
@@ -79,7 +79,7 @@ def _advanced(page: ChainPage, row: EventRow, find: str | None) -> ChainPage:
     return ChainPage(checked=row.number, position=position_of(row), hash=row.hash.hex(), found=found)
 
 
-def _fault_in(row: EventRow, record: Record, before: ChainPage) -> str | None:
+def _fault_in(row: EventRow, record: RawEvent, before: ChainPage) -> str | None:
     is_evidence = "previous" in row._fields
     if not is_evidence and row.number != before.checked + 1:
         return f"row {before.checked + 1}, which came before it, is missing"

@@ -16,7 +16,7 @@ from rayledger_storage import chain, codec
 from rayledger_storage.clusters import ClusterRecord
 from rayledger_storage.gaps import gap_between
 from rayledger_storage.object_index import ObjectIndex
-from rayledger_storage.reader import Reader
+from rayledger_storage.reader import SqlLedger
 from rayledger_storage.tables import ROW_OVERHEAD, events, from_micros, heads, index_columns, to_micros
 
 GAPS = TypeAdapter(list[Gap])
@@ -34,7 +34,7 @@ class PendingRow(Protocol):
     def decode(self) -> Stored: ...
 
 
-class Writer:
+class LedgerWriter:
     """Each batch starts from the head as the database has it, under a lock.
 
     So a second store, or a batch that is tried again after a commit of unknown outcome, adds nothing twice.
@@ -49,7 +49,7 @@ class Writer:
         self._time = 0
         self._total_bytes = 0
         self.position: Position | None = None
-        self.owed: list[Gap] = []
+        self.pending_gaps: list[Gap] = []
         """Gaps that were detected and are not yet published. They are committed with the rows that revealed them."""
 
     @property
@@ -96,7 +96,7 @@ class Writer:
         self._number, self._hash, self._time = head.number, head.hash, head.time
         self._total_bytes = head.total_bytes
         self.position = Position(head.stream, head.sequence) if head.number else None
-        self.owed = GAPS.validate_json(head.owed_gaps)
+        self.pending_gaps = GAPS.validate_json(head.owed_gaps)
 
     def _head(self) -> Json:
         return {
@@ -104,7 +104,7 @@ class Writer:
             "number": self._number,
             "time": self._time,
             "hash": self._hash,
-            "owed_gaps": GAPS.dump_json(self.owed).decode(),
+            "owed_gaps": GAPS.dump_json(self.pending_gaps).decode(),
             "total_bytes": self._total_bytes,
         }
 
@@ -117,9 +117,9 @@ class Writer:
 
     def _track_gaps(self, stored: Stored, pending: PendingRow) -> None:
         if self._detects_gaps and (gap := gap_between(self.position, self.time, pending.position, pending.time)):
-            self.owed.append(gap)
+            self.pending_gaps.append(gap)
         if isinstance(data := stored.event.data, Gap):
-            self.owed = [gap for gap in self.owed if gap.id != data.id]
+            self.pending_gaps = [gap for gap in self.pending_gaps if gap.id != data.id]
 
     def _row(self, stored: Stored, pending: PendingRow) -> Json:
         data = stored.event.data
@@ -148,5 +148,5 @@ class Writer:
         }
 
     def _close_snapshot(self, connection: Connection, index: ObjectIndex, ended: SnapshotEnded, end: Stored) -> None:
-        if found := Reader(connection, self._installation).snapshot_start(self._number, end):
+        if found := SqlLedger(connection, self._installation).snapshot_start(self._number, end):
             index.close_snapshot(found.number, found.began, ended, end)

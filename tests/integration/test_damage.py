@@ -16,7 +16,7 @@ from rayledger.stores import open_reader
 from rayledger_query.ledger import EventQuery
 from rayledger_runtime.settings import Settings
 from rayledger_storage.database import Database
-from rayledger_storage.writer import Writer
+from rayledger_storage.writer import LedgerWriter
 from tests.integration.test_retention import bulk, prune
 from tests.support.ledger import START, STREAM, Story, append, running_store
 from tests.support.outages import DAY, INCIDENT, checkpointed, run, succeeding, weeks, with_incident
@@ -93,7 +93,7 @@ async def test_a_copy_without_its_write_ahead_log_does_not_pass_in_silence(ledge
     for name, held in (("empty.db", 0), ("short.db", 10)):
         await append(url, deliveries[:held])
         async with Database.open(Settings(database_url=url)) as database:
-            writer = Writer("default")
+            writer = LedgerWriter("default")
             await database.write(writer.start)
             await database.write(lambda connection: writer.append(connection, deliveries[: held + 5]))  # noqa: B023
             shutil.copy(ledger, tmp_path / name)
@@ -152,6 +152,6 @@ async def test_only_its_owner_may_read_a_ledger(ledger, tmp_path, made_before):
         await append(f"sqlite:///{ledger}", weeks().deliveries())
         ledger.chmod(0o644)
     async with Database.open(Settings(database_url=f"sqlite:///{ledger}")) as database:
-        await database.write(Writer("other").start)
+        await database.write(LedgerWriter("other").start)
         modes = {file.name: stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()}
     assert modes == {"ledger.db": 0o600, "ledger.db-wal": 0o600, "ledger.db-shm": 0o600}

@@ -8,7 +8,7 @@ import pytest
 
 from rayledger.doctor.history import check_history, days_that_fit
 from rayledger_proto.observations import KubeCluster, SnapshotBegan
-from rayledger_query.ledger import Head, Usage
+from rayledger_query.ledger import DiskUsage, LedgerHead
 from rayledger_runtime.settings import Settings
 from tests.support.ledger import START, Story, append, observed, ref, running_store
 from tests.support.outages import run
@@ -26,8 +26,10 @@ from tests.support.outages import run
     ],
 )
 def test_how_many_days_fit(megabytes, hours, limits, level, said):
-    usage, seen_at = Usage(bytes=megabytes << 20, since=START, **limits), START + timedelta(hours=hours)
-    head = Head(installation="default", events=1, position=None, hash="", time=START, seen_at=seen_at, usage=usage)
+    usage, seen_at = DiskUsage(bytes=megabytes << 20, since=START, **limits), START + timedelta(hours=hours)
+    head = LedgerHead(
+        installation="default", events=1, position=None, hash="", time=START, seen_at=seen_at, usage=usage
+    )
     [finding] = days_that_fit(head, Settings())
     assert (finding.level, said in finding.message) == (level, True), finding
     assert level == "ok" or "15360" in finding.remedy

@@ -10,7 +10,7 @@ import pytest
 import zstandard
 
 from rayledger_proto.decisions import Checkpoint
-from rayledger_query.ledger import Record
+from rayledger_query.ledger import RawEvent
 from rayledger_storage.exports import format
 from rayledger_storage.exports.namespace_filter import NamespaceFilter
 from tests.support.ledger import STREAM, Story, append, observed, ref, running_store
@@ -96,7 +96,7 @@ def test_a_checkpoint_forgets_the_namespaces_that_are_left_out():
     memory = Checkpoint(term="t", policy=POLICY, began=(1, 1), ended=(1, 2), part=0, parts=1, entries=entries)
     narrower = NamespaceFilter(["ml"])
     for each in Story(headless("a", "ml"), headless("b", "payroll"), memory).deliveries():
-        told = narrower.narrow(Record(each.position, each.time, "", each.raw, True))
+        told = narrower.narrow(RawEvent(each.position, each.time, "", each.raw, True))
     assert told.decode().event.data.entries == {"memory/uid-a": {}, "past/flag/f": {"uids": ["uid-a"]}}
 
 

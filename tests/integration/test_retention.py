@@ -14,7 +14,7 @@ from rayledger_runtime.bus import Bus
 from rayledger_runtime.settings import Settings
 from rayledger_storage import pruning, verification
 from rayledger_storage.database import Database
-from rayledger_storage.reader import Reader
+from rayledger_storage.reader import SqlLedger
 from rayledger_storage.retention import Retention
 from rayledger_store import service
 from tests.integration import test_store
@@ -45,7 +45,7 @@ async def prune(url, day, **retention):
     settings = Settings(database_url=url, **retention)
     async with Database.open(settings) as database:
         await Retention(database, settings).prune(START + timedelta(days=day))
-        return await database.read(lambda connection: Reader(connection, "default").head())
+        return await database.read(lambda connection: SqlLedger(connection, "default").head())
 
 
 def bulk(count):

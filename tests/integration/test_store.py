@@ -16,7 +16,7 @@ from rayledger_runtime.bus import Bus
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.settings import Settings
 from rayledger_storage.database import Database
-from rayledger_storage.reader import Reader
+from rayledger_storage.reader import SqlLedger
 from rayledger_storage.tables import REVISION, metadata
 from tests.support import http
 from tests.support.ledger import STREAM, Story, append, observed, ref, running_store, snapshot, soon
@@ -63,7 +63,7 @@ async def sql(url, statement):
 
 async def ask(url, method, query, installation="default"):
     async with Database.open(Settings(database_url=url)) as database:
-        return await database.read(lambda connection: method(Reader(connection, installation), query))
+        return await database.read(lambda connection: method(SqlLedger(connection, installation), query))
 
 
 async def test_a_restarted_store_goes_on_where_sql_ends(bus, settings):
@@ -124,7 +124,7 @@ async def test_odd_messages_are_kept_and_block_nothing(bus, settings):
         kept = (await store.get("events", topic="unreadable"))["events"]
         assert [base64.b64decode(item["base64"]) for item in kept] == junk
         assert (await store.get("chain"))["fault"] is None
-    assert len((await ask(settings["database_url"], Reader.events, EventQuery(family=odd.uid))).events) == 1
+    assert len((await ask(settings["database_url"], SqlLedger.events, EventQuery(family=odd.uid))).events) == 1
 
 
 async def test_losses_become_gaps_in_the_ledger(bus, settings):
@@ -202,16 +202,16 @@ async def test_a_family_has_its_deleted_members_and_no_namesakes(database_url):
 
     async def sequences(**query):
         return [
-            event.position.sequence for event in (await ask(database_url, Reader.events, EventQuery(**query))).events
+            event.position.sequence for event in (await ask(database_url, SqlLedger.events, EventQuery(**query))).events
         ]
 
     assert await sequences(family=SERVICE.uid) == [1, 2, 3, 4, 5]
     assert await sequences(family=CLUSTER.uid, order="newest", after=f"{STREAM}:5", limit=2) == [4, 2]
     assert await sequences(since=story.events[1].event.time, until=story.events[2].event.time) == [2, 3]
     assert await sequences(first=f"{STREAM}:4", last=f"{STREAM}:99") == [4, 5, 6]
-    named = await ask(database_url, Reader.objects, ObjectQuery(kind="RayService", name="chat"))
+    named = await ask(database_url, SqlLedger.objects, ObjectQuery(kind="RayService", name="chat"))
     assert {found.uid for found in named.objects} == {SERVICE.uid, "second"}
-    assert (await ask(database_url, Reader.chain, ChainQuery(), "other")).checked == 1
+    assert (await ask(database_url, SqlLedger.chain, ChainQuery(), "other")).checked == 1
 
 
 async def test_only_a_complete_snapshot_that_could_see_an_object_ends_it(database_url):
@@ -226,12 +226,12 @@ async def test_only_a_complete_snapshot_that_could_see_an_object_ends_it(databas
     del deliveries[-2]
     await append(database_url, deliveries)
 
-    found = (await ask(database_url, Reader.objects, ObjectQuery())).objects
+    found = (await ask(database_url, SqlLedger.objects, ObjectQuery())).objects
     assert [(each.name, each.gone_how, each.gone_position) for each in found if each.gone_at] == [
         (POD.name, "missing", ended)
     ]
-    assert (await ask(database_url, Reader.snapshot, SnapshotQuery())).snapshot.began.sequence == 9
-    assert (await ask(database_url, Reader.snapshot, SnapshotQuery(checkpoint=True))).snapshot.began == began
+    assert (await ask(database_url, SqlLedger.snapshot, SnapshotQuery())).snapshot.began.sequence == 9
+    assert (await ask(database_url, SqlLedger.snapshot, SnapshotQuery(checkpoint=True))).snapshot.began == began
     assert await sql(database_url, "SELECT 1 FROM rayledger_events WHERE number >= 9 AND base < 9") == []
 
 

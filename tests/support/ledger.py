@@ -17,7 +17,7 @@ from rayledger_runtime.bus import Delivery
 from rayledger_runtime.service import cancel
 from rayledger_runtime.settings import Settings
 from rayledger_storage.database import Database
-from rayledger_storage.writer import Writer
+from rayledger_storage.writer import LedgerWriter
 from rayledger_store.service import Store
 from tests.support.ports import free_port
 
@@ -76,7 +76,7 @@ class Story:
 async def append(database_url, deliveries, installation="default"):
     """Writes as the store does, with no NATS."""
     async with Database.open(Settings(database_url=database_url)) as database:
-        writer = Writer(installation)
+        writer = LedgerWriter(installation)
         await database.write(writer.start)
         for start in range(0, len(deliveries), 500):
             await database.write(partial(writer.append, batch=deliveries[start : start + 500]))

@@ -9,7 +9,7 @@ from rayledger.doctor.results import CheckResult, DoctorReport, from_error
 from rayledger.stores import running_store
 from rayledger_core.kube.text import counted
 from rayledger_query.http_ledger import DEFAULT_SERVER, NoStore
-from rayledger_query.ledger import Head
+from rayledger_query.ledger import LedgerHead
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.settings import Settings
 
@@ -33,7 +33,7 @@ def check_nats(settings: Settings) -> CheckResult:
         return from_error("nats", error)
 
 
-def check_store(server: str | None, settings: Settings) -> tuple[CheckResult, Head | None]:
+def check_store(server: str | None, settings: Settings) -> tuple[CheckResult, LedgerHead | None]:
     address = server or settings.listen
     installation = settings.installation if "installation" in settings.model_fields_set else None
     try:

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from rayledger.doctor.results import CheckResult, from_error
 from rayledger_proto.observations import KubeCluster
-from rayledger_query.ledger import Head
+from rayledger_query.ledger import LedgerHead
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.settings import Settings
 from rayledger_storage.clusters import OtherCluster
@@ -15,7 +15,7 @@ MIN_SPAN = timedelta(hours=1)
 """In a younger ledger, the first snapshot is most of the data, and the rate seems far higher than it is."""
 
 
-def check_history(running: Head | None, cluster: KubeCluster | None, settings: Settings) -> list[CheckResult]:
+def check_history(running: LedgerHead | None, cluster: KubeCluster | None, settings: Settings) -> list[CheckResult]:
     """Judges the running store's ledger or, if no store runs, the one in the data folder."""
     findings, on_disk = [], None
     if not settings.database_url and (file := settings.folder / "ledger.db").exists():
@@ -31,7 +31,7 @@ def check_history(running: Head | None, cluster: KubeCluster | None, settings: S
     return findings
 
 
-def days_that_fit(head: Head, settings: Settings) -> list[CheckResult]:
+def days_that_fit(head: LedgerHead, settings: Settings) -> list[CheckResult]:
     if not (usage := head.usage) or not head.time:
         return []
     limit = settings.retain_megabytes << 20 if usage.limit_bytes is None else usage.limit_bytes

@@ -8,18 +8,18 @@ from typing import Protocol
 from rayledger_core.ray.kinds import WATCHED_KINDS
 from rayledger_proto.decisions import Checkpoint
 from rayledger_proto.envelope import wrap
-from rayledger_query.authorization.permissions import Permissions, Places
+from rayledger_query.authorization.permissions import Namespaces, Permissions
 from rayledger_query.authorization.visibility import visible
 from rayledger_query.ledger import (
     ChainPage,
     ChainQuery,
     EventPage,
     EventQuery,
-    Head,
     Ledger,
+    LedgerHead,
     ObjectPage,
     ObjectQuery,
-    Record,
+    RawEvent,
     SnapshotAnswer,
     SnapshotQuery,
 )
@@ -52,7 +52,7 @@ class AuthorizedLedger:
         if whole and permissions.namespaces is not None:
             raise self._forbidden()
 
-    def head(self) -> Head:
+    def head(self) -> LedgerHead:
         allowed = self._permissions
         limits: dict[str, object] = {"namespaces": _sorted(allowed.namespaces), "log_namespaces": _sorted(allowed.logs)}
         if allowed.kinds is not None and allowed.limited_kinds:
@@ -82,7 +82,7 @@ class AuthorizedLedger:
         return filtered
 
     def _filter(self, page: EventPage, limit: int) -> EventPage:
-        kept: list[Record] = []
+        kept: list[RawEvent] = []
         for record in page.events:
             if (redacted := self._redact(record)) is not record and self._whole:
                 raise self._forbidden()
@@ -91,7 +91,7 @@ class AuthorizedLedger:
                 return replace(page, events=kept, next=record.position)
         return replace(page, events=kept)
 
-    def _redact(self, record: Record) -> Record | None:
+    def _redact(self, record: RawEvent) -> RawEvent | None:
         """The same record if the caller may see all of it, and None if they may see none of it."""
         event = record.decode().event
         allowed = self._permissions_for_recorded_kinds if isinstance(event.data, Checkpoint) else self._permissions
@@ -122,5 +122,5 @@ class AuthorizedLedger:
         return Forbidden(f"this needs the whole ledger, and {allowed.user} may not {right} in all its namespaces")
 
 
-def _sorted(namespaces: Places) -> tuple[str, ...] | None:
+def _sorted(namespaces: Namespaces) -> tuple[str, ...] | None:
     return None if namespaces is None else tuple(sorted(namespaces))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rayledger_core.ray.kinds import WATCHED_KINDS
 from rayledger_proto.base import Ref
 
-Places = frozenset[str] | None
+Namespaces = frozenset[str] | None
 """Namespaces. None is all of them, and includes cluster-scoped objects."""
 
 
@@ -14,11 +14,11 @@ Places = frozenset[str] | None
 class Permissions:
     user: str = ""
     """Empty if the store asks for no token."""
-    namespaces: Places = None
+    namespaces: Namespaces = None
     """Where the caller may list some kind of Ray object."""
-    logs: Places = None
+    logs: Namespaces = None
     """Where they may read log data."""
-    kinds: Mapping[str, Places] | None = None
+    kinds: Mapping[str, Namespaces] | None = None
     """Where they may read each kind. One that is absent is hidden. None is every kind, within `namespaces`."""
 
     @property
@@ -31,7 +31,7 @@ class Permissions:
         """Those that they may not read everywhere."""
         return [kind for kind in WATCHED_KINDS if self.places(kind) is not None]
 
-    def places(self, kind: str) -> Places:
+    def places(self, kind: str) -> Namespaces:
         return self.namespaces if self.kinds is None else self.kinds.get(kind, frozenset())
 
     def covers(self, namespace: str) -> bool:

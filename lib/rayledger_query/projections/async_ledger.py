@@ -8,8 +8,8 @@ from typing import Protocol, TypeVar
 from rayledger_proto.base import Position
 from rayledger_proto.envelope import Stored
 from rayledger_proto.observations import SnapshotBegan, SnapshotEnded
-from rayledger_query.freshness import Coverage
-from rayledger_query.ledger import EventPage, EventQuery, Head, Ledger, ObjectPage, ObjectQuery, RecordedObject
+from rayledger_query.freshness import WatchScope
+from rayledger_query.ledger import EventPage, EventQuery, Ledger, LedgerHead, ObjectPage, ObjectQuery, RecordedObject
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ class AsyncLedger:
         self.damaged: set[Position] = set()
         """The rows that could not be read, and were skipped."""
 
-    async def head(self) -> Head:
+    async def head(self) -> LedgerHead:
         return await self._run(lambda ledger: ledger.head())
 
     async def objects(self, query: ObjectQuery) -> list[RecordedObject]:
@@ -60,9 +60,9 @@ class AsyncLedger:
     async def latest(self, query: EventQuery) -> Stored | None:
         return await self.first(query.model_copy(update={"order": "newest"}))
 
-    async def coverage(self) -> Coverage:
+    async def coverage(self) -> WatchScope:
         queries = (EventQuery(uid="", type=each.event_type) for each in (SnapshotBegan, SnapshotEnded))
-        return Coverage.of(*[await self.latest(query) for query in queries])
+        return WatchScope.of(*[await self.latest(query) for query in queries])
 
     async def at(self, position: Position) -> Stored | None:
         stored = await self.first(EventQuery(first=position, last=position, kept=True))

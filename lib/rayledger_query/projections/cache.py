@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from cachetools import TTLCache
 
 from rayledger_proto.base import Position
-from rayledger_query.ledger import Head
+from rayledger_query.ledger import LedgerHead
 
 T = TypeVar("T")
 
@@ -27,7 +27,9 @@ class ProjectionCache(Generic[T]):
         self._slots: TTLCache[Hashable, _Slot[T]] = TTLCache(size, seconds)
 
     @asynccontextmanager
-    async def use(self, head: Head, damaged: set[Position], make: Callable[[], T], name: str = "") -> AsyncIterator[T]:
+    async def use(
+        self, head: LedgerHead, damaged: set[Position], make: Callable[[], T], name: str = ""
+    ) -> AsyncIterator[T]:
         """Callers share a projection only if their `head` shows the same permissions, and use it one at a time.
 
         `damaged` is the caller's set of unreadable rows. Those that the projection skipped earlier are added to it.

@@ -12,7 +12,7 @@ from rayledger_proto.decisions import Acted, Decided
 from rayledger_proto.envelope import Stored
 from rayledger_proto.incidents import Incident
 from rayledger_proto.observations import SnapshotEnded
-from rayledger_query.ledger import EventQuery, Head, ObjectQuery, RecordedObject
+from rayledger_query.ledger import EventQuery, LedgerHead, ObjectQuery, RecordedObject
 from rayledger_query.projections.async_ledger import AsyncLedger
 from rayledger_query.timeline import missing_members
 
@@ -59,7 +59,7 @@ class FamilyProjection:
             await self._read_new_events(ledger, head)
             self._position, self._time = head.position, head.time
 
-    async def _has_new_events(self, ledger: AsyncLedger, head: Head) -> bool:
+    async def _has_new_events(self, ledger: AsyncLedger, head: LedgerHead) -> bool:
         if self._position in (None, head.position):
             return self._position is None
         own = EventQuery(family=self.uid, after=self._position)
@@ -74,7 +74,7 @@ class FamilyProjection:
                 return True
         return False
 
-    async def _read_new_events(self, ledger: AsyncLedger, head: Head) -> None:
+    async def _read_new_events(self, ledger: AsyncLedger, head: LedgerHead) -> None:
         missing = missing_members(each for each in self.members.values() if each.uid not in self._missing_uids)
         missing.sort(key=lambda each: each.position, reverse=True)
         async for stored in ledger.events(EventQuery(family=self.uid, after=self._position, last=head.position)):

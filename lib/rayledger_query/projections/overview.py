@@ -15,7 +15,7 @@ from rayledger_proto.envelope import Stored
 from rayledger_proto.incidents import Incident
 from rayledger_proto.observations import ObjectObserved
 from rayledger_proto.probes import HeadProbed
-from rayledger_query.ledger import EventQuery, Head, ObjectQuery, RecordedObject
+from rayledger_query.ledger import EventQuery, LedgerHead, ObjectQuery, RecordedObject
 from rayledger_query.projections.async_ledger import AsyncLedger
 
 MOST_FOLLOWED = 5000
@@ -39,7 +39,7 @@ class OverviewProjection:
         self._objects = Cache()
         self._followed: set[str] = set()
         self._probes: dict[str, HeadProbed] = {}
-        self._head: Head | None = None
+        self._head: LedgerHead | None = None
 
     async def catch_up(self, ledger: AsyncLedger) -> None:
         head = await ledger.head()

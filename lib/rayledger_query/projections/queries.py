@@ -16,16 +16,16 @@ from rayledger_proto.base import Position, Ref
 from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import Incident
-from rayledger_query.freshness import Coverage, Freshness, obscured, sight_of
+from rayledger_query.freshness import Freshness, WatchScope, freshness_of, why_state_is_unknown
 from rayledger_query.incidents import IncidentRevision
-from rayledger_query.ledger import EventQuery, Head, ObjectQuery, RecordedObject
+from rayledger_query.ledger import EventQuery, LedgerHead, ObjectQuery, RecordedObject
 from rayledger_query.projections.async_ledger import AsyncLedger
 from rayledger_query.projections.cache import ProjectionCache
 from rayledger_query.projections.event_detail import EventDetail, LaneMoment, event_detail
 from rayledger_query.projections.family import FamilyProjection
 from rayledger_query.projections.incidents import IncidentProjection, time_around
 from rayledger_query.projections.overview import ObjectHealth, OverviewProjection
-from rayledger_query.reliability import Reliability, Result
+from rayledger_query.reliability import QueryResult, Reliability
 from rayledger_query.times import TimeRange
 
 MOST_EVIDENCE = 40
@@ -38,13 +38,13 @@ class QueryContext:
     """The ledger as one caller may see it, and its state when the query began."""
 
     ledger: AsyncLedger
-    head: Head
+    head: LedgerHead
     freshness: Freshness
 
     @classmethod
     async def open(cls, ledger: AsyncLedger, now: datetime, *, live: bool) -> Self:
         head = await ledger.head()
-        return cls(ledger, head, sight_of(head, now, live=live))
+        return cls(ledger, head, freshness_of(head, now, live=live))
 
     @property
     def now(self) -> datetime:
@@ -84,7 +84,7 @@ class FamilyHistory:
 
 
 @dataclass(frozen=True)
-class Overview(Result):
+class Overview(QueryResult):
     incidents: list[Incident]
     objects: list[ObjectHealth]
     """The Ray objects that exist, the least healthy first."""
@@ -94,7 +94,7 @@ class Overview(Result):
 
 
 @dataclass(frozen=True)
-class ObjectDetail(Result):
+class ObjectDetail(QueryResult):
     root: RecordedObject
     health: Health
     parent: RecordedObject | None
@@ -105,7 +105,7 @@ class ObjectDetail(Result):
 
 
 @dataclass(frozen=True)
-class IncidentDetail(Result):
+class IncidentDetail(QueryResult):
     incident: Incident
     cause: Incident | None
     successor: Incident | None
@@ -136,7 +136,9 @@ class LiveQueries:
         reliability, coverage = await _reliability(context, log)
         objects = [
             it._replace(
-                health=_qualified(it.health, reliability, obscured(context.head, coverage, it.parent or it.object))
+                health=_qualified(
+                    it.health, reliability, why_state_is_unknown(context.head, coverage, it.parent or it.object)
+                )
             )
             for it in objects
         ]
@@ -166,7 +168,7 @@ class LiveQueries:
         parent = next(iter(await ledger.objects(ObjectQuery(uid=root.parent_uid))), None)
         reliability, coverage = await _reliability(context, log)
         if not root.gone_at:
-            health = _qualified(health, reliability, obscured(context.head, coverage, parent or root))
+            health = _qualified(health, reliability, why_state_is_unknown(context.head, coverage, parent or root))
         return ObjectDetail(root, health, parent, namesakes, history, selected, reliability=reliability)
 
     async def incident(self, context: QueryContext, id: str) -> IncidentDetail | None:
@@ -204,7 +206,7 @@ class LiveQueries:
             yield it
 
 
-async def _reliability(context: QueryContext, log: IncidentProjection) -> tuple[Reliability, Coverage]:
+async def _reliability(context: QueryContext, log: IncidentProjection) -> tuple[Reliability, WatchScope]:
     """Call this after every other read, since it counts the damaged rows found so far."""
     coverage, damaged = await context.ledger.coverage(), len(context.ledger.damaged)
     reliability = Reliability.of(

@@ -15,7 +15,7 @@ import orjson
 import zstandard
 
 from rayledger_proto.base import Json, Position
-from rayledger_query.ledger import MAX_INTEGER, Damaged, ExportHeader, Record
+from rayledger_query.ledger import MAX_INTEGER, Damaged, ExportHeader, RawEvent
 from rayledger_runtime.errors import UserError
 from rayledger_storage import chain
 
@@ -40,7 +40,7 @@ class ExportSummary(NamedTuple):
     hash: str
 
 
-def write(file: IO[bytes], header: ExportHeader, records: Iterable[Record]) -> ExportSummary:
+def write(file: IO[bytes], header: ExportHeader, records: Iterable[RawEvent]) -> ExportSummary:
     parameters = zstandard.ZstdCompressionParameters.from_level(9, window_log=25, enable_ldm=True, write_checksum=True)
     count, last = 0, chain.ORIGIN
     with zstandard.ZstdCompressor(compression_params=parameters).stream_writer(file, closefd=False) as out:
@@ -56,7 +56,7 @@ def write(file: IO[bytes], header: ExportHeader, records: Iterable[Record]) -> E
     return ExportSummary(count, last.hex())
 
 
-def _line(record: Record) -> bytes:
+def _line(record: RawEvent) -> bytes:
     fields = {"position": str(record.position), "time": record.time, "hash": record.hash}
     if record.readable and b"\n" not in record.raw:
         return orjson.dumps(fields, option=orjson.OPT_UTC_Z)[:-1] + EVENT + record.raw + b"}\n"
@@ -84,7 +84,7 @@ class ExportReader:
         except (ValueError, OverflowError):
             raise self._damaged("its header cannot be read") from None
 
-    def records(self) -> Iterator[Record]:
+    def records(self) -> Iterator[RawEvent]:
         count, last = 0, chain.ORIGIN
         reached: dict[int, int] = {}
         for line in self._lines:
@@ -103,7 +103,7 @@ class ExportReader:
             yield record
         raise self._truncated()
 
-    def _record(self, line: bytes, number: int) -> Record:
+    def _record(self, line: bytes, number: int) -> RawEvent:
         # The event's bytes are sliced out and not encoded again, since its hash covers exactly those.
         front, found, raw = line.partition(EVENT)
         fields = _object(front + b"}" if found else line)
@@ -111,7 +111,7 @@ class ExportReader:
             position, time = Position.parse(fields["position"]), datetime.fromisoformat(fields["time"])
             if max(position) > MAX_INTEGER or time.tzinfo is None or not 1970 <= time.year < 9000:
                 raise ValueError("out of range")
-            return Record(position, time, fields["hash"], raw[:-1] if found else b64decode(fields["base64"]), True)
+            return RawEvent(position, time, fields["hash"], raw[:-1] if found else b64decode(fields["base64"]), True)
         except (AttributeError, KeyError, TypeError, ValueError):
             raise self._damaged(f"event {number} cannot be read") from None
 

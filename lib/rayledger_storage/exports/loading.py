@@ -7,19 +7,19 @@ from pathlib import Path
 
 from sqlalchemy import NullPool, create_engine
 
-from rayledger_query.ledger import Record
+from rayledger_query.ledger import RawEvent
 from rayledger_runtime.errors import UserError
 from rayledger_storage.exports.format import ExportReader
-from rayledger_storage.reader import Reader
+from rayledger_storage.reader import SqlLedger
 from rayledger_storage.tables import metadata
-from rayledger_storage.writer import Writer
+from rayledger_storage.writer import LedgerWriter
 
 BATCH_BYTES = 4 << 20
 MAX_OMITTED = 50_000_000
 
 
 @contextmanager
-def open_export(path: Path, installation: str | None) -> Iterator[Reader]:
+def open_export(path: Path, installation: str | None) -> Iterator[SqlLedger]:
     # With no name, SQLite works in memory, and spills to a file that nobody else can open.
     with closing(sqlite3.connect("", check_same_thread=False)) as scratch:
         scratch.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -64000")
@@ -30,15 +30,15 @@ def open_export(path: Path, installation: str | None) -> Iterator[Reader]:
                 name = export.header.installation
                 if installation not in (None, name):
                     raise UserError(f"{path} has no installation {installation!r}", f"it is an export of {name!r}")
-                writer = Writer(name, detects_gaps=False)
+                writer = LedgerWriter(name, detects_gaps=False)
                 writer.start(connection)
                 for batch in _batches(_within_limits(export.records(), path)):
                     writer.append(connection, batch)
             connection.commit()
-            yield Reader(connection, name, export=export.header)
+            yield SqlLedger(connection, name, export=export.header)
 
 
-def _within_limits(records: Iterable[Record], path: Path) -> Iterator[Record]:
+def _within_limits(records: Iterable[RawEvent], path: Path) -> Iterator[RawEvent]:
     omitted = 0
     for record in records:
         if (omitted := omitted + record.omits) > MAX_OMITTED:
@@ -46,8 +46,8 @@ def _within_limits(records: Iterable[Record], path: Path) -> Iterator[Record]:
         yield record
 
 
-def _batches(records: Iterable[Record]) -> Iterator[list[Record]]:
-    batch: list[Record] = []
+def _batches(records: Iterable[RawEvent]) -> Iterator[list[RawEvent]]:
+    batch: list[RawEvent] = []
     size = 0
     for record in records:
         batch.append(record)

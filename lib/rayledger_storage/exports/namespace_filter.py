@@ -11,13 +11,13 @@ from rayledger_proto.decisions import Checkpoint
 from rayledger_proto.envelope import Stored, Unreadable
 from rayledger_proto.incidents import IncidentChanged
 from rayledger_proto.observations import ObjectObserved, SnapshotBegan, SnapshotEnded
-from rayledger_query.ledger import Record
+from rayledger_query.ledger import RawEvent
 from rayledger_query.omissions import Omitted, placeholder
 
 
-def merge_placeholders(records: Iterable[Record]) -> Iterator[Record]:
+def merge_placeholders(records: Iterable[RawEvent]) -> Iterator[RawEvent]:
     """Makes one row of each run of placeholders, which arrive one for each position."""
-    last: Record | None = None
+    last: RawEvent | None = None
     count = 0
     for record in records:
         if last and not (record.omits and record.position == (last.position.stream, last.position.sequence + 1)):
@@ -31,7 +31,7 @@ def merge_placeholders(records: Iterable[Record]) -> Iterator[Record]:
         yield _as_placeholder(last, count)
 
 
-def _as_placeholder(record: Record, count: int) -> Record:
+def _as_placeholder(record: RawEvent, count: int) -> RawEvent:
     return replace(record, raw=placeholder(count, record.time).encode(), readable=True)
 
 
@@ -45,7 +45,7 @@ class NamespaceFilter:
         self._unlisted: Counter[str] = Counter()
         self._placeholder = b""
 
-    def narrow(self, record: Record) -> Record:
+    def narrow(self, record: RawEvent) -> RawEvent:
         """The event itself, a copy without other namespaces' parts, or a placeholder."""
         stored = record.decode()
         data = stored.event.data

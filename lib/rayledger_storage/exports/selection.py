@@ -8,17 +8,17 @@ from rayledger_proto.base import Position
 from rayledger_proto.decisions import Checkpoint
 from rayledger_query import incident_evidence, pagination
 from rayledger_query.incidents import began
-from rayledger_query.ledger import EventQuery, Ledger, Record, Scope, Snapshot, SnapshotQuery
+from rayledger_query.ledger import EventQuery, ExportScope, Ledger, RawEvent, SnapshotBounds, SnapshotQuery
 from rayledger_query.times import TimeRange
 from rayledger_storage.exports.namespace_filter import NamespaceFilter, merge_placeholders
 
 
-def select_events(ledger: Ledger, scope: Scope) -> Iterator[Record]:
+def select_events(ledger: Ledger, scope: ExportScope) -> Iterator[RawEvent]:
     records = _all_namespaces(ledger, scope)
     return merge_placeholders(map(NamespaceFilter(scope.namespaces).narrow, records) if scope.namespaces else records)
 
 
-def _all_namespaces(ledger: Ledger, scope: Scope) -> Iterator[Record]:
+def _all_namespaces(ledger: Ledger, scope: ExportScope) -> Iterator[RawEvent]:
     # Up to the present head, or a busy store could keep this going for ever.
     head = ledger.head().position
     start = ledger.snapshot(SnapshotQuery(before=scope.since, checkpoint=True)).snapshot if scope.since else None
@@ -30,7 +30,9 @@ def _all_namespaces(ledger: Ledger, scope: Scope) -> Iterator[Record]:
     yield from chain([first] if first else [], in_range)
 
 
-def _last_position(ledger: Ledger, scope: Scope, until: datetime, start: Snapshot | None) -> Position | None:
+def _last_position(
+    ledger: Ledger, scope: ExportScope, until: datetime, start: SnapshotBounds | None
+) -> Position | None:
     """Late enough to include the first version of each gap, and the checkpoint, which both come after their time."""
     first_versions = {gap.id: record for record, gap in reversed(incident_evidence.gaps(ledger, scope.since, until))}
     ends = [pagination.latest(ledger, EventQuery(until=until, kept=True)), *first_versions.values()]
@@ -39,14 +41,16 @@ def _last_position(ledger: Ledger, scope: Scope, until: datetime, start: Snapsho
     return max((record.position for record in ends if record), default=None)
 
 
-def _checkpoint(ledger: Ledger, snapshot: Snapshot) -> Iterator[Record]:
+def _checkpoint(ledger: Ledger, snapshot: SnapshotBounds) -> Iterator[RawEvent]:
     for record in pagination.records(ledger, EventQuery(topic=Checkpoint.topic, first=snapshot.ended, limit=8)):
         if isinstance(part := record.decode().event.data, Checkpoint) and part.ended > snapshot.ended:
             return
         yield record
 
 
-def _earlier_events(ledger: Ledger, scope: Scope, start: Snapshot | None, first: Record | None) -> Iterator[Record]:
+def _earlier_events(
+    ledger: Ledger, scope: ExportScope, start: SnapshotBounds | None, first: RawEvent | None
+) -> Iterator[RawEvent]:
     """The gaps and incidents that overlap the time range, and the evidence from it that outlived pruning."""
     yield from (record for record, _ in incident_evidence.gaps(ledger, scope.since, scope.until))
     yield from incident_evidence.term_at(ledger, start.time) if start else ()

@@ -19,8 +19,8 @@ from rayledger_query.ledger import (
     EventQuery,
     GapPage,
     GapQuery,
-    Head,
     Ledger,
+    LedgerHead,
     ObjectQuery,
     Query,
     SnapshotQuery,
@@ -29,7 +29,7 @@ from rayledger_runtime.clock import now
 from rayledger_runtime.settings import Settings
 from rayledger_storage import codec
 from rayledger_storage.database import DATABASE_ERRORS, Database
-from rayledger_storage.reader import Reader
+from rayledger_storage.reader import SqlLedger
 from rayledger_store.access.authenticator import Authenticator
 from rayledger_store.errors import HttpError
 
@@ -55,10 +55,10 @@ class Api:
         self._limits = {"limit_bytes": settings.retain_megabytes << 20, "retain_days": settings.retain_days}
         self._authenticator = authenticator
         self._lag = lag
-        self._recent = codec.Recent()
+        self._recent = codec.VersionCache()
 
     def clear_row_cache(self) -> None:
-        self._recent = codec.Recent()
+        self._recent = codec.VersionCache()
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -89,7 +89,7 @@ class Api:
             except HttpError as error:
                 challenge = {"WWW-Authenticate": "Bearer"} if error.status == 401 else {}
                 return web.json_response({"error": str(error)}, status=error.status, headers=challenge)
-            if isinstance(result, Head) and installation == self._installation:
+            if isinstance(result, LedgerHead) and installation == self._installation:
                 usage = result.usage and result.usage.model_copy(update=self._limits)
                 result = result.model_copy(
                     update={"lag": await self._lag(result.position), "usage": usage, "now": now()}
@@ -105,13 +105,13 @@ class Api:
         return await self._read(self._installation, lambda reader: work(AuthorizedLedger(reader, permissions)))
 
     async def namespaces(self) -> set[str]:
-        return await self._read(self._installation, Reader.namespaces)
+        return await self._read(self._installation, SqlLedger.namespaces)
 
-    async def _read(self, installation: str, answer: Callable[[Reader], T]) -> T:
+    async def _read(self, installation: str, answer: Callable[[SqlLedger], T]) -> T:
         def work(connection: Connection) -> T:
             if installation == self._installation:
-                return answer(Reader(connection, installation, self._recent, seen_at=self.seen_at))
-            reader = Reader(connection, installation)
+                return answer(SqlLedger(connection, installation, self._recent, seen_at=self.seen_at))
+            reader = SqlLedger(connection, installation)
             if installation not in (known := reader.installations()):
                 raise HttpError(
                     404, f"there is no installation {installation[:63]!r}; this ledger has {', '.join(known)}"

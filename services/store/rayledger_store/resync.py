@@ -10,7 +10,7 @@ from rayledger_proto.base import Position
 from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import Incident, IncidentChanged
 from rayledger_query import pagination
-from rayledger_query.ledger import EventQuery, Ledger, Snapshot, SnapshotQuery
+from rayledger_query.ledger import EventQuery, Ledger, SnapshotBounds, SnapshotQuery
 from rayledger_runtime import incident_resync
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.bus.connection import BUS_ERRORS
@@ -30,7 +30,7 @@ class OpenRecords:
         self.position: Position | None = None
         self.incidents: dict[str, Incident] = {}
         self.gaps: dict[str, tuple[Position, Gap]] = {}
-        self._snapshot: Snapshot | None = None
+        self._snapshot: SnapshotBounds | None = None
         self._read: dict[str, Position] = {}
 
     def catch_up(self, ledger: Ledger) -> None:

@@ -20,10 +20,10 @@ from rayledger_runtime.loopback import is_loopback
 from rayledger_runtime.service import Service, first_of
 from rayledger_runtime.settings import Settings
 from rayledger_storage.clusters import ClusterRecord, OtherCluster
-from rayledger_storage.database import DATABASE_ERRORS, Database, NoRoom
-from rayledger_storage.reader import Reader
+from rayledger_storage.database import DATABASE_ERRORS, Database, DiskFull
+from rayledger_storage.reader import SqlLedger
 from rayledger_storage.retention import Retention
-from rayledger_storage.writer import Writer
+from rayledger_storage.writer import LedgerWriter
 from rayledger_store import web as web_page
 from rayledger_store.access.authenticator import Authenticator
 from rayledger_store.access.kube_authorizer import KubeAuthorizer
@@ -54,7 +54,7 @@ class Store(Service):
         super().__init__(settings)
         self._authenticator = Authenticator(settings)
         self._api = Api(settings, self._authenticator, self._lag_events)
-        self._writer = Writer(settings.installation)
+        self._writer = LedgerWriter(settings.installation)
         self._bus: Bus | None = None
         self._database_problem: str | None = STARTING
         self._last_published = ""
@@ -80,7 +80,7 @@ class Store(Service):
             while True:
                 try:
                     await self._run()
-                except NoRoom as error:
+                except DiskFull as error:
                     # Ending here would take the other services of `run` down too.
                     await self._report_and_wait(str(error))
 
@@ -167,7 +167,7 @@ class Store(Service):
 
     async def _publish_owed_gaps(self, bus: Bus) -> None:
         """Publishes them again after each further loss, which may have taken the earlier gaps' events with it."""
-        owed = self._writer.owed
+        owed = self._writer.pending_gaps
         if owed and owed[-1].id != self._last_published:
             log.warning("events were lost", cause=owed[-1].cause, detail=owed[-1].message)
             for gap in owed:
@@ -184,7 +184,7 @@ class Store(Service):
             if self._database_problem is None:
                 await bus.send_heartbeat()
             self._metrics.lag = await measure_lag(bus, self._stored)
-            self._metrics.free = room.free if (room := database.room()) else None
+            self._metrics.free = room.free if (room := database.disk_space()) else None
             with suppress(*DATABASE_ERRORS):
                 async with asyncio.timeout(HEARTBEAT_SECONDS):
                     self._metrics.size = await database.size()
@@ -213,7 +213,7 @@ class Store(Service):
 
     async def _resync(self, bus: Bus, database: Database) -> None:
         name = self.settings.installation
-        await resync(bus, lambda work: database.read(lambda connection: work(Reader(connection, name))))
+        await resync(bus, lambda work: database.read(lambda connection: work(SqlLedger(connection, name))))
 
     async def _prune(self, bus: Bus, database: Database) -> None:
         retention = Retention(database, self.settings)
@@ -231,5 +231,5 @@ class Store(Service):
 
 
 def _require_disk_space(database: Database) -> None:
-    if (room := database.room()) and room.is_short:
-        raise NoRoom(str(room))
+    if (room := database.disk_space()) and room.is_short:
+        raise DiskFull(str(room))

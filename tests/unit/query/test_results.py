@@ -9,7 +9,7 @@ from rayledger_proto.gaps import Gap
 from rayledger_query.authorization.authorized_ledger import AuthorizedLedger
 from rayledger_query.authorization.permissions import Permissions
 from rayledger_query.incidents import list_incidents
-from rayledger_query.lookup import Target, find_objects
+from rayledger_query.lookup import ObjectSelector, find_objects
 from rayledger_query.postmortem import postmortem
 from rayledger_query.reader import LedgerReader
 from rayledger_query.show import NoVersion, object_at
@@ -22,7 +22,7 @@ from rayledger_storage.file import open_ledger
 from tests.support.ledger import Story, append
 from tests.support.scenes import World, app
 
-CHAT = Target("RayService", "chat")
+CHAT = ObjectSelector("RayService", "chat")
 WATCHER_DOWN = "the watcher is not running"
 
 
@@ -84,7 +84,7 @@ def test_an_object_that_did_not_exist_yet_is_an_answer_and_not_an_error(reader):
 )
 def test_an_unknown_object_comes_with_a_remedy(reader, kind, name, remedy):
     with pytest.raises(UserError) as raised:
-        find_objects(reader, Target(kind, name))
+        find_objects(reader, ObjectSelector(kind, name))
     assert (raised.value.problem, raised.value.remedy) == (f"the ledger has no {kind.lower()}/{name}", remedy)
 
 

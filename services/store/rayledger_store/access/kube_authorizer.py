@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Collection
 
 from rayledger_core.ray.kinds import KINDS, RAY_KINDS, WATCHED_KINDS
 from rayledger_proto.base import Json
-from rayledger_query.authorization.permissions import Permissions, Places
+from rayledger_query.authorization.permissions import Namespaces, Permissions
 from rayledger_query.ledger import AUDIENCE
 from rayledger_runtime import rights
 from rayledger_runtime.errors import UserError
@@ -66,7 +66,7 @@ class KubeAuthorizer:
         # Where the watcher is confined to some namespaces, the right to all of those is the right everywhere.
         everywhere = everywhere or bool(self._watched and namespaces == known)
 
-        def normalized(places: Places) -> Places:
+        def normalized(places: Namespaces) -> Namespaces:
             if places is None or (self._watched and places == known):
                 return None if everywhere else namespaces
             return places
@@ -77,10 +77,10 @@ class KubeAuthorizer:
         logs = None if all_logs else await self._where(user, LOGS, namespaces)
         return Permissions(name, None if everywhere else namespaces, normalized(logs), kinds)
 
-    async def _kinds(self, user: Json, kinds: Collection[str], among: frozenset[str]) -> dict[str, Places]:
+    async def _kinds(self, user: Json, kinds: Collection[str], among: frozenset[str]) -> dict[str, Namespaces]:
         """Where the user may list each. One that they may list nowhere is left out."""
 
-        async def places(kind: str) -> Places:
+        async def places(kind: str) -> Namespaces:
             listing = {"verb": "list", "group": KINDS[kind].group, "resource": KINDS[kind].plural}
             return None if await self._may(user, listing, "") else await self._where(user, listing, among)
 

@@ -9,7 +9,7 @@ from typing import Protocol, TypeVar
 
 from aiohttp import web
 
-from rayledger_query.freshness import cluster_name, limits
+from rayledger_query.freshness import access_restrictions, cluster_name
 from rayledger_query.ledger import Ledger
 from rayledger_query.projections.async_ledger import AsyncLedger
 from rayledger_query.projections.queries import LiveQueries, QueryContext
@@ -92,7 +92,7 @@ class _Handlers:
                 variables["zone"] = url.zone()
                 query = await self._open(request)
                 variables |= {"head": query.head, "now": query.now, "version": _version(query)}
-                variables |= {"cluster": cluster_name(query.head), "limits": limits(query.head)}
+                variables |= {"cluster": cluster_name(query.head), "limits": access_restrictions(query.head)}
                 return await _respond(template, variables | await page(self._queries, query, url), 200)
             except Exception as error:
                 status = _status(error)

@@ -19,7 +19,7 @@ from rayledger_proto.probes import ContainerCaptured
 from rayledger_query import pagination
 from rayledger_query.authorization.authorized_ledger import AuthorizedLedger, Forbidden
 from rayledger_query.authorization.permissions import Permissions
-from rayledger_query.authorization.redaction import NOBODY
+from rayledger_query.authorization.redaction import NO_OWNER
 from rayledger_query.authorization.visibility import RULES
 from rayledger_query.ledger import EventQuery, ObjectQuery
 from rayledger_runtime.bus import Delivery
@@ -159,7 +159,7 @@ async def test_a_reader_sees_only_the_kinds_that_they_may_list(ledger, recording
     for kinds in (["RayCluster"], ["RayService"], ["RayJob", *chance.sample(KINDS, 5)]):
         filtered = AuthorizedLedger(reader, listing(*kinds, places=None))
         assert {each.kind for each in pagination.objects(filtered, ObjectQuery())} == recorded & set(kinds)
-        about = {each.about.kind for each in payloads(filtered, Payload) if each.about} - {NOBODY.kind}
+        about = {each.about.kind for each in payloads(filtered, Payload) if each.about} - {NO_OWNER.kind}
         assert about == recorded & set(kinds)
         assert {ref.kind for each in payloads(filtered, IncidentChanged) for ref in each.incident.affected} <= set(
             kinds
