@@ -77,8 +77,8 @@ def test_3_a_slow_import_gets_one_put_though_reconciler_and_prober_are_killed(ku
 
 
 def test_4_limits_without_requests_are_fine_and_a_planner_error_stops_one_object(kube, rayledger, tmp_path):
-    crash = "    cluster = draft.owner\n    assert cluster.name != 'poison', 'planted'\n"
-    rayledger(env=edited_core(tmp_path, "planners/cluster/__init__.py", "    cluster = draft.owner\n", crash))
+    crash = "    paused = plan.check_paused()\n    assert cluster.name != 'poison', 'planted'\n"
+    rayledger(env=edited_core(tmp_path, "planners/cluster/__init__.py", "    paused = plan.check_paused()\n", crash))
     limits_only = sleeping_cluster("limits")
     container = limits_only["spec"]["headGroupSpec"]["template"]["spec"]["containers"][0]
     container["resources"] = {"limits": {"cpu": "1", "memory": "1G"}}

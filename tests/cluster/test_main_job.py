@@ -69,7 +69,7 @@ def test_a_service_heals_itself_and_its_history_replays(kube, ray_image, rayledg
     assert (restarts("--at", before), restarts()) == (0, 1)
 
     assert_replays(ledger)
-    edit = edited_core(tmp_path, "planners/service/serve.py", "if missing and last.incarnation !=", "if last is")
+    edit = edited_core(tmp_path, "planners/service/serve.py", "if missing and restarted:", "if False:")
     command = [RAYLEDGER, "replay", "--server", ledger.url]
     replayed = subprocess.run(command, env=os.environ | edit, capture_output=True, text=True)
     assert replayed.returncode == 1, replayed.stderr

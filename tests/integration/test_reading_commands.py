@@ -171,7 +171,7 @@ def test_replay_exits_1_with_a_diff_once_a_planner_has_changed(reading, monkeypa
     assert decisions("raycluster/first") == 1
     assert decisions("--until", between.isoformat()) == 1
     assert decisions("--since", story.events[-1].position) == 1
-    monkeypatch.setitem(PLANNERS, "RayCluster", lambda draft: None)
+    monkeypatch.setitem(PLANNERS, "RayCluster", lambda plan: None)
     code, out, _ = read()
     assert code == 1
     assert "raycluster/first -n ml at " in out

@@ -4,14 +4,14 @@ import itertools
 
 import pytest
 
-from rayledger_core.planners import plan_builder as draft
-from rayledger_core.planners import status_writer as status
+from rayledger_core.planners import status_writer
 from rayledger_core.planners.cluster import head
 from rayledger_core.planners.job import running, submitting
-from rayledger_core.planners.service import rollout, serve
-from rayledger_core.ray import labels, names, specs
-from rayledger_core.state import Pod, View
-from rayledger_core.state import cache as index
+from rayledger_core.planners.plan_builder import PlanBuilder
+from rayledger_core.planners.service import clusters, serve
+from rayledger_core.ray import labels, names
+from rayledger_core.ray.model import RaySpec
+from rayledger_core.state import Pod, View, cache
 from rayledger_prober import submission
 from rayledger_proto.gaps import Gap
 from rayledger_reconciler import term
@@ -39,25 +39,26 @@ def focus(plant, disturbance, *changes):
 
 def trusting_its_memory_of_having_sent_the_config(plant):
     """Founding incident 1: the apps vanish with the head's state, and never come back."""
-    real = serve._need
+    real = serve._reason_to_send
 
-    def need(wanted, record, *rest):
-        sent = record.accepted and record.accepted.config_id == wanted.config_id and not record.intent
-        return None if sent else real(wanted, record, *rest)
+    def reason_to_send(head, config):
+        accepted = head.record.accepted
+        sent = accepted and accepted.config_id == config.config_id and not head.record.intent
+        return None if sent else real(head, config)
 
-    plant(serve, "_need", need)
+    plant(serve, "_reason_to_send", reason_to_send)
 
 
 def taking_a_build_for_a_missing_app(plant):
     """Founding incident 3: an app that lists no deployments yet is sent again, which restarts its import."""
-    real = serve._need
+    real = serve._reason_to_send
 
-    def need(wanted, record, probe, state):
-        if any(app.status == "DEPLOYING" and not app.deployments for app in state.apps.values()):
-            return serve.Need("apps-missing", "it has no deployments", serve.backoff(1, 2, 2))
-        return real(wanted, record, probe, state)
+    def reason_to_send(head, config):
+        if head.is_building:
+            return serve.SendReason("apps-missing", "it has no deployments", serve.backoff(1, 2, 2))
+        return real(head, config)
 
-    plant(serve, "_need", need)
+    plant(serve, "_reason_to_send", reason_to_send)
     plant(submission, "reason_not_to_send", lambda *_: None)
 
 
@@ -68,18 +69,18 @@ def creating_a_head_on_the_word_of_a_stale_watch(plant):
     focus(plant, faults.stale_watch, faults.pod_death, faults.edit)
     plant(View, "reflects", lambda *_: True)
     plant(LiveReader, "require_no_head", unchecked)
-    plant(head, "_spares", lambda *_: [])
+    plant(head, "_duplicates", lambda *_: [])
 
 
 def retiring_the_old_cluster_once_the_new_one_is_ready(plant):
-    real = rollout.retire
+    real = clusters.retire
 
-    def retire(draft, roles):
-        if roles.active and roles.pending and roles.pending.status.get("state") == "ready":
-            draft.delete("retire", "RayCluster", "its successor is ready", [roles.active])
-        real(draft, roles)
+    def retire(plan, rollout):
+        if rollout.active and rollout.pending and rollout.pending.status.state == "ready":
+            plan.delete([rollout.active], lane="retire", noun="RayCluster", because="its successor is ready")
+        real(plan, rollout)
 
-    plant(rollout, "retire", retire)
+    plant(clusters, "retire", retire)
 
 
 def deleting_a_head_that_has_restarted(plant):
@@ -88,43 +89,43 @@ def deleting_a_head_that_has_restarted(plant):
 
 
 def submitting_again_to_a_head_that_restarted(plant):
-    real, loss = submitting._post, running._loss
+    real, why_lost = submitting._submit_over_http, running._why_lost
 
-    def post(run, attempt):
-        return real(run, attempt.model_copy(update={"incarnation": run.answer.incarnation}))
+    def submit(ctx, attempt):
+        return real(ctx, attempt.model_copy(update={"incarnation": ctx.answer.incarnation}))
 
     focus(plant, faults.crash_at_a_write, faults.pod_death)
-    plant(running, "_loss", lambda run: None if run.cluster and run.spec.mode == "HTTPMode" else loss(run))
-    plant(submitting, "_post", post)
+    plant(running, "_why_lost", lambda ctx: None if ctx.cluster and ctx.spec.mode == "HTTPMode" else why_lost(ctx))
+    plant(submitting, "_submit_over_http", submit)
 
 
 def owning_pods_by_their_labels_alone(plant):
-    real = index._link
+    real = cache._owner_key
 
-    def link(obj):
+    def owner_key(obj):
         cluster = obj.ref.kind == "Pod" and obj.labels.get(labels.CLUSTER)
         return ("RayCluster", obj.ref.namespace, cluster) if cluster else real(obj)
 
-    plant(index, "_link", link)
+    plant(cache, "_owner_key", owner_key)
 
 
 def ignoring_managed_by(plant):
-    plant(specs, "managed_elsewhere", lambda _: False)
+    plant(RaySpec, "managed_elsewhere", False)
 
 
 def putting_the_time_into_the_status(plant):
-    real = status.write
+    real = status_writer.write
 
-    def write(draft, fields, conditions):
-        draft.due(draft.now + serve.backoff(1, 10, 10))
-        real(draft, fields | {"reason": f"looked at {draft.now:%M:%S}"}, conditions)
+    def write(plan, fields, conditions):
+        plan.is_due(plan.now + serve.backoff(1, 10, 10))
+        real(plan, fields | {"reason": f"looked at {plan.now:%M:%S}"}, conditions)
 
-    plant(status, "write", write)
+    plant(status_writer, "write", write)
 
 
 def naming_pods_by_a_counter(plant):
     numbers = itertools.count()
-    plant(draft.PlanBuilder, "suffix", lambda *_: names.suffix(next(numbers)))
+    plant(PlanBuilder, "name_suffix", lambda *_: names.suffix(next(numbers)))
 
 
 def holding_the_lease_for_less_than_a_slow_renewal_takes(plant):

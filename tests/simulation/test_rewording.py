@@ -112,18 +112,18 @@ def changing_findings(**changes):
 
 
 def dropping_events(patch):
-    patch(PlanBuilder, "announce", lambda *_, **__: None)
+    patch(PlanBuilder, "record_event", lambda *_, **__: None)
 
 
 def repeating_an_event_for_each_generation(patch):
-    real = PlanBuilder.announce
+    real = PlanBuilder.record_event
 
     def keyed(plan, reason, message, **options):
         real(plan, reason, message, **options)
         if plan.owner.generation > 1:
             real(plan, reason, message, key=plan.owner.generation)
 
-    patch(PlanBuilder, "announce", keyed)
+    patch(PlanBuilder, "record_event", keyed)
 
 
 def leaving_out_a_jobs_message(patch):

@@ -55,7 +55,7 @@ def reword(monkeypatch, wording):
 
     for name in ("stall", "wait"):
         wrap(PlanBuilder, name, lambda real, plan, reason, message: real(plan, reason, said(message)))
-    wrap(PlanBuilder, "announce", event)
+    wrap(PlanBuilder, "record_event", event)
     wrap(status_writer, "write", status)
     wrap(engine, "decide", decision)
     wrap(IncidentTracker, "record", finding)

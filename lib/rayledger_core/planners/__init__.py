@@ -1,16 +1,22 @@
-"""The planners. Each compares what is wanted with what is seen, and reads nothing but its arguments."""
+"""The planners. Each compares the desired state with the observed one, and reads nothing but its arguments."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from rayledger_core.masking import scrub
 from rayledger_core.planners import cluster, job, service, status_writer
 from rayledger_core.planners.plan_builder import PlanBuilder
-from rayledger_core.ray import specs
-from rayledger_core.state import KubeObject, View
+from rayledger_core.state import KubeObject, RayObject, View
 from rayledger_proto.actions import Action
 from rayledger_proto.policy import Policy
+
+PLANNERS: dict[str, Callable[[PlanBuilder[Any]], None]] = {
+    "RayCluster": cluster.reconcile,
+    "RayService": service.reconcile,
+    "RayJob": job.reconcile,
+}
 
 
 @dataclass(frozen=True)
@@ -18,38 +24,32 @@ class Plan:
     actions: tuple[Action, ...] = ()
     wake_at: datetime | None = None
     error: str = ""
+    """Set if the planner raised. The actions then only report that."""
     can_wait: bool = False
-    """It only reports progress, which a later status will overtake."""
-
-
-PLANNERS: dict[str, Callable[[PlanBuilder], None]] = {
-    "RayCluster": cluster.plan,
-    "RayService": service.plan,
-    "RayJob": job.plan,
-}
+    """Whether it only reports progress, which a later status will overtake."""
 
 
 def decide(view: View, owner: KubeObject, now: datetime, policy: Policy) -> Plan:
-    """What to do about one owner now, and when to look again if nothing changes."""
-    if not view.complete or specs.managed_elsewhere(owner.body):
+    """What to do about one Ray object now, and when to look again if nothing changes."""
+    if not view.complete or not isinstance(owner, RayObject) or owner.spec.managed_elsewhere:
         return Plan()
-    if (until := _busy_until(view, owner)) and now < until:
+    if (until := _expecting_writes_until(view, owner)) and now < until:
         return Plan(wake_at=until)
-    draft, error = PlanBuilder(view, owner, now, policy), ""
+    plan, error = PlanBuilder(view, owner, now, policy), ""
     try:
-        PLANNERS[owner.ref.kind](draft)
+        PLANNERS[owner.kind](plan)
     except Exception as raised:
         error = scrub(f"{type(raised).__name__}: {raised}")[:500]
-        draft = PlanBuilder(view, owner, now, policy)
-        draft.stall("PlannerError", f"rayledger cannot plan this object, and leaves it as it is: {error}")
-        status_writer.write(draft, {}, status_writer.progress(draft))
-    can_wait = draft.starting and [action.lane for action in draft.actions] == ["status"]
-    return Plan(tuple(draft.actions), draft.wake_at, error, can_wait)
+        plan = PlanBuilder(view, owner, now, policy)
+        plan.stall("PlannerError", f"rayledger cannot plan this object, and leaves it as it is: {error}")
+        status_writer.write(plan, {}, {})
+    can_wait = plan.starting and [action.lane for action in plan.actions] == [status_writer.LANE]
+    return Plan(tuple(plan.actions), plan.wake_at, error, can_wait)
 
 
-def _busy_until(view: View, owner: KubeObject) -> datetime | None:
+def _expecting_writes_until(view: View, owner: RayObject) -> datetime | None:
     """Planning from a view that lacks our own last writes would repeat them."""
-    memory = view.reconcile_state(owner)
-    if memory.expectations:
-        return memory.expectations.until
-    return None if all(map(view.reflects, memory.awaited)) else memory.awaited_until
+    state = view.reconcile_state(owner)
+    if state.expectations:
+        return state.expectations.until
+    return None if all(map(view.reflects, state.awaited)) else state.awaited_until

@@ -1,24 +1,30 @@
-"""A plan in the making: the actions so far, what stands in the way, and when to look again."""
+"""What a planner writes to: the actions so far, what the status should report, and when to look again.
 
-from collections.abc import Mapping
+Every action has a lane. The actions of one lane run in order and back off together; lanes are independent.
+"""
+
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
 from rayledger_core.builders import recipes, updates
 from rayledger_core.kube.digests import digest
+from rayledger_core.kube.durations import parse_duration
 from rayledger_core.ray import labels, names
 from rayledger_core.ray.validation import Problem
-from rayledger_core.state import KubeObject, View
+from rayledger_core.state import KubeObject, RayCluster, RayObject, View
 from rayledger_core.state.reconcile_state import ActionFailure, PendingRayAction, Submission
 from rayledger_proto.actions import Action, Announce, Create, Delete, PatchMetadata, Recipe, Update
 from rayledger_proto.base import Json, Ref
 from rayledger_proto.policy import Policy
 
+Owner_co = TypeVar("Owner_co", bound=RayObject, covariant=True)
+
 MESSAGE_LENGTH = 900
 PROBLEMS_SHOWN = 5
 MAX_PODS = 1000
-"""In one action, so that a decision fits in a message. The rest follow in the next."""
+"""In one action, so that a decision fits in a message. The rest follow in the next decision."""
 
 
 @dataclass(frozen=True)
@@ -29,184 +35,241 @@ class Reason:
     message: str = ""
 
 
+@dataclass(frozen=True)
+class DesiredObject:
+    """An object as built from the masked owner, and the recipe by which the executor builds the real one."""
+
+    ref: Ref
+    body: Json
+    recipe: Recipe
+
+    def create(self, *, lane: str, noun: str, because: str) -> Create:
+        return Create(lane=lane, noun=noun, because=because, target=self.ref, recipe=self.recipe)
+
+    def update(self, live: KubeObject | None = None, *, lane: str, because: str) -> Update:
+        """Leave out `live` for a kind that is not watched. It is then created if it is missing, with no Event."""
+        target, noun = (live.ref, live.kind) if live else (self.ref, "")
+        return Update(lane=lane, noun=noun, because=because, target=target, recipe=self.recipe)
+
+
+class PlanBuilder(Generic[Owner_co]):
+    def __init__(self, view: View, owner: Owner_co, now: datetime, policy: Policy) -> None:
+        self.view, self.objects, self.owner, self.now, self.policy = view, view.objects, owner, now, policy
+        self.reconcile_state = view.reconcile_state(owner)
+        self.actions: list[Action] = []
+        self.wake_at: datetime | None = None
+        self.stalls: list[Reason] = []
+        """What will not improve until someone changes something. It becomes the `Stalled` condition."""
+        self.waits: list[Reason] = []
+        """What is under way, or is being retried. It becomes the `Reconciling` condition."""
+        self.hold_observed_generation = False
+        """Set while a lagging `observedGeneration` is the only sign of an edit that no operator has acted on."""
+        self.starting = False
+        """Whether the owner is on its way up for the first time, with nothing wrong."""
+
+    def is_due(self, time: datetime) -> bool:
+        """Whether that time has come. If not, the owner is planned again when it does."""
+        if time > self.now:
+            self.wake_at = min(time, self.wake_at or time)
+        return time <= self.now
+
+    def name_suffix(self, *parts: object) -> str:
+        """Differs in each decision, so that no name is used twice."""
+        return names.suffix(self.owner.uid, self.view.position, self.now.timestamp(), *parts)
+
+    # Actions
+
+    def do(self, *actions: Action) -> None:
+        """Adds the actions of one lane, unless they would change a paused cluster, or the lane is backing off."""
+        if paused := self._paused_cluster(actions):
+            self._report_pause(paused)
+            return
+        failure = self.report_last_failure(actions[0])
+        if failure is None or self.is_due(_retry_at(failure)):
+            self.actions += actions
+
+    def has_planned(self, lane: str) -> bool:
+        return any(action.lane == lane for action in self.actions)
+
+    def build(
+        self,
+        builder: str,
+        params: Json | None = None,
+        *,
+        using: KubeObject | None = None,
+        source: Json | None = None,
+        body: Json | None = None,
+    ) -> DesiredObject:
+        """Runs a builder on the owner, or on `source`, its last valid spec. Pass `body` if it is built already."""
+        inputs = recipes.BuildInputs(source or self.owner.body, params or {}, self.policy, using.body if using else {})
+        body = body or recipes.build(builder, inputs)
+        recipe = Recipe(
+            builder=builder,
+            source=self.owner.ref,
+            generation=self.owner.generation,
+            using=using.ref if using else None,
+            kept=inputs.source is not self.owner.body,
+            params=inputs.params,
+            digest=digest(body),
+        )
+        return DesiredObject(Ref(kind=body["kind"], namespace=self.owner.namespace, name=names.of(body)), body, recipe)
+
+    def create_or_update(self, desired: DesiredObject, because: str = "it differs from the spec") -> None:
+        if action := self.action_to_match(desired, because):
+            self.do(action)
+
+    def action_to_match(self, desired: DesiredObject, because: str) -> Action | None:
+        """The action that makes an object of a watched kind what it should be. None if it already is."""
+        ref, lane = desired.ref, str(desired.ref)
+        if not self.view.covers(ref.kind, ref.namespace):
+            why = self.view.unseen_in(ref.namespace).get(ref.kind, "not watched")
+            self.stall("MissingRight", f"cannot keep {ref}: {why}")
+            return None
+        live = self.objects.named(ref.kind, ref.namespace, ref.name)
+        if live is None or self.objects.parent(live) is not self.owner:
+            return desired.create(lane=lane, noun=ref.kind, because=f"{ref} does not exist")
+        if updates.must_be_recreated(live.body, desired.body):
+            because = "a headless Service cannot change its type"
+            return Delete(lane=lane, noun=ref.kind, because=because, targets=(live.ref,))
+        if updates.up_to_date(live.body, desired.body) or self.already_updated(lane, desired, live):
+            return None
+        return desired.update(live, lane=lane, because=because)
+
+    def already_updated(self, lane: str, desired: DesiredObject, live: KubeObject) -> bool:
+        """A webhook or an old CRD may undo an update. Making it again at the same version would go on for ever."""
+        return self.reconcile_state.settled.get(lane) == (desired.recipe.digest, live.version)
+
+    def delete(self, objects: Iterable[KubeObject], *, lane: str, noun: str, because: str) -> None:
+        """Those that are not terminating already."""
+        if targets := tuple(obj.ref for obj in objects if not obj.deleted_at):
+            self.do(Delete(lane=lane, noun=noun, because=because, targets=targets[:MAX_PODS]))
+
+    def restore_labels(self, child: KubeObject, expected: dict[str, str]) -> None:
+        """Puts back only the missing ones, because another operator may have chosen other values."""
+        missing = {key: value for key, value in expected.items() if key not in child.labels}
+        if missing and child.owner_uid == self.owner.uid and not child.deleted_at:
+            because, metadata = f"{child.ref} has lost its labels", {"labels": missing}
+            self.do(PatchMetadata(lane=f"relabel/{child.name}", because=because, target=child.ref, metadata=metadata))
+
+    def add_finalizer(self, finalizer: str, because: str) -> None:
+        self._set_finalizers([*self.owner.finalizers, finalizer], because)
+
+    def remove_finalizer(self, finalizer: str, because: str) -> None:
+        self._set_finalizers([each for each in self.owner.finalizers if each != finalizer], because)
+
+    def _set_finalizers(self, finalizers: list[str], because: str) -> None:
+        target, version, metadata = self.owner.ref, self.owner.version, {"finalizers": finalizers}
+        self.do(PatchMetadata(lane="finalizer", because=because, target=target, metadata=metadata, version=version))
+
+    # Reporting
+
+    def record_event(
+        self, reason: str, message: str, *, key: object = "", type: Literal["Normal", "Warning"] = "Warning"
+    ) -> None:
+        """A Kubernetes Event on the owner, recorded once for each reason and key."""
+        once, lane = f"{reason}/{digest(key)}", f"event/{reason}"
+        if once not in self.reconcile_state.announced:
+            self.do(Announce(lane=lane, type=type, reason=reason, because=message[:MESSAGE_LENGTH], key=once))
+
+    def stall(self, reason: str, message: str) -> None:
+        self.stalls.append(Reason(reason, message))
+        self.record_event(reason, message, key=message)
+
+    def wait(self, reason: str, message: str) -> None:
+        self.waits.append(Reason(reason, message))
+
+    def report_last_failure(self, action: Action) -> ActionFailure | None:
+        """The last failure in this action's lane, unless the spec has changed since."""
+        failure = self.reconcile_state.failures.get(action.lane)
+        if failure is None or failure.generation != self.owner.generation:
+            return None
+        if failure.error and not isinstance(action, Announce):
+            self.waits.insert(0, Reason(_failure_reason(failure), failure.error))
+        return failure
+
+    def check_valid(self, serve_config_error: str = "") -> bool:
+        """Whether the owner's spec can be acted on. Whatever is wrong with it is reported."""
+        owner = self.owner
+        problems = [Problem("spec", owner.omitted, "invalid")] if owner.omitted else owner.problems
+        invalid, unsupported, warnings = (
+            [str(each) for each in problems if each.level == level] for level in ("invalid", "unsupported", "warning")
+        )
+        if serve_config_error and not owner.omitted:
+            invalid.append(serve_config_error)
+        if invalid:
+            self.stall(f"Invalid{owner.kind}Spec", _summary(invalid))
+        if unsupported:
+            self.stall("UnsupportedField", _summary(unsupported))
+        if warnings:
+            self.record_event("QuestionableSpec", _summary(warnings), key=_summary(warnings))
+        return not (invalid or unsupported)
+
+    def check_paused(self) -> bool:
+        """Whether the owner, one of its ancestors or its namespace is paused. If so, that is reported."""
+        scopes = [*self.objects.owner_chain(self.owner), self.objects.named("Namespace", "", self.owner.namespace)]
+        if paused := next((each for each in scopes if each and _is_paused(each)), None):
+            self._report_pause(paused)
+        return paused is not None
+
+    def _paused_cluster(self, actions: Iterable[Action]) -> KubeObject | None:
+        """An owner that is not paused itself must still leave a paused cluster alone."""
+        changed = (obj for action in actions for ref in _existing_targets(action) if (obj := self.objects.get(ref.uid)))
+        owners = (each for obj in changed for each in self.objects.owner_chain(obj))
+        return next((each for each in owners if isinstance(each, RayCluster) and _is_paused(each)), None)
+
+    def _report_pause(self, paused: KubeObject) -> None:
+        self.wait("Paused", f"{paused.ref} has the annotation {labels.PAUSED}, so it is not changed")
+
+
+def annotate(
+    obj: KubeObject, annotations: Mapping[str, str | None], *, lane: str, because: str, if_unchanged: bool = False
+) -> PatchMetadata:
+    """None removes an annotation. With `if_unchanged`, the patch applies only at the version that the planner saw."""
+    metadata, version = {"annotations": dict(annotations)}, obj.version if if_unchanged else None
+    return PatchMetadata(lane=lane, because=because, target=obj.ref, metadata=metadata, version=version)
+
+
+def duration_annotation(obj: KubeObject, key: str) -> timedelta | None:
+    """None if it is missing or cannot be read."""
+    try:
+        return parse_duration(obj.annotations.get(key, ""))
+    except ValueError:
+        return None
+
+
 def backoff(count: int, first: float, longest: float) -> timedelta:
     """The pause after the `count`th try in a row."""
     return timedelta(seconds=min(first * 2 ** min(count - 1, 20), longest))
 
 
-def expiry(last: Submission | PendingRayAction | None) -> timedelta:
+def prober_timeout(last: Submission | PendingRayAction | None) -> timedelta:
     """How long the prober has to begin an action. A slow API server can use up the usual time on every try."""
     return timedelta(seconds=60 if last and last.expired else 15)
 
 
-def retry_at(setback: ActionFailure) -> datetime:
-    if setback.outcome == "stale":
-        return setback.at + backoff(setback.count, 0.05, 10)
-    return setback.at + backoff(setback.count, 1, 10 if setback.outcome == "deferred" else 60)
+def _retry_at(failure: ActionFailure) -> datetime:
+    if failure.outcome == "stale":
+        return failure.at + backoff(failure.count, 0.05, 10)
+    return failure.at + backoff(failure.count, 1, 10 if failure.outcome == "deferred" else 60)
 
 
-class PlanBuilder:
-    def __init__(self, view: View, owner: KubeObject, now: datetime, policy: Policy) -> None:
-        self.view, self.owner, self.now, self.policy = view, owner, now, policy
-        self.memory = view.reconcile_state(owner)
-        self.actions: list[Action] = []
-        self.wake_at: datetime | None = None
-        self.stalls: list[Reason] = []
-        """What will not mend until someone changes something."""
-        self.waits: list[Reason] = []
-        """What is under way, or is being retried."""
-        self.edit_unsettled = False
-        """Whether `observedGeneration` must stay behind, as the only sign of an edit that no operator has acted on."""
-        self.starting = False
-        """Whether the owner is on its way up for the first time, with nothing wrong."""
-
-    def due(self, time: datetime) -> bool:
-        """Whether that time has come. If not, the owner is looked at again when it does."""
-        if time > self.now:
-            self.wake_at = min(time, self.wake_at or time)
-        return time <= self.now
-
-    def do(self, *actions: Action) -> None:
-        """Adds the actions of one lane, unless the lane is backing off after a failure."""
-        if paused := next(filter(None, map(self._paused_target, actions)), None):
-            self.report_pause(paused)
-            return
-        setback = self.note_setback(actions[0])
-        if setback is None or self.due(retry_at(setback)):
-            self.actions += actions
-
-    def note_setback(self, action: Action) -> ActionFailure | None:
-        """Reports the last failure in this action's lane, unless the spec has changed since."""
-        setback = self.memory.failures.get(action.lane)
-        if setback is None or setback.generation != self.owner.generation:
-            return None
-        if setback.error and not isinstance(action, Announce):
-            self.waits.insert(0, Reason(_failure(setback), setback.error))
-        return setback
-
-    def announce(
-        self, reason: str, message: str, *, key: object = "", type: Literal["Normal", "Warning"] = "Warning"
-    ) -> None:
-        """A Kubernetes Event, made once for each reason and key."""
-        mark = f"{reason}/{digest(key)}"
-        if mark not in self.memory.announced:
-            self.do(
-                Announce(lane=f"event/{reason}", type=type, reason=reason, because=message[:MESSAGE_LENGTH], key=mark)
-            )
-
-    def stall(self, reason: str, message: str) -> None:
-        self.stalls.append(Reason(reason, message))
-        self.announce(reason, message, key=message)
-
-    def wait(self, reason: str, message: str) -> None:
-        self.waits.append(Reason(reason, message))
-
-    def check_spec(self, more: list[Problem] | None = None) -> list[Problem]:
-        """Reports what is wrong with the owner, and returns the problems that block."""
-        kind = self.owner.ref.kind
-        omitted = [Problem("spec", self.owner.omitted, "invalid")] if self.owner.omitted else []
-        problems = omitted or [*self.owner.problems, *(more or ())]
-        for level, reason in (("invalid", f"Invalid{kind}Spec"), ("unsupported", "UnsupportedField")):
-            if found := [problem for problem in problems if problem.level == level]:
-                self.stall(reason, _listed(found))
-        if found := [problem for problem in problems if not problem.blocks]:
-            self.announce("QuestionableSpec", _listed(found), key=_listed(found))
-        return [problem for problem in problems if problem.blocks]
-
-    def paused_by(self) -> Ref | None:
-        objects = self.view.objects
-        holders = [*objects.owner_chain(self.owner), objects.named("Namespace", "", self.owner.ref.namespace)]
-        return next((each.ref for each in holders if each and each.annotations.get(labels.PAUSED) == "true"), None)
-
-    def report_pause(self, holder: Ref) -> None:
-        self.wait("Paused", f"{holder} has the annotation {labels.PAUSED}, so it is not changed")
-
-    def _paused_target(self, action: Action) -> Ref | None:
-        """An owner that is not paused itself must still leave a paused cluster alone."""
-        objects = self.view.objects
-        refs = action.targets if isinstance(action, Delete) else ()
-        refs = (action.target,) if isinstance(action, Update | PatchMetadata) else refs
-        lines = (objects.owner_chain(obj) for ref in refs if (obj := objects.get(ref.uid)))
-        clusters = (each for line in lines for each in line if each.ref.kind == "RayCluster")
-        return next((each.ref for each in clusters if each.annotations.get(labels.PAUSED) == "true"), None)
-
-    def suffix(self, *parts: object) -> str:
-        """Differs in each decision, so that no name is used twice."""
-        return names.suffix(self.owner.uid, self.view.position, self.now.timestamp(), *parts)
-
-    def recipe(
-        self, builder: str, params: Json | None = None, *, body: Json | None = None, using: KubeObject | None = None
-    ) -> tuple[Recipe, Json]:
-        """A recipe with the owner as its source, and the masked object that it gives. `body` is the last valid spec."""
-        given = recipes.BuildInputs(body or self.owner.body, params or {}, self.policy, using.body if using else {})
-        built = recipes.build(builder, given)
-        return self.describe(builder, given, built, using), built
-
-    def describe(
-        self, builder: str, given: recipes.BuildInputs, built: Json, using: KubeObject | None = None
-    ) -> Recipe:
-        return Recipe(
-            builder=builder,
-            source=self.owner.ref,
-            generation=self.owner.generation,
-            using=using.ref if using else None,
-            kept=given.source is not self.owner.body,
-            params=given.params,
-            digest=digest(built),
-        )
-
-    def ref(self, built: Json) -> Ref:
-        return Ref(kind=built["kind"], namespace=self.owner.ref.namespace, name=names.of(built))
-
-    def converge(self, recipe: Recipe, built: Json, because: str = "it differs from the spec") -> Action | None:
-        """The action that makes a watched object match its recipe, if it does not already."""
-        target = self.ref(built)
-        lane, noun = str(target), target.kind
-        if not self.view.covers(target.kind, target.namespace):
-            why = self.view.unseen_in(target.namespace).get(target.kind, "not watched")
-            self.stall("MissingRight", f"cannot keep {target}: {why}")
-            return None
-        live = self.view.objects.named(target.kind, target.namespace, target.name)
-        if live is None or self.view.objects.parent(live) is not self.owner:
-            return Create(lane=lane, noun=noun, because=f"{target} does not exist", target=target, recipe=recipe)
-        if updates.must_be_recreated(live.body, built):
-            return Delete(
-                lane=lane, noun=noun, because="a headless Service cannot change its type", targets=(live.ref,)
-            )
-        # A webhook may undo our update. Making it again at the same version would go on for ever.
-        if updates.up_to_date(live.body, built) or self.memory.settled.get(lane) == (recipe.digest, live.version):
-            return None
-        return Update(lane=lane, noun=noun, because=because, target=live.ref, recipe=recipe)
-
-    def delete(self, lane: str, noun: str, because: str, objects: list[KubeObject]) -> None:
-        if targets := tuple(obj.ref for obj in objects if not obj.deleted_at):
-            self.do(Delete(lane=lane, noun=noun, because=because, targets=targets[:MAX_PODS]))
-
-    def set_finalizer(self, finalizer: str, *, present: bool, because: str) -> None:
-        others = [each for each in self.owner.finalizers if each != finalizer]
-        metadata = {"finalizers": [*others, finalizer] if present else others}
-        owner = self.owner
-        self.do(
-            PatchMetadata(lane="finalizer", because=because, target=owner.ref, metadata=metadata, version=owner.version)
-        )
-
-
-def annotate(
-    obj: KubeObject, annotations: Mapping[str, str | None], *, lane: str, because: str, cas: bool = False
-) -> PatchMetadata:
-    metadata = {"annotations": dict(annotations)}
-    return PatchMetadata(
-        lane=lane, because=because, target=obj.ref, metadata=metadata, version=obj.version if cas else None
-    )
-
-
-def _failure(setback: ActionFailure) -> str:
-    if setback.outcome == "deferred":
+def _failure_reason(failure: ActionFailure) -> str:
+    if failure.outcome == "deferred":
         return "DeleteCapReached"
-    verb = {"create": "Create", "create-pods": "Create", "delete": "Delete"}.get(setback.step.do, "Update")
-    return f"Failed{verb}{setback.step.noun}"
+    verb = {"create": "Create", "create-pods": "Create", "delete": "Delete"}.get(failure.step.do, "Update")
+    return f"Failed{verb}{failure.step.noun}"
 
 
-def _listed(problems: list[Problem]) -> str:
+def _existing_targets(action: Action) -> tuple[Ref, ...]:
+    if isinstance(action, Delete):
+        return action.targets
+    return (action.target,) if isinstance(action, Update | PatchMetadata) else ()
+
+
+def _is_paused(obj: KubeObject) -> bool:
+    return obj.annotations.get(labels.PAUSED) == "true"
+
+
+def _summary(problems: list[str]) -> str:
     more = len(problems) - PROBLEMS_SHOWN
-    return "; ".join(map(str, problems[:PROBLEMS_SHOWN])) + (f"; and {more} more" if more > 0 else "")
+    return "; ".join(problems[:PROBLEMS_SHOWN]) + (f"; and {more} more" if more > 0 else "")

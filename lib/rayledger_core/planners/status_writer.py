@@ -1,17 +1,23 @@
-"""Writing status: conditions, and a patch that is never repeated."""
+"""Turns the status that a planner wants into a merge patch, and never repeats a patch that had no effect."""
 
 from dataclasses import dataclass
 
+from rayledger_core.kube import nested
+from rayledger_core.kube.timestamps import format_time
 from rayledger_core.masking.output import outline, rewrite_output
 from rayledger_core.planners.plan_builder import MESSAGE_LENGTH, PlanBuilder, Reason
-from rayledger_core.state.objects import format_time, mapping
+from rayledger_core.state import RayJob, RayObject
 from rayledger_core.state.reconcile_state import action_digest
 from rayledger_proto.actions import Announce, PatchStatus
 from rayledger_proto.base import Json
 
+LANE = "status"
+
 
 @dataclass(frozen=True)
 class Condition:
+    """A condition to write. A status of None is `Unknown`."""
+
     status: bool | None
     reason: str
     message: str = ""
@@ -21,87 +27,86 @@ Conditions = dict[str, Condition | None]
 """By type. None removes one; types not named stay as they are."""
 
 
-def holds_if(reasons: list[Reason]) -> Condition | None:
+def write(plan: PlanBuilder[RayObject], fields: Json, conditions: Conditions) -> None:
+    """Sets the given top-level fields, where None removes one, and reports the plan's stalls and waits."""
+    owner, pruned = plan.owner, plan.reconcile_state.pruned
+    if pruned:
+        plan.record_event(
+            "OutdatedCRD",
+            f"the installed {owner.kind} CRD is old, and drops status.{', status.'.join(pruned[:8])}. "
+            "rayledger works without them. Helm does not upgrade CRDs: apply newer ones with `kubectl replace`.",
+        )
+    # Other writes are about to change what there is to say.
+    if not all(isinstance(action, Announce) for action in plan.actions):
+        return
+    desired = fields | ({} if plan.hold_observed_generation else {"observedGeneration": owner.generation})
+    timestamp = {}
+    if isinstance(owner, RayJob):
+        # Its CRD has neither conditions nor an update time.
+        if reasons := [*plan.stalls, *plan.waits]:
+            desired["message"] = desired.get("message") or reasons[0].message[:MESSAGE_LENGTH]
+    else:
+        desired["conditions"] = _merge_conditions(plan, conditions | _kstatus_conditions(plan)) or None
+        timestamp = {"lastUpdateTime": format_time(plan.now)}
+    current = {key: value for key, value in owner.status.items() if key in desired}
+    if not (patch := _merge_patch(current, desired, pruned)):
+        return
+    # The watcher may have recorded only the outline of a message that was written whole.
+    if not _merge_patch(current, rewrite_output(owner.kind, {"status": desired}, outline)["status"], pruned):
+        return
+    because = "the status is out of date"
+    action = PatchStatus(lane=LANE, because=because, target=owner.ref, status=patch | timestamp, version=owner.version)
+    if plan.reconcile_state.settled.get(LANE) != (action_digest(action), owner.version):
+        plan.do(action)
+
+
+def conditions_are_pruned(plan: PlanBuilder[RayObject]) -> bool:
+    """Whether the installed CRD drops conditions, so that it is no use waiting for one to be stored."""
+    return "conditions" in plan.reconcile_state.pruned
+
+
+def _kstatus_conditions(plan: PlanBuilder[RayObject]) -> Conditions:
+    """The two that kstatus reads before `Ready`. It takes `Reconciling` first, so a stall must hide that one."""
+    return {"Stalled": _true_if(plan.stalls), "Reconciling": None if plan.stalls else _true_if(plan.waits[:3])}
+
+
+def _true_if(reasons: list[Reason]) -> Condition | None:
     if not reasons:
         return None
     return Condition(True, reasons[0].reason, "; ".join(dict.fromkeys(each.message for each in reasons)))
 
 
-def progress(draft: PlanBuilder) -> Conditions:
-    """The two that kstatus reads before `Ready`. It takes `Reconciling` first, so a stall must hide that one."""
-    return {"Stalled": holds_if(draft.stalls), "Reconciling": None if draft.stalls else holds_if(draft.waits[:3])}
-
-
-def write(draft: PlanBuilder, fields: Json, conditions: Conditions) -> None:
-    """Sets the given top-level fields; None removes one."""
-    owner, memory = draft.owner, draft.memory
-    if memory.pruned:
-        draft.announce(
-            "OutdatedCRD",
-            f"the installed {owner.ref.kind} CRD is old, and drops status.{', status.'.join(memory.pruned[:8])}. "
-            "rayledger works without them. Helm does not upgrade CRDs: apply newer ones with `kubectl replace`.",
-        )
-    # Other writes are about to change what there is to say.
-    if not all(isinstance(action, Announce) for action in draft.actions):
-        return
-    wanted = fields | ({} if draft.edit_unsettled else {"observedGeneration": owner.generation})
-    stamp = {"lastUpdateTime": format_time(draft.now)}
-    if owner.ref.kind != "RayJob":
-        wanted["conditions"] = _conditions(draft, conditions) or None
-    else:
-        # Its CRD has neither conditions nor an update time.
-        stamp = {}
-        if troubles := [*draft.stalls, *draft.waits]:
-            wanted["message"] = fields.get("message") or troubles[0].message[:MESSAGE_LENGTH]
-    seen = {key: value for key, value in owner.status.items() if key in wanted}
-    if not (patch := _difference(seen, wanted, "", memory.pruned)):
-        return
-    # The watcher may have recorded only the outline of a message that was written whole.
-    outlined = rewrite_output(owner.ref.kind, {"status": wanted}, outline)["status"]
-    if not _difference(seen, outlined, "", memory.pruned):
-        return
-    action = PatchStatus(
-        lane="status",
-        because="the status is out of date",
-        target=owner.ref,
-        status=patch | stamp,
-        version=owner.version,
-    )
-    if memory.settled.get("status") != (action_digest(action), owner.version):
-        draft.do(action)
-
-
-def _conditions(draft: PlanBuilder, wanted: Conditions) -> list[Json]:
-    seen = {each.get("type"): each for each in map(mapping, draft.owner.status.get("conditions") or ())}
-    for type, condition in wanted.items():
+def _merge_conditions(plan: PlanBuilder[RayObject], desired: Conditions) -> list[Json]:
+    merged = {each.type: dict(each) for each in plan.owner.conditions}
+    for type, condition in desired.items():
         if condition is None:
-            seen.pop(type, None)
+            merged.pop(type, None)
             continue
         status = "Unknown" if condition.status is None else str(condition.status)
-        before = seen.get(type, {})
+        before = merged.get(type, {})
         # The initializing timeout counts from `Ready`'s time, which a resume must therefore restart.
         restarted = condition.reason == "Initializing" != before.get("reason")
         since = before.get("lastTransitionTime") if before.get("status") == status and not restarted else None
-        seen[type] = {
+        merged[type] = {
             "type": type,
             "status": status,
             "reason": condition.reason,
             "message": condition.message[:MESSAGE_LENGTH],
-            "lastTransitionTime": since or format_time(draft.now),
+            "lastTransitionTime": since or format_time(plan.now),
         }
-    return list(seen.values())
+    return list(merged.values())
 
 
-def _difference(seen: Json, wanted: Json, path: str, pruned: list[str]) -> Json:
+def _merge_patch(current: Json, desired: Json, pruned: list[str], path: str = "") -> Json:
     """A JSON merge patch, less the fields that the CRD is known to drop."""
-    patch: Json = {key: None for key in seen if wanted.get(key) is None}
-    for key, value in wanted.items():
+    patch: Json = {key: None for key in current if desired.get(key) is None}
+    for key, value in desired.items():
         if value is None or path + key in pruned:
             continue
         if isinstance(value, dict):
-            if inner := _difference(mapping(seen.get(key)), value, f"{path}{key}.", pruned):
+            if inner := _merge_patch(nested.mapping(current, key), value, pruned, f"{path}{key}."):
                 patch[key] = inner
-        elif seen.get(key) != value:
+        elif current.get(key) != value:
             patch[key] = value
     return patch
 
@@ -113,5 +118,5 @@ def dropped(patch: Json, stored: Json, path: str = "") -> list[str]:
         if value is not None and key not in stored:
             paths.append(path + key)
         elif isinstance(value, dict):
-            paths += dropped(value, mapping(stored[key]), f"{path}{key}.")
+            paths += dropped(value, nested.mapping(stored, key), f"{path}{key}.")
     return paths

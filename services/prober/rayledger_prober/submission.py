@@ -8,8 +8,7 @@ from contextlib import suppress
 import orjson
 
 from rayledger_core.kube import nested
-from rayledger_core.planners.service.serve_record import SERVE
-from rayledger_core.ray import names, serve_config
+from rayledger_core.ray import labels, names, serve_config
 from rayledger_core.ray.keyed_digests import KEYED
 from rayledger_prober.action_queue import HEAD_CHANGED, QueuedAction, Result
 from rayledger_prober.dashboard import DashboardClient, HeadReplaced
@@ -61,7 +60,7 @@ async def _read_kubernetes(head: DashboardClient, action: SubmitServeConfig) -> 
     )
     if not _is_live(cluster, action.cluster.uid):
         raise NotSent(Result("stale", "the cluster is gone or being deleted"))
-    intent = nested.mapping(_json(nested.annotation(cluster or {}, SERVE)), "intent")
+    intent = nested.mapping(_json(nested.annotation(cluster or {}, labels.SERVE_RECORD)), "intent")
     plain = nested.string(intent, "config_id")
     if intent.get("attempt") != action.attempt or not (plain == action.config_id or KEYED.fullmatch(action.config_id)):
         raise NotSent(Result("stale", "the cluster records another intent"))

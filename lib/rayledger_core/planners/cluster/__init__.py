@@ -1,39 +1,43 @@
 """The RayCluster planner."""
 
 from rayledger_core.builders.metadata import head_labels
-from rayledger_core.planners import relabelling
+from rayledger_core.planners import status_writer
 from rayledger_core.planners.cluster import children, finalize, head, status, workers
-from rayledger_core.planners.cluster.desired_spec import wanted_of
+from rayledger_core.planners.cluster.desired_spec import DesiredSpec
 from rayledger_core.planners.plan_builder import PlanBuilder
-from rayledger_core.ray import labels, specs
+from rayledger_core.ray import labels
+from rayledger_core.state import RayCluster
 
 
-def plan(draft: PlanBuilder) -> None:
-    cluster = draft.owner
-    if paused := draft.paused_by():
-        draft.report_pause(paused)
-        status.write(draft, wanted_of(draft, valid=not draft.check_spec()))
+def reconcile(plan: PlanBuilder[RayCluster]) -> None:
+    cluster = plan.owner
+    paused = plan.check_paused()
+    if cluster.deleted_at and not paused:
+        finalize.reconcile(plan)
         return
-    if cluster.deleted_at:
-        finalize.plan(draft)
+    plan.check_valid()
+    desired = DesiredSpec.of(plan)
+    if not paused:
+        _reconcile_objects(plan, desired)
+    status.write(plan, desired)
+
+
+def _reconcile_objects(plan: PlanBuilder[RayCluster], desired: DesiredSpec | None) -> None:
+    """With no valid spec, a cluster can still be suspended."""
+    cluster = plan.owner
+    needs_finalizer = desired and desired.manifest.fault_tolerant and plan.policy.redis_cleanup
+    if needs_finalizer and labels.REDIS_CLEANUP_FINALIZER not in cluster.finalizers:
+        plan.add_finalizer(labels.REDIS_CLEANUP_FINALIZER, "its data in Redis must not outlive it")
         return
-    wanted = wanted_of(draft, valid=not draft.check_spec())
-    cleans_up = wanted is not None and draft.policy.redis_cleanup and specs.fault_tolerant(wanted.body)
-    if cleans_up and labels.REDIS_CLEANUP_FINALIZER not in cluster.finalizers:
-        draft.set_finalizer(
-            labels.REDIS_CLEANUP_FINALIZER, present=True, because="its data in Redis must not outlive it"
-        )
-        status.write(draft, wanted)
-        return
-    if wanted:
-        children.plan(draft, wanted)
-    if status.suspending(cluster):
-        # The condition comes first: it makes a suspension finish even if the flag is flipped back.
-        if cluster.holds(status.SUSPENDING) or cluster.holds(status.SUSPENDED) or "conditions" in draft.memory.pruned:
-            draft.delete("suspend", "Pod", "the cluster is suspended", list(draft.view.objects.pods(cluster)))
-    elif wanted:
-        head.plan(draft, wanted)
-        workers.plan(draft, wanted)
-        if pod := draft.view.objects.head(cluster):
-            relabelling.restore(draft, pod, head_labels(wanted.body, draft.policy))
-    status.write(draft, wanted)
+    if desired:
+        children.reconcile(plan, desired)
+    if status.should_suspend(cluster):
+        # The condition is stored first, which makes a suspension finish even if the flag is flipped back.
+        begun = cluster.holds(status.SUSPENDING) or cluster.holds(status.SUSPENDED)
+        if begun or status_writer.conditions_are_pruned(plan):
+            plan.delete(plan.objects.pods(cluster), lane="suspend", noun="Pod", because="the cluster is suspended")
+    elif desired:
+        head.reconcile(plan, desired)
+        workers.reconcile(plan, desired)
+        if pod := plan.objects.head(cluster):
+            plan.restore_labels(pod, head_labels(desired.body, plan.policy))

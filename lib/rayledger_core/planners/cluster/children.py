@@ -1,38 +1,38 @@
-"""What a cluster has beside its pods: Services, an Ingress, a disruption budget, and a copy of its spec."""
+"""Keeps what a cluster owns beside its pods: the children in `builders.children`, and a copy of its spec."""
 
-from rayledger_core.builders import recipes
+from rayledger_core.builders.children import PRUNED_KINDS, cluster_children
 from rayledger_core.masking import hides_secrets
 from rayledger_core.planners.cluster.desired_spec import DesiredSpec
 from rayledger_core.planners.plan_builder import PlanBuilder
-from rayledger_core.ray import names
-from rayledger_proto.actions import Update
+from rayledger_core.state import RayCluster
 
 KEPT_SPEC = "kept-spec"
 
 
-def plan(draft: PlanBuilder, wanted: DesiredSpec) -> None:
-    built = recipes.companions(wanted.body, draft.policy)
-    for obj in built:
-        # The kept spec lacks the sizes and annotations that the other kinds are built from.
-        if wanted.current or obj["kind"] == "Service":
-            given = recipes.BuildInputs(wanted.body, {"kind": obj["kind"], "name": names.of(obj)}, draft.policy, {})
-            if action := draft.converge(draft.describe("companion", given, obj), obj):
-                draft.do(action)
-    if not wanted.current:
+def reconcile(plan: PlanBuilder[RayCluster], desired: DesiredSpec) -> None:
+    children = cluster_children(desired.body, plan.policy)
+    for child in children:
+        # The copy of the last valid spec lacks the sizes and annotations that the other kinds are built from.
+        if desired.current or child["kind"] == "Service":
+            plan.create_or_update(desired.child(plan, "companion", child))
+    if not desired.current:
         return
-    # Services stay, since running pods may still use an old name.
-    for kind in ("Ingress", "PodDisruptionBudget"):
-        if all(obj["kind"] != kind for obj in built):
-            own = [obj for obj in draft.view.objects.children(draft.owner, kind) if obj.owner_uid == draft.owner.uid]
-            draft.delete(f"unwanted/{kind}", kind, "the spec no longer asks for it", own)
-    _keep_spec(draft)
+    for kind in PRUNED_KINDS:
+        if all(child["kind"] != kind for child in children):
+            owned = (obj for obj in plan.objects.children(plan.owner, kind) if obj.owner_uid == plan.owner.uid)
+            plan.delete(owned, lane=f"unwanted/{kind}", noun=kind, because="the spec no longer asks for it")
+    _keep_copy_of_spec(plan)
 
 
-def _keep_spec(draft: PlanBuilder) -> None:
-    """A copy that was once needed is kept current, so that it holds no secret that the spec has dropped."""
-    if KEPT_SPEC not in draft.memory.settled and not hides_secrets(draft.owner.body):
+def _keep_copy_of_spec(plan: PlanBuilder[RayCluster]) -> None:
+    """The ledger's last valid spec is masked, so one with secrets in it is also kept in a Secret.
+
+    A copy that was once needed is kept current, so that it holds no secret that the spec has dropped.
+    """
+    written = plan.reconcile_state.settled.get(KEPT_SPEC)
+    if not written and not hides_secrets(plan.owner.body):
         return
-    recipe, secret = draft.recipe(KEPT_SPEC)
-    if draft.memory.settled.get(KEPT_SPEC, ("", ""))[0] != recipe.digest:
+    secret = plan.build(KEPT_SPEC)
+    if not written or written[0] != secret.recipe.digest:
         because = "dead pods are rebuilt from this copy if an edit makes the spec invalid"
-        draft.do(Update(lane=KEPT_SPEC, because=because, target=draft.ref(secret), recipe=recipe))
+        plan.do(secret.update(lane=KEPT_SPEC, because=because))

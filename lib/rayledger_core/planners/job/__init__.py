@@ -1,4 +1,4 @@
-"""The RayJob planner. A job's state is `status.jobDeploymentStatus`, and each step is stored before it is acted on."""
+"""The RayJob planner. A job's phase is `status.jobDeploymentStatus`, and each phase is stored before it is acted on."""
 
 from collections.abc import Callable
 
@@ -7,43 +7,43 @@ from rayledger_core.planners.job import finished, initializing, running
 from rayledger_core.planners.job.context import JobContext
 from rayledger_core.planners.plan_builder import PlanBuilder
 from rayledger_core.ray import labels
+from rayledger_core.state import RayJob
 from rayledger_proto.base import Json
 
-STEPS: dict[str, Callable[[JobContext], Json]] = {
-    "": initializing.begin,
-    "ValidationFailed": initializing.begin,
-    "Initializing": initializing.initialize,
-    "Waiting": initializing.await_submission,
-    "Running": running.follow,
-    "Suspending": finished.release,
-    "Retrying": finished.release,
+PHASES: dict[str, Callable[[JobContext], Json]] = {
+    "": initializing.begin_attempt,
+    "ValidationFailed": initializing.begin_attempt,
+    "Initializing": initializing.await_cluster,
+    "Waiting": initializing.await_job_id,
+    "Running": running.reconcile,
+    "Suspending": finished.release_cluster,
+    "Retrying": finished.release_cluster,
     "Suspended": initializing.await_resume,
     "Complete": finished.clean_up,
     "Failed": finished.clean_up,
 }
-"""Each returns the status fields to set."""
+"""Each plans the actions of its phase, and returns the status fields to set."""
 
 
-def plan(draft: PlanBuilder) -> None:
-    job = draft.owner
-    fields: Json = {}
+def reconcile(plan: PlanBuilder[RayJob]) -> None:
+    job = plan.owner
     if job.omitted and "status" not in job.body and not job.deleted_at:
-        # Its state is unknown, which must not read as that of a new job.
-        draft.check_spec()
-        return
-    if paused := draft.paused_by():
-        draft.report_pause(paused)
-        fields = {"message": job.status.get("message") if JobContext.is_over(job) else None}
+        # Its phase is unknown, which must not read as that of a new job.
+        plan.check_valid()
+    elif plan.check_paused():
+        status_writer.write(plan, {"message": (job.status.finished and job.status.message) or None}, {})
     elif job.deleted_at:
-        finished.let_go(JobContext(draft, valid=True))
-        return
+        finished.finalize(JobContext(plan, valid=True))
     elif labels.JOB_FINALIZER not in job.finalizers:
-        draft.set_finalizer(labels.JOB_FINALIZER, present=True, because="its Ray job must be stopped when it goes")
+        plan.add_finalizer(labels.JOB_FINALIZER, "its Ray job must be stopped when it goes")
+        status_writer.write(plan, {}, {})
     else:
-        run = JobContext(draft, valid=not draft.check_spec())
-        if run.state not in STEPS:
-            draft.stall("InvalidRayJobStatus", f"status.jobDeploymentStatus is {run.state}, which is not a known state")
-        else:
-            finished.remove_strays(run)
-            fields = run.cluster_status() | STEPS[run.state](run)
-    status_writer.write(draft, fields, {})
+        status_writer.write(plan, _reconcile_phase(JobContext(plan, valid=plan.check_valid())), {})
+
+
+def _reconcile_phase(ctx: JobContext) -> Json:
+    if ctx.phase not in PHASES:
+        ctx.plan.stall("InvalidRayJobStatus", f"status.jobDeploymentStatus is {ctx.phase}, which is not a known state")
+        return {}
+    finished.delete_strays(ctx)
+    return ({"rayClusterStatus": ctx.cluster.status} if ctx.cluster else {}) | PHASES[ctx.phase](ctx)

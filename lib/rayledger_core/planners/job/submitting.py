@@ -5,81 +5,84 @@ from datetime import timedelta
 from rayledger_core.planners.cluster.pods import trouble
 from rayledger_core.planners.job.attempt import Attempt
 from rayledger_core.planners.job.context import JobContext
-from rayledger_core.planners.plan_builder import backoff, expiry
-from rayledger_proto.actions import Create, SubmitJob
+from rayledger_core.planners.plan_builder import backoff, prober_timeout
+from rayledger_core.state.reconcile_state import submit_lane
+from rayledger_proto.actions import SubmitJob
 from rayledger_proto.base import Json
 
-SETTLE = timedelta(seconds=30)
-"""Longer than the prober takes to notice a job that the submitter handed in last thing, or that Ray is silent."""
-UNHEARD_OF = timedelta(minutes=5)
+VISIBLE_WITHIN = timedelta(seconds=30)
+"""Longer than the prober takes to notice a job that was submitted as the submitter ended, or that Ray is silent."""
+INTERACTIVE_TIMEOUT = timedelta(minutes=5)
 
 
-def plan(run: JobContext) -> Json:
-    attempt, answer = run.attempt, run.answer
+def reconcile(ctx: JobContext) -> Json:
+    attempt, answer = ctx.attempt, ctx.answer
     if attempt is None:
         return {}
-    if run.submitter and not attempt.has_submitter:
-        run.record(attempt.model_copy(update={"has_submitter": True}), "a submitter is made only once")
+    if ctx.submitter and not attempt.has_submitter:
+        ctx.record_attempt(attempt.model_copy(update={"has_submitter": True}), "a submitter is made only once")
+    # Only Ray's own answer that it lacks the job leads any further.
     if answer is None or answer.state:
         return {}
-    if run.spec.mode == "InteractiveMode":
-        run.draft.wait("JobNotFound", f"Ray does not know the job {run.job_id}")
-        late = run.draft.due(attempt.at + UNHEARD_OF)
-        return run.fail("SubmissionFailed", f"Ray has not heard of the job {run.job_id} in 5 minutes") if late else {}
-    if run.spec.mode == "SidecarMode" or run.submitter:
-        return _await_submitter(run)
+    if ctx.spec.mode == "InteractiveMode":
+        return _await_user(ctx, attempt)
+    if ctx.has_sidecar or ctx.submitter:
+        return _await_submitter(ctx)
     if not attempt.incarnation:
-        return run.fail("HeadLost", "the head restarted, and may have run the job before that")
-    return _post(run, attempt) if run.spec.mode == "HTTPMode" else _create_submitter(run, attempt)
+        return ctx.fail("HeadLost", "the head restarted, and may have run the job before that")
+    return _submit_over_http(ctx, attempt) if ctx.spec.mode == "HTTPMode" else _create_submitter(ctx, attempt)
 
 
-def _await_submitter(run: JobContext) -> Json:
-    if (ended := run.submitter_ended()) and run.draft.due(ended.at + SETTLE):
-        return run.fail("SubmissionFailed", f"the submitter ended without submitting the job: {ended.message}")
-    for stuck in filter(None, map(trouble, run.submitter_pods()[-1:])):
-        run.draft.wait(stuck.reason, stuck.message)
+def _await_user(ctx: JobContext, attempt: Attempt) -> Json:
+    ctx.plan.wait("JobNotFound", f"Ray does not know the job {ctx.status.job_id}")
+    if ctx.plan.is_due(attempt.at + INTERACTIVE_TIMEOUT):
+        return ctx.fail("SubmissionFailed", f"Ray has not heard of the job {ctx.status.job_id} in 5 minutes")
     return {}
 
 
-def _create_submitter(run: JobContext, attempt: Attempt) -> Json:
-    draft = run.draft
+def _await_submitter(ctx: JobContext) -> Json:
+    if (end := ctx.submitter_end()) and ctx.plan.is_due(end.at + VISIBLE_WITHIN):
+        return ctx.fail("SubmissionFailed", f"the submitter ended without submitting the job: {end.message}")
+    if (pods := ctx.submitter_pods()) and (stuck := trouble(pods[-1])):
+        ctx.plan.wait(stuck.reason, stuck.message)
+    return {}
+
+
+def _create_submitter(ctx: JobContext, attempt: Attempt) -> Json:
+    plan, namespace = ctx.plan, ctx.job.namespace
     if attempt.has_submitter:
-        return run.fail("SubmissionFailed", "the submitter Job was deleted before it submitted the job")
-    if run.valid and run.cluster and not run.stray_submitter:
-        recipe, job = draft.recipe(
-            "submitter", {"job_id": run.job_id, "incarnation": attempt.incarnation}, using=run.cluster
-        )
-        namespace = draft.owner.ref.namespace
-        if not draft.view.covers("Job", namespace):
-            draft.stall("MissingRight", f"cannot run a submitter: {draft.view.unseen_in(namespace).get('Job')}")
-        else:
-            because = "the cluster is ready"
-            draft.do(
-                Create(lane="submitter", noun="RayJobSubmitter", because=because, target=draft.ref(job), recipe=recipe)
-            )
+        return ctx.fail("SubmissionFailed", "the submitter Job was deleted before it submitted the job")
+    if not ctx.valid or ctx.cluster is None or ctx.stray_submitter:
+        return {}
+    if plan.view.covers("Job", namespace):
+        params = {"job_id": ctx.status.job_id, "incarnation": attempt.incarnation}
+        submitter = plan.build("submitter", params, using=ctx.cluster)
+        plan.do(submitter.create(lane="submitter", noun="RayJobSubmitter", because="the cluster is ready"))
+    else:
+        plan.stall("MissingRight", f"cannot run a submitter: {plan.view.unseen_in(namespace).get('Job')}")
     return {}
 
 
-def _post(run: JobContext, attempt: Attempt) -> Json:
-    draft, lane = run.draft, f"submit/{run.cluster_name}"
-    if last := draft.memory.ray_actions.get(lane):
+def _submit_over_http(ctx: JobContext, attempt: Attempt) -> Json:
+    plan = ctx.plan
+    if last := plan.reconcile_state.job_submission(ctx.status.cluster_name):
         if last.outcome == "rejected":
-            return run.fail("SubmissionFailed", f"Ray refused the job: {last.message}")
+            return ctx.fail("SubmissionFailed", f"Ray refused the job: {last.message}")
         if last.message:
-            draft.wait("SubmissionRetried", f"the job is not submitted yet: {last.message}")
-        unanswered = last.expires_at or last.at + expiry(None)
-        if not draft.due(unanswered if last.outcome is None else last.at + backoff(last.count, 2, 60)):
+            plan.wait("SubmissionRetried", f"the job is not submitted yet: {last.message}")
+        expires_at = last.expires_at or last.at + prober_timeout(None)
+        if not plan.is_due(expires_at if last.outcome is None else last.at + backoff(last.count, 2, 60)):
             return {}
-    if run.valid and run.cluster and run.head:
-        action = SubmitJob(
-            lane=lane,
+    if ctx.valid and ctx.cluster and ctx.head:
+        submit = SubmitJob(
+            lane=submit_lane(ctx.status.cluster_name),
             because="the cluster is ready, and Ray does not know the job",
-            cluster=run.cluster.ref,
-            head=run.head.ref,
-            expires_at=draft.now + expiry(last),
-            job_id=run.job_id,
+            cluster=ctx.cluster.ref,
+            head=ctx.head.ref,
+            expires_at=plan.now + prober_timeout(last),
+            job_id=ctx.status.job_id,
             incarnation=attempt.incarnation,
-            generation=run.job.generation,
+            generation=ctx.job.generation,
         )
-        draft.do(action)
+        plan.do(submit)
     return {}

@@ -1,68 +1,63 @@
 """The RayService planner."""
 
 from rayledger_core.builders.metadata import origin_labels
-from rayledger_core.planners import adoption, relabelling, status_writer
+from rayledger_core.planners import adoption, status_writer
 from rayledger_core.planners.plan_builder import PlanBuilder
-from rayledger_core.planners.service import rollout, serve, status, suspension, traffic
-from rayledger_core.planners.service.roles import Revision, Rollout, cast
-from rayledger_core.planners.service.serve_record import Config
+from rayledger_core.planners.service import clusters, serve, status, suspension, traffic
+from rayledger_core.planners.service.serve_record import ConfigRef
 from rayledger_core.ray import labels
-from rayledger_core.ray.validation import Problem
+from rayledger_core.state import RayCluster, RayService
+from rayledger_core.state.rollout import Revision, Rollout
 
 
-def plan(draft: PlanBuilder) -> None:
-    service = draft.owner
+def reconcile(plan: PlanBuilder[RayService]) -> None:
+    service = plan.owner
+    rollout = Rollout.of(plan.objects, service)
     if adoption.unobserved(service):
-        draft.edit_unsettled = any(Revision.recorded_on(each) is None for each in cast(draft.view, service).in_use)
-    if paused := draft.paused_by():
-        draft.report_pause(paused)
-        status.write(draft, cast(draft.view, service))
+        plan.hold_observed_generation = any(Revision.recorded_on(each) is None for each in rollout.in_use)
+    if plan.check_paused():
+        status.write(plan, rollout)
     elif service.deleted_at:
-        _tear_down(draft)
+        _finalize(plan)
     elif labels.SERVICE_FINALIZER not in service.finalizers:
-        draft.set_finalizer(labels.SERVICE_FINALIZER, present=True, because="its clusters must not outlive it")
-        status_writer.write(draft, {}, status_writer.progress(draft))
-    elif suspension.asked(service):
-        suspension.plan(draft)
+        plan.add_finalizer(labels.SERVICE_FINALIZER, "its clusters must not outlive it")
+        status_writer.write(plan, {}, {})
+    elif suspension.should_suspend(service):
+        suspension.reconcile(plan)
     else:
-        _operate(draft, cast(draft.view, service))
+        _keep_serving(plan, rollout)
 
 
-def _operate(draft: PlanBuilder, roles: Rollout) -> None:
-    service = draft.owner
-    assert service.serve is not None or service.omitted
-    unreadable = []
-    if service.serve and service.serve.error:
-        field, _, message = service.serve.error.partition(": ")
-        unreadable.append(Problem(field, message, "invalid"))
-    problems = draft.check_spec(unreadable)
-    timed_out = status.timed_out(draft, roles)
+def _keep_serving(plan: PlanBuilder[RayService], rollout: Rollout) -> None:
+    service, summary = plan.owner, plan.owner.serve
+    assert summary is not None or service.omitted
+    valid = plan.check_valid(summary.error if summary else "")
+    timed_out = status.initializing_timed_out(plan, rollout)
 
     target = None
     if timed_out:
-        roles = roles.abandon()
-    elif not problems:
-        roles, target = rollout.plan(draft, roles)
+        rollout = rollout.abandon()
+    elif valid:
+        rollout, target = clusters.reconcile(plan, rollout)
     # Only the cluster that the spec describes gets the spec's config. Any other keeps its own, and is still healed.
-    config = Config(config_id=service.serve.config_id, apps=service.serve.apps) if service.serve else None
-    for cluster in roles.in_use:
-        serve.plan(draft, cluster, config if cluster is target else None)
-        traffic.label_head(draft, cluster)
-    for cluster in roles.in_use:
-        relabelling.restore(draft, cluster, origin_labels(service.body))
-    if not any(problem.field.startswith(("spec.serveService", "metadata")) or service.omitted for problem in problems):
-        traffic.plan(draft, roles, config if target is roles.pending else None)
-    rollout.mark_active(draft, roles)
-    rollout.retire(draft, roles)
-    status.write(draft, roles, invalid=bool(problems), timed_out=timed_out)
+    config = ConfigRef(config_id=summary.config_id, apps=summary.apps) if summary else None
+    for cluster in rollout.in_use:
+        serve.reconcile(plan, cluster, config if cluster is target else None)
+        traffic.label_head(plan, cluster)
+    for cluster in rollout.in_use:
+        plan.restore_labels(cluster, origin_labels(service.body))
+    traffic.reconcile(plan, rollout, config if target is rollout.pending else None)
+    clusters.mark_active(plan, rollout)
+    clusters.retire(plan, rollout)
+    status.write(plan, rollout, invalid=not valid, timed_out=timed_out)
 
 
-def _tear_down(draft: PlanBuilder) -> None:
-    service = draft.owner
+def _finalize(plan: PlanBuilder[RayService]) -> None:
+    service = plan.owner
     if labels.SERVICE_FINALIZER not in service.finalizers:
         return
-    clusters = draft.view.objects.children(service, "RayCluster")
-    if clusters and "orphan" not in service.finalizers:
-        draft.delete("teardown", "RayCluster", "the service is being deleted", clusters)
+    remaining = plan.objects.children(service, RayCluster)
+    if remaining and "orphan" not in service.finalizers:
+        plan.delete(remaining, lane="teardown", noun="RayCluster", because="the service is being deleted")
     else:
-        draft.set_finalizer(labels.SERVICE_FINALIZER, present=False, because="it has no clusters left")
+        plan.remove_finalizer(labels.SERVICE_FINALIZER, "it has no clusters left")

@@ -1,196 +1,214 @@
-"""Keeps a head running the applications that it should.
+"""Keeps a head running the Serve applications that it should.
 
 Ray cancels a running build on every submission, so a config is sent only on evidence that Ray lacks it.
 """
 
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import NamedTuple
 
-from rayledger_core.planners.plan_builder import PlanBuilder, annotate, backoff, expiry
-from rayledger_core.planners.service.serve_record import Config, Rejected, Sent, ServeRecord
-from rayledger_core.state import KubeObject
+from rayledger_core.planners.plan_builder import PlanBuilder, annotate, backoff, prober_timeout
+from rayledger_core.planners.service.serve_record import ConfigRef, RejectedConfig, SentConfig, ServeRecord
+from rayledger_core.state import RayCluster, RayService
 from rayledger_core.state.reconcile_state import STREAK_ENDS, Submission
-from rayledger_proto.actions import Action, ServeCause, SubmitServeConfig, Update
+from rayledger_proto.actions import Action, ServeCause, SubmitServeConfig
 from rayledger_proto.probes import HeadProbed, ServeState
 
-SHOWS_WITHIN = timedelta(seconds=15)
-"""So long after it expired, a submission whose outcome was lost shows in Ray, if it was made."""
+VISIBLE_WITHIN = timedelta(seconds=15)
+"""If a submission whose outcome was lost did reach Ray, probes show it this long after it expired, at the latest."""
 RETRIES = 3
+"""For an app that fails to deploy."""
 
 
-class Need(NamedTuple):
+class SendReason(NamedTuple):
     cause: ServeCause
     because: str
     pause: timedelta = timedelta()
-    """Since the last submission."""
+    """How long to wait after the last submission."""
 
 
-def plan(draft: PlanBuilder, cluster: KubeObject, config: Config | None) -> None:
+@dataclass(frozen=True)
+class ServeHead:
+    """A head whose Serve controller has answered, and what has been sent to its cluster."""
+
+    probe: HeadProbed
+    serve: ServeState
+    record: ServeRecord
+    submission: Submission | None
+
+    @property
+    def is_building(self) -> bool:
+        return any(app.status == "DEPLOYING" and not app.deployments for app in self.serve.apps.values())
+
+    def missing_apps(self, config: ConfigRef) -> list[str]:
+        apps = self.serve.apps
+        return [name for name in config.apps if name not in apps or apps[name].status == "NOT_STARTED"]
+
+
+def reconcile(plan: PlanBuilder[RayService], cluster: RayCluster, config: ConfigRef | None) -> None:
     """`config` is the spec's, or None if this cluster is to keep the one it has."""
-    probe = draft.view.probe(cluster)
-    head = probe.answer if probe else None
+    probe = plan.view.probe(cluster)
+    serve = probe.answer.serve if probe else None
+    submission = plan.reconcile_state.submissions.get(cluster.uid)
     stored = ServeRecord.on(cluster)
-    submission = draft.memory.submissions.get(cluster.uid)
-    record = _settle(stored, submission, head)
-    refused = None
+    record = _with_outcome(stored, submission, serve)
+    rejected = None
     if config and record.rejected and record.rejected.config_id == config.config_id:
-        draft.stall("ServeConfigRejected", f"Ray refused the config: {record.rejected.message}")
-        refused, config = config, None
+        plan.stall("ServeConfigRejected", f"Ray refused the config: {record.rejected.message}")
+        rejected, config = config, None
     elif record.keeps_failing:
-        draft.wait("ServeConfigRetried", f"{cluster.name} has not taken the Serve config in several tries; see Events")
+        plan.wait("ServeConfigRetried", f"{cluster.name} has not taken the Serve config in several tries; see Events")
 
-    if head and head.serve is not None and not _in_flight(draft, record, submission, head):
-        wanted, from_spec, last = (
-            config or record.intent or record.accepted,
-            config is not None,
-            record.intent or record.accepted,
-        )
-        need = _need(wanted, record, head, head.serve) if wanted else None
-        if fallback := _fallback(record, submission, head, head.serve):
-            wanted, need, from_spec = record.accepted, fallback, False
-        elif refused and not need and _worth_another_try(draft, record, submission, head, head.serve):
-            wanted, need, from_spec = refused, Need("new-config", "it may not be refused this time"), True
-        if wanted and need and (last is None or draft.due(last.at + need.pause)):
-            _submit(draft, cluster, head, record, wanted, need, from_spec=from_spec)
+    head = ServeHead(probe.answer, serve, record, submission) if probe and serve else None
+    if head and not _is_in_flight(plan, head) and (chosen := _choose(plan, head, config, rejected)):
+        to_send, reason = chosen
+        if record.last_sent is None or plan.is_due(record.last_sent.at + reason.pause):
+            _send(plan, cluster, head, to_send, reason)
             return
     if record != stored:
-        because = "the outcome of sending the Serve config is known"
-        draft.do(annotate(cluster, record.annotation(), lane=f"serve/{cluster.name}", because=because, cas=True))
+        lane, because = f"serve/{cluster.name}", "the outcome of sending the Serve config is known"
+        plan.do(annotate(cluster, record.annotation(), lane=lane, because=because, if_unchanged=True))
 
 
-def _settle(record: ServeRecord, submission: Submission | None, head: HeadProbed | None) -> ServeRecord:
+def _choose(
+    plan: PlanBuilder[RayService], head: ServeHead, config: ConfigRef | None, rejected: ConfigRef | None
+) -> tuple[ConfigRef, SendReason] | None:
+    """The config to send, if any, and why. The spec's is passed as `rejected` if Ray has refused it."""
+    if head.record.accepted and (reason := _reason_to_fall_back(head)):
+        return head.record.accepted, reason
+    if (desired := config or head.record.last_sent) and (reason := _reason_to_send(head, desired)):
+        return desired, reason
+    if rejected and _may_retry_rejected(plan, head):
+        return rejected, SendReason("new-config", "it may not be refused this time")
+    return None
+
+
+def _reason_to_send(head: ServeHead, config: ConfigRef) -> SendReason | None:
+    last, missing = head.record.last_sent, head.missing_apps(config)
+    if last is None:
+        if missing:
+            return SendReason("new-config", "this head has no config yet")
+        if head.is_building:
+            return None
+        return SendReason("unconfirmed", "the apps run, but from a config that is not known")
+    if last.config_id != config.config_id:
+        return SendReason("new-config", "serveConfigV2 changed")
+    if head.is_building:
+        return None
+    restarted = last.incarnation != head.probe.incarnation
+    if missing and restarted:
+        return SendReason("new-head", f"the head restarted and lost its apps: {', '.join(missing)}")
+    pause = backoff(last.streak, 2, 120)
+    if missing:
+        return SendReason("apps-missing", f"apps are missing: {', '.join(missing)}", pause)
+    if head.record.intent:
+        return SendReason("unconfirmed", "the last submission was not confirmed", pause)
+    if last.echoed and head.serve.config_id != config.config_id:
+        return SendReason("other-config", "Ray runs another config", pause)
+    failed = [name for name in config.apps if head.serve.apps[name].status == "DEPLOY_FAILED"]
+    retries = 0 if restarted else last.retries
+    if failed and retries < RETRIES:
+        because = f"retry {retries + 1} of {RETRIES} for the failed apps: {', '.join(failed)}"
+        return SendReason("apps-failed", because, backoff(retries + 1, 20, 600))
+    return None
+
+
+def _reason_to_fall_back(head: ServeHead) -> SendReason | None:
+    """A head must not stay empty because a newer config keeps failing."""
+    intent, accepted = head.record.intent, head.record.accepted
+    if not (intent and accepted) or intent.config_id == accepted.config_id or head.is_building:
+        return None
+    submission = _of_attempt(head.submission, intent.attempt)
+    failed = submission and submission.outcome in ("failed", "unknown") and intent.incarnation == head.probe.incarnation
+    if failed and head.missing_apps(accepted) and head.missing_apps(intent):
+        because = "Ray has not taken the new config, and lacks the apps of the last one"
+        return SendReason("apps-missing", because, backoff(intent.attempt - accepted.attempt, 2, 10))
+    return None
+
+
+def _may_retry_rejected(plan: PlanBuilder[RayService], head: ServeHead) -> bool:
+    """A rejected config gets one more try on each new head, once the accepted one is back there."""
+    accepted, rejected = head.record.accepted, head.record.rejected
+    if head.record.intent or rejected is None or head.is_building:
+        return False
+    if accepted and accepted.attempt > rejected.attempt:
+        return True
+    tried, this_head = _of_attempt(head.submission, rejected.attempt), (head.probe.head.uid, head.probe.incarnation)
+    if tried and tried.head_uid and (tried.head_uid, tried.incarnation) != this_head:
+        return True
+    # With no apps to disturb, each new leader may try too.
+    return accepted is None and (tried is None or tried.term != plan.view.term)
+
+
+def _is_in_flight(plan: PlanBuilder[RayService], head: ServeHead) -> bool:
+    intent = head.record.intent
+    if intent is None or intent.incarnation != head.probe.incarnation:
+        return False
+    submission = _of_attempt(head.submission, intent.attempt)
+    if submission and submission.outcome not in (None, "unknown"):
+        return False
+    expires_at = (submission.expires_at if submission else None) or intent.at + prober_timeout(None)
+    return not plan.is_due(expires_at + VISIBLE_WITHIN)
+
+
+def _with_outcome(record: ServeRecord, submission: Submission | None, serve: ServeState | None) -> ServeRecord:
     """The record, once what is now known of the last submission is written into it."""
-    if (intent := record.intent) is None:
+    if (intent := record.intent) is None or (submission := _of_attempt(submission, intent.attempt)) is None:
         return record
-    ours = submission if submission and submission.attempt == intent.attempt else None
-    first = record.accepted is None or record.accepted.config_id != intent.config_id
-    # A config that Ray took before is valid, so its refusal is a failure like any other.
-    if ours and ours.outcome == "rejected" and first:
-        rejected = Rejected(config_id=intent.config_id, message=ours.message, attempt=intent.attempt)
+    # A config that Ray accepted before is valid, so its rejection is a failure like any other.
+    accepted_before = record.accepted and record.accepted.config_id == intent.config_id
+    if submission.outcome == "rejected" and not accepted_before:
+        rejected = RejectedConfig(config_id=intent.config_id, message=submission.message, attempt=intent.attempt)
         return ServeRecord(accepted=record.accepted, rejected=rejected)
     # An echo alone proves nothing, since Ray also reports the id of a config that it failed to apply.
-    if ours and ours.outcome == "done":
-        echoed = bool(head and head.serve and head.serve.config_id == intent.config_id)
+    if submission.outcome == "done":
+        echoed = serve is not None and serve.config_id == intent.config_id
         other = record.rejected if record.rejected and record.rejected.config_id != intent.config_id else None
         return ServeRecord(accepted=intent.model_copy(update={"echoed": echoed}), rejected=other)
     return record
 
 
-def _fallback(record: ServeRecord, submission: Submission | None, head: HeadProbed, serve: ServeState) -> Need | None:
-    """A head must not stay empty because a newer config keeps failing."""
-    intent, accepted = record.intent, record.accepted
-    if not (intent and accepted and submission) or intent.config_id == accepted.config_id or _building(serve):
-        return None
-    failed = submission.attempt == intent.attempt and submission.outcome in ("failed", "unknown")
-    if failed and intent.incarnation == head.incarnation and _missing(accepted, serve) and _missing(intent, serve):
-        because = "Ray has not taken the new config, and lacks the apps of the last one"
-        return Need("apps-missing", because, backoff(intent.attempt - accepted.attempt, 2, 10))
-    return None
+def _of_attempt(submission: Submission | None, attempt: int) -> Submission | None:
+    return submission if submission and submission.attempt == attempt else None
 
 
-def _worth_another_try(
-    draft: PlanBuilder, record: ServeRecord, submission: Submission | None, head: HeadProbed, serve: ServeState
-) -> bool:
-    """A refused config gets one on each new head, once the accepted one is back there."""
-    if record.intent or record.rejected is None or _building(serve):
-        return False
-    if record.accepted and record.accepted.attempt > record.rejected.attempt:
-        return True
-    ours = submission if submission and submission.attempt == record.rejected.attempt else None
-    if ours and ours.head_uid and (ours.head_uid, ours.incarnation) != (head.head.uid, head.incarnation):
-        return True
-    # With nothing to disturb, each new leader may ask too.
-    return record.accepted is None and (ours is None or ours.term != draft.view.term)
-
-
-def _missing(config: Config, serve: ServeState) -> list[str]:
-    return [name for name in config.apps if name not in serve.apps or serve.apps[name].status == "NOT_STARTED"]
-
-
-def _building(serve: ServeState) -> bool:
-    return any(app.status == "DEPLOYING" and not app.deployments for app in serve.apps.values())
-
-
-def _in_flight(draft: PlanBuilder, record: ServeRecord, submission: Submission | None, head: HeadProbed) -> bool:
-    intent = record.intent
-    if intent is None or intent.incarnation != head.incarnation:
-        return False
-    ours = submission if submission and submission.attempt == intent.attempt else None
-    ended = ours and ours.outcome not in (None, "unknown")
-    expires_at = (ours and ours.expires_at) or intent.at + expiry(None)
-    return not ended and not draft.due(expires_at + SHOWS_WITHIN)
-
-
-def _need(wanted: Config, record: ServeRecord, head: HeadProbed, serve: ServeState) -> Need | None:
-    last = record.intent or record.accepted
-    missing, building = _missing(wanted, serve), _building(serve)
-    if last is None:
-        if missing:
-            return Need("new-config", "this head has no config yet")
-        return None if building else Need("unconfirmed", "the apps run, but from a config that is not known")
-    if last.config_id != wanted.config_id:
-        return Need("new-config", "serveConfigV2 changed")
-    if building:
-        return None
-    if missing and last.incarnation != head.incarnation:
-        return Need("new-head", f"the head restarted and lost its apps: {', '.join(missing)}")
-    pause = backoff(last.streak, 2, 120)
-    if missing:
-        return Need("apps-missing", f"apps are missing: {', '.join(missing)}", pause)
-    if record.intent:
-        return Need("unconfirmed", "the last submission was not confirmed", pause)
-    if last.echoed and serve.config_id != wanted.config_id:
-        return Need("other-config", "Ray runs another config", pause)
-    failed = [name for name in wanted.apps if serve.apps[name].status == "DEPLOY_FAILED"]
-    retries = last.retries if last.incarnation == head.incarnation else 0
-    if failed and retries < RETRIES:
-        because = f"retry {retries + 1} of {RETRIES} for the failed apps: {', '.join(failed)}"
-        return Need("apps-failed", because, backoff(retries + 1, 20, 600))
-    return None
-
-
-def _submit(
-    draft: PlanBuilder,
-    cluster: KubeObject,
-    head: HeadProbed,
-    record: ServeRecord,
-    wanted: Config,
-    need: Need,
-    *,
-    from_spec: bool,
+def _send(
+    plan: PlanBuilder[RayService], cluster: RayCluster, head: ServeHead, config: ConfigRef, reason: SendReason
 ) -> None:
-    lane, last = f"serve/{cluster.name}", record.intent or record.accepted
-    again = last if last and (last.config_id, last.incarnation) == (wanted.config_id, head.incarnation) else None
-    intent = Sent(
-        config_id=wanted.config_id,
-        apps=wanted.apps,
-        incarnation=head.incarnation,
+    """Stores the config and the intent to send it, and only then has the prober send it."""
+    lane, record, incarnation = f"serve/{cluster.name}", head.record, head.probe.incarnation
+    last = record.last_sent
+    previous = last if last and (last.config_id, last.incarnation) == (config.config_id, incarnation) else None
+    intent = SentConfig(
+        config_id=config.config_id,
+        apps=config.apps,
+        incarnation=incarnation,
         attempt=record.attempts + 1,
-        at=draft.now,
-        streak=again.streak + 1 if again and draft.now - again.at < STREAK_ENDS else 1,
-        retries=(again.retries if again else 0) + (need.cause == "apps-failed"),
+        at=plan.now,
+        streak=previous.streak + 1 if previous and plan.now - previous.at < STREAK_ENDS else 1,
+        retries=(previous.retries if previous else 0) + (reason.cause == "apps-failed"),
     )
     steps: list[Action] = []
-    if from_spec:
+    # One that comes from the record is in the cluster's Secret already.
+    if not isinstance(config, SentConfig):
         # The accepted config stays beside the new one, in case Ray refuses that.
-        keep = [record.accepted.config_id] if record.accepted else []
-        recipe, secret = draft.recipe("serve-config", {"config_id": wanted.config_id, "keep": keep}, using=cluster)
+        params = {"config_id": config.config_id, "keep": [record.accepted.config_id] if record.accepted else []}
         because = "the cluster keeps its config, which the service no longer holds during a rollout"
-        steps.append(Update(lane=lane, because=because, target=draft.ref(secret), recipe=recipe))
-    written_ahead = record.model_copy(update={"intent": intent}).annotation()
-    draft.do(
+        steps.append(plan.build("serve-config", params, using=cluster).update(lane=lane, because=because))
+    with_intent = record.model_copy(update={"intent": intent}).annotation()
+    plan.do(
         *steps,
-        annotate(cluster, written_ahead, lane=lane, because="a restart must not send it twice", cas=True),
+        annotate(cluster, with_intent, lane=lane, because="a restart must not send it twice", if_unchanged=True),
         SubmitServeConfig(
             lane=lane,
             noun="ServeApplications",
-            because=need.because,
+            because=reason.because,
             cluster=cluster.ref,
-            head=head.head,
-            incarnation=head.incarnation,
-            config_id=wanted.config_id,
+            head=head.probe.head,
+            incarnation=incarnation,
+            config_id=config.config_id,
             attempt=intent.attempt,
-            cause=need.cause,
-            expires_at=draft.now + expiry(draft.memory.submissions.get(cluster.uid)),
+            cause=reason.cause,
+            expires_at=plan.now + prober_timeout(head.submission),
         ),
     )

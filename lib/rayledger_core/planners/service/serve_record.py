@@ -8,16 +8,17 @@ from rayledger_core.ray import labels
 from rayledger_core.state import KubeObject
 from rayledger_proto.base import Model, Time
 
-SERVE = labels.SERVE_RECORD
 
+class ConfigRef(Model):
+    """Identifies a Serve config. Its text is in the RayService, and in a Secret of each cluster that was sent it."""
 
-class Config(Model):
     config_id: str
     apps: tuple[str, ...]
 
 
-class Sent(Config):
+class SentConfig(ConfigRef):
     incarnation: str
+    """Of the head that it was sent to."""
     attempt: int
     """Counts every submission to this cluster."""
     at: Time
@@ -29,28 +30,33 @@ class Sent(Config):
     """Whether Ray reported this config's id after taking it. Older releases do not."""
 
 
-class Rejected(Model):
+class RejectedConfig(Model):
     config_id: str
     message: str
     attempt: int
 
 
 class ServeRecord(Model):
-    intent: Sent | None = None
+    intent: SentConfig | None = None
     """Written before the config is sent, and cleared when the outcome is known."""
-    accepted: Sent | None = None
-    rejected: Rejected | None = None
+    accepted: SentConfig | None = None
+    rejected: RejectedConfig | None = None
 
     @classmethod
     def on(cls, cluster: KubeObject) -> Self:
         try:
-            return cls.model_validate_json(cluster.annotations.get(SERVE, "{}"))
+            return cls.model_validate_json(cluster.annotations.get(labels.SERVE_RECORD, "{}"))
         except ValidationError:
             return cls()
 
     @property
+    def last_sent(self) -> SentConfig | None:
+        """Leaves out a config that Ray rejected."""
+        return self.intent or self.accepted
+
+    @property
     def keeps_failing(self) -> bool:
-        """Whether this is at least the third try in a row. Retries for a failed app were taken, and do not count."""
+        """Whether this is at least the third try in a row. Retries for a failed app were accepted, and do not count."""
         return self.intent is not None and self.intent.streak - self.intent.retries >= 3
 
     @property
@@ -58,4 +64,4 @@ class ServeRecord(Model):
         return max((each.attempt for each in (self.intent, self.accepted, self.rejected) if each), default=0)
 
     def annotation(self) -> dict[str, str]:
-        return {SERVE: self.model_dump_json(exclude_none=True)}
+        return {labels.SERVE_RECORD: self.model_dump_json(exclude_none=True)}

@@ -31,7 +31,7 @@ def share(*manifests):
         ref = Ref(kind="RayCluster", namespace=body["metadata"]["namespace"], name=uid, uid=uid)
         view.objects.put(read(ObjectObserved(change="added", ref=ref, version="1", body=body), Position(1, 1)))
     one = view.objects.get("one")
-    return bool(sharers(view, one, storage_of(one.body)))
+    return bool(sharers(view, one, storage_of(one)))
 
 
 @pytest.mark.parametrize(

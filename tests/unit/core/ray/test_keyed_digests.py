@@ -3,10 +3,10 @@ import random
 
 import pytest
 
-from rayledger_core.planners.service.roles import Revision
 from rayledger_core.planners.service.serve_record import ServeRecord
 from rayledger_core.ray import labels
 from rayledger_core.ray.keyed_digests import KEYED, comparable, keyed
+from rayledger_core.state.rollout import Revision
 
 
 @pytest.mark.parametrize("seed", range(20))
