@@ -154,8 +154,8 @@ def _demands(cluster: ClusterContext) -> Iterator[ResourceDemand]:
                     f'a replica of {deployment} in app "{name}"', _declarable(each.resources), short.at, name
                 )
     if cluster.probe and (demanding := cluster.history.demanding):
-        for each in cluster.probe.answer.demands or ():
-            if resources := _declarable(each.resources):
+        for demand in cluster.probe.answer.demands or ():
+            if resources := _declarable(demand.resources):
                 yield ResourceDemand("a task or actor", resources, demanding.at)
 
 
