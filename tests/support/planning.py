@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from rayledger_core.builders import recipes
+from rayledger_core.masking.output import outline, rewrite_output, without_quoted_output
 from rayledger_core.planners import decide
 from rayledger_core.ray.kinds import WATCHED_KINDS
 from rayledger_core.ray.serve_config import summarize
@@ -24,6 +25,7 @@ from tests.support.building import edited
 
 NOW = datetime(2026, 1, 1, 12, tzinfo=UTC)
 HOUR = 3600
+OUTPUT = "zq7-printed-by-the-workload"
 PAUSED = {"rayledger.io/paused": "true"}
 DELETED = {"metadata/deletionTimestamp": "2026-01-01T12:00:00Z"}
 
@@ -137,6 +139,15 @@ def plan_row(row):
         if action.do == "patch-status":
             status = _merged(status, action.status)
     return plan, status
+
+
+def check_output_is_masked(given):
+    """The plan passes on `OUTPUT`, in words by which masking can tell it from rayledger's own."""
+    plan, status = plan_row(Row("", given, []))
+    reasons = [action.because for action in plan.actions]
+    assert OUTPUT in str([status, reasons])
+    masked = rewrite_output(given[0]["kind"], {"status": status}, outline)
+    assert OUTPUT not in str([masked, *map(without_quoted_output, reasons)])
 
 
 def describe(action):

@@ -1,4 +1,9 @@
-"""The planners. Each compares the desired state with the observed one, and reads nothing but its arguments."""
+"""The planners. Each compares the desired state with the observed one, and reads nothing but its arguments.
+
+A planner's messages are for people, with one exception. Kubernetes stores a message as one string, so
+`masking.output` finds a workload's output in it by the words that come before, such as "Ray refused the job: ".
+A message that quotes such output must introduce it in words that are listed there.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -8,12 +8,14 @@ from tests.support.building import GROUP, HEAD, HEAD_RAY, WORKER_RAY
 from tests.support.planning import (
     DELETED,
     HOUR,
+    OUTPUT,
     PAUSED,
     Row,
     Tried,
     ago,
     built,
     check,
+    check_output_is_masked,
     conditions,
     manifest,
     plan_row,
@@ -471,3 +473,8 @@ def test_only_a_healthy_start_may_put_off_its_status():
         return plan_row(Row("", [*cluster(), ours("head", state)], []))[0].can_wait
 
     assert [can_wait(state) for state in ("pending", "unschedulable", "ready")] == [True, False, False]
+
+
+def test_a_containers_output_can_be_masked_where_it_is_quoted():
+    state = {"waiting": {"reason": "PostStartHookError", "message": OUTPUT}}
+    check_output_is_masked([*cluster(), ours("head", "unready", changes={"status/containerStatuses/0/state": state})])

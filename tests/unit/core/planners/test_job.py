@@ -9,12 +9,14 @@ from tests.support.planning import (
     DELETED,
     HOUR,
     NOW,
+    OUTPUT,
     PAUSED,
     Row,
     Tried,
     ago,
     built,
     check,
+    check_output_is_masked,
     conditions,
     head_probe,
     manifest,
@@ -369,3 +371,7 @@ def test_each_attempt_gets_new_names():
     _, second = plan_row(Row("", [job("Retrying"), job()], []))
     assert first["jobId"] != second["jobId"]
     assert first["rayClusterName"] != second["rayClusterName"]
+
+
+def test_a_refusal_can_be_masked_where_it_is_quoted():
+    check_output_is_masked([*running(HTTP), UNKNOWN_TO_RAY, Tried("rejected", message=OUTPUT)])

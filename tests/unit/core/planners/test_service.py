@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from rayledger_core.ray.serve_config import summarize
 from rayledger_proto.probes import ServeApp, ServeDeployment, ServeState
 from tests.simulation.manifests import cluster_spec, group, serve_config
@@ -9,12 +11,14 @@ from tests.support.building import edited
 from tests.support.planning import (
     DELETED,
     HOUR,
+    OUTPUT,
     PAUSED,
     Row,
     Tried,
     ago,
     built,
     check,
+    check_output_is_masked,
     conditions,
     head_probe,
     manifest,
@@ -438,3 +442,13 @@ INJECTED = {f"{CONFIG}/headGroupSpec/template/spec/containers/0/env": [{"name": 
 )
 def test_adoption(row):
     check(row)
+
+
+@pytest.mark.parametrize("retries", [0, 3])
+def test_an_apps_output_can_be_masked_where_it_is_quoted(retries):
+    probe = head_probe("old", serve=ServeState(apps={"chat": ServeApp(status="DEPLOY_FAILED", message=OUTPUT)}))
+    check_output_is_masked(serving(probe=probe, accepted=sent(None, 0, retries=retries)))
+
+
+def test_a_refusal_can_be_masked_where_it_is_quoted():
+    check_output_is_masked(serving(NEW_APPS, probe=RUNNING, accepted=sent(), rejected=REJECTED | {"message": OUTPUT}))
