@@ -1,1 +1,1 @@
-"""What holds for any Kubernetes object: quantities, durations, YAML, diffs and digests."""
+"""What holds for any Kubernetes object: nested fields, quantities, times, YAML, diffs and digests."""

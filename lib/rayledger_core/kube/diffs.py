@@ -73,6 +73,7 @@ def _represent_text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
 
 
 _Dumper.add_representer(str, _represent_text)
+_Dumper.add_multi_representer(dict, _Dumper.represent_dict)
 
 
 def as_yaml(value: Any) -> str:

@@ -44,7 +44,7 @@ _DEEPEST_EMBEDDING = 2
 _EMBEDDED_VALUES = 150_000
 _EMBEDDED_CHARACTERS = 4 << 20
 
-Rule = Callable[["_Walk", Any, int], Any]
+Rule = Callable[["_JsonMasker", Any, int], Any]
 
 
 def mask(obj: Json, key: bytes, *, everything: bool = False, known: Collection[str] = ()) -> Json:
@@ -56,28 +56,28 @@ def mask(obj: Json, key: bytes, *, everything: bool = False, known: Collection[s
     def digest(secret: str) -> str:
         return "masked:" + hmac.digest(key, secret.encode(errors="surrogatepass"), "sha256").hex()[:12]
 
-    walk = _Walk(digest, everything)
-    masked: Json = walk.fields(obj, 0)
+    masker = _JsonMasker(digest, everything)
+    masked: Json = masker.fields(obj, 0)
     # Messages come last because they may quote a secret from anywhere else in the object.
-    spelled = spellings(walk.secrets().union(known)) if walk.messages else ()
-    for holder, name in walk.messages:
+    spelled = spellings(masker.secrets().union(known)) if masker.messages else ()
+    for holder, name in masker.messages:
         holder[name] = redact(holder[name], lambda _: SCRUBBED, spelled)
     return masked
 
 
 def secrets_in(value: Any, *, everything: bool = False) -> set[str]:
     """The raw values that masking would hide, and that must be taken out of messages too."""
-    walk = _Walk(lambda _: SCRUBBED, everything)
-    walk.fields(value, 0)
-    for holder, name in walk.messages:
-        walk.text(holder[name])
-    return walk.secrets()
+    masker = _JsonMasker(lambda _: SCRUBBED, everything)
+    masker.fields(value, 0)
+    for holder, name in masker.messages:
+        masker.text(holder[name])
+    return masker.secrets()
 
 
 def masked_defaults(defaults: PodDefaults) -> PodDefaults:
     """As events record them. Pods must be built from the settings' own."""
-    walk = _Walk(lambda _: SCRUBBED, everything=True)
-    return PodDefaults.model_validate(walk.fields(defaults.model_dump(), 0))
+    masker = _JsonMasker(lambda _: SCRUBBED, everything=True)
+    return PodDefaults.model_validate(masker.fields(defaults.model_dump(), 0))
 
 
 def hides_secrets(masked: Json) -> bool:
@@ -86,7 +86,9 @@ def hides_secrets(masked: Json) -> bool:
     return b"masked" in text and PLACEHOLDER.search(text.decode()) is not None
 
 
-class _Walk:
+class _JsonMasker:
+    """One pass over one object. Each public method masks one sort of value, and `_RULES` picks it by field name."""
+
     def __init__(self, hide: Hide, everything: bool) -> None:
         self._hide = hide
         self._everything = everything
@@ -114,7 +116,7 @@ class _Walk:
     def text(self, text: str) -> str:
         return redact(text, self.hide)
 
-    def word(self, text: str) -> str:
+    def command_text(self, text: str) -> str:
         """Text that a shell or a program may take env vars from."""
         if not self._everything:
             return self.text(text)
@@ -124,7 +126,7 @@ class _Walk:
     def secret(self, value: Any, depth: int) -> Any:
         """Hides every leaf."""
         if isinstance(value, dict | list):
-            return self._each(value, depth, _Walk.secret)
+            return self._each(value, depth, _JsonMasker.secret)
         if value is None or isinstance(value, bool) or is_harmless(str(value)):
             return value
         if isinstance(value, str):
@@ -137,7 +139,7 @@ class _Walk:
         if isinstance(value, str):
             return self.text(value)
         if not isinstance(value, dict) or depth > _DEEPEST:
-            return self._each(value, depth, _Walk.fields)
+            return self._each(value, depth, _JsonMasker.fields)
         result: Json = {}
         for name, item in value.items():
             if name in _MESSAGES and isinstance(item, str):
@@ -171,12 +173,12 @@ class _Walk:
             return self._hide(value).replace(":", "-")
         return value
 
-    def free(self, value: Any, depth: int) -> Any:
+    def user_data(self, value: Any, depth: int) -> Any:
         """A value whose keys were chosen by its author."""
         if isinstance(value, str):
-            return self.word(value)
+            return self.command_text(value)
         if depth > _DEEPEST or not isinstance(value, dict | list):
-            return self._each(value, depth, _Walk.free)
+            return self._each(value, depth, _JsonMasker.user_data)
         if isinstance(value, list):
             return self._arguments(value, depth)
         result: Json = {}
@@ -186,11 +188,11 @@ class _Walk:
             elif is_secret_name(str(name)) or _names_secret_value(value, name):
                 result[self._key(name)] = self.secret(item, depth + 1)
             else:
-                result[self._key(name)] = self.free(item, depth + 1)
+                result[self._key(name)] = self.user_data(item, depth + 1)
         return result
 
     def _key(self, name: Any) -> Any:
-        """`{TOKEN:abc}` and `name: TOKEN=abc` are slips that make the value part of the name."""
+        """`{TOKEN:abc}` and `name: TOKEN=abc` are typos that make the value part of the name."""
         return self.text(name) if isinstance(name, str) and (":" in name or "=" in name) else name
 
     def _arguments(self, words: list[Any], depth: int) -> list[Any]:
@@ -205,7 +207,7 @@ class _Walk:
             elif sign and _is_secret_flag(flag) and " -" not in value:
                 result.append(f"{flag}={self.secret(value, depth + 1)}")
             else:
-                result.append(self.free(word, depth + 1))
+                result.append(self.user_data(word, depth + 1))
         return result
 
     def env(self, value: Any, depth: int) -> Any:
@@ -236,7 +238,7 @@ class _Walk:
             return self.address(value, depth)
         named = is_secret_name(str(name))
         if not self._everything or isinstance(value, dict | list | bool | None):
-            return self.secret(value, depth) if named or self._everything else self.free(value, depth)
+            return self.secret(value, depth) if named or self._everything else self.user_data(value, depth)
         if is_no_value(text := str(value)):
             return value
         # A message may quote only a part, such as the password of a URL.
@@ -251,7 +253,7 @@ class _Walk:
             user, _, host = value.rpartition("@")
             self.text(f"redis://{value}")
             return f"{self.secret(user, depth)}@{host}"
-        return self.text(value) if isinstance(value, str) else self.free(value, depth)
+        return self.text(value) if isinstance(value, str) else self.user_data(value, depth)
 
     def credential(self, value: Any, depth: int) -> Any:
         """Either a `value` or a `valueFrom`."""
@@ -261,7 +263,7 @@ class _Walk:
 
     def annotations(self, value: Any, depth: int) -> Any:
         if not isinstance(value, dict):
-            return self.free(value, depth)
+            return self.user_data(value, depth)
         return {name: self._annotation(name, item, depth + 1) for name, item in value.items() if name not in _DROPPED}
 
     def _annotation(self, name: Any, value: Any, depth: int) -> Any:
@@ -271,14 +273,16 @@ class _Walk:
             return self.secret(value, depth)
         # Deployment tools keep a copy of the whole object in an annotation of their own.
         if isinstance(value, str) and value.startswith("{") and '"spec"' in value:
-            return self._embedded(value, depth, _Walk.fields, lambda copy: json.dumps(copy, separators=(",", ":")))
-        return self.free(value, depth)
+            return self._embedded(
+                value, depth, _JsonMasker.fields, lambda copy: json.dumps(copy, separators=(",", ":"))
+            )
+        return self.user_data(value, depth)
 
     def serve_config(self, value: Any, depth: int) -> Any:
-        return self._embedded(value, depth, _Walk.fields, yamltext.dump)
+        return self._embedded(value, depth, _JsonMasker.fields, yamltext.dump)
 
     def runtime_env(self, value: Any, depth: int) -> Any:
-        return self._embedded(value, depth, _Walk.free, yamltext.dump)
+        return self._embedded(value, depth, _JsonMasker.user_data, yamltext.dump)
 
     def _embedded(self, text: Any, depth: int, rule: Rule, write: Callable[[Any], str]) -> Any:
         """Always written anew, since comments can hold secrets too."""
@@ -292,7 +296,7 @@ class _Walk:
             return self.secret(text, depth)
         if not isinstance(document, dict):
             return "" if document is None else self.secret(text, depth)
-        if not self._afford(document):
+        if not self._charge_budget(document):
             return self.secret(text, depth)
         deferred = len(self.messages)
         self._embedding += 1
@@ -306,7 +310,8 @@ class _Walk:
     def _exhausted(self) -> bool:
         return min(self._values_left, self._characters_left) < 0
 
-    def _afford(self, document: Json) -> bool:
+    def _charge_budget(self, document: Json) -> bool:
+        """Counts the document against the limits for embedded ones. False once they are exceeded."""
         waiting: list[tuple[Any, int]] = [(document, 0)]
         while waiting and not self._exhausted:
             value, indent = waiting.pop()
@@ -329,16 +334,17 @@ class _Walk:
 
 
 _RULES: dict[str, Rule] = {
-    "annotations": _Walk.annotations,
-    "headServiceAnnotations": _Walk.annotations,
-    "env": _Walk.env,
-    "env_vars": _Walk.env,
-    "redisAddress": _Walk.address,
-    "redisPassword": _Walk.credential,
-    "serveConfigV2": _Walk.serve_config,
-    "runtimeEnvYAML": _Walk.runtime_env,
+    "annotations": _JsonMasker.annotations,
+    "headServiceAnnotations": _JsonMasker.annotations,
+    "env": _JsonMasker.env,
+    "env_vars": _JsonMasker.env,
+    "redisAddress": _JsonMasker.address,
+    "redisPassword": _JsonMasker.credential,
+    "serveConfigV2": _JsonMasker.serve_config,
+    "runtimeEnvYAML": _JsonMasker.runtime_env,
     **dict.fromkeys(
-        ("args", "command", "entrypoint", "init_args", "init_kwargs", "runtime_env", "user_config"), _Walk.free
+        ("args", "command", "entrypoint", "init_args", "init_kwargs", "runtime_env", "user_config"),
+        _JsonMasker.user_data,
     ),
 }
 

@@ -14,7 +14,7 @@ from rayledger_core.masking.text import SCRUBBED
 OMITTED = "[...]"
 FIRST_LINES, LAST_LINES = 6, 34
 _LONGEST_LINE = 4000
-_LONGEST_REMEMBERED = 4000
+_LONGEST_CACHED = 4000
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _PUNCTUATION = re.compile(r"[ :;,.]{0,3}")
@@ -115,9 +115,9 @@ _KEPT = re.compile(
 def outline(text: str) -> str:
     """Of `text`, only exceptions' types, their places, and the phrases and fields that diagnoses read.
 
-    A cut within a line is marked, and a line with nothing to keep is dropped. An outline's outline is itself.
+    A cut within a line is marked, and a line with nothing to keep is dropped. Outlining again changes nothing.
     """
-    return _remembered(text) if len(text) <= _LONGEST_REMEMBERED else _outline(text)
+    return _cached_outline(text) if len(text) <= _LONGEST_CACHED else _outline(text)
 
 
 def outline_of_command(ran: str, written: str) -> str:
@@ -135,7 +135,7 @@ def _outline(text: str) -> str:
         return ""
     kept: list[str] = []
     for line in _COLOUR.sub("", text).splitlines():
-        if (line := _settled(line)) and line not in kept[-1:]:
+        if (line := _outline_line(line)) and line not in kept[-1:]:
             kept.append(line)
     if len(kept) > FIRST_LINES + LAST_LINES:
         first, last = kept[:FIRST_LINES], kept[-LAST_LINES:]
@@ -143,17 +143,17 @@ def _outline(text: str) -> str:
     return "\n".join(kept) or OMITTED
 
 
-_remembered = lru_cache(maxsize=1024)(_outline)
+_cached_outline = lru_cache(maxsize=1024)(_outline)
 
 
-def _settled(line: str) -> str:
+def _outline_line(line: str) -> str:
     """A cut can change how its neighbours read, so the line is cut until it stays as it is."""
-    while (shorter := _line(line)) != line:
+    while (shorter := _cut_once(line)) != line:
         line = shorter
     return line
 
 
-def _line(line: str) -> str:
+def _cut_once(line: str) -> str:
     line = line.strip()
     if frame := _FRAME.fullmatch(line):
         function = f", in {frame['function']}" if frame["function"] else ""

@@ -24,6 +24,7 @@ _SERVE_RECORD = "rayledger.io/serve"
 _DEEPEST = 12
 
 # A status has one string for a message, so an operator that passes output on appends it to words of its own.
+# These are the words before the quotation, KubeRay's and ours. Old ledgers hold them too, so none may be removed.
 _QUOTING = re.compile(
     r" is (?:DEPLOY_FAILED|UNHEALTHY)(?: after \d+ retries)?: |Ray refused the (?:config|job): |Ray answered \d+: "
     r"|[Tt]erminated status: |cannot start: |containers with unready status: \[[^\]]*\]; [\w-]+: "
@@ -35,7 +36,7 @@ _NOT_RUN = frozenset(
     "ErrImagePull ImageInspectError ImagePullBackOff InvalidImageName PodInitializing RegistryUnavailable".split()
 )
 # With any other reason, or none, a RayJob's message may be Ray's.
-_OPERATORS_VERDICTS = frozenset(
+_OPERATOR_REASONS = frozenset(
     "DeadlineExceeded HeadLost JobDeploymentStatusTransitionGracePeriodExceeded JobStatusCheckTimeoutExceeded "  # noqa: SIM905
     "PreRunningDeadlineExceeded ValidationFailed".split()
 )
@@ -186,7 +187,7 @@ def _is_operators_message(status: Any) -> bool:
     unsubmitted = status.get("jobDeploymentStatus") in _BEFORE_SUBMISSION and not status.get("jobStatus")
     if status.get("reason") == "SubmissionFailed":
         return str(status.get("message")).startswith(_NOT_SUBMITTED)
-    return unsubmitted or str(status.get("reason")) in _OPERATORS_VERDICTS
+    return unsubmitted or str(status.get("reason")) in _OPERATOR_REASONS
 
 
 def rewrite_metadata(metadata: Any, rewrite: Rewrite) -> Any:

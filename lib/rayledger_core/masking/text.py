@@ -18,7 +18,7 @@ SHORTEST_KNOWN = 6
 _SHORTEST_KNOWN_LINE = 16
 _LONGEST_ENCODED = 8192
 _PASSES = 4
-_LONGEST_REMEMBERED = 2000
+_LONGEST_CACHED = 2000
 
 Hide = Callable[[str], str]
 
@@ -34,7 +34,7 @@ def scrub_command(text: str) -> str:
 
 
 def redact(text: str, hide: Hide, spelled: Collection[str] = (), *, command: bool = False) -> str:
-    if not spelled and len(text) <= _LONGEST_REMEMBERED and _is_clean(text, command):
+    if not spelled and len(text) <= _LONGEST_CACHED and _is_clean(text, command):
         return text
     # A replacement can change how its neighbours read. Going on until nothing is found makes this idempotent.
     for _ in range(_PASSES):
@@ -49,7 +49,7 @@ def redact(text: str, hide: Hide, spelled: Collection[str] = (), *, command: boo
 
 @lru_cache(maxsize=4096)
 def _is_clean(text: str, command: bool) -> bool:
-    """Every version of every pod repeats much the same words."""
+    """Cached, because every version of every pod repeats much the same words."""
     return not _spans(text, command)
 
 
@@ -60,7 +60,7 @@ def _spans(text: str, command: bool) -> list[Span]:
 def spellings(known: Collection[str], *, shortest: int = SHORTEST_KNOWN) -> set[str]:
     """The ways in which programs print these values."""
     spelled = (
-        _remembered(value) if len(value) <= _LONGEST_REMEMBERED else _spell(value)
+        _cached_spell(value) if len(value) <= _LONGEST_CACHED else _spell(value)
         for value in known
         if len(value) >= shortest
     )
@@ -77,7 +77,7 @@ def _spell(value: str) -> frozenset[str]:
     return frozenset(found)
 
 
-_remembered = lru_cache(maxsize=2048)(_spell)
+_cached_spell = lru_cache(maxsize=2048)(_spell)
 
 
 def _encoded(data: bytes) -> Iterator[str]:

@@ -4,10 +4,9 @@ import math
 import re
 from dataclasses import dataclass
 
-from rayledger_core.kube import quantities
-from rayledger_core.ray import resources as provisions
-from rayledger_core.ray import specs
-from rayledger_proto.base import Json
+from rayledger_core.kube import nested, quantities
+from rayledger_core.ray import resources
+from rayledger_core.ray.model import GroupSpec
 
 FROM_THE_NODE = ("accelerator_type:", "node:", "TPU-", "object_store_memory")
 """Prefixes of resources that no manifest can rule out."""
@@ -19,14 +18,14 @@ _DEVICES = (
     (re.compile(r"huawei\.com/Ascend.*"), "NPU", 1),
     (re.compile(r"aws\.amazon\.com/neuron.*"), "neuron_cores", math.inf),
     (re.compile(r"(nvidia\.com|amd\.com|gpu\.intel\.com)/.*"), "GPU", math.inf),
-    (re.compile(re.escape(provisions.TPU_KEY)), "TPU", 1),
+    (re.compile(re.escape(resources.TPU_KEY)), "TPU", 1),
 )
 _ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
 class Offer:
-    """An amount that the manifest does not show is infinite."""
+    """The Ray resources that one pod offers. An amount that the manifest does not show is infinite."""
 
     amounts: dict[str, float]
     any_accelerator: bool = False
@@ -43,59 +42,54 @@ class Offer:
 ANYTHING = Offer({}, any_accelerator=True, any_custom=True)
 
 
-def declared_by(group_spec: Json) -> Offer:
+def declared_by(group: GroupSpec) -> Offer:
     """What Ray is told, which is all that its autoscaler knows of a pod that does not exist yet."""
-    container, params = specs.ray_container(group_spec), specs.mapping(group_spec, "rayStartParams")
+    container, params = group.ray_container, nested.mapping(group, "rayStartParams")
     sizes = [params.get(name, "") for name in ("num-cpus", "num-gpus", "memory", "resources")]
     unreadable = any(not isinstance(size, str) or "$" in size for size in sizes)
-    unreadable = unreadable or provisions.custom_resources(params.get("resources", "")) is None
+    unreadable = unreadable or resources.custom_resources(params.get("resources", "")) is None
     command = str([container.get("command"), container.get("args")])
     started_by_hand = "ray start" in command and "KUBERAY_GEN_RAY_START_CMD" not in command
-    if not container or unreadable or started_by_hand or "RAY_OVERRIDE_RESOURCES" in _variables(container):
+    if not container or unreadable or started_by_hand or "RAY_OVERRIDE_RESOURCES" in container.env:
         return ANYTHING
     # Without a limit Ray takes what the node has.
-    return Offer({"CPU": math.inf, "memory": math.inf} | provisions.ray_resources(group_spec))
+    return Offer({"CPU": math.inf, "memory": math.inf} | resources.ray_resources(group))
 
 
-def offer_of(group_spec: Json) -> Offer:
-    if (declared := declared_by(group_spec)) is ANYTHING:
+def offer_of(group: GroupSpec) -> Offer:
+    if (declared := declared_by(group)) is ANYTHING:
         return declared
-    if _sees_devices_unasked(group_spec):
-        return Offer(declared.amounts, any_accelerator=True, any_custom=provisions.TPU_KEY in _extended(group_spec))
+    if _sees_devices_unasked(group):
+        return Offer(declared.amounts, any_accelerator=True, any_custom=resources.TPU_KEY in _extended_resources(group))
     detected: dict[str, float] = {}
     unknown = False
-    for key, count in _extended(group_spec).items():
+    for key, count in _extended_resources(group).items():
         known = next(((name, each) for pattern, name, each in _DEVICES if pattern.fullmatch(key)), None)
         if known:
             detected[known[0]] = detected.get(known[0], 0) + count * known[1]
-        unknown |= known is None and not provisions.is_gpu(key)
+        unknown |= known is None and not resources.is_gpu(key)
     # A TPU's pod also gets a resource with the name of its slice.
     return Offer(detected | declared.amounts, any_accelerator=unknown, any_custom="TPU" in detected)
 
 
-def _extended(group_spec: Json) -> dict[str, float]:
-    resources = specs.mapping(specs.ray_container(group_spec), "resources")
-    asked = specs.mapping(resources, "requests") | specs.mapping(resources, "limits")
+def _extended_resources(group: GroupSpec) -> dict[str, float]:
+    asked = group.ray_container.requests | group.ray_container.limits
     counts = ((str(key), quantities.parse(value)) for key, value in asked.items())
     return {key: float(count) for key, count in counts if "/" in key and count and count > 0}
 
 
-def _sees_devices_unasked(group_spec: Json) -> bool:
+def _sees_devices_unasked(group: GroupSpec) -> bool:
     """The ways to a device that bypass a limit."""
-    container, pod = specs.ray_container(group_spec), specs.mapping(group_spec, "template", "spec")
+    container, pod = group.ray_container, group.pod_spec
     return bool(
-        specs.sequence(container, "resources", "claims")
-        or specs.at(container, "securityContext", "privileged")
+        nested.sequence(container, "resources", "claims")
+        or nested.at(container, "securityContext", "privileged")
         or pod.get("runtimeClassName")
-        or any(name.endswith("_VISIBLE_DEVICES") for name in _variables(container))
-        or any(_is_device(specs.string(each, "hostPath", "path")) for each in specs.sequence(pod, "volumes"))
-        or any("gpu" in str(key) for key in specs.mapping(group_spec, "template", "metadata", "annotations"))
+        or any(name.endswith("_VISIBLE_DEVICES") for name in container.env)
+        or any(_is_device(nested.string(each, "hostPath", "path")) for each in nested.sequence(pod, "volumes"))
+        or any("gpu" in str(key) for key in nested.mapping(group, "template", "metadata", "annotations"))
     )
 
 
 def _is_device(path: str) -> bool:
     return f"{path}/".startswith("/dev/") and not path.startswith("/dev/shm")
-
-
-def _variables(container: Json) -> list[str]:
-    return [specs.string(each, "name") for each in specs.sequence(container, "env")]

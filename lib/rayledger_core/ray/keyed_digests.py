@@ -13,7 +13,8 @@ from contextlib import suppress
 
 import orjson
 
-from rayledger_core.ray import labels, specs
+from rayledger_core.kube import nested
+from rayledger_core.ray import labels
 from rayledger_proto.base import Json
 from rayledger_proto.observations import ServeSummary
 
@@ -40,7 +41,7 @@ def keyed(
             return digest
         return f"keyed:{name}:{hmac.digest(key, digest.encode(), 'sha256').hex()[16:32]}"
 
-    annotations = specs.mapping(body, "metadata", "annotations")
+    annotations = nested.mapping(body, "metadata", "annotations")
     ours = {
         each: pattern.sub(lambda found: found[1] + hide(found[2]), annotations[each])
         for each, pattern in _IN_ANNOTATION.items()
@@ -67,6 +68,6 @@ def config_ids(cluster: Json) -> dict[int, str]:
     """The ids in a cluster's record of Serve configs, by the number of the attempt, which is not keyed."""
     record: object = None
     with suppress(orjson.JSONDecodeError):
-        record = orjson.loads(specs.annotation(cluster, labels.SERVE_RECORD))
-    entries = (each for each in specs.mapping(record).values() if specs.string(each, "config_id"))
-    return {specs.integer(each, "attempt"): each["config_id"] for each in entries}
+        record = orjson.loads(nested.annotation(cluster, labels.SERVE_RECORD))
+    entries = (each for each in nested.mapping(record).values() if nested.string(each, "config_id"))
+    return {nested.integer(each, "attempt"): each["config_id"] for each in entries}

@@ -2,18 +2,18 @@
 
 import hashlib
 
-from rayledger_core.ray import specs
+from rayledger_core.kube import nested
 from rayledger_proto.base import Json
 
 _ALPHABET = "bcdfghjklmnpqrstvwxz2456789"
 
 
 def of(obj: Json) -> str:
-    return specs.string(obj, "metadata", "name")
+    return nested.string(obj, "metadata", "name")
 
 
 def namespace(obj: Json) -> str:
-    return specs.string(obj, "metadata", "namespace") or "default"
+    return nested.string(obj, "metadata", "namespace") or "default"
 
 
 def suffix(*parts: object) -> str:
@@ -34,13 +34,13 @@ def fixed_head_pod(cluster: Json, *, deterministic: bool) -> str | None:
     """The head pod's whole name, if the settings or its template fix one."""
     if deterministic:
         return head_pod_prefix(of(cluster)).removesuffix("-")
-    return specs.string(cluster, "spec", "headGroupSpec", "template", "metadata", "name") or None
+    return nested.string(cluster, "spec", "headGroupSpec", "template", "metadata", "name") or None
 
 
 def head_service(cluster: Json) -> str:
     """The head Service of a RayCluster, or the stable one of a RayService."""
     return (
-        specs.string(cluster, "spec", "headGroupSpec", "headService", "metadata", "name") or f"{of(cluster)}-head-svc"
+        nested.string(cluster, "spec", "headGroupSpec", "headService", "metadata", "name") or f"{of(cluster)}-head-svc"
     )
 
 
@@ -50,7 +50,7 @@ def head_host(cluster: Json, cluster_domain: str) -> str:
 
 def serve_service(owner: Json) -> str:
     """The serve Service of a RayService or a RayCluster."""
-    return specs.string(owner, "spec", "serveService", "metadata", "name") or f"{of(owner)}-serve-svc"
+    return nested.string(owner, "spec", "serveService", "metadata", "name") or f"{of(owner)}-serve-svc"
 
 
 def headless_service(cluster_name: str) -> str:
@@ -68,8 +68,8 @@ def autoscaler_role(cluster_name: str) -> str:
 
 def own_service_account(cluster: Json) -> str:
     """The account that the head's template names, if any. It is the user's to create."""
-    pod = specs.mapping(cluster, "spec", "headGroupSpec", "template", "spec")
-    return specs.string(pod, "serviceAccountName") or specs.string(pod, "serviceAccount")
+    pod = nested.mapping(cluster, "spec", "headGroupSpec", "template", "spec")
+    return nested.string(pod, "serviceAccountName") or nested.string(pod, "serviceAccount")
 
 
 def service_account(cluster: Json) -> str:
@@ -77,7 +77,7 @@ def service_account(cluster: Json) -> str:
 
 
 def token_secret(cluster: Json) -> str:
-    return specs.string(cluster, "spec", "authOptions", "secretName") or _last_50(of(cluster))
+    return nested.string(cluster, "spec", "authOptions", "secretName") or _last_50(of(cluster))
 
 
 def serve_config_secret(cluster_name: str) -> str:

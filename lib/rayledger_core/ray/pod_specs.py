@@ -1,6 +1,7 @@
 """Reads a live pod, which admission webhooks may have made to differ from its template."""
 
-from rayledger_core.ray import labels, specs
+from rayledger_core.kube import nested
+from rayledger_core.ray import labels
 from rayledger_proto.base import Json
 
 # Every operator sets these on Ray's container, and not on the autoscaler or a submitter beside it.
@@ -17,22 +18,22 @@ def main_container(pod: Json) -> Json:
 
     A service mesh may put its proxy before it, so it is found by what the operator gave it. Empty if there is none.
     """
-    containers = [each for each in specs.sequence(pod, "spec", "containers") if isinstance(each, dict)]
+    containers = [each for each in nested.sequence(pod, "spec", "containers") if isinstance(each, dict)]
     if len(containers) < 2:
         return containers[0] if containers else {}
-    runs_ray = labels.NODE_TYPE in specs.mapping(pod, "metadata", "labels")
+    runs_ray = labels.NODE_TYPE in nested.mapping(pod, "metadata", "labels")
 
     def likeness(container: Json) -> tuple[bool, ...]:
-        name, env = container.get("name"), specs.env(container)
-        words = (*specs.sequence(container, "command"), *specs.sequence(container, "args"))
+        name, env = container.get("name"), nested.env(container)
+        words = (*nested.sequence(container, "command"), *nested.sequence(container, "args"))
         return (
             name not in _PROXIES,
             *(variable in env for variable in _RAYS_VARIABLES),
             any("ray start" in str(word) for word in words),
             not runs_ray and ("RAY_JOB_SUBMISSION_ID" in env or name in _OTHER_MAINS),
-            any(specs.string(port, "name") in _RAYS_PORTS for port in specs.sequence(container, "ports")),
+            any(nested.string(port, "name") in _RAYS_PORTS for port in nested.sequence(container, "ports")),
             name in _RAYS_NAMES,
-            name == specs.annotation(pod, _DEFAULT_CONTAINER),
+            name == nested.annotation(pod, _DEFAULT_CONTAINER),
         )
 
     return max(containers, key=likeness)

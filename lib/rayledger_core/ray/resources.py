@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from fractions import Fraction
 
-from rayledger_core.kube import quantities
-from rayledger_core.ray.specs import at, copied, groups, head, mapping, ray_container, sequence, strings
+from rayledger_core.kube import nested, quantities
+from rayledger_core.ray.model import ClusterSpec, GroupSpec
 from rayledger_proto.base import Json
 
 TPU_KEY = "google.com/tpu"
@@ -19,12 +19,10 @@ def is_gpu(resource: str) -> bool:
     return _GPU_KEY.search(resource.lower()) is not None
 
 
-def desired_resources(spec: Json) -> dict[str, str]:
+def desired_resources(spec: ClusterSpec) -> dict[str, str]:
     """The totals that a RayCluster's status reports. They follow `replicas` as written, as KubeRay's do."""
-    pods = [(head(spec), 1)]
-    pods += [
-        (group.spec, max(0, group.replicas) * max(0, group.hosts)) for group in groups(spec) if not group.suspended
-    ]
+    pods: list[tuple[GroupSpec, int]] = [(spec.head, 1)]
+    pods += [(group, max(0, group.replicas) * max(0, group.hosts)) for group in spec.groups if not group.suspended]
     asked = [(name, (quantity, count)) for group, count in pods for name, quantity in _requests(group)]
     return {
         "desiredCPU": quantities.total(term for name, term in asked if name == "cpu"),
@@ -34,15 +32,15 @@ def desired_resources(spec: Json) -> dict[str, str]:
     }
 
 
-def _requests(group_spec: Json) -> Iterator[tuple[str, object]]:
-    for container in sequence(group_spec, "template", "spec", "containers"):
-        resources = copied(mapping(container, "resources"))
-        yield from (mapping(resources, "limits") | mapping(resources, "requests")).items()
+def _requests(group: GroupSpec) -> Iterator[tuple[str, object]]:
+    for container in nested.sequence(group.pod_spec, "containers"):
+        resources = nested.copied(nested.mapping(container, "resources"))
+        yield from (nested.mapping(resources, "limits") | nested.mapping(resources, "requests")).items()
 
 
-def ray_resources(group_spec: Json) -> dict[str, float]:
+def ray_resources(group: GroupSpec) -> dict[str, float]:
     """The logical resources that Ray is told one pod of this group has."""
-    params = resource_params(group_spec)
+    params = resource_params(group)
     found = dict(custom_resources(params.get("resources", "")) or {})
     for name, param in (("CPU", "num-cpus"), ("GPU", "num-gpus"), ("memory", "memory")):
         if (amount := quantities.parse(params.get(param))) is not None:
@@ -50,17 +48,16 @@ def ray_resources(group_spec: Json) -> dict[str, float]:
     return found
 
 
-def resource_params(group_spec: Json) -> dict[str, str]:
+def resource_params(group: GroupSpec) -> dict[str, str]:
     """A group's start parameters, completed from its `resources` and then from its Ray container."""
-    resources = mapping(ray_container(group_spec), "resources")
-    limits = _amounts(mapping(resources, "limits"))
+    limits = _amounts(group.ray_container.limits)
     derived = {
-        "num-cpus": limits.get("cpu") or quantities.parse(at(resources, "requests", "cpu")),
+        "num-cpus": limits.get("cpu") or quantities.parse(group.ray_container.requests.get("cpu")),
         "memory": limits.get("memory"),
         "num-gpus": next((amount for name, amount in limits.items() if amount and is_gpu(name)), None),
     }
     params = {name: str(math.ceil(amount)) for name, amount in derived.items() if amount}
-    params |= strings(group_spec, "rayStartParams") | _declared_params(group_spec)
+    params |= group.start_params | _declared_params(group)
     return params | _accelerator_param(params.get("resources", ""), limits)
 
 
@@ -69,9 +66,9 @@ def _amounts(resources: Json) -> dict[str, Fraction]:
     return {str(name): amount for name, amount in parsed if amount is not None}
 
 
-def _declared_params(group_spec: Json) -> dict[str, str]:
+def _declared_params(group: GroupSpec) -> dict[str, str]:
     params, custom = {}, {}
-    for name, amount in _amounts(mapping(group_spec, "resources")).items():
+    for name, amount in _amounts(nested.mapping(group, "resources")).items():
         if param := "num-gpus" if is_gpu(name) else {"cpu": "num-cpus", "memory": "memory"}.get(name.lower()):
             params[param] = str(math.ceil(amount))
         else:

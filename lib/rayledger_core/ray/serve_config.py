@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from rayledger_core.kube import yamltext
+from rayledger_core.kube import nested, yamltext
 from rayledger_core.masking import scrub
 from rayledger_proto.base import Json
 from rayledger_proto.observations import ServeSummary
@@ -57,9 +57,8 @@ def parse(text: str | None) -> ServeConfig:
 
 def summarize(service: Json) -> ServeSummary:
     """What the planners need to know of an unmasked RayService's config."""
-    spec = service.get("spec") if isinstance(service, dict) else None
     try:
-        config = parse(spec.get("serveConfigV2") if isinstance(spec, dict) else None)
+        config = parse(nested.at(service, "spec", "serveConfigV2"))
     except ServeConfigError as error:
         return ServeSummary(error=str(error))
     return ServeSummary(config_id=config.id, apps=config.apps)

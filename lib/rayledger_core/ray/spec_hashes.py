@@ -8,8 +8,10 @@ import hashlib
 import json
 from typing import Any
 
-from rayledger_core.kube import quantities
-from rayledger_core.ray import labels, specs
+from rayledger_core.kube import nested, quantities
+from rayledger_core.ray import labels
+from rayledger_core.ray.model import ClusterSpec, RayManifest
+from rayledger_core.ray.model.cluster import MAX_REPLICAS, UNIFIED_HEALTH_SINCE
 from rayledger_core.ray.validation import schema, shapes
 from rayledger_proto.base import Json
 
@@ -31,7 +33,7 @@ _ZERO_IS_ABSENT = {
 # What some release of KubeRay's CRDs fills in, by parent and field.
 _DEFAULTS = {
     ("workerGroupSpecs", "minReplicas"): 0,
-    ("workerGroupSpecs", "maxReplicas"): specs.MAX_REPLICAS,
+    ("workerGroupSpecs", "maxReplicas"): MAX_REPLICAS,
     ("workerGroupSpecs", "numOfHosts"): 1,
     ("ports", "protocol"): "TCP",
     ("gcsFaultToleranceOptions", "backend"): "redis",
@@ -53,7 +55,7 @@ def fingerprints(obj: Json) -> dict[str, str]:
     `base` and `group/NAME` cover what needs a new cluster, `soft` what is changed in place, `spec` all that the
     autoscaler and Kueue do not write, and `template/NAME` what shapes the pods of one group.
     """
-    if specs.at(obj, "kind") not in ("RayCluster", "RayService"):
+    if nested.at(obj, "kind") not in ("RayCluster", "RayService"):
         return {}
     try:
         return {name: _digest(part) for name, part in _parts(obj).items()}
@@ -65,81 +67,86 @@ def shape(obj: Json) -> tuple[Json, dict[str, Json]]:
     """What `base` is a digest of, and by name what each `group/NAME` is."""
     parts = _parts(obj)
     groups = (name for name in parts if name.startswith("group/"))
-    return specs.mapping(parts, "base"), {name.removeprefix("group/"): specs.mapping(parts, name) for name in groups}
+    return nested.mapping(parts, "base"), {name.removeprefix("group/"): nested.mapping(parts, name) for name in groups}
 
 
 def _parts(obj: Json) -> dict[str, object]:
-    spec = _normal(_known(specs.cluster_spec(obj), schema.CLUSTER_SPEC), "")
-    head = specs.head(spec)
-    workers = {group.name: _without(group.spec, "replicas", "scaleStrategy") for group in specs.groups(spec)}
+    manifest = RayManifest(obj)
+    spec = ClusterSpec(_normalized(_known_fields(manifest.cluster_spec, schema.CLUSTER_SPEC), ""))
+    head = spec.head
+    workers = {group.name: _without(group, "replicas", "scaleStrategy") for group in spec.groups}
     rest = _without(spec, "suspend", "workerGroupSpecs")
     parts: dict[str, object] = {
-        "base": _without(rest, "upgradeStrategy") | {"headGroupSpec": _unplaced(head)},
-        "soft": [_soft(head), {name: soft for name, group in workers.items() if (soft := _soft(group))}],
+        "base": _without(rest, "upgradeStrategy") | {"headGroupSpec": _without_placement(head)},
+        "soft": [
+            _updated_in_place(head),
+            {name: soft for name, group in workers.items() if (soft := _updated_in_place(group))},
+        ],
         "spec": [rest, list(workers.values())],
     }
-    shared = _shapes_every_pod(obj, spec)
+    shared = _inputs_of_every_pod(manifest, spec)
     for name, group in workers.items():
-        parts[f"group/{name}"] = _without(_unplaced(group), "minReplicas", "maxReplicas")
-        parts[f"template/{name}"] = [shared, _only(_unplaced(group), *_POD_FIELDS)]
-    parts[f"template/{labels.HEAD_GROUP}"] = [shared, _only(_unplaced(head), *_POD_FIELDS), _shapes_head(obj, spec)]
+        parts[f"group/{name}"] = _without(_without_placement(group), "minReplicas", "maxReplicas")
+        parts[f"template/{name}"] = [shared, nested.only(_without_placement(group), *_POD_FIELDS)]
+    parts[f"template/{labels.HEAD_GROUP}"] = [
+        shared,
+        nested.only(_without_placement(head), *_POD_FIELDS),
+        _inputs_of_head(manifest, spec),
+    ]
     return parts
 
 
-def _shapes_every_pod(obj: Json, spec: Json) -> list[object]:
-    head = specs.head(spec)
+def _inputs_of_every_pod(manifest: RayManifest, spec: ClusterSpec) -> list[object]:
     return [
         spec.get("authOptions"),
-        any(name.startswith("RAY_AUTH_") for name in specs.env(specs.ray_container(head))),
-        specs.gcs_port(spec),
-        specs.at(head, "headService", "metadata", "name"),
-        specs.fault_tolerant(obj),
-        specs.autoscaler_version(spec) == "v2",
-        specs.ray_at_least(spec, specs.UNIFIED_HEALTH_SINCE),
-        specs.annotation(obj, labels.OVERWRITE_COMMAND).lower() == "true",
+        any(name.startswith("RAY_AUTH_") for name in spec.head.ray_container.env),
+        spec.gcs_port,
+        nested.at(spec.head, "headService", "metadata", "name"),
+        manifest.fault_tolerant,
+        spec.autoscaler_version == "v2",
+        spec.ray_at_least(UNIFIED_HEALTH_SINCE),
+        manifest.overwrites_command,
     ]
 
 
-def _shapes_head(obj: Json, spec: Json) -> list[object]:
+def _inputs_of_head(manifest: RayManifest, spec: ClusterSpec) -> list[object]:
     # The autoscaler reads these two from the live spec.
-    sidecar = _without(specs.mapping(spec, "autoscalerOptions"), "idleTimeoutSeconds", "upscalingMode")
+    sidecar = _without(spec.autoscaler_options, "idleTimeoutSeconds", "upscalingMode")
     return [
-        sidecar if specs.autoscaling(spec) else None,
+        sidecar if spec.autoscaling else None,
         spec.get("gcsFaultToleranceOptions"),
-        specs.annotation(obj, labels.STORAGE_NAMESPACE) if specs.fault_tolerant(obj) else "",
+        manifest.annotation(labels.STORAGE_NAMESPACE) if manifest.fault_tolerant else "",
     ]
 
 
-def _soft(group: Json) -> Json:
-    return _only(group, "minReplicas", "maxReplicas") | _only(specs.mapping(group, "template", "spec"), *_PLACEMENT)
+def _updated_in_place(group: Json) -> Json:
+    return nested.only(group, "minReplicas", "maxReplicas") | nested.only(
+        nested.mapping(group, "template", "spec"), *_PLACEMENT
+    )
 
 
-def _unplaced(group: Json) -> Json:
-    template = specs.mapping(group, "template")
-    return group | {"template": template | {"spec": _without(specs.mapping(template, "spec"), *_PLACEMENT)}}
-
-
-def _only(fields: Json, *names: str) -> Json:
-    return {name: fields[name] for name in names if name in fields}
+def _without_placement(group: Json) -> Json:
+    template = nested.mapping(group, "template")
+    return group | {"template": template | {"spec": _without(nested.mapping(template, "spec"), *_PLACEMENT)}}
 
 
 def _without(fields: Json, *names: str) -> Json:
     return {name: value for name, value in fields.items() if name not in names}
 
 
-def _known(value: Any, shape: shapes.Shape | None) -> Any:
+def _known_fields(value: Any, shape: shapes.Shape | None) -> Any:
     """Drops the unknown fields that KubeRay's CRDs prune and ours keep."""
     if isinstance(shape, shapes.ListOf) and isinstance(value, list):
-        return [_known(item, shape.item) for item in value]
+        return [_known_fields(item, shape.item) for item in value]
     if isinstance(shape, shapes.Record) and isinstance(value, dict):
         kept = (name for name in value if shape.open or name in shape.fields)
-        return {name: _known(value[name], shape.fields.get(name)) for name in kept}
+        return {name: _known_fields(value[name], shape.fields.get(name)) for name in kept}
     return value
 
 
-def _normal(value: Any, key: str) -> Any:
+def _normalized(value: Any, key: str) -> Any:
     if isinstance(value, list):
-        return [_normal(item, key) for item in value]
+        return [_normalized(item, key) for item in value]
     if not isinstance(value, dict):
         return _amount(value) if key in _QUANTITIES else value
     present = {str(name): item for name, item in value.items() if item is not None}
@@ -148,12 +155,12 @@ def _normal(value: Any, key: str) -> Any:
     if key in _QUANTITY_MAPS:
         return {name: _amount(item) for name, item in present.items()}
     if key == "metadata":
-        present = _only(present, *_KEPT_METADATA)
-    fields = ((name, _normal(item, name)) for name, item in present.items())
-    return {name: item for name, item in fields if not _says_nothing(key, name, item)}
+        present = nested.only(present, *_KEPT_METADATA)
+    fields = ((name, _normalized(item, name)) for name, item in present.items())
+    return {name: item for name, item in fields if not _is_default(key, name, item)}
 
 
-def _says_nothing(parent: str, name: str, value: object) -> bool:
+def _is_default(parent: str, name: str, value: object) -> bool:
     if value in ("", [], {}):
         return name not in _MEANINGFUL_WHEN_EMPTY
     return (name in _ZERO_IS_ABSENT and value == 0) or _DEFAULTS.get((parent, name)) == value

@@ -1,12 +1,12 @@
-"""Checkpoints, and folding a recorded stream that holds them."""
+"""Checkpoints, and rebuilding a view from a recorded stream that holds them."""
 
 import zlib
 from collections import deque
 
 import orjson
 
-from rayledger_core.state import View
-from rayledger_core.state.objects import EPOCH
+from rayledger_core.kube.timestamps import EPOCH
+from rayledger_core.state.view import View
 from rayledger_proto.base import Json, Position
 from rayledger_proto.decisions import Checkpoint
 from rayledger_proto.envelope import Stored, decode
@@ -22,7 +22,7 @@ EVENTS_PER_LISTED = 10
 
 
 def is_overdue(view: View) -> bool:
-    """A restart folds everything since the last checkpoint, which the stream must also still hold."""
+    """A restart applies everything since the last checkpoint, which the stream must also still hold."""
     if not (view.snapshot and view.snapshot.ended):
         return False
     since = view.position.sequence - view.snapshot.ended.sequence
@@ -49,7 +49,7 @@ def checkpoint(view: View, term: str, policy: Policy) -> list[Checkpoint]:
 
 
 class Rehydrator:
-    """Folds history, lagging behind what it is fed: checkpoints and decisions refer to a position before their own."""
+    """Rebuilds a view. It lags behind what it is fed, as checkpoints and decisions refer to earlier positions."""
 
     def __init__(self) -> None:
         self.view = View()
@@ -65,7 +65,7 @@ class Rehydrator:
             oldest = self._ahead.popleft()
             self._packed.append((oldest.position, zlib.compress(oldest.event.encode(), 1)))
         if len(self._packed) > LOOKAHEAD:
-            self._fold_next()
+            self._apply_next()
         part = stored.event.data
         if not isinstance(part, Checkpoint):
             return None
@@ -77,17 +77,17 @@ class Rehydrator:
         return part
 
     def advance(self, position: Position) -> bool:
-        """Folds up to a position. False if there is no complete view exactly there."""
+        """Applies events up to a position. False if there is no complete view exactly there."""
         while self._ahead and (self._packed[0][0] if self._packed else self._ahead[0].position) <= position:
-            self._fold_next()
+            self._apply_next()
         return self.view.position == position and self.view.complete
 
     def finish(self) -> View:
         while self._ahead:
-            self._fold_next()
+            self._apply_next()
         return self.view
 
-    def _fold_next(self) -> None:
+    def _apply_next(self) -> None:
         if self._packed:
             position, packed = self._packed.popleft()
             self.view.apply(Stored(position, decode(zlib.decompress(packed), EPOCH)))

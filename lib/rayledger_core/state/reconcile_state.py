@@ -1,4 +1,4 @@
-"""What the planners remember about an owner: their own recent actions, and how those went.
+"""The planners' recent actions on an owner, and how those went. Field names are stored in checkpoints.
 
 None of it is needed for safety. Losing it costs a repeated Event, a reset backoff or one redundant write.
 """
@@ -8,8 +8,9 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
+from rayledger_core.kube import nested
 from rayledger_core.kube.digests import digest
-from rayledger_core.ray import labels, specs
+from rayledger_core.ray import labels
 from rayledger_core.state.restoring import stored_as
 from rayledger_proto.actions import Action, Announce, PatchStatus, RayAction, SubmitServeConfig, Update
 from rayledger_proto.base import Json, Model, Time
@@ -26,14 +27,20 @@ _HOLD_DIGESTS = (labels.BUILT_FROM, labels.SERVE_RECORD, labels.SPEC_HASH, label
 
 
 class ExpectedAction(Model):
+    """An action that was decided, and whose outcome has not been reported."""
+
+    model_config = stored_as(digest="mark")
+
     lane: str
     noun: str
     do: str
-    mark: str
+    digest: str
     """Tells this action from others in its lane."""
 
 
 class Expectations(BaseModel):
+    """The unfinished part of the last decision. The owner is not planned again before it ends, or `until` passes."""
+
     decision: str
     generation: int
     until: Time
@@ -84,10 +91,12 @@ class PendingRayAction(Model):
     message: str = ""
 
 
-HandedOver = TypeVar("HandedOver", Submission, PendingRayAction)
+ProberAction = TypeVar("ProberAction", Submission, PendingRayAction)
 
 
 class Backoff(Model):
+    """How often something was done in quick succession, and when last."""
+
     count: int
     at: Time
 
@@ -102,12 +111,16 @@ class ReconcileState(BaseModel):
 
     expectations: Expectations | None = None
     awaited: list[Written] = []
+    """Writes that succeeded, and that the watcher may not have reported yet."""
     awaited_until: Time | None = None
     failures: dict[str, ActionFailure] = {}
+    """By lane."""
     settled: dict[str, tuple[str, str]] = {}
-    """By lane: the mark of the last update, and the version that it produced."""
+    """By lane: the digest of the last update, and the version that it produced."""
     announced: list[str] = []
+    """The keys of the last Kubernetes Events that were recorded."""
     pruned: list[str] = []
+    """The status fields that the installed CRD drops."""
     deletions: dict[str, Backoff] = {}
     """By lane."""
     submissions: dict[str, Submission] = {}
@@ -138,13 +151,13 @@ class ReconcileState(BaseModel):
                 _put(self.submissions, action.cluster.uid, submission, limit=4)
             elif isinstance(action, RayAction):
                 count = self.ray_actions[action.lane].count + 1 if action.lane in self.ray_actions else 1
-                errand = PendingRayAction(
+                pending = PendingRayAction(
                     decision=decision, index=index, at=decided.basis.now, count=count, expires_at=action.expires_at
                 )
-                _put(self.ray_actions, action.lane, errand, limit=4)
+                _put(self.ray_actions, action.lane, pending, limit=4)
             else:
                 steps[index] = ExpectedAction(
-                    lane=action.lane, noun=action.noun, do=action.do, mark=action_digest(action)
+                    lane=action.lane, noun=action.noun, do=action.do, digest=action_digest(action)
                 )
         until = decided.basis.now + PATIENCE
         self.expectations = (
@@ -153,26 +166,30 @@ class ReconcileState(BaseModel):
         self.awaited = []
 
     def acted(self, acted: Acted, at: datetime) -> None:
-        _note_outcome(self.submissions, acted, at)
-        _note_outcome(self.ray_actions, acted, at)
-        work = self.expectations
-        if work is None or work.decision != acted.decision or (step := work.steps.pop(acted.index, None)) is None:
+        _record_outcome(self.submissions, acted, at)
+        _record_outcome(self.ray_actions, acted, at)
+        expected = self.expectations
+        if (
+            expected is None
+            or expected.decision != acted.decision
+            or (step := expected.steps.pop(acted.index, None)) is None
+        ):
             return
-        work.until = self.awaited_until = at + PATIENCE
-        self.expectations = work if work.steps else None
+        expected.until = self.awaited_until = at + PATIENCE
+        self.expectations = expected if expected.steps else None
         self.awaited += acted.written
         if acted.outcome == "done":
-            self._succeeded(step, acted, at, last=all(other.lane != step.lane for other in work.steps.values()))
+            self._succeeded(step, acted, at, last=all(other.lane != step.lane for other in expected.steps.values()))
         elif acted.outcome != "skipped":
-            self._failed(step, acted, at, work.generation)
+            self._failed(step, acted, at, expected.generation)
 
     def forget_digests(self) -> None:
         """For when the masking key changes. They match nothing afterwards, and some may have had no key at all."""
         self.settled = {lane: ("", version) for lane, (_, version) in self.settled.items()}
         self.submissions = {uid: each.model_copy(update={"config_id": ""}) for uid, each in self.submissions.items()}
         if self.last_valid:
-            metadata = specs.mapping(self.last_valid.body, "metadata")
-            annotations = specs.strings(metadata, "annotations")
+            metadata = nested.mapping(self.last_valid.body, "metadata")
+            annotations = nested.strings(metadata, "annotations")
             kept = {key: text for key, text in annotations.items() if key not in _HOLD_DIGESTS}
             body = self.last_valid.body | {"metadata": metadata | {"annotations": kept}}
             self.last_valid = ValidSpec(body=body, fingerprints={})
@@ -181,38 +198,38 @@ class ReconcileState(BaseModel):
         if last:
             self.failures.pop(step.lane, None)
         if step.do == "announce":
-            self.announced = [*self.announced, step.mark][-ANNOUNCEMENTS_KEPT:]
+            self.announced = [*self.announced, step.digest][-ANNOUNCEMENTS_KEPT:]
         elif step.do == "delete":
-            streak = self.deletions.get(step.lane)
-            count = streak.count + 1 if streak and at - streak.at < STREAK_ENDS else 1
+            recent = self.deletions.get(step.lane)
+            count = recent.count + 1 if recent and at - recent.at < STREAK_ENDS else 1
             _put(self.deletions, step.lane, Backoff(count=count, at=at))
-        elif step.mark and acted.written:
-            _put(self.settled, step.lane, (step.mark, acted.written[0].version))
+        elif step.digest and acted.written:
+            _put(self.settled, step.lane, (step.digest, acted.written[0].version))
         if acted.pruned:
             self.pruned = sorted({*self.pruned, *acted.pruned})
 
     def _failed(self, step: ExpectedAction, acted: Acted, at: datetime, generation: int) -> None:
         before = self.failures.get(step.lane)
         stale = acted.outcome == "stale"
-        streak = before if before and at - before.at < STREAK_ENDS else None
-        setback = ActionFailure(
+        recent = before if before and at - before.at < STREAK_ENDS else None
+        failure = ActionFailure(
             step=step,
             outcome=acted.outcome,
             message=acted.message,
-            count=streak.count + 1 if streak else 1,
-            stale=(streak.stale if streak else 0) + stale,
+            count=recent.count + 1 if recent else 1,
+            stale=(recent.stale if recent else 0) + stale,
             at=at,
             generation=generation,
             error=(before.error if before else "") if stale else acted.message,
         )
-        _put(self.failures, step.lane, setback)
+        _put(self.failures, step.lane, failure)
 
 
 def submit_lane(cluster_name: str) -> str:
     return f"submit/{cluster_name}"
 
 
-def _note_outcome(table: dict[str, HandedOver], acted: Acted, at: datetime) -> None:
+def _record_outcome(table: dict[str, ProberAction], acted: Acted, at: datetime) -> None:
     for key, each in table.items():
         if (each.decision, each.index) == (acted.decision, acted.index):
             expired = acted.outcome == "stale" and each.expires_at is not None and at >= each.expires_at
@@ -222,6 +239,7 @@ def _note_outcome(table: dict[str, HandedOver], acted: Acted, at: datetime) -> N
 
 
 def action_digest(action: Action) -> str:
+    """The same for two actions that write the same thing. Empty for those that are never compared."""
     match action:
         case Announce():
             return action.key

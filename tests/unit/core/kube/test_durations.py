@@ -47,3 +47,16 @@ def test_only_annotations_take_a_bare_number():
     assert parse_duration("90") == timedelta(seconds=90)
     with pytest.raises(ValueError, match="with its unit"):
         parse_duration("90", need_unit=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("90", 90), ("1h30m", 5400), ("1.5s", 1.5), ("250ms", 0.25), ("-1m", -60)]
+)
+def test_the_forms_of_kuberays_annotations(text, seconds):
+    assert parse_duration(text) == timedelta(seconds=seconds)
+
+
+@pytest.mark.parametrize("text", ["", "1y", "1.5", "h", "1m30", "9" * 18 + "h"])
+def test_what_is_not_a_duration(text):
+    with pytest.raises(ValueError, match="duration"):
+        parse_duration(text)
