@@ -6,7 +6,7 @@ from contextlib import suppress
 from ipaddress import ip_network
 from typing import NoReturn
 
-from rayledger_core.state.objects import format_time
+from rayledger_core.kube.timestamps import format_time
 from rayledger_proto.base import Json
 from rayledger_runtime.clock import now
 from rayledger_runtime.kube import ApiError, Kube, Unreachable, path_of

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from rayledger_core.ray.kinds import RAY_KINDS
-from rayledger_core.state.coverage import Blindness
+from rayledger_core.state.coverage import CoverageGap
 from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
 from rayledger_proto.observations import SnapshotBegan, SnapshotEnded
@@ -46,7 +46,7 @@ class Freshness:
     """The latest time that the ledger can answer for."""
     ended: bool
     """Whether that is the end of a record, rather than the clock's time."""
-    silence: Blindness | None
+    silence: CoverageGap | None
     """Set if the last heartbeat is too old."""
 
     @property
@@ -63,7 +63,7 @@ def freshness_of(head: LedgerHead, now: datetime, *, live: bool) -> Freshness:
         end = min(head.export.made_at, head.export.scope.until or head.export.made_at)
         stale = head.seen_at is not None and end - head.seen_at > MAX_HEARTBEAT_AGE
         reason = "no heartbeat had reached the ledger between then and the export"
-        return Freshness(end, True, Blindness(head.seen_at, None, reason) if stale else None)
+        return Freshness(end, True, CoverageGap(head.seen_at, None, reason) if stale else None)
     now = head.now or now
     last = max(filter(None, (head.seen_at, head.time)), default=now)
     if head.seen_at and now - head.seen_at <= MAX_HEARTBEAT_AGE:
@@ -71,9 +71,9 @@ def freshness_of(head: LedgerHead, now: datetime, *, live: bool) -> Freshness:
     if live:
         silent = "the watcher or the reconciler sends no heartbeat, or the store is behind"
         reason = "the store has lost NATS" if head.lag is None else silent
-        return Freshness(max(now, last), False, Blindness(head.seen_at or head.time, None, reason))
+        return Freshness(max(now, last), False, CoverageGap(head.seen_at or head.time, None, reason))
     reason = "this file has no later sign that rayledger could see, so the answer is as of then"
-    return Freshness(last, True, Blindness(head.seen_at or head.time, None, reason, stopped=True))
+    return Freshness(last, True, CoverageGap(head.seen_at or head.time, None, reason, stopped=True))
 
 
 def cluster_name(head: LedgerHead) -> str:

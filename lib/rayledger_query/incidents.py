@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from rayledger_core.state.coverage import doubted
+from rayledger_core.state.coverage import as_unconfirmed
 from rayledger_proto.base import Position
 from rayledger_proto.envelope import Stored
 from rayledger_proto.incidents import Incident, IncidentChanged
@@ -75,7 +75,7 @@ def list_incidents(
         require_recorded(reader, times, () if target else namespaces)
     head, reliability = reader.head(), reader.reliability(namespaces, reader.end_if_past(times))
     return IncidentList(
-        [doubted(each, reliability.blind) for each in found],
+        [as_unconfirmed(each, reliability.blind) for each in found],
         reader.present(),
         None if head.kinds is None else head.user,
         reliability=reliability,

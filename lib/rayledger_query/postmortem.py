@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from rayledger_core.reports.postmortem import PostmortemData, episode_of
 from rayledger_core.reports.timeline import with_gaps
-from rayledger_core.state.coverage import doubted
+from rayledger_core.state.coverage import as_unconfirmed
 from rayledger_proto.envelope import Stored
 from rayledger_proto.incidents import Incident
 from rayledger_query import incident_evidence, pagination
@@ -40,7 +40,7 @@ def postmortem(reader: LedgerReader, incident_id: str, asked: TimeRange) -> Post
     gaps, events = reader.gaps_and_silence(times), _events(reader, incident, roots, times)
     policy, reliability = reader.policy(episode.detected), reader.reliability([owner.namespace])
     data = PostmortemData(
-        incident=doubted(incident, reliability.blind),
+        incident=as_unconfirmed(incident, reliability.blind),
         episode=episode,
         related=[each for each in known if each not in episode.incidents and _is_related(each, incident)],
         since=since,

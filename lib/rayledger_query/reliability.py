@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from rayledger_core.state.coverage import Blindness, blindness
+from rayledger_core.state.coverage import CoverageGap, find_coverage_gap
 from rayledger_proto.observations import KubeCluster
 from rayledger_query.freshness import UNNAMED, Freshness
 from rayledger_query.gaps import GapLog
@@ -16,7 +16,7 @@ class Reliability:
     cluster: KubeCluster | None
     now: datetime
     """The time that ages are counted from."""
-    blind: Blindness | None = None
+    blind: CoverageGap | None = None
     damaged: int = 0
     """How many of the events that the answer needed could not be read."""
     lost_namespaces: Mapping[str, str] = field(default_factory=dict)
@@ -37,7 +37,7 @@ class Reliability:
         if at is None and head.export:
             # An export that was cut short still says how the gaps that reach into it ended.
             at = freshness.present
-        blind = blindness((gap for _, gap in gaps.overlapping()), freshness.silence, at)
+        blind = find_coverage_gap((gap for _, gap in gaps.overlapping()), freshness.silence, at)
         return cls(head.cluster, freshness.present, blind, damaged, lost_namespaces)
 
     @property

@@ -10,7 +10,7 @@ from rayledger_core.diagnosis.evaluation import evaluate
 from rayledger_core.diagnosis.health import Health, HealthReason, health_of
 from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.state import KubeObject, View
-from rayledger_core.state.coverage import Blindness, doubted, is_in_gap, is_only_noticed, unseen
+from rayledger_core.state.coverage import CoverageGap, as_unconfirmed, as_unobserved, is_in_gap, is_only_noticed
 from rayledger_proto.base import Ref
 from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import Claim, Incident
@@ -58,7 +58,7 @@ def explain_incident(reader: LedgerReader, id_prefix: str, moment: Moment | None
         about=incident.owner,
         at=at,
         health=None,
-        incidents=[doubted(incident, reliability.blind)],
+        incidents=[as_unconfirmed(incident, reliability.blind)],
         other_incidents=[
             each for each in others if each.episode == incident.episode or is_cause_or_effect(each, incident)
         ],
@@ -86,7 +86,7 @@ def explain_object(reader: LedgerReader, target: ObjectSelector, moment: Moment 
         about=obj.ref,
         at=at,
         health=health,
-        incidents=[doubted(each, reliability.blind) for each in in_full],
+        incidents=[as_unconfirmed(each, reliability.blind) for each in in_full],
         other_incidents=earlier,
         gaps=[gap for _, gap in reader.gaps_and_silence(TimeRange(min(map(began, in_full), default=at), at))],
         head=reader.head(),
@@ -151,14 +151,14 @@ def _health_if_absent(reader: LedgerReader, obj: RecordedObject, at: datetime) -
     return None
 
 
-def _last_known_health(reader: LedgerReader, root: RecordedObject, at: datetime, blind: Blindness | None) -> Health:
+def _last_known_health(reader: LedgerReader, root: RecordedObject, at: datetime, blind: CoverageGap | None) -> Health:
     if blind is None:
         return _health_at(reader, root, at)
     if blind.since is None or blind.since < root.first_seen:
         return _unknown(inferred("rayledger has no proof of how it is."))
     last = _health_at(reader, root, blind.since)
     lead = inferred(f"When last seen, at {dated(blind.since)}, it was {last.state}. It may have changed since.")
-    return _unknown(lead, *map(unseen, last.facts), not_allowed=last.not_allowed)
+    return _unknown(lead, *map(as_unobserved, last.facts), not_allowed=last.not_allowed)
 
 
 def _health_at(reader: LedgerReader, root: RecordedObject, at: datetime) -> Health:

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import strategies as st
 
 from rayledger_core.masking import mask, scrub
-from rayledger_core.masking.output import outline
+from rayledger_core.masking.outlines import outline
 from tests.support.fuzzing import json_values, phrases, stretched, within
 
 KEY = b"key"

@@ -8,7 +8,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from rayledger_core.builders import recipes
-from rayledger_core.masking.output import outline, rewrite_output, without_quoted_output
+from rayledger_core.masking.outlines import outline
+from rayledger_core.masking.output import rewrite_output, without_quoted_output
 from rayledger_core.planners import decide
 from rayledger_core.ray.kinds import WATCHED_KINDS
 from rayledger_core.ray.serve_config import summarize

@@ -8,8 +8,8 @@ from collections import Counter
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from datetime import timedelta
 
+from rayledger_core.kube.timestamps import format_time
 from rayledger_core.masking import mask
-from rayledger_core.state.objects import format_time
 from rayledger_prober.service import Prober
 from rayledger_proto.actions import PatchMetadata, SubmitServeConfig
 from rayledger_proto.base import Basis, Position, Ref

@@ -5,8 +5,8 @@ from datetime import timedelta
 from pathlib import Path
 
 from rayledger_core.diagnosis.evaluation import evaluate
+from rayledger_core.kube.timestamps import EPOCH
 from rayledger_core.state import View
-from rayledger_core.state.objects import EPOCH
 from rayledger_proto.base import Basis, Position
 from rayledger_proto.decisions import Checkpoint, Decided, TermBegan
 from rayledger_proto.envelope import Stored, decode, wrap

@@ -4,9 +4,9 @@ import copy
 from collections import Counter
 from datetime import timedelta
 
+from rayledger_core.kube.timestamps import format_time
 from rayledger_core.ray.serve_config import summarize
 from rayledger_core.ray.spec_hashes import fingerprints
-from rayledger_core.state.objects import format_time
 from rayledger_proto.base import Ref
 from rayledger_proto.envelope import wrap
 from rayledger_proto.observations import ObjectObserved, SnapshotBegan, SnapshotEnded

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from rayledger_core.diagnosis.text import error_line, outline_line
 from rayledger_core.kube.text import clock
-from rayledger_core.masking.output import outline
+from rayledger_core.masking.outlines import outline
 from rayledger_core.state import RayJob, RayObject
 from rayledger_core.state.history.records import Timestamped
 from rayledger_proto.base import Position

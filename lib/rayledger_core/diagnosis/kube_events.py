@@ -5,7 +5,8 @@ from datetime import datetime, timedelta
 
 from rayledger_core.kube import nested
 from rayledger_core.kube.timestamps import parse_time
-from rayledger_core.masking.output import outline, rewrite_output
+from rayledger_core.masking.outlines import outline
+from rayledger_core.masking.output import rewrite_output
 from rayledger_core.state import KubeObject, View
 from rayledger_proto.base import Position
 

@@ -76,7 +76,7 @@ def _apps_found_stopped(cluster: ClusterContext) -> Outage | None:
     if not cluster.timer.passed(cluster.obj.created, POD_CREATION_SECONDS):
         return None
     end = cluster.head_terminations[-1] if cluster.head_terminations else None
-    first_seen = cluster.history.answering.at if cluster.history.answering else cluster.obj.created
+    first_seen = cluster.history.answering_since.at if cluster.history.answering_since else cluster.obj.created
     since = end.at if end else _not_ready_since(cluster.owner) or first_seen
     impact = (
         seen(

@@ -68,7 +68,7 @@ def recovery_of(cluster: ClusterContext) -> ServeRecovery:
 def _kuberay_will_not_resend(cluster: ClusterContext) -> bool:
     if cluster.serve is None or cluster.head_up_since is None:
         return False
-    answering = cluster.history.answering
+    answering = cluster.history.answering_since
     settled = cluster.timer.passed(cluster.head_up_since, RESEND_SECONDS)
     return bool(cluster.serve.apps) or (
         settled and (not answering or cluster.timer.observed_for(answering.at, RESEND_SECONDS))

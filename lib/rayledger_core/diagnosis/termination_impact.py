@@ -32,14 +32,14 @@ def caused_outage(cluster: ClusterContext, end: TerminationRecord) -> bool:
     if not outage.apps and outage.since - end.at > ENDPOINT_REMOVAL:
         return False
     # Apps that have served again since then had recovered from it.
-    affected = [name for name in outage.apps if name in end.held] or outage.apps
+    affected = [name for name in outage.apps if name in end.serve_apps] or outage.apps
     serving_times = [cluster.history.apps[name].serving_since for name in affected if name in cluster.history.apps]
     if serving_times and all(since and since > end.at + timedelta(seconds=2) for since in serving_times):
         return False
-    returns = [cluster.history.apps[name].serving_since for name in end.held if name in cluster.history.apps]
+    returns = [cluster.history.apps[name].serving_since for name in end.serve_apps if name in cluster.history.apps]
     if not outage.apps and returns and all(back and end.at < back <= outage.since for back in returns):
         return False
-    if end.head or set(end.held) & set(outage.apps):
+    if end.head or set(end.serve_apps) & set(outage.apps):
         return True
     # A service's worker is ready only while it has a replica, which is the only clue if Ray cannot be asked.
     located = any(app.ips for app in cluster.history.apps.values())

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 
 from rayledger_core.kube.text import COLOUR, brief, counted, some
-from rayledger_core.masking.output import OMITTED, outline
+from rayledger_core.masking.outlines import OMITTED, outline
 from rayledger_core.state import KubeObject
 from rayledger_proto.base import Ref
 

@@ -56,9 +56,9 @@ class DryRun:
                 self._patch(action.target, {"status": action.status})
             case Update():
                 live = self.view.objects.get(action.target.uid)
-                state.settled[action.lane] = action_digest(action), live.version if live else ""
+                state.last_updates[action.lane] = action_digest(action), live.version if live else ""
             case Announce():
-                state.announced.append(action.key)
+                state.recorded_events.append(action.key)
         self.view.mark_dirty(owner.uid)
 
     def _patch(self, target: Ref, patch: Json) -> None:

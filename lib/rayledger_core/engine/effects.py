@@ -63,7 +63,7 @@ class Effects:
     def _repeated_events(self, output: Output | None) -> Iterator[str]:
         """The keys of Events whose reason the owner has had before, and that come again only for a new message."""
         if isinstance(output, Decided) and (owner := self._view.objects.get(output.owner.uid)):
-            before = {key.rpartition("/")[0] for key in self._view.reconcile_state(owner).announced}
+            before = {key.rpartition("/")[0] for key in self._view.reconcile_state(owner).recorded_events}
             for action in output.actions:
                 if isinstance(action, Announce) and action.reason in before and _is_keyed_by_message(action):
                     yield action.key
@@ -87,7 +87,7 @@ class Effects:
     def _repeats_last_patch(self, owner: KubeObject, patch: PatchStatus) -> bool:
         """A webhook can undo a patch. The planner does not send it again, but it would in other words."""
         last = self._last_patches.get(owner.uid)
-        settled = self._view.reconcile_state(owner).settled.get(patch.lane)
+        settled = self._view.reconcile_state(owner).last_updates.get(patch.lane)
         if last is None or settled != (action_digest(last), owner.version):
             return False
         return without_times(_patched(owner, last.status)) == without_times(_patched(owner, patch.status))

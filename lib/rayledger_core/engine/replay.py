@@ -8,9 +8,9 @@ from rayledger_core.engine.effects import Effects
 from rayledger_core.engine.engine import Engine, Output
 from rayledger_core.engine.unrecorded import GRACE, Interval, UnrecordedOutputs
 from rayledger_core.kube.diffs import unified
+from rayledger_core.kube.timestamps import EPOCH
 from rayledger_core.state.checkpoints import LOOKAHEAD, Rehydrator
-from rayledger_core.state.objects import EPOCH
-from rayledger_core.state.reconcile_state import PATIENCE
+from rayledger_core.state.reconcile_state import EXPECTATIONS_TIMEOUT
 from rayledger_proto.base import Basis, Json, Position, Ref
 from rayledger_proto.decisions import Checkpoint, Decided, TermBegan
 from rayledger_proto.envelope import Stored
@@ -190,7 +190,7 @@ class Replayer:
         same_term = self._checkpoint is not None and self._checkpoint.term == basis.term
         possible = self._rehydrator.advance(basis.position) and same_term and self._can_run()
         if basis.crowded:
-            self._unrecorded.lags.append((basis.now - PATIENCE, basis.now + PATIENCE))
+            self._unrecorded.lags.append((basis.now - EXPECTATIONS_TIMEOUT, basis.now + EXPECTATIONS_TIMEOUT))
         # Only the record says which owners a crowded pass had capacity for, so those are planned as they are read.
         return _RecordedPass(basis, self._run_pass(basis.now, 0 if basis.crowded else None) if possible else None)
 

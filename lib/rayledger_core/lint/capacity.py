@@ -8,7 +8,7 @@ from rayledger_core.kube import nested, quantities
 from rayledger_core.lint.findings import Findings, LintFinding
 from rayledger_core.lint.manifest import CONTAINER, CheckedManifest
 from rayledger_core.ray import resources
-from rayledger_core.ray.capacity import Offer, offer_of
+from rayledger_core.ray.capacity import PodCapacity, capacity_of
 from rayledger_core.ray.model.cluster import MAX_REPLICAS
 from rayledger_proto.base import Json
 
@@ -24,7 +24,7 @@ _ROUNDING = 1e-6
 class _GroupCapacity:
     """What each pod of one group offers."""
 
-    offer: Offer
+    offer: PodCapacity
     pods: int
     """The most pods that the group can have without an edit."""
 
@@ -36,7 +36,7 @@ def _capacities(manifest: CheckedManifest) -> list[_GroupCapacity]:
         for group, _ in manifest.workers()
         if group.max_replicas > 0
     ]
-    return [_GroupCapacity(offer_of(group_spec), pods) for group_spec, pods in [(manifest.head, 1), *workers]]
+    return [_GroupCapacity(capacity_of(group_spec), pods) for group_spec, pods in [(manifest.head, 1), *workers]]
 
 
 def _amounts(listed: Json) -> Amounts:

@@ -1,23 +1,15 @@
-"""Where log data is: the fields of objects and events that hold, or may quote, what a workload printed."""
+"""Where log data is: the fields of Kubernetes objects that hold, or may quote, what a workload printed."""
 
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import orjson
 
 from rayledger_core.masking.outlines import OMITTED, outline
-from rayledger_proto.actions import Action, PatchMetadata, PatchStatus
-from rayledger_proto.base import Json, Model, Payload
-from rayledger_proto.decisions import Acted, Decided
-from rayledger_proto.jobs import JobProbed
-from rayledger_proto.observations import ObjectObserved
-from rayledger_proto.probes import ContainerCaptured, HeadProbed, ServeApp
-
-__all__ = ["OMITTED", "outline", "output_in", "rewrite_output", "without_output", "without_quoted_output"]
+from rayledger_proto.base import Json, Model
 
 M = TypeVar("M", bound=Model)
-P = TypeVar("P", bound=Payload)
 Rewrite = Callable[[str], str]
 
 _SERVE_RECORD = "rayledger.io/serve"
@@ -65,25 +57,6 @@ _PLAIN_EVENTS = re.compile(
 _RUNTIMES_ERROR = re.compile(r"OCI runtime|containerd task|Hook")
 
 
-def without_output(payload: P) -> P:
-    """`payload` with an outline in place of all log data. The same object if it holds no more than that."""
-    match payload:
-        case ObjectObserved():
-            return updated(payload, body=rewrite_output(payload.ref.kind, payload.body, outline))
-        case HeadProbed():
-            return cast(P, _head(payload))
-        case JobProbed(state=state) if state:
-            return updated(payload, state=updated(state, message=outline(state.message)))
-        case ContainerCaptured():
-            return updated(payload, message=outline(payload.message), log=payload.log and outline(payload.log))
-        case Acted():
-            rewrite = outline if payload.outcome == "rejected" else without_quoted_output
-            return updated(payload, message=rewrite(payload.message))
-        case Decided():
-            return updated(payload, actions=tuple(map(_action, payload.actions)))
-    return payload
-
-
 def without_quoted_output(message: str) -> str:
     """For an operator's message, such as a condition's: its own words stay, and what it quotes is outlined."""
     return _quoted(message, outline)
@@ -111,27 +84,6 @@ def rewrite_output(kind: str, obj: Json, rewrite: Rewrite) -> Json:
         obj = _put(obj, "metadata", rewrite_metadata(obj.get("metadata"), rewrite))
         return _put(obj, "status", rewrite_ray_status(kind, obj.get("status"), rewrite))
     return obj
-
-
-def _head(probe: HeadProbed) -> HeadProbed:
-    serve = probe.serve and updated(probe.serve, apps={name: _app(app) for name, app in probe.serve.apps.items()})
-    nodes = probe.nodes and tuple(updated(node, death=outline(node.death)) for node in probe.nodes)
-    kills = tuple(updated(kill, message=outline(kill.message)) for kill in probe.memory_kills)
-    return updated(probe, serve=serve, nodes=nodes, memory_kills=kills)
-
-
-def _app(app: ServeApp) -> ServeApp:
-    deployments = {name: updated(each, message=outline(each.message)) for name, each in app.deployments.items()}
-    return updated(app, message=outline(app.message), deployments=deployments)
-
-
-def _action(action: Action) -> Action:
-    action = updated(action, because=without_quoted_output(action.because))
-    if isinstance(action, PatchStatus):
-        return updated(action, status=rewrite_ray_status(action.target.kind, action.status, outline))
-    if isinstance(action, PatchMetadata):
-        return updated(action, metadata=rewrite_metadata(action.metadata, outline))
-    return action
 
 
 def _event(event: Json, rewrite: Rewrite) -> Json:
@@ -165,6 +117,8 @@ def _has_not_run(holder: Any) -> bool:
 
 
 def rewrite_ray_status(kind: str, status: Any, rewrite: Rewrite) -> Any:
+    """Every `message` in it is log data, except the part of one that an operator wrote itself."""
+
     def quoted(text: str) -> str:
         return _quoted(text, rewrite)
 
@@ -191,6 +145,7 @@ def _is_operators_message(status: Any) -> bool:
 
 
 def rewrite_metadata(metadata: Any, rewrite: Rewrite) -> Any:
+    """Our annotation of Serve configs keeps the reason that Ray gave for rejecting one."""
     try:
         record = orjson.loads(metadata["annotations"][_SERVE_RECORD])
         changed = _put(record, "rejected", _message(record["rejected"], rewrite))

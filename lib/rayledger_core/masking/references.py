@@ -13,7 +13,7 @@ _NAMED_BY = {
 _DEEPEST = 20
 
 
-class Use(NamedTuple):
+class SecretUse(NamedTuple):
     """The Secrets of one pod or Ray object."""
 
     secrets: dict[str, bool]
@@ -46,7 +46,7 @@ def _note(found: dict[str, bool], reference: Any, fields: tuple[str, ...]) -> No
             found[name] = found.get(name, False) or reference.get("optional") is not True
 
 
-def needed_secrets(uses: Iterable[Use]) -> dict[str, tuple[datetime | None, bool]]:
+def needed_secrets(uses: Iterable[SecretUse]) -> dict[str, tuple[datetime | None, bool]]:
     """By name: since when a container may have had its values, and whether one is sure to have had them."""
     uses = list(uses)
     starts: dict[str, datetime] = {}

@@ -57,4 +57,4 @@ def _expecting_writes_until(view: View, owner: RayObject) -> datetime | None:
     state = view.reconcile_state(owner)
     if state.expectations:
         return state.expectations.until
-    return None if all(map(view.reflects, state.awaited)) else state.awaited_until
+    return None if all(map(view.reflects, state.expected_writes)) else state.expected_writes_until

@@ -137,7 +137,7 @@ class PlanBuilder(Generic[Owner_co]):
 
     def already_updated(self, lane: str, desired: DesiredObject, live: KubeObject) -> bool:
         """A webhook or an old CRD may undo an update. Making it again at the same version would go on for ever."""
-        return self.reconcile_state.settled.get(lane) == (desired.recipe.digest, live.version)
+        return self.reconcile_state.last_updates.get(lane) == (desired.recipe.digest, live.version)
 
     def delete(self, objects: Iterable[KubeObject], *, lane: str, noun: str, because: str) -> None:
         """Those that are not terminating already."""
@@ -168,7 +168,7 @@ class PlanBuilder(Generic[Owner_co]):
     ) -> None:
         """A Kubernetes Event on the owner, recorded once for each reason and key."""
         once, lane = f"{reason}/{digest(key)}", f"event/{reason}"
-        if once not in self.reconcile_state.announced:
+        if once not in self.reconcile_state.recorded_events:
             self.do(Announce(lane=lane, type=type, reason=reason, because=message[:MESSAGE_LENGTH], key=once))
 
     def stall(self, reason: str, message: str) -> None:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from rayledger_core.kube import nested
 from rayledger_core.kube.timestamps import format_time
-from rayledger_core.masking.output import outline, rewrite_output
+from rayledger_core.masking.outlines import outline
+from rayledger_core.masking.output import rewrite_output
 from rayledger_core.planners.plan_builder import MESSAGE_LENGTH, PlanBuilder, Reason
 from rayledger_core.state import RayJob, RayObject
 from rayledger_core.state.reconcile_state import action_digest
@@ -56,7 +57,7 @@ def write(plan: PlanBuilder[RayObject], fields: Json, conditions: Conditions) ->
         return
     because = "the status is out of date"
     action = PatchStatus(lane=LANE, because=because, target=owner.ref, status=patch | timestamp, version=owner.version)
-    if plan.reconcile_state.settled.get(LANE) != (action_digest(action), owner.version):
+    if plan.reconcile_state.last_updates.get(LANE) != (action_digest(action), owner.version):
         plan.do(action)
 
 

@@ -24,7 +24,7 @@ _ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
-class Offer:
+class PodCapacity:
     """The Ray resources that one pod offers. An amount that the manifest does not show is infinite."""
 
     amounts: dict[str, float]
@@ -39,10 +39,10 @@ class Offer:
         return all(amount <= self.has(name) + _ROUNDING for name, amount in demand.items())
 
 
-ANYTHING = Offer({}, any_accelerator=True, any_custom=True)
+ANYTHING = PodCapacity({}, any_accelerator=True, any_custom=True)
 
 
-def declared_by(group: GroupSpec) -> Offer:
+def declared_capacity(group: GroupSpec) -> PodCapacity:
     """What Ray is told, which is all that its autoscaler knows of a pod that does not exist yet."""
     container, params = group.ray_container, nested.mapping(group, "rayStartParams")
     sizes = [params.get(name, "") for name in ("num-cpus", "num-gpus", "memory", "resources")]
@@ -53,14 +53,16 @@ def declared_by(group: GroupSpec) -> Offer:
     if not container or unreadable or started_by_hand or "RAY_OVERRIDE_RESOURCES" in container.env:
         return ANYTHING
     # Without a limit Ray takes what the node has.
-    return Offer({"CPU": math.inf, "memory": math.inf} | resources.ray_resources(group))
+    return PodCapacity({"CPU": math.inf, "memory": math.inf} | resources.ray_resources(group))
 
 
-def offer_of(group: GroupSpec) -> Offer:
-    if (declared := declared_by(group)) is ANYTHING:
+def capacity_of(group: GroupSpec) -> PodCapacity:
+    if (declared := declared_capacity(group)) is ANYTHING:
         return declared
     if _sees_devices_unasked(group):
-        return Offer(declared.amounts, any_accelerator=True, any_custom=resources.TPU_KEY in _extended_resources(group))
+        return PodCapacity(
+            declared.amounts, any_accelerator=True, any_custom=resources.TPU_KEY in _extended_resources(group)
+        )
     detected: dict[str, float] = {}
     unknown = False
     for key, count in _extended_resources(group).items():
@@ -69,7 +71,7 @@ def offer_of(group: GroupSpec) -> Offer:
             detected[known[0]] = detected.get(known[0], 0) + count * known[1]
         unknown |= known is None and not resources.is_gpu(key)
     # A TPU's pod also gets a resource with the name of its slice.
-    return Offer(detected | declared.amounts, any_accelerator=unknown, any_custom="TPU" in detected)
+    return PodCapacity(detected | declared.amounts, any_accelerator=unknown, any_custom="TPU" in detected)
 
 
 def _extended_resources(group: GroupSpec) -> dict[str, float]:

@@ -2,7 +2,6 @@
 
 from rayledger_core.state.current import HeadProbe
 from rayledger_core.state.objects import (
-    OWNER_KINDS,
     Container,
     EndpointSlice,
     KubeObject,
@@ -17,7 +16,6 @@ from rayledger_core.state.objects import (
 from rayledger_core.state.view import View
 
 __all__ = [
-    "OWNER_KINDS",
     "Container",
     "EndpointSlice",
     "HeadProbe",

@@ -1,4 +1,4 @@
-"""Whether rayledger could see the cluster at some time."""
+"""The times at which rayledger could not see the cluster, and what that means for its answers."""
 
 from collections.abc import Callable, Iterable
 from datetime import datetime
@@ -9,9 +9,11 @@ from rayledger_proto.incidents import Claim, Incident
 from rayledger_proto.observations import ObjectObserved, SnapshotEnded
 
 
-class Blindness(NamedTuple):
+class CoverageGap(NamedTuple):
+    """A time without observations, whether a `Gap` event records it or missing heartbeats show it."""
+
     since: datetime | None
-    """The last proof of sight. None if there has never been one."""
+    """The last proof that the watches were alive. None if there has never been one."""
     until: datetime | None
     """None if it has not ended."""
     reason: str
@@ -28,9 +30,11 @@ class Blindness(NamedTuple):
         return f"from {stamp(self.since)} to {stamp(self.until)}" if self.until else f"since {stamp(self.since)}"
 
 
-def blindness(gaps: Iterable[Gap], silence: Blindness | None, at: datetime | None = None) -> Blindness | None:
+def find_coverage_gap(
+    gaps: Iterable[Gap], silence: CoverageGap | None, at: datetime | None = None
+) -> CoverageGap | None:
     """At that time, or else at present. `silence` is what missing heartbeats show, where no gap could be recorded."""
-    found = [Blindness(gap.since, gap.until, gap.message) for gap in gaps] + ([silence] if silence else [])
+    found = [CoverageGap(gap.since, gap.until, gap.message) for gap in gaps] + ([silence] if silence else [])
     found = [each for each in found if (_covers(each, at) if at else each.until is None)]
     if not found:
         return None
@@ -39,24 +43,26 @@ def blindness(gaps: Iterable[Gap], silence: Blindness | None, at: datetime | Non
     )
     until = max(ends) if len(ends) == len(found) else None
     # A recorded gap names its cause, which silence cannot.
-    return Blindness(min(starts, default=None), until, found[0].reason, found[0].stopped)
+    return CoverageGap(min(starts, default=None), until, found[0].reason, found[0].stopped)
 
 
-def _covers(blind: Blindness, at: datetime) -> bool:
-    return (blind.since is None or blind.since < at) and (blind.until is None or at < blind.until)
+def _covers(gap: CoverageGap, at: datetime) -> bool:
+    return (gap.since is None or gap.since < at) and (gap.until is None or at < gap.until)
 
 
-def doubted(incident: Incident, blind: Blindness | None) -> Incident:
-    """While rayledger cannot see, what an open incident says of the present is not seen."""
-    if blind is None or blind.stopped or incident.state != "open":
+def as_unconfirmed(incident: Incident, gap: CoverageGap | None) -> Incident:
+    """While rayledger cannot see, what an open incident says of the present is marked as not observed."""
+    if gap is None or gap.stopped or incident.state != "open":
         return incident
     parts = {name: getattr(incident, name) for name in ("impact", "stuck", "progress")}
     return incident.model_copy(
-        update={name: tuple(each if each.at else unseen(each) for each in claims) for name, claims in parts.items()}
+        update={
+            name: tuple(each if each.at else as_unobserved(each) for each in claims) for name, claims in parts.items()
+        }
     )
 
 
-def unseen(claim: Claim) -> Claim:
+def as_unobserved(claim: Claim) -> Claim:
     return claim.model_copy(update={"seen": False})
 
 

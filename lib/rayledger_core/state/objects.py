@@ -9,18 +9,13 @@ import orjson
 
 from rayledger_core.kube import nested
 from rayledger_core.kube.nested import TypedJson, field
-from rayledger_core.kube.nested import mapping as mapping
-from rayledger_core.kube.timestamps import EPOCH as EPOCH
-from rayledger_core.kube.timestamps import format_time as format_time
-from rayledger_core.kube.timestamps import parse_time as parse_time
-from rayledger_core.masking.references import Use, referenced_secrets
+from rayledger_core.kube.timestamps import EPOCH, parse_time
+from rayledger_core.masking.references import SecretUse, referenced_secrets
 from rayledger_core.ray import labels, model
 from rayledger_core.ray.pod_specs import main_container
 from rayledger_core.ray.validation import Problem, validate
 from rayledger_proto.base import Json, Position, Ref
 from rayledger_proto.observations import ObjectObserved, ServeSummary
-
-OWNER_KINDS = ("RayService", "RayJob", "RayCluster")
 
 if TYPE_CHECKING:
     # Type checkers let a subclass narrow a read-only property, and take a cached one to be writable.
@@ -239,7 +234,7 @@ class Pod(KubeObject):
         )
         self.ray = next((each for each in self.containers if each.name == main["name"]), None)
         """The container that runs Ray, a submitter or an operator. None only if the pod was too large to publish."""
-        self.secrets = Use(referenced_secrets(spec), first_start(self.body))
+        self.secrets = SecretUse(referenced_secrets(spec), first_start(self.body))
         self.is_head = self.labels.get(labels.NODE_TYPE) == "head"
         self.is_worker = self.labels.get(labels.NODE_TYPE) == "worker"
         self.owning_cluster = _owner_name(self, "RayCluster")

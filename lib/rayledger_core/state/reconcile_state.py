@@ -18,10 +18,10 @@ from rayledger_proto.decisions import Acted, Decided, Outcome, Written
 
 T = TypeVar("T")
 
-PATIENCE = timedelta(seconds=30)
+EXPECTATIONS_TIMEOUT = timedelta(seconds=30)
 """How long to wait for the next outcome of a decision, or for the watcher to report a write."""
-STREAK_ENDS = timedelta(minutes=10)
-ANNOUNCEMENTS_KEPT = 32
+BACKOFF_RESETS_AFTER = timedelta(minutes=10)
+EVENTS_KEPT = 32
 LANES_KEPT = 64
 _HOLD_DIGESTS = (labels.BUILT_FROM, labels.SERVE_RECORD, labels.SPEC_HASH, labels.RECREATE_HASH)
 
@@ -107,17 +107,25 @@ class ValidSpec(Model):
 
 
 class ReconcileState(BaseModel):
-    model_config = stored_as(expectations="work", failures="setbacks", ray_actions="errands")
+    model_config = stored_as(
+        expectations="work",
+        failures="setbacks",
+        ray_actions="errands",
+        expected_writes="awaited",
+        expected_writes_until="awaited_until",
+        last_updates="settled",
+        recorded_events="announced",
+    )
 
     expectations: Expectations | None = None
-    awaited: list[Written] = []
+    expected_writes: list[Written] = []
     """Writes that succeeded, and that the watcher may not have reported yet."""
-    awaited_until: Time | None = None
+    expected_writes_until: Time | None = None
     failures: dict[str, ActionFailure] = {}
     """By lane."""
-    settled: dict[str, tuple[str, str]] = {}
+    last_updates: dict[str, tuple[str, str]] = {}
     """By lane: the digest of the last update, and the version that it produced."""
-    announced: list[str] = []
+    recorded_events: list[str] = []
     """The keys of the last Kubernetes Events that were recorded."""
     pruned: list[str] = []
     """The status fields that the installed CRD drops."""
@@ -159,11 +167,11 @@ class ReconcileState(BaseModel):
                 steps[index] = ExpectedAction(
                     lane=action.lane, noun=action.noun, do=action.do, digest=action_digest(action)
                 )
-        until = decided.basis.now + PATIENCE
+        until = decided.basis.now + EXPECTATIONS_TIMEOUT
         self.expectations = (
             Expectations(decision=decision, generation=decided.generation, until=until, steps=steps) if steps else None
         )
-        self.awaited = []
+        self.expected_writes = []
 
     def acted(self, acted: Acted, at: datetime) -> None:
         _record_outcome(self.submissions, acted, at)
@@ -175,9 +183,9 @@ class ReconcileState(BaseModel):
             or (step := expected.steps.pop(acted.index, None)) is None
         ):
             return
-        expected.until = self.awaited_until = at + PATIENCE
+        expected.until = self.expected_writes_until = at + EXPECTATIONS_TIMEOUT
         self.expectations = expected if expected.steps else None
-        self.awaited += acted.written
+        self.expected_writes += acted.written
         if acted.outcome == "done":
             self._succeeded(step, acted, at, last=all(other.lane != step.lane for other in expected.steps.values()))
         elif acted.outcome != "skipped":
@@ -185,7 +193,7 @@ class ReconcileState(BaseModel):
 
     def forget_digests(self) -> None:
         """For when the masking key changes. They match nothing afterwards, and some may have had no key at all."""
-        self.settled = {lane: ("", version) for lane, (_, version) in self.settled.items()}
+        self.last_updates = {lane: ("", version) for lane, (_, version) in self.last_updates.items()}
         self.submissions = {uid: each.model_copy(update={"config_id": ""}) for uid, each in self.submissions.items()}
         if self.last_valid:
             metadata = nested.mapping(self.last_valid.body, "metadata")
@@ -198,20 +206,20 @@ class ReconcileState(BaseModel):
         if last:
             self.failures.pop(step.lane, None)
         if step.do == "announce":
-            self.announced = [*self.announced, step.digest][-ANNOUNCEMENTS_KEPT:]
+            self.recorded_events = [*self.recorded_events, step.digest][-EVENTS_KEPT:]
         elif step.do == "delete":
             recent = self.deletions.get(step.lane)
-            count = recent.count + 1 if recent and at - recent.at < STREAK_ENDS else 1
+            count = recent.count + 1 if recent and at - recent.at < BACKOFF_RESETS_AFTER else 1
             _put(self.deletions, step.lane, Backoff(count=count, at=at))
         elif step.digest and acted.written:
-            _put(self.settled, step.lane, (step.digest, acted.written[0].version))
+            _put(self.last_updates, step.lane, (step.digest, acted.written[0].version))
         if acted.pruned:
             self.pruned = sorted({*self.pruned, *acted.pruned})
 
     def _failed(self, step: ExpectedAction, acted: Acted, at: datetime, generation: int) -> None:
         before = self.failures.get(step.lane)
         stale = acted.outcome == "stale"
-        recent = before if before and at - before.at < STREAK_ENDS else None
+        recent = before if before and at - before.at < BACKOFF_RESETS_AFTER else None
         failure = ActionFailure(
             step=step,
             outcome=acted.outcome,

@@ -187,7 +187,7 @@ class View(CurrentState):
         if after.kind == "CustomResourceDefinition" and before.generation != after.generation:
             for state in self.reconcile_states.values():
                 state.pruned = []
-                state.settled.pop("status", None)
+                state.last_updates.pop("status", None)
 
     def _remove(self, uid: str) -> None:
         # The watcher does not report the expiry of Events, so they go with their object.
@@ -203,7 +203,7 @@ class View(CurrentState):
         self.snapshot, self._versions = Snapshot(began.snapshot, stored.position, began.namespaces), ResourceVersions()
         # Its lists come after these writes, and yet hold no trace of one whose object has since been deleted.
         for state in self.reconcile_states.values():
-            state.awaited = []
+            state.expected_writes = []
 
     def _snapshot_ended(self, ended: SnapshotEnded, stored: Stored) -> None:
         with self.history.recording_errors(stored):
@@ -264,11 +264,7 @@ class View(CurrentState):
         for uid, entry in section("memory/").items():
             if state := lenient(ReconcileState, entry, f"memory/{uid}", self.history.dropped):
                 self.reconcile_states[uid] = state
-                self._await(state.awaited, uid)
-
-
-def usable(owner: KubeObject) -> bool:
-    return owner.usable
+                self._await(state.expected_writes, uid)
 
 
 def _validated_parts(owner: KubeObject) -> object:

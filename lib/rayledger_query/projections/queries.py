@@ -11,7 +11,7 @@ from rayledger_core.diagnosis.health import WORST_FIRST, Health, HealthReason
 from rayledger_core.reports.lanes import Lane
 from rayledger_core.reports.timeline import Entry, collapse, with_gaps
 from rayledger_core.reports.times import Calendar
-from rayledger_core.state.coverage import doubted
+from rayledger_core.state.coverage import as_unconfirmed
 from rayledger_proto.base import Position, Ref
 from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
@@ -181,7 +181,7 @@ class LiveQueries:
             evidence = await _evidence(context.ledger, family, incident, times)
         reliability, _ = await _reliability(context, log)
         return IncidentDetail(
-            doubted(incident, reliability.blind),
+            as_unconfirmed(incident, reliability.blind),
             cause=log.latest.get(incident.caused_by or ""),
             successor=log.latest.get(incident.superseded_by or ""),
             effects=[each for each in log.ranked() if each.caused_by == id],

@@ -5,8 +5,8 @@ import time
 
 import structlog
 
-from rayledger_core.masking.output import without_output
 from rayledger_core.state import RayCluster, View
+from rayledger_core.state.log_data import without_output
 from rayledger_prober.action_queue import QueuedAction, Result
 from rayledger_prober.collectors.host import CollectorHost
 from rayledger_prober.dashboard import RESTARTED, DashboardClient, HeadReplaced

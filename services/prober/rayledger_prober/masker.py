@@ -11,7 +11,7 @@ from cachetools import TLRUCache
 from rayledger_core.masking import hides_secrets, secrets_in
 from rayledger_core.masking.known import SecretValues
 from rayledger_core.masking.outlines import outline, outline_of_command
-from rayledger_core.masking.references import Use, needed_secrets, referenced_secrets
+from rayledger_core.masking.references import SecretUse, needed_secrets, referenced_secrets
 from rayledger_core.masking.text import scrub_command
 from rayledger_core.state import KubeObject, Pod, RayObject, View
 from rayledger_runtime.kube import ApiError, Kube
@@ -73,7 +73,7 @@ class Masker:
         printed_by, pods = time.monotonic(), [each for each in members if isinstance(each, Pod)]
         owners = [each for each in members if isinstance(each, RayObject)]
         specs_loaded = [await self._load_spec(kube, owner) for owner in owners]
-        uses = [*(pod.secrets for pod in pods), *(Use(referenced_secrets(owner.spec)) for owner in owners)]
+        uses = [*(pod.secrets for pod in pods), *(SecretUse(referenced_secrets(owner.spec)) for owner in owners)]
         known = await self._secrets.read(kube, members[0].namespace, needed_secrets(uses), printed_by)
         if known.values != self._secret_data:
             self._secret_data, self._values = known.values, SecretValues(known.values)

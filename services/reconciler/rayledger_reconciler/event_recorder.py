@@ -7,7 +7,8 @@ import structlog
 from rayledger_core.kube.digests import digest
 from rayledger_core.kube.text import some
 from rayledger_core.kube.timestamps import format_time
-from rayledger_core.masking.output import outline, without_quoted_output
+from rayledger_core.masking.outlines import outline
+from rayledger_core.masking.output import without_quoted_output
 from rayledger_proto.actions import Action
 from rayledger_proto.base import Ref
 from rayledger_proto.decisions import Outcome, Written

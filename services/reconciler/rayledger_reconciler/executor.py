@@ -7,9 +7,10 @@ from typing import Any
 import structlog
 from cachetools import FIFOCache
 
-from rayledger_core.masking.output import outline, without_quoted_output
+from rayledger_core.masking.outlines import outline
+from rayledger_core.masking.output import without_quoted_output
 from rayledger_core.state import View
-from rayledger_core.state.reconcile_state import PATIENCE
+from rayledger_core.state.reconcile_state import EXPECTATIONS_TIMEOUT
 from rayledger_proto.actions import Action, Announce, Create, CreatePods, RayAction
 from rayledger_proto.base import Ref
 from rayledger_proto.decisions import Acted, Decided
@@ -77,7 +78,7 @@ class Executor:
         self._busy.add(owner.uid)
         try:
             async with self._slots:
-                late = now() > reader.decided.basis.now + PATIENCE
+                late = now() > reader.decided.basis.now + EXPECTATIONS_TIMEOUT
                 await self._perform_actions(
                     id, reader, Result("stale", "it waited too long to begin") if late else None
                 )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rayledger_core.kube import nested
 from rayledger_core.masking import secrets_in
-from rayledger_core.masking.references import Use, referenced_secrets
+from rayledger_core.masking.references import SecretUse, referenced_secrets
 from rayledger_core.ray import labels
 from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.ray.model import JobStatus
@@ -28,7 +28,7 @@ class _Entry:
     """The cluster that a RayJob runs on, or the Ray object that a pod's labels name."""
     secrets: tuple[str, ...] = ()
     """Oldest first."""
-    use: Use | None = None
+    use: SecretUse | None = None
     runs_ray: bool = False
 
 
@@ -86,7 +86,7 @@ class OwnerIndex:
         """Its owners' secrets, and those of all the clusters and jobs below these owners."""
         return {secret for entry in self._workload(obj) for secret in entry.secrets}
 
-    def secrets_used_by_workload(self, obj: Json) -> tuple[list[Use], bool]:
+    def secrets_used_by_workload(self, obj: Json) -> tuple[list[SecretUse], bool]:
         """The Secrets that the whole workload refers to, and whether the workload has a Ray pod."""
         entries = self._workload(obj)
         return [each.use for each in entries if each.use], any(each.runs_ray for each in entries)
@@ -119,12 +119,12 @@ def _links(entry: _Entry) -> list[str | ObjectKey]:
     return [link for link in (entry.owner, entry.runs_on) if link]
 
 
-def _use(obj: Json, before: Use | None) -> Use | None:
+def _use(obj: Json, before: SecretUse | None) -> SecretUse | None:
     if obj["kind"] == "Pod":
         # A pod's references never change, and its status forgets all but its last two runs.
         secrets = before.secrets if before else referenced_secrets(obj.get("spec"))
-        return Use(secrets, (before and before.started) or first_start(obj))
-    return Use(referenced_secrets(obj.get("spec"))) if obj["kind"] in (*RAY_KINDS, "Job") else None
+        return SecretUse(secrets, (before and before.started) or first_start(obj))
+    return SecretUse(referenced_secrets(obj.get("spec"))) if obj["kind"] in (*RAY_KINDS, "Job") else None
 
 
 def _runs_on(obj: Json) -> ObjectKey | None:

@@ -11,7 +11,8 @@ from cachetools import FIFOCache
 
 from rayledger_core.kube import nested
 from rayledger_core.masking.known import SecretValues
-from rayledger_core.masking.output import outline, output_in, rewrite_output
+from rayledger_core.masking.outlines import outline
+from rayledger_core.masking.output import output_in, rewrite_output
 from rayledger_core.masking.references import needed_secrets
 from rayledger_core.ray import labels
 from rayledger_proto.base import Json

@@ -20,7 +20,7 @@ ANSWER_SECONDS = 45
 
 @DASHBOARD_UNREACHABLE.cluster_rule(priority=320)
 def dashboard_unreachable(cluster: ClusterContext) -> Findings:
-    probe, failing, up = cluster.probe, cluster.history.failing, cluster.head_up_since
+    probe, failing, up = cluster.probe, cluster.history.failing_since, cluster.head_up_since
     all_unreachable = any(each.kind == DASHBOARD_UNREACHABLE.name for each in cluster.owner.shared_incidents)
     if up is None or cluster.head is None or all_unreachable:
         return
@@ -74,7 +74,7 @@ def all_heads_unreachable(context: GlobalContext) -> Findings:
             yield Inconclusive(DASHBOARD_UNREACHABLE)
         return
     owners, probe = context.top_owners(clusters), probes[clusters[0]]
-    records = filter(None, (view.history.of(cluster.uid).failing for cluster in clusters))
+    records = filter(None, (view.history.of(cluster.uid).failing_since for cluster in clusters))
     message = brief(probe.answer.message) or probe.answer.failure
     how = "may not use the API server's proxy to reach" if forbidden else "cannot reach"
     yield Finding(
@@ -100,7 +100,7 @@ def _all_unreachable(context: GlobalContext, failing: list[KubeObject]) -> list[
     if len(failing) < 2 or any(probe.answer.failure in (None, "unauthorized") for probe in view.probes.values()):
         return []
     ready = [cluster for cluster in failing if (head := view.objects.head(cluster)) and head.ready]
-    times = [record.at for cluster in ready if (record := view.history.of(cluster.uid).failing)]
+    times = [record.at for cluster in ready if (record := view.history.of(cluster.uid).failing_since)]
     return ready if len(times) > 1 and context.timer.observed_for(min(times), ANSWER_SECONDS) else []
 
 

@@ -12,7 +12,7 @@ from rayledger_core.diagnosis.termination_impact import ongoing_terminations, se
 from rayledger_core.diagnosis.termination_text import termination_claims, why_no_log
 from rayledger_core.diagnosis.text import amounts, kubectl
 from rayledger_core.kube.text import clock, sentence
-from rayledger_core.ray.capacity import FROM_THE_NODE, Offer, declared_by, offer_of
+from rayledger_core.ray.capacity import FROM_THE_NODE, PodCapacity, capacity_of, declared_capacity
 from rayledger_core.ray.model import WorkerGroup
 from rayledger_core.state.history.records import TerminationRecord
 
@@ -40,8 +40,8 @@ def infeasible_demand(cluster: ClusterContext) -> Findings:
     if _demands_unknown(cluster):
         yield Inconclusive(INFEASIBLE_DEMAND)
         return
-    offers = [offer_of(cluster.obj.spec.head)]
-    offers += [offer_of(group) for group in cluster.obj.spec.groups if group.max_replicas]
+    offers = [capacity_of(cluster.obj.spec.head)]
+    offers += [capacity_of(group) for group in cluster.obj.spec.groups if group.max_replicas]
     for demand in _demands(cluster):
         if not any(offer.fits(demand.resources) for offer in offers):
             if cluster.timer.observed_for(demand.since, PLACEMENT_SECONDS):
@@ -88,8 +88,8 @@ def autoscaler_idle(cluster: ClusterContext) -> Findings:
         return
     changes = [each.at for each in cluster.history.scalings] + list(filter(None, map(running_since, cluster.pods)))
     for demand in _demands(cluster):
-        fitting = [each for each in _groups_that_can_grow(cluster) if offer_of(each).fits(demand.resources)]
-        declared = [each for each in fitting if declared_by(each).fits(demand.resources)]
+        fitting = [each for each in _groups_that_can_grow(cluster) if capacity_of(each).fits(demand.resources)]
+        declared = [each for each in fitting if declared_capacity(each).fits(demand.resources)]
         group = next(iter(declared or fitting), None)
         if group and cluster.timer.passed(since := max([demand.since, *changes]), SCALE_UP_SECONDS):
             size = f"group {group.name} stays at {group.replicas} of at most {group.max_replicas}"
@@ -147,13 +147,13 @@ def _demands_unknown(cluster: ClusterContext) -> bool:
 
 def _demands(cluster: ClusterContext) -> Iterator[ResourceDemand]:
     for name, app in sorted(cluster.serve.apps.items()) if cluster.serve else ():
-        short = cluster.history.apps[name].short if name in cluster.history.apps else None
+        short = cluster.history.apps[name].under_replicated_since if name in cluster.history.apps else None
         for deployment, each in sorted(app.deployments.items()):
             if short and each.running_replicas < each.target_replicas and _waits_for_room(cluster, each.resources):
                 yield ResourceDemand(
                     f'a replica of {deployment} in app "{name}"', _declarable(each.resources), short.at, name
                 )
-    if cluster.probe and (demanding := cluster.history.demanding):
+    if cluster.probe and (demanding := cluster.history.demand_since):
         for demand in cluster.probe.answer.demands or ():
             if resources := _declarable(demand.resources):
                 yield ResourceDemand("a task or actor", resources, demanding.at)
@@ -165,7 +165,7 @@ def _waits_for_room(cluster: ClusterContext, resources: dict[str, float]) -> boo
     if demands and any(_declarable(each.resources) == _declarable(resources) for each in demands):
         return bool(_declarable(resources))
     groups = (cluster.obj.spec.head, *cluster.obj.spec.groups)
-    return not any(offer_of(group).fits(_declarable(resources)) for group in groups)
+    return not any(capacity_of(group).fits(_declarable(resources)) for group in groups)
 
 
 def _declarable(resources: dict[str, float]) -> dict[str, float]:
@@ -173,7 +173,7 @@ def _declarable(resources: dict[str, float]) -> dict[str, float]:
     return {name: resources[name] for name in kept if resources[name] > 0}
 
 
-def _shortfall(demand: ResourceDemand, offers: list[Offer]) -> str:
+def _shortfall(demand: ResourceDemand, offers: list[PodCapacity]) -> str:
     for name, amount in sorted(demand.resources.items()):
         if (most := max(offer.has(name) for offer in offers)) < amount:
             return f"the largest pod has {amounts({name: most})}" if most else f"no pod has any {name}"
@@ -191,5 +191,5 @@ def _is_scaling_up(cluster: ClusterContext) -> bool:
 
 def _is_at_capacity(cluster: ClusterContext, demand: ResourceDemand) -> bool:
     return not _is_scaling_up(cluster) and not any(
-        offer_of(group).fits(demand.resources) for group in _groups_that_can_grow(cluster)
+        capacity_of(group).fits(demand.resources) for group in _groups_that_can_grow(cluster)
     )

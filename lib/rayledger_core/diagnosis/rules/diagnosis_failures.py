@@ -9,7 +9,7 @@ from rayledger_core.diagnosis.global_context import GlobalContext
 from rayledger_core.diagnosis.rules.validity import INVALID_SPEC
 from rayledger_core.kube.text import clock
 from rayledger_core.state import RayObject
-from rayledger_core.state.history.records import FAILURES_LAST
+from rayledger_core.state.history.records import ERRORS_KEPT_FOR
 from rayledger_proto.base import Ref
 from rayledger_proto.incidents import Claim
 
@@ -47,7 +47,7 @@ def owner_rule_failed(owner: OwnerContext, error: str) -> Finding:
 @DIAGNOSIS_FAILED.global_rule(priority=50, detail=HISTORY)
 def history_failed(context: GlobalContext) -> Findings:
     failures = sorted(context.view.history.failures.values(), key=lambda each: (each.position, each.place))
-    recent = [each for each in failures if not context.timer.passed(each.last, FAILURES_LAST.total_seconds())]
+    recent = [each for each in failures if not context.timer.passed(each.last, ERRORS_KEPT_FOR.total_seconds())]
     if not recent:
         return
     owners = (

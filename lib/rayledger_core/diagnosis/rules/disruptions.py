@@ -62,18 +62,24 @@ def removed_while_busy(cluster: ClusterContext) -> Findings:
     if not (ends := [each for each in deleted if caused_outage(cluster, each) or _left_a_shortfall(cluster, each)]):
         return
     end = ends[0]
-    held = f"replicas of {name_apps(end.held)}" if end.held else "the cluster's GCS" if end.head else "Serve replicas"
+    held = (
+        f"replicas of {name_apps(end.serve_apps)}"
+        if end.serve_apps
+        else "the cluster's GCS"
+        if end.head
+        else "Serve replicas"
+    )
     yield Finding(
         kind=UNGRACEFUL_DISRUPTION,
         role=causal_role(cluster, ends),
         since=end.at,
         summary=sentence(f"{name_terminated(end)} {how_it_ended(cluster, end)} while it held {held}"),
-        impact=(seen(sentence(f"{name_apps(end.held)} ran short of replicas"), cluster.probe),)
-        if end.held
+        impact=(seen(sentence(f"{name_apps(end.serve_apps)} ran short of replicas"), cluster.probe),)
+        if end.serve_apps
         else impact_of_terminations(cluster, ends),
         cause=(
             *termination_claims(cluster, end),
-            (seen if end.held or end.head else inferred)(f"It held {held}, and nothing had taken over.", end),
+            (seen if end.serve_apps or end.head else inferred)(f"It held {held}, and nothing had taken over.", end),
             *_no_budget(end),
         ),
         ruled_out=("a crash", "pressure on the node"),
@@ -98,7 +104,9 @@ def _left_a_shortfall(cluster: ClusterContext, end: TerminationRecord) -> bool:
         and cluster.probe.answer.failure in ACCESS_DENIED
     ):
         return cluster.active and is_ongoing(cluster, end, UNGRACEFUL_DISRUPTION)
-    records = (cluster.history.apps[name].short for name in end.held if name in cluster.history.apps)
+    records = (
+        cluster.history.apps[name].under_replicated_since for name in end.serve_apps if name in cluster.history.apps
+    )
     return cluster.active and any(record and abs(record.at - end.at) < EFFECT_WINDOW for record in records)
 
 

@@ -201,7 +201,7 @@ def _signs_of_replacement(cluster: ClusterContext) -> tuple[Claim, ...]:
     if head_was_replaced(cluster):
         text = f"Head {cluster.head.name} was created at {clock(cluster.head.created)}, in place of another."
         return (seen(text, cluster.head),)
-    return (seen(f"Ray on head {cluster.head.name} began a new session.", cluster.history.answering),)
+    return (seen(f"Ray on head {cluster.head.name} began a new session.", cluster.history.answering_since),)
 
 
 def _why_state_was_lost(cluster: ClusterContext) -> Claim:

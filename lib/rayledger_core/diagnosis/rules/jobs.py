@@ -7,10 +7,9 @@ from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
 from rayledger_core.diagnosis.termination_text import job_termination_claim
 from rayledger_core.diagnosis.text import error_line, timeline_command
 from rayledger_core.kube.text import brief, clock
-from rayledger_core.masking.outlines import outline_of_command
-from rayledger_core.masking.output import outline, rewrite_output
-from rayledger_core.state.history.jobs import MESSAGE_KEPT
-from rayledger_core.state.history.records import JobFailure, LastJobState
+from rayledger_core.masking.outlines import outline, outline_of_command
+from rayledger_core.masking.output import rewrite_output
+from rayledger_core.state.history.records import MESSAGE_KEPT, JobFailure, LastJobState
 from rayledger_proto.incidents import Claim
 
 JOB_FAILED = IncidentKind("JobFailed", severities=("info", "warning"))
@@ -115,7 +114,7 @@ def _misread(owner: OwnerContext, failure: JobFailure, last: LastJobState) -> Fi
 def entrypoint_mangled(owner: OwnerContext) -> Findings:
     last, spec = owner.history.job, owner.obj.job_spec
     own_command = spec.submitter_container.command
-    if not (last and last.asked) or own_command or spec.mode == "InteractiveMode" or owner.obj.deleted_at:
+    if not (last and last.spec_entrypoint) or own_command or spec.mode == "InteractiveMode" or owner.obj.deleted_at:
         return
     yield Finding(
         kind=ENTRYPOINT_MANGLED,
@@ -123,7 +122,7 @@ def entrypoint_mangled(owner: OwnerContext) -> Findings:
         summary="Ray ran another command than the spec's entrypoint.",
         impact=(inferred("The job's result says nothing about the part that Ray never got.", last),),
         cause=(
-            seen(f"The spec says: {brief(last.asked)}", owner.obj),
+            seen(f"The spec says: {brief(last.spec_entrypoint)}", owner.obj),
             _received(last),
             inferred("The submitter's shell split or expanded it, and ran the rest in the submitter's pod.", last),
         ),
@@ -135,5 +134,5 @@ def entrypoint_mangled(owner: OwnerContext) -> Findings:
 
 def _received(last: LastJobState) -> Claim:
     ran = last.state.entrypoint
-    kept = outline_of_command(ran, last.asked)
+    kept = outline_of_command(ran, last.spec_entrypoint)
     return seen(f"Ray received: {brief(kept)}", last).model_copy(update={"output": "" if kept == ran else brief(ran)})

@@ -117,7 +117,7 @@ def _affected(cluster: ClusterContext, name: str) -> AffectedCluster | None:
 
 def _removed_during(outage: Outage, end: TerminationRecord) -> bool:
     """Pods are deleted minutes after their node stops reporting, which is long after the outage began."""
-    served = end.head or bool(end.held)
+    served = end.head or bool(end.serve_apps)
     return served and end.node_fault != NodeFault.DRAINED and outage.since <= end.at <= outage.since + LOOP_WINDOW
 
 

@@ -43,7 +43,7 @@ def operator_degraded(context: GlobalContext) -> Findings:
     parts = context.existing(context.view.history.flagged("operator"))
     pods = [each for each in parts if isinstance(each, Pod) and not each.deleted_at]
     deployment = next((each for each in parts if each.ref.kind == "Deployment"), None)
-    if not pods and not deployment and (left := context.view.history.of(OPERATOR).left):
+    if not pods and not deployment and (left := context.view.history.of(OPERATOR).operator_gone):
         yield from _gone(context, left)
     elif not pods and not deployment:
         yield from _nobody_acts(context)

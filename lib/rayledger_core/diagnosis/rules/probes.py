@@ -156,7 +156,7 @@ def _probe_is_wrong(cluster: ClusterContext, pod: Pod, failure: KubeEvent) -> bo
             and cluster.serve.proxies.get(pod.ip) == "HEALTHY"
             and _holds_replica(cluster, pod)
         )
-    answering = cluster.history.answering
+    answering = cluster.history.answering_since
     return (
         _alive(cluster, pod) and answering is not None and cluster.timer.observed_for(answering.at, READY_SECONDS / 2)
     )

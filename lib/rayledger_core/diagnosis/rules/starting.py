@@ -27,7 +27,8 @@ from rayledger_core.diagnosis.termination_text import (
 )
 from rayledger_core.diagnosis.text import kubectl
 from rayledger_core.kube.text import brief, clock, sentence
-from rayledger_core.masking.output import outline, rewrite_output
+from rayledger_core.masking.outlines import outline
+from rayledger_core.masking.output import rewrite_output
 from rayledger_core.planners.cluster.pods import trouble
 from rayledger_core.planners.plan_builder import Reason
 from rayledger_core.ray.model.cluster import version_at_least

@@ -50,9 +50,9 @@ def config_leaked(owner: OwnerContext) -> Findings:
     if not (edit and any(part.startswith(("base", "group")) for part in edit.parts)):
         return
     leaked = {
-        name: app.repointed
+        name: app.import_path_changed
         for name, app in sorted(old.history.apps.items())
-        if app.repointed and app.repointed.at >= edit.at
+        if app.import_path_changed and app.import_path_changed.at >= edit.at
     }
     if leaked:
         at, before = min(record.at for record in leaked.values()), edit.at - timedelta(seconds=1)

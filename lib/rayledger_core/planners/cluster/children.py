@@ -29,7 +29,7 @@ def _keep_copy_of_spec(plan: PlanBuilder[RayCluster]) -> None:
 
     A copy that was once needed is kept current, so that it holds no secret that the spec has dropped.
     """
-    written = plan.reconcile_state.settled.get(KEPT_SPEC)
+    written = plan.reconcile_state.last_updates.get(KEPT_SPEC)
     if not written and not hides_secrets(plan.owner.body):
         return
     secret = plan.build(KEPT_SPEC)

@@ -8,7 +8,7 @@ from rayledger_core.planners.cluster.desired_spec import EARLIER_TEMPLATE, Desir
 from rayledger_core.planners.plan_builder import PlanBuilder, Reason, annotate, backoff
 from rayledger_core.ray import labels
 from rayledger_core.state import Container, Pod, RayCluster
-from rayledger_core.state.reconcile_state import STREAK_ENDS
+from rayledger_core.state.reconcile_state import BACKOFF_RESETS_AFTER
 
 LOG_CAPTURE_DELAY = timedelta(seconds=3)
 ADOPTED_AT_ONCE = 100
@@ -21,7 +21,7 @@ def delete_dead(plan: PlanBuilder[RayCluster], group: str, pods: list[Pod]) -> N
         return
     lane, because = f"dead/{group}", f"{pods[0].name} {_how_it_ended(pods[0])}"
     last = plan.reconcile_state.deletions.get(lane)
-    repeated = last and last.count > 1 and plan.now < last.at + STREAK_ENDS
+    repeated = last and last.count > 1 and plan.now < last.at + BACKOFF_RESETS_AFTER
     if last and repeated and not plan.is_due(last.at + backoff(last.count - 1, 10, 300)):
         plan.wait("ReplacementBackOff", f"{because}; after {last.count} replacements in a row, the next one waits")
         return

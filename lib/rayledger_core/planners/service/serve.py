@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rayledger_core.planners.plan_builder import PlanBuilder, annotate, backoff, prober_timeout
 from rayledger_core.planners.service.serve_record import ConfigRef, RejectedConfig, SentConfig, ServeRecord
 from rayledger_core.state import RayCluster, RayService
-from rayledger_core.state.reconcile_state import STREAK_ENDS, Submission
+from rayledger_core.state.reconcile_state import BACKOFF_RESETS_AFTER, Submission
 from rayledger_proto.actions import Action, ServeCause, SubmitServeConfig
 from rayledger_proto.probes import HeadProbed, ServeState
 
@@ -185,7 +185,7 @@ def _send(
         incarnation=incarnation,
         attempt=record.attempts + 1,
         at=plan.now,
-        streak=previous.streak + 1 if previous and plan.now - previous.at < STREAK_ENDS else 1,
+        streak=previous.streak + 1 if previous and plan.now - previous.at < BACKOFF_RESETS_AFTER else 1,
         retries=(previous.retries if previous else 0) + (reason.cause == "apps-failed"),
     )
     steps: list[Action] = []

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from rayledger_core.reports.timeline import Entry
-from rayledger_core.state.coverage import Blindness
+from rayledger_core.state.coverage import CoverageGap
 from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import Incident
@@ -66,7 +66,7 @@ class PostmortemData:
     last_event: datetime | None
     head_hash: str
     cluster: str
-    blind: Blindness | None
+    blind: CoverageGap | None
     """Set if rayledger cannot see at the time of writing."""
     damaged: int
     """How many events could not be read."""

@@ -48,17 +48,17 @@ class HeadProbes(EvidenceSource[HeadProbed]):
 
 
 def _record_answer(history: History, answer: HeadProbed, when: Timestamped, *, keeps_gcs_state: bool) -> None:
-    history.failing = (history.failing or when) if answer.failure not in (None, *ACCESS_DENIED) else None
+    history.failing_since = (history.failing_since or when) if answer.failure not in (None, *ACCESS_DENIED) else None
     if answer.incarnation and not answer.failure:
         if history.incarnation not in ("", answer.incarnation):
-            history.answering = None
+            history.answering_since = None
             if not keeps_gcs_state:
                 serve_apps.record_state_lost(history, when)
         history.incarnation = answer.incarnation
     if not answer.failure:
-        history.answering = history.answering or when
+        history.answering_since = history.answering_since or when
     if answer.demands is not None:
-        history.demanding = (history.demanding or when) if answer.demands else None
+        history.demand_since = (history.demand_since or when) if answer.demands else None
 
 
 def _record_memory_kills(history: History, answer: HeadProbed, when: Timestamped) -> None:

@@ -40,7 +40,11 @@ class JobProbes(EvidenceSource[JobProbed]):
             state=now,
             rerun=when if started_anew else same.rerun if same else None,
             # Compared only once, because the spec may be edited afterwards.
-            asked=same.asked if same else asked if entrypoints_differ(asked, now.entrypoint) else "",
+            spec_entrypoint=same.spec_entrypoint
+            if same
+            else asked
+            if entrypoints_differ(asked, now.entrypoint)
+            else "",
         )
 
     def outline_log_data(self, payload: JobProbed) -> JobProbed:

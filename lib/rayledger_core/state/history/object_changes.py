@@ -7,7 +7,7 @@ from rayledger_core.state.cache import Cache
 from rayledger_core.state.current import CurrentState
 from rayledger_core.state.history import edits, job_failures, serve_apps, terminations
 from rayledger_core.state.history.projection import OPERATOR, HistoryProjection
-from rayledger_core.state.history.records import FAILURES_LAST, TerminationRecord, Timestamped
+from rayledger_core.state.history.records import ERRORS_KEPT_FOR, TerminationRecord, Timestamped
 from rayledger_core.state.objects import (
     EndpointSlice,
     KubeObject,
@@ -67,7 +67,7 @@ def relisted(history: HistoryProjection, state: CurrentState, now: datetime) -> 
     """At a snapshot's end: drops what belongs to no object, and links objects that were listed out of order."""
     objects = state.objects
     kept = {uid for uid in history.histories if objects.get(uid)}
-    if history.flagged("operator") or history.of(OPERATOR).left:
+    if history.flagged("operator") or history.of(OPERATOR).operator_gone:
         kept.add(OPERATOR)
     history.histories = {key: each for key, each in history.histories.items() if key in kept}
     history.nodes = {}
@@ -77,7 +77,7 @@ def relisted(history: HistoryProjection, state: CurrentState, now: datetime) -> 
                 history.record_failed_node(ended.node, key)
     if down := {node.name for node in objects.of_kind("Node") if terminations.is_down(node)}:
         _record_failed_nodes(history, objects, down)
-    history.failures = {key: each for key, each in history.failures.items() if now - each.last < FAILURES_LAST}
+    history.failures = {key: each for key, each in history.failures.items() if now - each.last < ERRORS_KEPT_FOR}
 
 
 def history_key(state: CurrentState, pod: Pod) -> str:
@@ -97,10 +97,10 @@ def _track_operator(history: HistoryProjection, state: CurrentState, obj: KubeOb
         history.set_flag("operator", obj.uid, True)
     if is_operator and obj.deleted_at:
         _operator_leaving(history, state, obj, when)
-    elif isinstance(obj, Pod) and (operator := history.histories.get(OPERATOR)) and operator.left:
-        made_since = (obj.is_head or obj.is_worker) and obj.created > operator.left.at + LAST_WRITES
+    elif isinstance(obj, Pod) and (operator := history.histories.get(OPERATOR)) and operator.operator_gone:
+        made_since = (obj.is_head or obj.is_worker) and obj.created > operator.operator_gone.at + LAST_WRITES
         if made_since or is_operator:
-            operator.left = None
+            operator.operator_gone = None
 
 
 def _operator_leaving(history: HistoryProjection, state: CurrentState, obj: KubeObject, when: Timestamped) -> None:
@@ -109,7 +109,7 @@ def _operator_leaving(history: HistoryProjection, state: CurrentState, obj: Kube
     present = (pod for pod in others if not state.snapshot or pod.position >= state.snapshot.began)
     if all(pod.deleted_at for pod in present):
         operator = history.for_update(OPERATOR)
-        operator.left = operator.left or TerminationRecord(**dict(when), how="deleted", pod=obj.ref)
+        operator.operator_gone = operator.operator_gone or TerminationRecord(**dict(when), how="deleted", pod=obj.ref)
 
 
 def _only_unlisted(state: CurrentState, operator: KubeObject, stored: Stored) -> bool:
@@ -142,7 +142,7 @@ def _record_terminations(history: HistoryProjection, objects: Cache, key: str, e
         if termination.node_fault:
             history.record_failed_node(termination.node, key)
         if termination.head and termination.main:
-            own.answering = own.failing = None
+            own.answering_since = own.failing_since = None
             if cluster and not cluster.keeps_gcs_state:
                 serve_apps.record_state_lost(own, termination)
 

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from traceback import walk_tb
 from typing import Literal, Self
 
-from rayledger_core.state.history.records import FAILURES_LAST, History, ProjectionError, RecentlyResolved, Uids
+from rayledger_core.state.history.records import ERRORS_KEPT_FOR, History, ProjectionError, RecentlyResolved, Uids
 from rayledger_core.state.restoring import M, dump, lenient
 from rayledger_proto.base import Json
 from rayledger_proto.envelope import Stored
@@ -97,7 +97,7 @@ class HistoryProjection:
             place, at = f"{own.f_globals['__name__']}.{own.f_code.co_qualname}", stored.event.time
             name = type(error).__name__
             first = self.failures.get(key := f"{name}/{place}")
-            if first is None or at - first.last > FAILURES_LAST:
+            if first is None or at - first.last > ERRORS_KEPT_FOR:
                 first = ProjectionError(at=at, position=stored.position, error=name, place=place, last=at)
             concerns = tuple(dict.fromkeys((*first.concerns, *filter(None, uids))))[:CONCERNS_KEPT]
             self.failures[key] = first.model_copy(update={"last": at, "concerns": concerns})

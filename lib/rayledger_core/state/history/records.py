@@ -15,7 +15,7 @@ from rayledger_proto.base import Model, Position, Ref, Time
 from rayledger_proto.envelope import Stored
 from rayledger_proto.jobs import JobState
 
-FAILURES_LAST = timedelta(hours=1)
+ERRORS_KEPT_FOR = timedelta(hours=1)
 MESSAGE_KEPT = 2000
 """Characters of a failed job's message."""
 
@@ -46,6 +46,8 @@ class Timestamped(Model):
 class TerminationRecord(Timestamped):
     """The end of one run of a container, or of a whole pod if `container` is empty."""
 
+    model_config = stored_as(serve_apps="held")
+
     how: Literal["exited", "evicted", "deleted"]
     pod: Ref
     head: bool = False
@@ -53,14 +55,14 @@ class TerminationRecord(Timestamped):
     node: str = ""
     container: str = ""
     main: bool = True
-    """Whether the pod's first container, which runs Ray, ended."""
+    """Whether the container that runs Ray ended."""
     exit_code: int | None = None
     reason: str = ""
     message: str = ""
     started: Time | None = None
     memory_limit: str = ""
     was_ready: bool = False
-    held: tuple[str, ...] = ()
+    serve_apps: tuple[str, ...] = ()
     """The Serve applications that had replicas in the pod."""
     node_fault: str = ""
     """A `NodeFault`, if that is why it ended."""
@@ -108,6 +110,8 @@ class MemoryKillRecord(Timestamped):
 class AppHistory(BaseModel):
     """One Serve application on one cluster."""
 
+    model_config = stored_as(under_replicated_since="short", import_path_changed="repointed")
+
     status: str = ""
     """Empty while Ray does not list it."""
     changed: Timestamped
@@ -116,19 +120,19 @@ class AppHistory(BaseModel):
     """The start of its present or last period of serving."""
     down: Timestamped | None = None
     """When that period ended."""
-    short: Timestamped | None = None
+    under_replicated_since: Timestamped | None = None
     """Since when it has had fewer replicas than it wants."""
     lost_at: Time | None = None
     """When it last went with its head's state. Outlasts the recovery."""
     lost: bool = False
+    """This outage began with the loss of its head's state."""
     vanished: bool = False
     """Ray has failed to list it at some point of this outage."""
     requested: bool = False
     """This outage began with a new config."""
     deployed_at: Time | None = None
     import_path: str = ""
-    repointed: Timestamped | None = None
-    """When its import path last changed."""
+    import_path_changed: Timestamped | None = None
     rebuilds: int = 0
     """How often the present build was started again."""
     ips: tuple[str, ...] = ()
@@ -137,12 +141,14 @@ class AppHistory(BaseModel):
 class LastJobState(Timestamped):
     """The last that Ray said of a job that it knew."""
 
+    model_config = stored_as(spec_entrypoint="asked")
+
     job_id: str
     cluster: str
     state: JobState
     rerun: Timestamped | None = None
     """When the same id was seen to have started again."""
-    asked: str = ""
+    spec_entrypoint: str = ""
     """The spec's entrypoint, if Ray received another."""
 
 
@@ -169,7 +175,15 @@ class JobFailure(Timestamped):
 class History(BaseModel):
     """Of one RayCluster, RayService or RayJob, or of the operator."""
 
-    model_config = stored_as(terminations="deaths", log_tails="last_words", memory_kills="kills")
+    model_config = stored_as(
+        terminations="deaths",
+        log_tails="last_words",
+        memory_kills="kills",
+        answering_since="answering",
+        failing_since="failing",
+        demand_since="demanding",
+        operator_gone="left",
+    )
 
     terminations: list[TerminationRecord] = []
     log_tails: list[LogTail] = []
@@ -180,21 +194,22 @@ class History(BaseModel):
 
     apps: dict[str, AppHistory] = {}
     incarnation: str = ""
-    answering: Timestamped | None = None
+    answering_since: Timestamped | None = None
     """Since when this incarnation of the head has answered."""
-    failing: Timestamped | None = None
+    failing_since: Timestamped | None = None
     """Since when it has not, for any reason but a lack of rights."""
-    demanding: Timestamped | None = None
+    demand_since: Timestamped | None = None
     """Since when work has waited for resources."""
     memory_kills: list[MemoryKillRecord] = []
     kills_reported: list[str] = []
+    """Digests of the kills that were recorded, since Ray reports each one again and again."""
 
     endpoint_lost: Timestamped | None = None
     """When the serve Service last had a ready endpoint."""
     cluster_lost: TerminationRecord | None = None
     """The deletion of the cluster that served. `pod` names the cluster."""
 
-    left: TerminationRecord | None = None
+    operator_gone: TerminationRecord | None = None
     """Of the operator: the end of its last pod, or of its Deployment, while nothing has taken its place."""
 
     job: LastJobState | None = None

@@ -55,10 +55,10 @@ def _record_config(app: AppHistory, now: ServeApp, when: Timestamped, *, resent:
     building = now.status == "DEPLOYING" and all(each.status == "HEALTHY" for each in deployments)
     app.rebuilds = app.rebuilds + resent if building else 0
     if app.import_path and now.import_path not in ("", app.import_path):
-        app.repointed = when
+        app.import_path_changed = when
     app.deployed_at, app.import_path = now.deployed_at, now.import_path or app.import_path
     short = any(each.running_replicas < each.target_replicas for each in deployments)
-    app.short = (app.short or when) if short else None
+    app.under_replicated_since = (app.under_replicated_since or when) if short else None
     # Ray may drop a replica before Kubernetes reports what happened to its pod.
     ips = {ip for each in deployments for ip in each.replica_ips}
     app.ips = tuple(sorted(ips | set(app.ips) if short else ips))[:500]

@@ -40,7 +40,7 @@ def of_vanished(objects: Cache, pod: Pod, when: Timestamped, history: History) -
 
 def record(history: History, ended: TerminationRecord) -> None:
     # A routine scale-down of idle workers says nothing about any incident.
-    if ended.how == "deleted" and not (ended.head or ended.held or ended.was_ready or ended.reason):
+    if ended.how == "deleted" and not (ended.head or ended.serve_apps or ended.was_ready or ended.reason):
         return
     records = sorted(
         [*(each for each in history.terminations if not _same(each, ended)), ended], key=lambda each: each.at
@@ -136,7 +136,7 @@ def _build_record(
             "group": pod.group,
             "node": pod.node,
             "was_ready": bool(before and before.ready),
-            "held": sorted(name for name, app in history.apps.items() if ip in app.ips),
+            "serve_apps": sorted(name for name, app in history.apps.items() if ip in app.ips),
             **details,
         }
     )

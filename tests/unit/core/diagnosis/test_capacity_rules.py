@@ -3,7 +3,7 @@
 import pytest
 
 from rayledger_core.lint import check
-from rayledger_core.ray.capacity import offer_of
+from rayledger_core.ray.capacity import capacity_of
 from rayledger_core.ray.model import GroupSpec
 from rayledger_proto.probes import Demand
 from tests.support.manifests import ray_cluster
@@ -82,7 +82,7 @@ def test_what_ray_cannot_find_is(edit, resources, said):
 def test_a_declared_amount_stands():
     group = {"rayStartParams": {"num-gpus": "0"}, "template": {"spec": {"containers": [{"name": "ray"}]}}}
     limit("nvidia.com/gpu.shared")(group["template"]["spec"])
-    assert offer_of(GroupSpec(group)).has("GPU") == 0
+    assert capacity_of(GroupSpec(group)).has("GPU") == 0
 
 
 @pytest.mark.parametrize(("device", "found"), [("gpu.intel.com/i915", False), ("habana.ai/gaudi", True)])

@@ -7,7 +7,8 @@ import pytest
 from rayledger_core.diagnosis.claims import quoted
 from rayledger_core.diagnosis.kinds import INCIDENT_KINDS
 from rayledger_core.diagnosis.log_data import without_output
-from rayledger_core.masking import output
+from rayledger_core.masking.outlines import outline
+from rayledger_core.state import log_data
 from tests.support.canaries import CANARY, printing
 from tests.support.quoting import SCENES, TRACEBACK, of_the_release, submission_failed
 from tests.support.recordings import FOLDER, Rounds
@@ -22,7 +23,7 @@ CLAIMS = ("impact", "cause", "stuck", "progress", "effects")
 
 
 def outlined(event):
-    return event.model_copy(update={"data": output.without_output(event.data)})
+    return event.model_copy(update={"data": log_data.without_output(event.data)})
 
 
 def conclusions(rounds):
@@ -50,7 +51,7 @@ def test_a_scene_is_quoted_only_in_output_and_needs_no_more_than_outlines(scene,
         check(incident)
     assert any(CANARY in claim.output for each in whole.incidents for claim in each.cause)
     publish = World.publish
-    monkeypatch.setattr(World, "publish", lambda world, payload: publish(world, output.without_output(payload)))
+    monkeypatch.setattr(World, "publish", lambda world, payload: publish(world, log_data.without_output(payload)))
     cut = scene()
     cut.wait(90)
     assert conclusions(cut) == conclusions(whole)
@@ -84,4 +85,4 @@ def test_a_quotation_names_the_exception_and_its_place():
     claim = quoted("Ray says", TRACEBACK)
     assert re.fullmatch(r"Ray says: subprocess.CalledProcessError: .* exit status 1\. \(etl.py, line 7\)", claim.text)
     assert CANARY in claim.output and CANARY not in claim.text
-    assert quoted("Ray says", output.outline(TRACEBACK)) == claim.model_copy(update={"output": ""})
+    assert quoted("Ray says", outline(TRACEBACK)) == claim.model_copy(update={"output": ""})

@@ -6,7 +6,9 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from rayledger_core.masking.output import outline, output_in, rewrite_output, without_output
+from rayledger_core.masking.outlines import outline
+from rayledger_core.masking.output import output_in, rewrite_output
+from rayledger_core.state.log_data import without_output
 from rayledger_proto.base import Ref
 from rayledger_proto.decisions import Acted
 from rayledger_proto.jobs import JobProbed, JobState

@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rayledger_core import builders
+from rayledger_core.kube import nested
 from rayledger_core.masking import mask
-from rayledger_core.ray import specs
+from rayledger_core.ray.model import RayManifest
 from rayledger_core.ray.validation import validate
 from rayledger_proto.policy import Policy
 from tests.support.building import stored
@@ -30,7 +31,7 @@ def rules(*pairs):
 
 
 def submitter(manifest):
-    selects = not specs.cluster_spec(manifest)
+    selects = not RayManifest(manifest).cluster_spec
     cluster = ray_cluster() if selects else builders.job_cluster(manifest, Policy(), name="job-abcde", job_id="id")
     return builders.submitter_job(manifest, stored(cluster, "ml"), Policy(), job_id="id", incarnation="one")
 
@@ -73,7 +74,7 @@ def test_kuberays_sample_jobs_are_valid_and_build():
 @given(st.text("ab $(){}'\"\\;&|`\né", min_size=1).filter(str.strip))
 def test_any_entrypoint_survives_the_kubelet_and_is_masked_in_the_pod(entrypoint):
     built = submitter(job(entrypoint=entrypoint))
-    request = specs.env(built["spec"]["template"]["spec"]["containers"][0])["RAYLEDGER_SECRET_REQUEST"]["value"]
+    request = nested.env(built["spec"]["template"]["spec"]["containers"][0])["RAYLEDGER_SECRET_REQUEST"]["value"]
     assert "$" not in request.replace("$$", "")
     assert json.loads(request.replace("$$", "$"))["entrypoint"] == entrypoint
     assert "submission_id" not in json.dumps(mask(built, b"key"))

@@ -30,7 +30,7 @@ def folded(story):
 
 
 def waits(view):
-    return not all(map(view.reflects, view.reconcile_states[SERVICE.uid].awaited))
+    return not all(map(view.reflects, view.reconcile_states[SERVICE.uid].expected_writes))
 
 
 def test_a_snapshot_shows_every_write_that_came_before_it():
