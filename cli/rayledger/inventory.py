@@ -7,11 +7,10 @@ from rayledger_core.engine.dry_run import DryRun
 from rayledger_core.ray import names
 from rayledger_core.ray.kinds import ALL_RAY_KINDS, RAY_KINDS
 from rayledger_core.state import RayJob, View
+from rayledger_prober.context import open_context
 from rayledger_prober.dashboard import DashboardClient, HeadReplaced
 from rayledger_prober.jobs.reading import JobTarget, job_target_of, read_job
-from rayledger_prober.masker import Maskers
 from rayledger_prober.one_shot import PROBE_SECONDS, probe_once
-from rayledger_prober.transport import open_transport
 from rayledger_proto.base import Ref
 from rayledger_proto.jobs import JobProbed
 from rayledger_query.takeover.plan import TakeoverPlan, plan_takeover
@@ -38,12 +37,11 @@ async def plan_live_cluster(settings: Settings) -> TakeoverPlan:
 
 
 async def _probe_jobs(kube: Kube, settings: Settings, view: View) -> list[JobProbed]:
-    maskers = Maskers(settings, view)
     running = (job for job in view.objects.of_kind(RayJob) if job.status.deployment_status == "Running")
-    async with open_transport(kube, settings, read_only=True) as transport:
+    async with open_context(kube, settings, view, read_only=True) as context:
 
         async def probe(job: JobTarget) -> JobProbed | None:
-            head = DashboardClient(job.target, kube, transport, settings, maskers[job.target.cluster.uid], view)
+            head = DashboardClient(job.target, context)
             with suppress(TimeoutError, HeadReplaced):
                 async with asyncio.timeout(PROBE_SECONDS):
                     return await read_job(head, job)

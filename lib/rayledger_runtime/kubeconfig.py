@@ -113,7 +113,7 @@ class _File(Section):
 
 
 @dataclass(frozen=True)
-class Target:
+class ResolvedContext:
     """One context's cluster and user."""
 
     cluster: Cluster
@@ -152,26 +152,28 @@ class Kubeconfig:
             raise UserError(f"the kubeconfig {self} has no context {name!r}", CHECK_KUBECONFIG)
         return self.contexts[name]
 
-    def target(self, context: str | None) -> Target:
+    def target(self, context: str | None) -> ResolvedContext:
         if context is None and not self.current_context:
             return self._in_cluster_target()
         chosen = self.context(name := self.current_context if context is None else context)
         if not (cluster := self.clusters.get(chosen.cluster)) or not cluster.server:
             raise UserError(f"the context {name!r} in {self} leads to no server", CHECK_KUBECONFIG)
         user, file = self.users.get(chosen.user, (User.model_validate({}), None))
-        return Target(cluster, user, chosen.cluster, chosen.user, file)
+        return ResolvedContext(cluster, user, chosen.cluster, chosen.user, file)
 
     def contexts_of(self, url: str) -> list[Context]:
         """The contexts that point to that API server."""
         names = {name for name, cluster in self.clusters.items() if cluster.url == url}
         return [each for each in self.contexts.values() if each.cluster in names]
 
-    def _in_cluster_target(self) -> Target:
+    def _in_cluster_target(self) -> ResolvedContext:
         host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT")
         if host and port and (SERVICE_ACCOUNT / "token").is_file():
             server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
             cluster = Cluster.model_validate({"server": server, "certificate-authority": f"{SERVICE_ACCOUNT}/ca.crt"})
-            return Target(cluster, User.model_validate({"tokenFile": f"{SERVICE_ACCOUNT}/token"}), in_cluster=True)
+            return ResolvedContext(
+                cluster, User.model_validate({"tokenFile": f"{SERVICE_ACCOUNT}/token"}), in_cluster=True
+            )
         if any(file.exists() for file in self.files):
             raise NoCluster(f"the kubeconfig {self} has no current context", "pass --context, or check KUBECONFIG")
         raise NoCluster(

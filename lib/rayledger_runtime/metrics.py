@@ -1,12 +1,13 @@
 """What /metrics serves: each service's own metrics, and those common to all services."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
 from typing import Any, Protocol
 
 import structlog
-from prometheus_client import PROCESS_COLLECTOR, Metric, generate_latest
+from prometheus_client import PROCESS_COLLECTOR, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
@@ -20,6 +21,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 COMPONENT = "component"
 
 Samples = Mapping[Any, float]
+_version = cache(version)
 
 
 class MetricsProvider(Protocol):
@@ -44,35 +46,28 @@ def _filled(family: GaugeMetricFamily | CounterMetricFamily, samples: Samples) -
     return family
 
 
-def exposition(services: Sequence[MetricsProvider], settings: Settings, *, names: bool = True) -> bytes:
-    """Without `names`, the metrics that name a namespace or an object in one are left out."""
-    return generate_latest(_Process(services, settings, names))
-
-
-class _Process(Collector):
-    def __init__(self, services: Sequence[MetricsProvider], settings: Settings, names: bool) -> None:
-        self._services, self._settings, self._names = services, settings, names
+@dataclass(eq=False)
+class ProcessMetrics(Collector):
+    services: Sequence[MetricsProvider]
+    settings: Settings
+    names: bool
+    """If False, the metrics that name a namespace or an object in one are left out."""
 
     def collect(self) -> Iterator[Metric]:
-        identity = (_version(), self._settings.installation, self._settings.mode)
+        identity = (_version("rayledger"), self.settings.installation, self.settings.mode)
         yield gauge("rayledger_info", "Always 1.", "version installation mode", {identity: 1})
-        ready = {service.name: service.waiting_for() is None for service in self._services}
+        ready = {service.name: service.waiting_for() is None for service in self.services}
         yield gauge("rayledger_ready", "Whether the service passes /readyz.", COMPONENT, ready)
         yield from _bus_metrics()
         yield from PROCESS_COLLECTOR.collect()
-        for service in self._services:
+        for service in self.services:
             try:
                 for metric in service.metrics():
-                    if self._names or not any("namespace" in sample.labels for sample in metric.samples):
+                    if self.names or not any("namespace" in sample.labels for sample in metric.samples):
                         yield metric
             except Exception:
                 # Serve the other metrics anyway, since they are what shows that something is wrong.
                 log.exception("cannot collect metrics", service=service.name)
-
-
-@cache
-def _version() -> str:
-    return version("rayledger")
 
 
 def _bus_metrics() -> Iterator[Metric]:

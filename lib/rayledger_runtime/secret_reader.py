@@ -6,7 +6,6 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
 
 import structlog
 from cachetools import LRUCache
@@ -31,13 +30,11 @@ def may_read_secrets(settings: Settings) -> bool:
     return settings.mode == "manage" or settings.read_tokens
 
 
-class Known(NamedTuple):
-    values: frozenset[bytes] = frozenset()
+@dataclass(frozen=True)
+class KnownSecrets:
+    values: frozenset[bytes] = field(default=frozenset(), repr=False)
     complete: bool = False
     """Whether these are all the values that the workload can have had from Secrets."""
-
-    def __repr__(self) -> str:
-        return f"Known({len(self.values)} values, complete={self.complete})"
 
 
 @dataclass(repr=False)
@@ -81,7 +78,7 @@ class SecretReader:
 
     async def read(
         self, kube: Kube, namespace: str, needed: Mapping[str, tuple[datetime | None, bool]], printed_by: float
-    ) -> Known:
+    ) -> KnownSecrets:
         """Reads the `needed` Secrets: for each name, since when a container may have used it, and whether it must
         exist.
 
@@ -89,7 +86,7 @@ class SecretReader:
         repeated.
         """
         if not self.allowed:
-            return Known()
+            return KnownSecrets()
         names = sorted(needed)[:MAX_PER_WORKLOAD]
         histories = {name: self._histories.setdefault((namespace, name), _SecretHistory()) for name in names}
         read = await asyncio.gather(*(self._refresh(kube, namespace, *each, printed_by) for each in histories.items()))
@@ -99,7 +96,7 @@ class SecretReader:
             # The cache weighs an entry only when it is stored, and the read may have added values.
             if self._histories.pop((namespace, name), None) and history.weight() <= MAX_CACHED_BYTES:
                 self._histories[namespace, name] = history
-        return Known(values, all(read) and covered and len(needed) <= MAX_PER_WORKLOAD)
+        return KnownSecrets(values, all(read) and covered and len(needed) <= MAX_PER_WORKLOAD)
 
     async def _refresh(self, kube: Kube, namespace: str, name: str, history: _SecretHistory, printed_by: float) -> bool:
         """Returns False if the read failed or timed out, which includes waiting behind other reads."""

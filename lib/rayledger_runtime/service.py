@@ -11,13 +11,13 @@ from typing import Any, ClassVar
 
 import structlog
 from aiohttp import web
-from prometheus_client import Metric
+from prometheus_client import Metric, generate_latest
 
 from rayledger_runtime import tls
 from rayledger_runtime.errors import describe
 from rayledger_runtime.http_server import listening, refuse_others
 from rayledger_runtime.loopback import is_loopback
-from rayledger_runtime.metrics import CONTENT_TYPE, exposition
+from rayledger_runtime.metrics import CONTENT_TYPE, ProcessMetrics
 from rayledger_runtime.settings import Settings
 
 log = structlog.get_logger()
@@ -170,6 +170,7 @@ def _metrics_route(services: Sequence[Service], settings: Settings, private: boo
     async def metrics(request: web.Request) -> web.Response:
         # A local Prometheus usually runs as another user. It gets the metrics that name no namespace.
         names = not (private and await refuse_others(request))
-        return web.Response(body=exposition(services, settings, names=names), headers={"Content-Type": CONTENT_TYPE})
+        body = generate_latest(ProcessMetrics(services, settings, names))
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 
     return web.get("/metrics", metrics)

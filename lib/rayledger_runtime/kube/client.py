@@ -128,9 +128,8 @@ class Kube:
     async def authorization(self) -> str | None:
         """This client's Authorization header. None if it uses a client certificate or impersonates a user."""
         try:
-            return (
-                None if self._credentials.impersonation else (await self._credentials.current()).authorization or None
-            )
+            credential = None if self._credentials.impersonation else await self._credentials.current()
+            return credential.authorization if credential and credential.authorization else None
         except credentials.NoCredential as error:
             raise Unreachable(error) from None
 

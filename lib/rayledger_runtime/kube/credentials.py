@@ -18,7 +18,7 @@ from rayledger_runtime.errors import UserError, describe
 from rayledger_runtime.kube import oidc
 from rayledger_runtime.kube.certificates import client_tls
 from rayledger_runtime.kube.plugins import run_plugin
-from rayledger_runtime.kube.proxies import is_loopback, proxy_for
+from rayledger_runtime.kube.proxies import is_loopback_host, proxy_for
 from rayledger_runtime.kubeconfig import CHECK_KUBECONFIG, Kubeconfig, User, embedded_or_file, named_files
 
 TOKEN_FILE_SECONDS = 60
@@ -59,7 +59,7 @@ class Credentials:
         except (OSError, ValueError) as error:
             source = "the pod's account" if self.target.in_cluster else f"the kubeconfig {kubeconfig}"
             raise UserError(f"cannot use {source} ({describe(error)})", CHECK_KUBECONFIG) from None
-        self._private = url.scheme == "https" or (is_loopback(url.host) and not self.proxy)
+        self._private = url.scheme == "https" or (is_loopback_host(url.host) and not self.proxy)
 
     async def current(self, refused: Credential | None = None) -> Credential:
         """Renews an expired or `refused` credential, once for all concurrent callers. Raises NoCredential."""

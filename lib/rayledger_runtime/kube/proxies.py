@@ -10,14 +10,14 @@ from yarl import URL
 def proxy_for(url: URL) -> str | None:
     proxy = _variable(f"{url.scheme}_proxy")
     host = (url.raw_host or "").lower()
-    if not proxy or is_loopback(host):
+    if not proxy or is_loopback_host(host):
         return None
     if any(_exempts(entry.strip().lower(), host, url.port) for entry in _variable("no_proxy").split(",")):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
-def is_loopback(host: str) -> bool:
+def is_loopback_host(host: str) -> bool:
     address = _address(host)
     return host == "localhost" or bool(address and address.is_loopback)
 

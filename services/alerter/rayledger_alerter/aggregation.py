@@ -4,7 +4,7 @@ from collections import defaultdict
 from datetime import datetime, timedelta
 
 from rayledger_alerter.config import Config
-from rayledger_alerter.records import BLIND, SEVERITY_RANK, AlertState, Episode, Message
+from rayledger_alerter.records import BLIND, SEVERITY_RANK, AlertState, EpisodeState, Message
 from rayledger_alerter.routing import receivers_of
 from rayledger_alerter.text import alert_labels, compose_alert, without_logs
 from rayledger_core.diagnosis.log_data import without_output
@@ -21,7 +21,7 @@ MAX_OUTBOX = 20
 class Aggregator:
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.episodes: dict[str, Episode] = {}
+        self.episodes: dict[str, EpisodeState] = {}
         self.states: dict[tuple[str, str], AlertState] = {}
         self.changed_episodes: set[str] = set()
         self.changed_states: set[tuple[str, str]] = set()
@@ -32,7 +32,7 @@ class Aggregator:
         self._by_incident: dict[str, str] = {}
         self._by_key: dict[str, str] = {}
 
-    def restore(self, episodes: list[Episode], states: list[AlertState]) -> None:
+    def restore(self, episodes: list[EpisodeState], states: list[AlertState]) -> None:
         """Loads saved state. Open episodes are routed again, since the receivers file may have changed."""
         names = {receiver.name for receiver in self.config.receivers}
         self.states = {state.key: state for state in states}
@@ -73,9 +73,9 @@ class Aggregator:
         if episode.ended and not notify:
             episode.owed = set()
 
-    def apply(self, incident: Incident, time: datetime) -> Episode:
+    def apply(self, incident: Incident, time: datetime) -> EpisodeState:
         """Records an incident's present state, whether it comes from an event, a resync or the alerter itself."""
-        episode = self._episode_of(incident) or Episode(id=incident.episode or incident.id, began=time)
+        episode = self._episode_of(incident) or EpisodeState(id=incident.episode or incident.id, began=time)
         if incident.state == "open" and self._settled(episode, time) and not episode.owed:
             episode.began, episode.severity = time, "info"
         if incident.state == "open" or incident.id not in episode.ids:
@@ -105,45 +105,45 @@ class Aggregator:
         self.changed_states.add(state.key)
         return message
 
-    def _episode_of(self, incident: Incident) -> Episode | None:
+    def _episode_of(self, incident: Incident) -> EpisodeState | None:
         ids = (self._by_incident.get(incident.id), incident.episode, self._by_key.get(incident.key))
         return next((self.episodes[each] for each in ids if each and each in self.episodes), None)
 
-    def _index(self, episode: Episode) -> None:
+    def _index(self, episode: EpisodeState) -> None:
         self.episodes[episode.id] = episode
         self._dirty.add(episode.id)
         self._by_incident.update(dict.fromkeys(episode.ids, episode.id))
         self._by_key.update({each.key: episode.id for each in episode.incidents})
 
-    def _settled(self, episode: Episode, now: datetime) -> bool:
+    def _settled(self, episode: EpisodeState, now: datetime) -> bool:
         return (time := episode.settles_at(self.config.settle)) is not None and time <= now
 
-    def _deadlines(self, episode: Episode) -> list[datetime]:
+    def _deadlines(self, episode: EpisodeState) -> list[datetime]:
         settles_at = episode.settles_at(self.config.settle)
         return [self._due(episode), *([settles_at, settles_at + KEEP_SETTLED] if settles_at else [])]
 
-    def _due(self, episode: Episode) -> datetime:
+    def _due(self, episode: EpisodeState) -> datetime:
         """When the episode may first fire. Blindness has lasted a while already, and has no cause to wait for."""
         return episode.began if episode.primary.kind == BLIND else episode.began + self.config.wait
 
-    def _causal_chain(self, episode: Episode) -> list[Episode]:
+    def _causal_chain(self, episode: EpisodeState) -> list[EpisodeState]:
         """The episode and its causes, the earliest last."""
         chain = {episode.id: episode}
         while (cause := self.episodes.get(self._by_incident.get(episode.cause or "", ""))) and cause.id not in chain:
             chain[cause.id] = episode = cause
         return list(chain.values())
 
-    def _root_cause(self, episode: Episode) -> Episode:
+    def _root_cause(self, episode: EpisodeState) -> EpisodeState:
         chain = self._causal_chain(episode)
         # Causes that form a cycle have no earliest, and all of them must agree on one root.
         return min(chain, key=lambda each: each.id) if self._causal_chain(chain[-1])[1:] else chain[-1]
 
-    def _members(self, state: AlertState) -> list[Episode]:
+    def _members(self, state: AlertState) -> list[EpisodeState]:
         return [self.episodes[each] for each in state.episodes if each in self.episodes]
 
     def _assign_to_alerts(self, now: datetime) -> None:
         """Adds each unreported episode to a firing alert with the same root cause or, after the wait, fires one."""
-        owed: defaultdict[tuple[str, str], list[Episode]] = defaultdict(list)
+        owed: defaultdict[tuple[str, str], list[EpisodeState]] = defaultdict(list)
         for episode in self.episodes.values():
             for receiver in sorted(episode.owed):
                 owed[receiver, self._root_cause(episode).id].append(episode)
@@ -170,7 +170,7 @@ class Aggregator:
                 self._dirty.add(episode.id)
                 self.changed_episodes.add(episode.id)
 
-    def _fire(self, receiver: str, root: str, episodes: list[Episode], now: datetime) -> None:
+    def _fire(self, receiver: str, root: str, episodes: list[EpisodeState], now: datetime) -> None:
         episodes = sorted(episodes, key=lambda each: (each.id != root, each.began, each.id))
         alert = self._compose(receiver, episodes, alert_labels(root, episodes[0].primary, self.config))
         new = AlertState(receiver=receiver, alert=alert, logs=self.config.sends_logs(receiver))
@@ -206,7 +206,7 @@ class Aggregator:
         elif _is_worth_an_update(before, state.alert):
             self._queue(state, "updated", now)
 
-    def _compose(self, receiver: str, members: list[Episode], labels: dict[str, str]) -> Alert:
+    def _compose(self, receiver: str, members: list[EpisodeState], labels: dict[str, str]) -> Alert:
         """Describes the earliest cause that is still open, whether or not that is routed to the same receiver."""
         worst = max(members, key=lambda each: (not each.ended, SEVERITY_RANK[each.severity]))
         chain = self._causal_chain(worst)

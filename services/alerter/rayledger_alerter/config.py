@@ -1,6 +1,5 @@
 """The schema of the receivers file. No error message quotes a value, since any value may be a misplaced secret."""
 
-import binascii
 import os
 import re
 import ssl
@@ -65,7 +64,10 @@ def _secret(value: Any, info: ValidationInfo) -> SecretStr:
             if (text := os.environ.get(name, "")) == "":
                 raise ValueError("the environment variable that it names is not set")
         case {"file": str(name)} if len(value) == 1:
-            text = _read(_relative_to_file(name, info))
+            try:
+                text = read_text(_relative_to_file(name, info), MAX_SECRET_BYTES)
+            except Unreadable as error:
+                raise ValueError(f"cannot read the file that it names ({error})") from None
         case _:
             raise ValueError("expected text, {env: NAME} or {file: PATH}")
     if not (text := text.strip()) or not text.isprintable():
@@ -77,13 +79,6 @@ def _secret(value: Any, info: ValidationInfo) -> SecretStr:
 
 def _relative_to_file(name: str, info: ValidationInfo) -> Path:
     return Path((info.context or {}).get("folder", "."), Path(name).expanduser())
-
-
-def _read(path: Path) -> str:
-    try:
-        return read_text(path, MAX_SECRET_BYTES)
-    except Unreadable as error:
-        raise ValueError(f"cannot read the file that it names ({error})") from None
 
 
 def _link(text: str) -> str:
@@ -113,7 +108,7 @@ def _signing_key(secret: SecretStr) -> SecretStr:
     text = secret.get_secret_value().removeprefix("whsec_")
     try:
         size = len(b64decode(text + "=" * (-len(text) % 4), validate=True))
-    except (binascii.Error, ValueError):
+    except ValueError:
         size = 0
     if secret != UNREAD and not 24 <= size <= 64:
         raise ValueError("expected whsec_ and 24 to 64 bytes in base64; try: echo whsec_$(openssl rand -base64 32)")

@@ -22,7 +22,7 @@ class SimulatedMessage(NamedTuple):
     """Whether it begins an alert or raises its severity."""
 
 
-class IncidentUpdate(NamedTuple):
+class TimedIncident(NamedTuple):
     time: datetime
     incident: Incident
     position: Position | None = None
@@ -34,7 +34,7 @@ def simulate_alerts(
     aggregator = Aggregator(config)
     latest: datetime | None = None
     recorded = (
-        IncidentUpdate(data.basis.now, data.incident, stored.position)
+        TimedIncident(data.basis.now, data.incident, stored.position)
         for stored in events
         if isinstance(data := stored.event.data, IncidentChanged)
     )
@@ -52,7 +52,7 @@ def simulate_alerts(
         yield from _advance(aggregator, latest, until)
 
 
-def blind_updates(gaps: Iterable[Gap], installation: str, until: datetime) -> Iterator[IncidentUpdate]:
+def blind_updates(gaps: Iterable[Gap], installation: str, until: datetime) -> Iterator[TimedIncident]:
     """The RayledgerBlind incidents that these gaps would have caused. Overlapping gaps make one."""
     long = [gap for gap in gaps if min(gap.until or until, until) - gap.since > BLIND_AFTER]
     waiting = sorted(long, key=lambda gap: gap.since, reverse=True)
@@ -61,9 +61,9 @@ def blind_updates(gaps: Iterable[Gap], installation: str, until: datetime) -> It
         start, end = first.since + BLIND_AFTER, first.until or until
         while waiting and waiting[-1].since <= end:
             end = max(end, waiting.pop().until or until)
-        yield IncidentUpdate(start, incident := blind_incident(installation, first.since, [describe_gap(first)], start))
+        yield TimedIncident(start, incident := blind_incident(installation, first.since, [describe_gap(first)], start))
         if end < until:
-            yield IncidentUpdate(end, recovered(incident, end))
+            yield TimedIncident(end, recovered(incident, end))
 
 
 def _advance(aggregator: Aggregator, start: datetime, end: datetime) -> Iterator[SimulatedMessage]:

@@ -4,12 +4,13 @@ from datetime import datetime, timedelta
 
 from pydantic import BaseModel
 
+from rayledger_core.diagnosis.findings import SEVERITIES
 from rayledger_proto.base import Model, Position, Time
 from rayledger_proto.deliveries import Alert, Change
 from rayledger_proto.incidents import Incident, Severity
 from rayledger_proto.observations import KubeCluster
 
-SEVERITY_RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
+SEVERITY_RANK = {severity: rank for rank, severity in enumerate(SEVERITIES)}
 HANDOVER = timedelta(seconds=5)
 """The least time for which a superseded incident stays unsettled: its end can arrive before its successor."""
 MAX_IDS = 32
@@ -17,7 +18,7 @@ BLIND = "RayledgerBlind"
 """The kind of the one incident that the alerter raises itself, and that the ledger does not hold."""
 
 
-class Episode(BaseModel):
+class EpisodeState(BaseModel):
     """An incident with those that supersede or repeat it."""
 
     id: str

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from rayledger_alerter.aggregation import Aggregator
 from rayledger_alerter.key_value import KeyValueStream
-from rayledger_alerter.records import AlertState, Cursor, Episode
+from rayledger_alerter.records import AlertState, Cursor, EpisodeState
 from rayledger_core.kube.digests import digest
 from rayledger_proto.deliveries import DeliveryAttempted
 from rayledger_proto.envelope import Event
@@ -39,7 +39,7 @@ class StateStore:
         saved, revision = await self._key_values.get("cursor")
         self.cursor = next(_parsed(Cursor, [saved] if revision else []), self.cursor)
         episodes, states = await self._key_values.under("episode"), await self._key_values.under("alert")
-        self._aggregator.restore(list(_parsed(Episode, episodes)), list(_parsed(AlertState, states)))
+        self._aggregator.restore(list(_parsed(EpisodeState, episodes)), list(_parsed(AlertState, states)))
         self.loaded = True
         await self.save()
 

@@ -45,19 +45,14 @@ def compose_alert(
     if not logs:
         lead, *others = map(without_output, (lead, *others))
     output = dict.fromkeys(claim.output for each in (lead, *others) for claim in each.cause if claim.output)
-    effects = [
-        *(f"{describe_owner(each.owner)}: {each.summary}" for each in others),
-        *(each.text for each in lead.effects),
-    ]
+    effects = [f"{describe_owner(each.owner)}: {each.summary}" for each in others]
+    effects += [each.text for each in lead.effects]
     if len(effects) > MAX_EFFECTS:
         effects[MAX_EFFECTS - 1 :] = [f"And {len(effects) - MAX_EFFECTS + 1} more."]
     server = ["--server", config.server] if config.server else []
     # RayledgerBlind has no incident in the ledger to link to.
-    arguments, page = (
-        (["incidents", "-A", "--open"], "")
-        if lead.kind == BLIND
-        else (["why", lead.id], f"incident?id={quote(lead.id)}")
-    )
+    arguments = ["incidents", "-A", "--open"] if lead.kind == BLIND else ["why", lead.id]
+    page = "" if lead.kind == BLIND else f"incident?id={quote(lead.id)}"
     return Alert(
         id=labels["alert"],
         labels=labels,

@@ -2,23 +2,24 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
 from typing import NamedTuple
 
+from rayledger_core.state import View
 from rayledger_prober.shards import Shard
 from rayledger_proto.actions import RayAction
 from rayledger_proto.base import Ref
 from rayledger_proto.decisions import Acted, Decided, Outcome
+from rayledger_runtime.clock import now
 
 
-class Result(NamedTuple):
+class ActionResult(NamedTuple):
     outcome: Outcome
     message: str = ""
 
 
-EXPIRED = Result("stale", "it expired before it could be sent")
-SUPERSEDED = Result("stale", "another reconciler has taken over")
-HEAD_CHANGED = Result("stale", "the head has restarted or been replaced")
+EXPIRED = ActionResult("stale", "it expired before it could be sent")
+SUPERSEDED = ActionResult("stale", "another reconciler has taken over")
+HEAD_CHANGED = ActionResult("stale", "the head has restarted or been replaced")
 
 
 @dataclass(eq=False)
@@ -31,16 +32,16 @@ class QueuedAction:
     depends_on: set[int]
     """The earlier actions of its lane that are not done yet."""
     blocked: bool = False
-    result: Result = HEAD_CHANGED
+    result: ActionResult = HEAD_CHANGED
     """What to report if the poller stops now."""
 
-    def reason_to_drop(self, term: str, now: datetime) -> Result | None:
+    def reason_to_drop(self, view: View) -> ActionResult | None:
         if self.blocked:
-            return Result("skipped", "an earlier action in its lane was not done")
+            return ActionResult("skipped", "an earlier action in its lane was not done")
         # The term is unknown if its first event has aged out of the stream. The recorded intent still guards the send.
-        if term and term != self.term:
+        if view.term and view.term != self.term:
             return SUPERSEDED
-        return EXPIRED if now >= self.action.expires_at else None
+        return EXPIRED if now() >= self.action.expires_at else None
 
     def acted(self) -> Acted:
         outcome, message = self.result
@@ -64,10 +65,10 @@ class ActionQueue:
                 queued.depends_on.remove(acted.index)
                 queued.blocked |= acted.outcome != "done"
 
-    def take_dropped(self, term: str, now: datetime) -> Iterator[QueuedAction]:
+    def take_dropped(self, view: View) -> Iterator[QueuedAction]:
         """Removes and yields the actions that will never run, each with its result."""
         for queued in list(self._waiting):
-            if reason_to_drop := queued.reason_to_drop(term, now):
+            if reason_to_drop := queued.reason_to_drop(view):
                 self._waiting.remove(queued)
                 queued.result = reason_to_drop
                 yield queued

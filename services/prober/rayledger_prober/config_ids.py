@@ -11,7 +11,7 @@ OTHER = "other"
 
 
 class ConfigIds:
-    def __init__(self, kube: Kube, cluster: Ref, view: View | None) -> None:
+    def __init__(self, kube: Kube, cluster: Ref, view: View) -> None:
         self._kube, self._cluster, self._view = kube, cluster, view
         self._plain: dict[int, str] = {}
         """Plain ids by attempt, as last read from the live RayCluster."""
@@ -27,7 +27,7 @@ class ConfigIds:
         """The keyed id of the config that Serve's reply says is applied."""
         if not (applied := nested.string(details, "applied_config_id")):
             return None
-        cluster = self._view.objects.get(self._cluster.uid) if self._view else None
+        cluster = self._view.objects.get(self._cluster.uid)
         recorded = keyed_digests.config_ids(cluster.body) if cluster else {}
         if max(recorded, default=0) >= max(self._sent, default=0):
             self._sent = {}

@@ -10,24 +10,22 @@ from urllib.parse import quote
 import orjson
 
 from rayledger_core.kube import nested
-from rayledger_core.state import View
 from rayledger_prober.config_ids import ConfigIds
-from rayledger_prober.masker import Masker
+from rayledger_prober.context import ProberContext
 from rayledger_prober.parsing import identifier
 from rayledger_prober.serve_state import declared_apps, read_serve
 from rayledger_prober.targets import HeadTarget
 from rayledger_prober.tokens import Token, find_token
-from rayledger_prober.transport import NoAnswer, Request, Transport
+from rayledger_prober.transport import NoAnswer, Request
 from rayledger_proto.base import Json
 from rayledger_proto.probes import HeadProbed, ServeState
-from rayledger_runtime.kube import ApiError, Kube, Reply
-from rayledger_runtime.settings import Settings
+from rayledger_runtime.kube import ApiError, Reply
 
 VERSION = "/api/version"
 JOBS = "/api/jobs/"
 APPLICATIONS = "/api/serve/applications/"
 # The first request about Serve connects the dashboard to Ray, which takes seconds on a busy node.
-GET_SECONDS = 10.0
+REQUEST_SECONDS = 10.0
 SUBMIT_SECONDS = 60.0
 TOKEN_RETRY_SECONDS = 15.0
 MAX_LINE_LENGTH = 500
@@ -46,22 +44,10 @@ class Reading:
 
 
 class DashboardClient:
-    def __init__(
-        self,
-        target: HeadTarget,
-        kube: Kube,
-        transport: Transport,
-        settings: Settings,
-        masker: Masker,
-        view: View | None = None,
-    ) -> None:
-        self.target = target
-        self.kube = kube
-        self.masker = masker
-        self.config_ids = ConfigIds(kube, target.cluster, view)
-        self._view = view
-        self._transport = transport
-        self._settings = settings
+    def __init__(self, target: HeadTarget, context: ProberContext) -> None:
+        self.target, self.context, self.kube = target, context, context.kube
+        self.masker = context.maskers[target.cluster.uid]
+        self.config_ids = ConfigIds(context.kube, target.cluster, context.view)
         self._token = Token()
         self._token_due: float | None = 0
         self._token_read_at = 0.0
@@ -149,7 +135,7 @@ class DashboardClient:
         except ApiError:
             raise NoAnswer("error", "the head's pod could not be read from the API server") from None
         self.masker.learn(pod)
-        self._token = await find_token(self.kube, self._settings, pod)
+        self._token = await find_token(self.kube, self.context.settings, pod)
         self._token_due, self._token_read_at = None, time.monotonic()
         self.masker.add(self._token.value)
 
@@ -158,7 +144,7 @@ class DashboardClient:
         if self.target.proxy is None:
             return None
         self._require_presence()
-        return await self._transport.send(self.target.proxy, request)
+        return await self.context.transport.send(self.target.proxy, request)
 
     async def submit(self, config: Json) -> Reply:
         return await self._send(Request(APPLICATIONS, {}, SUBMIT_SECONDS, "PUT", config))
@@ -181,13 +167,13 @@ class DashboardClient:
         return await self._send(Request(JOBS, {}, SUBMIT_SECONDS, "POST", submission))
 
     async def stop_job(self, job_id: str) -> Reply:
-        return await self._send(Request(f"{_job_path(job_id)}/stop", {}, GET_SECONDS, "POST"))
+        return await self._send(Request(f"{_job_path(job_id)}/stop", {}, REQUEST_SECONDS, "POST"))
 
     async def get_json(self, path: str) -> Json:
         return _json_object(await self._get(path), path)
 
     async def _get(self, path: str) -> Reply:
-        reply = await self._send(Request(path, {}, GET_SECONDS))
+        reply = await self._send(Request(path, {}, REQUEST_SECONDS))
         if reply.status in (401, 403):
             self._token_due = self._token_read_at + TOKEN_RETRY_SECONDS
             problem = self._token.problem
@@ -212,19 +198,19 @@ class DashboardClient:
             # Not `Authorization`, which the API server's proxy takes for itself.
             request = replace(request, headers={"x-ray-authorization": f"Bearer {self._token.value}"})
         try:
-            return await self._transport.send(self.target.dashboard, request)
+            return await self.context.transport.send(self.target.dashboard, request)
         except NoAnswer as error:
             self._was_unreachable |= error.failure == "unreachable"
             raise
 
     def _require_presence(self) -> None:
-        if self._view and (why_absent := self.target.why_absent(self._view)):
+        if why_absent := self.target.why_absent(self.context.view):
             raise NoAnswer("unreachable", why_absent, delivered=False)
 
     async def _verify_pod(self) -> None:
         """After a failed connection the address may belong to another pod, so check before sending it secrets."""
         try:
-            await self._send_once(Request(VERSION, {}, GET_SECONDS), with_token=False)
+            await self._send_once(Request(VERSION, {}, REQUEST_SECONDS), with_token=False)
             await self._live_pod()
         except NoAnswer as error:
             raise NoAnswer(error.failure, str(error), delivered=False) from None
@@ -237,7 +223,11 @@ class DashboardClient:
     def _new_probe(self, **found: Any) -> HeadProbed:
         target = self.target
         return HeadProbed(
-            cluster=target.cluster, head=target.head, restarts=target.restarts, route=self._transport.name, **found
+            cluster=target.cluster,
+            head=target.head,
+            restarts=target.restarts,
+            route=self.context.transport.name,
+            **found,
         )
 
 

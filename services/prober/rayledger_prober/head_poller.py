@@ -5,9 +5,9 @@ import time
 
 import structlog
 
-from rayledger_core.state import RayCluster, View
+from rayledger_core.state import RayCluster
 from rayledger_core.state.log_data import without_output
-from rayledger_prober.action_queue import QueuedAction, Result
+from rayledger_prober.action_queue import ActionResult, QueuedAction
 from rayledger_prober.collectors.host import CollectorHost
 from rayledger_prober.dashboard import RESTARTED, DashboardClient, HeadReplaced
 from rayledger_prober.poller import PAUSE_AFTER_ERROR, Poller, PollerManager, report
@@ -28,8 +28,8 @@ PAUSES_WITHOUT_SERVE = 3
 
 
 class HeadPoller(Poller[HeadProbed]):
-    def __init__(self, head: DashboardClient, bus: Bus, pause: float, view: View) -> None:
-        super().__init__(head, bus, pause, view)
+    def __init__(self, head: DashboardClient, bus: Bus) -> None:
+        super().__init__(head, bus)
         self._collectors = CollectorHost(head)
         self._latest: HeadProbed | None = None
         self._fast_until = time.monotonic() + FAST_SECONDS
@@ -47,7 +47,7 @@ class HeadPoller(Poller[HeadProbed]):
             except Exception:
                 log.exception("probing failed", cluster=self.head.target.cluster.name)
             for queued in self.actions:
-                queued.result = Result("unknown", "the prober failed; see its log")
+                queued.result = ActionResult("unknown", "the prober failed; see its log")
             await self.report_remaining()
             await asyncio.sleep(PAUSE_AFTER_ERROR)
 
@@ -63,7 +63,7 @@ class HeadPoller(Poller[HeadProbed]):
                 await wait_until_set(self.wake, self._next_pause())
 
     async def _carry_out(self, queued: QueuedAction) -> None:
-        await submit(self.head, queued, self._term)
+        await submit(self.head, queued)
         acted = without_output(queued.acted())
         log.info("Serve config", cluster=queued.action.cluster.name, outcome=acted.outcome, message=acted.message)
         self._fast_until = time.monotonic() + FAST_SECONDS
@@ -123,4 +123,4 @@ class HeadPollers(PollerManager[HeadPoller]):
         if uid in self._pollers and self._pollers[uid].head.target != target:
             await self._stop(uid)
         if target and uid not in self._pollers and self._shard.has(target.cluster.namespace, target.cluster.name):
-            self._start(uid, HeadPoller(self._client_for(target), self._bus, self._pause, self._view))
+            self._start(uid, HeadPoller(DashboardClient(target, self._context), self._bus))

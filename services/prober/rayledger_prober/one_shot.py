@@ -7,12 +7,12 @@ from contextlib import suppress
 from rayledger_core.kube.timestamps import EPOCH
 from rayledger_core.state import Pod, RayCluster, View
 from rayledger_prober.collectors.host import CollectorHost
+from rayledger_prober.context import ProberContext, open_context
 from rayledger_prober.dashboard import RESTARTED, DashboardClient, HeadReplaced
 from rayledger_prober.logs.capture import capture
 from rayledger_prober.logs.targets import CaptureTarget, ended, stuck
-from rayledger_prober.masker import Maskers
 from rayledger_prober.targets import target_of
-from rayledger_prober.transport import NoAnswer, open_transport
+from rayledger_prober.transport import NoAnswer
 from rayledger_proto.base import Payload
 from rayledger_proto.probes import ContainerCaptured, HeadProbed
 from rayledger_runtime.clock import now
@@ -26,23 +26,19 @@ MAX_CAPTURES = 100
 
 async def probe_once(kube: Kube, settings: Settings, view: View) -> list[Payload]:
     """A probe of each running head, then the newest log captures. Sends only GETs, and does not change the view."""
-    maskers = Maskers(settings, view)
-    targets = filter(None, (target_of(view, cluster) for cluster in view.objects.of_kind(RayCluster)))
-    async with open_transport(kube, settings, read_only=True) as transport:
-        heads = [
-            DashboardClient(target, kube, transport, settings, maskers[target.cluster.uid], view) for target in targets
-        ]
-        probes = await asyncio.gather(*map(_probe, heads))
+    async with open_context(kube, settings, view, read_only=True) as context:
+        heads = filter(None, (target_of(view, cluster) for cluster in view.objects.of_kind(RayCluster)))
+        probes = await asyncio.gather(*(_probe(DashboardClient(head, context)) for head in heads))
+        found = _capture_targets(view, {probe.cluster.uid: probe for probe in probes})
+        newest = sorted(found, key=lambda target: target.started or EPOCH)[-MAX_CAPTURES:]
+        return [*probes, *filter(None, await asyncio.gather(*(_capture(context, target) for target in newest)))]
 
-    async def captured(target: CaptureTarget) -> ContainerCaptured | None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(CAPTURE_SECONDS):
-                return await capture(kube, settings, view, target, maskers)
-        return None
 
-    found = _capture_targets(view, {probe.cluster.uid: probe for probe in probes})
-    newest = sorted(found, key=lambda target: target.started or EPOCH)[-MAX_CAPTURES:]
-    return [*probes, *filter(None, await asyncio.gather(*map(captured, newest)))]
+async def _capture(context: ProberContext, target: CaptureTarget) -> ContainerCaptured | None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(CAPTURE_SECONDS):
+            return await capture(context, target)
+    return None
 
 
 async def _probe(head: DashboardClient) -> HeadProbed:

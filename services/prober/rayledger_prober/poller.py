@@ -3,14 +3,12 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from rayledger_core.state import View
 from rayledger_prober.action_queue import QueuedAction
+from rayledger_prober.context import ProberContext
 from rayledger_prober.dashboard import DashboardClient
 from rayledger_prober.shards import Shard
-from rayledger_prober.targets import HeadTarget
 from rayledger_proto.base import Payload
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.service import cancel
@@ -28,13 +26,13 @@ async def report(bus: Bus, queued: QueuedAction) -> None:
 class Poller(ABC, Generic[E]):
     """One task alternates between probes and actions, so that the ledger has them in the order they happened."""
 
-    def __init__(self, head: DashboardClient, bus: Bus, pause: float, view: View) -> None:
+    def __init__(self, head: DashboardClient, bus: Bus) -> None:
         self.head = head
         self.actions: deque[QueuedAction] = deque()
         """Those not yet reported. The first is being carried out."""
         self.wake = asyncio.Event()
         self.published: E | None = None
-        self._bus, self._settled_pause, self._term = bus, pause, lambda: view.term
+        self._bus, self._settled_pause = bus, head.context.settings.probe_seconds
 
     @abstractmethod
     async def run(self) -> None: ...
@@ -48,10 +46,8 @@ class Poller(ABC, Generic[E]):
 class PollerManager(ABC, Generic[P]):
     """Keeps one poller running for each object of a kind that needs one."""
 
-    def __init__(
-        self, view: View, bus: Bus, pause: float, client_for: Callable[[HeadTarget], DashboardClient], shard: Shard
-    ) -> None:
-        self._view, self._bus, self._pause, self._client_for, self._shard = view, bus, pause, client_for, shard
+    def __init__(self, context: ProberContext, bus: Bus, shard: Shard) -> None:
+        self._context, self._view, self._bus, self._shard = context, context.view, bus, shard
         self._pollers: dict[str, P] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
 

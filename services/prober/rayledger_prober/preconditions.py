@@ -4,7 +4,7 @@ from typing import Any
 
 from rayledger_core.kube import nested
 from rayledger_core.ray.serve_config import DEFAULT_APP
-from rayledger_prober.action_queue import Result
+from rayledger_prober.action_queue import ActionResult
 from rayledger_prober.serve_state import declared_apps
 from rayledger_proto.actions import SubmitServeConfig
 from rayledger_proto.base import Json
@@ -13,25 +13,25 @@ from rayledger_proto.base import Json
 _VERBATIM = frozenset({"args", "user_config"})
 
 
-def reason_not_to_send(action: SubmitServeConfig, config: Json, details: Json) -> Result | None:
+def reason_not_to_send(action: SubmitServeConfig, config: Json, details: Json) -> ActionResult | None:
     apps = declared_apps(details)
     statuses = {name: app.get("status") for name, app in apps.items()}
     match action.cause:
         case "new-config":
             # Ray stores the id first, so it also reports the id of a config that it failed to apply.
             sent = details.get("applied_config_id") == action.config_id and _ray_runs(config, details)
-            return Result("done", "Ray already has this config, so nothing was sent") if sent else None
+            return ActionResult("done", "Ray already has this config, so nothing was sent") if sent else None
         case "new-head" | "apps-missing":
             if all(statuses.get(name, "NOT_STARTED") != "NOT_STARTED" for name in _wanted(config)):
-                return Result("stale", "no application is missing any more")
+                return ActionResult("stale", "no application is missing any more")
         case "apps-failed":
             if "DEPLOY_FAILED" not in statuses.values():
-                return Result("stale", "no application has failed any more")
+                return ActionResult("stale", "no application has failed any more")
         case "other-config" | "unconfirmed":
             if _ray_runs(config, details):
-                return Result("done", "Ray already runs an equal config, so nothing was sent")
+                return ActionResult("done", "Ray already runs an equal config, so nothing was sent")
     if any(app.get("status") == "DEPLOYING" and not app.get("deployments") for app in apps.values()):
-        return Result("stale", "an application is building, and sending would cancel that")
+        return ActionResult("stale", "an application is building, and sending would cancel that")
     return None
 
 

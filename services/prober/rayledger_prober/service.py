@@ -6,15 +6,12 @@ from contextlib import aclosing, suppress
 
 from rayledger_core.state import Pod, View
 from rayledger_prober.action_queue import ActionQueue
-from rayledger_prober.dashboard import DashboardClient
+from rayledger_prober.context import ProberContext, open_context
 from rayledger_prober.head_poller import HeadPollers
 from rayledger_prober.jobs.poller import JobPollers
 from rayledger_prober.logs.capturer import LogCapturer
-from rayledger_prober.masker import Maskers
 from rayledger_prober.poller import report
 from rayledger_prober.shards import Shard
-from rayledger_prober.targets import HeadTarget
-from rayledger_prober.transport import Transport, open_transport
 from rayledger_proto.actions import SubmitServeConfig
 from rayledger_proto.decisions import Acted, Decided, TermBegan
 from rayledger_proto.envelope import Stored
@@ -47,36 +44,23 @@ class Prober(Service):
         async with (
             Kube.connect(settings.context) as kube,
             Bus.connect(settings, self.name) as bus,
-            open_transport(kube, settings, read_only=settings.mode != "manage") as transport,
+            open_context(kube, settings, self.view, read_only=settings.mode != "manage") as context,
         ):
             cluster = await require_own_stream(bus, kube, settings)
             with suppress(ApiError):
-                needed = rights.probing(settings.mode, proxied=transport.name == "proxy")
+                needed = rights.probing(settings.mode, proxied=context.transport.name == "proxy")
                 await rights.require(kube, needed, settings.namespace)
-            await _ProberLoop(settings, self.view, kube, bus, transport, cluster).run()
+            await _ProberLoop(context, bus, cluster).run()
 
 
 class _ProberLoop:
-    def __init__(
-        self, settings: Settings, view: View, kube: Kube, bus: Bus, transport: Transport, cluster: KubeCluster
-    ) -> None:
-        self._cluster = cluster
-        self._settings = settings
-        self._view = view
-        self._kube = kube
-        self._bus = bus
-        self._transport = transport
-        self._shard = Shard(settings.shard, settings.shards)
+    def __init__(self, context: ProberContext, bus: Bus, cluster: KubeCluster) -> None:
+        self._context, self._view, self._bus, self._cluster = context, context.view, bus, cluster
+        self._shard = Shard(context.settings.shard, context.settings.shards)
         self._actions = ActionQueue(self._shard)
-        self._maskers = Maskers(settings, view)
-        self._logs = LogCapturer(view, kube, bus, settings, self._maskers, self._shard)
-        self._heads = HeadPollers(view, bus, settings.probe_seconds, self._client_for, self._shard)
-        self._jobs = JobPollers(view, bus, settings.probe_seconds, self._client_for, self._shard)
-
-    def _client_for(self, target: HeadTarget) -> DashboardClient:
-        return DashboardClient(
-            target, self._kube, self._transport, self._settings, self._maskers[target.cluster.uid], self._view
-        )
+        self._logs = LogCapturer(context, bus, self._shard)
+        self._heads = HeadPollers(context, bus, self._shard)
+        self._jobs = JobPollers(context, bus, self._shard)
 
     async def run(self) -> None:
         await until_answered(self._bus, "read the stream", self._find_start)
@@ -97,7 +81,7 @@ class _ProberLoop:
             async for batch in batches:
                 for delivery in batch:
                     self._apply(delivery.decode())
-                for queued in self._actions.take_dropped(self._view.term, now()):
+                for queued in self._actions.take_dropped(self._view):
                     await report(self._bus, queued)
                 if self._view.complete:
                     await self._update_pollers()
@@ -112,18 +96,18 @@ class _ProberLoop:
             case SnapshotEnded() | Gap(cause="prober-silent", until=None):
                 self._heads.republish()
                 self._jobs.republish()
-            case Decided() if self._settings.mode == "manage":
+            case Decided() if self._context.settings.mode == "manage":
                 self._actions.decided(stored.event.id, data)
             case Acted():
                 self._actions.acted(data)
 
     async def _update_pollers(self) -> None:
-        touched, self._view.dirty = self._view.dirty, set()
-        for uid in touched:
+        dirty, self._view.dirty = self._view.dirty, set()
+        for uid in dirty:
             await self._heads.update(uid)
             await self._jobs.update(uid)
             if self._view.objects.get(uid) is None:
-                self._maskers.pop(uid, None)
+                self._context.maskers.pop(uid, None)
         for queued in self._actions.take_due():
             if isinstance(queued.action, SubmitServeConfig):
                 await self._heads.assign(queued.action.cluster.uid, queued)

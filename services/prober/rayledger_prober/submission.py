@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-from collections.abc import Callable
 from contextlib import suppress
 
 import orjson
@@ -10,42 +9,41 @@ import orjson
 from rayledger_core.kube import nested
 from rayledger_core.ray import labels, names, serve_config
 from rayledger_core.ray.keyed_digests import KEYED
-from rayledger_prober.action_queue import HEAD_CHANGED, QueuedAction, Result
+from rayledger_prober.action_queue import HEAD_CHANGED, ActionResult, QueuedAction
 from rayledger_prober.dashboard import DashboardClient, HeadReplaced
 from rayledger_prober.preconditions import reason_not_to_send
 from rayledger_prober.ray_errors import config_is_invalid
 from rayledger_prober.transport import NoAnswer
 from rayledger_proto.actions import SubmitServeConfig
 from rayledger_proto.base import Json
-from rayledger_runtime.clock import now
 from rayledger_runtime.kube import ApiError, Reply
 
 
 class NotSent(Exception):
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: ActionResult) -> None:
         self.result = result
 
 
-async def submit(head: DashboardClient, queued: QueuedAction, term: Callable[[], str]) -> None:
+async def submit(head: DashboardClient, queued: QueuedAction) -> None:
     """Sets `queued.result`, and keeps it accurate at every point where this can be cancelled."""
     assert isinstance(queued.action, SubmitServeConfig)
     try:
-        _abort_if(queued.reason_to_drop(term(), now()))
+        _abort_if(queued.reason_to_drop(head.context.view))
         action, config = await _read_kubernetes(head, queued.action)
         await _read_ray(head, action, config)
-        _abort_if(queued.reason_to_drop(term(), now()))
+        _abort_if(queued.reason_to_drop(head.context.view))
     except NotSent as refusal:
         queued.result = refusal.result
     except HeadReplaced:
         queued.result = HEAD_CHANGED
     except ApiError as error:
-        queued.result = Result("failed", f"nothing was sent: {head.masker.short(str(error), 300)}")
+        queued.result = ActionResult("failed", f"nothing was sent: {head.masker.short(str(error), 300)}")
     else:
-        queued.result = Result("unknown", "the head went away before it answered")
+        queued.result = ActionResult("unknown", "the head went away before it answered")
         queued.result = await _send(head, config | {"config_id": action.config_id})
 
 
-def _abort_if(result: Result | None) -> None:
+def _abort_if(result: ActionResult | None) -> None:
     if result:
         raise NotSent(result)
 
@@ -59,11 +57,11 @@ async def _read_kubernetes(head: DashboardClient, action: SubmitServeConfig) -> 
         head.kube.get("Secret", namespace, secret_name),
     )
     if not _is_live(cluster, action.cluster.uid):
-        raise NotSent(Result("stale", "the cluster is gone or being deleted"))
+        raise NotSent(ActionResult("stale", "the cluster is gone or being deleted"))
     intent = nested.mapping(_json(nested.annotation(cluster or {}, labels.SERVE_RECORD)), "intent")
     plain = nested.string(intent, "config_id")
     if intent.get("attempt") != action.attempt or not (plain == action.config_id or KEYED.fullmatch(action.config_id)):
-        raise NotSent(Result("stale", "the cluster records another intent"))
+        raise NotSent(ActionResult("stale", "the cluster records another intent"))
     if not (_is_live(pod, action.head.uid) and head.target.is_run_by(pod)):
         raise NotSent(HEAD_CHANGED)
     head.config_ids.sending(action.attempt, action.config_id, cluster or {})
@@ -88,7 +86,7 @@ def _config_in(secret: Json | None, name: str, action: SubmitServeConfig) -> Jso
         return config
     else:
         problem = "does not hold this config"
-    raise NotSent(Result("failed", f"nothing was sent: the Secret {name} {problem}"))
+    raise NotSent(ActionResult("failed", f"nothing was sent: the Secret {name} {problem}"))
 
 
 def _json(text: str | bytes) -> Json:
@@ -102,27 +100,30 @@ async def _read_ray(head: DashboardClient, action: SubmitServeConfig, config: Js
     if reading.probe.incarnation not in ("", action.incarnation):
         raise NotSent(HEAD_CHANGED)
     if reading.probe.serve is None:
-        raise NotSent(Result("failed", f"nothing was sent, since Serve's state is unknown: {reading.probe.message}"))
+        raise NotSent(
+            ActionResult("failed", f"nothing was sent, since Serve's state is unknown: {reading.probe.message}")
+        )
     _abort_if(reason_not_to_send(action, config, reading.details))
 
 
-async def _send(head: DashboardClient, config: Json) -> Result:
+async def _send(head: DashboardClient, config: Json) -> ActionResult:
     try:
         return await _result_of(await head.submit(config), head)
     except NoAnswer as error:
-        return Result("unknown" if error.delivered else "failed", str(error))
+        return ActionResult("unknown" if error.delivered else "failed", str(error))
 
 
-async def _result_of(reply: Reply, head: DashboardClient) -> Result:
+async def _result_of(reply: Reply, head: DashboardClient) -> ActionResult:
     if 200 <= reply.status < 300:
-        return Result("done")
+        return ActionResult("done")
     text = reply.body.decode(errors="replace")
     masker = head.masker
     if config_is_invalid(reply):
-        return Result(
-            "rejected", await head.mask_line(lambda: serve_config.explain_rejection(masker.whole(text), masker.known))
-        )
+        reason = await head.mask_line(lambda: serve_config.explain_rejection(masker.whole(text), masker.known))
+        return ActionResult("rejected", reason)
     # Ray answers 501 if Serve is not installed. Any other 5xx may have come after the controller took the config.
     refused = reply.status < 500 or reply.status == 501
     error = await head.mask_line(lambda: serve_config.explain_error(masker.whole(text), masker.known))
-    return Result("failed" if refused else "unknown", f"Ray answered {reply.status}{f': {error}' if error else ''}")
+    return ActionResult(
+        "failed" if refused else "unknown", f"Ray answered {reply.status}{f': {error}' if error else ''}"
+    )

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -17,13 +18,11 @@ VARIABLE = "RAY_AUTH_TOKEN"
 PATH_VARIABLE = "RAY_AUTH_TOKEN_PATH"
 
 
-class Token(NamedTuple):
-    value: str = ""
+@dataclass(frozen=True)
+class Token:
+    value: str = field(default="", repr=False)
     problem: str = ""
     """Why there is no value."""
-
-    def __repr__(self) -> str:
-        return f"Token(lacking={self.problem!r})"
 
 
 class SecretKey(NamedTuple):

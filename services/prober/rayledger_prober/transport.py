@@ -54,7 +54,7 @@ class Request:
     body: Json | None = None
 
 
-class Transport(ABC):
+class PodTransport(ABC):
     name: ClassVar[Literal["direct", "proxy"]]
 
     def __init__(self, *, read_only: bool) -> None:
@@ -70,7 +70,7 @@ class Transport(ABC):
     async def _send(self, to: Address, request: Request) -> Reply: ...
 
 
-class DirectTransport(Transport):
+class DirectTransport(PodTransport):
     name = "direct"
 
     def __init__(self, session: aiohttp.ClientSession, *, read_only: bool) -> None:
@@ -98,7 +98,7 @@ class DirectTransport(Transport):
             raise _cut_off(to) from None
 
 
-class ProxyTransport(Transport):
+class PodProxyTransport(PodTransport):
     name = "proxy"
 
     def __init__(self, kube: Kube, *, read_only: bool) -> None:
@@ -164,9 +164,9 @@ def uses_proxy(kube: Kube, settings: Settings) -> bool:
 
 
 @asynccontextmanager
-async def open_transport(kube: Kube, settings: Settings, *, read_only: bool) -> AsyncIterator[Transport]:
+async def open_transport(kube: Kube, settings: Settings, *, read_only: bool) -> AsyncIterator[PodTransport]:
     if uses_proxy(kube, settings):
-        yield ProxyTransport(kube, read_only=read_only)
+        yield PodProxyTransport(kube, read_only=read_only)
         return
     # No limit on connections, or hung heads would starve the others.
     connector = aiohttp.TCPConnector(limit=0)

@@ -8,7 +8,7 @@ from rayledger_alerter.aggregation import Aggregator
 from rayledger_alerter.config import Config
 from rayledger_alerter.receivers.alertmanager import _body
 from rayledger_alerter.receivers.slack import render
-from rayledger_alerter.records import AlertState, Episode
+from rayledger_alerter.records import AlertState, EpisodeState
 from tests.support.canaries import CANARY
 from tests.support.ledger import START
 from tests.support.quoting import SCENES, of_the_release
@@ -61,7 +61,7 @@ def test_saved_state_loses_its_log_data_unless_a_receiver_still_asks(incidents):
         alert_state.shown = alert_state.alert
         # As the release saved it, which did not know the field.
         saved = AlertState.model_validate_json(alert_state.model_dump_json(exclude={"logs"}))
-        after.restore([Episode.model_validate_json(episode.model_dump_json())], [saved])
+        after.restore([EpisodeState.model_validate_json(episode.model_dump_json())], [saved])
         assert CANARY not in state(after) and after.changed_states and after.changed_episodes
         after.advance(LATER)
         assert saved.alert.summary == next(iter(aggregated(incident, after.config).states.values())).alert.summary

@@ -2,9 +2,9 @@
 
 import pytest
 
-from rayledger_prober.transport import ProxyTransport, Request
+from rayledger_prober.transport import PodProxyTransport, Request
 
 
 async def test_a_read_only_transport_refuses_a_put():
     with pytest.raises(PermissionError):
-        await ProxyTransport(None, read_only=True).send(None, Request("/", {}, 1, "PUT"))
+        await PodProxyTransport(None, read_only=True).send(None, Request("/", {}, 1, "PUT"))

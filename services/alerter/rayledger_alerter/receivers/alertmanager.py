@@ -60,9 +60,8 @@ class Alertmanager:
     async def send_heartbeat(self, cluster: str, lifetime: timedelta) -> None:
         labels = {"alertname": "RayledgerHeartbeat", "cluster": cluster, "severity": "none"}
         annotations = {"summary": "Fires for as long as rayledger works. Route it to a dead man's switch."}
-        await self._post(
-            [{"labels": labels, "annotations": annotations, "startsAt": now(), "endsAt": now() + lifetime}]
-        )
+        alert = {"labels": labels, "annotations": annotations, "startsAt": now(), "endsAt": now() + lifetime}
+        await self._post([alert])
 
     async def _post(self, alerts: list[Json]) -> None:
         """Posts to every replica, and returns as soon as one has accepted."""

@@ -1,53 +1,50 @@
 """Submits or stops a job, after checking that this is still needed."""
 
-from collections.abc import Callable
-
 from rayledger_core.kube import nested
 from rayledger_core.ray.model import JobSpec, JobStatus
-from rayledger_prober.action_queue import HEAD_CHANGED, QueuedAction, Result
+from rayledger_prober.action_queue import HEAD_CHANGED, ActionResult, QueuedAction
 from rayledger_prober.dashboard import DashboardClient
 from rayledger_prober.jobs.reading import JobTarget, read_job
 from rayledger_prober.ray_errors import job_is_invalid
 from rayledger_prober.transport import NoAnswer
 from rayledger_proto.actions import SubmitJob
-from rayledger_runtime.clock import now
 from rayledger_runtime.kube import ApiError, Reply
 
 
-async def carry_out(
-    head: DashboardClient, job_target: JobTarget, queued: QueuedAction, term: Callable[[], str]
-) -> Result:
+async def carry_out(head: DashboardClient, job_target: JobTarget, queued: QueuedAction) -> ActionResult:
     """Raises Replaced if the head restarts before anything is sent."""
     try:
         probed = await read_job(head, job_target)
         if probed.failure:
-            return Result("failed", f"nothing was sent: {probed.failure}")
+            return ActionResult("failed", f"nothing was sent: {probed.failure}")
         if not isinstance(action := queued.action, SubmitJob):
-            return queued.reason_to_drop(term(), now()) or await _result(await head.stop_job(job_target.job_id), head)
+            return queued.reason_to_drop(head.context.view) or await _result(
+                await head.stop_job(job_target.job_id), head
+            )
         if probed.incarnation != action.incarnation:
             return HEAD_CHANGED
         if probed.state:
-            return Result("done", "Ray knows the job already, so nothing was sent")
+            return ActionResult("done", "Ray knows the job already, so nothing was sent")
         job = await head.kube.get("RayJob", job_target.job.namespace, job_target.job.name) or {}
         metadata, status = nested.mapping(job, "metadata"), JobStatus.at(job, "status")
         live = metadata.get("uid"), metadata.get("generation"), status.job_id, status.deployment_status
         if live != (job_target.job.uid, action.generation, action.job_id, "Running"):
-            return Result("stale", "the RayJob has changed")
-        if reason_to_drop := queued.reason_to_drop(term(), now()):
+            return ActionResult("stale", "the RayJob has changed")
+        if reason_to_drop := queued.reason_to_drop(head.context.view):
             return reason_to_drop
         head.masker.learn(job)
-        queued.result = Result("unknown", "the head went away before it answered")
+        queued.result = ActionResult("unknown", "the head went away before it answered")
         return await _result(await head.submit_job(JobSpec.at(job, "spec").submission(action.job_id)), head)
     except NoAnswer as error:
-        return Result("unknown" if error.delivered else "failed", str(error))
+        return ActionResult("unknown" if error.delivered else "failed", str(error))
     except ApiError as error:
-        return Result("failed", f"nothing was sent: {head.masker.short(str(error), 300)}")
+        return ActionResult("failed", f"nothing was sent: {head.masker.short(str(error), 300)}")
 
 
-async def _result(reply: Reply, head: DashboardClient) -> Result:
+async def _result(reply: Reply, head: DashboardClient) -> ActionResult:
     # Ray refuses an id that it already has, which makes a retry harmless.
     if reply.status == 200 or b"already exists" in reply.body:
-        return Result("done")
+        return ActionResult("done")
     last_line = (reply.body.decode(errors="replace").strip().splitlines() or [""])[-1]
     message = f"Ray answered {reply.status}: {await head.mask_line(lambda: last_line)}"
-    return Result("rejected" if job_is_invalid(reply) else "failed" if reply.status < 500 else "unknown", message)
+    return ActionResult("rejected" if job_is_invalid(reply) else "failed" if reply.status < 500 else "unknown", message)

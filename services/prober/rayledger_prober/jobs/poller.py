@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import structlog
 
-from rayledger_core.state import RayJob, View
+from rayledger_core.state import RayJob
 from rayledger_prober.dashboard import DashboardClient, HeadReplaced
 from rayledger_prober.jobs.actions import carry_out
 from rayledger_prober.jobs.reading import JobTarget, job_target_of, read_job
@@ -25,8 +25,8 @@ UNSUBMITTED_PAUSE = 2
 
 
 class JobPoller(Poller[JobProbed]):
-    def __init__(self, target: JobTarget, head: DashboardClient, bus: Bus, pause: float, view: View) -> None:
-        super().__init__(head, bus, pause, view)
+    def __init__(self, target: JobTarget, head: DashboardClient, bus: Bus) -> None:
+        super().__init__(head, bus)
         self.target = target
         self.finished_at: float | None = None
         """When the RayJob was first seen to have finished, which may be before the job in Ray has."""
@@ -54,7 +54,7 @@ class JobPoller(Poller[JobProbed]):
         queued = self.actions[0] if self.actions else None
         with suppress(HeadReplaced):
             if queued:
-                queued.result = await carry_out(self.head, self.target, queued, self._term)
+                queued.result = await carry_out(self.head, self.target, queued)
             await self._publish(await read_job(self.head, self.target))
         if queued:
             await report(self._bus, queued)
@@ -89,6 +89,6 @@ class JobPollers(PollerManager[JobPoller]):
         if uid not in self._pollers:
             if status.finished and status.job_status in ENDED and status.reason in ("", "AppFailed"):
                 return
-            self._start(uid, JobPoller(target, self._client_for(target.target), self._bus, self._pause, self._view))
+            self._start(uid, JobPoller(target, DashboardClient(target.target, self._context), self._bus))
         if status.finished and (poller := self._pollers[uid]).finished_at is None:
             poller.finished_at = time.monotonic()

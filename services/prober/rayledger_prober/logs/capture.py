@@ -6,10 +6,10 @@ from datetime import datetime
 
 from rayledger_core.kube import nested
 from rayledger_core.kube.timestamps import parse_time
-from rayledger_core.state import View
+from rayledger_prober.context import ProberContext
 from rayledger_prober.logs.tails import tail_of
 from rayledger_prober.logs.targets import ROUNDING, CaptureTarget
-from rayledger_prober.masker import Masker, Maskers
+from rayledger_prober.masker import Masker
 from rayledger_prober.tokens import find_token
 from rayledger_proto.base import Json, Ref
 from rayledger_proto.probes import ContainerCaptured
@@ -31,16 +31,15 @@ class Withheld(Exception):
     """The log cannot be saved. The message says why."""
 
 
-async def capture(
-    kube: Kube, settings: Settings, view: View, target: CaptureTarget, maskers: Maskers
-) -> ContainerCaptured:
-    owners = {each.kind: each for each in view.objects.owner_chain(target.pod)}
+async def capture(context: ProberContext, target: CaptureTarget) -> ContainerCaptured:
+    kube, objects = context.kube, context.view.objects
+    owners = {each.kind: each for each in objects.owner_chain(target.pod)}
     cluster, job = owners.get("RayCluster"), owners.get("RayJob")
     # A submitter prints its driver's log, and the driver has the environment of the cluster that it runs on.
-    host = cluster or (job and view.objects.cluster_of(job))
-    masker = maskers[host.uid if host else ""]
+    host = cluster or (job and objects.cluster_of(job))
+    masker = context.maskers[host.uid if host else ""]
     try:
-        lines, withheld = await _log(kube, settings, target, masker), ""
+        lines, withheld = await _log(kube, context.settings, target, masker), ""
     except Withheld as reason:
         lines, withheld = None, str(reason)
     end = target.end

@@ -5,22 +5,22 @@ from collections import defaultdict
 from datetime import datetime, timedelta
 
 import structlog
+from nats.js import api
 
 from rayledger_core.ray import labels
-from rayledger_core.state import Pod, RayCluster, View
+from rayledger_core.state import Pod, RayCluster
+from rayledger_prober.context import ProberContext
 from rayledger_prober.logs import targets
 from rayledger_prober.logs.capture import capture
-from rayledger_prober.logs.published import PREFIX, published_ids
 from rayledger_prober.logs.tails import line_patterns
 from rayledger_prober.logs.targets import CaptureTarget
-from rayledger_prober.masker import Maskers
 from rayledger_prober.shards import Shard
 from rayledger_proto.probes import ContainerCaptured, HeadProbed
 from rayledger_runtime.bus import Bus
+from rayledger_runtime.bus.connection import BUS_ERRORS
 from rayledger_runtime.clock import now
-from rayledger_runtime.kube import Kube
+from rayledger_runtime.errors import describe
 from rayledger_runtime.service import cancel
-from rayledger_runtime.settings import Settings
 
 log = structlog.get_logger()
 
@@ -29,16 +29,12 @@ RECAPTURE_PAUSES: tuple[float, ...] = (30, 120, 600)
 """Seconds between further captures of a container that stays stuck."""
 STARVED_AFTER = timedelta(seconds=60)
 CONCURRENT_CAPTURES = 8
+ID_PREFIX = "capture."
 
 
 class LogCapturer:
-    def __init__(self, view: View, kube: Kube, bus: Bus, settings: Settings, maskers: Maskers, shard: Shard) -> None:
-        self._shard = shard
-        self._view = view
-        self._kube = kube
-        self._bus = bus
-        self._settings = settings
-        self._maskers = maskers
+    def __init__(self, context: ProberContext, bus: Bus, shard: Shard) -> None:
+        self._context, self._view, self._bus, self._shard = context, context.view, bus, shard
         self._published_before: asyncio.Future[set[str]] = asyncio.Future()
         self._started: defaultdict[str, set[str]] = defaultdict(set)
         """The keys of the targets whose capture has been started, by pod UID."""
@@ -120,8 +116,27 @@ class LogCapturer:
 
     async def _capture(self, target: CaptureTarget) -> ContainerCaptured:
         async with self._slots[target.end is None]:
-            return await capture(self._kube, self._settings, self._view, target, self._maskers)
+            return await capture(self._context, target)
 
 
 def _id(target: CaptureTarget, version: str) -> str:
-    return f"{PREFIX}{target.key}.{version}"
+    return f"{ID_PREFIX}{target.key}.{version}"
+
+
+async def published_ids(bus: Bus) -> set[str]:
+    """The ids of earlier captures, which JetStream remembers for only two minutes. A failure costs duplicates."""
+    ids: set[str] = set()
+    try:
+        subject = bus.subjects.of(ContainerCaptured.topic, "*")
+        consumer = await bus.add_ephemeral_consumer(filter_subject=subject, headers_only=True)
+        left = consumer.num_pending or 0
+        subscription = await bus.jetstream.pull_subscribe_bind(consumer.name, bus.subjects.stream)
+        while left > 0:
+            messages = await subscription.fetch(min(left, 2000), timeout=5)
+            left -= len(messages)
+            seen = ((message.headers or {}).get(api.Header.MSG_ID, "") for message in messages)
+            ids.update(id for id in seen if id.startswith(ID_PREFIX))
+        await subscription.unsubscribe()
+    except BUS_ERRORS as error:
+        log.warning("cannot tell which containers were captured before", error=describe(error))
+    return ids
