@@ -17,7 +17,6 @@ from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 
 KEPT_SPEC_KEY = "cluster"
-BUILT_FROM = labels.BUILT_FROM
 SUBMITS_TO = "rayledger.io/submits-to"
 
 
@@ -106,16 +105,6 @@ def _one_of(build_all: Callable[[Json, Policy], list[Json]]) -> Callable[[BuildI
         return next(obj for obj in build_all(inputs.source, inputs.policy) if (obj["kind"], names.of(obj)) == wanted)
 
     return pick
-
-
-def prerequisites(cluster: Json) -> list[Json]:
-    """What must exist before the head starts."""
-    return children.prerequisites(cluster, Policy())
-
-
-def companions(cluster: Json, policy: Policy) -> list[Json]:
-    """What a cluster has beside its pods."""
-    return children.cluster_children(cluster, policy)
 
 
 # These names are stored in the ledger, and replay compares them.

@@ -31,9 +31,6 @@ class Kind:
         """As kubectl and RBAC errors spell it: `pods`, `rayclusters.ray.io`."""
         return f"{self.plural}.{self.group}" if self.group else self.plural
 
-    def __str__(self) -> str:
-        return self.resource
-
 
 @dataclass(frozen=True, kw_only=True)
 class RayKind(Kind):

@@ -12,11 +12,12 @@ import aiohttp
 import orjson
 from yarl import URL
 
+from rayledger_core.ray.kinds import KINDS
 from rayledger_proto.base import Json
 from rayledger_runtime.errors import UserError, describe
 from rayledger_runtime.kube import credentials
 from rayledger_runtime.kube.parsing import loads
-from rayledger_runtime.kube.resources import RESOURCES, path_of
+from rayledger_runtime.kube.resources import path_of
 
 MERGE_PATCH = "application/merge-patch+json"
 PAGE = 100
@@ -226,7 +227,7 @@ class Kube:
                 reply = await ask(orjson.loads(reply.body)["metadata"]["continue"])
         page = reply.checked()
         # List items lack these two fields, which watched objects have.
-        typed = {"apiVersion": RESOURCES[kind].api_version, "kind": kind}
+        typed = {"apiVersion": KINDS[kind].api_version, "kind": kind}
         items = [typed | item for item in page.get("items") or ()]
         return Page(items, page["metadata"]["resourceVersion"], page["metadata"].get("continue") or "")
 
@@ -270,7 +271,7 @@ class Kube:
 
     async def allowed(self, verb: str, kind: str, namespace: str = "", subresource: str = "") -> bool:
         """Whether this account has a permission, by a SelfSubjectAccessReview, which every account may create."""
-        resource = RESOURCES[kind]
+        resource = KINDS[kind]
         attributes = {"verb": verb, "group": resource.group, "resource": resource.plural, "namespace": namespace}
         review = {
             "apiVersion": "authorization.k8s.io/v1",

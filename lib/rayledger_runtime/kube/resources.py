@@ -4,8 +4,6 @@ from urllib.parse import quote
 
 from rayledger_core.ray.kinds import KINDS
 
-RESOURCES = KINDS
-
 
 def path_of(kind: str, namespace: str = "", name: str = "") -> str:
     """Names come from users' manifests, so they are escaped: none can lead to another path."""

@@ -6,7 +6,9 @@ from datetime import timedelta
 import pytest
 
 from rayledger.commands.plan import print_plan
-from rayledger_core import builders
+from rayledger_core.builders.clusters import service_cluster
+from rayledger_core.builders.pods import head_pod, worker_pod
+from rayledger_core.builders.services import cluster_services, service_head_service, service_serve_service
 from rayledger_core.engine.dry_run import DryRun
 from rayledger_core.kube.timestamps import format_time
 from rayledger_core.ray import labels
@@ -47,19 +49,17 @@ def running(pod):
 
 def with_children(cluster, workers=1):
     cluster, name = stored(cluster), cluster["metadata"]["name"]
-    pods = [builders.head_pod(cluster, POLICY, name=f"{name}-head")]
+    pods = [head_pod(cluster, POLICY, name=f"{name}-head")]
     for index in range(workers):
-        pods.append(builders.worker_pod(cluster, POLICY, name=f"{name}-{index}", group="small", replica_index=index))
-    return [cluster, *map(running, pods), *map(stored, builders.cluster_services(cluster, POLICY))]
+        pods.append(worker_pod(cluster, POLICY, name=f"{name}-{index}", group="small", replica_index=index))
+    return [cluster, *map(running, pods), *map(stored, cluster_services(cluster, POLICY))]
 
 
 def serving():
     status = {"observedGeneration": 1, "activeServiceStatus": {"rayClusterName": "chat-a"}}
     service = stored(ray_service("chat", workers=1), status=status)
-    cluster, *rest = with_children(builders.service_cluster(service, name="chat-a"))
-    services = (
-        build(service, cluster, POLICY) for build in (builders.service_head_service, builders.service_serve_service)
-    )
+    cluster, *rest = with_children(service_cluster(service, name="chat-a"))
+    services = (build(service, cluster, POLICY) for build in (service_head_service, service_serve_service))
     return [service, cluster, *rest, *map(stored, services)]
 
 
@@ -133,7 +133,7 @@ def test_a_fault_in_a_services_cluster_alone_blocks():
 def test_a_pending_upgrade_blocks(created):
     service, *rest = serving()
     service["status"]["pendingServiceStatus"] = {"rayClusterName": "chat-b"}
-    pending = with_children(builders.service_cluster(service, name="chat-b")) if created else []
+    pending = with_children(service_cluster(service, name="chat-b")) if created else []
     assert texts(plan([service, *rest, *pending]), "blocker") == ["an upgrade from chat-a to chat-b is pending"]
 
 

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rayledger_core import builders
+from rayledger_core.builders.clusters import job_cluster
+from rayledger_core.builders.submitter import submitter_job
 from rayledger_core.kube import nested
 from rayledger_core.masking import mask
 from rayledger_core.ray.model import RayManifest
@@ -32,8 +33,8 @@ def rules(*pairs):
 
 def submitter(manifest):
     selects = not RayManifest(manifest).cluster_spec
-    cluster = ray_cluster() if selects else builders.job_cluster(manifest, Policy(), name="job-abcde", job_id="id")
-    return builders.submitter_job(manifest, stored(cluster, "ml"), Policy(), job_id="id", incarnation="one")
+    cluster = ray_cluster() if selects else job_cluster(manifest, Policy(), name="job-abcde", job_id="id")
+    return submitter_job(manifest, stored(cluster, "ml"), Policy(), job_id="id", incarnation="one")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from rayledger_core import builders
+from rayledger_core.builders.clusters import service_cluster
 from rayledger_core.ray.spec_hashes import fingerprints
 from tests.support.building import GROUP, HEAD, HEAD_RAY, WORKER_RAY, plain_cluster, plain_service
 
@@ -67,7 +67,7 @@ def test_crd_defaults_and_a_go_round_trip_change_nothing():
 
 def test_a_service_and_its_cluster_agree():
     service = plain_service()
-    assert fingerprints(service) == fingerprints(builders.service_cluster(service, name="ray-bcdfg")) != {}
+    assert fingerprints(service) == fingerprints(service_cluster(service, name="ray-bcdfg")) != {}
 
 
 def test_other_kinds_have_none():
