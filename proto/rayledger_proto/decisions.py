@@ -3,7 +3,7 @@
 from typing import ClassVar, Literal
 
 from rayledger_proto.actions import Action
-from rayledger_proto.base import Basis, Json, Model, Payload, Position, Ref
+from rayledger_proto.base import Basis, Json, Model, Payload, Position, Ref, Time
 from rayledger_proto.policy import Policy
 
 Outcome = Literal["done", "stale", "failed", "rejected", "unknown", "skipped", "deferred"]
@@ -18,6 +18,19 @@ class TermBegan(Payload):
     term: str
     version: str
     policy: Policy
+
+
+class Lagged(Payload):
+    """From `since` until this event, no reconciler kept up with the stream: it was down, frozen, cut off or busy.
+
+    A reconcile pass that decides nothing leaves no event. This event tells replay that no pass ran at all.
+    """
+
+    event_type: ClassVar[str] = "io.rayledger.decided.lagged.v1"
+    topic: ClassVar[str] = "decided"
+
+    term: str
+    since: Time
 
 
 class Decided(Payload):

@@ -7,12 +7,11 @@ import orjson
 from pydantic import SerializeAsAny, ValidationError
 
 from rayledger_proto.base import Model, Payload, Position, Time
-from rayledger_proto.decisions import Acted, Checkpoint, Decided, TermBegan
+from rayledger_proto.decisions import Acted, Checkpoint, Decided, Lagged, TermBegan
 from rayledger_proto.deliveries import DeliveryAttempted
 from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import IncidentChanged
 from rayledger_proto.jobs import JobProbed
-from rayledger_proto.lag import Lagged
 from rayledger_proto.observations import ObjectObserved, SnapshotBegan, SnapshotEnded
 from rayledger_proto.probes import ContainerCaptured, HeadProbed
 

@@ -5,9 +5,8 @@ import asyncio
 import pytest
 
 from rayledger_core.kube.timestamps import format_time
-from rayledger_proto.decisions import TermBegan
+from rayledger_proto.decisions import Lagged, TermBegan
 from rayledger_proto.incidents import IncidentChanged
-from rayledger_proto.lag import Lagged
 from rayledger_runtime.lease import CALL_SECONDS
 from tests.simulation.manifests import group, ray_cluster, ray_job, ray_service
 from tests.simulation.model.api_server import NAMESPACE, holds, label

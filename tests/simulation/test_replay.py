@@ -11,8 +11,8 @@ from rayledger_core.engine.replay import Replayer
 from rayledger_core.planners.service import clusters
 from rayledger_core.ray import labels
 from rayledger_proto.base import Payload
+from rayledger_proto.decisions import Lagged
 from rayledger_proto.envelope import Stored
-from rayledger_proto.lag import Lagged
 from tests.simulation.manifests import ray_cluster, ray_service
 from tests.simulation.model.api_server import name_of
 

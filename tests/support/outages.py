@@ -10,10 +10,9 @@ from rayledger_core.engine.engine import Engine
 from rayledger_core.state import View
 from rayledger_core.state.checkpoints import checkpoint
 from rayledger_proto.base import Basis
-from rayledger_proto.decisions import TermBegan
+from rayledger_proto.decisions import Lagged, TermBegan
 from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import Claim, Incident, IncidentChanged
-from rayledger_proto.lag import Lagged
 from rayledger_proto.policy import Policy
 from rayledger_proto.probes import ContainerCaptured
 from rayledger_runtime.errors import UserError

@@ -87,8 +87,8 @@ class Effects:
     def _repeats_last_patch(self, owner: KubeObject, patch: PatchStatus) -> bool:
         """A webhook can undo a patch. The planner does not send it again, but it would in other words."""
         last = self._last_patches.get(owner.uid)
-        settled = self._view.reconcile_state(owner).last_updates.get(patch.lane)
-        if last is None or settled != (action_digest(last), owner.version):
+        last_update = self._view.reconcile_state(owner).last_updates.get(patch.lane)
+        if last is None or last_update != (action_digest(last), owner.version):
             return False
         return without_times(_patched(owner, last.status)) == without_times(_patched(owner, patch.status))
 

@@ -12,11 +12,10 @@ from rayledger_core.kube.timestamps import EPOCH
 from rayledger_core.state.checkpoints import LOOKAHEAD, Rehydrator
 from rayledger_core.state.reconcile_state import EXPECTATIONS_TIMEOUT
 from rayledger_proto.base import Basis, Json, Position, Ref
-from rayledger_proto.decisions import Checkpoint, Decided, TermBegan
+from rayledger_proto.decisions import Checkpoint, Decided, Lagged, TermBegan
 from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import IncidentChanged
-from rayledger_proto.lag import Lagged
 
 DEBOUNCE = timedelta(seconds=0.5)
 """Between recorded passes, one pass handles the events and timers of this long."""

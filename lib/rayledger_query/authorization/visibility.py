@@ -7,11 +7,10 @@ from rayledger_core.masking.output import updated
 from rayledger_core.state.evidence import EVIDENCE_SOURCES
 from rayledger_core.state.log_data import without_output
 from rayledger_proto.base import Payload
-from rayledger_proto.decisions import Acted, Checkpoint, Decided, TermBegan
+from rayledger_proto.decisions import Acted, Checkpoint, Decided, Lagged, TermBegan
 from rayledger_proto.deliveries import INSTALLATION, DeliveryAttempted
 from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import IncidentChanged
-from rayledger_proto.lag import Lagged
 from rayledger_proto.observations import ObjectObserved, SnapshotBegan, SnapshotEnded
 from rayledger_proto.policy import Policy
 from rayledger_query.authorization import redaction

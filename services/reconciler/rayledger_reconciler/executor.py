@@ -38,7 +38,7 @@ class Executor:
         self._delete_limiter = DeleteRateLimiter(policy.max_deletes_per_minute)
         self._slots = asyncio.Semaphore(DECISIONS_AT_ONCE)
         self._tasks: dict[asyncio.Task[None], None] = {}
-        """An ordered set, so that tasks are cancelled in the same order in every simulated run."""
+        """An ordered set, so that tasks are cancelled in the order in which they began."""
         self._busy: set[str] = set()
         """UIDs of the owners that have a decision in progress."""
         self._ray_actions: FIFOCache[tuple[str, int], Action] = FIFOCache(RAY_ACTIONS_KEPT)
@@ -50,10 +50,9 @@ class Executor:
         return max(0, DECISIONS_AT_ONCE - len(self._busy))
 
     def start(self, id: str, decided: Decided, view: View) -> None:
-        kept = state.last_valid if (state := view.reconcile_states.get(decided.owner.uid)) else None
-        reader = LiveReader(
-            self._kube, decided, kept.body if kept else None, digest_sources(view, decided), self._pod_defaults
-        )
+        state = view.reconcile_states.get(decided.owner.uid)
+        last_valid = state.last_valid.body if state and state.last_valid else None
+        reader = LiveReader(self._kube, decided, last_valid, digest_sources(view, decided), self._pod_defaults)
         self._spawn(self._execute(id, reader))
 
     def on_outcome(self, acted: Acted) -> None:
@@ -73,23 +72,19 @@ class Executor:
         owner = reader.decided.owner
         # The planner timed out waiting for the previous decision, so this one was planned without that one's writes.
         if owner.uid in self._busy:
-            await self._perform_actions(id, reader, Result("stale", "the previous decision is still being carried out"))
+            await self._perform(id, reader, Result("stale", "the previous decision is still being carried out"))
             return
         self._busy.add(owner.uid)
         try:
             async with self._slots:
                 late = now() > reader.decided.basis.now + EXPECTATIONS_TIMEOUT
-                await self._perform_actions(
-                    id, reader, Result("stale", "it waited too long to begin") if late else None
-                )
+                await self._perform(id, reader, Result("stale", "it waited too long to begin") if late else None)
         finally:
             self._busy.discard(owner.uid)
 
-    async def _perform_actions(self, id: str, reader: LiveReader, forced_result: Result | None) -> None:
-        decided, writer = (
-            reader.decided,
-            KubeWriter(self._kube, reader, self._delete_limiter, self._recorder, self._leading),
-        )
+    async def _perform(self, id: str, reader: LiveReader, forced_result: Result | None) -> None:
+        decided = reader.decided
+        writer = KubeWriter(self._kube, reader, self._delete_limiter, self._recorder, self._leading)
         stopped: set[str] = set()
         for index, action in enumerate(decided.actions):
             if isinstance(action, RayAction):

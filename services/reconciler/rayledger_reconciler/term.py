@@ -12,10 +12,9 @@ from rayledger_core.masking import masked_defaults
 from rayledger_core.state import View
 from rayledger_core.state.checkpoints import checkpoint, is_overdue
 from rayledger_proto.base import Basis, Position
-from rayledger_proto.decisions import Acted, Decided, TermBegan
+from rayledger_proto.decisions import Acted, Decided, Lagged, TermBegan
 from rayledger_proto.envelope import Event, Stored
 from rayledger_proto.incidents import Incident, IncidentChanged
-from rayledger_proto.lag import Lagged
 from rayledger_proto.observations import KubeCluster, ObjectObserved
 from rayledger_proto.policy import Policy
 from rayledger_reconciler.executor import Executor
