@@ -41,7 +41,7 @@ async def _probe_jobs(kube: Kube, settings: Settings, view: View) -> list[JobPro
     async with open_context(kube, settings, view, read_only=True) as context:
 
         async def probe(job: JobTarget) -> JobProbed | None:
-            head = DashboardClient(job.target, context)
+            head = DashboardClient(job.head, context)
             with suppress(TimeoutError, HeadReplaced):
                 async with asyncio.timeout(PROBE_SECONDS):
                     return await read_job(head, job)

@@ -49,9 +49,8 @@ async def resync_ledger(
 async def _request(bus: Bus, request: ResyncRequest, seconds: float) -> ResyncReply | None:
     try:
         bus.require_connection()
-        reply = await bus.client.request(
-            bus.subjects.incident_resync_request, request.model_dump_json().encode(), seconds
-        )
+        body = request.model_dump_json().encode()
+        reply = await bus.client.request(bus.subjects.incident_resync_request, body, seconds)
         return ResyncReply.model_validate_json(reply.data)
     except BUS_ERRORS:
         return None

@@ -171,9 +171,8 @@ class Kubeconfig:
         if host and port and (SERVICE_ACCOUNT / "token").is_file():
             server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
             cluster = Cluster.model_validate({"server": server, "certificate-authority": f"{SERVICE_ACCOUNT}/ca.crt"})
-            return ResolvedContext(
-                cluster, User.model_validate({"tokenFile": f"{SERVICE_ACCOUNT}/token"}), in_cluster=True
-            )
+            user = User.model_validate({"tokenFile": f"{SERVICE_ACCOUNT}/token"})
+            return ResolvedContext(cluster, user, in_cluster=True)
         if any(file.exists() for file in self.files):
             raise NoCluster(f"the kubeconfig {self} has no current context", "pass --context, or check KUBECONFIG")
         raise NoCluster(

@@ -17,7 +17,10 @@ ATTEMPTS = 3
 
 def is_loopback(address: str) -> bool:
     """Takes HOST or HOST:PORT."""
-    host = re.sub(r"(?<!:):\d+$", "", address)
+    return is_loopback_host(re.sub(r"(?<!:):\d+$", "", address))
+
+
+def is_loopback_host(host: str) -> bool:
     with suppress(ValueError):
         return ip_address(host.strip("[]")).is_loopback
     return host == "localhost"

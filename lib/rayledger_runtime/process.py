@@ -14,20 +14,14 @@ OPEN_FILES = 65_536
 
 
 def run(main: Coroutine[Any, Any, None]) -> None:
-    soft_limit, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft_limit < OPEN_FILES:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < OPEN_FILES:
         with suppress(ValueError, OSError):
-            resource.setrlimit(
-                resource.RLIMIT_NOFILE, (hard_limit if 0 <= hard_limit < OPEN_FILES else OPEN_FILES, hard_limit)
-            )
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard if 0 <= hard < OPEN_FILES else OPEN_FILES, hard))
     gc.freeze()
-    uvloop.run(main, loop_factory=_new_loop)
-
-
-def _new_loop() -> uvloop.Loop:
-    loop = uvloop.new_event_loop()
-    loop.set_exception_handler(_report)
-    return loop
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        runner.get_loop().set_exception_handler(_report)
+        runner.run(main)
 
 
 def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

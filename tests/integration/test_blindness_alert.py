@@ -179,7 +179,7 @@ async def test_it_is_delivered_while_nats_is_away_and_resolves_after_a_wipe(rig,
 def test_routes_cannot_miss_it_by_accident(routes, told):
     receivers = [{"name": name, "type": "slack", "url": "http://a"} for name in "ab"]
     config = Config.model_validate({"receivers": receivers} | ({"routes": routes} if routes else {}))
-    assert receivers_of(blindness.blind("default", now(), [], now()), config) == told
+    assert receivers_of(blindness.blind_incident("default", now(), [], now()), config) == told
 
 
 @pytest.mark.full

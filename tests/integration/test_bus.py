@@ -217,7 +217,7 @@ async def test_an_oversize_event_is_refused_and_the_connection_survives(bus):
     assert not bus.fits(mark(bus, "a", room - 10))
     with pytest.raises(TooLarge):
         await bus.publish(mark(bus, "a", room - 10))
-    await bus.publish(mark(bus, "a", room - connection.HEADER_ROOM - 10))
+    await bus.publish(mark(bus, "a", room - connection.HEADER_BYTES - 10))
     async with following(bus) as seen:
         await soon(lambda: seen)
 

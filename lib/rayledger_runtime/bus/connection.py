@@ -228,9 +228,8 @@ class Bus:
         except APIError:
             # Another service may have just created it. No error code tells: any of name, subjects or space is taken.
             with suppress(NotFoundError):
-                await retrying(NotFoundError, 0.1, stop=stop_after_attempt(10))(
-                    self.jetstream.stream_info, config["name"]
-                )
+                retry = retrying(NotFoundError, 0.1, stop=stop_after_attempt(10))
+                await retry(self.jetstream.stream_info, config["name"])
                 return
             raise
 

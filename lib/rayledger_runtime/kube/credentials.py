@@ -18,8 +18,9 @@ from rayledger_runtime.errors import UserError, describe
 from rayledger_runtime.kube import oidc
 from rayledger_runtime.kube.certificates import client_tls
 from rayledger_runtime.kube.plugins import run_plugin
-from rayledger_runtime.kube.proxies import is_loopback_host, proxy_for
+from rayledger_runtime.kube.proxies import proxy_for
 from rayledger_runtime.kubeconfig import CHECK_KUBECONFIG, Kubeconfig, User, embedded_or_file, named_files
+from rayledger_runtime.loopback import is_loopback_host
 
 TOKEN_FILE_SECONDS = 60
 

@@ -6,6 +6,8 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 from yarl import URL
 
+from rayledger_runtime.loopback import is_loopback_host
+
 
 def proxy_for(url: URL) -> str | None:
     proxy = _variable(f"{url.scheme}_proxy")
@@ -15,11 +17,6 @@ def proxy_for(url: URL) -> str | None:
     if any(_exempts(entry.strip().lower(), host, url.port) for entry in _variable("no_proxy").split(",")):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
-
-
-def is_loopback_host(host: str) -> bool:
-    address = _address(host)
-    return host == "localhost" or bool(address and address.is_loopback)
 
 
 def _variable(name: str) -> str:

@@ -137,9 +137,7 @@ class BlindnessMonitor:
             now() - timedelta(seconds=heartbeats.progress_age),
             time.monotonic() - self._connected_at,
         )
-        expected = (
-            heartbeats.has_progress or disconnected_for >= limit or now() - self._first_start >= FIRST_HEARTBEAT_WITHIN
-        )
+        expected = heartbeats.has_progress or disconnected_for >= limit or self._should_have_heard()
         if expected and heartbeats.progress_age >= limit:
             if self._bus.client.is_connected:
                 yield since, "The watcher sends no heartbeat: it has stopped, or cannot reach Kubernetes or NATS."
@@ -152,9 +150,12 @@ class BlindnessMonitor:
     def _reconciler_symptoms(self) -> Iterator[tuple[datetime, str]]:
         """Checked only if there is no other symptom, since each of those makes the reconciler silent too."""
         age = self._heartbeats.ages["reconciler"]
-        expected = self._heartbeats.has_heard("reconciler") or now() - self._first_start >= FIRST_HEARTBEAT_WITHIN
+        expected = self._heartbeats.has_heard("reconciler") or self._should_have_heard()
         if expected and age >= BLIND_AFTER.total_seconds() - CONFIRMED_AFTER:
             yield now() - timedelta(seconds=age), "No reconciler keeps up with the changes, so nothing is diagnosed."
+
+    def _should_have_heard(self) -> bool:
+        return now() - self._first_start >= FIRST_HEARTBEAT_WITHIN
 
     def _can_see(self) -> bool:
         return (
@@ -165,9 +166,8 @@ class BlindnessMonitor:
         )
 
     def _open_or_update(self, symptoms: list[tuple[datetime, str]], before: Incident | None) -> None:
-        incident = blind_incident(
-            self._bus.subjects.installation, min(symptoms)[0], (text for _, text in symptoms), now()
-        )
+        since, causes = min(symptoms)[0], (text for _, text in symptoms)
+        incident = blind_incident(self._bus.subjects.installation, since, causes, now())
         if before is None:
             log.error("rayledger cannot see", why=incident.cause[0].text)
             self._aggregator.apply(incident, now())

@@ -99,9 +99,7 @@ def _public_link(text: str) -> str:
 
 
 def _address(secret: SecretStr) -> SecretStr:
-    if secret != UNREAD:
-        _link(secret.get_secret_value())
-    return secret
+    return secret if secret == UNREAD else SecretStr(_link(secret.get_secret_value()))
 
 
 def _signing_key(secret: SecretStr) -> SecretStr:

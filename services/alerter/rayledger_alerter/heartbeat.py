@@ -10,11 +10,7 @@ from functools import partial
 import orjson
 import structlog
 
-from rayledger_alerter.config import (
-    AlertmanagerConfig,
-    Config,
-    HeartbeatConfig,
-)
+from rayledger_alerter.config import AlertmanagerConfig, Config, HeartbeatConfig
 from rayledger_alerter.http_sender import HttpSender, Undelivered
 from rayledger_alerter.receivers.alertmanager import Alertmanager
 from rayledger_runtime.bus import Bus
@@ -84,10 +80,8 @@ class HeartbeatRelay:
         """Runs until cancelled."""
         jobs = []
         if heartbeat := config.heartbeat:
-            senders = _senders(config, heartbeat)
-            jobs = [
-                self._repeat(name, send, cluster, heartbeat.every.total_seconds()) for name, send in senders.items()
-            ]
+            senders, seconds = _senders(config, heartbeat), heartbeat.every.total_seconds()
+            jobs = [self._repeat(name, send, cluster, seconds) for name, send in senders.items()]
         await first_of(self._log_silences(), *jobs)
 
     async def _repeat(self, name: str, send: Send, cluster: Callable[[], str], seconds: float) -> None:

@@ -44,9 +44,8 @@ def _conditions(route: Route) -> Iterator[Problem]:
 def _kind_problem(pattern: str, route: Route) -> str:
     kinds = _matching([pattern])
     if not kinds:
-        return "matches no kind of incident; " + (
-            f"did you mean {near}?" if (near := _nearest(pattern)) else "docs/runbook.md lists them"
-        )
+        hint = f"did you mean {near}?" if (near := _nearest(pattern)) else "docs/runbook.md lists them"
+        return f"matches no kind of incident; {hint}"
     if not any(set(_SEVERITIES[kind]) & set(route.severity) for kind in kinds):
         kind = min(kinds)
         return f"{kind} is only ever {' or '.join(_SEVERITIES[kind])}; list that under `severity`"

@@ -10,11 +10,9 @@ from rayledger_runtime.clock import now
 from rayledger_runtime.metrics import COMPONENT, counter, gauge
 
 
-def heartbeat_metrics(heartbeats: HeartbeatRelay) -> Iterator[Metric]:
-    yield gauge("rayledger_heartbeat_age_seconds", "Since the alerter heard the service.", COMPONENT, heartbeats.ages)
-    yield gauge(
-        "rayledger_heartbeat_failing", "Whether passing the heartbeat on last failed.", "to", heartbeats.failing
-    )
+def heartbeat_metrics(relay: HeartbeatRelay) -> Iterator[Metric]:
+    yield gauge("rayledger_heartbeat_age_seconds", "Since the alerter heard the service.", COMPONENT, relay.ages)
+    yield gauge("rayledger_heartbeat_failing", "Whether passing the heartbeat on last failed.", "to", relay.failing)
 
 
 def delivery_metrics(workers: list[DeliveryWorker]) -> Iterator[Metric]:

@@ -50,7 +50,6 @@ class IncidentResync:
         for id, since in self._gone_since.items():
             if id in incidents and time - since >= LOST_AFTER:
                 log.warning("closing an incident whose end was lost", id=id)
-                self._aggregator.apply(
-                    incidents[id].model_copy(update={"state": "resolved", "resolved_at": time}), time
-                )
+                resolved = incidents[id].model_copy(update={"state": "resolved", "resolved_at": time})
+                self._aggregator.apply(resolved, time)
                 self._on_change()

@@ -7,12 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import quote
 
-import orjson
-
 from rayledger_core.kube import nested
 from rayledger_prober.config_ids import ConfigIds
 from rayledger_prober.context import ProberContext
-from rayledger_prober.parsing import identifier
+from rayledger_prober.parsing import identifier, json_object
 from rayledger_prober.serve_state import declared_apps, read_serve
 from rayledger_prober.targets import HeadTarget
 from rayledger_prober.tokens import Token, find_token
@@ -161,7 +159,7 @@ class DashboardClient:
     async def job(self, job_id: str) -> Json | None:
         """Ray's whole record of a job, secrets included. None if it knows no such job."""
         reply = await self._get(_job_path(job_id))
-        return None if reply.status == 404 else _json_object(reply, JOBS)
+        return None if reply.status == 404 else _checked_json(reply, JOBS)
 
     async def submit_job(self, submission: Json) -> Reply:
         return await self._send(Request(JOBS, {}, SUBMIT_SECONDS, "POST", submission))
@@ -170,7 +168,7 @@ class DashboardClient:
         return await self._send(Request(f"{_job_path(job_id)}/stop", {}, REQUEST_SECONDS, "POST"))
 
     async def get_json(self, path: str) -> Json:
-        return _json_object(await self._get(path), path)
+        return _checked_json(await self._get(path), path)
 
     async def _get(self, path: str) -> Reply:
         reply = await self._send(Request(path, {}, REQUEST_SECONDS))
@@ -231,13 +229,12 @@ class DashboardClient:
         )
 
 
-def _json_object(reply: Reply, path: str) -> Json:
+def _checked_json(reply: Reply, path: str) -> Json:
     if reply.status != 200:
         raise NoAnswer("error", f"Ray answered {reply.status} to GET {path}")
-    with suppress(orjson.JSONDecodeError):
-        if isinstance(body := orjson.loads(reply.body), dict):
-            return body
-    raise NoAnswer("error", f"the reply to GET {path} is not a JSON object")
+    if (body := json_object(reply.body)) is None:
+        raise NoAnswer("error", f"the reply to GET {path} is not a JSON object")
+    return body
 
 
 def _job_path(job_id: str) -> str:

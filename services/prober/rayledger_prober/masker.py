@@ -4,7 +4,7 @@ import math
 import re
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from cachetools import TLRUCache
 
@@ -27,11 +27,6 @@ RETRY_SECONDS = 30.0
 _CONTROLS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 
 
-class _Cached(NamedTuple):
-    text: str
-    until: float
-
-
 class Masker:
     """Knows one workload's secrets. It outlives heads, since a dead head's log may quote the config that it ran."""
 
@@ -45,7 +40,8 @@ class Masker:
         self._secrets, self._members = secrets, members
         self._secret_data: frozenset[bytes] = frozenset()
         self._values = SecretValues()
-        self._cache: TLRUCache[int, _Cached] = TLRUCache(MAX_CACHED, lambda _, item, __: item.until, time.monotonic)
+        self._cache = TLRUCache[int, tuple[str, float]](MAX_CACHED, lambda _, item, __: item[1], time.monotonic)
+        """Masked texts, each with the time at which it expires."""
         self._loaded_specs: dict[str, int] = {}
         """The generation of each spec that has been searched for secrets, by UID."""
         self._complete: bool | None = None
@@ -147,13 +143,13 @@ class Masker:
         if not what[1]:
             return ""
         if cached := self._cache.get(key := hash(what)):
-            return cached.text
+            return cached[0]
         wanted_before, self._needs_secrets = self._needs_secrets, False
         text, wanted = make(), self._needs_secrets
         self._needs_secrets = wanted or wanted_before
         if not wanted or self._complete is not None:
             final = not wanted or self._complete or not self._secrets.allowed
-            self._cache[key] = _Cached(text, math.inf if final else time.monotonic() + RETRY_SECONDS)
+            self._cache[key] = text, math.inf if final else time.monotonic() + RETRY_SECONDS
         return text
 
 

@@ -1,12 +1,21 @@
 """Reads single fields of Ray's replies, which may have any shape or size."""
 
+from contextlib import suppress
 from typing import Any
+
+import orjson
 
 from rayledger_core.kube import nested
 from rayledger_proto.base import Json
 
 MAX_NAME_LENGTH = 256
 MAX_RESOURCES = 16
+
+
+def json_object(text: str | bytes) -> Json | None:
+    with suppress(orjson.JSONDecodeError):
+        return value if isinstance(value := orjson.loads(text), dict) else None
+    return None
 
 
 def identifier(value: object, *path: str) -> str:

@@ -40,9 +40,8 @@ def read_serve(details: Json, masker: Masker) -> ServeState:
         # A part of the list would make the rest look missing.
         raise NoAnswer("error", f"Serve lists more than {MAX_APPS} applications")
     limit = min(MAX_MESSAGE_LENGTH, MAX_TOTAL_MESSAGE_LENGTH // max(1, sum(map(bool, _messages(apps)))))
-    proxies = sorted(
-        (identifier(p, "node_ip"), identifier(p, "status")) for p in nested.mapping(details, "proxies").values()
-    )
+    listed = nested.mapping(details, "proxies").values()
+    proxies = sorted((identifier(proxy, "node_ip"), identifier(proxy, "status")) for proxy in listed)
     return ServeState(
         apps={name[:MAX_NAME_LENGTH]: _app(app, masker, limit) for name, app in apps.items()},
         proxies={ip: status for ip, status in proxies[:MAX_ADDRESSES] if ip},

@@ -2,21 +2,23 @@
 
 import asyncio
 import base64
-from contextlib import suppress
-
-import orjson
+import re
 
 from rayledger_core.kube import nested
 from rayledger_core.ray import labels, names, serve_config
 from rayledger_core.ray.keyed_digests import KEYED
 from rayledger_prober.action_queue import HEAD_CHANGED, ActionResult, QueuedAction
 from rayledger_prober.dashboard import DashboardClient, HeadReplaced
+from rayledger_prober.parsing import json_object
 from rayledger_prober.preconditions import reason_not_to_send
-from rayledger_prober.ray_errors import config_is_invalid
 from rayledger_prober.transport import NoAnswer
 from rayledger_proto.actions import SubmitServeConfig
 from rayledger_proto.base import Json
+from rayledger_proto.decisions import Outcome
 from rayledger_runtime.kube import ApiError, Reply
+
+# As pydantic 2 and pydantic 1 put it.
+_INVALID_CONFIG = re.compile(rb"validation errors? for ServeDeploySchema\b|ValidationError\(model='ServeDeploySchema'")
 
 
 class NotSent(Exception):
@@ -58,7 +60,7 @@ async def _read_kubernetes(head: DashboardClient, action: SubmitServeConfig) -> 
     )
     if not _is_live(cluster, action.cluster.uid):
         raise NotSent(ActionResult("stale", "the cluster is gone or being deleted"))
-    intent = nested.mapping(_json(nested.annotation(cluster or {}, labels.SERVE_RECORD)), "intent")
+    intent = nested.mapping(json_object(nested.annotation(cluster or {}, labels.SERVE_RECORD)), "intent")
     plain = nested.string(intent, "config_id")
     if intent.get("attempt") != action.attempt or not (plain == action.config_id or KEYED.fullmatch(action.config_id)):
         raise NotSent(ActionResult("stale", "the cluster records another intent"))
@@ -82,17 +84,11 @@ def _config_in(secret: Json | None, name: str, action: SubmitServeConfig) -> Jso
         problem = "does not exist"
     elif action.cluster.uid not in owners:
         problem = "does not belong to the cluster"
-    elif config := _json(base64.b64decode(nested.string(secret, "data", action.config_id))):
+    elif config := json_object(base64.b64decode(nested.string(secret, "data", action.config_id))):
         return config
     else:
         problem = "does not hold this config"
     raise NotSent(ActionResult("failed", f"nothing was sent: the Secret {name} {problem}"))
-
-
-def _json(text: str | bytes) -> Json:
-    with suppress(orjson.JSONDecodeError):
-        return nested.mapping(orjson.loads(text))
-    return {}
 
 
 async def _read_ray(head: DashboardClient, action: SubmitServeConfig, config: Json) -> None:
@@ -100,9 +96,8 @@ async def _read_ray(head: DashboardClient, action: SubmitServeConfig, config: Js
     if reading.probe.incarnation not in ("", action.incarnation):
         raise NotSent(HEAD_CHANGED)
     if reading.probe.serve is None:
-        raise NotSent(
-            ActionResult("failed", f"nothing was sent, since Serve's state is unknown: {reading.probe.message}")
-        )
+        why = reading.probe.message
+        raise NotSent(ActionResult("failed", f"nothing was sent, since Serve's state is unknown: {why}"))
     _abort_if(reason_not_to_send(action, config, reading.details))
 
 
@@ -111,6 +106,11 @@ async def _send(head: DashboardClient, config: Json) -> ActionResult:
         return await _result_of(await head.submit(config), head)
     except NoAnswer as error:
         return ActionResult("unknown" if error.delivered else "failed", str(error))
+
+
+def config_is_invalid(reply: Reply) -> bool:
+    """A 400 alone may be worth a retry: a proxy can return it, and Ray does for an exception in Serve's controller."""
+    return reply.status in (400, 422) and _INVALID_CONFIG.search(reply.body) is not None
 
 
 async def _result_of(reply: Reply, head: DashboardClient) -> ActionResult:
@@ -122,8 +122,6 @@ async def _result_of(reply: Reply, head: DashboardClient) -> ActionResult:
         reason = await head.mask_line(lambda: serve_config.explain_rejection(masker.whole(text), masker.known))
         return ActionResult("rejected", reason)
     # Ray answers 501 if Serve is not installed. Any other 5xx may have come after the controller took the config.
-    refused = reply.status < 500 or reply.status == 501
+    outcome: Outcome = "failed" if reply.status < 500 or reply.status == 501 else "unknown"
     error = await head.mask_line(lambda: serve_config.explain_error(masker.whole(text), masker.known))
-    return ActionResult(
-        "failed" if refused else "unknown", f"Ray answered {reply.status}{f': {error}' if error else ''}"
-    )
+    return ActionResult(outcome, f"Ray answered {reply.status}{f': {error}' if error else ''}")

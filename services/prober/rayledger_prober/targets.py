@@ -58,14 +58,8 @@ def target_of(view: View, cluster: RayCluster) -> HeadTarget | None:
     head = view.objects.head(cluster)
     if head is None or head.phase != "Running" or not head.ip:
         return None
+    creator = parent.kind if (parent := view.objects.parent(cluster)) else cluster.creator_kind
     ports = head.ray.ports if head.ray else {}
     dashboard = cluster.spec.head.port_param("dashboard-port", ports.get("dashboard", DASHBOARD_PORT))
-    proxy = (
-        Address(head.ref, head.ip, ports.get("serve", SERVE_PORT)) if _belongs_to_ray_service(view, cluster) else None
-    )
+    proxy = Address(head.ref, head.ip, ports.get("serve", SERVE_PORT)) if creator == "RayService" else None
     return HeadTarget(cluster.ref, head.ref, head.restarts, Address(head.ref, head.ip, dashboard), proxy)
-
-
-def _belongs_to_ray_service(view: View, cluster: RayCluster) -> bool:
-    parent = view.objects.parent(cluster)
-    return (parent.kind if parent else cluster.creator_kind) == "RayService"

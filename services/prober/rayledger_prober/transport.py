@@ -8,10 +8,10 @@ from functools import cached_property, lru_cache
 from typing import ClassVar, Literal
 
 import aiohttp
-import orjson
 from yarl import URL
 
 from rayledger_core.kube import nested
+from rayledger_prober.parsing import json_object
 from rayledger_proto.base import Json, Ref
 from rayledger_runtime.kube import Kube, Reply, Unreachable, path_of
 from rayledger_runtime.kube.client import never_resending, read_reply
@@ -127,12 +127,7 @@ class PodProxyTransport(PodTransport):
 
 def _refusal_by_api_server(reply: Reply, to: Address, request: Request) -> NoAnswer | None:
     """The API server's own errors are Status objects, which Ray never sends."""
-    if reply.status < 400:
-        return None
-    try:
-        status = orjson.loads(reply.body)
-    except orjson.JSONDecodeError:
-        return None
+    status = json_object(reply.body) if reply.status >= 400 else None
     if nested.string(status, "kind") != "Status":
         return None
     message = nested.string(status, "message")

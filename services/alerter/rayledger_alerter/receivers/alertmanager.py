@@ -8,9 +8,7 @@ import orjson
 from pydantic import SecretStr
 from yarl import URL
 
-from rayledger_alerter.config import (
-    AlertmanagerConfig,
-)
+from rayledger_alerter.config import AlertmanagerConfig
 from rayledger_alerter.http_sender import HttpSender, Undelivered
 from rayledger_alerter.records import AlertState, Message
 from rayledger_alerter.text import describe_owner

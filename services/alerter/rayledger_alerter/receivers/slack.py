@@ -6,9 +6,7 @@ from datetime import datetime
 
 import orjson
 
-from rayledger_alerter.config import (
-    SlackConfig,
-)
+from rayledger_alerter.config import SlackConfig
 from rayledger_alerter.http_sender import HttpSender
 from rayledger_alerter.records import BLIND, AlertState, Message
 from rayledger_alerter.text import OWN_LABELS, describe_owner

@@ -2,9 +2,7 @@
 
 import standardwebhooks
 
-from rayledger_alerter.config import (
-    WebhookConfig,
-)
+from rayledger_alerter.config import WebhookConfig
 from rayledger_alerter.http_sender import HttpSender
 from rayledger_alerter.records import AlertState, Message
 from rayledger_proto.deliveries import WebhookMessage

@@ -32,9 +32,8 @@ class Demands(Collector):
         for line in sections[0].splitlines()[:1000]:
             for resources, count in _shapes(line):
                 counts[tuple(resources.items())] += count
-        return tuple(
-            Demand(resources=dict(key), count=_rounded(counts[key])) for key in sorted(counts)[: self.max_items]
-        )
+        shapes = sorted(counts)[: self.max_items]
+        return tuple(Demand(resources=dict(shape), count=_rounded(counts[shape])) for shape in shapes)
 
 
 def _shapes(line: str) -> Iterator[tuple[dict[str, float], int]]:

@@ -83,12 +83,12 @@ class JobPollers(PollerManager[JobPoller]):
         target = job_target_of(self._view, job) if job else None
         if uid in self._pollers and self._pollers[uid].target != target:
             await self._stop(uid)
-        if job is None or target is None or not self._shard.has(job.namespace, target.target.cluster.name):
+        if job is None or target is None or not self._shard.has(job.namespace, target.head.cluster.name):
             return
         status = job.status
         if uid not in self._pollers:
             if status.finished and status.job_status in ENDED and status.reason in ("", "AppFailed"):
                 return
-            self._start(uid, JobPoller(target, DashboardClient(target.target, self._context), self._bus))
+            self._start(uid, JobPoller(target, DashboardClient(target.head, self._context), self._bus))
         if status.finished and (poller := self._pollers[uid]).finished_at is None:
             poller.finished_at = time.monotonic()

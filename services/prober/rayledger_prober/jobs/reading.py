@@ -24,7 +24,7 @@ class JobTarget:
 
     job: Ref
     job_id: str
-    target: HeadTarget
+    head: HeadTarget
     entrypoint: str = field(default="", compare=False)
     """As the spec has it, masked."""
 
@@ -35,17 +35,15 @@ def job_target_of(view: View, job: RayJob) -> JobTarget | None:
     return JobTarget(job.ref, job.status.job_id, replace(target, proxy=None), job.spec.entrypoint) if target else None
 
 
-async def read_job(head: DashboardClient, job_target: JobTarget) -> JobProbed:
+async def read_job(head: DashboardClient, target: JobTarget) -> JobProbed:
     """A job's record names no incarnation, so it is read between two replies that do. Raises HeadReplaced."""
-    target = job_target.target
-    probed = JobProbed(
-        job=job_target.job, job_id=job_target.job_id, cluster=target.cluster, head=target.head, restarts=target.restarts
-    )
+    on = target.head
+    probed = JobProbed(job=target.job, job_id=target.job_id, cluster=on.cluster, head=on.head, restarts=on.restarts)
     before = (await head.read()).probe
     if before.failure:
         return probed.model_copy(update={"failure": before.message})
     try:
-        record = await head.job(job_target.job_id)
+        record = await head.job(target.job_id)
     except NoAnswer as error:
         return probed.model_copy(update={"failure": str(error)})
     if (await head.read()).probe.incarnation != before.incarnation:
@@ -53,7 +51,7 @@ async def read_job(head: DashboardClient, job_target: JobTarget) -> JobProbed:
     state = None
     if record is not None:
         head.masker.learn({"runtime_env": record.get("runtime_env"), "entrypoint": record.get("entrypoint")})
-        state = await head.masker.masked(head.kube, partial(_state, record, job_target.entrypoint, head.masker))
+        state = await head.masker.masked(head.kube, partial(_state, record, target.entrypoint, head.masker))
     return probed.model_copy(update={"incarnation": before.incarnation, "state": state})
 
 

@@ -22,10 +22,6 @@ MAX_LOG_BYTES = 8 << 20
 LOG_SECONDS = 10
 MAX_MESSAGE_LENGTH = 2000
 
-FLAG_OFF = "logs are not saved without --capture-logs"
-FORBIDDEN = "this account may not get pods/log"
-GONE = "the log was already gone"
-
 
 class Withheld(Exception):
     """The log cannot be saved. The message says why."""
@@ -70,7 +66,7 @@ async def capture(context: ProberContext, target: CaptureTarget) -> ContainerCap
 
 async def _log(kube: Kube, settings: Settings, target: CaptureTarget, masker: Masker) -> list[str]:
     if not settings.capture_logs:
-        raise Withheld(FLAG_OFF)
+        raise Withheld("logs are not saved without --capture-logs")
     # Concurrently, because a dead pod is about to be deleted.
     reading = asyncio.create_task(_raw_pod(kube, target.pod.ref))
     try:
@@ -98,7 +94,7 @@ async def _lines(kube: Kube, target: CaptureTarget) -> list[str]:
     for previous in (target.previous, not target.previous) if target.end else (False,):
         reply = await _fetch(kube, target, previous=previous)
         if reply.status == 403:
-            raise Withheld(FORBIDDEN)
+            raise Withheld("this account may not get pods/log")
         if reply.status >= 500:
             raise Withheld(f"the API server answered {reply.status} when asked for the log")
         if reply.status != 200:
@@ -109,7 +105,7 @@ async def _lines(kube: Kube, target: CaptureTarget) -> list[str]:
         if (first := parse_time(stamped[0][0])) and _is_during(first, target):
             return [text for _, _, text in stamped]
     if not empty:
-        raise Withheld(GONE)
+        raise Withheld("the log was already gone")
     return []
 
 

@@ -87,8 +87,6 @@ def _unready_ray(pod: Pod, probe: HeadProbed | None, now: datetime) -> Container
 
 def _may_be_outside(worker: Pod, probe: HeadProbed | None) -> bool:
     """A worker that has joined Ray and holds no replica is unready by design."""
-    if probe is None:
-        return False
-    if probe.nodes is None:
-        return probe.failure is not None
+    if probe is None or probe.nodes is None:
+        return probe is not None and probe.failure is not None
     return not any(node.alive and node.ip == worker.ip for node in probe.nodes)
