@@ -107,12 +107,3 @@ def describe_action(action: Action) -> str:
         case Announce():
             return f"announce {action.reason}"
     return str(action.do).replace("-", " ")
-
-
-def reason(action: Action) -> str:
-    """Without naming the target a second time."""
-    named = f"{action.target} " if isinstance(action, Create | Update) else ""
-    return f"it {action.because.removeprefix(named)}" if named and action.because.startswith(named) else action.because
-
-
-deed = describe_action
