@@ -34,7 +34,7 @@ def lose_the_head(kube):
 
 def assert_recovers(kube, ledger, lost_at, head, deleted_at):
     eventually(lambda: [pod for pod in kube.pods(HEAD, ready=True) if name_of(pod) != head], 180)
-    eventually(lambda: all(gap.until for gap in gaps(ledger)), 90)
+    eventually(lambda: (found := gaps(ledger)) and all(gap.until for gap in found), 90)
     (gap,) = (gap for gap in gaps(ledger) if gap.until > lost_at)
     assert lost_at - timedelta(seconds=22) < gap.since <= lost_at and deleted_at < gap.until
     # A snapshot may come before the watch is resumed.

@@ -113,7 +113,7 @@ def test_separate_pods_heal_a_head_and_come_and_go_without_harm(kube, ray_image,
 
     # An administrator, who has only a certificate; and a user with a token, who may not read logs.
     assert "Its log says" in ledger.cli("why", "rayservice/ray")
-    account(kube, "viewer", {"apiGroups": ["ray.io"], "resources": ["rayclusters"], "verbs": ["list"]})
+    account(kube, "viewer", {"apiGroups": ["ray.io"], "resources": ["rayservices"], "verbs": ["list"]})
     told = ledger.cli("why", "rayservice/ray", KUBECONFIG=str(kubeconfig(kube, "viewer", tmp_path)))
     assert "HeadStateLost" in told and "Its log says" not in told
     with pytest.raises(ApiError, match="401"):

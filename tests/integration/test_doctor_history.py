@@ -5,6 +5,7 @@ import json
 from datetime import timedelta
 
 import pytest
+from structlog.testing import capture_logs
 
 from rayledger.doctor.history import check_history, days_that_fit
 from rayledger_proto.observations import KubeCluster, SnapshotBegan
@@ -53,5 +54,7 @@ async def test_a_running_store_is_judged_by_its_own_limits(tmp_path, nats_url, m
     await record(tmp_path)
     async with running_store(nats_url=nats_url, data_dir=tmp_path, retain_megabytes=77) as store:
         flags = "--server", store.url, "--data-dir", tmp_path / "other", "-o", "json"
-        findings = json.loads((await asyncio.to_thread(run, "doctor", *flags))[1])["findings"]
+        # The store runs in this process, so its log would end up in the answer.
+        with capture_logs():
+            findings = json.loads((await asyncio.to_thread(run, "doctor", *flags))[1])["findings"]
     assert "days of history fit in 77 MB" in findings[-1]["message"]

@@ -145,7 +145,8 @@ def test_what_is_hidden_from_the_reader_is_unknown(store, monkeypatch, kinds, ta
     objects = LedgerReader.objects
     monkeypatch.setattr(LedgerReader, "objects", lambda *asked: (it for it in objects(*asked) if it.kind in kinds))
     _, out, err = run("why", target)
-    assert out.startswith("UNKNOWN") and "its state is hidden" in out and "ann may read only these kinds" in err
+    assert out.startswith("UNKNOWN") and "its state is hidden" in " ".join(out.split())
+    assert "ann may read only these kinds" in err
     assert "that ann may read" in run("incidents")[1]
 
 

@@ -34,6 +34,10 @@ def _require_an_open_gap(world, lost_at):
     world.invariants.require(is_open or saw, "lost sight is a gap", f"none is open {OPEN_WITHIN} s after {lost_at:.2f}")
 
 
+def may_still_be_blind(world):
+    return any(world.loop.now() < until + timedelta(seconds=CLOSED_WITHIN) for _, until in world.outages)
+
+
 def await_gaps_closed(world):
     """For when all is well again."""
     check, deadline = world.invariants, world.loop.seconds + CLOSED_WITHIN
@@ -47,7 +51,9 @@ def require_closed_gaps(world):
     check = world.invariants
     # The store admits lost messages by a gap of its own, which is not modelled.
     for since, until in () if world.nats.losses else world.outages:
-        proofs = [(each - LAPSES, each) for each in _snapshots(world) if each < until]
+        # What is left of an outage after a snapshot may be too short to need a gap.
+        snapshots = (each for each in _snapshots(world) if each < until)
+        proofs = [(each - LAPSES, until if until - each < LAPSES else each) for each in snapshots]
         covered = max(since, _began(world))
         for start, end in sorted([*proofs, *((gap.since, gap.until) for gap in gaps(world))]):
             covered = max(covered, end) if start <= covered else covered

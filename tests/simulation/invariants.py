@@ -8,10 +8,11 @@ from rayledger_core.kube import nested
 from rayledger_proto.decisions import Decided
 from rayledger_proto.incidents import IncidentChanged
 from rayledger_runtime.lease import RENEW_DEADLINE
+from tests.simulation.gap_invariants import may_still_be_blind
 from tests.simulation.model.api_server import holds, label, leaving, name_of, owner_of, uid_of
 
 TWO_HEADS_SECONDS = 20
-"""Counted while no fault is on."""
+"""Counted while no fault is on, and no watch is still timing out after one."""
 ON_ITS_WAY_SECONDS = 15
 """A delete that was right when it was checked may land this much later."""
 
@@ -109,7 +110,7 @@ class Invariants:
     def _count_heads(self, cluster_uid, uids, seconds):
         if len(heads := [pod for pod in self.heads_of(cluster_uid) if uid_of(pod) in uids]) > 1:
             self.require(seconds < TWO_HEADS_SECONDS, "one head", ", ".join(map(name_of, heads)))
-            seconds = 0 if self._world.longest_remaining else seconds + 1
+            seconds = 0 if self._world.longest_remaining or may_still_be_blind(self._world) else seconds + 1
             self._world.loop.call_later(1, self._count_heads, cluster_uid, uids, seconds)
 
     def _deleted(self, obj, what):

@@ -115,6 +115,15 @@ def test_a_gap_that_nobody_could_open_is_recorded_afterwards(world, loss):
     assert_one_closed_gap(world.run(80), lost_at, 40, pod)
 
 
+@pytest.mark.parametrize("asked_after", [11, 14, 17])
+def test_a_snapshot_does_not_cover_up_dead_watches(world, asked_after):
+    lost_at = settled(world).run(3).loop.now()
+    world.inject("half-open watches", 1)
+    world.run(2).api.remove(pod := head(world), force=True)
+    world.run(asked_after - 3).crash("prober", seconds=1)
+    assert_one_closed_gap(world.run(60), lost_at, 2, pod)
+
+
 def deletion_of(world, pod):
     about = (each.event for each in world.nats.ledger if isinstance(each.event.data, ObjectObserved))
     (event,) = (each for each in about if (each.data.change, each.data.ref.uid) == ("deleted", uid_of(pod)))
@@ -194,7 +203,7 @@ def test_a_start_and_its_snapshots_leave_no_gap_with_two_seconds_of_latency(worl
     for number in range(12):
         before = len(recorded(world.run(20 + number), SnapshotBegan))
         world.service("watcher")._want_snapshot("daily")
-        assert len(recorded(world.run(10), SnapshotBegan)) == before + 1 and view_of(world).complete
+        assert len(recorded(world.run(15), SnapshotBegan)) == before + 1 and view_of(world).complete
     assert gaps(world) == []
 
 

@@ -97,18 +97,22 @@ def audit(world):
     check.require(not _orphans(world), "no incident is left open", _orphans(world))
     if OTHER in world.named:
         is_lost = OTHER in world.namespaces.deleted or world.namespaces.forbids(OTHER)
-        reported = any(each.kind == "NamespaceLost" for each in open_incidents(world))
+        reported = any(each.kind == "NamespaceLost" for each in _open_in_the_ledger(world))
         check.require(reported or not is_lost, "a lost namespace is reported", OTHER)
     world.run(0)
 
 
 def _orphans(world):
     """Open in the ledger, but unknown to the reconciler, so that nothing would ever end them."""
-    latest = {each.incident.id: each.incident for each in recorded(world, IncidentChanged)}
     known = {
         each.id for filed in world.service("reconciler")._view.history.incidents.values() for each in filed.values()
     }
-    return [each.key for each in latest.values() if each.state == "open" and each.id not in known]
+    return [each.key for each in _open_in_the_ledger(world) if each.id not in known]
+
+
+def _open_in_the_ledger(world):
+    latest = {each.incident.id: each.incident for each in recorded(world, IncidentChanged)}
+    return [each for each in latest.values() if each.state == "open"]
 
 
 def rest(scenario):

@@ -23,8 +23,8 @@ from rayledger_runtime.stream_cluster import claim_stream
 from rayledger_watcher.heartbeat import Heartbeat
 from rayledger_watcher.masking_key import masking_key
 from rayledger_watcher.outbox import Outbox
-from rayledger_watcher.progress import WatchProgress
-from rayledger_watcher.reflector import Reflector, WatchContext, WatchExpired, is_allowed
+from rayledger_watcher.progress import Moment, WatchProgress
+from rayledger_watcher.reflector import WATCH_SECONDS, Reflector, WatchContext, WatchExpired, is_allowed
 from rayledger_watcher.same_cluster import SameClusterCheck
 from rayledger_watcher.snapshot import Snapshot
 from rayledger_watcher.transform import Transformer
@@ -168,7 +168,9 @@ class Watcher(Service):
     async def _await_next_snapshot(self) -> None:
         """Lets interrupted watches catch up first, since a list shows only the present and not the changes."""
         await self._snapshot_wanted.wait()
-        while self._open_snapshot or self._progress.is_stale or self._progress.failing:
+        # A watch that should have ended by now may be dead, which shows only if it is given time to fail.
+        due, progress = Moment.now().plus(-WATCH_SECONDS), self._progress
+        while self._open_snapshot or progress.is_stale or progress.failing or progress.proof < due:
             await asyncio.sleep(DEBOUNCE_SECONDS)
         await self._claim_stream(DEBOUNCE_SECONDS)
 

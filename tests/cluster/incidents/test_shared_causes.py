@@ -84,7 +84,9 @@ def test_shared_causes(kube, new_namespace, crds, scene, ray_image):
     observing.expect("kuberay-operator", "OperatorDegraded", panic, severity="critical")
     assert "OperatorDegraded" in observing.ledger.cli("why", "rayservice/search")
 
-    assert sorted(each.kind for each in managing.incidents() if each.shared) == ["NodeLost", "VersionSkew"]
+    # Heads that only sleep have no dashboard, which is reported if the test is slow.
+    shared = [each.kind for each in managing.incidents() if each.shared and each.kind != "DashboardUnreachable"]
+    assert sorted(shared) == ["NodeLost", "VersionSkew"]
     assert [each.kind for each in observing.incidents() if each.severity == "critical"] == ["OperatorDegraded"]
     managing.conclude()
     observing.conclude()
