@@ -21,6 +21,8 @@ class Claim(Model):
     """The positions of the events that support it."""
     output: str = ""
     """What the workload printed, quoted. It is log data, and no other text of an incident holds any."""
+    from_log: bool = False
+    """Whether it rests on a captured log. Such a claim is shown only to readers who may read logs."""
     about: Ref | None = None
     """In a shared incident, the one Ray object that the claim is about."""
 

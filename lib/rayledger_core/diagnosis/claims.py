@@ -8,7 +8,7 @@ from rayledger_core.diagnosis.text import error_line, outline_line
 from rayledger_core.kube.text import clock
 from rayledger_core.masking.outlines import outline
 from rayledger_core.state import RayJob, RayObject
-from rayledger_core.state.history.records import Timestamped
+from rayledger_core.state.history.records import LogTail, Timestamped
 from rayledger_proto.base import Position
 from rayledger_proto.incidents import Claim
 
@@ -22,7 +22,9 @@ class Evidence(Protocol):
 
 def seen(text: str, *evidence: Evidence | None, at: datetime | None = None) -> Claim:
     """A claim that rayledger observed. It counts as inferred if the evidence is dated only by when it was noticed."""
-    claim = Claim(text=text, at=at, evidence=tuple(sorted({each.position for each in evidence if each})))
+    positions = tuple(sorted({each.position for each in evidence if each}))
+    from_log = any(isinstance(each, LogTail) and each.log for each in evidence)
+    claim = Claim(text=text, at=at, evidence=positions, from_log=from_log)
     noticed = [each.at for each in evidence if isinstance(each, Timestamped) and each.noticed]
     if not noticed:
         return claim

@@ -122,5 +122,5 @@ def _without_messages(value: Any) -> Any:
 def _facts(incident: Incident, *, evidence: bool = False) -> Json:
     """An incident without its sentences. A claim keeps its time, its subject and whether it was seen or inferred."""
     cited = set() if evidence else {"evidence"}
-    of_claims: Json = {name: {"__all__": {"text", "output", *cited}} for name in CLAIM_FIELDS}
+    of_claims: Json = {name: {"__all__": {"text", "output", "from_log", *cited}} for name in CLAIM_FIELDS}
     return incident.model_dump(exclude=of_claims | dict.fromkeys((*_INCIDENT_TEXTS, "output_separated", *cited), True))

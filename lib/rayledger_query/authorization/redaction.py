@@ -4,9 +4,10 @@ from rayledger_core.diagnosis.findings import Audience
 from rayledger_core.diagnosis.incident_tracker import MAX_AFFECTED
 from rayledger_core.diagnosis.kinds import kind_of
 from rayledger_core.diagnosis.log_data import without_output
+from rayledger_core.masking.output import updated
 from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_proto.base import Ref
-from rayledger_proto.incidents import Claim, Incident
+from rayledger_proto.incidents import CLAIM_FIELDS, Claim, Incident
 from rayledger_query.authorization.permissions import Permissions
 
 NO_LOGS = "you may not get pods/log there"
@@ -23,9 +24,17 @@ def redacted(incident: Incident, permissions: Permissions) -> Incident | None:
         return None
     elif not all(map(permissions.may_read, incident.affected)):
         incident = incident.model_copy(update={"affected": tuple(filter(permissions.may_read, incident.affected))})
-    if all(permissions.covers_logs(each.namespace) for each in named) or (kept := without_output(incident)) is incident:
+    if all(permissions.covers_logs(each.namespace) for each in named):
+        return incident
+    kept = _without_captured_logs(without_output(incident))
+    if kept is incident:
         return incident
     return kept.model_copy(update={"not_allowed": (*kept.not_allowed, f"Container logs: {NO_LOGS}.")})
+
+
+def _without_captured_logs(incident: Incident) -> Incident:
+    claims = {name: tuple(each for each in getattr(incident, name) if not each.from_log) for name in CLAIM_FIELDS}
+    return updated(incident, **claims)
 
 
 def _outline_of_shared(incident: Incident, permissions: Permissions) -> Incident | None:

@@ -19,7 +19,7 @@ from rayledger_proto.probes import ContainerCaptured
 from rayledger_query import pagination
 from rayledger_query.authorization.authorized_ledger import AuthorizedLedger, Forbidden
 from rayledger_query.authorization.permissions import Permissions
-from rayledger_query.authorization.redaction import NO_OWNER
+from rayledger_query.authorization.redaction import NO_OWNER, redacted
 from rayledger_query.authorization.visibility import RULES
 from rayledger_query.ledger import EventQuery, ObjectQuery
 from rayledger_runtime.bus import Delivery
@@ -232,3 +232,12 @@ async def test_a_checkpoint_needs_no_right_to_nodes_where_none_is_recorded(ledge
 async def test_a_ledger_without_logs_is_whole_without_the_right_to_them(ledger):
     reader = await ledger(serving().events)
     assert text_of(AuthorizedLedger(reader, Permissions("ann", None, NONE), whole=True)) == text_of(reader) != ""
+
+
+@pytest.mark.parametrize(("logs", "shown"), [(None, True), (NONE, False)])
+def test_not_even_the_outline_of_a_captured_log_is_shown_to_someone_who_may_not_read_logs(logs, shown):
+    passes = Rounds.over("founding-incidents-manage")
+    incident = [each for each in passes.incidents if each.kind == "HeadStateLost"][-1]
+    told = redacted(incident, Permissions("ann", logs=logs))
+    assert any("Its log says" in each.text for each in told.cause) == shown
+    assert told.cause and bool(told.not_allowed) != shown
