@@ -68,7 +68,7 @@ def test_the_rewording_reaches_every_kind_of_text_and_causes_extra_writes(troubl
     assert all(write in unrecorded for write in ("do: announce", "do: patch-status", "change: updated"))
 
 
-@pytest.mark.parametrize("seed", range(3, 9))
+@pytest.mark.parametrize("seed", range(9, 15))
 def test_runs_under_faults_replay_in_any_words(seed, monkeypatch):
     with monkeypatch.context() as old:
         if seed % 2:
@@ -140,6 +140,10 @@ def leaving_out_a_jobs_message(patch):
     patch(engine, "decide", decide)
 
 
+def naming_pods_differently(patch):
+    patch(PlanBuilder, "suffix", lambda *_: "other")
+
+
 def other_reasons(fields, conditions):
     return fields, {type: each and replace(each, reason="Other") for type, each in conditions.items()}
 
@@ -149,6 +153,7 @@ def other_reasons(fields, conditions):
     [
         (changing_status(lambda fields, conditions: (fields | {"extra": 1}, conditions)), "extra: 1"),
         (changing_status(other_reasons), "reason: Other"),
+        (naming_pods_differently, "head-other"),
         (dropping_events, "do: announce"),
         (repeating_an_event_for_each_generation, "reason: InvalidRayClusterSpec"),
         (leaving_out_a_jobs_message, "message: null"),
