@@ -22,7 +22,7 @@ from rayledger_query.incidents import began
 from rayledger_store.web import chart, shapes
 from rayledger_store.web.window import Window
 
-PANELS = {
+PANELS: dict[type, str] = {
     ObjectObserved: "object",
     HeadProbed: "probe",
     Decided: "decision",
@@ -79,9 +79,8 @@ ENVIRONMENT.filters |= {
     "panel_template": lambda data: f"panels/{PANELS.get(type(data), 'event')}.html",
 }
 
-ENVIRONMENT.globals["INCIDENT_LEVELS"] = chart.INCIDENT_LEVELS
-ENVIRONMENT.globals["RAY_KINDS"] = RAY_KINDS
+CONSTANTS = {"INCIDENT_LEVELS": chart.INCIDENT_LEVELS, "RAY_KINDS": RAY_KINDS}
 
 
 def render(template: str, context: dict[str, Any]) -> str:
-    return ENVIRONMENT.get_template(f"{template}.html").render(context)
+    return ENVIRONMENT.get_template(f"{template}.html").render(CONSTANTS | context)
