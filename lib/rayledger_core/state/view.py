@@ -19,7 +19,7 @@ from rayledger_core.state.objects import KubeObject, Pod, read
 from rayledger_core.state.reconcile_state import ReconcileState, ValidSpec
 from rayledger_core.state.resource_versions import ResourceVersions
 from rayledger_core.state.restoring import dump, lenient
-from rayledger_proto.base import Json, Position
+from rayledger_proto.base import Json, Payload, Position
 from rayledger_proto.decisions import Acted, Checkpoint, Decided, TermBegan, Written
 from rayledger_proto.envelope import Stored, Unreadable
 from rayledger_proto.gaps import Gap
@@ -27,11 +27,9 @@ from rayledger_proto.incidents import IncidentChanged
 from rayledger_proto.observations import ObjectObserved, SnapshotBegan, SnapshotEnded
 
 CONCERNS_EVERY_OWNER = ("CustomResourceDefinition", "Namespace", "Node")
-_POLLED = tuple(payload for payload, source in EVIDENCE_SOURCES.items() if source.polled)
-NEEDED_TYPES = (
-    "io.rayledger.observed.",
-    *(each.event_type.rpartition(".")[0] + "." for each in (*_POLLED, TermBegan, Decided, Acted, IncidentChanged, Gap)),
-)
+_NEEDED: list[type[Payload]] = [TermBegan, Decided, Acted, IncidentChanged, Gap]
+_NEEDED += [payload for payload, source in EVIDENCE_SOURCES.items() if source.polled]
+NEEDED_TYPES = ("io.rayledger.observed.", *(each.event_type.rpartition(".")[0] + "." for each in _NEEDED))
 """Prefixes of the event types that the view cannot do without, in whichever version."""
 SHORTEST_BACKOFF, LONGEST_BACKOFF = timedelta(seconds=15), timedelta(hours=1)
 

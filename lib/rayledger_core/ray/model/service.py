@@ -7,7 +7,6 @@ DELETION_DELAY_SECONDS = 60
 
 
 class ServiceSpec(RaySpec):
-    serve_config = field(string, "serveConfigV2")
     exclude_head = field(boolean, "excludeHeadPodFromServeSvc")
     deletion_delay_seconds = field(integer, "rayClusterDeletionDelaySeconds", default=DELETION_DELAY_SECONDS)
 
