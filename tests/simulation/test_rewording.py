@@ -141,7 +141,7 @@ def leaving_out_a_jobs_message(patch):
 
 
 def naming_pods_differently(patch):
-    patch(PlanBuilder, "suffix", lambda *_: "other")
+    patch(PlanBuilder, "name_suffix", lambda *_: "other")
 
 
 def other_reasons(fields, conditions):
