@@ -6,7 +6,7 @@ from rayledger_core.diagnosis.claims import Evidence, inferred, quoted, seen
 from rayledger_core.diagnosis.context import CausalRole, ClusterContext
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, Inconclusive
 from rayledger_core.diagnosis.kube_events import KubeEvent, events_about
-from rayledger_core.diagnosis.serve_recovery import absent_apps, recovery_of
+from rayledger_core.diagnosis.rules.serve_recovery import absent_apps, recovery_of
 from rayledger_core.diagnosis.termination_impact import EFFECT_WINDOW, lost_serve_state
 from rayledger_core.diagnosis.termination_text import unready_workers
 from rayledger_core.diagnosis.text import error_line, kubectl, name_apps, name_writer, outline_line

@@ -5,7 +5,7 @@ from dataclasses import replace
 from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import CausalRole, ClusterContext, OwnerContext
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
-from rayledger_core.diagnosis.serve_recovery import recovery_of
+from rayledger_core.diagnosis.rules.serve_recovery import recovery_of
 from rayledger_core.diagnosis.termination_impact import (
     EFFECT_WINDOW,
     REORDER_SECONDS,

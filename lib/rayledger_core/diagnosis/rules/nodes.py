@@ -7,7 +7,7 @@ from rayledger_core.diagnosis.claims import seen
 from rayledger_core.diagnosis.context import ClusterContext, Outage, OwnerContext, changed_at, top_owner
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
 from rayledger_core.diagnosis.global_context import GlobalContext
-from rayledger_core.diagnosis.serve_recovery import recovery_of
+from rayledger_core.diagnosis.rules.serve_recovery import recovery_of
 from rayledger_core.diagnosis.termination_impact import (
     EFFECT_WINDOW,
     LOOP_WINDOW,
