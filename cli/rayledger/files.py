@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from rayledger_runtime.files import Unreadable, read_text
+from rayledger_runtime.files import UnreadableFile, read_text
 
 MAX_BYTES = 32 * 1024 * 1024
 STDIN = "-"
@@ -14,15 +14,15 @@ _SUFFIXES = (".yaml", ".yml", ".json", ".jsonl")
 def files_in(name: str) -> list[str]:
     """The manifest files in a folder, at any depth and except hidden ones. Any other name is returned as it is."""
     if not name:
-        raise Unreadable("the file name is empty")
+        raise UnreadableFile("the file name is empty")
     try:
         if name == STDIN or not Path(name).is_dir():
             return [name]
         found = list(_walk(Path(name)))
     except OSError as error:
-        raise Unreadable(error.strerror or "cannot be listed") from error
+        raise UnreadableFile(error.strerror or "cannot be listed") from error
     if not found:
-        raise Unreadable("this folder has no .yaml, .yml or .json files")
+        raise UnreadableFile("this folder has no .yaml, .yml or .json files")
     return found
 
 
@@ -50,5 +50,5 @@ def text_of(name: str) -> str:
     if name != STDIN:
         return read_text(Path(name), MAX_BYTES)
     if sys.stdin is None:
-        raise Unreadable("standard input is closed")
+        raise UnreadableFile("standard input is closed")
     return read_text(sys.stdin.buffer, MAX_BYTES)

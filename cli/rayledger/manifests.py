@@ -10,7 +10,7 @@ from typing import Any
 from rayledger.files import text_of
 from rayledger_core.kube import yamltext
 from rayledger_core.kube.yamltext import Document, YamlError
-from rayledger_runtime.files import Unreadable
+from rayledger_runtime.files import UnreadableFile
 
 _BLANK = re.compile(r"\s*")
 _LEGAL_ONLY_IN_JSON = re.compile(r"\\u[dD][89a-fA-F][0-9a-fA-F]{2}|[\x7f-\x9f\ufffe\uffff\u2028\u2029]")
@@ -62,24 +62,26 @@ def _places(text: str) -> yamltext.Place:
 
 
 def read(name: str) -> Iterator[Manifest]:
-    """The objects in a file. Those before an error are yielded before `Unreadable` is raised."""
+    """The objects in a file. Those before an error are yielded before `UnreadableFile` is raised."""
     text = text_of(name)
     try:
         for document, lines_before in _documents(text):
             yield from _objects(document.value, document, (), lines_before)
     except YamlError as error:
-        raise _mistake(text, error.line) or Unreadable(f"column {error.column}: {error.problem}", error.line) from None
-    except Unreadable as error:
+        raise _mistake(text, error.line) or UnreadableFile(
+            f"column {error.column}: {error.problem}", error.line
+        ) from None
+    except UnreadableFile as error:
         raise _mistake(text, error.line or 1) or error from None
 
 
-def _mistake(text: str, line: int) -> Unreadable | None:
+def _mistake(text: str, line: int) -> UnreadableFile | None:
     """Looks on the line where reading stopped and on the one before, since a parser notices late."""
     first = max(1, line - 1)
     for number, written in enumerate(text.split("\n", line)[first - 1 : line], first):
         for pattern, problem in _MISTAKES.items():
             if re.search(pattern, written):
-                return Unreadable(problem, number)
+                return UnreadableFile(problem, number)
     return None
 
 
@@ -132,7 +134,7 @@ def _objects(value: Any, document: Document, path: yamltext.Path, lines_before: 
     elif not isinstance(value, dict):
         if value is not None and not path:
             problem = "this is text and not a manifest; give `kubectl get` the flag `-o yaml`"
-            raise Unreadable(problem, lines_before + document.place.line)
+            raise UnreadableFile(problem, lines_before + document.place.line)
     elif isinstance(value.get("items"), list) and "spec" not in value:
         yield from _objects(value["items"], document, (*path, "items"), lines_before)
     elif value.keys() == {"type", "object"}:

@@ -11,7 +11,7 @@ from typing import BinaryIO
 logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 
 
-class Unreadable(Exception):
+class UnreadableFile(Exception):
     """A file cannot be read. The message gives the cause, but neither the file's name nor any of its content."""
 
     def __init__(self, problem: str, line: int | None = None) -> None:
@@ -28,11 +28,11 @@ def read_text(source: Path | BinaryIO, max_bytes: int) -> str:
         with source.open("rb") if isinstance(source, Path) else nullcontext(source) as file:
             data = file.read(max_bytes + 1)
     except OSError as error:
-        raise Unreadable(error.strerror or "cannot be read") from error
+        raise UnreadableFile(error.strerror or "cannot be read") from error
     if len(data) > max_bytes:
-        raise Unreadable(f"larger than {max_bytes / 2**20:g} MiB")
+        raise UnreadableFile(f"larger than {max_bytes / 2**20:g} MiB")
     text = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "windows-1252", "latin-1"]).unicode_markup
     if text is None or "\0" in text:
-        raise Unreadable("not text, or UTF-16 that is cut short; save it as UTF-8")
+        raise UnreadableFile("not text, or UTF-16 that is cut short; save it as UTF-8")
     # Concatenated files have a byte order mark at each join, and `copy` on Windows appends Ctrl-Z.
     return re.sub("(?m)^\ufeff+", "", re.sub("\r\n?", "\n", text)).rstrip("\x1a")

@@ -23,7 +23,7 @@ from rayledger_runtime.settings import Settings
 log = structlog.get_logger()
 
 
-class Service(ABC):
+class BaseService(ABC):
     name: ClassVar[str]
 
     def __init__(self, settings: Settings) -> None:
@@ -113,7 +113,7 @@ async def wait_until_set(event: asyncio.Event, seconds: float | None) -> None:
             await event.wait()
 
 
-async def host(services: Sequence[Service], settings: Settings) -> None:
+async def host(services: Sequence[BaseService], settings: Settings) -> None:
     """Runs the services and their HTTP endpoints until SIGINT or SIGTERM."""
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -136,19 +136,19 @@ async def host(services: Sequence[Service], settings: Settings) -> None:
         await first_of(stop.wait(), _log_when_ready(services, settings), *map(_run, services))
 
 
-async def _run(service: Service) -> None:
+async def _run(service: BaseService) -> None:
     structlog.contextvars.bind_contextvars(service=service.name)
     await service.run()
 
 
-async def _log_when_ready(services: Sequence[Service], settings: Settings) -> None:
+async def _log_when_ready(services: Sequence[BaseService], settings: Settings) -> None:
     while any(service.waiting_for() for service in services):
         await asyncio.sleep(0.2)
     log.info("ready", mode=settings.mode, url=f"{'https' if settings.tls_cert else 'http'}://{settings.listen}")
     await asyncio.Future()
 
 
-def _health_routes(services: Sequence[Service], private: bool) -> list[web.RouteDef]:
+def _health_routes(services: Sequence[BaseService], private: bool) -> list[web.RouteDef]:
     """If `private`, other users of the machine get the status without the reasons."""
 
     async def healthz(_: web.Request) -> web.Response:
@@ -166,7 +166,7 @@ def _health_routes(services: Sequence[Service], private: bool) -> list[web.Route
     return [web.get("/healthz", healthz), web.get("/readyz", readyz)]
 
 
-def _metrics_route(services: Sequence[Service], settings: Settings, private: bool) -> web.RouteDef:
+def _metrics_route(services: Sequence[BaseService], settings: Settings, private: bool) -> web.RouteDef:
     async def metrics(request: web.Request) -> web.Response:
         # A local Prometheus usually runs as another user. It gets the metrics that name no namespace.
         names = not (private and await refuse_others(request))

@@ -13,7 +13,7 @@ import pytest
 from rayledger.embedded_nats import embedded_nats
 from rayledger_runtime import loopback
 from rayledger_runtime.metrics import gauge
-from rayledger_runtime.service import Service, cancel, host
+from rayledger_runtime.service import BaseService, cancel, host
 from rayledger_runtime.settings import Settings
 from rayledger_store.service import Store
 from tests.support import http
@@ -36,7 +36,7 @@ def curl(url, **user):
     return http.Reply(int(text[-3:]), text[:-3])
 
 
-class Gauges(Service):
+class Gauges(BaseService):
     name = "reconciler"
 
     def metrics(self):

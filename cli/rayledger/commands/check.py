@@ -15,7 +15,7 @@ from rayledger_core.kube.text import counted
 from rayledger_core.lint.findings import field_name
 from rayledger_core.masking import scrub
 from rayledger_runtime.errors import UserError
-from rayledger_runtime.files import Unreadable
+from rayledger_runtime.files import UnreadableFile
 
 _COLOURS: dict[str, Colour] = {"error": "red", "warning": "yellow"}
 
@@ -92,7 +92,7 @@ def _expanded(names: list[str], report: LintReport) -> list[str]:
     for name in names:
         try:
             found += files.files_in(name)
-        except Unreadable as error:
+        except UnreadableFile as error:
             report.unreadable.append(UnreadableInput(name, None, str(error)))
     return list(dict.fromkeys(found))
 
@@ -107,7 +107,7 @@ def _check_file(name: str, report: LintReport) -> None:
                 report.findings += sorted(_findings(shown, manifest), key=lambda finding: finding.line)
             else:
                 report.skipped += 1
-    except Unreadable as error:
+    except UnreadableFile as error:
         report.unreadable.append(UnreadableInput(shown, error.line, str(error)))
 
 

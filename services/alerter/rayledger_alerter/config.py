@@ -23,7 +23,7 @@ from yarl import URL
 from rayledger_core.kube.durations import parse_duration
 from rayledger_proto.incidents import Severity
 from rayledger_proto.observations import KubeCluster
-from rayledger_runtime.files import Unreadable, read_text
+from rayledger_runtime.files import UnreadableFile, read_text
 
 MAX_SECRET_BYTES = 1 << 20
 MAX_DURATION = timedelta(days=7)
@@ -66,7 +66,7 @@ def _secret(value: Any, info: ValidationInfo) -> SecretStr:
         case {"file": str(name)} if len(value) == 1:
             try:
                 text = read_text(_relative_to_file(name, info), MAX_SECRET_BYTES)
-            except Unreadable as error:
+            except UnreadableFile as error:
                 raise ValueError(f"cannot read the file that it names ({error})") from None
         case _:
             raise ValueError("expected text, {env: NAME} or {file: PATH}")

@@ -22,7 +22,7 @@ from rayledger_alerter.matchers import Problem, Steps, unmatchable_conditions
 from rayledger_alerter.text import OWN_LABELS, label_name
 from rayledger_core.kube import yamltext
 from rayledger_runtime.errors import UserError
-from rayledger_runtime.files import Unreadable, read_text
+from rayledger_runtime.files import UnreadableFile, read_text
 
 TYPES = ("alertmanager", "webhook", "slack")
 SECTIONS = (Config, AlertmanagerConfig, WebhookConfig, SlackConfig, Route, HeartbeatConfig)
@@ -60,7 +60,7 @@ def _document(path: Path) -> yamltext.Document:
     try:
         text = read_text(path, yamltext.MAX_CHARACTERS)
         documents = [each for each in yamltext.documents(text) if each.value is not None]
-    except Unreadable as error:
+    except UnreadableFile as error:
         raise UserError(f"cannot read {path} ({error})", "correct --alerts") from None
     except yamltext.YamlError as error:
         raise UserError(f"{path}, {error}") from None

@@ -17,7 +17,7 @@ from rayledger_runtime.bus import Bus
 from rayledger_runtime.bus.connection import BUS_ERRORS
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.retry import retrying
-from rayledger_runtime.service import Service, first_of
+from rayledger_runtime.service import BaseService, first_of
 from rayledger_runtime.settings import Settings
 
 log = structlog.get_logger()
@@ -26,7 +26,7 @@ HEARTBEAT_SECONDS = 2
 HAND_OVER_SECONDS = 2
 
 
-class Alerter(Service):
+class Alerter(BaseService):
     name = "alerter"
 
     def __init__(self, settings: Settings) -> None:

@@ -21,7 +21,7 @@ from rayledger_runtime import rights
 from rayledger_runtime.bus import Bus, follow, until_answered
 from rayledger_runtime.clock import now
 from rayledger_runtime.kube import ApiError, Kube
-from rayledger_runtime.service import Service, first_of
+from rayledger_runtime.service import BaseService, first_of
 from rayledger_runtime.settings import Settings
 from rayledger_runtime.stream_cluster import require_own_snapshot, require_own_stream
 
@@ -29,7 +29,7 @@ HEARTBEAT_SECONDS = 2
 ASK_AGAIN_SECONDS = 4.0
 
 
-class Prober(Service):
+class Prober(BaseService):
     name = "prober"
 
     def __init__(self, settings: Settings) -> None:

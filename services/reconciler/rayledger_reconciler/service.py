@@ -25,7 +25,7 @@ from rayledger_runtime.bus.connection import BUS_ERRORS
 from rayledger_runtime.incident_resync import answer_resyncs
 from rayledger_runtime.kube import ApiError, Kube
 from rayledger_runtime.metrics import gauge
-from rayledger_runtime.service import Service, first_of
+from rayledger_runtime.service import BaseService, first_of
 from rayledger_runtime.settings import Settings
 from rayledger_runtime.stream_cluster import require_own_stream
 
@@ -34,7 +34,7 @@ log = structlog.get_logger()
 HEARTBEAT_SECONDS = 2
 
 
-class Reconciler(Service):
+class Reconciler(BaseService):
     name = "reconciler"
 
     def __init__(self, settings: Settings) -> None:

@@ -17,7 +17,7 @@ from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.kube import ApiError, Kube
 from rayledger_runtime.loopback import is_loopback
-from rayledger_runtime.service import Service, first_of
+from rayledger_runtime.service import BaseService, first_of
 from rayledger_runtime.settings import Settings
 from rayledger_storage.clusters import ClusterRecord, OtherCluster
 from rayledger_storage.database import DATABASE_ERRORS, Database, DiskFull
@@ -45,7 +45,7 @@ RETENTION_SECONDS = 30.0
 STARTING = "the database and NATS"
 
 
-class Store(Service):
+class Store(BaseService):
     """It acknowledges nothing to NATS. After any failure it continues from the last position that is in SQL."""
 
     name: ClassVar[str] = "store"

@@ -17,7 +17,7 @@ from rayledger_runtime.bus import Bus, until_answered
 from rayledger_runtime.bus.connection import BUS_ERRORS
 from rayledger_runtime.kube import ApiError, Kube
 from rayledger_runtime.metrics import counter, gauge
-from rayledger_runtime.service import Service, first_of
+from rayledger_runtime.service import BaseService, first_of
 from rayledger_runtime.settings import Settings
 from rayledger_runtime.stream_cluster import claim_stream
 from rayledger_watcher.heartbeat import Heartbeat
@@ -40,7 +40,7 @@ MAX_BACKOFF_SECONDS = 30
 """The longest backoff between snapshots that keep expiring, and between retries of refused watches."""
 
 
-class Watcher(Service):
+class Watcher(BaseService):
     name = "watcher"
 
     def __init__(self, settings: Settings) -> None:

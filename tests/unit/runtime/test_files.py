@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from rayledger_runtime.files import Unreadable, read_text
+from rayledger_runtime.files import UnreadableFile, read_text
 
 TEXT = "# Müller's café\ncluster: Zürich\n"
 
@@ -41,12 +41,12 @@ def test_an_empty_file_is_empty_text(data, caplog):
 
 @pytest.mark.parametrize("data", [TEXT.encode("utf-16-le")[:-1], TEXT.encode("utf-16")[:-1], b"\x1f\x8b\x08\x00\x81"])
 def test_what_is_not_text_is_refused_with_the_remedy(data):
-    with pytest.raises(Unreadable, match="save it as UTF-8"):
+    with pytest.raises(UnreadableFile, match="save it as UTF-8"):
         read(data)
 
 
 def test_size_and_absence_are_named(tmp_path):
-    with pytest.raises(Unreadable, match="larger than 1 MiB"):
+    with pytest.raises(UnreadableFile, match="larger than 1 MiB"):
         read(b"a" * (2**20 + 1))
-    with pytest.raises(Unreadable, match="No such file"):
+    with pytest.raises(UnreadableFile, match="No such file"):
         read_text(tmp_path / "absent", 2**20)
