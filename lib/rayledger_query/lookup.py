@@ -75,6 +75,8 @@ def _not_found(reader: LedgerReader, kind: str, name: str) -> UserError:
         return UserError(problem, "rayledger does not record that kind")
     if kind not in KINDS and (near := get_close_matches(kind.lower(), SPELLINGS, 1)):
         return UserError(problem, f"did you mean the kind {near[0]}?")
+    if (readable := reader.head().kinds) is not None and kind not in readable:
+        return UserError(f"you may not list {KINDS[kind].resource if kind in KINDS else kind}", "ask for that right")
     return UserError(f"{problem}, nor any other {kind}", "check that rayledger watches its namespace")
 
 

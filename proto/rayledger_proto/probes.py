@@ -75,6 +75,8 @@ class HeadProbed(Payload):
     failure: Literal["unreachable", "timeout", "unauthorized", "proxy-forbidden", "error"] | None = None
     """Why some fields are unknown. `unauthorized` is Ray's refusal, `proxy-forbidden` the API server's."""
     message: str = ""
+    http_status: int | None = None
+    """The status of Ray's reply, if the failure is an `error` that Ray answered with."""
     incarnation: str = ""
     """Changes when the head loses its state: Ray's session name, or else the pod's UID and restart count."""
     ray_version: str = ""

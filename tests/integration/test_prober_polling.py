@@ -85,7 +85,8 @@ async def test_a_useless_reply_is_unknown_and_not_empty(world, reply):
 async def test_a_redirect_is_not_followed(world):
     world.ray.instead["GET", APPLICATIONS] = replying(302, headers={"Location": "/elsewhere"})
     await world.start()
-    assert (await world.probed()).failure == "error"
+    probe = await world.probed()
+    assert (probe.failure, probe.http_status) == ("error", 302)
     assert world.ray.count("/elsewhere") == 0
 
 

@@ -206,3 +206,9 @@ def test_what_a_workload_printed_is_shown_as_text(store):
     assert "> KeyError: <b>\\x1b[2J" in run("why", CHAT)[1]
     assert json.loads(run("incidents", "-o", "json")[1])[0]["cause"][0]["output"] == claim.output
     assert "`KeyError: <b>" in run("postmortem", changed.incident.id)[1]
+
+
+def test_a_kind_that_is_hidden_from_the_reader_is_not_said_to_be_absent(store):
+    store(World().serve(), user="ann", kinds={"RayCluster": None})
+    code, _, err = run("why", "rayjob/train")
+    assert (code, "you may not list rayjobs.ray.io" in err) == (2, True)

@@ -6,11 +6,17 @@ from rayledger_core.diagnosis.text import outline_line
 from rayledger_core.kube.text import sentence
 from rayledger_core.state.history.records import JobFailure
 from rayledger_proto.incidents import Claim, Incident
+from rayledger_proto.probes import HeadProbed
 
 
 def was_refused(failure: JobFailure) -> bool:
     """Whether Ray refused the job. A record from an old checkpoint, or from a status alone, has only the message."""
     return failure.refused or failure.message.startswith("Ray refused the job")
+
+
+def was_not_found(probe: HeadProbed) -> bool:
+    """Whether Ray answered 404. An old event has that only in its message."""
+    return probe.http_status == 404 or probe.message.startswith("Ray answered 404 ")
 
 
 def without_quotations(incident: Incident, *, may_quote_logs: bool) -> dict[str, Any]:

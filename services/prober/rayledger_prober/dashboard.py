@@ -58,7 +58,7 @@ class DashboardClient:
         self._confirmed: object = None
 
     def failed_probe(self, error: NoAnswer) -> HeadProbed:
-        return self._new_probe(failure=error.failure, message=str(error))
+        return self._new_probe(failure=error.failure, message=str(error), http_status=error.http_status)
 
     async def read(self, serving: ServeState | None = None) -> Reading:
         """Ray's identity and Serve's state. Raises HeadReplaced rather than mix two incarnations.
@@ -97,7 +97,7 @@ class DashboardClient:
         except NoAnswer as error:
             if remembered and error.failure == "timeout":
                 raise  # The whole head may have hung, and asking for its session would only double the wait.
-            found = {"failure": error.failure, "message": str(error)}
+            found = {"failure": error.failure, "message": str(error), "http_status": error.http_status}
         unchanged = remembered and serving and found.get("serve") == serving
         if not unchanged and await self._identify() != before:
             raise HeadReplaced
@@ -231,7 +231,7 @@ class DashboardClient:
 
 def _checked_json(reply: Reply, path: str) -> Json:
     if reply.status != 200:
-        raise NoAnswer("error", f"Ray answered {reply.status} to GET {path}")
+        raise NoAnswer("error", f"Ray answered {reply.status} to GET {path}", http_status=reply.status)
     if (body := json_object(reply.body)) is None:
         raise NoAnswer("error", f"the reply to GET {path} is not a JSON object")
     return body

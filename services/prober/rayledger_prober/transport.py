@@ -25,9 +25,11 @@ MAX_REPLY_BYTES = 32 << 20
 class NoAnswer(Exception):
     """A request got no usable reply. The message never varies between attempts, so it is published only once."""
 
-    def __init__(self, failure: Failure, message: str, *, delivered: bool = True) -> None:
+    def __init__(
+        self, failure: Failure, message: str, *, delivered: bool = True, http_status: int | None = None
+    ) -> None:
         super().__init__(message)
-        self.failure = failure
+        self.failure, self.http_status = failure, http_status
         self.delivered = delivered
         """False only if the request cannot have reached the pod."""
 

@@ -6,6 +6,7 @@ from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, I
 from rayledger_core.diagnosis.global_context import GlobalContext
 from rayledger_core.diagnosis.rules.version_skew import VERSION_SKEW
 from rayledger_core.diagnosis.text import kubectl, qualified_names
+from rayledger_core.diagnosis.upcast import was_not_found
 from rayledger_core.kube.text import brief, clock, counted, sentence, some
 from rayledger_core.ray.model.cluster import DASHBOARD_PORT
 from rayledger_core.state import KubeObject
@@ -33,7 +34,7 @@ def dashboard_unreachable(cluster: ClusterContext) -> Findings:
     if not (cluster.timer.passed(up, ANSWER_SECONDS) and cluster.timer.observed_for(failing.at, ANSWER_SECONDS)):
         return
     message = brief(probe.answer.message) or probe.answer.failure
-    too_old = probe.answer.failure == "error" and "404" in message and cluster.owner.is_service
+    too_old = was_not_found(probe.answer) and cluster.owner.is_service
     route = "through the API server's proxy" if probe.answer.route == "proxy" else "at its pod address"
     yield Finding(
         kind=VERSION_SKEW if too_old else DASHBOARD_UNREACHABLE,

@@ -59,6 +59,21 @@ def test_heads_that_we_may_not_reach_are_one_finding():
     ]
 
 
+@pytest.mark.parametrize(
+    ("answer", "kind"),
+    [
+        ({"message": "In other words.", "http_status": 404}, "VersionSkew"),
+        ({"message": "Ray answered 404 to GET /api/serve/applications/"}, "VersionSkew"),
+        ({"message": "port 4040 sent no reply"}, "DashboardUnreachable"),
+    ],
+)
+def test_only_a_404_means_that_ray_lacks_the_serve_api(answer, kind):
+    world = World().serve()
+    world.probe(extra={"failure": "error", "serve": None} | answer)
+    world.wait(600)
+    assert only(world).kind == kind
+
+
 def test_a_head_that_loses_redis():
     world = World(capture_logs=True).serve(**REDIS)
     world.restart("chat-a-head", log="redis_context.cc:411: Failed to connect to Redis due to: Connection refused")
