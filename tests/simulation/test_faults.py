@@ -12,7 +12,7 @@ from tests.simulation.trial import try_seed
 
 SEEDS, BATCH = 500, 125
 LEDGER_DIGEST = """
-from rayledger_core.digests import digest
+from rayledger_core.kube.digests import digest
 from tests.simulation.trial import try_seed
 print(digest([each.event.encode().decode() for seed in range(3, 12) for each in try_seed(seed).nats.ledger]))
 """
