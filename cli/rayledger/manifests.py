@@ -14,13 +14,6 @@ from rayledger_runtime.files import UnreadableFile
 
 _BLANK = re.compile(r"\s*")
 _LEGAL_ONLY_IN_JSON = re.compile(r"\\u[dD][89a-fA-F][0-9a-fA-F]{2}|[\x7f-\x9f\ufffe\uffff\u2028\u2029]")
-# Common causes of a parse error that the parser's own message would not explain.
-_MISTAKES = {
-    r"\{\{-? *(?:\.[A-Z]|include |if |range |with |toYaml )": "this is a template; check the output of `helm template`",
-    r"^```": "this is a Markdown fence; remove it",
-    r"^ *\xa0|:\xa0": "this line has a no-break space, as text copied from a page does; use a plain space",
-    r"^\s*//": "neither JSON nor YAML has // comments",
-}
 
 
 @dataclass(frozen=True)
@@ -76,13 +69,8 @@ def read(name: str) -> Iterator[Manifest]:
 
 
 def _mistake(text: str, line: int) -> UnreadableFile | None:
-    """Looks on the line where reading stopped and on the one before, since a parser notices late."""
-    first = max(1, line - 1)
-    for number, written in enumerate(text.split("\n", line)[first - 1 : line], first):
-        for pattern, problem in _MISTAKES.items():
-            if re.search(pattern, written):
-                return UnreadableFile(problem, number)
-    return None
+    found = yamltext.likely_mistake(text, line)
+    return UnreadableFile(found.problem, found.line) if found else None
 
 
 def _documents(text: str) -> Iterator[tuple[Document, int]]:

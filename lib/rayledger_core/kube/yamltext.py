@@ -35,6 +35,13 @@ _NOT_FINITE = re.compile(r"[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)")
 _UNPRINTABLE = re.compile("[^\t\n\r\x20-\x7e\x85\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _LONGEST_NUMBER = 400
 _MERGE = object()
+# Common causes of a parse error that the parser's own message would not explain.
+_MISTAKES = {
+    r"\{\{-? *(?:\.[A-Z]|include |if |range |with |toYaml )": "this is a template; check the output of `helm template`",
+    r"^```": "this is a Markdown fence; remove it",
+    r"^ *\xa0|:\xa0": "this line has a no-break space, as text copied from a page does; use a plain space",
+    r"^\s*//": "neither JSON nor YAML has // comments",
+}
 
 
 class YamlError(ValueError):
@@ -115,6 +122,16 @@ class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[mi
 
 _Dumper.add_representer(str, _Dumper.represent_text)
 _Dumper.add_multi_representer(dict, _Dumper.represent_dict)
+
+
+def likely_mistake(text: str, line: int) -> YamlError | None:
+    """A better explanation of an error in a file. It also looks at the line before, since a parser notices late."""
+    first = max(1, line - 1)
+    for number, written in enumerate(text.split("\n", line)[first - 1 : line], first):
+        for pattern, problem in _MISTAKES.items():
+            if found := re.search(pattern, written):
+                return YamlError(problem, number, found.start() + 1)
+    return None
 
 
 def _syntax_error(error: Exception, text: str) -> YamlError:

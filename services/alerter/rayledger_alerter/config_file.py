@@ -63,7 +63,7 @@ def _document(path: Path) -> yamltext.Document:
     except UnreadableFile as error:
         raise UserError(f"cannot read {path} ({error})", "correct --alerts") from None
     except yamltext.YamlError as error:
-        raise UserError(f"{path}, {error}") from None
+        raise UserError(f"{path}, {yamltext.likely_mistake(text, error.line) or error}") from None
     if len(documents) != 1 or not isinstance(documents[0].value, dict):
         raise UserError(f"{path}: expected one YAML mapping, with `receivers` in it")
     return documents[0]

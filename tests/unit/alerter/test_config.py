@@ -33,6 +33,8 @@ def read(tmp_path):
         ("", "expected one YAML mapping"),
         ("cluster: x", "receivers: is required"),
         ("receivers: [hush", "line "),
+        (f"```yaml\n{SLACK}```\n", "line 1, column 1: this is a Markdown fence"),
+        (f"cluster:\xa0eu\n{SLACK}", "line 1, column 8: this line has a no-break space"),
         ("receivers: ['https://example.com/hush']", "receivers[0]: expected a mapping"),
         (one("type: hush"), "line 2: receivers[0].type: must be one of"),
         (one("type: slack"), "receivers[0].url: is required"),
