@@ -89,3 +89,12 @@ def test_a_replay_that_compared_nothing_does_not_pass(world):
     world.run(600)
     assert replayed(world).unusable == ""
     assert "nothing was compared" in replayed(world, since=world.loop.now() - timedelta(minutes=1)).unusable
+
+
+def test_a_snapshot_during_a_freeze_of_the_reconciler_makes_no_difference(world):
+    world.api.create(ray_cluster())
+    [head] = world.run(30).api.all("Pod")
+    world.pause("reconciler", seconds=20)
+    world.run(1).api.remove(head, force=True)
+    world.run(12).crash("prober", seconds=1)
+    assert replayed(world.run(60)).differences == []

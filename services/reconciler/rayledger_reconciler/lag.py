@@ -14,8 +14,10 @@ class LagTracker:
         """Notes that there has been work to do since that time."""
         self._since = min(at, self._since or at)
 
-    def clear(self) -> None:
-        self._since = None
+    def forget_since(self, time: datetime) -> None:
+        """Forgets the work that came due from that time on."""
+        if self._since and self._since >= time:
+            self._since = None
 
     def pass_ran(self, now: datetime, *, crowded: bool) -> datetime | None:
         """Returns when the reconciler fell behind, if it was late enough to publish a `Lagged` event."""

@@ -8,6 +8,7 @@ from importlib.metadata import version
 import structlog
 
 from rayledger_core.engine.engine import Engine, Output
+from rayledger_core.kube.timestamps import EPOCH
 from rayledger_core.masking import masked_defaults
 from rayledger_core.state import View
 from rayledger_core.state.checkpoints import checkpoint, is_overdue
@@ -15,7 +16,7 @@ from rayledger_proto.base import Basis, Position
 from rayledger_proto.decisions import Acted, Decided, Lagged, TermBegan
 from rayledger_proto.envelope import Event, Stored
 from rayledger_proto.incidents import Incident, IncidentChanged
-from rayledger_proto.observations import KubeCluster, ObjectObserved
+from rayledger_proto.observations import KubeCluster, ObjectObserved, SnapshotBegan
 from rayledger_proto.policy import Policy
 from rayledger_reconciler.executor import Executor
 from rayledger_reconciler.lag import LagTracker
@@ -67,6 +68,7 @@ class Term:
         """Those of them that JetStream has acknowledged."""
         self._changed = asyncio.Event()
         self._lag = LagTracker()
+        self._snapshot_began_at = EPOCH
         self._incidents_changed = after
         """No incident has changed after this position."""
         self._resync_queue: asyncio.Queue[list[Event]] = asyncio.Queue()
@@ -160,6 +162,8 @@ class Term:
         view.apply(stored)
         if view.dirty:
             self._lag.due(stored.event.time)
+        if isinstance(data, SnapshotBegan):
+            self._snapshot_began_at = stored.event.time
         self._unapplied.discard(stored.event.id)
         if isinstance(data, TermBegan):
             if self._begun and data.term != self._engine.term:
@@ -178,8 +182,9 @@ class Term:
             await self._bus.publish_all(map(self._bus.event, parts))
             # Replay starts from what was saved, so live running does too.
             view.restore({key: entry for part in parts for key, entry in part.entries.items()})
+            # No pass can run during a snapshot, nor before the first of a term.
+            self._lag.forget_since(self._snapshot_began_at if any(self._checkpointed) else EPOCH)
             self._checkpointed = stored.position
-            self._lag.clear()
             self._lag.due(now())
             self._conflicts.took_over(now())
 
