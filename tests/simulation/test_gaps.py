@@ -124,6 +124,14 @@ def test_a_snapshot_does_not_cover_up_dead_watches(world, asked_after):
     assert_one_closed_gap(world.run(60), lost_at, 2, pod)
 
 
+def test_a_watcher_that_never_stored_a_heartbeat_leaves_a_gap_too(world):
+    settled(world).crash(*NAMES, seconds=40)
+    stopped_at = world.loop.now()
+    world.nats.beats.clear()
+    (gap,) = gaps(world.run(80))
+    assert gap.cause == "downtime" and gap.since < stopped_at < gap.until
+
+
 def deletion_of(world, pod):
     about = (each.event for each in world.nats.ledger if isinstance(each.event.data, ObjectObserved))
     (event,) = (each for each in about if (each.data.change, each.data.ref.uid) == ("deleted", uid_of(pod)))

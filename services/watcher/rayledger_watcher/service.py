@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from datetime import datetime
 
 import structlog
 from prometheus_client import Metric
@@ -86,7 +87,7 @@ class Watcher(BaseService):
             await bus.listen(bus.subjects.snapshot_request, self._want_snapshot)
             await self._claim_stream(DEBOUNCE_SECONDS)
             self._progress = WatchProgress(self._on_stale)
-            self._heartbeat = Heartbeat(bus, await until_answered(bus, "read the last heartbeat", bus.last_heartbeat))
+            self._heartbeat = Heartbeat(bus, await until_answered(bus, "read the last heartbeat", self._last_proof))
             stream = await until_answered(bus, "read the stream", bus.stream)
             outbox = Outbox(self._publish)
             await first_of(
@@ -95,6 +96,13 @@ class Watcher(BaseService):
                 self._send_heartbeats(self._heartbeat, stream.created),
                 self._same_cluster.keep_confirming(),
             )
+
+    async def _last_proof(self) -> datetime | None:
+        """That of an earlier watcher, which may have stopped between its first snapshot and its first heartbeat."""
+        if heartbeat := await self._bus.last_heartbeat():
+            return heartbeat
+        event = await self._bus.last(SnapshotBegan.topic)
+        return event.time if event else None
 
     def _want_snapshot(self, reason: str) -> None:
         if not self._snapshot_wanted.is_set():

@@ -10,13 +10,13 @@
 {{- $subjects := printf "%s heartbeat.%s request.snapshot" (get $own $service) $service | splitList " " -}}
 {{- if has $service (list "watcher" "reconciler" "store") }}{{ $subjects = append $subjects "gap._" }}{{ end -}}
 {{- /* The first service to start creates the streams. This right cannot change an existing one. */ -}}
-{{- $calls := list "STREAM.INFO.@" "STREAM.CREATE.@" "STREAM.INFO.@_heartbeats" "STREAM.CREATE.@_heartbeats" "STREAM.MSG.GET.@_heartbeats" -}}
+{{- $calls := list "STREAM.INFO.@" "STREAM.CREATE.@" "STREAM.MSG.GET.@" "STREAM.INFO.@_heartbeats" "STREAM.CREATE.@_heartbeats" "STREAM.MSG.GET.@_heartbeats" -}}
 {{- $publish := list }}{{ $denied := list -}}
 {{- $subscribe := list (printf "_INBOX.%s.>" $service) (printf "rayledger.%s.heartbeat.*" $v.installation) -}}
 {{- if eq $service "watcher" -}}
 {{- $subscribe = append $subscribe (printf "rayledger.%s.request.snapshot" $v.installation) -}}
 {{- else -}}
-{{- $calls = concat $calls (list "STREAM.MSG.GET.@" "CONSUMER.CREATE.@.>" "CONSUMER.MSG.NEXT.@.*" "CONSUMER.INFO.@.*") -}}
+{{- $calls = concat $calls (list "CONSUMER.CREATE.@.>" "CONSUMER.MSG.NEXT.@.*" "CONSUMER.INFO.@.*") -}}
 {{- end -}}
 {{- if eq $service "store" -}}
 {{- /* Only this service deletes a stream that has lost its tail, so that no position is reused. The others ask it to. */ -}}
