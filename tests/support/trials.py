@@ -88,7 +88,7 @@ def trial_of(kube, ledger, nats_url, hook):
     eventually(lambda: all(gap["until"] for gap in trial.gaps()))
     trial.kept, trial.lost = trial.witness.audit(ledger.url)
     print(f"{trial.kept} events stored once and {trial.lost} inside gaps; {len(answers)} requests answered")
-    assert (failures, len(answers) > 100) == ([], True)
+    assert not failures and len(answers) > 100, failures[:10]
     pods = [each for each in from_api(ledger.url, "objects") if each["kind"] == "Pod"]
     assert {each["name"] for each in pods} == set(map(name_of, kube.pods())), "a pod was made in vain"
     assert ledger.json("verify")["ok"]
