@@ -1,11 +1,19 @@
 """Real servers for any test, and their logs in the report of one that fails."""
 
+import sys
+
 import pytest
+import structlog
 
 from tests.support.nats import BUILDS, NatsServer
 from tests.support.postgres import running_postgres
 
 EVIDENCE = pytest.StashKey[dict]()
+
+
+def pytest_configure():
+    # Services run in this process, and their logs must not end up in the output of a command that does too.
+    structlog.configure(logger_factory=structlog.PrintLoggerFactory(sys.__stderr__))
 
 
 def pytest_addoption(parser):

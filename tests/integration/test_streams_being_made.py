@@ -36,9 +36,14 @@ async def test_one_service_reads_a_stream_while_another_makes_it(nats_server, wh
         stream = getattr(maker.subjects, name)
         with suppress(*BUS_ERRORS):
             await maker.jetstream.delete_stream(stream)
+        created = 0
         for _ in range(200):
             made = asyncio.create_task(maker.jetstream.add_stream(name=stream))
             outcomes = await asyncio.gather(made, *(read_until(made, bus) for bus in readers), return_exceptions=True)
             assert nats_server.running
             assert outcomes[1:] == [None] * len(readers)
-            await maker.jetstream.delete_stream(stream)
+            # The server may refuse a stream while it is still removing the last one's folder.
+            if made.exception() is None:
+                created += 1
+                await maker.jetstream.delete_stream(stream)
+        assert created > 150

@@ -38,6 +38,7 @@ HEADER_BYTES = 2048
 IN_FLIGHT = 64
 NO_ROOM = 10047
 OVER_STREAM_LIMIT = 10054
+DELETION_SECONDS = 0.5
 STREAM_OWNER = "store"
 """The only service that may change or delete the stream, because it knows which events are saved."""
 _CREATED = re.compile(r"rayledger-created=(\d+)")
@@ -96,6 +97,7 @@ class Bus:
         self.heartbeat_sent_at: datetime | None = None
         self.on_reconnect: set[Callable[[], None]] = set()
         self._beat_stream_checked = -1
+        self._has_seen_stream = False
         self._settings = settings
         self._last_error = ""
 
@@ -178,6 +180,9 @@ class Bus:
         try:
             info = await self.stream_info(self.subjects.stream)
         except NotFoundError:
+            if self._has_seen_stream:
+                # It is being deleted. nats-server would remove the files of a new one along with the old.
+                await asyncio.sleep(DELETION_SECONDS)
             await self.add_stream(
                 name=self.subjects.stream,
                 subjects=self.subjects.stored,
@@ -186,7 +191,7 @@ class Bus:
                 max_bytes=self._settings.stream_max_megabytes << 20,
             )
             info = await self.stream_info(self.subjects.stream)
-        created = _created(info)
+        created, self._has_seen_stream = _created(info), True
         if self.service == STREAM_OWNER:
             await self._maintain(info.config, created)
         return StreamState(created, info.state.first_seq, info.state.last_seq)
