@@ -17,10 +17,13 @@ STREAM = 1772373000000000
 FOLDER = Path(__file__).parent.parent / "recordings"
 
 
+def evidence_in(stored):
+    """What diagnoses read. What they concluded is left out, so that it cannot be relied on."""
+    return [each.event for each in stored if not isinstance(each.event.data, IncidentChanged | Checkpoint)]
+
+
 def save(file, events):
-    """Keeps what diagnoses read. What they concluded is left out, so that it cannot be relied on."""
-    kept = (each.event for each in events if not isinstance(each.event.data, IncidentChanged | Checkpoint))
-    file.write_bytes(lzma.compress(b"\n".join(event.encode() for event in kept)))
+    file.write_bytes(lzma.compress(b"\n".join(event.encode() for event in evidence_in(events))))
 
 
 def load(name):

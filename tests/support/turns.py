@@ -1,10 +1,11 @@
 """File locks by which every pytest process on the machine shares the one cluster."""
 
 import fcntl
+import os
 import time
 from contextlib import ExitStack, contextmanager
 
-SLOTS = 2
+SLOTS = int(os.environ.get("CLUSTER_TEST_SLOTS", "2"))
 
 
 @contextmanager
