@@ -1,4 +1,4 @@
-"""Plays the cases of the corpus that follow an incident's advice. `python -m tests.corpus record` plays and saves any."""
+"""Plays the cases of the corpus that follow an incident's advice. With RECORD_CORPUS set, it plays and saves any."""
 
 import os
 from contextlib import closing

@@ -1,4 +1,4 @@
-"""Manifests for cases. Each Ray object is named "ray", and its pods have the files of `code` at /apps, on PYTHONPATH."""
+"""Manifests for cases. Each Ray object is named "ray". Its pods have the files of `code` at /apps, on PYTHONPATH."""
 
 from textwrap import dedent
 
