@@ -11,6 +11,7 @@ from rayledger_proto.decisions import Acted, Checkpoint, Decided, Lagged, TermBe
 from rayledger_proto.deliveries import DeliveryAttempted
 from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import IncidentChanged
+from rayledger_proto.inspections import ClusterInspected, RayLogsInspected, ServeInspected
 from rayledger_proto.jobs import JobProbed
 from rayledger_proto.observations import ObjectObserved, SnapshotBegan, SnapshotEnded
 from rayledger_proto.probes import ContainerCaptured, HeadProbed
@@ -26,6 +27,9 @@ PAYLOADS: dict[str, type[Payload]] = {
         HeadProbed,
         JobProbed,
         ContainerCaptured,
+        ServeInspected,
+        ClusterInspected,
+        RayLogsInspected,
         TermBegan,
         Lagged,
         Decided,

@@ -51,6 +51,8 @@ class Demand(Model):
 
     resources: dict[str, float]
     count: int
+    bundles: bool = False
+    """Whether these are the bundles of placement groups."""
 
 
 class MemoryKill(Model):
@@ -59,6 +61,7 @@ class MemoryKill(Model):
     victim: str
     ip: str = ""
     message: str = ""
+    killed_at: Time | None = None
 
 
 class HeadProbed(Payload):

@@ -11,7 +11,7 @@ from functools import cached_property
 from rayledger_core.diagnosis.timer import Timer
 from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.state import HeadProbe, KubeObject, Pod, RayCluster, RayJob, RayObject, RayService, Service, View
-from rayledger_core.state.history.records import Edit, History, LogTail, TerminationRecord
+from rayledger_core.state.history.records import Edit, History, Inspection, LogTail, TerminationRecord
 from rayledger_core.state.history.terminations import is_down
 from rayledger_core.state.rollout import Rollout
 from rayledger_core.state.serve import serve_state, serves
@@ -152,6 +152,11 @@ class OwnerContext:
     def rolling_out(self) -> bool:
         return self.is_service and len(self.clusters) == 2
 
+    def inspection(self, cluster: str) -> Inspection:
+        """The last that was seen inside the cluster of that name, even if it is gone. A job may have borrowed it."""
+        borrowed = self.view.objects.named("RayCluster", self.ref.namespace, cluster)
+        return self.view.history.of(top_owner(self.view, borrowed or self.obj).uid).inspection(cluster)
+
     def last_edit(self, *parts: str) -> Edit | None:
         """The last edit that changed a spec hash whose name begins with one of `parts`, or with none given, any."""
         edits = reversed(self.history.edits)
@@ -238,6 +243,13 @@ class ClusterContext:
     @cached_property
     def probe(self) -> HeadProbe | None:
         return self.view.probe(self.obj) if self.head_started else None
+
+    @cached_property
+    def inspection(self) -> Inspection:
+        """What was seen inside Ray. What an earlier run of the head said of the present is left out."""
+        found, head = self.owner.inspection(self.name), self.head
+        current = head and self.head_started and found.head_run == (head.uid, head.restarts)
+        return found if current else found.past_only()
 
     @cached_property
     def serve(self) -> ServeState | None:

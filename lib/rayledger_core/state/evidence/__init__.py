@@ -7,10 +7,18 @@ from typing import Any
 
 from rayledger_core.state.evidence.container_captures import ContainerCaptures
 from rayledger_core.state.evidence.head_probes import HeadProbes
+from rayledger_core.state.evidence.inspections import ClusterInspections, RayLogInspections, ServeInspections
 from rayledger_core.state.evidence.job_probes import JobProbes
 from rayledger_core.state.evidence.source import EvidenceSource
 from rayledger_proto.base import Payload
 
-_TABLE: tuple[EvidenceSource[Any], ...] = (HeadProbes(), JobProbes(), ContainerCaptures())
+_TABLE: tuple[EvidenceSource[Any], ...] = (
+    HeadProbes(),
+    JobProbes(),
+    ContainerCaptures(),
+    ServeInspections(),
+    ClusterInspections(),
+    RayLogInspections(),
+)
 
 EVIDENCE_SOURCES: dict[type[Payload], EvidenceSource[Any]] = {source.payload_type: source for source in _TABLE}

@@ -63,8 +63,8 @@ def _record_answer(history: History, answer: HeadProbed, when: Timestamped, *, k
 
 def _record_memory_kills(history: History, answer: HeadProbed, when: Timestamped) -> None:
     for kill in answer.memory_kills:
-        if (key := digest(kill.model_dump())) not in history.kills_reported:
-            new = MemoryKillRecord(**dict(when), victim=kill.victim, ip=kill.ip, message=kill.message[:600])
+        if (key := digest(kill.model_dump(exclude={"killed_at"}))) not in history.kills_reported:
+            new = MemoryKillRecord(**dict(when), **dict(kill) | {"message": kill.message[:600]})
             history.memory_kills = [*history.memory_kills, new][-KILLS_KEPT:]
             history.kills_reported = [*history.kills_reported, key][-8 * KILLS_KEPT :]
 

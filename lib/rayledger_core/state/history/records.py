@@ -5,7 +5,7 @@ Every list is bounded, and nothing depends on the order of a dict.
 
 from datetime import timedelta
 from enum import StrEnum
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
 from pydantic import BaseModel
 
@@ -13,7 +13,24 @@ from rayledger_core.state.coverage import is_only_noticed
 from rayledger_core.state.restoring import stored_as
 from rayledger_proto.base import Model, Position, Ref, Time
 from rayledger_proto.envelope import Stored
+from rayledger_proto.inspections import (
+    Capacity,
+    DeadActor,
+    DeadNode,
+    FailedTasks,
+    LogExcerpt,
+    NodeHolder,
+    PendingActors,
+    PendingTasks,
+    PlacementGroup,
+    Replica,
+    RuntimeEnv,
+    ServeInspected,
+    UnreadLog,
+)
 from rayledger_proto.jobs import JobState
+
+T = TypeVar("T", bound=Model)
 
 ERRORS_KEPT_FOR = timedelta(hours=1)
 MESSAGE_KEPT = 2000
@@ -105,6 +122,7 @@ class MemoryKillRecord(Timestamped):
     victim: str
     ip: str = ""
     message: str = ""
+    killed_at: Time | None = None
 
 
 class AppHistory(BaseModel):
@@ -172,6 +190,56 @@ class JobFailure(Timestamped):
     """The incident that was open at the time."""
 
 
+class Reported(Timestamped, Generic[T]):
+    """Something that Ray reported. `at` is when it first did, which may be well after it happened."""
+
+    item: T
+
+
+class LostReplica(Timestamped):
+    """A replica that Serve stopped listing. `at` is when it was first seen not to run."""
+
+    app: str
+    deployment: str
+    replica: Replica
+    ran: bool = False
+    """Whether it was ever seen to run."""
+    status: str = ""
+    trigger: str = ""
+    """Its deployment's status and status trigger at that time."""
+
+
+class Inspection(BaseModel):
+    """What is known of the inside of one cluster. Lists are oldest first."""
+
+    cluster: str = ""
+    head_run: tuple[str, int] = ("", 0)
+    """The UID and restart count of the head that last answered."""
+
+    dead_actors: list[Reported[DeadActor]] = []
+    failed_tasks: list[Reported[FailedTasks]] = []
+    dead_nodes: list[Reported[DeadNode]] = []
+    lost_replicas: list[LostReplica] = []
+    excerpts: list[Reported[LogExcerpt]] = []
+
+    # The rest describes the present, and so holds only for `head_run`.
+    serve: Reported[ServeInspected] | None = None
+    pending_actors: list[Reported[PendingActors]] = []
+    pending_tasks: list[Reported[PendingTasks]] = []
+    placement_groups: list[Reported[PlacementGroup]] = []
+    runtime_envs: list[Reported[RuntimeEnv]] = []
+    node_holders: list[Reported[NodeHolder]] = []
+    capacity: Reported[Capacity] | None = None
+    """As of the last time that something was wrong."""
+    unread_logs: list[Reported[UnreadLog]] = []
+    unavailable: dict[str, str] = {}
+
+    def past_only(self) -> "Inspection":
+        """What still holds once the head has restarted."""
+        past = ("cluster", "dead_actors", "failed_tasks", "dead_nodes", "lost_replicas", "excerpts")
+        return Inspection(**{name: getattr(self, name) for name in past})
+
+
 class History(BaseModel):
     """Of one RayCluster, RayService or RayJob, or of the operator."""
 
@@ -214,6 +282,12 @@ class History(BaseModel):
 
     job: LastJobState | None = None
     job_failure: JobFailure | None = None
+
+    inspections: list[Inspection] = []
+    """Of a top-level object's latest clusters. They are kept here because a job's cluster is soon gone."""
+
+    def inspection(self, cluster: str) -> Inspection:
+        return next((each for each in self.inspections if each.cluster == cluster), None) or Inspection(cluster=cluster)
 
 
 class ProjectionError(Timestamped):
