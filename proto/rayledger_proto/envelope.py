@@ -15,6 +15,7 @@ from rayledger_proto.inspections import ClusterInspected, RayLogsInspected, Serv
 from rayledger_proto.jobs import JobProbed
 from rayledger_proto.observations import ObjectObserved, SnapshotBegan, SnapshotEnded
 from rayledger_proto.probes import ContainerCaptured, HeadProbed
+from rayledger_proto.requests import RequestsProbed
 
 CONTENT_TYPE = "application/cloudevents+json"
 
@@ -26,6 +27,7 @@ PAYLOADS: dict[str, type[Payload]] = {
         SnapshotEnded,
         HeadProbed,
         JobProbed,
+        RequestsProbed,
         ContainerCaptured,
         ServeInspected,
         ClusterInspected,

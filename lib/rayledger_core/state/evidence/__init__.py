@@ -9,12 +9,14 @@ from rayledger_core.state.evidence.container_captures import ContainerCaptures
 from rayledger_core.state.evidence.head_probes import HeadProbes
 from rayledger_core.state.evidence.inspections import ClusterInspections, RayLogInspections, ServeInspections
 from rayledger_core.state.evidence.job_probes import JobProbes
+from rayledger_core.state.evidence.request_probes import RequestProbes
 from rayledger_core.state.evidence.source import EvidenceSource
 from rayledger_proto.base import Payload
 
 _TABLE: tuple[EvidenceSource[Any], ...] = (
     HeadProbes(),
     JobProbes(),
+    RequestProbes(),
     ContainerCaptures(),
     ServeInspections(),
     ClusterInspections(),

@@ -31,6 +31,7 @@ from rayledger_proto.inspections import (
 from rayledger_proto.jobs import JobState
 
 T = TypeVar("T", bound=Model)
+from rayledger_proto.requests import RequestPeriod
 
 ERRORS_KEPT_FOR = timedelta(hours=1)
 MESSAGE_KEPT = 2000
@@ -240,6 +241,13 @@ class Inspection(BaseModel):
         return Inspection(**{name: getattr(self, name) for name in past})
 
 
+class RequestRecord(Timestamped):
+    """The requests of one period, on the cluster with this name."""
+
+    cluster: str
+    period: RequestPeriod
+
+
 class History(BaseModel):
     """Of one RayCluster, RayService or RayJob, or of the operator."""
 
@@ -272,6 +280,8 @@ class History(BaseModel):
     kills_reported: list[str] = []
     """Digests of the kills that were recorded, since Ray reports each one again and again."""
 
+    requests: list[RequestRecord] = []
+    """Of a RayService, oldest first. Older periods are merged."""
     endpoint_lost: Timestamped | None = None
     """When the serve Service last had a ready endpoint."""
     cluster_lost: TerminationRecord | None = None

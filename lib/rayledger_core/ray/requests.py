@@ -1,0 +1,165 @@
+"""Arithmetic on Serve's request figures: what each status means, and sums over periods."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from rayledger_core.kube.text import counted
+from rayledger_proto.requests import AppRequests, DeploymentLoad, Protocol, RequestPeriod
+
+
+class Outcome(Enum):
+    SUCCEEDED = auto()
+    CLIENT_ERROR = auto()
+    SERVER_ERROR = auto()
+    UNAVAILABLE = auto()
+    """Refused, as Serve does when a queue is full or a deployment has failed."""
+    TIMED_OUT = auto()
+    DISCONNECTED = auto()
+
+
+_OUTCOMES = {
+    "OK": Outcome.SUCCEEDED,
+    **dict.fromkeys(("INTERNAL", "UNKNOWN", "DATA_LOSS", "1011"), Outcome.SERVER_ERROR),
+    **dict.fromkeys(("503", "UNAVAILABLE", "RESOURCE_EXHAUSTED"), Outcome.UNAVAILABLE),
+    **dict.fromkeys(("408", "DEADLINE_EXCEEDED"), Outcome.TIMED_OUT),
+    **dict.fromkeys(("499", "CANCELLED"), Outcome.DISCONNECTED),
+}
+
+
+def outcome_of(status: str) -> Outcome:
+    if status in _OUTCOMES:
+        return _OUTCOMES[status]
+    if not status.isdecimal():
+        return Outcome.CLIENT_ERROR
+    # Four digits are the code with which a WebSocket was closed.
+    by_class = {"4": Outcome.CLIENT_ERROR, "5": Outcome.SERVER_ERROR} if len(status) == 3 else {}
+    return by_class.get(status[0], Outcome.SUCCEEDED)
+
+
+@dataclass(frozen=True)
+class Figures:
+    """A sum of requests that ended."""
+
+    statuses: Counter[str] = field(default_factory=Counter)
+    milliseconds: Counter[str] = field(default_factory=Counter)
+    latency: Counter[str] = field(default_factory=Counter)
+
+    @staticmethod
+    def of(rows: Iterable[AppRequests]) -> "Figures":
+        figures = Figures()
+        for row in rows:
+            figures.statuses.update(row.statuses)
+            figures.milliseconds.update(row.milliseconds)
+            figures.latency.update(row.latency)
+        return figures
+
+    def count(self, *outcomes: Outcome) -> int:
+        return sum(n for status, n in self.statuses.items() if outcome_of(status) in outcomes)
+
+    @property
+    def total(self) -> int:
+        return self.statuses.total()
+
+    @property
+    def succeeded(self) -> int:
+        return self.count(Outcome.SUCCEEDED)
+
+    @property
+    def client_errors(self) -> int:
+        return self.count(Outcome.CLIENT_ERROR)
+
+    @property
+    def errors(self) -> int:
+        """5xx, and the like in gRPC."""
+        return self.count(Outcome.SERVER_ERROR, Outcome.UNAVAILABLE)
+
+    @property
+    def unanswered(self) -> int:
+        """Serve's time-out ended them, or the caller left."""
+        return self.count(Outcome.TIMED_OUT, Outcome.DISCONNECTED)
+
+    @property
+    def failed(self) -> int:
+        return self.errors + self.unanswered
+
+    @property
+    def failed_share(self) -> float:
+        return self.failed / self.total if self.total else 0.0
+
+    def mean_seconds(self, *outcomes: Outcome) -> float:
+        spent = sum(n for status, n in self.milliseconds.items() if outcome_of(status) in outcomes)
+        return spent / 1000 / max(self.count(*outcomes), 1)
+
+    def quantile_seconds(self, quantile: float) -> float | None:
+        """The bound of the bucket that holds this quantile of the successful requests. It may be infinite."""
+        rest = quantile * self.latency.total()
+        for bound in sorted(self.latency, key=float):
+            rest -= self.latency[bound]
+            if rest <= 0:
+                return float(bound) / 1000
+        return None
+
+    def __str__(self) -> str:
+        """Such as "96% of 1,240 requests failed"."""
+        total, failed = self.total, self.failed
+        if total < 2:
+            return (
+                f"{counted(total, 'request')} {'failed' if failed else 'was answered'}" if total else "no request ended"
+            )
+        if failed in (0, total):
+            return f"all {total:,} requests {'failed' if failed else 'were answered'}"
+        return f"{percent(failed / total) if failed >= 10 else failed} of {total:,} requests failed"
+
+
+def percent(share: float) -> str:
+    """Never rounds to none or to all."""
+    if 0 < share < 0.01:
+        return f"{share:.1%}" if share >= 0.001 else "under 0.1%"
+    return f"{min(share, 0.99) if share < 1 else 1:.0%}"
+
+
+def figures_of(periods: Iterable[RequestPeriod], apps: Collection[str] | None = None) -> Figures:
+    """Of these applications, or of all. Requests that matched none count only if `apps` holds the empty name."""
+    rows = (row for period in periods for row in period.apps)
+    return Figures.of(row for row in rows if (row.app if apps is None else row.app in apps))
+
+
+def is_idle(period: RequestPeriod) -> bool:
+    return not (period.apps or period.open or period.lost)
+
+
+def merged(periods: Sequence[RequestPeriod]) -> RequestPeriod:
+    """Consecutive periods of one cluster as one: the sum of their counts, and the gauges of the last."""
+    rows: dict[tuple[str, Protocol], list[AppRequests]] = {}
+    errors: Counter[tuple[str, str]] = Counter()
+    for period in periods:
+        for row in period.apps:
+            rows.setdefault((row.app, row.protocol), []).append(row)
+        errors.update({(each.app, each.deployment): each.errors for each in period.deployments if each.errors})
+    last = periods[-1]
+    loads = {(each.app, each.deployment): each for each in last.deployments}
+    for (app, name), count in errors.items():
+        load = loads.get((app, name)) or DeploymentLoad(app=app, deployment=name)
+        loads[app, name] = load.model_copy(update={"errors": count})
+    return RequestPeriod(
+        since=periods[0].since,
+        until=last.until,
+        apps=tuple(as_row(*key, Figures.of(rows[key])) for key in sorted(rows)),
+        deployments=tuple(loads[key] for key in sorted(loads)),
+        open=last.open,
+        lost=sum(period.lost for period in periods),
+        unread=last.unread,
+        pods=last.pods,
+    )
+
+
+def as_row(app: str, protocol: Protocol, figures: Figures) -> AppRequests:
+    return AppRequests(
+        app=app,
+        protocol=protocol,
+        statuses=dict(sorted(figures.statuses.items())),
+        milliseconds=dict(sorted(figures.milliseconds.items())),
+        latency={bound: figures.latency[bound] for bound in sorted(figures.latency, key=float)},
+    )
