@@ -6,7 +6,7 @@ from rayledger_proto.base import Basis, Model, Payload, Position, Ref, Time
 
 Severity = Literal["critical", "warning", "info"]
 Blame = Literal["user", "platform", "unknown"]
-CLAIM_FIELDS = ("impact", "cause", "stuck", "progress", "effects")
+CLAIM_FIELDS = ("impact", "cause", "suspects", "stuck", "progress", "effects")
 """The fields of an incident that hold claims."""
 
 
@@ -63,6 +63,8 @@ class Incident(Model):
     impact: tuple[Claim, ...] = ()
     cause: tuple[Claim, ...] = ()
     """The chain of causes, earliest first."""
+    suspects: tuple[Claim, ...] = ()
+    """What else was abnormal or had changed, the likeliest cause first. None of it is established as the cause."""
     stuck: tuple[Claim, ...] = ()
     """Why waiting will not help."""
     progress: tuple[Claim, ...] = ()

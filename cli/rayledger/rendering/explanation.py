@@ -111,6 +111,7 @@ def _incident(answer: Explanation, incident: Incident, source: str) -> None:
     _lines("Summary", [incident.summary])
     _claims("Impact", incident.impact)
     _claims("Cause", incident.cause)
+    _claims("Suspects", incident.suspects)
     _claims("Stuck" if is_open else "Was stuck", incident.stuck)
     _claims("Now" if is_open else "Then", incident.progress)
     _claims("Effects", incident.effects)

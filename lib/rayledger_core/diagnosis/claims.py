@@ -6,7 +6,6 @@ from typing import Protocol
 
 from rayledger_core.diagnosis.text import error_line, outline_line
 from rayledger_core.kube.text import clock
-from rayledger_core.masking.outlines import outline
 from rayledger_core.state import RayJob, RayObject
 from rayledger_core.state.history.records import LogTail, Timestamped
 from rayledger_proto.base import Position
@@ -46,7 +45,7 @@ def quoted(
 ) -> Claim:
     """A claim that quotes log data, which goes only into its `output`. `pick` chooses one line of the text."""
     claim, line = seen(f"{lead}: {outline_line(text, pick)}", *evidence, at=at), pick(text)
-    return claim if line == pick(outline(text)) else claim.model_copy(update={"output": line})
+    return claim if line in claim.text else claim.model_copy(update={"output": line})
 
 
 def from_status(claim: Claim, owner: RayObject) -> Claim:

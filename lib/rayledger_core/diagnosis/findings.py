@@ -48,6 +48,7 @@ class Finding:
     command: str = ""
     prevention: str = ""
     impact: tuple[Claim, ...] = ()
+    suspects: tuple[Claim, ...] = ()
     stuck: tuple[Claim, ...] = ()
     progress: tuple[Claim, ...] = ()
     effects: tuple[Claim, ...] = ()

@@ -1,18 +1,12 @@
 """Phrases that the rules share."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping
 
+from rayledger_core.diagnosis.errors import LONGEST_ERROR, innermost_error
 from rayledger_core.kube.text import COLOUR, brief, counted, some
 from rayledger_core.masking.outlines import OMITTED, outline
 from rayledger_core.state import KubeObject
 from rayledger_proto.base import Ref
-
-_EXCEPTION = re.compile(r"[\w.]*(?:Error|Exception)\b[\w()]*: ?\S")
-# Ray's C++ checks open with a request to report a bug, whatever the cause.
-_PREAMBLE = re.compile(r"^.*(?:Status not OK|Check failed): ")
-_COMPLAINT = re.compile(r"error|fail|fatal|panic|not found|no such|denied|cannot|refused", re.IGNORECASE)
-_FRAME = re.compile(r'^  File "([^"]+)", (line \d+)', re.MULTILINE)
 
 
 def name_writer(manager: str) -> str:
@@ -32,19 +26,19 @@ def amounts(resources: Mapping[str, float]) -> str:
 
 
 def error_line(text: str) -> str:
-    """The line of a log or a traceback that is likeliest to name the fault."""
-    lines = [line.strip() for line in COLOUR.sub("", text).splitlines() if line.strip()][::-1]
-    for matches in (_EXCEPTION.match, _EXCEPTION.search, _COMPLAINT.search):
-        if found := next((line for line in lines if matches(line[:1000])), None):
-            return brief(_PREAMBLE.sub("", found), 240)
-    return brief(lines[0], 240) if lines else ""
+    """The innermost error of a traceback or a message, or else its last line. For a log, see `bearing_on_failure`."""
+    if error := innermost_error(text):
+        return error.line
+    return brief(COLOUR.sub("", text).strip().rpartition("\n")[2], LONGEST_ERROR)
 
 
 def outline_line(text: str, pick: Callable[[str], str] = error_line) -> str:
     """What may be said of log data outside `Claim.output`: a line of its outline, and where that was raised."""
-    kept = outline(text)
-    line, frames = pick(kept), _FRAME.findall(kept)
-    return f"{line} ({', '.join(frames[-1])})" if frames and _EXCEPTION.search(line) else line or OMITTED
+    error = innermost_error(text)
+    if error and pick is error_line:
+        return error.outline or OMITTED
+    line = pick(outline(text)) or OMITTED
+    return f"{line} ({error.place})" if error and error.place else line
 
 
 def kubectl(verb: str, target: Ref, *flags: str) -> str:

@@ -43,6 +43,10 @@ _FRAME = re.compile(
     r"line (?P<line>\d{1,6})(?:, in (?P<function><[a-z]{1,12}>|[A-Za-z_][\w.]{0,99}))?"
 )
 
+_LIBRARY_FRAME = '  File "lib/'
+_LIBRARY = re.compile(r"(?:site|dist)-packages/|/lib/python\d|^lib/[^/]+$|\.pyx$|^<frozen ")
+
+_NAME = r"[A-Za-z_]\w{0,63}"
 _PROGRAM = r"(?:bash|sh|curl|wget|grep|python3?|pip|uv|ray|serve)"
 _PROCESS = r"(?:gcs_server|raylet|dashboard|dashboard_agent|runtime_env_agent|monitor|log_monitor|ray_client_server)"
 _ADDRESS = r"(?:[\d.]{7,15}|\[[0-9a-f:]{2,39}\]):\d{1,5}"
@@ -51,6 +55,15 @@ _FIELDS = (
     rf"No module named '{_MODULE}'",
     rf"cannot import name '{_MODULE}' from '{_MODULE}'",
     rf"module '{_MODULE}' has no attribute '{_MODULE}'",
+    rf"'{_NAME}' object has no attribute '{_NAME}'",
+    rf"name '{_NAME}' is not defined",
+    rf"(?:unexpected keyword argument|missing \d required positional arguments?:) '{_NAME}'",
+    r"(?<=KeyError: )'[A-Z]{1,20}(?:_[A-Z]{1,20}){1,5}'",
+    r"(?:[Nn]o such option:?|Invalid value for) '?--[a-z]{1,20}(?:[_-][a-z]{1,20}){0,6}'?",
+    r"^(?:Ray|Python): \d{1,2}\.\d{1,3}\.\d{1,3}",
+    r"Worker exit type: (?:SYSTEM_ERROR|INTENDED_SYSTEM_EXIT|USER_ERROR|INTENDED_USER_EXIT|NODE_OUT_OF_MEMORY)",
+    r"RAY_(?:USE_TLS|TLS_SERVER_CERT|TLS_SERVER_KEY|TLS_CA_CERT)",
+    r"^(?:Error|socket\.gaierror|socket\.timeout)(?=: )",
     r"No matching distribution found for [A-Za-z][\w.-]{0,63}(?:[=<>~]=\d{1,4}(?:\.\d{1,4}){0,3})?(?= |$)",
     r"Job entrypoint command failed with exit code -?\d{1,3}",
     r"(?:returned non-zero exit status|exit status|(?:terminated with |exited with )?exit code) -?\d{1,3}",
@@ -105,6 +118,22 @@ The container could not be located when the pod was deleted
 The container could not be located when the pod was terminated
 PostStartHook failed|PreStopHook failed|panic|invalid memory address or nil pointer dereference|index out of range
 assignment to entry in nil map|wait-gcs-ready|cannot resolve|cannot connect|fails its check
+During handling of the above exception|The above exception was the direct cause|Exception ignored|Fatal Python error
+error raised in its creation task|The actor is dead because|its worker process has died|its owner has died
+all references to the actor were removed|it was killed by `ray.kill`|was started with|read-only file system
+operation not permitted|uid not found|/dev/shm|bus error|shared memory|disk quota exceeded|local disk is full
+found no NVIDIA driver|no CUDA GPUs are available|libcuda|object store memory|running low on memory
+cannot allocate memory|address already in use|is trying to use a port number|no matching distribution found
+could not open requirements file|invalid requirement|conflicting dependencies|no solution found when resolving
+was not found in the package registry|ResolvePackageNotFound|PackagesNotFoundError|could not install packages
+requires a different Python|failed to fetch|BadZipFile|is not a zip file|is not a valid URI|only .zip|failed to download
+invalid protocol|must be an existing directory|package size|no module named|cannot import name|undefined symbol
+binary incompatibility|cannot open shared object file|NOAUTH|WRONGPASS|ProxyError|cannot connect to proxy
+unable to connect to proxy|no such option|unexpected extra argument|invalid value for|requires an argument
+does not take a value|unrecognized arguments|the following arguments are required|illegal instruction
+too many open files|can't start new thread|resource temporarily unavailable|unable to locate credentials
+NoCredentialsError|DefaultCredentialsError|is forbidden|could not serialize|cannot pickle|PicklingError
+missing a reconfigure method|user_config specified|can't open file|No available agent to submit job
 """
 _FIXED = "|".join(map(re.escape, sorted(re.split(r"[|\n]", _PHRASES.strip()), key=len, reverse=True)))
 _KEPT = re.compile(
@@ -118,6 +147,11 @@ def outline(text: str) -> str:
     A cut within a line is marked, and a line with nothing to keep is dropped. Outlining again changes nothing.
     """
     return _cached_outline(text) if len(text) <= _LONGEST_CACHED else _outline(text)
+
+
+def is_library(path: str) -> bool:
+    """Whether a traceback's file is Python's or an installed package's. An outline puts those in `lib/`."""
+    return _LIBRARY.search(path) is not None
 
 
 def outline_of_command(ran: str, written: str) -> str:
@@ -136,10 +170,14 @@ def _outline(text: str) -> str:
     kept: list[str] = []
     for line in _COLOUR.sub("", text).splitlines():
         if (line := _outline_line(line)) and line not in kept[-1:]:
+            # Of a run of frames in libraries, the last says enough.
+            if line.startswith(_LIBRARY_FRAME) and kept and kept[-1].startswith(_LIBRARY_FRAME):
+                kept.pop()
             kept.append(line)
     if len(kept) > FIRST_LINES + LAST_LINES:
         first, last = kept[:FIRST_LINES], kept[-LAST_LINES:]
-        kept = first + last[last[0] == first[-1] :]
+        merged = last[0] == first[-1] or all(each.startswith(_LIBRARY_FRAME) for each in (first[-1], last[0]))
+        kept = first + last[merged:]
     return "\n".join(kept) or OMITTED
 
 
@@ -157,7 +195,8 @@ def _cut_once(line: str) -> str:
     line = line.strip()
     if frame := _FRAME.fullmatch(line):
         function = f", in {frame['function']}" if frame["function"] else ""
-        return f'  File "{frame["file"]}", line {frame["line"]}{function}'
+        folder = "lib/" if is_library(line.split('"')[1]) else ""
+        return f'  File "{folder}{frame["file"]}", line {frame["line"]}{function}'
     parts: list[str] = []
     at = 0
     for found in _KEPT.finditer(line):

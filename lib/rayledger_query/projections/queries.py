@@ -15,7 +15,7 @@ from rayledger_core.state.coverage import as_unconfirmed
 from rayledger_proto.base import Position, Ref
 from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
-from rayledger_proto.incidents import Incident
+from rayledger_proto.incidents import CLAIM_FIELDS, Incident
 from rayledger_query.freshness import Freshness, WatchScope, freshness_of, why_state_is_unknown
 from rayledger_query.incidents import IncidentRevision
 from rayledger_query.ledger import EventQuery, LedgerHead, ObjectQuery, RecordedObject
@@ -247,7 +247,7 @@ def _history(context: QueryContext, family: FamilyProjection, log: IncidentProje
 async def _evidence(
     ledger: AsyncLedger, family: FamilyProjection, incident: Incident, times: TimeRange
 ) -> list[tuple[Stored, list[Entry]]]:
-    claims = (*incident.impact, *incident.cause, *incident.stuck, *incident.progress, *incident.effects)
+    claims = [claim for name in CLAIM_FIELDS for claim in getattr(incident, name)]
     cited = sorted({*incident.evidence, *(position for claim in claims for position in claim.evidence)})
     # A log is often saved only after the diagnosis was made, which then cannot cite it.
     saved = (each for each in family.entries if each.kind == "log-captured" and each.tone != "routine")

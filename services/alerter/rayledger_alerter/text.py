@@ -44,7 +44,7 @@ def compose_alert(
 ) -> Alert:
     if not logs:
         lead, *others = map(without_output, (lead, *others))
-    output = dict.fromkeys(claim.output for each in (lead, *others) for claim in each.cause if claim.output)
+    output = dict.fromkeys(claim.output for each in (lead, *others) for claim in _causes(each) if claim.output)
     effects = [f"{describe_owner(each.owner)}: {each.summary}" for each in others]
     effects += [each.text for each in lead.effects]
     if len(effects) > MAX_EFFECTS:
@@ -64,7 +64,7 @@ def compose_alert(
         summary=_line(lead.summary, 300),
         impact=_claims_text(lead.impact) or _line(lead.summary),
         since=min(each.since or each.opened_at for each in (lead, *others)),
-        cause=_claims_text(lead.cause) or "Not known yet.",
+        cause=_claims_text(_causes(lead)) or "Not known yet.",
         effects=tuple(_line(each, 300) for each in effects),
         output=_line(" | ".join(output)),
         remedy=_line(lead.remedy),
@@ -74,6 +74,11 @@ def compose_alert(
         why=shlex.join(["rayledger", *arguments, *server]),
         page=f"{config.server.rstrip('/')}/ui/{page}" if config.server else "",
     )
+
+
+def _causes(incident: Incident) -> tuple[Claim, ...]:
+    suspects = (each.model_copy(update={"text": f"Suspect: {each.text}"}) for each in incident.suspects[:1])
+    return (*incident.cause, *suspects)
 
 
 def without_logs(alert: Alert) -> Alert:

@@ -82,6 +82,7 @@ def _causes(data: PostmortemData) -> Iterator[str]:
     yield numbered(map(_claim, links)) or "No cause was established."
     others = [each for each in data.related if each is not parent]
     for title, items in (
+        ("Suspects, the likeliest first", [_claim(each) for each in incident.suspects]),
         ("Why it did not mend by itself", [_claim(each) for each in incident.stuck]),
         ("What was being done", [_claim(each) for each in incident.progress]),
         ("Effects, not causes", [_claim(each) for each in incident.effects]),

@@ -19,7 +19,7 @@ RECORDINGS = [
     pytest.param(path.name.removesuffix(".jsonl.xz"), marks=[] if path.name in QUICK else pytest.mark.full)
     for path in sorted(FOLDER.glob("*.jsonl.xz"))
 ]
-CLAIMS = ("impact", "cause", "stuck", "progress", "effects")
+CLAIMS = ("impact", "cause", "suspects", "stuck", "progress", "effects")
 
 
 def outlined(event):
