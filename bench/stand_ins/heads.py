@@ -1,4 +1,7 @@
-"""A stand-in for every head's dashboard and Serve proxy. Apps run, and jobs succeed, as soon as they are sent."""
+"""A stand-in for every head's dashboard, Serve proxy and metrics port.
+
+Apps run, and jobs succeed, as soon as they are sent. No service has traffic.
+"""
 
 import asyncio
 import time
@@ -12,7 +15,7 @@ from bench.stand_ins import replies
 from rayledger_proto.base import Json
 from tests.support.stand_ins import APPLICATIONS
 
-PORTS = (8265, 8000)
+PORTS = (8265, 8000, 8080)
 JOBS = "/api/jobs/"
 
 
@@ -35,6 +38,8 @@ class Heads:
         address, path = request.get_extra_info("sockname")[0], request.path
         if path == "/-/healthz":
             return web.Response(text="success")
+        if path == "/metrics":
+            return web.Response(text="")
         if path.startswith("/stand-in/"):
             return _json(self._control(*path.split("/")[2:]))
         head = self._heads[address]

@@ -11,6 +11,7 @@ from rayledger_prober.head_poller import HeadPollers
 from rayledger_prober.jobs.poller import JobPollers
 from rayledger_prober.logs.capturer import LogCapturer
 from rayledger_prober.poller import report
+from rayledger_prober.requests.poller import RequestPollers
 from rayledger_prober.shards import Shard
 from rayledger_proto.actions import SubmitServeConfig
 from rayledger_proto.decisions import Acted, Decided, TermBegan
@@ -61,6 +62,7 @@ class _ProberLoop:
         self._logs = LogCapturer(context, bus, self._shard)
         self._heads = HeadPollers(context, bus, self._shard)
         self._jobs = JobPollers(context, bus, self._shard)
+        self._requests = RequestPollers(context, bus, self._shard)
 
     async def run(self) -> None:
         await until_answered(self._bus, "read the stream", self._find_start)
@@ -69,6 +71,7 @@ class _ProberLoop:
         finally:
             await self._heads.close()
             await self._jobs.close()
+            await self._requests.close()
 
     async def _find_start(self) -> None:
         self._view.position = (await self._bus.stream()).head
@@ -96,6 +99,7 @@ class _ProberLoop:
             case SnapshotEnded() | Gap(cause="prober-silent", until=None):
                 self._heads.republish()
                 self._jobs.republish()
+                self._requests.republish()
             case Decided() if self._context.settings.mode == "manage":
                 self._actions.decided(stored.event.id, data)
             case Acted():
@@ -106,6 +110,7 @@ class _ProberLoop:
         for uid in dirty:
             await self._heads.update(uid)
             await self._jobs.update(uid)
+            await self._requests.update(uid)
             if self._view.objects.get(uid) is None:
                 self._context.maskers.pop(uid, None)
         for queued in self._actions.take_due():

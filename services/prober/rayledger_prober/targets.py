@@ -39,10 +39,10 @@ class HeadTarget:
             return "the head's pod is gone"
         if (pod.ray and (pod.ray.terminated or pod.ray.waiting)) or pod.phase != "Running":
             return "the head's Ray container is not running"
-        return "the head's node is lost" if _is_on_lost_node(view, pod) else ""
+        return "the head's node is lost" if is_on_lost_node(view, pod) else ""
 
 
-def _is_on_lost_node(view: View, pod: Pod) -> bool:
+def is_on_lost_node(view: View, pod: Pod) -> bool:
     """On a lost node no kubelet updates the pod's status, which goes on saying that its containers run."""
     if node := view.objects.named("Node", "", pod.node):
         return node.condition("Ready").status == "Unknown"

@@ -54,7 +54,7 @@ spec:
     {{- end }}
     {{- if eq $component "prober" }}
     - to:
-        - podSelector: {matchLabels: {ray.io/node-type: head}}
+        - podSelector: {matchExpressions: [{key: ray.io/node-type, operator: In, values: [head, worker]}]}
           {{- with $v.namespaces }}
           namespaceSelector: {matchExpressions: [{key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }}}]}
           {{- else }}

@@ -29,9 +29,9 @@ from rayledger_proto.inspections import (
     UnreadLog,
 )
 from rayledger_proto.jobs import JobState
+from rayledger_proto.requests import RequestPeriod
 
 T = TypeVar("T", bound=Model)
-from rayledger_proto.requests import RequestPeriod
 
 ERRORS_KEPT_FOR = timedelta(hours=1)
 MESSAGE_KEPT = 2000

@@ -1,0 +1,1 @@
+"""Reads Serve's metrics from the pods of each RayService, and publishes what callers got."""

@@ -1,0 +1,96 @@
+"""Tells a real change in an application's requests from chance."""
+
+from collections import deque
+from dataclasses import dataclass
+from datetime import datetime
+from math import log
+
+from rayledger_core.ray.requests import Figures, Outcome
+
+SAMPLES_COMPARED = 40
+SURPRISE = 13.0
+"""The log-likelihood ratio that counts as a change. Chance reaches it in well under one comparison in a million."""
+SHORTEST_RUN = 3
+SMALLEST_CHANGE = 0.01
+SHORTEST_STALL = 15.0
+"""Seconds. More than one of Ray's exports."""
+
+
+@dataclass(frozen=True)
+class _Sample:
+    since: datetime
+    hits: int
+    total: int
+
+
+class ShareWatch:
+    """Watches the share of requests that have some property, such as failing."""
+
+    def __init__(self) -> None:
+        self._hits = self._total = 0
+        """Since the last change."""
+        self._samples: deque[_Sample] = deque(maxlen=SAMPLES_COMPARED)
+
+    def add(self, since: datetime, hits: int, total: int) -> datetime | None:
+        """When the share changed, if this sample shows that it has."""
+        if not total:
+            return None
+        self._samples.append(_Sample(since, hits, total))
+        self._hits, self._total = self._hits + hits, self._total + total
+        if self._hits in (0, self._total):
+            return None
+        best, hits, total = (0.0, 0, 0, 0), 0, 0
+        for length, sample in enumerate(reversed(self._samples), 1):
+            hits, total = hits + sample.hits, total + sample.total
+            best = max(best, (_surprise(self._hits - hits, self._total - total, hits, total), length, hits, total))
+        if best[0] < SURPRISE:
+            return None
+        _, length, self._hits, self._total = best
+        self._samples = deque(list(self._samples)[-length:], maxlen=SAMPLES_COMPARED)
+        return self._samples[0].since
+
+
+def _surprise(hits_before: int, before: int, hits: int, total: int) -> float:
+    if not before:
+        return 0.0
+    old, new = hits_before / before, hits / total
+    low, high = sorted((old, new))
+    if high - low < SMALLEST_CHANGE or high * (1 - low) < 2 * low * (1 - high):
+        return 0.0
+    # With few requests, a run that is all of the other sort is as good a sign as there will be.
+    if hits in (0, total) and min(total, before) >= SHORTEST_RUN and (old if hits else 1 - old) ** total < 1e-6:
+        return SURPRISE + total
+    apart = _likelihood(hits_before, before) + _likelihood(hits, total)
+    return apart - _likelihood(hits_before + hits, before + total)
+
+
+def _likelihood(hits: int, total: int) -> float:
+    return sum(count * log(count / total) for count in (hits, total - hits) if count)
+
+
+class StallWatch:
+    """Watches for requests that wait while none is answered, for longer than the application usually takes."""
+
+    def __init__(self, now: datetime) -> None:
+        self._since = now
+        self._usual_seconds = 0.0
+        self._waiting = 0
+        """How many waited when this stall was last reported, or zero if there is none."""
+
+    def add(self, until: datetime, figures: Figures, waiting: int) -> datetime | None:
+        """Since when things have been different, if a stall has begun, doubled or ended."""
+        if figures.succeeded:
+            self._usual_seconds = max(figures.mean_seconds(Outcome.SUCCEEDED), 0.99 * self._usual_seconds)
+        if (
+            figures.succeeded
+            or figures.client_errors
+            or figures.errors > figures.count(Outcome.UNAVAILABLE)
+            or not waiting
+        ):
+            stalled, self._since, self._waiting = self._waiting, until, 0
+            return until if stalled else None
+        overdue = (until - self._since).total_seconds() >= max(SHORTEST_STALL, 2 * self._usual_seconds)
+        if not overdue or waiting < max(2 * self._waiting, 2):
+            return None
+        self._waiting = waiting
+        return self._since

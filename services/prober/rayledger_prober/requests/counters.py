@@ -1,0 +1,105 @@
+"""Turns the running totals of successive scrapes into the requests of the time between them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+
+from rayledger_core.ray.requests import Figures, Outcome, as_row, outcome_of
+from rayledger_prober.requests.exposition import GAUGES, MAX_SERIES, Key, Series
+from rayledger_proto.requests import DeploymentLoad, Protocol, RequestPeriod
+
+GAUGE_HELD = timedelta(seconds=20)
+"""Some releases of Ray show a gauge only to the first scrape after each export."""
+MAX_APPS = 32
+MAX_DEPLOYMENTS = 32
+MAX_STATUSES = 24
+MAX_BUCKETS = 32
+OTHER_APPS = "(others)"
+
+
+class PodCounters:
+    """Of one run of one pod's Ray container."""
+
+    def __init__(self, *, from_zero: bool) -> None:
+        self._has_baseline = from_zero
+        self._totals: dict[Series, float] = {}
+        self._gauges: dict[Series, tuple[float, datetime]] = {}
+
+    def advance(self, scraped: Mapping[Series, float], now: datetime) -> Counter[Key]:
+        """How far each counter has risen. A series that is missing is remembered, since it may come back."""
+        risen: Counter[Key] = Counter()
+        self._gauges = {series: held for series, held in self._gauges.items() if now - held[1] <= GAUGE_HELD}
+        for series, value in scraped.items():
+            if series.key.measure in GAUGES:
+                self._gauges[series] = value, now
+                continue
+            before, self._totals[series] = self._totals.get(series, 0), value
+            if self._has_baseline and (rise := round(value) - (round(before) if value >= before else 0)):
+                risen[series.key] += rise
+        if len(self._totals) > 2 * MAX_SERIES:
+            self._totals = {series: value for series, value in self._totals.items() if series in scraped}
+        self._has_baseline = True
+        return risen
+
+    @property
+    def gauges(self) -> Counter[Key]:
+        levels: Counter[Key] = Counter()
+        for series, (value, _) in self._gauges.items():
+            levels[series.key] += round(value)
+        return +levels
+
+
+class Periods:
+    """Makes one cluster's periods. The applications that it meets first keep their names, and the rest share one."""
+
+    def __init__(self) -> None:
+        self._apps = {""}
+
+    def of(self, values: Counter[Key], since: datetime, until: datetime) -> RequestPeriod:
+        rows: defaultdict[tuple[str, Protocol], Figures] = defaultdict(Figures)
+        loads: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        open_now: dict[Protocol, int] = {}
+        for key, value in values.most_common():
+            if key.measure == "open":
+                open_now[key.protocol] = value
+            elif key.measure in ("queued", "running", "errors"):
+                loads[self._name(key.app), key.deployment][key.measure] += value
+            else:
+                _add(rows[self._name(key.app), key.protocol], key, value)
+        return RequestPeriod(
+            since=since,
+            until=until,
+            apps=tuple(as_row(*name, _by_bucket(rows[name])) for name in sorted(rows) if rows[name].total),
+            deployments=tuple(
+                DeploymentLoad(app=app, deployment=name, **loads[app, name])
+                for app, name in sorted(list(loads)[:MAX_DEPLOYMENTS])
+            ),
+            open=open_now,
+        )
+
+    def _name(self, app: str) -> str:
+        if len(self._apps) <= MAX_APPS:
+            self._apps.add(app)
+        return app if app in self._apps else OTHER_APPS
+
+
+def _add(figures: Figures, key: Key, value: int) -> None:
+    if key.measure == "bucket":
+        if outcome_of(key.status) is Outcome.SUCCEEDED:
+            figures.latency[key.bound] += value
+        return
+    counter = figures.statuses if key.measure == "count" else figures.milliseconds
+    if key.status in counter or len(counter) < MAX_STATUSES or not key.status.isdecimal():
+        counter[key.status] += value
+    else:
+        counter[key.status[0].ljust(len(key.status), "0")] += value
+
+
+def _by_bucket(figures: Figures) -> Figures:
+    """Prometheus's buckets each include the ones below."""
+    bounds = sorted(figures.latency, key=float)[-MAX_BUCKETS:]
+    latency: Counter[str] = Counter()
+    for bound in bounds:
+        if (own := figures.latency[bound] - latency.total()) > 0:
+            latency[bound] = own
+    return Figures(figures.statuses, figures.milliseconds, latency)
