@@ -106,17 +106,22 @@ class Scene:
     def incidents(self):
         return recorded_incidents(_reader(self.ledger))
 
-    def advice(self, kind, saying, timeout=60):
+    def advice(self, kind, saying, timeout=60, *, or_ended=False):
         """The open incident of that kind, whose remedy or command must match what the case is about to do."""
-        found = self.wait(
-            lambda: [each for each in self.incidents() if (each.kind, each.state) == (kind, "open")], timeout
-        )
+
+        def of_that_kind():
+            found = [each for each in self.incidents() if each.kind == kind and (or_ended or each.state == "open")]
+            assert found, [(each.kind, each.state, each.summary) for each in self.incidents()]
+            return found
+
+        found = self.wait(of_that_kind, timeout)
         assert re.search(saying, f"{found[-1].remedy} {found[-1].command}"), (found[-1].remedy, found[-1].command)
         return found[-1]
 
     def sees_it_go(self, incident, timeout=PATIENCE):
         """The case must also show, by its own means, that the workload now works."""
-        self.wait(lambda: any((each.id, each.state) == (incident.id, "resolved") for each in self.incidents()), timeout)
+        ending = self.wait(lambda: next(each.ending for each in self.incidents() if each.id == incident.id), timeout)
+        assert ending != "superseded", [(each.kind, each.state, each.summary) for each in self.incidents()]
         self._followed.add(incident.kind)
 
     def conclude(self):

@@ -100,8 +100,8 @@ def take_the_role(world):
     return lambda: world.run(150)
 
 
-@pytest.mark.parametrize("lose", [delete, take_the_role])
-def test_a_lost_namespace_is_reported_and_the_other_managed_also_after_a_restart(world, lose):
+@pytest.mark.parametrize(("lose", "advice"), [(delete, "create it again"), (take_the_role, "Restore rayledger's Role")])
+def test_a_lost_namespace_is_reported_and_the_other_managed_also_after_a_restart(world, lose, advice):
     bring_back = lose(world)
     assert heals(world.run(15))
     [incident] = lost(world)
@@ -113,6 +113,7 @@ def test_a_lost_namespace_is_reported_and_the_other_managed_also_after_a_restart
     [note] = world.service("reconciler").notes()
     assert f"namespace {OTHER}" in note
 
+    assert advice in lost(world)[0].remedy
     bring_back()
     world.namespaces.other.create(ray_cluster())
     assert world.run(90).namespaces.other.all("Pod")
@@ -263,6 +264,8 @@ def test_a_stand_down_lasts_until_a_restart(world, mishap):
     kuberay_writes(world)
     leader = mishap(world.run(5))
     stays_down(world.run(35), leader)
+    [advice] = [each.remedy for each in open_incidents(world) if each.kind == "SecondOperator"]
+    assert "Stop that KubeRay" in advice and "restart rayledger's reconciler" in advice
     if leader == STANDBY:
         world.stop("reconciler")
     world.run(1).stop(leader)
