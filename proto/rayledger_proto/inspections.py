@@ -129,7 +129,7 @@ class DeadActor(Model):
     state: str = "DEAD"
     """Anything else means that it has been restarted."""
     reason: str = ""
-    """CREATION_FAILED, RUNTIME_ENV_FAILED, UNSCHEDULABLE, OUT_OF_MEMORY, NODE_DIED, OWNER_DIED, WORKER_DIED or empty."""
+    """CREATION_FAILED, RUNTIME_ENV_FAILED, UNSCHEDULABLE, OUT_OF_MEMORY, NODE_DIED, OWNER_DIED or WORKER_DIED."""
     error: str = ""
     """Ray's account of the death, with the traceback if the constructor raised."""
     restarts: int = 0
@@ -228,9 +228,6 @@ class NodeUsage(Model):
     total: Resources = {}
     used: Resources = {}
     """Bytes are rounded down to two significant digits."""
-    activity: tuple[str, ...] = ()
-    """The autoscaler's reasons for not counting it as idle."""
-    idle: bool = False
 
 
 class AutoscalerNode(Model):
@@ -245,6 +242,7 @@ class Capacity(Model):
     total: Resources = {}
     used: Resources = {}
     nodes: tuple[NodeUsage, ...] = ()
+    """Some of the live ones, the head first. They are asked for only while work waits or a worker may be idle."""
     launches: tuple[AutoscalerNode, ...] = ()
     requested: tuple[Bundles, ...] = ()
     """What `request_resources` holds the cluster to."""

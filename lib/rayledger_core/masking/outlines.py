@@ -71,6 +71,8 @@ _FIELDS = (
     r"ExitCode:\d{1,3}(?:,Signal:\d{1,2},Reason:(?:Completed|Error|OOMKilled))?",
     rf"{_PROCESS}(?: \[exit code(?:\(s\))?=-?\d{{1,3}}\]?|\.(?:err|out|log) tail \(exit code(?:\(s\))?=-?\d{{1,3}}\)?)",
     r"\[Errno -?\d{1,3}\]",
+    r"is over \d{1,3}% full|Spilled \d{1,9} MiB",
+    r"exit_type = (?:SYSTEM_ERROR|USER_ERROR|NODE_OUT_OF_MEMORY)",
     r"(?:HTTP probe failed with statuscode:|HTTP Error|status code|Ray answered|UpdateDeployments fail:) [1-5]\d\d",
     r"[45]\d\d (?:(?:Client|Server) Error|Bad Request|Unprocessable Entity|Internal Server Error)",
     r"\d{1,4} validation errors?",
@@ -108,6 +110,13 @@ token authentication|Ray refused the token|Ray refused the job|Ray refused it|Ra
 due to the node running low on memory|Memory on the node|exceeds the memory usage threshold
 Terminated due to preemption|Terminated due to idle|Expected termination|Unexpected termination
 health check failed due to missing too many heartbeats|Some Ray subprocesses exited unexpectedly
+Health check for|Didn't receive health check response|marking it unhealthy|Request failed|Exception in
+Request timed out|Failed to route request|dropped due to backpressure|Failed to start proxy|Failed to bind
+event loop unresponsive|cannot be scheduled right now|infeasible resource requests|No available node types
+Shared memory store full|object store is full|Object creation will fail if spilling is required|Killing worker
+Failed to create runtime env|Runtime env creation failed|Failed to launch|Error in monitor loop|Error during autoscaling
+Worker unexpectedly exits|have not registered within the timeout|has been marked dead|Failed to start the dashboard
+The actor is temporarily unavailable|Raylet is terminated|NodeTerminated|LaunchFailed|launching|Forbidden
 Failed to connect to GCS|Failed to connect to Redis|Could not establish connection to Redis|failed to connect
 unable to connect|Redis|Check failed|Status not OK
 Failed to update serve applications|Failed to update target_capacity|Job submission has failed|BackoffLimitExceeded

@@ -170,6 +170,9 @@ class DashboardClient:
     async def get_json(self, path: str) -> Json:
         return _checked_json(await self._get(path), path)
 
+    async def get_body(self, path: str) -> bytes:
+        return _checked(await self._get(path), path).body
+
     async def _get(self, path: str) -> Reply:
         reply = await self._send(Request(path, {}, REQUEST_SECONDS))
         if reply.status in (401, 403):
@@ -229,10 +232,14 @@ class DashboardClient:
         )
 
 
-def _checked_json(reply: Reply, path: str) -> Json:
+def _checked(reply: Reply, path: str) -> Reply:
     if reply.status != 200:
         raise NoAnswer("error", f"Ray answered {reply.status} to GET {path}", http_status=reply.status)
-    if (body := json_object(reply.body)) is None:
+    return reply
+
+
+def _checked_json(reply: Reply, path: str) -> Json:
+    if (body := json_object(_checked(reply, path).body)) is None:
         raise NoAnswer("error", f"the reply to GET {path} is not a JSON object")
     return body
 

@@ -5,12 +5,15 @@ import time
 
 import structlog
 
-from rayledger_core.state import RayCluster
+from rayledger_core.state import RayCluster, RayJob, RayService
 from rayledger_core.state.log_data import without_output
 from rayledger_prober.action_queue import ActionResult, QueuedAction
 from rayledger_prober.collectors.host import CollectorHost
+from rayledger_prober.context import ProberContext
 from rayledger_prober.dashboard import RESTARTED, DashboardClient, HeadReplaced
+from rayledger_prober.inspection.inspector import CLUSTERS_AT_ONCE, Inspector
 from rayledger_prober.poller import PAUSE_AFTER_ERROR, Poller, PollerManager, report
+from rayledger_prober.shards import Shard
 from rayledger_prober.submission import submit
 from rayledger_prober.targets import target_of
 from rayledger_prober.transport import NoAnswer
@@ -28,8 +31,9 @@ PAUSES_WITHOUT_SERVE = 3
 
 
 class HeadPoller(Poller[HeadProbed]):
-    def __init__(self, head: DashboardClient, bus: Bus) -> None:
+    def __init__(self, head: DashboardClient, bus: Bus, inspection_turns: asyncio.Semaphore) -> None:
         super().__init__(head, bus)
+        self.inspector = Inspector(head, lambda found: bus.publish(bus.event(found)), inspection_turns)
         self._collectors = CollectorHost(head)
         self._latest: HeadProbed | None = None
         self._fast_until = time.monotonic() + FAST_SECONDS
@@ -40,6 +44,7 @@ class HeadPoller(Poller[HeadProbed]):
                 await first_of(
                     self._collectors.watch_proxy(self._next_pause, self._settled_pause, self.wake),
                     self._collectors.run(lambda: self._latest.incarnation if self._latest else "", self._is_settled),
+                    self.inspector.run(),
                     self._poll(),
                 )
             except UserError:
@@ -83,12 +88,13 @@ class HeadPoller(Poller[HeadProbed]):
 
     async def _read(self, serving: ServeState | None = None) -> HeadProbed | None:
         try:
-            probe = (await self.head.read(serving)).probe
+            reading = await self.head.read(serving)
         except HeadReplaced:
             return None
         if self._is_settled():
             self._fast_until = time.monotonic() + FAST_SECONDS
-        self._latest = self._collectors.add_results(probe)
+        self._latest = self._collectors.add_results(reading.probe)
+        await self.inspector.probed(self._latest, reading.details)
         return self._latest
 
     async def _publish(self, probe: HeadProbed) -> None:
@@ -117,10 +123,37 @@ class HeadPoller(Poller[HeadProbed]):
 
 
 class HeadPollers(PollerManager[HeadPoller]):
+    def __init__(self, context: ProberContext, bus: Bus, shard: Shard) -> None:
+        super().__init__(context, bus, shard)
+        self._inspection_turns = asyncio.Semaphore(CLUSTERS_AT_ONCE)
+
     async def update(self, uid: str) -> None:
+        self.check_symptoms(uid)
         cluster = self._view.objects.get(uid, RayCluster)
         target = target_of(self._view, cluster) if cluster else None
         if uid in self._pollers and self._pollers[uid].head.target != target:
             await self._stop(uid)
         if target and uid not in self._pollers and self._shard.has(target.cluster.namespace, target.cluster.name):
-            self._start(uid, HeadPoller(DashboardClient(target, self._context), self._bus))
+            self._start(uid, HeadPoller(DashboardClient(target, self._context), self._bus, self._inspection_turns))
+
+    def check_symptoms(self, uid: str) -> None:
+        """In the clusters of a Ray object that has changed."""
+        objects = self._view.objects
+        match obj := objects.get(uid):
+            case RayService():
+                clusters = objects.children(obj, RayCluster)
+            case RayJob() if cluster := objects.cluster_of(obj):
+                clusters = [cluster]
+            case _:
+                clusters = [obj] if isinstance(obj, RayCluster) else []
+        for poller in filter(None, (self._pollers.get(each.uid) for each in clusters)):
+            poller.inspector.wake.set()
+
+    async def inspect_now(self, cluster_uid: str) -> None:
+        if poller := self._pollers.get(cluster_uid):
+            await poller.inspector.inspect_now()
+
+    def republish(self) -> None:
+        super().republish()
+        for poller in self._pollers.values():
+            poller.inspector.republish()

@@ -1,6 +1,8 @@
 """Reads single fields of Ray's replies, which may have any shape or size."""
 
+import math
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 import orjson
@@ -21,6 +23,28 @@ def json_object(text: str | bytes) -> Json | None:
 def identifier(value: object, *path: str) -> str:
     """A status, an address or an id. Free text must go through a `Masker` instead."""
     return nested.string(value, *path)[:100]
+
+
+def number(value: object, *path: str) -> float | None:
+    """Ray writes 64-bit integers as strings."""
+    found = nested.at(value, *path)
+    if isinstance(found, str) and found.isascii() and found.isdecimal() and len(found) <= 20:
+        return float(found)
+    return float(found) if type(found) in (int, float) and abs(found) < 1e30 and math.isfinite(found) else None
+
+
+def time_of(seconds: float | None) -> datetime | None:
+    """Ray writes 0 for a time that has not come."""
+    return datetime.fromtimestamp(seconds, UTC) if seconds and 0 < seconds < 1e11 else None
+
+
+def milliseconds(value: object, *path: str) -> datetime | None:
+    return time_of((number(value, *path) or 0) / 1000)
+
+
+def rounded(count: int, digits: int = 1) -> int:
+    """Rounds down to so many significant digits, so that a long queue is not published each time it moves."""
+    return count - count % int(10 ** max(0, len(str(count)) - digits))
 
 
 def resource_amounts(resources: dict[Any, Any]) -> dict[str, float]:

@@ -1,14 +1,12 @@
 """Reads `GET /api/serve/applications/`, keeping only what stays the same while nothing happens."""
 
-import math
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import Any
 
 from rayledger_core.kube import nested
 from rayledger_core.ray.serve_config import DEFAULT_APP
 from rayledger_prober.masker import Masker
-from rayledger_prober.parsing import MAX_NAME_LENGTH, identifier, resource_amounts
+from rayledger_prober.parsing import MAX_NAME_LENGTH, identifier, number, resource_amounts, time_of
 from rayledger_prober.transport import NoAnswer
 from rayledger_proto.base import Json
 from rayledger_proto.probes import ServeApp, ServeDeployment, ServeState
@@ -59,7 +57,7 @@ def _app(app: Json, masker: Masker, limit: int) -> ServeApp:
     return ServeApp(
         status=identifier(app, "status"),
         message=masker.output(nested.string(app, "message"), limit),
-        deployed_at=_time(app.get("last_deployed_time_s")),
+        deployed_at=time_of(number(app, "last_deployed_time_s")),
         import_path=masker.short(nested.string(app, "deployed_app_config", "import_path"), MAX_NAME_LENGTH),
         deployments={
             name[:MAX_NAME_LENGTH]: _deployment(deployments[name], masker, limit)
@@ -89,8 +87,3 @@ def _replica_resources(options: Json) -> dict[str, float]:
     if kind := nested.string(options, "accelerator_type"):
         standard[f"accelerator_type:{kind}"] = 0.001  # Ray's own way of asking for a type.
     return resource_amounts(nested.mapping(options, "resources") | standard)
-
-
-def _time(seconds: Any) -> datetime | None:
-    known = type(seconds) in (int, float) and math.isfinite(seconds) and 0 < seconds < 1e11
-    return datetime.fromtimestamp(seconds, UTC) if known else None

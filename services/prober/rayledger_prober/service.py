@@ -17,6 +17,7 @@ from rayledger_proto.actions import SubmitServeConfig
 from rayledger_proto.decisions import Acted, Decided, TermBegan
 from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
+from rayledger_proto.incidents import IncidentChanged
 from rayledger_proto.observations import KubeCluster, ObjectObserved, SnapshotEnded
 from rayledger_runtime import rights
 from rayledger_runtime.bus import Bus, follow, until_answered
@@ -61,7 +62,7 @@ class _ProberLoop:
         self._actions = ActionQueue(self._shard)
         self._logs = LogCapturer(context, bus, self._shard)
         self._heads = HeadPollers(context, bus, self._shard)
-        self._jobs = JobPollers(context, bus, self._shard)
+        self._jobs = JobPollers(context, bus, self._shard, self._heads.inspect_now)
         self._requests = RequestPollers(context, bus, self._shard)
 
     async def run(self) -> None:
@@ -102,6 +103,8 @@ class _ProberLoop:
                 self._requests.republish()
             case Decided() if self._context.settings.mode == "manage":
                 self._actions.decided(stored.event.id, data)
+            case IncidentChanged():
+                self._heads.check_symptoms(data.incident.owner.uid)
             case Acted():
                 self._actions.acted(data)
 

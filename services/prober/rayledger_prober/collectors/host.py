@@ -28,7 +28,7 @@ class CollectorHost:
             self._batches[collector.interval_seconds].append(collector)
         self._incarnation = ""
         self._results: dict[str, Sequence[Model]] = {}
-        self._failed_batches: set[int] = set()
+        self._failed: set[Collector] = set()
 
     def add_results(self, probe: HeadProbed) -> HeadProbed:
         results = self._results if probe.incarnation == self._incarnation else {}
@@ -51,10 +51,10 @@ class CollectorHost:
     async def collect(self, incarnation: str, elapsed: int = 0) -> None:
         """Runs the collectors that are due that many seconds into the schedule. At 0, all are."""
         if incarnation != self._incarnation:
-            self._incarnation, self._results, self._failed_batches = incarnation, {}, set()
+            self._incarnation, self._results, self._failed = incarnation, {}, set()
         for interval, batch in self._batches.items():
             if elapsed % interval == 0:
-                self._store(interval, {collector: await self._collect(collector) for collector in batch})
+                self._store({collector: await self._collect(collector) for collector in batch})
 
     async def _collect(self, collector: Collector) -> Sequence[Model] | None:
         try:
@@ -65,13 +65,13 @@ class CollectorHost:
         result = await masker.masked(self._head.kube, lambda: collector.parse(reply, masker))
         return None if len(result or ()) > collector.max_items else result
 
-    def _store(self, interval: int, results: dict[Collector, Sequence[Model] | None]) -> None:
-        """A failed collector keeps its last result, unless its batch also had a failure the time before."""
+    def _store(self, results: dict[Collector, Sequence[Model] | None]) -> None:
+        """A failed collector keeps its last result, unless it also failed the time before."""
         for collector, result in results.items():
             if result is not None:
                 self._results[collector.field] = result
-            elif collector.expires and interval in self._failed_batches:
+                self._failed.discard(collector)
+                continue
+            if collector.expires and collector in self._failed:
                 self._results.pop(collector.field, None)
-        self._failed_batches.discard(interval)
-        if None in results.values():
-            self._failed_batches.add(interval)
+            self._failed.add(collector)

@@ -5,7 +5,7 @@ import re
 from rayledger_core.kube import nested
 from rayledger_prober.collectors.base import Collector
 from rayledger_prober.masker import Masker
-from rayledger_prober.parsing import identifier, state_api_rows
+from rayledger_prober.parsing import identifier, milliseconds, number, state_api_rows
 from rayledger_proto.base import Json
 from rayledger_proto.probes import MemoryKill
 
@@ -26,13 +26,8 @@ class MemoryKills(Collector):
         if (rows := state_api_rows(reply)) is None:
             return None
         killed = [row for row in rows if identifier(row, "exit_type") == "NODE_OUT_OF_MEMORY"]
-        killed.sort(key=lambda row: (_ended(row), identifier(row, "worker_id")))
+        killed.sort(key=lambda row: (number(row, "end_time_ms") or 0, identifier(row, "worker_id")))
         return tuple(_kill(row, masker) for row in killed[-self.max_items :])
-
-
-def _ended(row: Json) -> float:
-    ended = row.get("end_time_ms")
-    return ended if isinstance(ended, int | float) else 0
 
 
 def _kill(row: Json, masker: Masker) -> MemoryKill:
@@ -42,4 +37,9 @@ def _kill(row: Json, masker: Masker) -> MemoryKill:
     victim = f"{masker.short(named[1], 200)} (pid {pid})" if named else f"pid {pid}"
     # The rest is advice, statistics, and the command lines of other processes.
     opening = re.split(r";? [Tt]o see more information", "\n".join(detail.splitlines()[:2]))[0]
-    return MemoryKill(victim=victim, ip=identifier(row, "ip"), message=masker.output(opening, 800))
+    return MemoryKill(
+        victim=victim,
+        ip=identifier(row, "ip"),
+        message=masker.output(opening, 800),
+        killed_at=milliseconds(row, "end_time_ms"),
+    )

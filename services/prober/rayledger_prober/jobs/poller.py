@@ -2,15 +2,18 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import structlog
 
 from rayledger_core.state import RayJob
+from rayledger_prober.context import ProberContext
 from rayledger_prober.dashboard import DashboardClient, HeadReplaced
 from rayledger_prober.jobs.actions import carry_out
 from rayledger_prober.jobs.reading import JobTarget, job_target_of, read_job
 from rayledger_prober.poller import PAUSE_AFTER_ERROR, Poller, PollerManager, report
+from rayledger_prober.shards import Shard
 from rayledger_proto.jobs import ENDED, JobProbed
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.errors import UserError
@@ -23,14 +26,17 @@ SLOW_AFTER_SECONDS = 600
 SLOW_PAUSE = 60
 UNSUBMITTED_PAUSE = 2
 
+Inspect = Callable[[str], Awaitable[None]]
+"""Takes a cluster's UID."""
+
 
 class JobPoller(Poller[JobProbed]):
-    def __init__(self, target: JobTarget, head: DashboardClient, bus: Bus) -> None:
+    def __init__(self, target: JobTarget, head: DashboardClient, bus: Bus, inspect: Inspect) -> None:
         super().__init__(head, bus)
-        self.target = target
+        self.target, self._inspect = target, inspect
         self.finished_at: float | None = None
         """When the RayJob was first seen to have finished, which may be before the job in Ray has."""
-        self._failing = False
+        self._failing = self._inspected = False
 
     async def run(self) -> None:
         job = self.target.job
@@ -65,6 +71,10 @@ class JobPoller(Poller[JobProbed]):
         ignored = probed.failure and not self._failing and self.published and self.published.state
         self._failing = bool(probed.failure)
         if probed != self.published and not ignored:
+            if probed.state and probed.state.status == "FAILED" and not self._inspected:
+                # First, because the planner deletes the cluster as soon as it learns of the failure.
+                self._inspected = True
+                await self._inspect(probed.cluster.uid)
             self.published = probed
             await self._bus.publish(self._bus.event(probed))
 
@@ -78,6 +88,10 @@ class JobPoller(Poller[JobProbed]):
 
 
 class JobPollers(PollerManager[JobPoller]):
+    def __init__(self, context: ProberContext, bus: Bus, shard: Shard, inspect: Inspect) -> None:
+        super().__init__(context, bus, shard)
+        self._inspect = inspect
+
     async def update(self, uid: str) -> None:
         job = self._view.objects.get(uid, RayJob)
         target = job_target_of(self._view, job) if job else None
@@ -89,6 +103,6 @@ class JobPollers(PollerManager[JobPoller]):
         if uid not in self._pollers:
             if status.finished and status.job_status in ENDED and status.reason in ("", "AppFailed"):
                 return
-            self._start(uid, JobPoller(target, DashboardClient(target.head, self._context), self._bus))
+            self._start(uid, JobPoller(target, DashboardClient(target.head, self._context), self._bus, self._inspect))
         if status.finished and (poller := self._pollers[uid]).finished_at is None:
             poller.finished_at = time.monotonic()
