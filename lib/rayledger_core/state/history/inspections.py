@@ -57,7 +57,12 @@ def _lost_replicas(before: ServeInspected, after: ServeInspected, when: Timestam
 
 
 def record_state(known: Inspection, answer: ClusterInspected, when: Timestamped) -> None:
-    known.dead_actors = _added(known.dead_actors, answer.dead_actors, when, lambda x: (x.id, x.restarts, x.state))
+    # An actor's time comes from other lists, and so is missing when one of those could not be fetched.
+    dated = {(each.item.id, each.item.restarts, each.item.state) for each in known.dead_actors if each.item.died_at}
+    actors = [
+        each for each in answer.dead_actors or () if each.died_at or (each.id, each.restarts, each.state) not in dated
+    ]
+    known.dead_actors = _added(known.dead_actors, actors, when, lambda x: (x.id, x.restarts, x.state))
     known.failed_tasks = _added(known.failed_tasks, answer.failed_tasks, when, lambda x: (x.name, x.error_type))
     known.dead_nodes = _added(known.dead_nodes, answer.dead_nodes, when, lambda x: x.id)
     known.pending_actors = _replaced(known.pending_actors, answer.pending_actors, when, lambda x: x.class_name)

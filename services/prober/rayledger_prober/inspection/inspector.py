@@ -67,7 +67,8 @@ class Inspector:
         self._state: dict[str, Any] = {}
         self._published_state: dict[str, Any] = {}
         self._unavailable: dict[str, str] = {}
-        self._unread: tuple[UnreadLog, ...] | None = ()
+        self._unread: tuple[UnreadLog, ...] = ()
+        self._last_unread: set[str] = set()
         self._trouble: set[tuple[str, str]] = set()
         self._began = time.monotonic()
         self._light_look_due = self._began + LIGHT_LOOK_SECONDS[0]
@@ -131,7 +132,7 @@ class Inspector:
         if not (cluster and probe and self._ray_version) or probe.failure in _UNANSWERED:
             return False
         symptoms = symptoms_of(self._view, cluster, probe, now()) | unhealthy_proxies(self._serve)
-        if self._unread or has_waiting(self._state):
+        if self._last_unread or has_waiting(self._state):
             # Or the history would never learn that it is over.
             symptoms.add(Symptom("waiting"))
         self._schedule.observe(symptoms, time.monotonic())
@@ -205,10 +206,15 @@ class Inspector:
             await self._send(self._event(ClusterInspected, **news, unavailable=unavailable))
 
     async def _logs_found(self, excerpts: tuple[LogExcerpt, ...], unread: tuple[UnreadLog, ...] | None) -> None:
-        unread = self._unread if unread is None else unread
+        if unread is None:
+            unread = self._unread
+        else:
+            # An agent that is starting, or slow for a moment, fails once.
+            before, self._last_unread = self._last_unread, {each.ip for each in unread}
+            unread = tuple(each for each in unread if each.ip in before)
         if excerpts or unread != self._unread:
             self._unread = unread
-            await self._send(self._event(RayLogsInspected, excerpts=excerpts, unread=unread or ()))
+            await self._send(self._event(RayLogsInspected, excerpts=excerpts, unread=unread))
 
     def _event(self, kind: type[E], **found: Any) -> E:
         target = self._head.target
