@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from rayledger import options
 from rayledger_core.state import KubeObject, View
-from rayledger_prober.one_shot import probe_once
+from rayledger_prober.one_shot import inspect_once, probe_once
 from rayledger_proto.base import Payload, Position
 from rayledger_proto.envelope import Stored, wrap
 from rayledger_proto.observations import KubeCluster, SnapshotBegan
@@ -41,6 +41,7 @@ async def _explain(settings: Settings, kind: str, name: str) -> Explanation:
         cluster = named or KubeCluster(name=settings.cluster_name or kube.cluster_name, server=kube.server)
         obj = _find(view, settings, cluster, kind, name)
         _apply(view, await probe_once(kube, settings, view))
+        _apply(view, await inspect_once(kube, settings, view, obj))
     policy = Policy(capture_logs=settings.capture_logs, read_tokens=settings.read_tokens)
     return explain_without_history(view, obj, now(), policy, cluster)
 

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from rayledger_core.kube.timestamps import EPOCH
-from rayledger_core.state import Pod, RayCluster, View
+from rayledger_core.state import KubeObject, Pod, RayCluster, View
 from rayledger_prober.collectors.host import CollectorHost
 from rayledger_prober.context import ProberContext, open_context
 from rayledger_prober.dashboard import RESTARTED, DashboardClient, HeadReplaced
+from rayledger_prober.inspection.inspector import Inspector
 from rayledger_prober.logs.capture import capture
 from rayledger_prober.logs.targets import CaptureTarget, ended, stuck
 from rayledger_prober.targets import target_of
@@ -20,6 +21,7 @@ from rayledger_runtime.kube import Kube
 from rayledger_runtime.settings import Settings
 
 PROBE_SECONDS = 12.0
+INSPECTION_SECONDS = 12.0
 CAPTURE_SECONDS = 10.0
 MAX_CAPTURES = 100
 
@@ -32,6 +34,37 @@ async def probe_once(kube: Kube, settings: Settings, view: View) -> list[Payload
         found = _capture_targets(view, {probe.cluster.uid: probe for probe in probes})
         newest = sorted(found, key=lambda target: target.started or EPOCH)[-MAX_CAPTURES:]
         return [*probes, *filter(None, await asyncio.gather(*(_capture(context, target) for target in newest)))]
+
+
+async def inspect_once(kube: Kube, settings: Settings, view: View, obj: KubeObject) -> list[Payload]:
+    """Looks inside the clusters that this object has or is part of. The view must hold their probes."""
+    top = view.objects.owner_chain(obj)[-1]
+    clusters = {
+        view.objects.cluster_of(top),
+        *view.objects.children(top, RayCluster),
+        view.objects.get(top.uid, RayCluster),
+    }
+    found: list[Payload] = []
+
+    async def keep(payload: Payload) -> None:
+        found.append(payload)
+
+    async def inspect(head: DashboardClient, probe: HeadProbed) -> None:
+        with suppress(TimeoutError, HeadReplaced):
+            async with asyncio.timeout(INSPECTION_SECONDS):
+                inspector, reading = Inspector(head, keep, asyncio.Semaphore()), await head.read()
+                await inspector.probed(probe.model_copy(update={"serve": reading.probe.serve}), reading.details)
+                await inspector.inspect_now()
+                if inspector.has_unread_logs:
+                    await inspector.inspect_now()  # Only a second failure is reported.
+
+    async with open_context(kube, settings, view, read_only=True) as context:
+        probed = ((target_of(view, each), view.probe(each)) for each in clusters if each)
+        answering = [
+            (target, probe.answer) for target, probe in probed if target and probe and probe.answer.incarnation
+        ]
+        await asyncio.gather(*(inspect(DashboardClient(target, context), probe) for target, probe in answering))
+    return found
 
 
 async def _capture(context: ProberContext, target: CaptureTarget) -> ContainerCaptured | None:

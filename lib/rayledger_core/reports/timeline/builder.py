@@ -11,6 +11,7 @@ from rayledger_core.reports.timeline.decisions import DecisionTimeline, with_out
 from rayledger_core.reports.timeline.entries import Entry, Line, Origin
 from rayledger_core.reports.timeline.heads import HeadTimeline
 from rayledger_core.reports.timeline.incidents import IncidentTimeline, describe_delivery
+from rayledger_core.reports.timeline.inspections import InspectionTimeline
 from rayledger_core.reports.timeline.jobs import JobTimeline
 from rayledger_core.reports.timeline.observations import KubernetesTimeline
 from rayledger_core.reports.timeline.pods import describe_capture
@@ -21,6 +22,7 @@ from rayledger_proto.deliveries import DeliveryAttempted
 from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import IncidentChanged
+from rayledger_proto.inspections import ClusterInspected, RayLogsInspected, ServeInspected
 from rayledger_proto.jobs import JobProbed
 from rayledger_proto.observations import ObjectObserved
 from rayledger_proto.probes import ContainerCaptured, HeadProbed
@@ -46,12 +48,16 @@ class TimelineBuilder:
         """By the decision's event id and the action's index: where its entry is, and that entry as first made."""
         heads: defaultdict[str, HeadTimeline] = defaultdict(HeadTimeline)
         self._objects = KubernetesTimeline(on_head_lost=lambda cluster_uid, time: heads[cluster_uid].mark_lost(time))
+        inside: defaultdict[str, InspectionTimeline] = defaultdict(InspectionTimeline)
         decisions = DecisionTimeline(self._objects)
         # A new event type needs one row here. Without it, its events are routine entries that name only the type.
         self.sources: dict[type[Payload], tuple[Origin, Describe]] = {
             ObjectObserved: ("kubernetes", self._objects.describe),
             HeadProbed: ("ray", lambda probe, stored: heads[probe.cluster.uid].describe(probe, stored.event.time)),
             JobProbed: ("ray", JobTimeline().describe),
+            ServeInspected: ("ray", lambda data, _: inside[data.cluster.uid].describe_serve(data)),
+            ClusterInspected: ("ray", lambda data, at: inside[data.cluster.uid].describe_state(data, at.event.time)),
+            RayLogsInspected: ("ray", lambda data, at: inside[data.cluster.uid].describe_logs(data, at.event.time)),
             ContainerCaptured: ("other", describe_capture),
             Decided: ("decision", decisions.describe_decision),
             Acted: ("decision", decisions.describe_outcome),

@@ -21,7 +21,11 @@ class _Inspections(EvidenceSource[E]):
         owner = state.objects.get(payload.owner_uid) or state.objects.get(payload.cluster.uid)
         if owner is None or owner.namespace != payload.cluster.namespace:
             return
-        self.add(inspections.for_update(history.for_update(owner.uid), payload), payload, when)
+
+        def exists(cluster: str) -> bool:
+            return state.objects.named("RayCluster", owner.namespace, cluster) is not None
+
+        self.add(inspections.for_update(history.for_update(owner.uid), payload, exists), payload, when)
         state.mark_dirty(owner.uid)
 
     @abstractmethod

@@ -11,17 +11,20 @@ FAILURES_KEPT = 16
 """Of dead actors, and again of failed tasks and of dead nodes."""
 LOST_REPLICAS_KEPT = 32
 EXCERPTS_KEPT = 40
+FAILURE_BYTES, EXCERPT_BYTES = 30_000, 60_000
+"""An owner's history must fit in one message of a checkpoint."""
 
 Key = Callable[[T], Hashable]
 
 
-def for_update(history: History, answer: Inspected) -> Inspection:
+def for_update(history: History, answer: Inspected, exists: Callable[[str], bool]) -> Inspection:
+    """`exists` tells by its name whether a cluster still does. Those that are gone make room first."""
     inspection, run = history.inspection(answer.cluster.name), (answer.head.uid, answer.restarts)
     if inspection.head_run != run:
         inspection = inspection.past_only()
         inspection.head_run = run
     others = (each for each in history.inspections if each.cluster != inspection.cluster)
-    history.inspections = [*others, inspection][-CLUSTERS_KEPT:]
+    history.inspections = [*sorted(others, key=lambda each: exists(each.cluster)), inspection][-CLUSTERS_KEPT:]
     return inspection
 
 
@@ -79,7 +82,7 @@ def record_logs(known: Inspection, answer: RayLogsInspected, when: Timestamped) 
     known.unread_logs = _replaced(known.unread_logs, answer.unread, when, lambda x: (x.ip, x.agent_down))
     seen = {each.item for each in known.excerpts}
     excerpts = [*known.excerpts, *(_reported(each, when) for each in answer.excerpts if each not in seen)]
-    while len(excerpts) > EXCERPTS_KEPT:
+    while len(excerpts) > EXCERPTS_KEPT or _size(excerpts) > EXCERPT_BYTES:
         excerpts.remove(_most_dispensable(excerpts))
     known.excerpts = excerpts
 
@@ -94,7 +97,14 @@ def _added(known: list[Reported[T]], items: Sequence[T] | None, when: Timestampe
     """Ray forgets old failures, and all of them when the head restarts. An item that has changed counts as new."""
     unchanged = {each.item for each in known}
     fresh = {key(item): _reported(item, when) for item in items or () if item not in unchanged}
-    return [*(each for each in known if key(each.item) not in fresh), *fresh.values()][-FAILURES_KEPT:]
+    kept = [*(each for each in known if key(each.item) not in fresh), *fresh.values()][-FAILURES_KEPT:]
+    while fresh and _size(kept) > FAILURE_BYTES:
+        del kept[0]
+    return kept
+
+
+def _size(records: list[Reported[T]]) -> int:
+    return sum(len(each.item.model_dump_json().encode()) for each in records)
 
 
 def _replaced(known: list[Reported[T]], items: Sequence[T] | None, when: Timestamped, key: Key[T]) -> list[Reported[T]]:

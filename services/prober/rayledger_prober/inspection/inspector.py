@@ -77,6 +77,10 @@ class Inspector:
         self._took_over = bool(started and now() - started > _LONG_RUNNING)
         """Whether another prober may have said that something waits here, which would otherwise stand for ever."""
 
+    @property
+    def has_unread_logs(self) -> bool:
+        return bool(self._last_unread)
+
     def republish(self) -> None:
         """For when the history may have been lost."""
         self._published_serve, self._published_state = None, {}

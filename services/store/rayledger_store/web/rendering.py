@@ -16,6 +16,7 @@ from rayledger_core.reports.timeline.decisions import describe_action, is_bookke
 from rayledger_proto.decisions import Decided
 from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import IncidentChanged
+from rayledger_proto.inspections import ClusterInspected, RayLogsInspected
 from rayledger_proto.observations import ObjectObserved
 from rayledger_proto.probes import ContainerCaptured, HeadProbed
 from rayledger_query.incidents import began
@@ -25,6 +26,8 @@ from rayledger_store.web.window import Window
 PANELS: dict[type, str] = {
     ObjectObserved: "object",
     HeadProbed: "probe",
+    ClusterInspected: "inspection",
+    RayLogsInspected: "ray_logs",
     Decided: "decision",
     ContainerCaptured: "log",
     IncidentChanged: "incident",
