@@ -28,6 +28,7 @@ COMMANDS = {
         "postmortem": "Write an incident's report in Markdown",
         "timeline": "Tell an object's history, with its children's",
         "show": "Print an object as it was at some time",
+        "logs": "Print a job's output, or the logs saved around an incident",
         "replay": "Run today's planners and diagnoses over history, and compare",
         "ui": "Open the web page of the cluster's store, or of an export",
         "export": "Save a slice of the ledger as a portable file",

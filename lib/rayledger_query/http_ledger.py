@@ -31,6 +31,10 @@ class NoStore(UserError):
         """Whether a store is known to be installed."""
 
 
+class NoRoute(UserError):
+    """The server does not know the path."""
+
+
 class StoreTransport(Protocol):
     where: str
 
@@ -92,6 +96,12 @@ class HttpLedger:
     def snapshot(self, query: ledger.SnapshotQuery) -> ledger.SnapshotAnswer:
         return self._get("snapshot", query, ledger.SnapshotAnswer.model_validate_json)
 
+    def logs(self, query: ledger.LogQuery) -> ledger.LogPage:
+        """A store of an earlier release has no such route, and no logs."""
+        with suppress(NoRoute):
+            return self._get("logs", query, ledger.LogPage.model_validate_json)
+        return ledger.LogPage(chunks=[], last=query.after)
+
     def chain(self, query: ledger.ChainQuery) -> ledger.ChainPage:
         return self._get("chain", query, ledger.ChainPage.model_validate_json)
 
@@ -105,4 +115,5 @@ class HttpLedger:
             raise UserError(
                 problem, "set RAYLEDGER_TOKEN" if status == 401 else "", exit_code=3 if status == 500 else 2
             )
-        raise UserError(f"{self.where} does not answer as a rayledger store (HTTP {status})", "check --server")
+        error = NoRoute if status == 404 else UserError
+        raise error(f"{self.where} does not answer as a rayledger store (HTTP {status})", "check --server")

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, PlainSerializer
 from rayledger_proto.base import Model, Position, Ref, Time
 from rayledger_proto.envelope import Stored, decode
 from rayledger_proto.gaps import Gap
+from rayledger_proto.logs import LogChunk
 from rayledger_proto.observations import KubeCluster
 from rayledger_query import omissions
 from rayledger_runtime.errors import UserError
@@ -104,6 +105,27 @@ class ChainQuery(Query):
     """The number of rows already checked."""
     find: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
     """A hash to search for."""
+
+
+class LogQuery(Query):
+    uid: str | None = None
+    """That of the logs' owner."""
+    namespace: str | None = None
+    since: Time | None = None
+    """Only logs that went on until then or later, each from its start."""
+    until: Time | None = None
+    after: Annotated[int, Field(ge=0, le=MAX_INTEGER)] = 0
+    """The `last` of the previous page."""
+    limit: Limit = MAX_PAGE
+
+
+class LogPage(Model):
+    chunks: list[LogChunk]
+    """In the order of their arrival."""
+    last: int
+    more: bool = False
+    damaged: int = 0
+    """How many chunks could not be read."""
 
 
 class RecordedObject(Model):
@@ -296,4 +318,5 @@ class Ledger(Protocol):
     def objects(self, query: ObjectQuery) -> ObjectPage: ...
     def events(self, query: EventQuery) -> EventPage: ...
     def snapshot(self, query: SnapshotQuery) -> SnapshotAnswer: ...
+    def logs(self, query: LogQuery) -> LogPage: ...
     def chain(self, query: ChainQuery) -> ChainPage: ...

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from rayledger_proto.base import Position
-from rayledger_query.ledger import EventQuery, Ledger, ObjectQuery, RawEvent, RecordedObject
+from rayledger_proto.logs import LogChunk
+from rayledger_query.ledger import EventQuery, Ledger, LogQuery, ObjectQuery, RawEvent, RecordedObject
 
 
 def records(ledger: Ledger, query: EventQuery) -> Iterator[RawEvent]:
@@ -32,6 +33,15 @@ def objects(ledger: Ledger, query: ObjectQuery) -> Iterator[RecordedObject]:
         if page.next is None:
             return
         query = query.model_copy(update={"after": page.next})
+
+
+def log_chunks(ledger: Ledger, query: LogQuery) -> Iterator[LogChunk]:
+    while True:
+        page = ledger.logs(query)
+        yield from page.chunks
+        if not page.more:
+            return
+        query = query.model_copy(update={"after": page.last})
 
 
 def root_of(ledger: Ledger, uid: str) -> RecordedObject | None:

@@ -68,6 +68,10 @@ class Settings(BaseSettings):
     """How long it keeps incidents and their evidence; 0 is for ever."""
     retain_megabytes: int = Field(default=4096, ge=0)
     """The size beyond which the oldest events are pruned early; 0 is no limit."""
+    retain_log_days: float = Field(default=30, ge=0)
+    """How long it keeps a saved log after its last line; 0 is for ever."""
+    retain_log_megabytes: int = Field(default=1024, ge=0)
+    """The size beyond which saved logs are dropped early, apart from --retain-megabytes; 0 is no limit."""
     alerts: Path | None = None
     """A YAML file of receivers and routes. Without it, the alerter sends nothing."""
     mask: Literal["secrets", "all"] = "all"
@@ -88,6 +92,8 @@ class Settings(BaseSettings):
     """In `observe`, read the Secrets that hold Ray's tokens. `manage` always does."""
     capture_logs: bool = False
     """Save the log tail of dying and stuck containers. Needs the right to get pods/log."""
+    save_job_logs: bool = True
+    """Save what each RayJob's driver prints. Where its Secrets are not known, only an outline is saved."""
     kuberay_namespace: str = "default"
     """Where KubeRay's Lease is made if it exists nowhere."""
     cluster_domain: str = "cluster.local"

@@ -10,8 +10,9 @@ from sqlalchemy.exc import DBAPIError
 
 from rayledger_runtime.errors import UserError, describe
 from rayledger_storage.reader import SqlLedger
-from rayledger_storage.tables import REVISION, VERSION_TABLE, clusters
+from rayledger_storage.tables import REVISION, VERSION_TABLE, clusters, logs
 
+MISSING_TABLES = {"0001": (clusters, logs), "0002": (logs,)}
 SQLITE_MAGIC = b"SQLite format 3\0"
 WRITE_VERSION, WAL_MODE = 18, b"\2"
 """Where SQLite's header says how the file is written, and what it says for WAL mode."""
@@ -87,8 +88,9 @@ def _check_schema(connection: Connection, path: Path) -> None:
     if not inspect(connection).has_table(VERSION_TABLE):
         raise UserError(f"{path} is not a ledger", "check --ledger")
     revision = connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar()
-    if revision == "0001":
-        # A file is read as it is, so the table that the next migration adds is made in memory.
-        clusters.to_metadata(MetaData(), schema="temp").create(connection)
+    if revision in MISSING_TABLES:
+        # A file is read as it is, so the tables that later migrations add are made in memory.
+        for table in MISSING_TABLES[revision]:
+            table.to_metadata(MetaData(), schema="temp").create(connection)
     elif revision != REVISION:
         raise UserError(f"the ledger {path} is from a later release (schema {revision!r})", "upgrade rayledger")

@@ -18,7 +18,17 @@ from rayledger_query.ledger import RawEvent, SnapshotBounds, SnapshotQuery
 from rayledger_storage import chain, codec
 from rayledger_storage.reader import SqlLedger
 from rayledger_storage.search import EventSearch
-from rayledger_storage.tables import ROW_OVERHEAD, events, evidence, floors, from_micros, heads, objects, to_micros
+from rayledger_storage.tables import (
+    ROW_OVERHEAD,
+    events,
+    evidence,
+    floors,
+    from_micros,
+    heads,
+    logs,
+    objects,
+    to_micros,
+)
 
 DELETED_AT_ONCE = 5000
 CLOCK_SKEW = timedelta(minutes=5)
@@ -196,8 +206,9 @@ class Pruning:
         return True
 
     def delete_unused_objects(self) -> None:
-        """Removes deleted objects from the index once no event mentions them."""
-        unmentioned = (~exists().where(self._ours(table), table.c.uid == objects.c.uid) for table in (events, evidence))
+        """Removes deleted objects from the index once no event or log mentions them."""
+        tables = events, evidence, logs
+        unmentioned = (~exists().where(self._ours(table), table.c.uid == objects.c.uid) for table in tables)
         self._connection.execute(
             delete(objects).where(self._ours(objects), objects.c.gone_at.is_not(None), *unmentioned)
         )

@@ -22,6 +22,8 @@ from rayledger_query.ledger import (
     EventQuery,
     ExportHeader,
     LedgerHead,
+    LogPage,
+    LogQuery,
     ObjectPage,
     ObjectQuery,
     Pruned,
@@ -34,6 +36,7 @@ from rayledger_query.ledger import (
 from rayledger_query.omissions import Omitted
 from rayledger_storage import chain, codec, verification
 from rayledger_storage.clusters import ClusterRecord
+from rayledger_storage.logs import LogTable
 from rayledger_storage.rows import position_of, restore
 from rayledger_storage.search import EventSearch
 from rayledger_storage.tables import events, floors, from_micros, heads, key, objects
@@ -200,6 +203,9 @@ class SqlLedger:
             {"uid": "", "type": event_type, "order": "newest", "limit": SMALL_PAGE} | bounds
         )
         return (record.decode() for record in pagination.records(self, query))
+
+    def logs(self, query: LogQuery) -> LogPage:
+        return LogTable(self._connection, self._installation).page(query)
 
     def chain(self, query: ChainQuery) -> ChainPage:
         return verification.check(self._connection, self.head(), query)

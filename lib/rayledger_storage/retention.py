@@ -13,6 +13,7 @@ from rayledger_query import incident_evidence
 from rayledger_query.ledger import EventPage, EventQuery, RawEvent
 from rayledger_runtime.settings import Settings
 from rayledger_storage.database import Database
+from rayledger_storage.logs import LOGS_AT_ONCE, LogTable
 from rayledger_storage.pruning import PrunePoint, Pruning
 from rayledger_storage.reader import SqlLedger
 
@@ -81,6 +82,27 @@ class Retention:
             log.warning("the ledger is over --retain-megabytes, with no later checkpointed snapshot to prune to")
         self._warned = excess > 0 and point is None
         await self._delete_pruned_rows(point is not None)
+        await self._prune_logs(now)
+
+    async def _prune_logs(self, now: datetime) -> None:
+        settings = self._settings
+
+        def on_table(work: Callable[[LogTable], T]) -> Callable[[Connection], T]:
+            return lambda connection: work(LogTable(connection, settings.installation))
+
+        if await self._database.read(on_table(LogTable.position)) is None:
+            return
+        trusted = settings.retain_log_days and await self._trusts_clock(now)
+        older_than, limit = (
+            _ago(now, settings.retain_log_days) if trusted else None,
+            settings.retain_log_megabytes << 20,
+        )
+        old, early = await self._database.read(on_table(lambda table: table.expired(older_than, limit)))
+        if early:
+            log.warning("saved logs passed --retain-log-megabytes; some were dropped early", logs=len(early))
+        for start in range(0, len(names := old + early), LOGS_AT_ONCE):
+            await self._database.write(on_table(partial(LogTable.delete, names=names[start : start + LOGS_AT_ONCE])))
+            await self._database.release_free_pages()
 
     async def _trusts_clock(self, now: datetime) -> bool:
         """Whether recorded events lead up to this time without a jump. A restart does not change the answer."""

@@ -8,7 +8,7 @@ from sqlalchemy import BigInteger, Column, Index, LargeBinary, MetaData, SmallIn
 from rayledger_proto.base import Json
 from rayledger_proto.envelope import Event
 
-REVISION = "0002"
+REVISION = "0003"
 VERSION_TABLE = "rayledger_version"
 EPOCH = datetime.fromtimestamp(0, UTC)
 MAX_KEY = 320
@@ -123,6 +123,31 @@ evidence = Table(
     Index("rayledger_evidence_uid", "installation", "uid", "number"),
     Index("rayledger_evidence_topic", "installation", "topic", "number"),
     Index("rayledger_evidence_needed_at", "installation", "needed_at", "number"),
+)
+
+logs = Table(
+    "rayledger_logs",
+    metadata,
+    Column("installation", Text, primary_key=True),
+    # The order of arrival.
+    Column("number", BigInteger, primary_key=True, autoincrement=False),
+    # The chunk's position in the stream of logs.
+    Column("stream", BigInteger, nullable=False),
+    Column("sequence", BigInteger, nullable=False),
+    Column("time", BigInteger, nullable=False),
+    # These two are of the log's owner.
+    Column("namespace", Text, nullable=False),
+    Column("uid", Text, nullable=False),
+    Column("log", Text, nullable=False),
+    Column("start", BigInteger, nullable=False),
+    Column("stop", BigInteger, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("digest", LargeBinary, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    Index("rayledger_logs_digest", "installation", "digest", unique=True),
+    Index("rayledger_logs_uid", "installation", "uid", "number"),
+    Index("rayledger_logs_log", "installation", "log", "start"),
+    Index("rayledger_logs_usage", "installation", "namespace", "log", "time", "size"),
 )
 
 

@@ -50,6 +50,14 @@ class Subjects:
         return self.of("alerter", key)
 
     @property
+    def log_stream(self) -> str:
+        """Holds saved logs until the store has them. Not part of the ledger."""
+        return f"{self.stream}_logs"
+
+    def log(self, key: str) -> str:
+        return self.of("log", key)
+
+    @property
     def incident_resync_request(self) -> str:
         return self.of("request", "incidents")
 

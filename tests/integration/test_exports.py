@@ -172,7 +172,7 @@ def test_what_is_not_a_whole_export_is_refused_in_one_line(export, file, monkeyp
         (b"".join(lines[:-2] + lines[-1:]), "newest were removed"),
         (packed + packed, "something follows"),
         (packed[:900] + b"\xff" * 8 + packed[908:], "damaged"),
-        (b"".join(lines).replace(b'"version":1', b'"version":2', 1), "later release"),
+        (b"".join(lines).replace(b'"version":1', b'"version":3', 1), "later release"),
         (gzip.compress(b"".join(lines)), "neither an export nor"),
         (zstandard.compress(b"kind: Pod\n"), "neither an export nor"),
         (b"", "neither an export nor"),

@@ -43,6 +43,9 @@ class StandInDashboard:
         self.instead = {}
         self.requests = []
         self.puts = []
+        self.version = "2.61.0"
+        self.files = {}
+        """The bytes of each log file, by name."""
 
     def count(self, path):
         return sum(request.path.endswith(path) for request in self.requests)
@@ -67,7 +70,9 @@ class StandInDashboard:
         if self.refuses_tokens and "x-ray-authorization" in request.headers:
             return web.Response(status=401, text="Unauthorized")
         if path == "/api/version":
-            return web.json_response({"ray_version": "2.61.0", "session_name": self.session})
+            return web.json_response({"ray_version": self.version, "session_name": self.session})
+        if path == "/api/v0/logs/file":
+            return self._log_file(request.query)
         if path != APPLICATIONS:
             return web.Response(status=404)
         if request.method == "GET":
@@ -76,6 +81,18 @@ class StandInDashboard:
         self.config_id = config["config_id"]
         self.apps = {app["name"]: serve_app(app["name"], building=True, config=app) for app in config["applications"]}
         return web.Response()
+
+    def _log_file(self, query):
+        """In the form that this version of Ray sends."""
+        text, lines = self.files.get(query.get("filename")), int(query.get("lines", 1000))
+        framed = self.version == "2.9.3" or (self.version == "2.41.0" and query.get("format") != "text")
+        if text is None:
+            error = "0Closing HTTP stream" if framed else "[get_logs] Fetch log error: no such file"
+            return web.Response(status=500 if self.version == "2.61.0" else 200, text=error)
+        if lines >= 0 and len(parts := text.rsplit(b"\n", lines + text.endswith(b"\n"))) > lines + text.endswith(b"\n"):
+            text = text[len(parts[0]) + 1 :]
+        blocks = (b"1" * framed + text[at : at + 65536] for at in range(0, len(text), 65536))
+        return web.Response(body=b"".join(blocks))
 
 
 def replying(status, text="", **options):

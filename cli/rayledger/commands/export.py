@@ -20,7 +20,7 @@ from rayledger_query.ledger import ExportHeader
 from rayledger_query.times import readable
 from rayledger_runtime.errors import UserError, describe
 from rayledger_storage.exports import format
-from rayledger_storage.exports.selection import select_events
+from rayledger_storage.exports.selection import select_events, select_logs
 
 STDOUT = Path("-")
 
@@ -46,6 +46,9 @@ def command(
     all_namespaces: options.AllNamespaces = False,
     since: options.Since = None,
     until: options.Until = None,
+    logs: Annotated[
+        bool, typer.Option("--logs/--no-logs", help="Include the logs that are saved apart from events.")
+    ] = True,
     backup: Annotated[
         bool, typer.Option("--backup", help="Copy the SQLite ledger named by --ledger whole, to restore from later.")
     ] = False,
@@ -61,13 +64,16 @@ def command(
     if backup:
         if incident or since or until or file == STDOUT:
             raise UserError("--backup copies the whole ledger to a file", "leave out --incident, --since and --until")
+        if not logs:
+            raise UserError("--backup copies the whole ledger, with its logs", "leave out --no-logs")
         _back_up(ledger, file)
         return
     with open_reader(server, ledger, installation, context, whole=True) as reader:
         times = reader.parse_range(since, until)
         header = export_header(reader, times, options.namespaces(namespace, all_namespaces), incident)
         with _opened(file) as out:
-            written = format.write(out, header, select_events(reader.ledger, header.scope))
+            chunks = select_logs(reader.ledger, header.scope) if logs else ()
+            written = format.write(out, header, select_events(reader.ledger, header.scope), chunks)
             if not written.events:
                 raise UserError("the ledger has no events of that time, so there is nothing to export")
     if file != STDOUT:
@@ -137,3 +143,5 @@ def _report(file: Path, header: ExportHeader, written: format.ExportSummary, out
         say(f"It starts at the last snapshot before that time, of {readable(header.whole_since)}.")
     say(f"Head hash: {written.hash}")
     note("Recognised secrets are masked. Names, specs, messages and captured logs are in it.")
+    if written.log_chunks:
+        note("So are the saved logs of jobs and incidents, which --no-logs leaves out.")

@@ -16,7 +16,7 @@ captureLogs: false
 readTokens: false
 # In `manage`, the namespace that holds KubeRay's leader Lease, or in which it will be created.
 kuberayNamespace: default
-# Any other flag of `rayledger serve`, such as {retain-days: 90}.
+# Any other flag of `rayledger serve`, such as {retain-days: 90, retain-log-days: 7, retain-log-megabytes: 2048}.
 settings: {}
 
 image:

@@ -36,6 +36,10 @@ class SecretValues:
         text = redact(text, lambda _: SCRUBBED, self._spelled | spellings(known))
         return self._tiny.sub(SCRUBBED, text) if self._tiny else text
 
+    def of_several_lines(self, known: Collection[str] = ()) -> list[str]:
+        """What `scrub` looks for that a program may print one line at a time."""
+        return [value for value in self._spelled | spellings(known) if "\n" in value.strip()]
+
 
 def _is_switch(value: str) -> bool:
     return value.lower() in ("true", "false") or _SMALL_NUMBER.fullmatch(value) is not None

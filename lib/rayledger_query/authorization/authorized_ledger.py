@@ -17,6 +17,8 @@ from rayledger_query.ledger import (
     EventQuery,
     Ledger,
     LedgerHead,
+    LogPage,
+    LogQuery,
     ObjectPage,
     ObjectQuery,
     RawEvent,
@@ -68,6 +70,16 @@ class AuthorizedLedger:
 
     def snapshot(self, query: SnapshotQuery) -> SnapshotAnswer:
         return self._ledger.snapshot(query)
+
+    def logs(self, query: LogQuery) -> LogPage:
+        """All of a chunk is log data."""
+        allowed, page = self._permissions, self._ledger.logs(query)
+        shown = [
+            each for each in page.chunks if allowed.may_read(each.owner) and allowed.covers_logs(each.owner.namespace)
+        ]
+        if self._whole and len(shown) < len(page.chunks):
+            raise self._forbidden()
+        return page.model_copy(update={"chunks": shown})
 
     def chain(self, query: ChainQuery) -> ChainPage:
         return self._ledger.chain(query)

@@ -33,6 +33,9 @@ class AsyncLedger:
     async def head(self) -> LedgerHead:
         return await self._run(lambda ledger: ledger.head())
 
+    async def run(self, work: Callable[[Ledger], T]) -> T:
+        return await self._run(work)
+
     async def objects(self, query: ObjectQuery) -> list[RecordedObject]:
         found: list[RecordedObject] = []
         while True:

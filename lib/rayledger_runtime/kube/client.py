@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -71,9 +71,17 @@ def never_resending(session: aiohttp.ClientSession) -> aiohttp.ClientSession:
     return session
 
 
-async def read_reply(response: aiohttp.ClientResponse, limit: int) -> Reply:
+Sink = Callable[[bytes], bool]
+"""Takes the body of a successful reply piece by piece, in place of `Reply.body`, until it returns False."""
+
+
+async def read_reply(response: aiohttp.ClientResponse, limit: int, sink: Sink | None = None) -> Reply:
     body = bytearray()
     async for chunk in response.content.iter_any():
+        if sink and response.status == 200:
+            if not sink(chunk):
+                break
+            continue
         body += chunk
         if len(body) > limit:
             raise aiohttp.ClientPayloadError(f"the reply is over {limit >> 20} MiB")
@@ -181,6 +189,7 @@ class Kube:
         headers: Mapping[str, str] | None = None,
         timeout: float = 15,
         limit: int = MAX_REPLY_BYTES,
+        sink: Sink | None = None,
     ) -> Reply:
         """Returns the reply whatever its status. Raises Unreachable if there is none."""
         data = None if body is None else orjson.dumps(body)
@@ -198,7 +207,7 @@ class Kube:
                     timeout=aiohttp.ClientTimeout(total=None),
                 )
                 async with response:
-                    return await read_reply(response, limit)
+                    return await read_reply(response, limit, sink)
         except _FAILURES as error:
             raise Unreachable(error) from None
 

@@ -1,4 +1,4 @@
-"""The file: JSON lines under zstd. A header, a line for each event, and a line that ends it.
+"""The file: JSON lines under zstd. A header, a line for each event and each chunk of a log, and a line that ends it.
 
 Every later release must read what this writes, so a change of meaning needs a new VERSION.
 """
@@ -6,23 +6,30 @@ Every later release must read what this writes, so a change of meaning needs a n
 import io
 import re
 from base64 import b64decode, b64encode
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime
+from hashlib import sha256
+from itertools import chain as concatenated
+from itertools import islice
 from typing import IO, NamedTuple
 
 import orjson
 import zstandard
 
 from rayledger_proto.base import Json, Position
+from rayledger_proto.logs import LogChunk
 from rayledger_query.ledger import MAX_INTEGER, Damaged, ExportHeader, RawEvent
 from rayledger_runtime.errors import UserError
 from rayledger_storage import chain
 
 FORMAT = "rayledger-export"
-VERSION = 1
+VERSION = 2
+VERSION_WITHOUT_LOGS = 1
+"""Written whenever it is enough, so that earlier releases can read the file."""
 OPENING = b'{"format":"rayledger-'
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+LOG = b'{"log":'
 EVENT = b',"event":'
 
 MAX_LINE = 16 << 20
@@ -38,13 +45,19 @@ NOT_BLANK = re.compile(rb"\S")
 class ExportSummary(NamedTuple):
     events: int
     hash: str
+    log_chunks: int = 0
 
 
-def write(file: IO[bytes], header: ExportHeader, records: Iterable[RawEvent]) -> ExportSummary:
+def write(
+    file: IO[bytes], header: ExportHeader, records: Iterable[RawEvent], logs: Iterable[LogChunk] = ()
+) -> ExportSummary:
+    chunks = iter(logs)
+    first_chunk = list(islice(chunks, 1))
+    version, logged, digest = VERSION if first_chunk else VERSION_WITHOUT_LOGS, 0, sha256()
     parameters = zstandard.ZstdCompressionParameters.from_level(9, window_log=25, enable_ldm=True, write_checksum=True)
     count, last = 0, chain.ORIGIN
     with zstandard.ZstdCompressor(compression_params=parameters).stream_writer(file, closefd=False) as out:
-        out.write(orjson.dumps({"format": FORMAT, "version": VERSION, **header.model_dump(mode="json")}) + b"\n")
+        out.write(orjson.dumps({"format": FORMAT, "version": version, **header.model_dump(mode="json")}) + b"\n")
         for count, record in enumerate(records, 1):
             if count > MAX_EVENTS:
                 raise UserError(
@@ -52,8 +65,13 @@ def write(file: IO[bytes], header: ExportHeader, records: Iterable[RawEvent]) ->
                 )
             last = chain.link(last, record.position, record.raw)
             out.write(_line(replace(record, hash=last.hex())))
-        out.write(orjson.dumps({"end": True, "events": count, "hash": last.hex()}) + b"\n")
-    return ExportSummary(count, last.hex())
+        for chunk in concatenated(first_chunk, chunks):
+            digest.update(line := LOG + chunk.model_dump_json().encode() + b"}")
+            out.write(line + b"\n")
+            logged += 1
+        of_logs = {"logs_hash": digest.hexdigest()} if logged else {}
+        out.write(orjson.dumps({"end": True, "events": count, "hash": last.hex(), **of_logs}) + b"\n")
+    return ExportSummary(count, last.hex(), logged)
 
 
 def _line(record: RawEvent) -> bytes:
@@ -69,6 +87,7 @@ class ExportReader:
     def __init__(self, file: io.BufferedReader, name: str) -> None:
         self._file, self._name = file, name
         self._lines = self._split(self._chunks())
+        self._logs_hash, self._has_logs = sha256(), False
         self.header = self._header(next(self._lines, b""))
 
     def _header(self, line: bytes) -> ExportHeader:
@@ -84,13 +103,16 @@ class ExportReader:
         except (ValueError, OverflowError):
             raise self._damaged("its header cannot be read") from None
 
-    def records(self) -> Iterator[RawEvent]:
+    def records(self, on_log: Callable[[LogChunk], None] = lambda _: None) -> Iterator[RawEvent]:
         count, last = 0, chain.ORIGIN
         reached: dict[int, int] = {}
         for line in self._lines:
             if line.startswith(b'{"end"'):
                 self._check_end(_object(line), count, last)
                 return
+            if line.startswith(LOG):
+                on_log(self._log_chunk(line))
+                continue
             record = self._record(line, count + 1)
             count, last = count + 1, chain.link(last, record.position, record.raw)
             if record.hash != last.hex():
@@ -115,11 +137,21 @@ class ExportReader:
         except (AttributeError, KeyError, TypeError, ValueError):
             raise self._damaged(f"event {number} cannot be read") from None
 
+    def _log_chunk(self, line: bytes) -> LogChunk:
+        self._logs_hash.update(line)
+        self._has_logs = True
+        try:
+            return LogChunk.model_validate_json(line[len(LOG) : -1])
+        except (ValueError, OverflowError):
+            raise self._damaged("a part of a log cannot be read") from None
+
     def _check_end(self, end: Json, count: int, last: bytes) -> None:
         if not end:
             raise self._damaged("its last line cannot be read")
         if (end.get("events"), end.get("hash")) != (count, last.hex()):
             raise self._damaged(f"its {count} events do not lead to its last line, so the newest were removed")
+        if end.get("logs_hash") != (self._logs_hash.hexdigest() if self._has_logs else None):
+            raise self._damaged("its logs are not those that it was written with")
         if next(self._lines, None) is not None:
             raise self._damaged("something follows its last line")
 

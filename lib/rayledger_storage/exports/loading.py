@@ -7,9 +7,12 @@ from pathlib import Path
 
 from sqlalchemy import NullPool, create_engine
 
+from rayledger_proto.base import Position
+from rayledger_proto.logs import LogChunk
 from rayledger_query.ledger import RawEvent
 from rayledger_runtime.errors import UserError
 from rayledger_storage.exports.format import ExportReader
+from rayledger_storage.logs import LogTable
 from rayledger_storage.reader import SqlLedger
 from rayledger_storage.tables import metadata
 from rayledger_storage.writer import LedgerWriter
@@ -32,7 +35,12 @@ def open_export(path: Path, installation: str | None) -> Iterator[SqlLedger]:
                     raise UserError(f"{path} has no installation {installation!r}", f"it is an export of {name!r}")
                 writer = LedgerWriter(name, detects_gaps=False)
                 writer.start(connection)
-                for batch in _batches(_within_limits(export.records(), path)):
+                logs = LogTable(connection, name)
+
+                def on_log(chunk: LogChunk) -> None:
+                    logs.add([(Position(0, 0), chunk.pack())])
+
+                for batch in _batches(_within_limits(export.records(on_log), path)):
                     writer.append(connection, batch)
             connection.commit()
             yield SqlLedger(connection, name, export=export.header)

@@ -6,9 +6,10 @@ from itertools import chain
 
 from rayledger_proto.base import Position
 from rayledger_proto.decisions import Checkpoint
+from rayledger_proto.logs import LogChunk
 from rayledger_query import incident_evidence, pagination
 from rayledger_query.incidents import began
-from rayledger_query.ledger import EventQuery, ExportScope, Ledger, RawEvent, SnapshotBounds, SnapshotQuery
+from rayledger_query.ledger import EventQuery, ExportScope, Ledger, LogQuery, RawEvent, SnapshotBounds, SnapshotQuery
 from rayledger_query.times import TimeRange
 from rayledger_storage.exports.namespace_filter import NamespaceFilter, merge_placeholders
 
@@ -16,6 +17,12 @@ from rayledger_storage.exports.namespace_filter import NamespaceFilter, merge_pl
 def select_events(ledger: Ledger, scope: ExportScope) -> Iterator[RawEvent]:
     records = _all_namespaces(ledger, scope)
     return merge_placeholders(map(NamespaceFilter(scope.namespaces).narrow, records) if scope.namespaces else records)
+
+
+def select_logs(ledger: Ledger, scope: ExportScope) -> Iterator[LogChunk]:
+    """Each log that was being written in that time, from its start."""
+    for namespace in scope.namespaces or (None,):
+        yield from pagination.log_chunks(ledger, LogQuery(namespace=namespace, since=scope.since, until=scope.until))
 
 
 def _all_namespaces(ledger: Ledger, scope: ExportScope) -> Iterator[RawEvent]:

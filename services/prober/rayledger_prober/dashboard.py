@@ -18,6 +18,7 @@ from rayledger_prober.transport import NoAnswer, Request
 from rayledger_proto.base import Json
 from rayledger_proto.probes import HeadProbed, ServeState
 from rayledger_runtime.kube import ApiError, Reply
+from rayledger_runtime.kube.client import Sink
 
 VERSION = "/api/version"
 JOBS = "/api/jobs/"
@@ -166,6 +167,10 @@ class DashboardClient:
 
     async def stop_job(self, job_id: str) -> Reply:
         return await self._send(Request(f"{_job_path(job_id)}/stop", {}, REQUEST_SECONDS, "POST"))
+
+    async def stream(self, path: str, sink: Sink, timeout: float) -> int:
+        """Passes the body of a successful reply to `sink`, and returns the reply's status."""
+        return (await self._send(Request(path, {}, timeout, sink=sink))).status
 
     async def get_json(self, path: str) -> Json:
         return _checked_json(await self._get(path), path)

@@ -63,6 +63,16 @@ class Masker:
         finally:
             self._complete = None
 
+    def members(self) -> list[KubeObject]:
+        return self._members()
+
+    async def may_keep_text(self, kube: Kube, members: list[KubeObject]) -> bool:
+        """Reads the members' Secrets. Returns whether what they have printed so far may be kept, after `whole`."""
+        return await self._load_secrets(kube, members) or self._captures
+
+    def values_of_several_lines(self) -> list[str]:
+        return self._values.of_several_lines(self.known)
+
     async def _load_secrets(self, kube: Kube, members: list[KubeObject]) -> bool:
         if not (members and (self._secrets.allowed or self._captures)):
             return False

@@ -14,7 +14,7 @@ from rayledger_core.kube import nested
 from rayledger_prober.parsing import json_object
 from rayledger_proto.base import Json, Ref
 from rayledger_runtime.kube import Kube, Reply, Unreachable, path_of
-from rayledger_runtime.kube.client import never_resending, read_reply
+from rayledger_runtime.kube.client import Sink, never_resending, read_reply
 from rayledger_runtime.settings import Settings
 
 Failure = Literal["unreachable", "timeout", "unauthorized", "proxy-forbidden", "error"]
@@ -54,6 +54,7 @@ class Request:
     timeout: float
     method: Literal["GET", "PUT", "POST"] = "GET"
     body: Json | None = None
+    sink: Sink | None = None
 
 
 class PodTransport(ABC):
@@ -89,7 +90,7 @@ class DirectTransport(PodTransport):
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(total=request.timeout),
             ) as response:
-                return await read_reply(response, MAX_REPLY_BYTES)
+                return await read_reply(response, MAX_REPLY_BYTES, request.sink)
         except TimeoutError:
             raise _timed_out(to, request) from None
         except aiohttp.ClientConnectorError as error:
@@ -117,6 +118,7 @@ class PodProxyTransport(PodTransport):
                 headers=request.headers,
                 timeout=request.timeout,
                 limit=MAX_REPLY_BYTES,
+                sink=request.sink,
             )
         except Unreachable as error:
             if error.reason == "Timeout":

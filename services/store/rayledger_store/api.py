@@ -21,6 +21,7 @@ from rayledger_query.ledger import (
     GapQuery,
     Ledger,
     LedgerHead,
+    LogQuery,
     ObjectQuery,
     Query,
     SnapshotQuery,
@@ -67,6 +68,7 @@ class Api:
             self._route("events", EventQuery, AuthorizedLedger.events),
             self._route("gaps", GapQuery, _gaps),
             self._route("snapshot", SnapshotQuery, AuthorizedLedger.snapshot),
+            self._route("logs", LogQuery, AuthorizedLedger.logs),
             self._route("chain", ChainQuery, AuthorizedLedger.chain),
         ]
 

@@ -31,6 +31,7 @@ from rayledger_store.api import Api
 from rayledger_store.heartbeats import Heartbeats
 from rayledger_store.metrics import StoreMetrics, measure_lag
 from rayledger_store.resync import resync
+from rayledger_store.saved_logs import copy_logs
 from rayledger_store.subscribers import keep_consumers
 
 log = structlog.get_logger()
@@ -113,7 +114,8 @@ class Store(BaseService):
                             self._prune,
                         )
                     )
-                    await first_of(*jobs, keep_consumers(bus, self.settings.subscriber))
+                    logs = copy_logs(bus, database, self.settings.installation)
+                    await first_of(*jobs, logs, keep_consumers(bus, self.settings.subscriber))
             finally:
                 self._api.database = self._bus = None
 

@@ -39,7 +39,7 @@ class KubeLink(Kube):
     def __init__(self, world, process):
         self._world, self._process, self._api = world, process, world.api
 
-    async def request(self, method, path, body=None, *, params=None, headers=None, timeout=15, limit=0):
+    async def request(self, method, path, body=None, *, params=None, headers=None, timeout=15, limit=0, sink=None):
         self._process.require_alive()
         if self._world.remaining("api outage"):
             raise Unreachable(ConnectionRefusedError("the connection was refused"))

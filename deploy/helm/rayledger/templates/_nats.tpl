@@ -4,7 +4,7 @@
 {{- $own := dict -}}
 {{- $_ := set $own "watcher" "observed.* heartbeat.cluster" -}}
 {{- $_ = set $own "reconciler" "decided.* acted.* incident.* checkpoint._" -}}
-{{- $_ = set $own "prober" "probed.* acted.*" -}}
+{{- $_ = set $own "prober" "probed.* acted.* log.*" -}}
 {{- $_ = set $own "store" "request.incidents" -}}
 {{- $_ = set $own "alerter" "delivery.* alerter.> request.incidents" -}}
 {{- $subjects := printf "%s heartbeat.%s request.snapshot" (get $own $service) $service | splitList " " -}}
@@ -17,6 +17,9 @@
 {{- $subscribe = append $subscribe (printf "rayledger.%s.request.snapshot" $v.installation) -}}
 {{- else -}}
 {{- $calls = concat $calls (list "CONSUMER.CREATE.@.>" "CONSUMER.MSG.NEXT.@.*" "CONSUMER.INFO.@.*") -}}
+{{- end -}}
+{{- if has $service (list "prober" "store") -}}
+{{- $calls = concat $calls (list "STREAM.INFO.@_logs" "STREAM.MSG.GET.@_logs") -}}
 {{- end -}}
 {{- if eq $service "store" -}}
 {{- /* Only this service deletes a stream that has lost its tail, so that no position is reused. The others ask it to. */ -}}
@@ -34,6 +37,7 @@
 {{- $publish = concat $publish (list "_INBOX.alerter.>" "_INBOX.store.>") -}}
 {{- $subscribe = append $subscribe (printf "rayledger.%s.request.incidents" $v.installation) -}}
 {{- else if eq $service "prober" -}}
+{{- $calls = append $calls "STREAM.CREATE.@_logs" -}}
 {{- range untilStep 1 (int $v.prober.shards) 1 -}}
 {{- $subjects = append $subjects (printf "heartbeat.prober-%d-of-%d" . (int $v.prober.shards)) -}}
 {{- end -}}

@@ -11,7 +11,9 @@ from rayledger_core.state import RayJob
 from rayledger_prober.context import ProberContext
 from rayledger_prober.dashboard import DashboardClient, HeadReplaced
 from rayledger_prober.jobs.actions import carry_out
-from rayledger_prober.jobs.reading import JobTarget, job_target_of, read_job
+from rayledger_prober.jobs.driver_log import DriverLog
+from rayledger_prober.jobs.driver_logs import DriverLogs
+from rayledger_prober.jobs.reading import JobTarget, job_target_of, read_job_and_driver
 from rayledger_prober.poller import PAUSE_AFTER_ERROR, Poller, PollerManager, report
 from rayledger_prober.shards import Shard
 from rayledger_proto.jobs import ENDED, JobProbed
@@ -25,15 +27,18 @@ log = structlog.get_logger()
 SLOW_AFTER_SECONDS = 600
 SLOW_PAUSE = 60
 UNSUBMITTED_PAUSE = 2
+LAST_LINES_SECONDS = 15.0
 
 Inspect = Callable[[str], Awaitable[None]]
 """Takes a cluster's UID."""
 
 
 class JobPoller(Poller[JobProbed]):
-    def __init__(self, target: JobTarget, head: DashboardClient, bus: Bus, inspect: Inspect) -> None:
+    def __init__(
+        self, target: JobTarget, head: DashboardClient, bus: Bus, inspect: Inspect, driver_log: DriverLog | None
+    ) -> None:
         super().__init__(head, bus)
-        self.target, self._inspect = target, inspect
+        self.target, self._inspect, self.driver_log = target, inspect, driver_log
         self.finished_at: float | None = None
         """When the RayJob was first seen to have finished, which may be before the job in Ray has."""
         self._failing = self._inspected = False
@@ -61,7 +66,13 @@ class JobPoller(Poller[JobProbed]):
         with suppress(HeadReplaced):
             if queued:
                 queued.result = await carry_out(self.head, self.target, queued)
-            await self._publish(await read_job(self.head, self.target))
+            probed, driver = await read_job_and_driver(self.head, self.target)
+            if self.driver_log:
+                self.driver_log.saw(probed, driver)
+                if self.head.context.settings.mode == "manage" and probed != self.published:
+                    # The planner may delete the cluster as soon as it hears that the job has ended.
+                    await self.driver_log.wait_for_end(LAST_LINES_SECONDS)
+            await self._publish(probed)
         if queued:
             await report(self._bus, queued)
             self.actions.popleft()
@@ -90,19 +101,31 @@ class JobPoller(Poller[JobProbed]):
 class JobPollers(PollerManager[JobPoller]):
     def __init__(self, context: ProberContext, bus: Bus, shard: Shard, inspect: Inspect) -> None:
         super().__init__(context, bus, shard)
-        self._inspect = inspect
+        self._inspect, self._driver_logs = inspect, DriverLogs(context, bus)
+
+    async def close(self) -> None:
+        await super().close()
+        await self._driver_logs.close()
 
     async def update(self, uid: str) -> None:
-        job = self._view.objects.get(uid, RayJob)
+        if (job := self._view.objects.get(uid, RayJob)) is None:
+            self._driver_logs.forget(uid)
         target = job_target_of(self._view, job) if job else None
         if uid in self._pollers and self._pollers[uid].target != target:
+            if driver_log := self._pollers[uid].driver_log:
+                driver_log.leave()
             await self._stop(uid)
         if job is None or target is None or not self._shard.has(job.namespace, target.head.cluster.name):
             return
         status = job.status
         if uid not in self._pollers:
             if status.finished and status.job_status in ENDED and status.reason in ("", "AppFailed"):
+                self._driver_logs.catch_up(job, target)
                 return
-            self._start(uid, JobPoller(target, DashboardClient(target.head, self._context), self._bus, self._inspect))
+            head = DashboardClient(target.head, self._context)
+            driver_log = self._driver_logs.follow(job, target, head)
+            self._start(uid, JobPoller(target, head, self._bus, self._inspect, driver_log))
         if status.finished and (poller := self._pollers[uid]).finished_at is None:
             poller.finished_at = time.monotonic()
+            if poller.driver_log:
+                poller.driver_log.hurry()

@@ -12,7 +12,7 @@ from rayledger_prober.parsing import identifier
 from rayledger_prober.targets import HeadTarget, target_of
 from rayledger_prober.transport import NoAnswer
 from rayledger_proto.base import Json, Ref
-from rayledger_proto.jobs import JobProbed, JobState
+from rayledger_proto.jobs import ENDED, JobProbed, JobState
 
 MESSAGE_LENGTH = 2000
 LATEST_MILLISECONDS = 4e12
@@ -29,6 +29,16 @@ class JobTarget:
     """As the spec has it, masked."""
 
 
+@dataclass(frozen=True)
+class Driver:
+    """A job's driver, which Ray has started on some node."""
+
+    node_id: str
+    ray_version: str
+    started_at: datetime
+    ended: bool
+
+
 def job_target_of(view: View, job: RayJob) -> JobTarget | None:
     cluster, started = view.objects.cluster_of(job), job.status.deployment_status == "Running" or job.status.finished
     target = target_of(view, cluster) if cluster and job.status.job_id and started else None
@@ -36,23 +46,29 @@ def job_target_of(view: View, job: RayJob) -> JobTarget | None:
 
 
 async def read_job(head: DashboardClient, target: JobTarget) -> JobProbed:
+    return (await read_job_and_driver(head, target))[0]
+
+
+async def read_job_and_driver(head: DashboardClient, target: JobTarget) -> tuple[JobProbed, Driver | None]:
     """A job's record names no incarnation, so it is read between two replies that do. Raises HeadReplaced."""
     on = target.head
     probed = JobProbed(job=target.job, job_id=target.job_id, cluster=on.cluster, head=on.head, restarts=on.restarts)
     before = (await head.read()).probe
     if before.failure:
-        return probed.model_copy(update={"failure": before.message})
+        return probed.model_copy(update={"failure": before.message}), None
     try:
         record = await head.job(target.job_id)
     except NoAnswer as error:
-        return probed.model_copy(update={"failure": str(error)})
+        return probed.model_copy(update={"failure": str(error)}), None
     if (await head.read()).probe.incarnation != before.incarnation:
         raise HeadReplaced
-    state = None
+    state = driver = None
     if record is not None:
         head.masker.learn({"runtime_env": record.get("runtime_env"), "entrypoint": record.get("entrypoint")})
         state = await head.masker.masked(head.kube, partial(_state, record, target.entrypoint, head.masker))
-    return probed.model_copy(update={"incarnation": before.incarnation, "state": state})
+        if state.started_at and (node_id := identifier(record, "driver_node_id")):
+            driver = Driver(node_id, before.ray_version, state.started_at, state.status in ENDED)
+    return probed.model_copy(update={"incarnation": before.incarnation, "state": state}), driver
 
 
 def _state(record: Json, written: str, masker: Masker) -> JobState:

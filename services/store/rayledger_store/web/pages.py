@@ -2,10 +2,12 @@
 
 import asyncio
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from rayledger_proto.base import Position
 from rayledger_query.projections.event_detail import LaneMoment
+from rayledger_query.projections.logs import logs_detail
 from rayledger_query.projections.queries import FamilyHistory, LiveQueries, QueryContext
 from rayledger_store.errors import HttpError
 from rayledger_store.web.chart import ChartParams, draw
@@ -51,6 +53,15 @@ async def incident_page(queries: LiveQueries, context: QueryContext, url: PageUr
     timeline = await _timeline(detail.history, ChartParams(window, context.now)) if detail.history else {"chart": None}
     link = url.to("object", uid=incident.owner.uid, since=window.start, until=incident.resolved_at and window.end)
     return vars(detail) | timeline | {"timeline_url": link, "selected": None, "clicked": None}
+
+
+async def logs_page(_: LiveQueries, context: QueryContext, url: PageUrl) -> Variables:
+    at = url.moment("at", await context.calendar(url.zone())) if url.get("at") else None
+    if isinstance(at, Position):
+        raise HttpError(400, "The parameter at must be a time.")
+    if (detail := await context.ledger.run(partial(logs_detail, uid=url.get("uid"), at=at))) is None:
+        raise HttpError(404, f"The ledger has no object with the UID {url.get('uid')!r}. It may have been pruned.")
+    return vars(detail)
 
 
 async def _timeline(history: FamilyHistory, params: ChartParams) -> Variables:

@@ -17,7 +17,7 @@ from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError
 from rayledger_store.errors import HttpError
 from rayledger_store.web.page_url import PageUrl
-from rayledger_store.web.pages import Variables, incident_page, object_page, overview_page
+from rayledger_store.web.pages import Variables, incident_page, logs_page, object_page, overview_page
 from rayledger_store.web.rendering import render
 
 T = TypeVar("T")
@@ -62,6 +62,7 @@ def routes(read: Read, *, live: bool = True, login: Login | None = None) -> list
         *handlers.page("", "overview", overview_page),
         *handlers.page("object", "object", object_page),
         *handlers.page("incident", "incident", incident_page),
+        *handlers.page("logs", "logs", logs_page),
         *(_asset(name, content_type) for name, content_type in ASSETS.items()),
     ]
 

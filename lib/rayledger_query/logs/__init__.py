@@ -1,0 +1,1 @@
+"""The query behind `logs` and its page: what was saved of the output of an object and its children."""
