@@ -88,9 +88,9 @@ def command(
             printer.print(log, running=search.is_running(log), tail=None if tail < 0 else tail)
         if follow and not (search.is_over and all(log.complete for log in logs) and logs):
             logs = _follow(search, printer, logs)
-    _note_omissions(search)
-    if not logs:
-        raise UserError(f"there is no saved log of {found.ref}: {search.why_nothing()}", exit_code=1)
+        _note_omissions(search)
+        if not logs:
+            raise UserError(f"there is no saved log of {found.ref}: {search.why_nothing()}", exit_code=1)
 
 
 def _follow(search: LogSearch, printer: LogPrinter, logs: list[SavedLog]) -> list[SavedLog]:

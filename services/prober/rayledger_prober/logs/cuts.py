@@ -47,7 +47,9 @@ def stretches(raw: bytes, masker: Masker) -> Iterator[tuple[int, int]]:
 
 def safe_cut(raw: bytes, wanted: int, masker: Masker) -> int:
     """An offset at or a little before `wanted`, between lines if it can be, at which no secret is cut in two."""
-    cuts = [_border(raw, max(0, wanted - back)) for back in range(0, 2 * CONTEXT_BYTES + 1, STEP_BYTES)]
+    places = [max(0, wanted - back) for back in range(0, 2 * CONTEXT_BYTES + 1, STEP_BYTES)]
+    lines = [start for at in places if (start := _line_start(raw, at, CONTEXT_BYTES)) is not None]
+    cuts = [*lines, *(_character_start(raw, at) for at in places)]
     return next((cut for cut in dict.fromkeys(cuts) if _is_safe(raw, cut, masker)), cuts[0])
 
 
@@ -56,11 +58,8 @@ def _is_safe(raw: bytes, cut: int, masker: Masker) -> bool:
     return masked(before, masker) + masked(after, masker) == masked(before + after, masker)
 
 
-def _border(raw: bytes, at: int) -> int:
-    """The start of the line, or in a long line that of the character."""
-    if (start := _line_start(raw, at, CONTEXT_BYTES)) is not None:
-        return start
-    return next((each for each in range(at, at - 4, -1) if each >= len(raw) or raw[each] & 0xC0 != 0x80), at)
+def _character_start(raw: bytes, at: int) -> int:
+    return next((each for each in range(at, max(-1, at - 4), -1) if each >= len(raw) or raw[each] & 0xC0 != 0x80), at)
 
 
 def _line_start(raw: bytes, at: int, within: int) -> int | None:
