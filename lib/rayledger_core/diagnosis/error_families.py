@@ -191,6 +191,24 @@ FAMILIES = (
         "Create that object inside the task or the constructor. `ray.util.inspect_serializability` finds it.",
     ),
     Family(
+        "unschedulableerror|could not be scheduled",
+        r"entrypoint(?:Num|Resources)",
+        "Ray has no node that meets the scheduling constraints of that work.",
+        "Correct the resources, node affinity or label selector that the error names.",
+    ),
+    Family(
+        "all references to the actor were removed|killed by `ray.kill`",
+        "",
+        "The code calls an actor that it has killed or let go out of scope.",
+        "Keep the actor's handle, and do not kill the actor, until its last call has returned.",
+    ),
+    Family(
+        "gettimeouterror",
+        "",
+        "The code gave up waiting for a task or actor.",
+        "See whether that work was waiting for resources or only slow, and raise the timeout if it was slow.",
+    ),
+    Family(
         "missing a reconfigure method|user_config specified",
         r"\.user_config\b",
         "The deployment is given a user_config, and its class has no reconfigure method.",

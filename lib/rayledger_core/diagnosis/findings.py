@@ -45,6 +45,8 @@ class Finding:
     cause: tuple[Claim, ...]
     remedy: str
     blame: Blame | None = None
+    error_read: bool = False
+    """Whether the rule has already said what the error that it quotes means, and what to do about it."""
     command: str = ""
     prevention: str = ""
     impact: tuple[Claim, ...] = ()

@@ -1,7 +1,7 @@
 """What a terminated container or pod did to its cluster: whether it caused an outage, and whether it is over."""
 
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from operator import attrgetter
 
 from rayledger_core.diagnosis.context import CausalRole, ClusterContext, running_since
@@ -15,6 +15,9 @@ REORDER_SECONDS = 2
 """A pod's deletion can be reported before that of the object that owned it."""
 EFFECT_WINDOW = timedelta(minutes=3)
 """How far apart a termination and its effect may be. Ray can take that long to give up on an unreachable node."""
+NOTICE_WINDOW = timedelta(seconds=60)
+"""How long Serve can take to notice that a replica has died, and the prober to hear of it."""
+CLOCK_SKEW = timedelta(seconds=2)
 ENDPOINT_REMOVAL = timedelta(seconds=15)
 LOOP_WINDOW = timedelta(minutes=15)
 """Terminations this close together count as one crash loop."""
@@ -23,10 +26,30 @@ STOPPED_BY_SIGNAL = (0, 1, 137, 143)
 _signature = attrgetter("group", "container", "how", "reason")
 
 
+def fits_outage(cluster: ClusterContext, at: datetime) -> bool:
+    """Whether a process that was lost at that time can have begun the current outage.
+
+    It cannot if the apps have since come back and failed anew, or were given another config before they failed.
+    """
+    outage = cluster.outage
+    if not outage or not outage.since - NOTICE_WINDOW <= at <= outage.since + CLOCK_SKEW:
+        return False
+    returns = [cluster.history.apps[name].serving_since for name in outage.apps if name in cluster.history.apps]
+    if returns and all(back and at + CLOCK_SKEW < back <= outage.since for back in returns):
+        return False
+    return not _reconfigured_between(cluster, at, outage.since)
+
+
+def _reconfigured_between(cluster: ClusterContext, start: datetime, end: datetime) -> bool:
+    return any("serve" in edit.parts and start < edit.at <= end for edit in cluster.owner.history.edits)
+
+
 def caused_outage(cluster: ClusterContext, end: TerminationRecord) -> bool:
     """Whether this termination accounts for the current outage."""
     outage = cluster.outage
     if not outage or not end.main or abs(end.at - outage.since) > EFFECT_WINDOW:
+        return False
+    if not end.head and _reconfigured_between(cluster, end.at, outage.since):
         return False
     # A pod leaves its Service at once, so an earlier termination cannot be why the endpoints were lost.
     if not outage.apps and outage.since - end.at > ENDPOINT_REMOVAL:

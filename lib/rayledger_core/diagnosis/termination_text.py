@@ -4,6 +4,7 @@ import re
 
 from rayledger_core.diagnosis.claims import inferred, quoted, seen
 from rayledger_core.diagnosis.context import ClusterContext, running_since
+from rayledger_core.diagnosis.errors import bearing_on_failure
 from rayledger_core.diagnosis.termination_impact import caused_by_head_loss, liveness_kill
 from rayledger_core.diagnosis.text import kubectl, name_workers, timeline_command
 from rayledger_core.kube.text import brief, clock, counted, sentence, some
@@ -54,8 +55,8 @@ def how_it_ended(cluster: ClusterContext, end: TerminationRecord) -> str:
             "PreemptionByScheduler": "was preempted",
         }
         return verbs.get(end.reason, "was deleted")
-    if liveness_kill(cluster, end):
-        return "was killed for failing its liveness probe"
+    if kill := liveness_kill(cluster, end):
+        return f"was killed for failing its {'startup' if 'startup probe' in kill.message else 'liveness'} probe"
     return f"exited with code {end.exit_code}"
 
 
@@ -69,18 +70,20 @@ def termination_claims(cluster: ClusterContext, end: TerminationRecord) -> tuple
     log_tail = cluster.log_tail(end)
     if end.reason != "OOMKilled" and log_tail and log_tail.log.strip():
         line = redis_error(log_tail) if is_redis_fault(cluster, end) else ""
-        claims.append(quoted("Its log says", line, log_tail) if line else _last_line(log_tail))
+        claims += [quoted("Its log says", line, log_tail)] if line else _last_words(log_tail, end)
     return tuple(claims)
 
 
-def _last_line(log_tail: LogTail) -> Claim:
+def _last_words(log_tail: LogTail, end: TerminationRecord) -> list[Claim]:
     ended = [
         f"{name} was killed by signal {-code}" if code < 0 else f"{name} exited with code {code}"
         for name, code in _ended_processes(outline(log_tail.log)).items()
     ]
     if ended:
-        return seen(f"Its log says: Ray's process {some(ended)}.", log_tail)
-    return quoted("Its log says", log_tail.log, log_tail)
+        return [seen(f"Its log says: Ray's process {some(ended)}.", log_tail)]
+    # Whatever a container that was removed had logged, that is not why it ended.
+    telling = bearing_on_failure(log_tail.log, end.at) if end.how == "exited" else ""
+    return [quoted("Its log says", telling, log_tail)] if telling else []
 
 
 def _ended_processes(log: str) -> dict[str, int]:
@@ -141,7 +144,8 @@ def job_termination_claim(end: TerminationRecord) -> Claim:
     how = "was OOMKilled" if end.reason == "OOMKilled" else f"was {end.how}"
     if end.how == "exited" and end.reason != "OOMKilled":
         how = f"exited with code {end.exit_code}"
-    return seen(sentence(f"{name_terminated(end)} {how} at {clock(end.at)}"), end, at=end.at)
+    more = f": {brief(end.message)}" if end.how == "evicted" else ""
+    return seen(sentence(f"{name_terminated(end)} {how} at {clock(end.at)}{more}"), end, at=end.at)
 
 
 def impact_of_missing_pods(cluster: ClusterContext, pods: list[Pod]) -> tuple[Claim, ...]:

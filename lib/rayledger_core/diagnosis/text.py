@@ -1,6 +1,6 @@
 """Phrases that the rules share."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 
 from rayledger_core.diagnosis.errors import LONGEST_ERROR, innermost_error
 from rayledger_core.kube.text import COLOUR, brief, counted, some
@@ -16,13 +16,6 @@ def name_writer(manager: str) -> str:
 def name_apps(names: Iterable[str]) -> str:
     quoted = [f'"{name}"' for name in names]
     return f"app {quoted[0]}" if len(quoted) == 1 else f"apps {some(quoted)}"
-
-
-def amounts(resources: Mapping[str, float]) -> str:
-    return " and ".join(
-        f"{amount / 2**30:.3g}Gi of memory" if name == "memory" else f"{amount:g} {name}"
-        for name, amount in sorted(resources.items())
-    )
 
 
 def error_line(text: str) -> str:

@@ -100,8 +100,7 @@ def driver_fits(manifest: CheckedManifest) -> Findings:
     if not manifest.cluster_spec or manifest.job_spec.get("clusterSelector"):
         return
     fields = {"CPU": "entrypointNumCpus", "GPU": "entrypointNumGpus"}
-    custom = resources.custom_resources(nested.string(manifest.job_spec, "entrypointResources")) or {}
-    demand = _amounts(custom | {name: manifest.job_spec.get(field) for name, field in fields.items()})
+    demand = resources.driver_resources(manifest.job_spec)
     groups = _capacities(manifest)
     if reason := _why_unfit(demand, groups):
         short = next((name for name in demand if _why_unfit({name: demand[name]}, groups)), next(iter(demand)))

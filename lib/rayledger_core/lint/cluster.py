@@ -1,39 +1,24 @@
 """Pitfalls in a cluster's versions, authentication, storage and scaling."""
 
-import re
-
 from rayledger_core.kube import nested
 from rayledger_core.lint.findings import Findings, LintFinding
 from rayledger_core.lint.manifest import CONTAINER, CheckedManifest
-from rayledger_core.ray import labels
-from rayledger_core.ray.model import GroupSpec
+from rayledger_core.ray import images, labels
 from rayledger_core.ray.model.cluster import UNIFIED_HEALTH_SINCE
 
 _TOKEN_REQUIRED_SINCE = (2, 61, 0)
-# The tags of other images need not be Ray's version.
-_OFFICIAL_IMAGE = re.compile(r"(?:^|/)(?:rayproject|anyscale)/ray(?:-ml|-llm)?:(\d{1,3})\.(\d{1,3})\.(\d{1,3})")
 _STORAGE_VARIABLE = "RAY_external_storage_namespace"
 
 
-def _image_version(group_spec: GroupSpec) -> tuple[int, ...]:
-    found = _OFFICIAL_IMAGE.search(group_spec.ray_container.image)
-    return tuple(map(int, found.groups())) if found else ()
-
-
-def _dotted(version: tuple[int, ...]) -> str:
-    return ".".join(map(str, version))
-
-
 def versions(manifest: CheckedManifest) -> Findings:
-    head = _image_version(manifest.head)
-    if not head:
-        return
+    image = manifest.head.ray_container.image
     for group, field in manifest.workers():
-        if (worker := _image_version(group)) and worker != head:
-            message = f"has Ray {_dotted(worker)} and the head has {_dotted(head)}, so these workers cannot join"
+        if difference := images.version_difference(group.ray_container.image, image):
+            message = f"{difference}, so these workers cannot join"
             yield LintFinding("ray-versions-differ", f"{field}.{CONTAINER}.image", message)
-    if head < UNIFIED_HEALTH_SINCE and manifest.cluster_spec.ray_at_least(UNIFIED_HEALTH_SINCE):
-        message = f"selects health probes that the image's Ray {_dotted(head)} does not answer"
+    head = images.ray_version(image)
+    if head and head < UNIFIED_HEALTH_SINCE and manifest.cluster_spec.ray_at_least(UNIFIED_HEALTH_SINCE):
+        message = f"selects health probes that the image's Ray {images.dotted(head)} does not answer"
         yield LintFinding("ray-version-misstated", f"{manifest.cluster_field}.rayVersion", message)
 
 
@@ -46,7 +31,7 @@ def authentication(manifest: CheckedManifest) -> Findings:
     own_settings = container.get("envFrom") or any(name.startswith("RAY_AUTH_") for name in container.env)
     if nested.at(options, "mode") or own_settings:
         return
-    image = _image_version(manifest.head)
+    image = images.ray_version(container.image)
     if image >= _TOKEN_REQUIRED_SINCE if image else manifest.cluster_spec.ray_at_least(_TOKEN_REQUIRED_SINCE):
         field = f"{manifest.head_field}.{CONTAINER}.image" if image else f"{manifest.cluster_field}.rayVersion"
         message = "is Ray 2.61 or later, whose head exits without a token; `manage` supplies one and KubeRay does not"

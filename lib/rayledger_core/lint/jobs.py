@@ -51,4 +51,14 @@ def deletion_rules(manifest: CheckedManifest) -> Findings:
         yield LintFinding("deletion-rule-gap", f"{field}.onFailure", f"does not apply to {missed}")
 
 
-RULES = (entrypoint, deletion_rules)
+def submitter_sidecars(manifest: CheckedManifest) -> Findings:
+    if manifest.job_spec.mode != "K8sJobMode":
+        return
+    containers = nested.sequence(manifest.job_spec, "submitterPodTemplate", "spec", "containers")
+    message = "keeps the submitter's pod running after the job, unless it ends by itself"
+    for index in range(1, len(containers)):
+        field = f"{manifest.job_field}.submitterPodTemplate.spec.containers[{index}]"
+        yield LintFinding("submitter-sidecar", field, message)
+
+
+RULES = (entrypoint, submitter_sidecars, deletion_rules)

@@ -1,5 +1,6 @@
 """Pitfalls that keep workers, the operator or clients from reaching the head."""
 
+from rayledger_core.builders.command import AGENT_PORT, METRICS_PORT
 from rayledger_core.kube import nested
 from rayledger_core.lint.findings import Findings, LintFinding
 from rayledger_core.lint.manifest import CONTAINER, CheckedManifest
@@ -7,6 +8,7 @@ from rayledger_core.ray import serve_config
 from rayledger_core.ray.model.cluster import DASHBOARD_PORT, SERVE_PORT
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_PORTS_OF_EVERY_POD = {"dashboard-agent-listen-port": AGENT_PORT, "metrics-export-port": METRICS_PORT}
 
 
 def dropped_ports(manifest: CheckedManifest) -> Findings:
@@ -62,6 +64,27 @@ def serve_proxy(manifest: CheckedManifest) -> Findings:
     if declared != nested.integer(options, "port", default=declared):
         message = f"differs from the head's `serve` port, {declared}, which gets the traffic and the health checks"
         yield LintFinding("port-mismatch", f"{field}.port", message)
+    elif manifest.serve and "port" not in options and declared != SERVE_PORT and not _moves_serve(manifest):
+        ports = [nested.string(each, "name") for each in manifest.head.ray_container.ports]
+        where = f"{manifest.head_field}.{CONTAINER}.ports[{ports.index('serve')}].containerPort"
+        message = f"is {declared}, but Serve listens on {SERVE_PORT} unless http_options.port says otherwise"
+        yield LintFinding("port-mismatch", where, message)
+
+
+def _moves_serve(manifest: CheckedManifest) -> bool:
+    return "RAY_SERVE_DEFAULT_HTTP_PORT" in manifest.head.ray_container.env
+
+
+def taken_ports(manifest: CheckedManifest) -> Findings:
+    for group, field in manifest.group_specs():
+        own = {group.port_param(name, port): name for name, port in _PORTS_OF_EVERY_POD.items()}
+        for kind, first in (("containers", 1), ("initContainers", 0)):
+            for index, container in list(enumerate(nested.sequence(group.pod_spec, kind)))[first:]:
+                declared = {nested.integer(port, "containerPort") for port in nested.sequence(container, "ports")}
+                stays = kind == "containers" or nested.at(container, "restartPolicy") == "Always"
+                for port in sorted(declared & own.keys()) if stays else ():
+                    message = f"has {port}, which Ray uses in the same pod as its {own[port]}"
+                    yield LintFinding("port-taken", f"{field}.template.spec.{kind}[{index}].ports", message)
 
 
 def cluster_dns(manifest: CheckedManifest) -> Findings:
@@ -77,4 +100,4 @@ def cluster_dns(manifest: CheckedManifest) -> Findings:
             yield LintFinding("cluster-dns-off", f"{field}.template.spec.hostNetwork", message)
 
 
-RULES = (dropped_ports, dashboard, serve_proxy, cluster_dns)
+RULES = (dropped_ports, dashboard, serve_proxy, taken_ports, cluster_dns)

@@ -8,6 +8,7 @@ import builtins
 import re
 from functools import lru_cache
 
+from rayledger_core.masking.fault_phrases import FAULT_FIELDS, FAULT_PHRASES
 from rayledger_core.masking.names import PLACEHOLDER
 from rayledger_core.masking.text import SCRUBBED
 
@@ -144,9 +145,11 @@ too many open files|can't start new thread|resource temporarily unavailable|unab
 NoCredentialsError|DefaultCredentialsError|is forbidden|could not serialize|cannot pickle|PicklingError
 missing a reconfigure method|user_config specified|can't open file|No available agent to submit job
 """
-_FIXED = "|".join(map(re.escape, sorted(re.split(r"[|\n]", _PHRASES.strip()), key=len, reverse=True)))
+_FIXED = "|".join(
+    map(re.escape, sorted(re.split(r"[|\n]", (_PHRASES.rstrip() + FAULT_PHRASES).strip()), key=len, reverse=True))
+)
 _KEPT = re.compile(
-    rf"(?<![A-Za-z0-9_])(?:{'|'.join([*_EXCEPTIONS, *_FIELDS])}|(?i:{_FIXED}))(?![A-Za-z0-9_])", re.ASCII
+    rf"(?<![A-Za-z0-9_])(?:{'|'.join([*_EXCEPTIONS, *_FIELDS, *FAULT_FIELDS])}|(?i:{_FIXED}))(?![A-Za-z0-9_])", re.ASCII
 )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 
 from rayledger_core.kube import nested, quantities
-from rayledger_core.ray.model import ClusterSpec, GroupSpec
+from rayledger_core.ray.model import ClusterSpec, GroupSpec, JobSpec
 from rayledger_proto.base import Json
 
 TPU_KEY = "google.com/tpu"
@@ -46,6 +46,13 @@ def ray_resources(group: GroupSpec) -> dict[str, float]:
         if (amount := quantities.parse(params.get(param))) is not None:
             found[name] = float(amount)
     return found
+
+
+def driver_resources(job: JobSpec) -> dict[str, float]:
+    """What Ray reserves for a job's entrypoint."""
+    asked = custom_resources(nested.string(job, "entrypointResources")) or {}
+    asked |= {"CPU": job.get("entrypointNumCpus", 0), "GPU": job.get("entrypointNumGpus", 0)}
+    return {name: float(size) for name, size in asked.items() if type(size) in (int, float) and 0 < size < 2**64}
 
 
 def resource_params(group: GroupSpec) -> dict[str, str]:

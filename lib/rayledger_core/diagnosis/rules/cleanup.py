@@ -76,7 +76,7 @@ def job_cluster_kept(owner: OwnerContext) -> Findings:
         summary=f"The job is over, and its cluster {kept[0].name} is still running.",
         impact=(seen(f"{kept[0].name} has held its resources since {clock(ended)}.", kept[0]),),
         cause=(seen(f"The job ended as {ending}. {why}", job, at=ended),),
-        remedy="Delete the cluster once its logs are not needed.",
+        remedy="Delete the cluster once its logs and files are not needed: they go with it.",
         command=kubectl("delete", kept[0].ref),
         prevention="Add a deletion rule with `jobDeploymentStatus: Failed`, which also covers deadlines.",
         affected=(kept[0].ref,),

@@ -4,6 +4,7 @@ from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import ClusterContext
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, Inconclusive
 from rayledger_core.diagnosis.global_context import GlobalContext
+from rayledger_core.diagnosis.pod_settings import after_editing, group_of
 from rayledger_core.diagnosis.rules.version_skew import VERSION_SKEW
 from rayledger_core.diagnosis.text import kubectl, qualified_names
 from rayledger_core.diagnosis.upcast import was_not_found
@@ -17,6 +18,7 @@ DASHBOARD_UNREACHABLE = IncidentKind(
 
 
 ANSWER_SECONDS = 45
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 @DASHBOARD_UNREACHABLE.cluster_rule(priority=320)
@@ -35,6 +37,9 @@ def dashboard_unreachable(cluster: ClusterContext) -> Findings:
         return
     message = brief(probe.answer.message) or probe.answer.failure
     too_old = was_not_found(probe.answer) and cluster.owner.is_service
+    head = group_of(cluster, cluster.head)
+    host = head.spec.start_params.get("dashboard-host", "")
+    local = f"{head.field}.rayStartParams has dashboard-host: {host}" if host in _LOOPBACK and not too_old else ""
     route = "through the API server's proxy" if probe.answer.route == "proxy" else "at its pod address"
     yield Finding(
         kind=VERSION_SKEW if too_old else DASHBOARD_UNREACHABLE,
@@ -51,10 +56,13 @@ def dashboard_unreachable(cluster: ClusterContext) -> Findings:
                 sentence(f"Calls to {cluster.head.name} {route} have failed since {clock(failing.at)}: {message}"),
                 probe,
             ),
+            *([seen(f"{local}, so it listens only inside the pod.", cluster.obj)] if local else []),
         ),
-        unknown=() if too_old else ("Whether the dashboard hangs, or only the way to it is closed.",),
+        unknown=() if too_old or local else ("Whether the dashboard hangs, or only the way to it is closed.",),
         remedy="Use an image with Ray 2.8 or later and ray[serve]."
         if too_old
+        else f"Set dashboard-host to 0.0.0.0. {after_editing(cluster.owner.obj, head=True)}"
+        if local
         else "Ask the dashboard from inside the pod. If it answers there, look for a NetworkPolicy or a service mesh.",
         command=kubectl("exec", cluster.head.ref, "--", _health_check_command(cluster)),
         prevention="" if too_old else "Keep dashboard-host at 0.0.0.0, and keep work off the head.",

@@ -1,195 +1,171 @@
-"""Work that waits in Ray for pods that do not come."""
+"""Work that waits in Ray for resources that the cluster cannot have."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import replace
 
 from rayledger_core.diagnosis.claims import inferred, seen
-from rayledger_core.diagnosis.context import CausalRole, ClusterContext, running_since
+from rayledger_core.diagnosis.context import CausalRole, ClusterContext
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, Inconclusive
-from rayledger_core.diagnosis.rules.drift import orphaned_pods
-from rayledger_core.diagnosis.termination_impact import ongoing_terminations, series_of
-from rayledger_core.diagnosis.termination_text import termination_claims, why_no_log
-from rayledger_core.diagnosis.text import amounts, kubectl
-from rayledger_core.kube.text import clock, sentence
-from rayledger_core.ray.capacity import FROM_THE_NODE, PodCapacity, capacity_of, declared_capacity
-from rayledger_core.ray.model import WorkerGroup
-from rayledger_core.state.history.records import TerminationRecord
+from rayledger_core.diagnosis.resource_demands import (
+    ResourceDemand,
+    bundles_of,
+    demands_of,
+    demands_unknown,
+    groups_that_can_grow,
+    is_scaling_up,
+    last_resize,
+    offers_of,
+)
+from rayledger_core.diagnosis.text import kubectl
+from rayledger_core.kube.text import clock, counted, sentence
+from rayledger_core.ray.capacity import PodCapacity, capacity_of
+from rayledger_core.ray.placement import Offer, amounts, shortfall, total_of
+from rayledger_core.ray.resources import driver_resources
+from rayledger_proto.incidents import Claim
 
-INFEASIBLE_DEMAND = IncidentKind("InfeasibleDemand", may_quote_logs=False)
-AUTOSCALER_STALLED = IncidentKind("AutoscalerStalled")
+INFEASIBLE_DEMAND = IncidentKind("InfeasibleDemand", explains=("JobNotStarting",), may_quote_logs=False)
 
 
 PLACEMENT_SECONDS = 15
-SCALE_UP_SECONDS = 120
-# Ray finds these on a node for itself, or makes them up for placement groups.
-_UNDECLARED = (*FROM_THE_NODE, "bundle")
-
-
-@dataclass(frozen=True)
-class ResourceDemand:
-    who: str
-    resources: dict[str, float]
-    since: datetime
-    app: str = ""
-    """The Serve app, if the demand is for one of its replicas."""
+FULL_SECONDS = 120
+_WHERE_ASKED = {
+    "replica": "in the deployment's ray_actor_options",
+    "placement group": "with fewer or smaller bundles",
+    "actor": "in the code",
+    "task": "in the code",
+}
 
 
 @INFEASIBLE_DEMAND.cluster_rule(priority=270)
 def infeasible_demand(cluster: ClusterContext) -> Findings:
-    if _demands_unknown(cluster):
+    if demands_unknown(cluster):
         yield Inconclusive(INFEASIBLE_DEMAND)
         return
-    offers = [capacity_of(cluster.obj.spec.head)]
-    offers += [capacity_of(group) for group in cluster.obj.spec.groups if group.max_replicas]
-    for demand in _demands(cluster):
-        if not any(offer.fits(demand.resources) for offer in offers):
-            if cluster.timer.observed_for(demand.since, PLACEMENT_SECONDS):
-                yield _no_pod_fits(cluster, demand, _shortfall(demand, offers))
-        elif demand.app and _is_at_capacity(cluster, demand) and cluster.timer.passed(demand.since, SCALE_UP_SECONDS):
-            yield _no_pod_fits(cluster, demand, "every pod that could hold it is full, and no more may be added")
+    demands = demands_of(cluster)
+    found = [finding for check in (_never_fits, _full) for each in demands if (finding := check(cluster, each))]
+    yield from sorted(found, key=lambda each: (each.severity == "info", each.role == CausalRole.UNRELATED))[:1]
 
 
-@AUTOSCALER_STALLED.cluster_rule(priority=280)
-def autoscaler_crashed(cluster: ClusterContext) -> Findings:
-    ends = ongoing_terminations(cluster, AUTOSCALER_STALLED, _is_autoscaler_crash)
-    if not (ends and cluster.head and cluster.head_up_since) or orphaned_pods(cluster):
-        return
-    end = ends[-1]
-    stays_down = cluster.head.restart_policy == "Never"
-    if not stays_down and len(series_of(cluster, end)) < 2 and not cluster.timer.one_shot:
-        return
-    yield Finding(
-        kind=AUTOSCALER_STALLED,
-        since=series_of(cluster, end)[0].at,
-        summary=f"The autoscaler {'has exited' if stays_down else 'keeps exiting'} with code {end.exit_code}.",
-        impact=(inferred(f"Cluster {cluster.name} neither grows nor shrinks.", end),),
-        cause=termination_claims(cluster, end),
-        stuck=(inferred("The head's restartPolicy is Never, so it stays down.", cluster.head),) if stays_down else (),
-        ruled_out=("the head's Ray container, which runs",),
-        not_allowed=why_no_log(cluster.owner.policy, cluster.log_tail(end)),
-        remedy="Read the autoscaler's log. Until it is back, set the groups' replicas by hand.",
-        command=kubectl("logs", end.pod, "-c autoscaler", *([] if stays_down else ["--previous"])),
-        prevention="Let the head reach the API server, and give every group a CPU limit or num-cpus.",
-        affected=(cluster.ref, end.pod),
+def _never_fits(cluster: ClusterContext, demand: ResourceDemand) -> Finding | None:
+    lacking = shortfall(demand.bundles, demand.strategy, offers_of(cluster))
+    if not (lacking and cluster.timer.observed_for(demand.since, PLACEMENT_SECONDS)):
+        return None
+    clues = [inferred(sentence(f"By the cluster's spec, {lacking}"), cluster.obj)]
+    more = "raise a group's maxReplicas" if cluster.obj.spec.autoscaling else "raise a group's replicas"
+    if not shortfall(demand.bundles, demand.strategy, offers_of(cluster, at_maximum=True)):
+        if not cluster.obj.spec.autoscaling and cluster.obj.spec.groups:
+            clues.append(seen("enableInTreeAutoscaling is off, so no group grows beyond its replicas.", cluster.obj))
+            more += ", or set enableInTreeAutoscaling: true"
+    elif shortfall(demand.bundles, demand.strategy, [Offer(each.pod, 2**31) for each in offers_of(cluster)]):
+        more = "give the cluster a worker group whose pods have that much"
+    elif not cluster.obj.spec.groups:
+        more = "add workers"
+    finding = _finding(cluster, demand, lacking, clues, f"{_ask_for_less(demand)}, or {more}.")
+    checkable = demand.of == "replica" or demand.who == "the job's driver"
+    return replace(
+        finding,
+        stuck=(inferred("More Kubernetes nodes would not help, and Ray waits for ever."),),
+        prevention="Run `rayledger check -f` on the manifest before applying it." if checkable else "",
     )
 
 
-@AUTOSCALER_STALLED.cluster_rule(priority=290)
-def autoscaler_idle(cluster: ClusterContext) -> Findings:
-    if not cluster.obj.spec.autoscaling or cluster.head is None or orphaned_pods(cluster):
-        return
-    if _demands_unknown(cluster):
-        yield Inconclusive(AUTOSCALER_STALLED, "idle")
-        return
-    if _is_scaling_up(cluster) or any(
-        each.name == "autoscaler" and not each.running_since for each in cluster.head.containers
-    ):
-        return
-    changes = [each.at for each in cluster.history.scalings] + list(filter(None, map(running_since, cluster.pods)))
-    for demand in _demands(cluster):
-        fitting = [each for each in _groups_that_can_grow(cluster) if capacity_of(each).fits(demand.resources)]
-        declared = [each for each in fitting if declared_capacity(each).fits(demand.resources)]
-        group = next(iter(declared or fitting), None)
-        if group and cluster.timer.passed(since := max([demand.since, *changes]), SCALE_UP_SECONDS):
-            size = f"group {group.name} stays at {group.replicas} of at most {group.max_replicas}"
-            yield Finding(
-                kind=AUTOSCALER_STALLED,
-                detail="idle",
-                role=cluster.role_of_apps([demand.app]) if demand.app else CausalRole.UNRELATED,
-                since=since,
-                summary=f"Work waits for {amounts(demand.resources)}, yet {size}.",
-                impact=(seen(sentence(f"{demand.who} has waited since {clock(demand.since)}"), cluster.probe),),
-                cause=(
-                    seen(f"The work fits, yet {size}.", cluster.probe, cluster.obj),
-                    inferred("The autoscaler is stuck."),
-                )
-                if declared
-                else (
-                    seen(f"The spec of group {group.name} does not declare all that the work needs.", cluster.obj),
-                    inferred("Ray may detect the rest in a running pod, but its autoscaler goes by the spec."),
-                ),
-                unknown=("What blocks the autoscaler. See its log.",) if declared else (),
-                remedy="Read the autoscaler's log. Until it moves again, raise the group's replicas by hand."
-                if declared
-                else "Declare the accelerators in the group's rayStartParams, as num-gpus or resources.",
-                command=kubectl("logs", cluster.head.ref, "-c autoscaler --tail=50"),
-                affected=(cluster.ref,),
+def _full(cluster: ClusterContext, demand: ResourceDemand) -> Finding | None:
+    growing = [capacity_of(group) for group in groups_that_can_grow(cluster)]
+    if is_scaling_up(cluster) or any(pod.fits(each.resources) for pod in growing for each in demand.bundles):
+        return None
+    if not cluster.timer.passed(max(demand.since, last_resize(cluster)), FULL_SECONDS):
+        return None
+    if limit := _replicas_per_pod(cluster, demand):
+        return _finding(cluster, demand, limit, [], "Raise max_replicas_per_node, run fewer replicas, or add workers.")
+    if _has_room(cluster, demand):
+        clue = inferred("A label selector, accelerator type or node affinity may rule those pods out.")
+        remedy = "Check the scheduling constraints of that work against the pods' labels."
+        finding = _finding(cluster, demand, "Ray does not place it, though a pod has that much free", [clue], remedy)
+        return replace(finding, severity="info") if demand.of == "task" else finding
+    more = "maxReplicas" if cluster.obj.spec.autoscaling else "replicas"
+    finding = _finding(
+        cluster,
+        demand,
+        "the cluster is too full for it, and no more pods may be added",
+        _holders(cluster, demand),
+        f"{_ask_for_less(demand)}, free what other work holds, or add workers by raising a group's {more}.",
+    )
+    return replace(finding, severity="info") if _is_queue(cluster, demand) else finding
+
+
+def _ask_for_less(demand: ResourceDemand) -> str:
+    if demand.who == "the job's driver":
+        return "Ask for less in spec.entrypointNumCpus, entrypointNumGpus or entrypointResources"
+    return f"Ask for less {_WHERE_ASKED[demand.of]}"
+
+
+def _is_queue(cluster: ClusterContext, demand: ResourceDemand) -> bool:
+    """Whether it only waits its turn behind work of its own kind, as tasks and the trials of a search do."""
+    placed = [each.item for each in cluster.inspection.placement_groups if each.item.state == "CREATED"]
+    if demand.of == "placement group":
+        return not demand.app and any(bundles_of(each) == demand.bundles and not each.detached for each in placed)
+    if demand.of != "task":
+        return False
+    reserved = total_of([bundle for each in placed for bundle in bundles_of(each)])
+    for name, amount in driver_resources(cluster.owner.obj.job_spec).items():
+        reserved[name] = reserved.get(name, 0) + amount
+    offers = offers_of(cluster)
+    return all(
+        sum(offer.pod.has(name) * offer.pods for offer in offers) - reserved.get(name, 0) >= amount
+        for name, amount in total_of(demand.bundles).items()
+    )
+
+
+def _has_room(cluster: ClusterContext, demand: ResourceDemand) -> bool:
+    """What a placement group reserves may be shown as unused."""
+    capacity = cluster.inspection.capacity
+    if not (capacity and capacity.item.nodes) or cluster.inspection.placement_groups:
+        return False
+    free = ({name: most - node.used.get(name, 0) for name, most in node.total.items()} for node in capacity.item.nodes)
+    return not shortfall(demand.bundles, demand.strategy, [Offer(PodCapacity(each), 1) for each in free])
+
+
+def _replicas_per_pod(cluster: ClusterContext, demand: ResourceDemand) -> str:
+    serve, app = cluster.inspection.serve, cluster.serve.apps.get(demand.app) if cluster.serve else None
+    pods = sum(offer.pods for offer in offers_of(cluster) if offer.pod.fits(total_of(demand.bundles)))
+    for each in serve.item.deployments if serve and app else ():
+        state = app.deployments.get(each.name) if app and each.app == demand.app else None
+        if state and each.max_replicas_per_node and each.max_replicas_per_node * pods < state.target_replicas:
+            return (
+                f"max_replicas_per_node is {each.max_replicas_per_node}, and the cluster can have only "
+                f"{counted(pods, 'pod')} for {counted(state.target_replicas, 'replica')}"
             )
+    return ""
 
 
-def _is_autoscaler_crash(end: TerminationRecord) -> bool:
-    return end.container == "autoscaler" and end.reason != "OOMKilled"
+def _holders(cluster: ClusterContext, demand: ResourceDemand) -> list[Claim]:
+    inside, wanted, job = cluster.inspection, total_of(demand.bundles), cluster.owner.job
+    claims = []
+
+    def of_interest(resources: dict[str, float]) -> str:
+        return amounts({name: amount for name, amount in resources.items() if name in wanted})
+
+    if inside.capacity and (total := of_interest(inside.capacity.item.total)):
+        claims.append(seen(f"The cluster has {total} in all.", inside.capacity))
+    placed = [each for each in inside.placement_groups if each.item.state == "CREATED"]
+    if reserved := of_interest(total_of([bundle for each in placed for bundle in bundles_of(each.item)])):
+        detached = " Some are detached, and outlive their job." * any(each.item.detached for each in placed)
+        claims.append(seen(f"Placement groups reserve {reserved}, which no other work may use.{detached}", *placed[:3]))
+    if job and job.status.job_status == "RUNNING" and (held := of_interest(driver_resources(job.spec))):
+        claims.append(seen(f"The job's driver holds {held} for as long as it runs (spec.entrypointNumCpus).", job))
+    if demand.of in ("actor", "replica"):
+        claims.append(inferred("Actors and replicas keep their resources for as long as they live."))
+    return claims
 
 
-def _no_pod_fits(cluster: ClusterContext, demand: ResourceDemand, shortfall: str) -> Finding:
+def _finding(cluster: ClusterContext, demand: ResourceDemand, but: str, clues: list[Claim], remedy: str) -> Finding:
     return Finding(
         kind=INFEASIBLE_DEMAND,
         role=cluster.role_of_apps([demand.app]) if demand.app else CausalRole.UNRELATED,
         since=demand.since,
-        summary=sentence(f"{demand.who} needs {amounts(demand.resources)}, but {shortfall}"),
+        summary=sentence(f"{demand.who} needs {demand.needs}, but {but}"),
         impact=(seen(sentence(f"{demand.who} has waited since {clock(demand.since)}"), cluster.probe),),
-        cause=(
-            seen(sentence(f"It asks Ray for {amounts(demand.resources)}"), cluster.probe),
-            inferred(sentence(f"By the cluster's spec, {shortfall}"), cluster.obj),
-        ),
-        stuck=(inferred("No pod is Pending, so more nodes would not help, and Ray waits for ever."),),
-        remedy="Ask for less, or give the cluster a worker group whose pods have that much.",
+        cause=(seen(sentence(f"It asks Ray for {demand.needs}"), cluster.probe, demand.evidence), *clues),
+        remedy=remedy,
         command=kubectl("edit", cluster.owner.ref),
-        prevention="Run `rayledger check -f` on the manifest before applying it.",
         affected=(cluster.ref,),
-    )
-
-
-def _demands_unknown(cluster: ClusterContext) -> bool:
-    return cluster.probe is None or (cluster.probe.answer.demands is None and cluster.probe.answer.serve is None)
-
-
-def _demands(cluster: ClusterContext) -> Iterator[ResourceDemand]:
-    for name, app in sorted(cluster.serve.apps.items()) if cluster.serve else ():
-        short = cluster.history.apps[name].under_replicated_since if name in cluster.history.apps else None
-        for deployment, each in sorted(app.deployments.items()):
-            if short and each.running_replicas < each.target_replicas and _waits_for_room(cluster, each.resources):
-                yield ResourceDemand(
-                    f'a replica of {deployment} in app "{name}"', _declarable(each.resources), short.at, name
-                )
-    if cluster.probe and (demanding := cluster.history.demand_since):
-        for demand in cluster.probe.answer.demands or ():
-            if resources := _declarable(demand.resources):
-                yield ResourceDemand("a task or actor", resources, demanding.at)
-
-
-def _waits_for_room(cluster: ClusterContext, resources: dict[str, float]) -> bool:
-    """A replica that is loading its model has been placed, and is no longer among Ray's demands."""
-    demands = cluster.probe.answer.demands if cluster.probe else None
-    if demands and any(_declarable(each.resources) == _declarable(resources) for each in demands):
-        return bool(_declarable(resources))
-    groups = (cluster.obj.spec.head, *cluster.obj.spec.groups)
-    return not any(capacity_of(group).fits(_declarable(resources)) for group in groups)
-
-
-def _declarable(resources: dict[str, float]) -> dict[str, float]:
-    kept = (name for name in resources if not name.startswith(_UNDECLARED) and "_group_" not in name)
-    return {name: resources[name] for name in kept if resources[name] > 0}
-
-
-def _shortfall(demand: ResourceDemand, offers: list[PodCapacity]) -> str:
-    for name, amount in sorted(demand.resources.items()):
-        if (most := max(offer.has(name) for offer in offers)) < amount:
-            return f"the largest pod has {amounts({name: most})}" if most else f"no pod has any {name}"
-    return "no one pod has all of that"
-
-
-def _groups_that_can_grow(cluster: ClusterContext) -> list[WorkerGroup]:
-    groups = cluster.obj.spec.groups if cluster.obj.spec.autoscaling else []
-    return [group for group in groups if group.replicas < group.max_replicas and not group.suspended]
-
-
-def _is_scaling_up(cluster: ClusterContext) -> bool:
-    return sum(bool(running_since(pod)) for pod in cluster.workers) < cluster.obj.spec.wanted_workers
-
-
-def _is_at_capacity(cluster: ClusterContext, demand: ResourceDemand) -> bool:
-    return not _is_scaling_up(cluster) and not any(
-        capacity_of(group).fits(demand.resources) for group in _groups_that_can_grow(cluster)
     )

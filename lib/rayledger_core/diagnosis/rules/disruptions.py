@@ -3,6 +3,7 @@
 from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import ClusterContext
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
+from rayledger_core.diagnosis.pod_settings import after_editing
 from rayledger_core.diagnosis.termination_impact import (
     EFFECT_WINDOW,
     REORDER_SECONDS,
@@ -46,7 +47,9 @@ def evicted_by_the_kubelet(cluster: ClusterContext) -> Findings:
         cause=termination_claims(cluster, end),
         effects=effects_of_head_loss(cluster, end) if end.head else (),
         ruled_out=("its memory limit", "a drain"),
-        remedy="Raise the limit that the message names." if own_limit else f"See what node {end.node} is short of.",
+        remedy=f"Raise the limit that the message names, or write less. {after_editing(cluster.owner.obj, head=end.head)}"
+        if own_limit
+        else f"See what node {end.node} is short of.",
         command=kubectl("edit", cluster.owner.ref)
         if own_limit
         else kubectl("describe", Ref(kind="Node", name=end.node)),

@@ -1,16 +1,20 @@
 """RayJobs that fail, are failed by mistake, or run the wrong command."""
 
-from rayledger_core.diagnosis.blame import attribute_failure
+from rayledger_core.diagnosis import submitters
+from rayledger_core.diagnosis.blame import FailedAttempt, attribute_failure
 from rayledger_core.diagnosis.claims import from_status, inferred, quoted, seen
 from rayledger_core.diagnosis.context import OwnerContext
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
-from rayledger_core.diagnosis.termination_text import job_termination_claim
-from rayledger_core.diagnosis.text import error_line, timeline_command
+from rayledger_core.diagnosis.pod_settings import groups_of
+from rayledger_core.diagnosis.termination_text import job_termination_claim, why_no_log
+from rayledger_core.diagnosis.text import error_line, kubectl, timeline_command
 from rayledger_core.kube.text import brief, clock
 from rayledger_core.masking.outlines import outline, outline_of_command
 from rayledger_core.masking.output import rewrite_output
+from rayledger_core.ray.resources import driver_resources
 from rayledger_core.state.history.records import MESSAGE_KEPT, JobFailure, LastJobState
 from rayledger_proto.incidents import Claim
+from rayledger_proto.inspections import DeadActor
 
 JOB_FAILED = IncidentKind("JobFailed", severities=("info", "warning"))
 SUBMITTER_MISREAD = IncidentKind("SubmitterMisread", severities=("warning",))
@@ -21,11 +25,6 @@ PROBE_DELAY_SECONDS = 5
 """The prober may hear of a job's end a little after the operator."""
 _BY_THE_SUBMITTER = ("SubmissionFailed", "JobDeploymentStatusTransitionGracePeriodExceeded")
 _WHOSE = {"user": "the job's own code or settings", "platform": "the platform", "unknown": "unknown"}
-_REMEDIES = {
-    "user": "Read the driver's log, fix the job, and create it again.",
-    "platform": "Fix the cause. Run the job again only if it is safe to run twice: it may have done part of its work.",
-    "unknown": "Read the driver's log and the timeline before running it again.",
-}
 
 
 @JOB_FAILED.owner_rule(priority=10)
@@ -39,32 +38,71 @@ def job_failed(owner: OwnerContext) -> Findings:
         if owner.timer.observed_for(failure.at, PROBE_DELAY_SECONDS):
             yield _misread(owner, failure, last)
         return
-    blame, why = attribute_failure(failure, last.state if last else None)
+    attempt = _attempt(owner, failure, last)
+    cause = attribute_failure(attempt)
     outcome = "The job failed" if failure.final else f"Attempt {failure.attempt} failed, and is being retried"
-    has_log = any(owner.view.objects.children(owner.obj, "Job")) and blame != "platform"
+    unsubmitted = failure.reason == "SubmissionFailed" and attempt.never_ran
+    again = (
+        "Then create the RayJob again: the job never started."
+        if attempt.never_ran
+        else "Then create the RayJob again, if it is safe to run twice: it may have done part of its work."
+    )
     yield Finding(
         kind=JOB_FAILED,
         detail=f"attempt {failure.attempt}",
         severity="warning" if failure.final else "info",
-        blame=blame,
+        blame=cause.blame,
+        error_read=cause.exact,
         since=failure.at,
-        summary=f"{outcome}: {why}.",
+        summary=f"{outcome}: {cause.why}.",
         impact=(seen(f"{outcome} at {clock(failure.at)}, with reason {failure.reason or 'none'}.", failure),),
-        cause=(*_evidence(owner, failure, last), inferred(f"The fault is: {_WHOSE[blame]}.", failure, last)),
-        remedy=_REMEDIES[blame] if failure.final else "Wait for the retry.",
-        command=f"kubectl -n {owner.ref.namespace} logs job/{owner.name}" if has_log else timeline_command(owner.ref),
-        prevention="Set backoffLimit, and have the job save checkpoints." if blame == "platform" else "",
+        cause=(
+            *_evidence(owner, attempt, last),
+            *(submitters.failure_claims(owner) if unsubmitted else ()),
+            *([seen(cause.setting, owner.obj)] if cause.setting else []),
+            inferred(f"The fault is: {cause.whose or _WHOSE[cause.blame]}.", failure, last),
+        ),
+        not_allowed=why_no_log(owner.policy, None) if unsubmitted and submitters.failed_runs(owner) else (),
+        remedy=f"{cause.remedy} {again}" if failure.final else f"Wait for the retry. If it fails too: {cause.remedy}",
+        command=_log_command(owner, attempt),
+        prevention="Set backoffLimit, and have the job save checkpoints."
+        if attempt.lost_pods and cause.blame == "platform"
+        else "",
         affected=(owner.ref, *(end.pod for end in failure.terminations)),
     )
+
+
+def _attempt(owner: OwnerContext, failure: JobFailure, last: LastJobState | None) -> FailedAttempt:
+    spec = owner.obj.job_spec
+    holder = (owner.view.objects.cluster_of(owner.obj) if spec.selected_cluster else None) or owner.obj
+    return FailedAttempt(
+        failure,
+        last.state if last else None,
+        groups_of(holder.cluster_spec, holder.ref.kind) if holder.cluster_spec else (),
+        driver_on_head=not driver_resources(spec),
+        inspection=owner.inspection(failure.cluster),
+        submitter_log=submitters.last_error(owner),
+    )
+
+
+def _log_command(owner: OwnerContext, attempt: FailedAttempt) -> str:
+    if owner.policy.capture_logs and not attempt.never_ran:
+        return f"rayledger logs {owner.ref} -n {owner.ref.namespace}"
+    pods = submitters.submitter_pods(owner)
+    return kubectl("logs", pods[-1].ref) if pods else timeline_command(owner.ref)
 
 
 def _lost_head(failure: JobFailure) -> bool:
     return any(end.head for end in failure.terminations)
 
 
-def _evidence(owner: OwnerContext, failure: JobFailure, last: LastJobState | None) -> list[Claim]:
-    claims = [seen(f"Before that: {failure.obstacle}", failure)] if failure.obstacle else []
-    claims += map(job_termination_claim, failure.terminations)
+def _evidence(owner: OwnerContext, attempt: FailedAttempt, last: LastJobState | None) -> list[Claim]:
+    failure = attempt.failure
+    claims = [seen(f"Before that: {failure.obstacle}", failure), *failure.obstacle_cause] if failure.obstacle else []
+    claims += (each for each in map(job_termination_claim, attempt.lost_pods) if not _is_among(each, claims))
+    if work := attempt.lost_work:
+        name = f"actor {work.item.class_name}" if isinstance(work.item, DeadActor) else f"task {work.item.name}"
+        claims.append(quoted(f"Just before, {name} failed", work.item.error, work))
     from_ray = last.state.message if last and last.state.status == "FAILED" else ""
     if from_ray or (failure.job_status == "FAILED" and failure.reason == "AppFailed"):
         said = quoted(
@@ -73,6 +111,10 @@ def _evidence(owner: OwnerContext, failure: JobFailure, last: LastJobState | Non
         # During a retry, the status speaks of the next attempt.
         return [*claims, from_status(said, owner.obj) if failure.final and not from_ray else said]
     return [*claims, _operators_explanation(failure)]
+
+
+def _is_among(claim: Claim, others: list[Claim]) -> bool:
+    return any((each.at, each.evidence) == (claim.at, claim.evidence) for each in others)
 
 
 def _first_line_and_error(message: str) -> str:

@@ -1,11 +1,19 @@
 """Memory ran out, and either the kernel or Ray killed something."""
 
-from datetime import timedelta
+import re
+from datetime import datetime, timedelta
 
 from rayledger_core.diagnosis.claims import inferred, quoted, seen
 from rayledger_core.diagnosis.context import CausalRole, ClusterContext
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
-from rayledger_core.diagnosis.termination_impact import EFFECT_WINDOW, causal_role, ongoing_terminations, series_of
+from rayledger_core.diagnosis.pod_settings import after_editing, group_named, group_of
+from rayledger_core.diagnosis.termination_impact import (
+    NOTICE_WINDOW,
+    causal_role,
+    fits_outage,
+    ongoing_terminations,
+    series_of,
+)
 from rayledger_core.diagnosis.termination_text import (
     effects_of_head_loss,
     impact_of_terminations,
@@ -14,7 +22,7 @@ from rayledger_core.diagnosis.termination_text import (
 )
 from rayledger_core.diagnosis.text import kubectl
 from rayledger_core.kube.text import brief, clock, counted, duration, sentence, some
-from rayledger_core.state.history.records import TerminationRecord
+from rayledger_core.state.history.records import MemoryKillRecord, TerminationRecord
 from rayledger_proto.incidents import Claim
 
 OUT_OF_MEMORY = IncidentKind("OutOfMemory")
@@ -22,6 +30,7 @@ OUT_OF_MEMORY = IncidentKind("OutOfMemory")
 
 STARTUP = timedelta(minutes=2)
 QUIET_SECONDS = 120
+_REPLICA = re.compile(r"ServeReplica:([^:]+):")
 
 
 @OUT_OF_MEMORY.cluster_rule(priority=100)
@@ -34,7 +43,6 @@ def killed_by_the_kernel(cluster: ClusterContext) -> Findings:
     repeats = (
         [seen(f"That makes {len(series)} such kills since {clock(series[0].at)}.", *series)] if len(series) > 1 else []
     )
-    group = "the head group" if end.head else f"group {end.group}"
     yield Finding(
         kind=OUT_OF_MEMORY,
         role=causal_role(cluster, ends),
@@ -44,7 +52,7 @@ def killed_by_the_kernel(cluster: ClusterContext) -> Findings:
         cause=(*termination_claims(cluster, end), *repeats, *_too_small_or_growing(end)),
         effects=effects_of_head_loss(cluster, end) if end.head and end.main else (),
         unknown=() if _died_at_startup(end) else ("Why its memory grew.",),
-        remedy=f"Raise the memory limit of container {end.container} in {group}.",
+        remedy=f"{_raise_limit(cluster, end)} {after_editing(cluster.owner.obj, head=end.head)}",
         command=kubectl("edit", cluster.owner.ref),
         prevention="Set requests equal to limits. The object store takes 30% of the limit, and an idle head up to 3Gi.",
         affected=(cluster.ref, *(each.pod for each in ends)),
@@ -53,31 +61,65 @@ def killed_by_the_kernel(cluster: ClusterContext) -> Findings:
 
 @OUT_OF_MEMORY.cluster_rule(priority=110)
 def killed_by_ray(cluster: ClusterContext) -> Findings:
-    outage, recorded = cluster.outage, cluster.history.memory_kills
-    costly = [each for each in recorded if outage and abs(each.at - outage.since) < EFFECT_WINDOW]
-    if not (kills := [each for each in recorded if each in costly or not cluster.timer.passed(each.at, QUIET_SECONDS)]):
+    recorded = cluster.history.memory_kills
+    costly = [each for each in recorded if _began_outage(cluster, each)]
+    recent = [each for each in recorded if not cluster.timer.passed(each.killed_at or each.at, QUIET_SECONDS)]
+    if not (kills := [each for each in recorded if each in costly or each in recent]):
         return
     last = kills[-1]
     pod = next((pod for pod in cluster.pods if pod.ip == last.ip), None)
     where = pod.name if pod else last.ip or cluster.name
+    limit = f" (limit {pod.ray.limits.get('memory', 'none')})" if pod and pod.ray else ""
+    field = f"{group_of(cluster, pod).ray_field}.resources.limits.memory" if pod else "the pod's memory limit"
     victims = some(dict.fromkeys(each.victim for each in kills), 3)
     yield Finding(
         kind=OUT_OF_MEMORY,
         detail="monitor",
         role=CausalRole.TRIGGER if costly else CausalRole.UNRELATED,
-        since=kills[0].at,
-        summary=f"Ray's memory monitor killed {victims} on {where}.",
-        impact=(seen(f"Ray lost {counted(len(kills), 'actor')}: {victims}.", *kills),),
+        since=kills[0].killed_at or kills[0].at,
+        summary=f"Ray's memory monitor killed {victims} on {where}, which ran out of memory{limit}.",
+        impact=(seen(f"Ray lost {counted(len(kills), 'worker')}: {victims}.", *kills),),
         cause=(
-            quoted(f"Ray, not the kernel, killed {last.victim} on {where}", last.message, last, at=last.at, pick=brief),
+            quoted(
+                f"Ray, not the kernel, killed {last.victim} on {where}",
+                last.message,
+                last,
+                at=last.killed_at or last.at,
+                pick=brief,
+            ),
             inferred("Ray picks its victim by age and retries, so the largest process may be another."),
         ),
         unknown=("Why memory grew.",),
-        remedy="Find the largest process in that pod, and raise the pod's memory limit if it needs that much.",
+        error_read=True,
+        remedy=f"Find the largest process in that pod. Have it hold less, or raise the pod's memory limit in {field}. "
+        + after_editing(cluster.owner.obj, head=pod is None or pod.is_head),
         command=kubectl("exec", pod.ref, "-- ps -eo rss,args --sort=-rss") if pod else "",
         prevention="Declare `memory` for actors and replicas, so that Ray does not crowd them onto one pod.",
         affected=(cluster.ref, *([pod.ref] if pod else [])),
     )
+
+
+def _began_outage(cluster: ClusterContext, kill: MemoryKillRecord) -> bool:
+    outage = cluster.outage
+    if outage is None:
+        return False
+    # Serve names a replica's actor after its app.
+    if (replica := _REPLICA.match(kill.victim)) and outage.apps and replica[1] not in outage.apps:
+        return False
+    return fits_outage(cluster, kill.killed_at or _latest_time_of(kill, outage.since))
+
+
+def _latest_time_of(kill: MemoryKillRecord, outage_began: datetime) -> datetime:
+    """Without Ray's own time, a kill happened up to one poll before it was reported."""
+    return outage_began if outage_began < kill.at <= outage_began + NOTICE_WINDOW else kill.at
+
+
+def _raise_limit(cluster: ClusterContext, end: TerminationRecord) -> str:
+    group = group_named(cluster, end.group, head=end.head)
+    own = "autoscalerOptions" if end.container == "autoscaler" else ""
+    if field := group.container_field(end.container) or (group.ray_field if end.main else own):
+        return f"Raise the memory limit of container {end.container}, in {field}.resources."
+    return f"Raise the memory limit of container {end.container} where it is added: it is not in the template."
 
 
 def _died_at_startup(end: TerminationRecord) -> bool:

@@ -6,10 +6,13 @@ from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import ClusterContext, changed_at
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
 from rayledger_core.diagnosis.kube_events import events_about
+from rayledger_core.diagnosis.pod_settings import after_editing, group_of
 from rayledger_core.diagnosis.termination_text import impact_of_missing_pods, unready_workers
 from rayledger_core.diagnosis.text import kubectl
+from rayledger_core.kube import nested
 from rayledger_core.kube.text import brief, counted, sentence, some
 from rayledger_core.state import Pod
+from rayledger_proto.incidents import Claim
 
 POD_UNSCHEDULABLE = IncidentKind("PodUnschedulable")
 
@@ -20,6 +23,16 @@ QUEUE_SECONDS = 60
 _SCALING_UP = ("TriggeredScaleUp", "Nominated", "ProvisionNode")
 """The reasons of the Events of Cluster Autoscaler, Karpenter and Alibaba Cloud's GOATScaler."""
 _NOT_SCALING_UP = ("NotTriggerScaleUp", "FailedScaleUp", "ProvisionNodeFailed")
+_STEPS = {
+    "persistentvolumeclaim": "create the PersistentVolumeClaim, or give it a volume or storage class that exists",
+    "insufficient": "add a node with that much free, or relax the pod's requests",
+    "anti-affinity": "add a node, or relax the pod's anti-affinity",
+    "affinity/selector": "add a node with those labels, or relax the pod's node selector or affinity",
+    "free ports": "add a node, or take hostPort and hostNetwork out of the pod",
+    "taint": "add a node without that taint, or give the pod a toleration for it",
+    "no scheduler has": "run the scheduler that the pod names, or take schedulerName out",
+}
+"""By a phrase of the scheduler's message."""
 _NODE_FOR_EACH_POD = "fargate-scheduler"
 
 
@@ -36,6 +49,7 @@ def unschedulable(cluster: ClusterContext) -> Findings:
     if pod.ray and pod.ray.requests and not pod.gates:
         asked = ", ".join(f"{name} {amount}" for name, amount in sorted(pod.ray.requests.items()))
         cause.append(seen(f"Its Ray container requests {asked}.", pod))
+    cause += _constraints(cluster, pod, reason)
     crowded = "Insufficient" in reason and not cluster.active and cluster.owner.rolling_out
     if crowded:
         old = cluster.owner.clusters[0].obj
@@ -53,11 +67,30 @@ def unschedulable(cluster: ClusterContext) -> Findings:
         effects=unready_workers(waiting, "because there is no working head"),
         remedy="Ask the queue that set the gate why it holds the pod."
         if pod.gates
-        else "Add a node that fits the pod, or relax its requests, node selector or tolerations.",
+        else f"{_remedy(reason, group_of(cluster, pod).pod_field)} {after_editing(cluster.owner.obj, head=pod.is_head)}",
         command=kubectl("describe", pod.ref),
         prevention="Keep room for a second cluster, or set upgradeStrategy.type: None." if crowded else "",
         affected=(cluster.ref, *(each.ref for each in pods)),
     )
+
+
+def _constraints(cluster: ClusterContext, pod: Pod, reason: str) -> list[Claim]:
+    """The parts of the template that the scheduler's message is about."""
+    group = group_of(cluster, pod)
+    spec, found = group.spec.pod_spec, []
+    if "affinity" in reason and (selector := nested.strings(spec, "nodeSelector")):
+        found.append(f"nodeSelector asks for {some(f'{key}={label}' for key, label in sorted(selector.items()))}")
+    if "affinity" in reason and spec.get("affinity"):
+        found.append(f"affinity has {some(sorted(nested.mapping(spec, 'affinity')))}")
+    if not pod.condition("PodScheduled") and pod.scheduler not in ("", "default-scheduler"):
+        found.append(f"schedulerName is {pod.scheduler}")
+    return [seen(f"{group.pod_field}.{each}.", cluster.obj) for each in found]
+
+
+def _remedy(reason: str, field: str) -> str:
+    steps = [step for phrase, step in _STEPS.items() if phrase in reason.lower()]
+    steps = steps or ["add a node that fits the pod, or relax its requests, node selector or tolerations"]
+    return f"{sentence('; or '.join(steps[:2]))} Its template is {field}."
 
 
 def _overdue(cluster: ClusterContext, pod: Pod, group_scaled_up: datetime | None) -> bool:

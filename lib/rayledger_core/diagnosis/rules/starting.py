@@ -1,14 +1,19 @@
 """Pods that cannot start, or that keep crashing."""
 
-import re
+from dataclasses import replace
 from datetime import timedelta
 
+from rayledger_core.builders import submitter, wait_gcs
 from rayledger_core.diagnosis.claims import inferred, quoted, seen
-from rayledger_core.diagnosis.context import ClusterContext, OwnerContext, changed_at
+from rayledger_core.diagnosis.context import ClusterContext, OwnerContext, changed_at, running_since
+from rayledger_core.diagnosis.crash_causes import explain_crash, last_words, version_mismatch
+from rayledger_core.diagnosis.error_classes import Cause
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
 from rayledger_core.diagnosis.kube_events import events_about
+from rayledger_core.diagnosis.pod_settings import after_editing, group_named, group_of
 from rayledger_core.diagnosis.rules.scheduling import POD_UNSCHEDULABLE
 from rayledger_core.diagnosis.rules.version_skew import VERSION_SKEW
+from rayledger_core.diagnosis.submitters import submitter_pods
 from rayledger_core.diagnosis.termination_impact import (
     caused_by_head_loss,
     liveness_kill,
@@ -31,7 +36,6 @@ from rayledger_core.masking.outlines import outline
 from rayledger_core.masking.output import rewrite_output
 from rayledger_core.planners.cluster.pods import trouble
 from rayledger_core.planners.plan_builder import Reason
-from rayledger_core.ray.model.cluster import version_at_least
 from rayledger_core.state import Container, KubeObject, Pod
 from rayledger_core.state.history.records import TerminationRecord
 from rayledger_proto.incidents import Claim
@@ -42,13 +46,13 @@ POD_CANNOT_START = IncidentKind("PodCannotStart")
 PULL_RETRY_SECONDS = 10
 SETUP_RETRY_SECONDS = 60
 SUBMITTER_START_SECONDS = 30
+SCALE_DOWN = timedelta(seconds=30)
 SHORT_LIFE = timedelta(minutes=5)
-TOKEN_BY_DEFAULT = (2, 61, 0)
+INIT_NOTED_SECONDS = 90
+INIT_SECONDS = 180
 _IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError")
 _CONFIG = ("CreateContainerConfigError", "CreateContainerError")
 _SETUP = ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
-_NO_TOKEN = re.compile(r"auth\w*[ _]token|token auth", re.IGNORECASE)
-_MISMATCH = re.compile(r"version mismatch", re.IGNORECASE)
 
 
 @POD_CANNOT_START.cluster_rule(priority=190)
@@ -67,7 +71,7 @@ def no_image(cluster: ClusterContext) -> Findings:
         detail="image",
         summary=f"Image {container.image} cannot be pulled.",
         cause=(seen(f"Container {container.name} of {pod.name} cannot get its image: {error}", pod, *failures[-1:]),),
-        remedy="Check the image's name and tag, and the pull secret for its registry.",
+        remedy=f"Check the image's name and tag, and the pull secret for its registry. {_if_edited(cluster, pod)}",
         prevention="Pin images by digest, and push them before the manifest that names them.",
     )
 
@@ -82,7 +86,7 @@ def no_configuration(cluster: ClusterContext) -> Findings:
             detail="config",
             summary=sentence(f"Container {container.name} cannot be created: {brief(container.waiting_message, 160)}"),
             cause=(seen(f"{pod.name}: {container.waiting}: {brief(container.waiting_message)}", pod),),
-            remedy="Create what the message names, or correct the pod template. The kubelet retries by itself.",
+            remedy=f"Create what the message names, and the kubelet retries by itself. {_if_edited(cluster, pod)}",
         )
 
 
@@ -102,7 +106,12 @@ def no_sandbox(cluster: ClusterContext) -> Findings:
             detail="setup",
             summary=sentence(f"The kubelet cannot set up {pod.name}: {brief(event.message, 160)}"),
             cause=(seen(f"{event.reason} on node {pod.node}: {brief(event.message)}", event),),
-            remedy="Provide the volume, or repair the node's network plugin. The kubelet retries by itself.",
+            remedy=(
+                "Repair the node's network plugin or container runtime"
+                if event.reason == "FailedCreatePodSandBox"
+                else "Provide the volume that the message names"
+            )
+            + f", and the kubelet retries by itself. {_if_edited(cluster, pod)}",
         )
 
 
@@ -114,39 +123,83 @@ def crashing(cluster: ClusterContext) -> Findings:
         return
     end = max(ends, key=lambda each: (each.head, each.at))
     series, log_tail = series_of(cluster, end), cluster.log_tail(end)
-    kind, reason, remedy = _interpret_crash(cluster, end, f"{end.message}\n{log_tail.log if log_tail else ''}")
-    group = "the head" if end.head else f"group {end.group}"
-    container = f"Container {end.container} of {group}"
+    mismatch = version_mismatch(last_words(cluster, end))
+    cause = Cause(mismatch, "Give the head and all workers one image.") if mismatch else explain_crash(cluster, end)
+    reason = sentence(cause.why) if cause else ""
+    remedy = cause.remedy if cause else "Read the container's last log, and correct its image, command or settings."
+    container = f"Container {end.container} of {group_named(cluster, end.group, head=end.head).name}"
+    pods = [pod for pod in map(cluster.pod, ends) if pod and (end.main or not running_since(pod))]
     yield Finding(
-        kind=kind,
+        kind=VERSION_SKEW if mismatch else POD_CANNOT_START,
         detail="crash",
         role=cluster.role,
         since=series[0].at,
         summary=f"{container} keeps exiting with code {end.exit_code}. {reason}".strip(),
-        impact=impact_of_missing_pods(cluster, list(filter(None, map(cluster.pod, ends))))
-        or impact_of_terminations(cluster, ends),
+        impact=impact_of_missing_pods(cluster, pods) or impact_of_terminations(cluster, ends),
         cause=(
             *termination_claims(cluster, end),
             *([quoted("The runtime says", end.message, end, pick=brief)] if end.message else []),
             seen(f"It has exited like this repeatedly since {clock(series[0].at)}.", *series),
-            *([inferred(reason, end, log_tail)] if reason else []),
+            *([seen(cause.setting, cluster.obj)] if cause and cause.setting else []),
+            *([inferred(reason, end, log_tail)] if cause and cause.exact else []),
         ),
-        effects=effects_of_head_loss(cluster, end) if end.head else (),
-        ruled_out=("its memory limit",),
+        error_read=cause is not None and cause.exact,
+        effects=effects_of_head_loss(cluster, end) if end.head and (end.main or pods) else (),
+        # The kernel can kill one of Ray's processes for memory without the container being marked OOMKilled.
+        ruled_out=("its memory limit",) if cause else (),
         not_allowed=why_no_log(cluster.owner.policy, log_tail),
-        remedy=remedy,
+        remedy=f"{remedy} {after_editing(cluster.owner.obj, head=end.head)}",
         command=log_command(cluster, end),
         prevention="Run the image's start command once by hand before deploying it.",
         affected=(cluster.ref, *(each.pod for each in ends)),
     )
 
 
+@POD_CANNOT_START.cluster_rule(priority=225)
+def init_never_ends(cluster: ClusterContext) -> Findings:
+    held = [
+        (pod, each, each.running_since)
+        for pod in cluster.pods
+        for each in pod.init_containers
+        if pod.phase == "Pending" and each.running_since and each.name != wait_gcs.NAME and not each.ready
+    ]
+    # A native sidecar runs for ever too, and so do the workers' own waits for a head that is not up.
+    held = [each for each in held if _holds_up(cluster, each[0], each[1])]
+    if not (held := [each for each in held if cluster.timer.passed(each[2], INIT_NOTED_SECONDS)]):
+        return
+    pod, container, since = held[0]
+    field = group_of(cluster, pod).container_field(container.name) or "it"
+    tails = [each for each in cluster.history.log_tails if (each.pod_uid, each.container) == (pod.uid, container.name)]
+    finding = _finding(
+        cluster,
+        [each[0] for each in held],
+        detail="init",
+        summary=f"Init container {container.name} of {pod.name} has not ended, so Ray has not started.",
+        cause=(
+            seen(f"Init container {container.name} has run since {clock(since)}.", pod, at=since),
+            *(quoted("Its log ends with", each.log, each) for each in tails[-1:] if each.log.strip()),
+        ),
+        remedy=f"Read its log, and provide what it waits for. If it is meant to keep running, give {field} "
+        f"restartPolicy: Always. {after_editing(cluster.owner.obj, head=pod.is_head)}",
+    )
+    yield replace(
+        finding,
+        severity="warning" if cluster.timer.passed(since, INIT_SECONDS) else "info",
+        unknown=("Whether it is only slow.",),
+        command=kubectl("logs", pod.ref, "-c", container.name),
+    )
+
+
+def _holds_up(cluster: ClusterContext, pod: Pod, container: Container) -> bool:
+    later = (*pod.init_containers[pod.init_containers.index(container) + 1 :], *pod.containers)
+    overtaken = any(each.running_since or each.terminated or each.waiting in _IMAGE for each in later)
+    return not overtaken and (pod.is_head or cluster.head_up_since is not None)
+
+
 @POD_CANNOT_START.owner_rule(priority=430)
 def submitter_stuck(owner: OwnerContext) -> Findings:
-    objects = owner.view.objects
-    jobs = objects.children(owner.obj, "Job") if owner.job_stage == "Running" and owner.wanted else []
-    for pod in (pod for job in jobs for pod in objects.children(job, "Pod")):
-        waiting = isinstance(pod, Pod) and pod.phase == "Pending" and not pod.deleted_at and trouble(pod)
+    for pod in submitter_pods(owner) if owner.job_stage == "Running" and owner.wanted else ():
+        waiting = pod.phase == "Pending" and trouble(pod)
         if waiting and owner.timer.passed(pod.created, SUBMITTER_START_SECONDS):
             yield Finding(
                 kind=POD_CANNOT_START if pod.holds("PodScheduled") else POD_UNSCHEDULABLE,
@@ -168,39 +221,19 @@ def _why_waiting(pod: KubeObject, reason: Reason) -> Claim:
     return seen(brief(own), pod).model_copy(update={"output": "" if own == reason.message else brief(reason.message)})
 
 
-def _interpret_crash(cluster: ClusterContext, end: TerminationRecord, log: str) -> tuple[IncidentKind, str, str]:
-    """The kind, the likely reason and the remedy."""
-    if _MISMATCH.search(log):
-        return VERSION_SKEW, "Its Ray or Python differs from the head's.", "Give the head and all workers one image."
-    if end.exit_code == 127 or "executable file not found" in log:
-        remedy = "Use an image that has bash and Ray on its PATH."
-        return POD_CANNOT_START, "A command that it runs is not in the image.", remedy
-    if (
-        end.head
-        and end.main
-        and _lacks_token(cluster)
-        and (_NO_TOKEN.search(log) or (end.exit_code == 1 and not log.strip() and _wants_token(cluster)))
-    ):
-        reason = "Ray 2.61 and later do not start without an auth token, and the manifest gives none."
-        remedy = "Set authOptions.mode: token in the cluster's spec, so that the operator makes a token."
-        return POD_CANNOT_START, reason, remedy
-    return POD_CANNOT_START, "", "Read the container's last log, and correct its image, command or start parameters."
+def _if_edited(cluster: ClusterContext, pod: Pod) -> str:
+    field = group_of(cluster, pod).pod_field
+    return f"Or correct the template, {field}. {after_editing(cluster.owner.obj, head=pod.is_head)}"
 
 
-def _lacks_token(cluster: ClusterContext) -> bool:
-    variables = cluster.obj.spec.head.ray_container.env
-    return not (
-        cluster.owner.managed or cluster.obj.spec.auth_options or any("RAY_AUTH_" in each for each in variables)
-    )
-
-
-def _wants_token(cluster: ClusterContext) -> bool:
-    tag = cluster.obj.spec.head.ray_container.image.rpartition(":")[2]
-    return version_at_least(tag, TOKEN_BY_DEFAULT)
+def _was_scaled_down(cluster: ClusterContext, end: TerminationRecord) -> bool:
+    """The autoscaler stops Ray in an idle worker before it has the pod deleted."""
+    lowered = (each for each in cluster.history.scalings if each.group == end.group and each.new < each.old)
+    return end.main and end.was_ready and any(abs(each.at - end.at) < SCALE_DOWN for each in lowered)
 
 
 def _keeps_crashing(cluster: ClusterContext, end: TerminationRecord) -> bool:
-    if end.how != "exited" or end.reason == "OOMKilled" or end.container == "autoscaler":
+    if end.how != "exited" or end.reason == "OOMKilled" or end.container in ("autoscaler", submitter.NAME):
         return False
     if end.main and not end.head and cluster.head_up_since is None:
         return False
@@ -214,7 +247,11 @@ def _repeats(cluster: ClusterContext, end: TerminationRecord) -> bool:
     pod = cluster.pod(end)
     containers = (*pod.init_containers, *pod.containers) if pod else ()
     restarts = next((each.restarts for each in containers if each.name == end.container), 0)
-    series = [each for each in series_of(cluster, end) if not caused_by_head_loss(cluster, each)]
+    series = [
+        each
+        for each in series_of(cluster, end)
+        if not (caused_by_head_loss(cluster, each) or _was_scaled_down(cluster, each))
+    ]
     if end.was_ready:
         return len(series) >= 3
     return len(series) >= 2 or (restarts >= 2 and (end.head or not cluster.head_terminations))

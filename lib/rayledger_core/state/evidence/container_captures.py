@@ -7,7 +7,7 @@ from rayledger_core.state.evidence.source import EvidenceSource
 from rayledger_core.state.history import OPERATOR, HistoryProjection
 from rayledger_core.state.history.object_changes import history_key
 from rayledger_core.state.history.records import History, LogTail, Timestamped
-from rayledger_core.state.objects import Pod
+from rayledger_core.state.objects import Pod, RayJob
 from rayledger_proto.probes import ContainerCaptured
 
 TAILS_KEPT = 3
@@ -25,6 +25,7 @@ class ContainerCaptures(EvidenceSource[ContainerCaptured]):
     ) -> None:
         pod = state.objects.get(payload.pod.uid, Pod)
         key = history_key(state, pod) if pod else payload.owner_uid
+        key = _job_of_submitter(state, payload) or key
         if key != OPERATOR and not state.objects.get(key):
             return
         own = history.for_update(key)
@@ -49,6 +50,12 @@ class ContainerCaptures(EvidenceSource[ContainerCaptured]):
         if payload.log is not None:
             payload = updated(payload, log=None, withheld=NO_LOGS)
         return self.outline_log_data(payload)
+
+
+def _job_of_submitter(state: CurrentState, payload: ContainerCaptured) -> str:
+    parent = state.objects.get(payload.owner_uid)
+    job = state.objects.parent(parent, RayJob) if parent and parent.kind == "Job" else None
+    return job.uid if job else ""
 
 
 def _keep(history: History, tail: LogTail) -> None:

@@ -7,6 +7,7 @@ from rayledger_core.state.history.records import MESSAGE_KEPT, JobFailure, Times
 from rayledger_core.state.objects import RayJob
 
 TERMINATIONS_KEPT = 3
+CLAIMS_KEPT = 3
 
 
 def record(history: HistoryProjection, state: CurrentState, job: RayJob, when: Timestamped) -> None:
@@ -34,9 +35,11 @@ def record(history: HistoryProjection, state: CurrentState, job: RayJob, when: T
         job_status=status.job_status,
         reason=status.reason,
         message=_both_ends(status.message),
-        terminations=tuple(sorted(during, key=lambda each: (not each.head, each.at))[:TERMINATIONS_KEPT]),
+        terminations=tuple(sorted(during, key=lambda each: (each.head, each.at), reverse=True)[:TERMINATIONS_KEPT]),
         refused=submission is not None and submission.outcome == "rejected",
         obstacle=f"{obstacle.kind}: {obstacle.summary}" if obstacle else "",
+        obstacle_cause=obstacle.cause[:CLAIMS_KEPT] if obstacle and obstacle.output_separated else (),
+        obstacle_remedy=obstacle.remedy if obstacle else "",
     )
 
 

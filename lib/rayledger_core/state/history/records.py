@@ -13,6 +13,7 @@ from rayledger_core.state.coverage import is_only_noticed
 from rayledger_core.state.restoring import stored_as
 from rayledger_proto.base import Model, Position, Ref, Time
 from rayledger_proto.envelope import Stored
+from rayledger_proto.incidents import Claim
 from rayledger_proto.inspections import (
     Capacity,
     DeadActor,
@@ -184,11 +185,13 @@ class JobFailure(Timestamped):
     reason: str
     message: str
     terminations: tuple[TerminationRecord, ...] = ()
-    """Of its cluster's pods during the attempt, the head's first."""
+    """Of its cluster's pods during the attempt, the head's first and then the latest."""
     refused: bool = False
     """Whether Ray rejected the submission."""
     obstacle: str = ""
     """The incident that was open at the time."""
+    obstacle_cause: tuple[Claim, ...] = ()
+    obstacle_remedy: str = ""
 
 
 class Reported(Timestamped, Generic[T]):
