@@ -88,11 +88,11 @@ def group_of(cluster: ClusterContext, pod: Pod) -> Group:
 def after_editing(owner: RayObject, *, head: bool) -> str:
     """What it takes for an edit of a pod template to reach the pods."""
     if owner.ref.kind == "RayJob":
-        return "Then delete the RayJob and create it again, which starts the job from the beginning."
+        return "After an edit, delete the RayJob and create it again, which starts the job from the beginning."
     if owner.ref.kind == "RayService":
-        return "The edit rolls out a new cluster."
+        return "An edit of the template rolls out a new cluster."
     lost = "Deleting the head ends the cluster's jobs and actors." if head else "Whatever runs in it is lost."
-    return f"Then delete the pod, which keeps the old template. {lost}"
+    return f"After an edit, delete the pod: it keeps its old template. {lost}"
 
 
 def memory_limits(groups: Sequence[Group]) -> str:

@@ -147,7 +147,7 @@ def _explain(cluster: ClusterContext, log: str) -> Cause | None:
         account = nested.string(head.spec.pod_spec, "serviceAccountName")
         return Cause(
             "the API server refuses it",
-            "Give the head's ServiceAccount a Role that may get and patch its RayCluster, and get, list and patch pods.",
+            "Give the head's ServiceAccount a Role to get and patch its RayCluster, and to get, list and patch pods.",
             setting=f"{head.pod_field}.serviceAccountName is {account}." if account else "",
         )
     if head.spec.pod_spec.get("automountServiceAccountToken") is False:

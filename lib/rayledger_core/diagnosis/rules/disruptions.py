@@ -47,7 +47,7 @@ def evicted_by_the_kubelet(cluster: ClusterContext) -> Findings:
         cause=termination_claims(cluster, end),
         effects=effects_of_head_loss(cluster, end) if end.head else (),
         ruled_out=("its memory limit", "a drain"),
-        remedy=f"Raise the limit that the message names, or write less. {after_editing(cluster.owner.obj, head=end.head)}"
+        remedy=f"Raise the limit that the message names. {after_editing(cluster.owner.obj, head=end.head)}"
         if own_limit
         else f"See what node {end.node} is short of.",
         command=kubectl("edit", cluster.owner.ref)

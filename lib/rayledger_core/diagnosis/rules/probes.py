@@ -143,7 +143,7 @@ def _why_it_kills(
         )
     return Cause(
         "what the probe asks did not answer in time",
-        f"Check what {field} asks. If that was only busy, correct the probe: raise timeoutSeconds and failureThreshold.",
+        f"See what {field} asks. If it was only busy, correct the probe: raise timeoutSeconds and failureThreshold.",
         setting=setting * bool(probe),
         exact=False,
     )

@@ -65,9 +65,7 @@ def unschedulable(cluster: ClusterContext) -> Findings:
         impact=impact_of_missing_pods(cluster, pods),
         cause=tuple(cause),
         effects=unready_workers(waiting, "because there is no working head"),
-        remedy="Ask the queue that set the gate why it holds the pod."
-        if pod.gates
-        else f"{_remedy(reason, group_of(cluster, pod).pod_field)} {after_editing(cluster.owner.obj, head=pod.is_head)}",
+        remedy="Ask the queue that set the gate why it holds the pod." if pod.gates else _remedy(cluster, pod, reason),
         command=kubectl("describe", pod.ref),
         prevention="Keep room for a second cluster, or set upgradeStrategy.type: None." if crowded else "",
         affected=(cluster.ref, *(each.ref for each in pods)),
@@ -87,10 +85,11 @@ def _constraints(cluster: ClusterContext, pod: Pod, reason: str) -> list[Claim]:
     return [seen(f"{group.pod_field}.{each}.", cluster.obj) for each in found]
 
 
-def _remedy(reason: str, field: str) -> str:
+def _remedy(cluster: ClusterContext, pod: Pod, reason: str) -> str:
     steps = [step for phrase, step in _STEPS.items() if phrase in reason.lower()]
     steps = steps or ["add a node that fits the pod, or relax its requests, node selector or tolerations"]
-    return f"{sentence('; or '.join(steps[:2]))} Its template is {field}."
+    field, after = group_of(cluster, pod).pod_field, after_editing(cluster.owner.obj, head=pod.is_head)
+    return f"{sentence('; or '.join(steps[:2]))} Its template is {field}. {after}"
 
 
 def _overdue(cluster: ClusterContext, pod: Pod, group_scaled_up: datetime | None) -> bool:
