@@ -232,7 +232,7 @@ class ClusterContext:
         if not (head and head.ray and head.ray.ready and started):
             return None
         # Nobody updates the containers' status on a node that has stopped reporting.
-        if is_down(self.view.objects.named("Node", "", head.node)):
+        if node_is_lost(self.view, head.node):
             return None
         return max(started, changed_at(head, "Ready")) if head.ready else started
 
@@ -312,6 +312,12 @@ def log_tail_of(history: History, end: TerminationRecord) -> LogTail | None:
     container = end.pod.uid, end.container
     ended = [each for each in history.log_tails if (each.pod_uid, each.container) == container and each.finished]
     return max(ended, key=lambda each: (bool(each.log), each.finished == end.at, each.at), default=None)
+
+
+def node_is_lost(view: View, name: str) -> bool:
+    """Whether it is down, or had failed and was then deleted. Its pods stay for up to a minute after that."""
+    node = view.objects.named("Node", "", name)
+    return is_down(node) if node else name in view.history.nodes and view.covers("Node")
 
 
 def running_since(pod: Pod) -> datetime | None:

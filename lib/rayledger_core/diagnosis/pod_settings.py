@@ -139,11 +139,19 @@ def _path_in(error: str) -> str:
 
 def _place(error: str) -> str:
     found = _WELL_KNOWN_PATH.search(outline(error))
-    return found[1] if found else "the path in the error"
+    return f"a path under {found[1]}" if found else "the path in the error"
+
+
+def _mount_a_volume(error: str) -> str:
+    if mentions(r"'/tmp/ray|No usable temporary directory", error):
+        return "Mount a writable volume, such as an emptyDir, at /tmp"
+    # The official images keep Python and Ray in that home, and a volume over it would hide them.
+    careful = ", and not over /home/ray itself" * mentions("'/home/ray", error)
+    return f"Mount a writable volume, such as an emptyDir, at the folder that it writes to{careful}"
 
 
 def _read_only(error: str, groups: Sequence[Group]) -> Cause:
-    remedy = f"Mount a writable volume, such as an emptyDir, at {_place(error)}, or write somewhere that has one."
+    remedy = f"{_mount_a_volume(error)}. Or write somewhere that has one."
     why, setting = f"{_place(error)} is on a read-only file system", ""
     for group in groups:
         path = group.mount_of(_path_in(error))
@@ -171,7 +179,7 @@ def _denied(error: str, groups: Sequence[Group]) -> Cause:
                 why = f"the pod runs as UID {user}, which the image has no account for"
                 return Cause(why, remedy, "platform", setting, POD_SETTINGS)
             remedy = (
-                f"Mount a writable volume at {place}, use another path, or run as the image's own user. "
+                f"{_mount_a_volume(error)}. Or use another path, or run as the image's own user. "
                 "For a volume that is already there, set securityContext.fsGroup."
             )
             why = f"the pod runs as UID {user}, which may not write to or use {place}"

@@ -1,6 +1,6 @@
 """What outlines keep so that the classes of job failures and of crashes can be told apart. See `outlines`."""
 
-FAULT_FIELDS = (r"'/(?:home/ray|tmp/ray|tmp|dev/shm)(?=[/'])",)
+FAULT_FIELDS = (r"'/(?:home/ray|tmp/ray|tmp|dev/shm)(?![.-])",)
 FAULT_PHRASES = """
 No usable temporary directory|already occupied|is used by other components|is already running at
 is not a valid JSON string|Resource quantities must|The configured object store size

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 
 from rayledger_core.diagnosis.claims import seen
-from rayledger_core.diagnosis.context import ClusterContext, Outage, OwnerContext, changed_at, top_owner
+from rayledger_core.diagnosis.context import ClusterContext, Outage, OwnerContext, changed_at, node_is_lost, top_owner
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
 from rayledger_core.diagnosis.global_context import GlobalContext
 from rayledger_core.diagnosis.rules.serve_recovery import recovery_of
@@ -18,8 +19,9 @@ from rayledger_core.diagnosis.termination_impact import (
 from rayledger_core.diagnosis.text import kubectl, name_apps
 from rayledger_core.kube.text import clock, counted, some
 from rayledger_core.state import Pod, View
+from rayledger_core.state.history import SHARED
 from rayledger_core.state.history.records import NodeFault, TerminationRecord
-from rayledger_core.state.history.terminations import is_down, node_fault
+from rayledger_core.state.history.terminations import node_fault
 from rayledger_proto.base import Ref
 from rayledger_proto.incidents import Claim
 from rayledger_proto.policy import Policy
@@ -65,8 +67,10 @@ def node_lost(context: GlobalContext, name: str) -> Findings:
         return
     node = context.view.objects.named("Node", "", name)
     ends = [end for each in affected for end in each.terminations]
-    fault = ends[0].node_fault if ends else node_fault(node)
-    since = min([each.at for each in ends] + ([changed_at(node, "Ready")] if node and is_down(node) else []))
+    fault = ends[0].node_fault if ends else node_fault(node) or NodeFault.GONE
+    failed = _failed_at(context.view, name)
+    if (since := min(filter(None, [*(each.at for each in ends), failed]), default=None)) is None:
+        return
     pods, down = [pod for each in affected for pod in each.pods], [each for each in affected if each.down]
     drained, ref = fault == NodeFault.DRAINED, node.ref if node else Ref(kind="Node", name=name)
     routine = drained and not any(each.head for each in ends)
@@ -101,14 +105,24 @@ def node_behind_outage(owner: OwnerContext) -> str:
     return next((name for name in names if (each := _affected(cluster, name)) and each.down), "")
 
 
+def _failed_at(view: View, name: str) -> datetime | None:
+    """None unless the node is lost. Once it has been deleted, only its open incident has the time."""
+    if not node_is_lost(view, name):
+        return None
+    if node := view.objects.named("Node", "", name):
+        return changed_at(node, "Ready")
+    incident = view.history.incidents.get(SHARED, {}).get(NODE_LOST.key(detail=name))
+    return incident.since if incident else None
+
+
 def _affected(cluster: ClusterContext, name: str) -> AffectedCluster | None:
-    node, outage = cluster.view.objects.named("Node", "", name), cluster.outage
+    failed, outage = _failed_at(cluster.view, name), cluster.outage
     on_node = [each for each in cluster.history.terminations if each.node == name and each.node_fault]
     ongoing = [each for each in on_node if is_ongoing(cluster, each, NODE_LOST)]
-    stranded = [pod for pod in cluster.pods if pod.node == name] if node and is_down(node) else []
+    stranded = [pod for pod in cluster.pods if pod.node == name] if failed else []
     down = outage is not None and (
         any(caused_outage(cluster, each) for each in ongoing)
-        or bool(node and stranded and outage.since > changed_at(node, "Ready") - EFFECT_WINDOW)
+        or bool(failed and stranded and outage.since > failed - EFFECT_WINDOW)
         or any(_removed_during(outage, each) for each in on_node)
     )
     ends = on_node if down else ongoing

@@ -5,9 +5,10 @@ import pytest
 from rayledger_core.lint import check
 from rayledger_core.ray.capacity import capacity_of
 from rayledger_core.ray.model import GroupSpec
+from rayledger_proto.inspections import Bundles, ClusterInspected, NodeHolder, PlacementGroup
 from rayledger_proto.probes import Demand
 from tests.support.manifests import ray_cluster
-from tests.support.scenes import World, app
+from tests.support.scenes import WORKER_IP, World, app
 
 
 def limit(name, amount="1"):
@@ -158,3 +159,63 @@ def test_a_scale_up_that_is_over_covers_no_later_pod():
     pending(world, "new")
     world.wait(30)
     assert kinds(world) == ["PodUnschedulable"]
+
+
+def inspected(world, **found):
+    refs = {"cluster": world.ref("chat-a"), "head": world.ref("chat-a-head")}
+    world.publish(ClusterInspected(owner_uid="chat", restarts=0, **refs, **found))
+
+
+def with_gpu_workers(**cluster_spec):
+    """It has one worker with one GPU, and at most three."""
+    world = World().serve(**cluster_spec)
+    sizes = {"rayStartParams": {"num-gpus": "1"}, "minReplicas": 0, "maxReplicas": 3}
+    world.change("chat-a", lambda cluster: cluster["spec"]["workerGroupSpecs"][0].update(sizes))
+    return world
+
+
+@pytest.mark.parametrize(
+    ("autoscaling", "bundles", "kind", "said"),
+    [
+        (True, 4, "InfeasibleDemand", "4 GPU at once (4 bundles of 1 GPU, PACK), but the cluster can have 3 GPU at"),
+        (False, 2, "InfeasibleDemand", "set enableInTreeAutoscaling: true"),
+        (True, 2, "AutoscalerStalled", "stays at 1 of at most 3"),
+    ],
+)
+def test_a_placement_group_is_held_against_all_that_the_cluster_can_have(autoscaling, bundles, kind, said):
+    world = with_gpu_workers(enableInTreeAutoscaling=autoscaling)
+    world.probe(hello=app(), extra={"demands": [Demand(resources={"GPU": 1}, count=bundles, bundles=True)]})
+    asked = [Bundles(resources={"GPU": 1}, count=bundles)]
+    inspected(world, placement_groups=[PlacementGroup(id="1", state="PENDING", strategy="PACK", bundles=asked)])
+    world.wait(130)
+    (incident,) = world.open
+    assert (incident.kind, said in f"{incident.summary} {incident.remedy}") == (kind, True)
+
+
+@pytest.mark.parametrize(("reserved", "severity"), [(False, "info"), (True, "warning")])
+def test_tasks_in_a_full_cluster_are_a_queue_unless_nothing_is_left_for_them(reserved, severity):
+    world = with_gpu_workers()
+    world.probe(hello=app(), extra={"demands": [Demand(resources={"GPU": 1}, count=9)]})
+    placed = PlacementGroup(id="1", state="CREATED", bundles=[Bundles(resources={"GPU": 1}, count=1)])
+    inspected(world, placement_groups=[placed] * reserved)
+    world.wait(130)
+    assert [(each.kind, each.severity) for each in world.open] == [("InfeasibleDemand", severity)]
+
+
+@pytest.mark.parametrize(
+    ("held", "said"),
+    [
+        ({"object_bytes": 20_000_000, "object_references": ["DRIVER LOCAL_REFERENCE"]}, "19.1 MiB of objects"),
+        ({"actors": ["Cache"]}, "actor Cache"),
+        ({"placement_groups": ["gang"]}, "placement group gang"),
+        ({"actors": ["ServeReplica:hello:reply"]}, None),
+        ({"tasks": ["train"], "object_bytes": 5}, None),
+    ],
+)
+def test_what_keeps_an_idle_worker(held, said):
+    world = with_gpu_workers(enableInTreeAutoscaling=True)
+    inspected(world, node_holders=[NodeHolder(node_id="1", ip=WORKER_IP, **held)])
+    world.wait(80)
+    assert not world.open
+    world.wait(20)
+    assert [(each.kind, said in each.summary) for each in world.open] == [("ScaleDownBlocked", True)] * bool(said)

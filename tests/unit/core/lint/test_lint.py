@@ -66,6 +66,8 @@ SCALING = {"spec.enableInTreeAutoscaling": True, "spec.autoscalerOptions.version
 BUNDLES = {"placement_group_bundles": [{"CPU": 2}, {"CPU": 1}]}
 RAY_POD = {"metadata.labels": {"ray.io/cluster": "a"}}
 OLD_CRD = [{"storage": True, "schema": {"openAPIV3Schema": {"properties": {"status": {"properties": {"state": {}}}}}}}]
+SUBMITTER, MESH = ({"name": name, "image": "a"} for name in ("submitter", "mesh"))
+EXPORTER = MESH | {"restartPolicy": "Always", "ports": [{"containerPort": 52365}]}
 
 FAULTY = [
     ("invalid-spec", "RayService", {f"{WORKERS}.replicas": "two"}),
@@ -94,11 +96,19 @@ FAULTY = [
     ("replicas-pinned", "RayCluster", SCALING),
     ("replicas-out-of-range", "RayService", {f"{WORKERS}.minReplicas": 2}),
     ("ray-versions-differ", "RayService", {f"{WORKERS}.{RAY}.image": "rayproject/ray-ml:2.9.3-gpu"}),
+    (
+        "ray-versions-differ",
+        "RayService",
+        {f"{HEAD}.{RAY}.image": "rayproject/ray:2.52.0-py39", f"{WORKERS}.{RAY}.image": "rayproject/ray:2.52.0-py311"},
+    ),
     ("ray-version-misstated", "RayCluster", {"spec.rayVersion": "2.55.0"}),
     ("head-port-dropped", "RayService", ports(serve=8000)),
     ("head-port-dropped", "RayService", ports(dashboard=8265)),
     ("head-port-dropped", "RayService", ports(serve=8000, dashboard=8265) | {f"{HEAD}.serviceType": "NodePort"}),
     ("port-mismatch", "RayService", {f"{HEAD}.rayStartParams.dashboard-port": "9000"}),
+    ("port-mismatch", "RayService", ports(serve=9000, dashboard=8265)),
+    ("port-taken", "RayService", {f"{HEAD}.template.spec.initContainers": [EXPORTER]}),
+    ("submitter-sidecar", "RayJob", {"spec.submitterPodTemplate": {"spec": {"containers": [SUBMITTER, MESH]}}}),
     ("port-mismatch", "RayService", serving(top={"http_options": {"port": 9000}})),
     ("listens-on-loopback", "RayService", serving(top={"http_options": {"host": "127.0.0.1"}})),
     ("cluster-dns-off", "RayService", {f"{WORKERS}.template.spec.hostNetwork": True}),
@@ -131,6 +141,7 @@ SOUND = [
     ("RayService", NEW_RAY | {f"{HEAD}.{RAY}.env": [{"name": "RAY_AUTH_MODE", "value": "disabled"}]}),
     ("RayService", REDIS | {"spec.upgradeStrategy.type": "None"}),
     ("RayService", ports(serve=8000, dashboard=8265)),
+    ("RayService", ports(serve=9000, dashboard=8265) | serving(top={"http_options": {"port": 9000}})),
     ("RayService", {f"{ACTIVE}.rayClusterName": "a-1", "status.pendingServiceStatus.rayClusterName": "a-2"}),
     ("RayService", {"status.conditions": condition("Ready", "Initializing")}),
     ("RayCluster", SCALING | {"metadata.uid": "1"}),
