@@ -1,6 +1,7 @@
 """Puts a canary wherever an event carries what a workload printed. The places are listed apart from the product's."""
 
 from rayledger_proto.decisions import Acted
+from rayledger_proto.inspections import ClusterInspected, RayLogsInspected
 from rayledger_proto.jobs import JobProbed
 from rayledger_proto.observations import ObjectObserved
 from rayledger_proto.probes import ContainerCaptured, HeadProbed
@@ -21,6 +22,9 @@ def printing(event):
             data |= {"log": marked(data["log"]), "message": marked(data["message"])}
         case HeadProbed():
             _mark_messages([data["serve"], data["memory_kills"]])
+        case ClusterInspected() | RayLogsInspected():
+            for field in ("message", "error", "text"):
+                _mark_messages(data, field)
         case JobProbed():
             _mark_messages(data["state"])
         case Acted(outcome="rejected"):
@@ -48,8 +52,8 @@ def _mark_object(kind, body):
                     ended["message"] = marked(ended.get("message")) or CANARY
 
 
-def _mark_messages(value):
-    if isinstance(value, dict) and value.get("message"):
-        value["message"] = marked(value["message"])
+def _mark_messages(value, field="message"):
+    if isinstance(value, dict) and value.get(field):
+        value[field] = marked(value[field])
     for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        _mark_messages(each)
+        _mark_messages(each, field)

@@ -100,6 +100,20 @@ async def test_nodes_outlast_one_failure_and_memory_kills_outlast_all(head):
     assert counts == [(1, 1), (1, 1), (None, 1), (1, 1), (1, 1)]
 
 
+async def test_one_collectors_failures_do_not_count_against_another(head):
+    host, real, failing = CollectorHost(head), head.get_json, set()
+
+    async def get_json(route):
+        head.answering = route not in failing
+        return await real(route)
+
+    head.get_json = get_json
+    for route in (Demands.route, Nodes.route):
+        failing.add(route)
+        await host.collect("one")
+    assert len(host.add_results(PROBE).nodes) == 1
+
+
 async def test_results_never_pass_to_another_incarnation(head):
     host, restarted = CollectorHost(head), PROBE.model_copy(update={"incarnation": "two"})
     await host.collect("one")
