@@ -27,6 +27,27 @@ class Claim(Model):
     """In a shared incident, the one Ray object that the claim is about."""
 
 
+class IncidentRequests(Model):
+    """What Serve counted of a service's requests from the start of an incident.
+
+    While the incident is open, it is brought up to date only when a count has doubled or the severity has changed.
+    """
+
+    since: Time
+    until: Time
+    total: int = 0
+    failed: int = 0
+    """Those that ended in a server error or a time-out, or that the caller gave up on."""
+    unrouted: int = 0
+    """Further requests, which matched no application."""
+    lost: int = 0
+    """Further requests, which were open at a proxy when its pod went."""
+    incomplete: bool = False
+    """Whether callers may have failed without reaching a proxy, or at one whose metrics could not be read."""
+    per_minute_before: float = 0
+    """The rate of requests just before the incident."""
+
+
 class Incident(Model):
     """A problem and its diagnosis. No text depends on the current time, so it is published only when facts change."""
 
@@ -61,6 +82,8 @@ class Incident(Model):
     """Whose fault it is that a job failed."""
     summary: str
     impact: tuple[Claim, ...] = ()
+    requests: IncidentRequests | None = None
+    """None unless the owner is a RayService whose metrics could be read."""
     cause: tuple[Claim, ...] = ()
     """The chain of causes, earliest first."""
     suspects: tuple[Claim, ...] = ()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import Enum, auto
 from functools import cached_property
 
@@ -14,7 +14,7 @@ from rayledger_core.state import HeadProbe, KubeObject, Pod, RayCluster, RayJob,
 from rayledger_core.state.history.records import Edit, History, Inspection, LogTail, TerminationRecord
 from rayledger_core.state.history.terminations import is_down
 from rayledger_core.state.rollout import Rollout
-from rayledger_core.state.serve import serve_state, serves
+from rayledger_core.state.serve import is_unbuilt, serve_state, serves
 from rayledger_proto.base import Ref
 from rayledger_proto.incidents import Claim, Incident
 from rayledger_proto.policy import Policy
@@ -272,14 +272,23 @@ class ClusterContext:
         served = tuple(sorted(name for name, app in self.history.apps.items() if app.serving_since))
         return served or (config.apps if config else ())
 
+    def serves(self, name: str) -> bool:
+        """Whether the app could answer a request, going by its replicas."""
+        return self.serve is not None and (serves(self.serve.apps.get(name)) or self.serves_old_version(name))
+
+    def serves_old_version(self, name: str) -> bool:
+        """Whether the app served until Ray was given code for it that is not built yet, or could not be."""
+        record = self.history.apps.get(name)
+        unbuilt = self.serve is not None and is_unbuilt(self.serve.apps.get(name))
+        return bool(unbuilt and record and record.serving_since and not record.down)
+
     @property
     def all_serving(self) -> bool:
-        serve = self.serve
-        return serve is not None and bool(self.apps) and all(serves(serve.apps.get(name)) for name in self.apps)
+        return bool(self.apps) and all(map(self.serves, self.apps))
 
     @property
     def any_serving(self) -> bool:
-        return self.serve is not None and any(map(serves, self.serve.apps.values()))
+        return self.serve is not None and any(map(self.serves, self.serve.apps))
 
     @property
     def role(self) -> CausalRole:
@@ -318,6 +327,13 @@ def node_is_lost(view: View, name: str) -> bool:
     """Whether it is down, or had failed and was then deleted. Its pods stay for up to a minute after that."""
     node = view.objects.named("Node", "", name)
     return is_down(node) if node else name in view.history.nodes and view.covers("Node")
+
+
+def head_was_replaced(cluster: ClusterContext) -> bool:
+    """Inferred without a record of it: the head is newer than the Service that was created once it served."""
+    service = cluster.owner.serve_service
+    threshold = max(cluster.obj.created + timedelta(seconds=10), service.created if service else cluster.obj.created)
+    return cluster.head is not None and cluster.head.created > threshold
 
 
 def running_since(pod: Pod) -> datetime | None:

@@ -10,6 +10,8 @@ from rayledger_core.diagnosis.global_context import GlobalContext
 from rayledger_core.diagnosis.incident_tracker import MAX_AFFECTED, IncidentChange, IncidentTracker
 from rayledger_core.diagnosis.kinds import GLOBAL_RULES, kind_of
 from rayledger_core.diagnosis.outages import with_outage
+from rayledger_core.diagnosis.recovery import doubt_about, doubt_about_node, has_gone
+from rayledger_core.diagnosis.request_impact import SYMPTOMS, with_requests
 from rayledger_core.diagnosis.root_cause import Diagnosis, describe_error, diagnose, run_rules
 from rayledger_core.diagnosis.rules.diagnosis_failures import DIAGNOSIS_FAILED, global_rule_failed, owner_rule_failed
 from rayledger_core.diagnosis.rules.namespaces import NAMESPACE_LOST
@@ -85,7 +87,7 @@ class _Evaluator:
         timer, old = Timer(self.now, one_shot=self.one_shot), self.shared.get(key)
         context = GlobalContext(self.view, self.policy, timer)
         before = {each: self.shared.pop(each) for each in (key, _FAILURE_PREFIX + key) if each in self.shared}
-        tracker = IncidentTracker(self.view, self.now, timer, before, None)
+        tracker = IncidentTracker(self.view, self.now, timer, before, None, doubt=partial(doubt_about_node, context))
         diagnosis = run_rules([partial(check, context)])
         _record(tracker, diagnosis)
         if diagnosis.errors:
@@ -108,15 +110,18 @@ class _Evaluator:
         except Exception as error:
             diagnosis = Diagnosis(errors=[describe_error(error)])
         tracker = IncidentTracker(self.view, self.now, timer, owner.open_incidents, obj.ref, self.shared)
+        if not diagnosis.errors:
+            tracker.doubt = partial(doubt_about, owner, diagnosis.findings)
+            cut = any(each.cuts_route for each in diagnosis.findings)
+            tracker.with_requests = partial(with_requests, owner, route_is_cut=cut)
         _record(tracker, diagnosis)
         if diagnosis.errors:
             tracker.record(owner_rule_failed(owner, diagnosis.errors[0]))
         for incident in owner.open_incidents.values():
             if _stays_open(owner, diagnosis, incident):
                 tracker.keep(incident)
-        gone = not (owner.wanted or (owner.ended and not obj.deleted_at))
-        root_cause = (self.shared | tracker.after).get(diagnosis.root_cause)
-        self._add(obj.uid, tracker.finish(owner_gone=gone, root_cause=root_cause), timer)
+        changes = tracker.finish(owner_gone=has_gone(owner), root_cause=diagnosis.root_cause, folded=diagnosis.folded)
+        self._add(obj.uid, changes, timer)
 
     def resolve_ownerless(self, uid: str) -> None:
         """For incidents whose owner is gone or no longer top-level. They stay if the owner is only out of sight."""
@@ -155,9 +160,12 @@ def _stays_open(owner: OwnerContext, diagnosis: Diagnosis, incident: Incident) -
     """Whether an incident stays open even if no rule finds it now. It is resolved only on evidence that it is over."""
     if diagnosis.errors or incident.key == diagnosis.root_cause:
         return True
+    undecided = incident.key in (each.kind.key(owner.obj.uid, each.detail) for each in diagnosis.inconclusive)
     if incident.severity != "critical":
-        return incident.key in (each.kind.key(owner.obj.uid, each.detail) for each in diagnosis.inconclusive)
+        return undecided
     if diagnosis.root_cause or not owner.wanted:
         return False
+    if undecided and incident.kind in SYMPTOMS:
+        return True
     cluster = owner.active
     return bool(owner.outage) or cluster is None or (cluster.serve is None and not cluster.history.apps)

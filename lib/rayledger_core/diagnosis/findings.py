@@ -58,6 +58,10 @@ class Finding:
     unknown: tuple[str, ...] = ()
     not_allowed: tuple[str, ...] = ()
     affected: tuple[Ref, ...] = ()
+    apps: tuple[str, ...] = ()
+    """The Serve apps whose failed requests it would account for."""
+    cuts_route: bool = False
+    """Whether it keeps requests from reaching Serve, which then does not count them."""
     owner: Ref | None = None
     """Only a global rule sets it, to the object that the incident is about."""
     follows: str = ""
@@ -124,6 +128,8 @@ class IncidentKind:
     """Kinds that are not reported as a second trigger of an outage that this one began."""
     last_resort: bool = False
     """Whether it is reported only if no other warning concerns the same objects."""
+    ends_with_its_signs: bool = False
+    """Whether it is over as soon as no rule finds it. Any other stays open until the object is seen to work."""
     blocks_operator: Callable[[Incident], bool] = lambda _: False
     """Whether a shared incident of this kind keeps KubeRay from reconciling the objects that it affects."""
     may_quote_logs: bool = True

@@ -15,11 +15,14 @@ from typing import Literal
 from rayledger_core.diagnosis.claims import seen
 from rayledger_core.diagnosis.context import OwnerContext
 from rayledger_core.diagnosis.health_facts import current_job_state, facts_about
-from rayledger_core.diagnosis.outages import with_outage
+from rayledger_core.diagnosis.outages import may_serve_old_version, with_outage
+from rayledger_core.diagnosis.progress import startup_of
 from rayledger_core.diagnosis.provenance import not_allowed
+from rayledger_core.diagnosis.requests import Requests
 from rayledger_core.diagnosis.timer import Timer
 from rayledger_core.kube.text import brief, some
 from rayledger_core.state import KubeObject, RayCluster, RayJob, RayObject, RayService, View
+from rayledger_core.state.serve import FAILED, is_unbuilt, serves
 from rayledger_proto.incidents import Claim, Incident
 from rayledger_proto.policy import Policy
 from rayledger_proto.probes import HeadProbed, ServeApp, ServeState
@@ -28,6 +31,9 @@ HealthState = Literal["OK", "UNCONFIRMED", "STARTING", "UPDATING", "DEGRADED", "
 Level = Literal["bad", "warn", "unknown", "busy", "good", "idle"]
 """The colour of a state."""
 WORST_FIRST: tuple[Level, ...] = ("bad", "warn", "unknown", "busy", "good", "idle")
+MANY_FAILED = 0.1
+"""How far the share of failed requests must lie above the service's usual one for it not to be OK."""
+MIN_FAILED = 3
 
 
 class HealthReason(StrEnum):
@@ -35,6 +41,7 @@ class HealthReason(StrEnum):
 
     READY = "ready"
     STARTING = "starting"
+    STUCK = "stuck"
     AWAITING_WORKERS = "awaiting workers"
     UPGRADING = "upgrading"
     DEPLOYING = "deploying"
@@ -43,6 +50,8 @@ class HealthReason(StrEnum):
     FAILING = "failing"
     INVALID = "invalid"
     APP_DOWN = "app down"
+    APP_FAILED = "app failed"
+    REQUESTS_FAILING = "requests failing"
     APP_MISSING = "missing"
     APP_NOT_DEPLOYED = "not deployed"
     CRITICAL_INCIDENT = "critical"
@@ -147,15 +156,33 @@ class Health:
         return "; ".join(filter(None, parts))
 
 
-def health_of(view: View, obj: KubeObject, now: datetime, policy: Policy) -> Health:
-    """The health of a top-level object, from its pods, its Services, its history and Ray's answers."""
+def health_of(view: View, obj: KubeObject, now: datetime, policy: Policy, incidents: Sequence[Incident] = ()) -> Health:
+    """The health of a top-level object, from its pods, its Services, its history, Ray's answers and its requests.
+
+    `incidents` are open ones that the view does not hold.
+    """
     if not isinstance(obj, RayObject):
         fact = seen("No open incident concerns it. Only Ray objects have a state of their own.")
         return Health("UNKNOWN", HealthReason.NOT_A_RAY_OBJECT, facts=(fact,))
     owner = with_outage(OwnerContext(view, obj, policy, Timer(now)))
     if not owner.wanted:
         return Health("STOPPED", _why_stopped(owner), facts=facts_about(owner))
-    return Health(*_observed_state(owner), facts=facts_about(owner), not_allowed=not_allowed(owner))
+    health = Health(*_state_of(owner), facts=facts_about(owner), not_allowed=not_allowed(owner))
+    return _with_incidents(health, [*owner.open_incidents.values(), *incidents])
+
+
+def _state_of(owner: OwnerContext) -> tuple[HealthState, HealthReason]:
+    state, reason = _observed_state(owner)
+    if state == "DOWN":
+        return state, reason
+    if (startup := startup_of(owner)) and startup.is_stuck(owner):
+        return "DOWN" if owner.outage else "DEGRADED", HealthReason.STUCK
+    requests = Requests.of(owner)
+    recent, earlier = requests.recent, requests.recent.records[:1]
+    usual = requests.usual(earlier[0].period.since).failed_share if earlier else 0
+    if recent.figures.failed >= MIN_FAILED and recent.figures.failed_share >= MANY_FAILED + usual:
+        return "DEGRADED", HealthReason.REQUESTS_FAILING
+    return state, reason
 
 
 def _why_stopped(owner: OwnerContext) -> HealthReason:
@@ -173,14 +200,23 @@ def _observed_state(owner: OwnerContext) -> tuple[HealthState, HealthReason]:
         return "UPDATING", HealthReason.DEPLOYING
     if owner.outage:
         return "DOWN", HealthReason.APP_DOWN if owner.outage.apps else HealthReason.NOT_READY
+    if owner.job and cluster is None and owner.job_stage == "Running":
+        # It runs on a cluster that it selected, which has a health of its own.
+        confirmed = current_job_state(owner, owner.job) is not None
+        return ("OK", HealthReason.READY) if confirmed else ("UNCONFIRMED", HealthReason.UNCONFIRMED)
     if cluster is None or cluster.head_up_since is None:
         return "STARTING", HealthReason.STARTING
     if not owner.is_service:
         answers = cluster.probe is not None and cluster.probe.answer.failure is None
-        confirmed = answers and (not owner.job or current_job_state(owner, owner.job))
+        confirmed = answers and (not owner.job or current_job_state(owner, owner.job) is not None)
         return ("OK", HealthReason.READY) if confirmed else ("UNCONFIRMED", HealthReason.UNCONFIRMED)
     if cluster.serve is None:
         return "UNKNOWN", HealthReason.NOT_OBSERVED
+    statuses = {app.status for name, app in cluster.serve.apps.items() if name in cluster.apps}
+    if statuses & {*FAILED} and (cluster.all_serving or may_serve_old_version(cluster)):
+        return "DEGRADED", HealthReason.APP_FAILED
+    if cluster.all_serving and "DEPLOYING" in statuses:
+        return "UPDATING", HealthReason.DEPLOYING
     if cluster.all_serving and cluster.apps_from_status:
         return "UNCONFIRMED", HealthReason.UNCONFIRMED
     if cluster.all_serving:
@@ -192,8 +228,12 @@ def _observed_state(owner: OwnerContext) -> tuple[HealthState, HealthReason]:
 
 def reported_health(obj: KubeObject, probe: HeadProbed | None = None, incidents: Sequence[Incident] = ()) -> Health:
     """The object's status, overruled by Ray's last answer and by open incidents. Its operator may have stopped."""
-    health = _with_probe(status_health(obj), obj, probe)
-    severities = {each.severity for each in incidents}
+    return _with_incidents(_with_probe(status_health(obj), obj, probe), incidents)
+
+
+def _with_incidents(health: Health, incidents: Sequence[Incident]) -> Health:
+    """An incident that is only kept open because it flaps is no outage now."""
+    severities = {"warning" if each.quiet_since and each.severity != "info" else each.severity for each in incidents}
     if "critical" in severities and health.level != "bad":
         return replace(health, state="DOWN", reason=HealthReason.CRITICAL_INCIDENT)
     if "warning" in severities and health.level not in ("bad", "warn"):
@@ -236,6 +276,8 @@ def app_health(app: ServeApp) -> Health:
     state = _APP_STATES.get(app.status, "UNKNOWN")
     if state == "OK" and wanted and not running:
         state = "DOWN"
+    elif state == "DOWN" and (serves(app) or is_unbuilt(app)):
+        state = "DEGRADED"
     replicas = (running, wanted) if wanted and state not in ("UPDATING", "STOPPED") else None
     return Health(state, HealthReason.PHASE, phase=app.status, replicas=replicas)
 
@@ -299,5 +341,6 @@ def _with_apps(health: Health, service: RayService, serve: ServeState) -> Health
         apps = dict.fromkeys(service.serve.apps, absent) | apps
     ranked = tuple(sorted(apps.items(), key=lambda item: WORST_FIRST.index(item[1].level)))
     if ranked and health.state == "OK" and (worst := ranked[0][1].state) in ("DOWN", "DEGRADED"):
-        return Health(worst, HealthReason.APP_DOWN, apps=ranked)
+        failed = worst == "DEGRADED" and ranked[0][1].phase in FAILED
+        return Health(worst, HealthReason.APP_FAILED if failed else HealthReason.APP_DOWN, apps=ranked)
     return replace(health, apps=ranked)

@@ -1,15 +1,18 @@
 """The facts that `rayledger why` lists under an object's state."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 
 from rayledger_core.diagnosis.claims import from_status, inferred, seen
 from rayledger_core.diagnosis.context import ClusterContext, OwnerContext
 from rayledger_core.diagnosis.outages import ready_endpoints
+from rayledger_core.diagnosis.progress import startup_of
 from rayledger_core.diagnosis.provenance import credit_status
+from rayledger_core.diagnosis.request_facts import request_facts
 from rayledger_core.diagnosis.termination_impact import caused_by_head_loss
 from rayledger_core.diagnosis.termination_text import how_it_ended, name_terminated
 from rayledger_core.diagnosis.text import name_workers
-from rayledger_core.kube.text import clock, counted, sentence
+from rayledger_core.kube.text import clock, counted, duration, sentence
 from rayledger_core.state import Pod, RayJob
 from rayledger_proto.incidents import Claim
 from rayledger_proto.jobs import JobState
@@ -28,6 +31,8 @@ def facts_about(owner: OwnerContext) -> tuple[Claim, ...]:
         return (seen(f"It is {why}.", obj),)
     facts = [
         *credit_status(owner, owner.outage.impact if owner.outage else ()),
+        *_startup_facts(owner),
+        *request_facts(owner),
         *(fact for cluster in owner.clusters for fact in _cluster_facts(cluster)),
         *(_job_facts(owner, owner.job) if owner.job else ()),
     ]
@@ -43,6 +48,19 @@ def current_job_state(owner: OwnerContext, job: RayJob) -> JobState | None:
         return None
     head = owner.view.objects.get(probe.answer.head.uid, Pod)
     return probe.answer.state if head and head.restarts == probe.answer.restarts else None
+
+
+def _startup_facts(owner: OwnerContext) -> Iterator[Claim]:
+    if startup := startup_of(owner):
+        limit, since = duration(timedelta(seconds=startup.limit)), clock(startup.since)
+        if startup.is_stuck(owner):
+            yield inferred(
+                f"It is stuck: it has waited for {startup.waits_for} since {since}, over {limit}.", owner.obj
+            )
+        else:
+            yield seen(
+                f"It has waited for {startup.waits_for} since {since}, and counts as stuck after {limit}.", owner.obj
+            )
 
 
 def _job_facts(owner: OwnerContext, job: RayJob) -> Iterator[Claim]:
@@ -82,6 +100,8 @@ def _worker_restarts(cluster: ClusterContext) -> Iterator[Claim]:
 def _app(cluster: ClusterContext, name: str) -> str:
     if cluster.serve is None or (app := cluster.serve.apps.get(name)) is None:
         return "has not been deployed yet"
+    if cluster.serves_old_version(name):
+        return f"is {app.status}, and Ray has left its old version running"
     running = sum(each.running_replicas for each in app.deployments.values())
     wanted = sum(each.target_replicas for each in app.deployments.values())
     return f"is {app.status}" + (f", with {running} of {counted(wanted, 'replica')}" if wanted else "")

@@ -1,11 +1,13 @@
 """Turns findings into incidents, and decides when each opens, changes and is resolved."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Literal
 
 from rayledger_core.diagnosis.findings import SEVERITIES, Finding
+from rayledger_core.diagnosis.kinds import kind_of
+from rayledger_core.diagnosis.recovery import Doubt
 from rayledger_core.diagnosis.timer import Timer
 from rayledger_core.kube.digests import digest
 from rayledger_core.state import View
@@ -36,6 +38,10 @@ class IncidentTracker:
     shared: dict[str, Incident] = field(default_factory=dict)
     """The open shared incidents, by key."""
     after: dict[str, Incident] = field(default_factory=dict)
+    doubt: Callable[[Incident], Doubt | None] = lambda _: None
+    """Why an incident that no rule finds any more cannot be said to have recovered."""
+    with_requests: Callable[[Incident, Incident | None], Incident] = lambda incident, _: incident
+    """Adds the request figures to an incident, given its last version."""
 
     def record(self, finding: Finding) -> None:
         """A cause must be recorded before its effects."""
@@ -46,10 +52,19 @@ class IncidentTracker:
     def keep(self, incident: Incident) -> None:
         self.after.setdefault(incident.key, incident)
 
-    def finish(self, *, owner_gone: bool, root_cause: Incident | None = None) -> list[IncidentChange]:
-        """Resolves what was neither recorded nor kept. A critical incident is superseded by `root_cause`, if given."""
-        ended = [each for key, each in sorted(self.before.items()) if key not in self.after]
-        endings = [change for each in ended for change in self._end(each, owner_gone, root_cause)]
+    def finish(
+        self, *, owner_gone: bool, root_cause: str = "", folded: dict[str, str] | None = None
+    ) -> list[IncidentChange]:
+        """Ends what was neither recorded nor kept.
+
+        A critical incident is superseded by the one with the key `root_cause`, and one in `folded` by that given there.
+        """
+        found, endings = dict(self.after), list[IncidentChange]()
+        for key, incident in sorted(self.before.items()):
+            if key not in found:
+                named = (folded or {}).get(key) or (root_cause if incident.severity == "critical" else "")
+                endings += self._end(incident, owner_gone, (self.shared | self.after).get(named), found)
+        self.after = {key: self.with_requests(each, self.before.get(key)) for key, each in self.after.items()}
         return [*self._opened_or_updated(), *endings]
 
     def supersede_all(self, successor: Incident) -> list[IncidentChange]:
@@ -90,12 +105,21 @@ class IncidentTracker:
             }
         )
 
-    def _end(self, incident: Incident, gone: bool, root_cause: Incident | None) -> Iterator[IncidentChange]:
-        successor = None if gone else self._successor(incident, root_cause)
+    def _end(
+        self, incident: Incident, gone: bool, named: Incident | None, found: dict[str, Incident]
+    ) -> Iterator[IncidentChange]:
+        doubt = None if gone or named else self.doubt(incident)
+        successor = None if gone else named or self._successor(incident, found, doubt)
+        if doubt and not successor:
+            held = {"progress": (doubt.claim,), "stuck": ()}
+            self.after[incident.key] = incident.model_copy(update=held) if doubt.claim else incident
+            return
         if not (gone or successor) and incident.repeats >= FLAPPING_REPEATS:
             quiet_since = incident.quiet_since or self.now
             if not self.timer.passed(quiet_since, REPEAT_WINDOW.total_seconds()):
-                self.after[incident.key] = incident.model_copy(update={"quiet_since": quiet_since, "stuck": ()})
+                self.after[incident.key] = incident.model_copy(
+                    update={"quiet_since": quiet_since, "stuck": (), "progress": ()}
+                )
                 return
         if successor and successor.key in self.after and successor.key not in self.before:
             self.after[successor.key] = successor.model_copy(update={"episode": incident.episode})
@@ -110,17 +134,23 @@ class IncidentTracker:
             "superseded_by": successor.id if successor else None,
         }
         peak = self.view.history.peaks.get(incident.key, incident)
-        return "resolved", peak.model_copy(update=outcome | {"peak": incident.peak, "repeats": incident.repeats})
+        resolved = peak.model_copy(update=outcome | {"peak": incident.peak, "repeats": incident.repeats})
+        return "resolved", self.with_requests(resolved, incident)
 
-    def _successor(self, incident: Incident, root_cause: Incident | None) -> Incident | None:
+    def _successor(self, incident: Incident, found: dict[str, Incident], doubt: Doubt | None) -> Incident | None:
         if incident.severity == "critical":
-            return root_cause
-        opened = [each for key, each in self.after.items() if key not in self.before]
+            return None
+        opened = [each for key, each in found.items() if key not in self.before]
+        later = [each for each in found.values() if each.opened_at >= incident.opened_at] if doubt else opened
         # A job's failure supersedes every fault of that attempt, even of pods that the failure does not name.
-        if failure := next((each for each in opened if each.blame), None):
+        if failure := next((each for each in later if each.blame), None):
             return failure
-        opened = [each for each in opened if each.severity != "info"]
-        return next((each for each in opened if set(each.affected) & set(incident.affected)), None)
+        # Signs that merely aged out are still the best account there is, until the spec changes.
+        if doubt and not doubt.edited:
+            later = [each for each in opened if not kind_of(each).last_resort]
+            later = [each for each in later if doubt.about_pods or all(ref.kind != "Pod" for ref in each.affected)]
+        related = (each for each in later if set(each.affected) & set(incident.affected))
+        return next((each for each in related if each.severity != "info"), None)
 
     def _opened_or_updated(self) -> Iterator[IncidentChange]:
         for key, incident in self.after.items():

@@ -1,13 +1,18 @@
-"""Detects that a RayService which was serving no longer is. Only that makes one object's incident critical."""
+"""Detects that a RayService which was serving no longer can, going by its replicas and the route to them."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from rayledger_core.diagnosis.claims import inferred, seen
-from rayledger_core.diagnosis.context import ClusterContext, Outage, OwnerContext
+from rayledger_core.diagnosis.context import ClusterContext, Outage, OwnerContext, head_was_replaced
+from rayledger_core.diagnosis.request_impact import EXPORT_LAG, is_harmless
+from rayledger_core.diagnosis.requests import Requests
 from rayledger_core.diagnosis.text import name_apps
+from rayledger_core.kube import nested
 from rayledger_core.kube.text import clock, duration, sentence
+from rayledger_core.ray.model.cluster import SERVE_PORT
 from rayledger_core.state import EndpointSlice
 from rayledger_core.state.history.records import AppHistory
+from rayledger_core.state.serve import is_unbuilt
 from rayledger_proto.incidents import Claim
 
 ENDPOINT_SWITCH_SECONDS = 5
@@ -15,6 +20,9 @@ ENDPOINT_SWITCH_SECONDS = 5
 POD_CREATION_SECONDS = 10
 HEAD_RESTART_SECONDS = 600
 CLAIMS_SHOWN = 5
+FIGURES_SECONDS = 40
+"""How long to wait for Serve's metrics to show whether a missing replica costs any request."""
+REPEATED_WITHIN = timedelta(minutes=10)
 
 
 def with_outage(owner: OwnerContext) -> OwnerContext:
@@ -22,7 +30,10 @@ def with_outage(owner: OwnerContext) -> OwnerContext:
     if not (owner.is_service and owner.wanted and owner.active_name):
         return owner
     if cluster := owner.active:
-        owner.outage = _apps_stopped(cluster) or _apps_found_stopped(cluster) or _no_endpoints(owner, cluster)
+        stopped = _apps_stopped(cluster) or _apps_found_stopped(cluster)
+        if stopped and all(_callers_are_answered(cluster, name, stopped.since) for name in stopped.apps):
+            stopped = None
+        owner.outage = stopped or _no_endpoints(owner, cluster) or _wrong_port(cluster)
     else:
         owner.outage = _no_cluster(owner)
     return owner
@@ -35,6 +46,45 @@ def ready_endpoints(owner: OwnerContext) -> int | None:
     # Unlike `Rollout.ready_endpoints`, this counts a Service that was made again by hand: clients reach that too.
     slices = owner.view.objects.children(owner.serve_service, EndpointSlice) if owner.serve_service else []
     return len({pod for each in slices for pod in each.ready_pods})
+
+
+def misdirected_ports(cluster: ClusterContext) -> tuple[list[int], int] | None:
+    """The ports that the serve Service sends to and the one that Serve answers on, if that is not among them."""
+    service, port = cluster.owner.serve_service, cluster.obj.spec.head.named_port("serve", SERVE_PORT)
+    if not (service and cluster.probe and cluster.probe.answer.proxy_healthy):
+        return None
+    targets = [each.get("targetPort") or each.get("port") for each in nested.sequence(service.spec, "ports")]
+    return (targets, port) if targets and all(type(each) is int and each != port for each in targets) else None
+
+
+def _wrong_port(cluster: ClusterContext) -> Outage | None:
+    changed, ports = cluster.owner.history.endpoint_lost, misdirected_ports(cluster)
+    if not (changed and ports and cluster.timer.passed(changed.at, ENDPOINT_SWITCH_SECONDS)):
+        return None
+    # Such a Service is no obstacle to callers who come in by another.
+    if Requests.of(cluster.owner).since(changed.at + EXPORT_LAG).figures.succeeded:
+        return None
+    text = "The serve Service sends to a port that Serve does not answer on, so no request gets through."
+    return Outage(changed.at, (), (inferred(text, cluster.owner.serve_service, cluster.probe),))
+
+
+def _callers_are_answered(cluster: ClusterContext, name: str, since: datetime) -> bool:
+    """Whether an app that lacks a replica answers its requests even so, or its figures may yet show that it does.
+
+    Requests may not need the deployment that has no replica, and they wait while one is being replaced.
+    """
+    app, record = cluster.serve.apps.get(name) if cluster.serve else None, cluster.history.apps.get(name)
+    if record is None or record.lost or record.vanished or cluster.head_up_since is None:
+        return False
+    requests = Requests.of(cluster.owner).on(cluster.name).to(name)
+    unlisted = app is None or cluster.apps_from_status or is_unbuilt(app)
+    in_part = unlisted or bool(app and any(each.running_replicas for each in app.deployments.values()))
+    if in_part and (later := requests.since(since + EXPORT_LAG).figures).total:
+        return is_harmless(later)
+    earlier = [each for each in record.outages if not each.requested and since - each.until < REPEATED_WITHIN]
+    so_far = requests.since(earlier[0].at if earlier else since).figures
+    unharmed = is_harmless(so_far) if so_far.total else requests.recent.figures.succeeded > 0
+    return bool(in_part or earlier) and unharmed and not cluster.timer.passed(since, FIGURES_SECONDS)
 
 
 def _no_cluster(owner: OwnerContext) -> Outage | None:
@@ -73,7 +123,7 @@ def _apps_found_stopped(cluster: ClusterContext) -> Outage | None:
         return _found_unhealthy(cluster)
     if cluster.serve is None and not _head_recently_lost(cluster):
         return None
-    if not cluster.timer.passed(cluster.obj.created, POD_CREATION_SECONDS):
+    if not cluster.timer.passed(cluster.obj.created, POD_CREATION_SECONDS) or may_serve_old_version(cluster):
         return None
     end = cluster.head_terminations[-1] if cluster.head_terminations else None
     first_seen = cluster.history.answering_since.at if cluster.history.answering_since else cluster.obj.created
@@ -88,6 +138,15 @@ def _apps_found_stopped(cluster: ClusterContext) -> Outage | None:
     )
     deploying = any(app.status == "DEPLOYING" for app in records.values())
     return Outage(since, cluster.apps, impact, requested=deploying and not end)
+
+
+def may_serve_old_version(cluster: ClusterContext) -> bool:
+    """For apps that were first seen unbuilt: whether the head that ran them when it was given traffic still runs."""
+    head, serve = cluster.head, cluster.serve
+    if not (cluster.active and head and serve) or head.restarts or head_was_replaced(cluster):
+        return False
+    unseen = not any(app.serving_since for app in cluster.history.apps.values())
+    return unseen and any(is_unbuilt(serve.apps.get(name)) for name in cluster.apps)
 
 
 def _head_recently_lost(cluster: ClusterContext) -> bool:

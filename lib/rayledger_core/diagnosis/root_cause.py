@@ -10,6 +10,8 @@ from rayledger_core.diagnosis.context import CausalRole, Outage, OwnerContext
 from rayledger_core.diagnosis.findings import Finding, Findings, Inconclusive
 from rayledger_core.diagnosis.kinds import OWNER_RULES
 from rayledger_core.diagnosis.provenance import credit_status, not_allowed
+from rayledger_core.diagnosis.request_causes import explanation_of, follows_past_outage, is_part_of, merged
+from rayledger_core.diagnosis.request_impact import SYMPTOMS
 from rayledger_core.diagnosis.rules.nodes import NODE_LOST, node_behind_outage
 from rayledger_core.diagnosis.rules.regression import SERVE_REGRESSED, unexplained_outage
 from rayledger_core.kube.text import brief, duration
@@ -28,6 +30,8 @@ class Diagnosis:
     """Exceptions that rules raised. While there are any, no incident is resolved."""
     root_cause: str = ""
     """The key of the incident that explains the outage."""
+    folded: dict[str, str] = field(default_factory=dict)
+    """By the key of each finding about requests that was left out, the key of the one that explains it."""
 
 
 def run_rules(rules: Iterable[Callable[[], Findings]]) -> Diagnosis:
@@ -53,6 +57,7 @@ def diagnose(owner: OwnerContext) -> Diagnosis:
     diagnosis.findings = _without_symptoms(owner, diagnosis.findings)
     if owner.outage:
         _choose_root_cause(owner, owner.outage, diagnosis)
+    _fold_request_findings(owner, diagnosis)
     withheld = not_allowed(owner)
     diagnosis.findings = [_with_provenance(owner, each, withheld) for each in diagnosis.findings]
     return diagnosis
@@ -81,7 +86,8 @@ def _choose_root_cause(owner: OwnerContext, outage: Outage, diagnosis: Diagnosis
     triggers = [each for each in diagnosis.findings if each.role == CausalRole.TRIGGER]
     # With no cluster to serve from, whatever holds up the next one holds up the service.
     hindering = (CausalRole.OBSTACLE,) if owner.active else (CausalRole.OBSTACLE, CausalRole.UNRELATED)
-    obstacles = [each for each in diagnosis.findings if each.role in hindering and each.severity != "info"]
+    causes = (each for each in diagnosis.findings if each.severity != "info" and each.kind.name not in SYMPTOMS)
+    obstacles = [each for each in causes if each.role in hindering]
     unrelated = [each for each in diagnosis.findings if each not in (*triggers, *obstacles)]
     if node := node_behind_outage(owner):
         diagnosis.root_cause = NODE_LOST.key(detail=node)
@@ -100,6 +106,30 @@ def _choose_root_cause(owner: OwnerContext, outage: Outage, diagnosis: Diagnosis
         diagnosis.findings = [_as_critical(owner, outage, cause), *obstacles[1:], *unrelated]
 
 
+def _fold_request_findings(owner: OwnerContext, diagnosis: Diagnosis) -> None:
+    """One outage is one page, so failed requests are an incident of their own only if nothing else explains them."""
+    symptoms = [each for each in diagnosis.findings if each.kind.name in SYMPTOMS]
+    others = [each for each in diagnosis.findings if each.kind.name not in SYMPTOMS]
+    of_outage, unexplained = diagnosis.root_cause, []
+    for symptom in symptoms:
+        key = symptom.kind.key(owner.obj.uid, symptom.detail)
+        if of_outage and owner.outage and is_part_of(owner, owner.outage, symptom):
+            diagnosis.folded[key] = of_outage
+            continue
+        if cause := explanation_of(owner, symptom, others):
+            others[others.index(cause)] = merged(cause, symptom)
+            diagnosis.folded[key] = cause.kind.key(owner.obj.uid, cause.detail)
+        elif key in owner.open_incidents or not follows_past_outage(owner, symptom):
+            unexplained.append(symptom)
+        else:
+            continue
+        if symptom.severity == "critical":
+            diagnosis.root_cause = diagnosis.root_cause or diagnosis.folded.get(key, key)
+    diagnosis.findings = [*others, *unexplained]
+    if critical := next((each for each in others if each.severity == "critical"), None):
+        diagnosis.root_cause = diagnosis.root_cause or critical.kind.key(owner.obj.uid, critical.detail)
+
+
 def _caused_by(key: str, findings: list[Finding]) -> list[Finding]:
     return [replace(each, follows=key) for each in findings]
 
@@ -107,12 +137,15 @@ def _caused_by(key: str, findings: list[Finding]) -> list[Finding]:
 def _open_critical_key(owner: OwnerContext) -> str:
     """Of an open critical incident that names a cause."""
     for key, each in sorted(owner.open_incidents.items()):
-        if each.severity == "critical" and not each.quiet_since and each.kind != SERVE_REGRESSED.name:
+        if each.severity == "critical" and not each.quiet_since and each.kind not in (SERVE_REGRESSED.name, *SYMPTOMS):
             return key
     return ""
 
 
 def _as_critical(owner: OwnerContext, outage: Outage, finding: Finding) -> Finding:
+    if finding.severity == "critical" and finding.impact:
+        # It spans more than this outage, and says so itself.
+        return finding
     ruled_out = (*_ruled_out(owner, outage), *finding.ruled_out)
     return replace(finding, severity="critical", since=outage.since, impact=outage.impact, ruled_out=ruled_out)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from operator import attrgetter
 
-from rayledger_core.diagnosis.context import CausalRole, ClusterContext, running_since
+from rayledger_core.diagnosis.context import CausalRole, ClusterContext, head_was_replaced, running_since
 from rayledger_core.diagnosis.findings import IncidentKind
 from rayledger_core.diagnosis.kube_events import KubeEvent, events_about
 from rayledger_core.state.history.records import TerminationRecord
@@ -143,13 +143,6 @@ def lost_serve_state(cluster: ClusterContext) -> bool:
     if any(app.serving_since for app in cluster.history.apps.values()):
         return died and any(app.vanished for app in records)
     return not cluster.obj.keeps_gcs_state and (died or cluster.head is None or head_was_replaced(cluster))
-
-
-def head_was_replaced(cluster: ClusterContext) -> bool:
-    """Inferred without a record of it: the head is newer than the Service that was created once it served."""
-    service = cluster.owner.serve_service
-    threshold = max(cluster.obj.created + timedelta(seconds=10), service.created if service else cluster.obj.created)
-    return cluster.head is not None and cluster.head.created > threshold
 
 
 def _short_of_pods(cluster: ClusterContext, end: TerminationRecord) -> bool:

@@ -1,8 +1,10 @@
 """Arithmetic on Serve's request figures: what each status means, and sums over periods."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from enum import Enum, auto
 
 from rayledger_core.kube.text import counted
@@ -19,6 +21,7 @@ class Outcome(Enum):
     DISCONNECTED = auto()
 
 
+_ANSWERED = (Outcome.SUCCEEDED, Outcome.CLIENT_ERROR)
 _OUTCOMES = {
     "OK": Outcome.SUCCEEDED,
     **dict.fromkeys(("INTERNAL", "UNKNOWN", "DATA_LOSS", "1011"), Outcome.SERVER_ERROR),
@@ -103,14 +106,15 @@ class Figures:
 
     def __str__(self) -> str:
         """Such as "96% of 1,240 requests failed"."""
-        total, failed = self.total, self.failed
-        if total < 2:
-            return (
-                f"{counted(total, 'request')} {'failed' if failed else 'was answered'}" if total else "no request ended"
-            )
-        if failed in (0, total):
-            return f"all {total:,} requests {'failed' if failed else 'were answered'}"
-        return f"{percent(failed / total) if failed >= 10 else failed} of {total:,} requests failed"
+        return failed_of(self.failed, self.total)
+
+
+def failed_of(failed: int, total: int) -> str:
+    if total < 2:
+        return f"{counted(total, 'request')} {'failed' if failed else 'was answered'}" if total else "no request ended"
+    if failed in (0, total):
+        return f"all {total:,} requests {'failed' if failed else 'were answered'}"
+    return f"{percent(failed / total) if failed >= 10 else failed} of {total:,} requests failed"
 
 
 def percent(share: float) -> str:
@@ -118,6 +122,33 @@ def percent(share: float) -> str:
     if 0 < share < 0.01:
         return f"{share:.1%}" if share >= 0.001 else "under 0.1%"
     return f"{min(share, 0.99) if share < 1 else 1:.0%}"
+
+
+def rate(per_minute: float) -> str:
+    """Such as "about 4 requests a second"."""
+    for unit, amount in (("a second", per_minute / 60), ("a minute", per_minute), ("an hour", per_minute * 60)):
+        if amount >= 1:
+            rounded = round(float(f"{amount:.2g}"))
+            return f"about {rounded:,} request{'s' * (rounded != 1)} {unit}"
+    return "less than 1 request an hour"
+
+
+def describe(figures: Figures, span: timedelta) -> str:
+    """Such as "all 120 requests were answered, about 4 requests a second, 95% within 50 ms"."""
+    failures = (status for status in figures.statuses if outcome_of(status) not in _ANSWERED)
+    commonest = sorted(failures, key=lambda status: (-figures.statuses[status], status))[:3]
+    parts = [f"{figures} ({', '.join(commonest)})" if commonest else str(figures)]
+    if figures.client_errors:
+        parts.append(f"{figures.client_errors:,} with a client error")
+    if figures.total > 1 and span:
+        parts.append(rate(60 * figures.total / span.total_seconds()))
+    if bound := figures.quantile_seconds(0.95):
+        parts.append(f"95% of the successes within {latency(bound)}" if bound < math.inf else "some very slow")
+    return ", ".join(parts)
+
+
+def latency(seconds: float) -> str:
+    return f"{seconds * 1000:g} ms" if seconds < 1 else f"{seconds:g} s"
 
 
 def figures_of(periods: Iterable[RequestPeriod], apps: Collection[str] | None = None) -> Figures:

@@ -6,6 +6,8 @@ from rayledger_proto.probes import HeadProbed, ServeApp, ServeDeployment, ServeS
 
 ACCESS_DENIED = ("unauthorized", "proxy-forbidden")
 """The failures of a probe that say nothing about the head's health."""
+FAILED = ("DEPLOY_FAILED", "UNHEALTHY")
+"""Statuses of an app or a deployment. Neither says whether any replica still runs."""
 
 
 def serve_state(answer: HeadProbed, service: RayService, head: Pod | None) -> ServeState | None:
@@ -30,12 +32,26 @@ def _as_probed(app: ReportedApp) -> ServeApp:
     return ServeApp(status=app.status, message=app.message, deployments=deployments)
 
 
+def lacks_replica(deployment: ServeDeployment) -> bool:
+    """Whether it needs a replica and has none. Ray 2.9 and an operator's status give no target, only a failed state."""
+    needed = deployment.status in FAILED or (deployment.target_replicas > 0 and deployment.status != "UPSCALING")
+    return needed and not deployment.running_replicas
+
+
+def is_unbuilt(app: ServeApp | None) -> bool:
+    """Whether Ray is importing the app's code, or failed to.
+
+    It then lists no deployments, but leaves the route and the replicas of the last build as they were.
+    """
+    return app is not None and app.status in ("DEPLOYING", "DEPLOY_FAILED") and not app.deployments
+
+
 def serves(app: ServeApp | None) -> bool:
     """Whether requests get answers. A deployment that is scaled to zero, or waking from it, makes them wait."""
     if app is None or app.status in ("NOT_STARTED", "DELETING"):
         return False
     deployments = app.deployments.values()
-    if any(each.target_replicas and not each.running_replicas and each.status != "UPSCALING" for each in deployments):
+    if any(map(lacks_replica, deployments)):
         return False
     return app.status == "RUNNING" or any(
         each.running_replicas or (each.status == "HEALTHY" and not each.target_replicas) for each in deployments

@@ -6,12 +6,16 @@ from rayledger_core.diagnosis.claims import Evidence, inferred, quoted, seen
 from rayledger_core.diagnosis.context import CausalRole, ClusterContext
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, Inconclusive
 from rayledger_core.diagnosis.kube_events import KubeEvent, events_about
+from rayledger_core.diagnosis.outages import may_serve_old_version
+from rayledger_core.diagnosis.replica_failures import ongoing_series
 from rayledger_core.diagnosis.rules.serve_recovery import absent_apps, recovery_of
 from rayledger_core.diagnosis.termination_impact import EFFECT_WINDOW, lost_serve_state
 from rayledger_core.diagnosis.termination_text import unready_workers
 from rayledger_core.diagnosis.text import error_line, kubectl, name_apps, name_writer, outline_line
 from rayledger_core.kube.text import brief, clock, sentence
 from rayledger_core.planners.service.serve_record import ServeRecord
+from rayledger_core.state.history.records import AppHistory
+from rayledger_core.state.serve import FAILED, is_unbuilt, lacks_replica
 from rayledger_proto.incidents import Claim
 from rayledger_proto.probes import ServeApp
 
@@ -144,25 +148,27 @@ def app_failed(cluster: ClusterContext) -> Findings:
     if not broken:
         return
     since = min(cluster.history.apps[name].changed.at for name in broken)
-    name, app = next(iter(broken.items()))
-    gave_up = app.status == "DEPLOY_FAILED"
+    down = [name for name, app in broken.items() if not _still_serves(cluster, name, app)]
+    names = [*down, *(name for name in broken if name not in down)]
+    name, app = names[0], broken[names[0]]
+    gave_up, edit = app.status == "DEPLOY_FAILED", _after_edit(cluster, name)
     reason = outline_line(error) if (error := _error(app)) else "it gives no reason"
+    what = f"{name_apps(names)} {'failed to deploy' if gave_up else 'became unhealthy'}"
+    what += f" in deployment {failed[0]}" if (failed := _failed_deployments(app)) and len(names) == 1 else ""
     yield Finding(
         kind=SERVE_APP_FAILED,
-        role=cluster.role_of_apps(broken),
+        role=cluster.role_of_apps(down) if down else CausalRole.UNRELATED,
         since=since,
-        summary=sentence(f"{name_apps(broken)} {'failed to deploy' if gave_up else 'became unhealthy'}: {reason}"),
-        impact=(seen(sentence(f"{name_apps(broken)}: {app.status} on {cluster.name}"), cluster.probe),),
-        cause=(
-            *_after_edit(cluster, name),
-            *(_rays_explanation(cluster, each, broken[each]) for each in list(broken)[:3]),
-        ),
+        summary=sentence(f"{what}: {reason}"),
+        impact=tuple(_impact(cluster, each, broken[each]) for each in names[:3]),
+        cause=(*edit, *(_rays_explanation(cluster, each, broken[each]) for each in names[:3])),
         stuck=(inferred("Ray has given up, and tries again only when it is sent a config."),) if gave_up else (),
         effects=unready_workers(cluster.not_ready_workers, "because no Serve replica runs there"),
-        remedy="Read the whole error. Fix or revert the code or config; if the fault has passed, resend the config.",
+        remedy=_remedy(app, edited=bool(edit), down=bool(down)),
         command=kubectl("describe", cluster.owner.ref),
         prevention="Try a config with `serve run` in the same image, and retry passing faults in the constructor.",
         affected=(cluster.ref,),
+        apps=tuple(down),
     )
 
 
@@ -191,35 +197,85 @@ def config_rejected(cluster: ClusterContext) -> Findings:
 
 def _has_failed(cluster: ClusterContext, name: str, app: ServeApp) -> bool:
     record = cluster.history.apps.get(name)
-    if record is None or app.status not in ("DEPLOY_FAILED", "UNHEALTHY"):
+    if record is None or app.status not in FAILED:
         return False
     if app.status == "DEPLOY_FAILED":
         return True
-    # Replicas that were lost with a pod, or were killed for memory, are not the app's failure.
-    losses = (*cluster.history.terminations, *cluster.history.memory_kills)
-    if any(abs(each.at - record.changed.at) < EFFECT_WINDOW for each in losses):
+    if _follows_a_loss(cluster, record) or any(each.app == name for each in ongoing_series(cluster)):
         return False
     return cluster.timer.observed_for(record.changed.at, UNHEALTHY_SECONDS)
 
 
+def _follows_a_loss(cluster: ClusterContext, record: AppHistory) -> bool:
+    """Replicas that were lost with a pod, or were killed for memory, are not the app's failure.
+
+    A loss that the app has recovered from, or that an edit came after, is not why it fails now.
+    """
+    failed, edit = record.changed.at, cluster.owner.last_edit("serve")
+    turns = [at for at in (record.serving_since, edit and edit.at) if at and at < failed]
+    ends = (each.at for each in cluster.history.terminations if each.main)
+    kills = (each.killed_at or each.at for each in cluster.history.memory_kills)
+    return any(abs(at - failed) < EFFECT_WINDOW and all(turn <= at for turn in turns) for at in (*ends, *kills))
+
+
+def _still_serves(cluster: ClusterContext, name: str, app: ServeApp) -> bool:
+    return cluster.serves(name) or (is_unbuilt(app) and may_serve_old_version(cluster))
+
+
+def _failed_deployments(app: ServeApp) -> list[str]:
+    """Those without a replica first."""
+    failed = (name for name, each in app.deployments.items() if each.status in FAILED)
+    return sorted(failed, key=lambda name: not lacks_replica(app.deployments[name]))
+
+
+def _impact(cluster: ClusterContext, name: str, app: ServeApp) -> Claim:
+    if not _still_serves(cluster, name, app):
+        return seen(f'App "{name}" is {app.status} on {cluster.name}, and lacks a replica to answer.', cluster.probe)
+    if is_unbuilt(app):
+        still = "still serves" if cluster.serves(name) else "should still serve"
+        why = "Ray leaves its replicas and its route alone until the new one is built"
+        return inferred(f'The edit failed, and the old version of app "{name}" {still}: {why}.', cluster.probe)
+    if app.status == "DEPLOY_FAILED":
+        return seen(f'The edit failed, and app "{name}" still serves from the replicas that are left.', cluster.probe)
+    return seen(f'App "{name}" still serves, with fewer replicas than it wants.', cluster.probe)
+
+
+def _remedy(app: ServeApp, *, edited: bool, down: bool) -> str:
+    failed = _failed_deployments(app)
+    if app.status == "UNHEALTHY" and not edited:
+        subject = f"replicas of {failed[0]}" if failed else "its replicas"
+        return f"Fix what makes {subject} fail their health check or their start. Serve keeps replacing them."
+    fix = f"fix what keeps replicas of {failed[0]} from starting" if failed else "fix what Ray could not build"
+    if not edited:
+        return sentence(f"{fix}. If the fault has passed, send the config again by changing spec.serveConfigV2")
+    if down:
+        return f"Revert the edit of spec.serveConfigV2 to serve again, and then {fix}."
+    return f"Revert the edit of spec.serveConfigV2, or {fix}. Do not restart the head: the old version would go."
+
+
 def _rays_explanation(cluster: ClusterContext, name: str, app: ServeApp) -> Claim:
     if error := _error(app):
-        return quoted(f'Ray says of app "{name}"', error, cluster.probe)
+        where = "".join(f"deployment {each} of " for each in _failed_deployments(app)[:1])
+        return quoted(f'Ray says of {where}app "{name}"', error, cluster.probe)
     return seen(f'Ray gives no reason for the state of app "{name}".', cluster.probe)
 
 
 def _error(app: ServeApp) -> str:
     """Ray's error for the app. It is log data."""
-    messages = [each.message for each in app.deployments.values() if each.status in ("DEPLOY_FAILED", "UNHEALTHY")]
+    messages = [app.deployments[name].message for name in _failed_deployments(app)]
     return "\n".join([app.message, *messages[:1]]).strip()
 
 
 def _after_edit(cluster: ClusterContext, name: str) -> tuple[Claim, ...]:
     record = cluster.history.apps[name]
     edits = [each for each in cluster.owner.history.edits if "serve" in each.parts and each.at <= record.changed.at]
-    if not (edits and record.status == "DEPLOY_FAILED"):
+    # Ray 2.9 calls an app whose new replicas cannot start UNHEALTHY.
+    if not edits or not (record.status == "DEPLOY_FAILED" or record.requested):
         return ()
     edit = edits[-1]
+    # A config that has run since then was not what broke the app.
+    if record.running_since and edit.at < record.running_since:
+        return ()
     return (seen(f"{name_writer(edit.manager)} changed the Serve config at {clock(edit.at)}.", edit, at=edit.at),)
 
 

@@ -11,7 +11,7 @@ from rayledger_core.ray import labels
 from rayledger_core.state import KubeObject
 from rayledger_proto.incidents import Claim
 
-CLEANUP_STUCK = IncidentKind("CleanupStuck", may_quote_logs=False)
+CLEANUP_STUCK = IncidentKind("CleanupStuck", ends_with_its_signs=True, may_quote_logs=False)
 
 
 FINALIZE_SECONDS = 30

@@ -13,7 +13,10 @@ from rayledger_core.ray.model.cluster import DASHBOARD_PORT
 from rayledger_core.state import KubeObject
 
 DASHBOARD_UNREACHABLE = IncidentKind(
-    "DashboardUnreachable", may_quote_logs=False, public_summary="rayledger cannot reach the Ray heads."
+    "DashboardUnreachable",
+    ends_with_its_signs=True,
+    may_quote_logs=False,
+    public_summary="rayledger cannot reach the Ray heads.",
 )
 
 

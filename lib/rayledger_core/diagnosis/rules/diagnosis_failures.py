@@ -15,6 +15,7 @@ from rayledger_proto.incidents import Claim
 
 DIAGNOSIS_FAILED = IncidentKind(
     "DiagnosisFailed",
+    ends_with_its_signs=True,
     public_summary="rayledger cannot diagnose everything.",
     # A rule that fails may have missed a fault in any object.
     audience=Audience.EVERYONE,

@@ -15,7 +15,7 @@ from rayledger_core.state import Pod
 from rayledger_core.state.history.records import Edit
 from rayledger_proto.incidents import Claim
 
-SPEC_NOT_APPLIED = IncidentKind("SpecNotApplied", may_quote_logs=False)
+SPEC_NOT_APPLIED = IncidentKind("SpecNotApplied", ends_with_its_signs=True, may_quote_logs=False)
 
 
 APPLY_SECONDS = 20

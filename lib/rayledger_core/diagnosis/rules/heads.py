@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from rayledger_core.diagnosis.claims import inferred, seen
-from rayledger_core.diagnosis.context import CausalRole, ClusterContext, OwnerContext
+from rayledger_core.diagnosis.context import CausalRole, ClusterContext, OwnerContext, head_was_replaced
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
 from rayledger_core.diagnosis.rules.serve_recovery import recovery_of
 from rayledger_core.diagnosis.termination_impact import (
@@ -11,7 +11,6 @@ from rayledger_core.diagnosis.termination_impact import (
     REORDER_SECONDS,
     causal_role,
     caused_outage,
-    head_was_replaced,
     is_ongoing,
     liveness_kill,
     lost_serve_state,

@@ -10,7 +10,7 @@ from rayledger_core.diagnosis.text import timeline_command
 from rayledger_core.kube.text import clock
 from rayledger_core.state.history.records import Scaling
 
-REPLICAS_FIGHT = IncidentKind("ReplicasFight", may_quote_logs=False)
+REPLICAS_FIGHT = IncidentKind("ReplicasFight", ends_with_its_signs=True, may_quote_logs=False)
 
 
 QUIET_PERIOD = timedelta(minutes=10)

@@ -7,14 +7,13 @@ from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import CausalRole, ClusterContext
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, Inconclusive
 from rayledger_core.diagnosis.kube_events import events_about
-from rayledger_core.diagnosis.outages import ready_endpoints
+from rayledger_core.diagnosis.outages import misdirected_ports, ready_endpoints
 from rayledger_core.diagnosis.rules.creation import refused_services
+from rayledger_core.diagnosis.serve_address import serve_address
 from rayledger_core.diagnosis.termination_text import unready_workers
 from rayledger_core.diagnosis.text import kubectl, name_writer
-from rayledger_core.kube import nested
 from rayledger_core.kube.text import brief
 from rayledger_core.ray import labels, names
-from rayledger_core.ray.model.cluster import SERVE_PORT
 from rayledger_core.state import Pod, Service
 
 SERVICE_MISROUTED = IncidentKind("ServiceMisrouted", may_quote_logs=False)
@@ -34,6 +33,8 @@ def serve_service_misses(cluster: ClusterContext) -> Findings:
         return
     service = owner.serve_service
     if not cluster.any_serving or not (fault := _serve_fault(cluster, service)):
+        return
+    if (address := serve_address(cluster)) and not address.reachable:
         return
     cut_off = owner.outage if owner.outage and not owner.outage.apps else None
     since = cut_off.since if cut_off else _unrouted_since(cluster)
@@ -61,6 +62,7 @@ def serve_service_misses(cluster: ClusterContext) -> Findings:
         command=command,
         prevention="Change the Service through spec.serveService, and keep other tools from writing it.",
         affected=(cluster.ref, *([service.ref] if service else [])),
+        cuts_route=True,
     )
 
 
@@ -104,14 +106,8 @@ def _serve_fault(cluster: ClusterContext, service: Service | None) -> str:
         head_excluded = cluster.owner.service and cluster.owner.service.spec.exclude_head
         wanted = [pod for pod in able if pod.is_worker or not head_excluded]
         return _mismatch(service, wanted) if selected in ("", cluster.name) else ""
-    port = cluster.obj.spec.head.named_port("serve", SERVE_PORT)
-    targets = [each.get("targetPort") or each.get("port") for each in nested.sequence(service.spec, "ports")]
-    if (
-        cluster.probe
-        and cluster.probe.answer.proxy_healthy
-        and all(type(each) is int and each != port for each in targets)
-    ):
-        return f"sends to port {', '.join(map(str, targets))}, while Serve answers on {port}"
+    if ports := misdirected_ports(cluster):
+        return f"sends to port {', '.join(map(str, ports[0]))}, while Serve answers on {ports[1]}"
     return ""
 
 
@@ -121,11 +117,15 @@ def _mismatch(service: Service, pods: list[Pod]) -> str:
         sorted(f"{key}={value}" for key, value in selector.items() if pod.labels.get(key) != value) for pod in pods
     ]
     nearest = min(lacking, key=len, default=None)
-    return f"selects {', '.join(nearest)}, which no working pod has" if nearest else ""
+    # The operator gives a head that label when its proxy answers, so the selector is not at fault.
+    if not nearest or nearest == [f"{labels.SERVE}=true"]:
+        return ""
+    return f"selects {', '.join(nearest)}, which no working pod has"
 
 
 def _unrouted_since(cluster: ClusterContext) -> datetime:
-    lost = None if ready_endpoints(cluster.owner) else cluster.owner.history.endpoint_lost
+    routed = ready_endpoints(cluster.owner) and not misdirected_ports(cluster)
+    lost = None if routed else cluster.owner.history.endpoint_lost
     times = [*(app.serving_since for app in cluster.history.apps.values()), lost.at if lost else None]
     return max(filter(None, times), default=cluster.obj.created)
 

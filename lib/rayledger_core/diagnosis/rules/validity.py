@@ -9,7 +9,9 @@ from rayledger_core.kube.text import brief, clock, sentence
 from rayledger_core.state import RayCluster, RayJob, RayObject
 from rayledger_proto.incidents import Claim
 
-INVALID_SPEC = IncidentKind("InvalidSpec", explains=("ServeAppsMissing",), may_quote_logs=False)
+INVALID_SPEC = IncidentKind(
+    "InvalidSpec", explains=("ServeAppsMissing",), may_quote_logs=False, ends_with_its_signs=True
+)
 
 
 @INVALID_SPEC.owner_rule(priority=390)

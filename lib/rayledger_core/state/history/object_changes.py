@@ -36,7 +36,7 @@ def observed(history: HistoryProjection, state: CurrentState, obj: KubeObject, c
         _pod_changed(history, state, obj, when)
     elif isinstance(obj, RayObject):
         _ray_object_changed(history, state, obj, when)
-    elif isinstance(before, EndpointSlice):
+    elif isinstance(before, EndpointSlice) or (isinstance(before, Service) and _ports_differ(before, obj)):
         _endpoints_changing(history, state.objects, before, when)
     elif obj.kind == "Node" and terminations.is_down(obj) and change != "listed":
         _record_failed_nodes(history, state.objects, {obj.name})
@@ -177,6 +177,10 @@ def _cluster_leaving(history: HistoryProjection, objects: Cache, cluster: RayObj
         own = history.for_update(service.uid)
         if not (own.cluster_lost and own.cluster_lost.pod == cluster.ref):
             own.cluster_lost = TerminationRecord(**dict(when), how="deleted", pod=cluster.ref)
+
+
+def _ports_differ(before: KubeObject, after: KubeObject) -> bool:
+    return before.spec.get("ports") != after.spec.get("ports")
 
 
 def _endpoints_changing(

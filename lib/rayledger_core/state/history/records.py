@@ -127,6 +127,14 @@ class MemoryKillRecord(Timestamped):
     killed_at: Time | None = None
 
 
+class PastOutage(Timestamped):
+    """A time in which an application could not serve, which began at `at`."""
+
+    until: Time
+    requested: bool = False
+    lost: bool = False
+
+
 class AppHistory(BaseModel):
     """One Serve application on one cluster."""
 
@@ -140,6 +148,12 @@ class AppHistory(BaseModel):
     """The start of its present or last period of serving."""
     down: Timestamped | None = None
     """When that period ended."""
+    running_since: Time | None = None
+    """When its status last became RUNNING."""
+    outages: list[PastOutage] = []
+    """The latest that are over."""
+    unhealthy: tuple[str, ...] = ()
+    """The deployments that were last seen to be unhealthy."""
     under_replicated_since: Timestamped | None = None
     """Since when it has had fewer replicas than it wants."""
     lost_at: Time | None = None

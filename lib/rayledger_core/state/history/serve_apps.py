@@ -2,12 +2,13 @@
 
 from datetime import timedelta
 
-from rayledger_core.state.history.records import AppHistory, History, Timestamped
+from rayledger_core.state.history.records import AppHistory, History, PastOutage, Timestamped
 from rayledger_core.state.objects import Pod, RayService
-from rayledger_core.state.serve import serve_state, serves
+from rayledger_core.state.serve import is_unbuilt, serve_state, serves
 from rayledger_proto.probes import HeadProbed, ServeApp
 
 APPS_KEPT = 200
+OUTAGES_KEPT = 12
 CLOCK_SLACK = timedelta(seconds=2)
 """Kubernetes rounds its times down to the second."""
 
@@ -37,15 +38,19 @@ def _record_status(app: AppHistory, now: ServeApp | None, when: Timestamped) -> 
     status = now.status if now else ""
     resent = bool(now and app.deployed_at and now.deployed_at != app.deployed_at)
     if serves(now):
+        if app.down:
+            over = PastOutage(**dict(app.down), until=when.at, requested=app.requested, lost=app.lost)
+            app.outages = [*app.outages, over][-OUTAGES_KEPT:]
         if app.down or not app.serving_since:
             app.serving_since = when.at
         app.down, app.lost, app.vanished, app.requested = None, False, False, False
-    elif app.serving_since:
+    elif app.serving_since and not is_unbuilt(now):
         if not app.down:
             app.down, app.requested = when, status == "DEPLOYING"
         app.vanished = app.vanished or status in ("", "NOT_STARTED", "DELETING")
     if status != app.status:
         app.status, app.changed, app.rebuilds, resent = status, when, 0, False
+        app.running_since = when.at if status == "RUNNING" else app.running_since
     if now:
         _record_config(app, now, when, resent=resent)
 
@@ -59,6 +64,8 @@ def _record_config(app: AppHistory, now: ServeApp, when: Timestamped, *, resent:
     app.deployed_at, app.import_path = now.deployed_at, now.import_path or app.import_path
     short = any(each.running_replicas < each.target_replicas for each in deployments)
     app.under_replicated_since = (app.under_replicated_since or when) if short else None
+    unhealthy = tuple(name for name, each in now.deployments.items() if each.status == "UNHEALTHY")
+    app.unhealthy = unhealthy or app.unhealthy
     # Ray may drop a replica before Kubernetes reports what happened to its pod.
     ips = {ip for each in deployments for ip in each.replica_ips}
-    app.ips = tuple(sorted(ips | set(app.ips) if short else ips))[:500]
+    app.ips = tuple(sorted(ips | set(app.ips) if short or is_unbuilt(now) else ips))[:500]

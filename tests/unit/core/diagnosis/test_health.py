@@ -75,7 +75,7 @@ def test_a_jobs_state_is_seen_only_if_ray_gave_it():
 
     assert state() == ("UNCONFIRMED", False)
     refs = {"job": world.ref("train"), "cluster": world.ref("c"), "head": world.ref("c-head")}
-    world.publish(JobProbed(job_id="j", restarts=0, state=JobState(status="RUNNING"), **refs))
+    world.publish(JobProbed(job_id="j", restarts=0, state=JobState(status="RUNNING", entrypoint="x"), **refs))
     assert state() == ("OK", True)
     world.change("train", lambda job: job["status"].update(jobDeploymentStatus="Complete", jobStatus="SUCCEEDED"))
     assert state() == ("STOPPED", False)

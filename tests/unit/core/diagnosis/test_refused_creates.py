@@ -79,7 +79,9 @@ def test_a_refused_rollout_is_dated_by_the_refusal_and_recovers():
     (incident,) = rejections(world)
     assert QUOTA in incident.summary and incident.since == refused_at
     world.cluster("chat", "chat-b")
-    world.wait(60)
+    world.wait(30)
+    assert [each.ending for each in rejections(world)] == [None]
+    world.probe("chat-b", hello=app())
     assert [each.ending for each in rejections(world)] == ["recovered"]
 
 

@@ -108,7 +108,7 @@ def test_a_failing_health_check():
     world.probe(hello=app("UNHEALTHY", running=0, deployment="UNHEALTHY", message="RuntimeError: database is away"))
     world.wait(30)
     assert [(each.kind, each.severity) for each in world.incidents] == [("ServeAppFailed", "critical")]
-    assert only(world).summary == 'App "hello" became unhealthy: RuntimeError: [...].'
+    assert only(world).summary == 'App "hello" became unhealthy in deployment reply: RuntimeError: [...].'
     assert "database is away" in only(world).cause[0].output
 
 

@@ -1,0 +1,75 @@
+"""Whether something that should run is still starting, and when that has taken too long."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from rayledger_core.diagnosis.context import ClusterContext, OwnerContext, changed_at
+from rayledger_core.state import KubeObject
+
+STUCK_SECONDS = 600
+DEPLOY_SECONDS = 1800
+"""For a Serve app, which may have packages to install and a model to load."""
+
+
+@dataclass(frozen=True)
+class Startup:
+    since: datetime
+    waits_for: str
+    """Completes "It waits for ..."."""
+    limit: int = STUCK_SECONDS
+    """The seconds after which it counts as stuck."""
+
+    def is_stuck(self, owner: OwnerContext) -> bool:
+        return owner.timer.passed(self.since, self.limit)
+
+
+def startup_of(owner: OwnerContext) -> Startup | None:
+    """None if it runs, or is not meant to. A rollout is left to UpgradeStalled."""
+    if not owner.wanted:
+        return None
+    cluster = owner.active or next(iter(owner.clusters), None)
+    if cluster and cluster.head_up_since is None:
+        return Startup(_head_awaited_since(cluster), "its head to be ready")
+    if owner.job:
+        return _of_job(owner, cluster)
+    if cluster is None:
+        edit = owner.last_edit()
+        return Startup(_latest(owner.obj, edit and edit.at), "a cluster to be created")
+    return _of_service(cluster) if owner.is_service else None
+
+
+def _of_job(owner: OwnerContext, cluster: ClusterContext | None) -> Startup | None:
+    """A job in the stage Waiting waits for a person to submit it."""
+    if owner.job is None or owner.job_stage in ("Running", "Waiting"):
+        return None
+    failure = owner.history.job_failure
+    since = _latest(owner.obj, owner.job.status.start_time, failure and failure.at, cluster and cluster.head_up_since)
+    return Startup(since, "its job to be submitted" if cluster else "its cluster")
+
+
+def _of_service(cluster: ClusterContext) -> Startup | None:
+    owner, records = cluster.owner, cluster.history.apps
+    edit = owner.last_edit("serve")
+    since = max(filter(None, (cluster.head_up_since, edit and edit.at)))
+    deploying = [name for name in cluster.apps if name in records and records[name].status == "DEPLOYING"]
+    if deploying:
+        since = max(since, min(records[name].changed.at for name in deploying))
+        return Startup(since, "its apps to be deployed", DEPLOY_SECONDS)
+    if cluster.active:
+        return None
+    if cluster.all_serving:
+        since = max([since, *(app.changed.at for app in records.values())])
+        return Startup(since, "a pod that is ready to take requests")
+    return Startup(since, "its apps to run")
+
+
+def _head_awaited_since(cluster: ClusterContext) -> datetime:
+    if cluster.head:
+        return max(cluster.head.created, changed_at(cluster.head, "Ready"))
+    return _latest(cluster.obj, *(each.at for each in cluster.head_terminations))
+
+
+def _latest(obj: KubeObject, *times: datetime | None) -> datetime:
+    """Its conditions change when it is resumed."""
+    changes = (each.last_transition_time for each in obj.conditions)
+    return max(filter(None, (obj.created, *changes, *times)))

@@ -1,0 +1,99 @@
+"""Adds to each incident of a service what its callers got."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from rayledger_core.diagnosis.claims import inferred, seen
+from rayledger_core.diagnosis.context import OwnerContext
+from rayledger_core.diagnosis.requests import Requests
+from rayledger_core.kube.text import clock, sentence
+from rayledger_core.ray.requests import Figures, failed_of, figures_of, rate
+from rayledger_core.state.history.records import RequestRecord
+from rayledger_proto.incidents import Claim, Incident, IncidentRequests
+from rayledger_proto.requests import RequestPeriod
+
+SYMPTOMS = ("RequestsFailing", "RequestsHanging")
+"""The kinds that are about requests alone. Their rules give the figures themselves."""
+EXPORT_LAG = timedelta(seconds=15)
+"""How long after its end a request may first be counted."""
+HARMLESS_SHARE = 0.05
+REPORTED_OUTAGE = timedelta(seconds=15)
+"""An outage that lasts this long has an incident, whether or not its cause is found."""
+TRAFFIC_BEFORE = timedelta(minutes=5)
+
+
+def is_harmless(figures: Figures) -> bool:
+    return figures.succeeded > 0 and figures.failed_share < HARMLESS_SHARE
+
+
+def with_requests(owner: OwnerContext, incident: Incident, old: Incident | None, *, route_is_cut: bool) -> Incident:
+    """The figures are the last claim of the impact. They change only as they double, to keep updates rare."""
+    if not owner.is_service or (incident.peak or incident.severity) == "info":
+        return incident
+    requests, last = Requests.of(owner), old.requests if old else None
+    if not (requests.records or (owner.active and requests.known) or last):
+        return incident
+    counts = _counts(owner, incident, last, route_is_cut=route_is_cut)
+    settled = old is not None and (old.state, old.severity) == (incident.state, incident.severity)
+    if old and last and (counts.total < last.total or (settled and not _has_doubled(last, counts))):
+        counts, claims = last, old.impact[-1:]
+    else:
+        claims = (_claim(counts, requests.since(counts.since).records),)
+    if incident.kind in SYMPTOMS:
+        return incident.model_copy(update={"requests": counts})
+    impact = (*(incident.impact[:-1] if incident.requests else incident.impact), *claims)
+    evidence = tuple(sorted({*incident.evidence, *claims[0].evidence}))
+    return incident.model_copy(update={"requests": counts, "impact": impact, "evidence": evidence})
+
+
+def _counts(
+    owner: OwnerContext, incident: Incident, last: IncidentRequests | None, *, route_is_cut: bool
+) -> IncidentRequests:
+    requests, since = Requests.of(owner), incident.since or incident.opened_at
+    window = requests.since(since)
+    figures, cluster = window.figures, owner.active
+    no_proxy = cluster is None or cluster.head_up_since is None
+    cut_off = owner.outage is not None and (no_proxy or not owner.outage.apps or not figures.failed)
+    before = [each.period for each in requests.records if each not in window.records]
+    return IncidentRequests(
+        since=since,
+        until=max([since, *(each.period.until for each in window.records if each.period.apps)]),
+        total=figures.total,
+        failed=figures.failed,
+        # At other times these are only callers that ask for a wrong path.
+        unrouted=window.unrouted if incident.peak == "critical" else 0,
+        lost=window.lost,
+        incomplete=cut_off or route_is_cut or bool(last and last.incomplete),
+        per_minute_before=last.per_minute_before
+        if last
+        else _per_minute([each for each in before if since - each.until < TRAFFIC_BEFORE] or before[-1:]),
+    )
+
+
+def _per_minute(periods: Sequence[RequestPeriod]) -> float:
+    seconds = (periods[-1].until - periods[0].since).total_seconds() if periods else 0
+    return round(60 * figures_of(periods).total / seconds, 2) if seconds > 0 else 0
+
+
+def _has_doubled(old: IncidentRequests, new: IncidentRequests) -> bool:
+    pairs = (old.total, new.total), (old.failed, new.failed), (old.unrouted, new.unrouted), (old.lost, new.lost)
+    return any(now >= max(2 * then, 1) for then, now in pairs) or new.incomplete != old.incomplete
+
+
+def _claim(counts: IncidentRequests, records: Sequence[RequestRecord]) -> Claim:
+    parts = []
+    if counts.failed or (counts.total and not counts.incomplete):
+        parts.append(
+            f"{failed_of(counts.failed, counts.total)} between {clock(counts.since)} and {clock(counts.until)}"
+        )
+    if counts.unrouted:
+        parts.append(f"{counts.unrouted:,} {'more' if parts else 'of the requests'} matched no app, and got 404")
+    if counts.lost:
+        parts.append(f"at least {counts.lost:,} {'was' if counts.lost == 1 else 'were'} open at a proxy that went away")
+    if counts.incomplete and (parts or counts.per_minute_before or counts.total):
+        parts.append("Serve counts only requests that reach a proxy and end")
+    if not (counts.failed or counts.unrouted) and counts.per_minute_before and (counts.incomplete or not counts.total):
+        parts.append(f"before this, the service got {rate(counts.per_minute_before)}")
+    if not parts:
+        return inferred("Serve has counted no request, so this is judged by whether one could be served.")
+    return seen(" ".join(map(sentence, parts)), *records[:1], *records[-1:])
