@@ -1,5 +1,6 @@
 """Secrets are planted wherever a manifest can hold one, real Ray is made to repeat them, and none gets out."""
 
+import asyncio
 import base64
 import json
 import secrets
@@ -7,6 +8,14 @@ import secrets
 import pytest
 import yaml
 
+from rayledger_proto.logs import LogChunk
+from rayledger_query.http_ledger import HttpLedger, HttpTransport
+from rayledger_query.ledger import LogQuery
+from rayledger_query.pagination import log_chunks
+from rayledger_runtime.bus import Bus
+from rayledger_runtime.bus.log_stream import LogStream
+from rayledger_runtime.settings import Settings
+from rayledger_storage.file import open_ledger
 from tests.support import http
 from tests.support.alerting import receivers_file
 from tests.support.alerting import rig as rig
@@ -85,6 +94,23 @@ def found_in(text):
     return {place for place, value in CANARIES.items() if any(form in text for form in forms(value))}
 
 
+def saved_logs(nats_url, url, *files):
+    """Uncompressed, from NATS, the API and each file."""
+
+    async def in_nats():
+        found, position = [], None
+        async with Bus.connect(Settings(nats_url=nats_url), "test") as bus:
+            while messages := await LogStream(bus).after(position):
+                found, position = found + [LogChunk.unpack(packed) for _, packed in messages], messages[-1][0]
+        return found
+
+    chunks = [*asyncio.run(in_nats()), *log_chunks(HttpLedger(HttpTransport(url), None), LogQuery())]
+    for file in files:
+        with open_ledger(file, None) as ledger:
+            chunks += log_chunks(ledger, LogQuery())
+    return "\n".join(chunk.model_dump_json() for chunk in chunks)
+
+
 def joined(records):
     return b"\n".join(record.raw for record in records).decode()
 
@@ -126,7 +152,7 @@ def test_no_canary_gets_out(kube, rayledger, ray_image, rig, tmp_path):
     incidents = ledger.json("incidents")
     questions = [
         *((command, each["id"]) for each in incidents for command in ("why", "postmortem")),
-        *((command, name) for name in ("rayservice/ray", "rayjob/train") for command in ("timeline", "show")),
+        *((command, name) for name in ("rayservice/ray", "rayjob/train") for command in ("timeline", "show", "logs")),
         ("show", f"pod/{name_of(head)}"),
     ]
     statuses = [each.get("status") for kind in ("rayservice", "raycluster", "rayjob") for each in kube.list(kind)]
@@ -136,6 +162,7 @@ def test_no_canary_gets_out(kube, rayledger, ray_image, rig, tmp_path):
         "an export": joined(in_file(tmp_path / "export")),
         "the API": json.dumps([from_api(ledger.url, route) for route in ("events", "objects", "gaps")]),
     }
+    saved = saved_logs(rig.nats.url, ledger.url, ledger.data_dir / "ledger.db", tmp_path / "export")
     told = {
         "webhooks": str(hook.taken),
         "Slack": str(chat.taken),
@@ -145,6 +172,7 @@ def test_no_canary_gets_out(kube, rayledger, ray_image, rig, tmp_path):
     }
     files = (file for folder in (ledger.data_dir, rig.nats.data) for file in folder.rglob("*") if file.is_file())
     rest = {
+        "saved logs": saved,
         "the log": ledger.log(),
         "metrics": http.request(f"{ledger.url}/metrics").text,
         "files on disk": "\n".join(file.read_text(errors="replace") for file in files),
@@ -155,6 +183,7 @@ def test_no_canary_gets_out(kube, rayledger, ray_image, rig, tmp_path):
     for who, count in (("app", 5), ("sidecar", 5), ("driver", 4)):
         sentence = f"{who} cannot log in with {' '.join(['[masked]'] * count)}"
         assert [name for name, text in whole.items() if sentence not in text] == [], sentence
+    assert saved.count(f"driver cannot log in with {' '.join(['[masked]'] * 4)}") >= 4
     quoting = [name for name, text in told.items() if "cannot log in with [masked]" in text]
     assert quoting == ["the web page", "commands", "statuses and Events"]
     logs = [each["event"]["data"].get("log") or "" for each in from_api(ledger.url, "events")]

@@ -14,8 +14,11 @@ from aiohttp import web
 from rayledger import keys
 from rayledger_core.ray.kinds import WATCHED_KINDS
 from rayledger_proto.base import Position
+from rayledger_proto.logs import LogChunk
 from rayledger_proto.subjects import TOPICS
 from rayledger_runtime.bus import Bus, follow
+from rayledger_runtime.bus.log_stream import LogStream
+from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.http_server import listening
 from rayledger_runtime.settings import Settings
@@ -260,6 +263,25 @@ async def test_a_subscriber_reads_incidents_and_can_neither_publish_nor_read_the
         await client.close()
         assert ((await bus.stream()).first, (await bus.stream()).last) == (1, 2)
         await store.holds(2)
+
+
+async def test_a_log_gets_from_the_prober_to_the_store_and_from_no_other_service(server, tmp_path):
+    times = dict.fromkeys(("began_at", "time"), now())
+    chunk = LogChunk(owner=ref("RayJob", "etl"), log="a", source="driver", name="etl-1", text="hello", **times)
+    store = running_store(**server.login("store"), data_dir=tmp_path)
+    async with store as store, Bus.connect(Settings(**server.login("prober")), "prober") as bus:
+        await LogStream(bus).publish("a", chunk)
+        client = await connect(server, "alerter")
+        await client.publish(bus.subjects.log("a"), b"forged")
+        with pytest.raises(nats.errors.Error):
+            await client.request(f"$JS.API.STREAM.MSG.GET.{STREAM}_logs", b'{"seq": 1}', timeout=0.3)
+        await client.close()
+        assert await LogStream(bus).last("a") == chunk
+
+        async def stored():
+            return [each["text"] for each in (await store.get("logs"))["chunks"]]
+
+        assert await soon(stored) == ["hello"]
 
 
 async def test_services_that_race_to_make_the_stream_all_carry_on(server):

@@ -3,8 +3,11 @@
 import asyncio
 import json
 import os
+import sqlite3
 import subprocess
+from contextlib import closing
 from datetime import timedelta
+from operator import methodcaller
 
 import aiohttp
 import pytest
@@ -241,3 +244,21 @@ async def test_from_nats_to_the_api_the_page_and_a_follower(database_url, nats_u
             assert "three \\x1b]0;title\\x07 \\x9b2J &lt;b&gt;" in page
             assert page.index("attempt 2") < page.index("end may be missing") < page.index("attempt 1")
             assert (await session.get("/ui/logs", params={"uid": "nobody"})).status == 404
+
+
+async def test_a_damaged_chunk_costs_only_itself_and_is_reported(file):
+    with closing(sqlite3.connect(file)) as connection, connection:
+        connection.execute("UPDATE rayledger_logs SET body = substr(body, 1, 40) WHERE number = 3")
+    _, out, said = run("logs", "rayjob/etl", "--attempt", "2", "--ledger", file)
+    assert (out, "1 part of these logs" in said) == ("[... 1,006 bytes left out ...]\nthe end\n", True)
+
+
+async def test_a_database_from_before_logs_is_migrated(database_url):
+    await append(database_url, story().deliveries())
+    async with Database.open(Settings(database_url=database_url)) as database:
+        for statement in ("DROP TABLE rayledger_logs", "UPDATE rayledger_version SET version_num = '0002'"):
+            await database.write(methodcaller("exec_driver_sql", statement))
+    if database.file:
+        assert run("logs", "pod/head", "--ledger", database.file)[:2] == (0, "gcs died\n")
+    await add(database_url, *TWO_ATTEMPTS)
+    assert await held(database_url) == list(TWO_ATTEMPTS)

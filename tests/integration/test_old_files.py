@@ -43,6 +43,7 @@ def test_every_event_is_read_and_every_command_answers(name, installation, head,
     kinds = {entry["kind"] for entry in json.loads(read("timeline", "rayservice/chat", "-o", "json"))}
     assert {"head-died", "apps-gone", "app-back"} <= kinds
     assert run("replay", *source)[0] in (0, 1)
+    assert run("logs", "rayservice/chat", *source)[0] in (0, 1)
 
 
 async def test_a_store_carries_on_an_old_ledger(tmp_path):

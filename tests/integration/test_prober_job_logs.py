@@ -1,4 +1,4 @@
-"""The prober saves what a job's driver prints. Ray and the API server are stand-ins."""
+"""The prober saves what a job's driver prints, and the logs of an incident. Ray and the API server are stand-ins."""
 
 import asyncio
 import json
@@ -7,13 +7,16 @@ import pytest
 
 from rayledger_prober.jobs import driver_log
 from rayledger_prober.logs import ray_files
+from rayledger_proto.base import Basis, Position
+from rayledger_proto.incidents import Incident, IncidentChanged
 from rayledger_proto.jobs import JobProbed
 from rayledger_proto.logs import LogChunk
 from rayledger_query.logs.saved import SavedLog
 from rayledger_runtime.bus.log_stream import LogStream
+from rayledger_runtime.clock import now
 from tests.support.ledger import soon
-from tests.support.probing import ago, open_world, resource, secret, until
-from tests.support.stand_ins import hanging, replying
+from tests.support.probing import ago, open_world, ref_of, resource, secret, until
+from tests.support.stand_ins import hanging, replying, serve_app
 
 FILE = "job-driver-etl-1.log"
 PASSWORD = "Tr0ub4dor-made-up"
@@ -203,3 +206,27 @@ async def test_it_can_be_turned_off(job):
     await until(job.is_reported_failed)
     await asyncio.sleep(0.2)
     assert (job.world.ray.count("/logs/file"), await job.log()) == (0, None)
+
+
+async def test_an_incident_saves_the_recent_logs_of_containers_and_replicas_once(job):
+    world, app = job.world, serve_app("chat")
+    app["deployments"]["reply"]["replicas"][0] |= {
+        "replica_id": "r1",
+        "node_id": "n1",
+        "log_file_path": "/serve/r1.log",
+    }
+    world.ray.apps, world.ray.files["serve/r1.log"] = {"chat": app}, f"{numbered(0, 500)}login {PASSWORD}\n".encode()
+    world.api.logs["chat-head", "ray", False] = f"{ago(5)} started with {PASSWORD}\n"
+    await world.start(capture_logs=True, save_job_logs=False)
+    basis = Basis(term="t1", position=Position(0, 0), now=now(), version="0", count=1)
+    for id in ("i1", "i2"):
+        incident = {"id": id, "key": id, "kind": "AppFailed", "severity": "critical", "summary": "", "remedy": ""}
+        incident |= {"owner": ref_of(world.cluster), "opened_at": now()}
+        await world.publish(IncidentChanged(change="opened", incident=Incident(**incident), basis=basis))
+    await job.saved(lambda _: len(job.chunks) > 1)
+    await asyncio.sleep(0.2)
+    await job.log()
+    assert [(each.incident, each.name, each.pod, each.text) for each in job.chunks] == [
+        ("i1", "ray", "chat-head", "started with [masked]"),
+        ("i1", "chat/reply/r1", "chat-head", f"{numbered(421, 500)}login [masked]"),
+    ]

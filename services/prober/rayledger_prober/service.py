@@ -10,6 +10,7 @@ from rayledger_prober.context import ProberContext, open_context
 from rayledger_prober.head_poller import HeadPollers
 from rayledger_prober.jobs.poller import JobPollers
 from rayledger_prober.logs.capturer import LogCapturer
+from rayledger_prober.logs.incidents import IncidentLogs
 from rayledger_prober.poller import report
 from rayledger_prober.requests.poller import RequestPollers
 from rayledger_prober.shards import Shard
@@ -61,6 +62,7 @@ class _ProberLoop:
         self._shard = Shard(context.settings.shard, context.settings.shards)
         self._actions = ActionQueue(self._shard)
         self._logs = LogCapturer(context, bus, self._shard)
+        self._incident_logs = IncidentLogs(context, bus, self._shard)
         self._heads = HeadPollers(context, bus, self._shard)
         self._jobs = JobPollers(context, bus, self._shard, self._heads.inspect_now)
         self._requests = RequestPollers(context, bus, self._shard)
@@ -72,6 +74,7 @@ class _ProberLoop:
         finally:
             await self._heads.close()
             await self._jobs.close()
+            await self._incident_logs.close()
             await self._requests.close()
 
     async def _find_start(self) -> None:
@@ -105,6 +108,8 @@ class _ProberLoop:
                 self._actions.decided(stored.event.id, data)
             case IncidentChanged():
                 self._heads.check_symptoms(data.incident.owner.uid)
+                if data.change == "opened" and not data.restored:
+                    self._incident_logs.opened(data.incident)
             case Acted():
                 self._actions.acted(data)
 

@@ -13,7 +13,7 @@ from tests.support.outages import run
 
 EMPTY = ["", " ", ",", "a,", "a,,b"]
 READERS = [("incidents",), ("watch",), ("alerts",), ("replay",), ("export", "-f", "out")]
-READERS += [(name, "rayservice/chat") for name in ("why", "show", "timeline", "postmortem")]
+READERS += [(name, "rayservice/chat") for name in ("why", "show", "timeline", "postmortem", "logs")]
 
 
 @pytest.fixture(autouse=True)
