@@ -3,7 +3,7 @@
 from typing import ClassVar, Literal
 
 from rayledger_proto.base import Model, Payload, Ref, Time
-from rayledger_proto.incidents import Severity
+from rayledger_proto.incidents import IncidentRequests, Severity
 
 Change = Literal["firing", "updated", "resolved"]
 
@@ -27,6 +27,8 @@ class Alert(Model):
     severity: Severity
     summary: str
     impact: str
+    requests: IncidentRequests | None = None
+    """What Serve has counted since the incident began. `impact` says the same in words."""
     since: Time
     cause: str
     effects: tuple[str, ...] = ()

@@ -1,10 +1,13 @@
 """The events of a RayService's life, for tests of what is read from a ledger."""
 
+from datetime import timedelta
+
 from rayledger_proto.actions import SubmitServeConfig
 from rayledger_proto.base import Basis, Position
 from rayledger_proto.decisions import Acted, Decided
 from rayledger_proto.policy import Policy
 from rayledger_proto.probes import HeadProbed, ServeApp, ServeState
+from rayledger_proto.requests import AppRequests, RequestPeriod, RequestsProbed
 from tests.support.ledger import START, STREAM, Story, observed, ref
 
 SERVICE, CLUSTER, HEAD = ref("RayService", "chat"), ref("RayCluster", "chat-a"), ref("Pod", "chat-a-head")
@@ -35,6 +38,15 @@ def probe(incarnation="", failure=None, **apps):
     return HeadProbed(
         cluster=CLUSTER, head=HEAD, restarts=0, route="direct", incarnation=incarnation, failure=failure, serve=serve
     )
+
+
+def calls(story, seconds=10, ok=40, failed=0, status="500", app="fruit", **fields):
+    """Adds a period in which that many requests ended."""
+    statuses = {code: count for code, count in (("200", ok), (status, failed)) if count}
+    rows = [AppRequests(app=app, statuses=statuses, latency={"50": ok} if ok else {})] if statuses else []
+    since = story.now - timedelta(seconds=1)
+    period = RequestPeriod(since=since, until=story.wait(seconds - 1).now, apps=rows, pods=1, **fields)
+    return story.add(RequestsProbed(cluster=CLUSTER, period=period))
 
 
 def decide(story, action, outcome="done", message=""):

@@ -7,7 +7,7 @@ from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import Claim, Incident, IncidentChanged
 from rayledger_proto.probes import ContainerCaptured
 from tests.support.ledger import START, STREAM, Story, observed, ref
-from tests.support.stories import CLUSTER, HEAD, SERVICE, ended, outage, pod, serving
+from tests.support.stories import CLUSTER, HEAD, SERVICE, calls, ended, outage, pod, serving
 
 READY = {"conditions": [{"type": "Ready", "status": "True"}]}
 
@@ -42,6 +42,18 @@ def bad_night():
     story.add(incident(**told), incident("resolved", state="resolved", resolved_at=story.now, **told)).wait(30)
     since = story.now - timedelta(seconds=20)
     return story.add(Gap(id="g", cause="downtime", message="The watcher was away.", since=since, until=story.now))
+
+
+def failing_requests():
+    """Steady traffic, a minute in which most of it fails, and a burst of time-outs."""
+    story = calls(calls(serving(), 600, ok=1800), 300, ok=1200)
+    began = story.now
+    story.add(incident(at=began, kind="RequestsFailing", summary="Most requests fail."))
+    for _ in range(6):
+        calls(story, ok=2, failed=48)
+    story.add(incident("resolved", began, kind="RequestsFailing", state="resolved", resolved_at=story.now))
+    calls(calls(calls(story, 300, ok=1200), ok=34, failed=6, status="408"), 120, ok=480)
+    return story.wait(200).add(pod())
 
 
 def crowd(count):

@@ -18,14 +18,16 @@ from rayledger_core.diagnosis.health_facts import current_job_state, facts_about
 from rayledger_core.diagnosis.outages import may_serve_old_version, with_outage
 from rayledger_core.diagnosis.progress import startup_of
 from rayledger_core.diagnosis.provenance import not_allowed
-from rayledger_core.diagnosis.requests import Requests
+from rayledger_core.diagnosis.requests import NEVER_USUAL, Requests
 from rayledger_core.diagnosis.timer import Timer
 from rayledger_core.kube.text import brief, some
+from rayledger_core.ray.requests import describe, figures_of
 from rayledger_core.state import KubeObject, RayCluster, RayJob, RayObject, RayService, View
 from rayledger_core.state.serve import FAILED, is_unbuilt, serves
 from rayledger_proto.incidents import Claim, Incident
 from rayledger_proto.policy import Policy
 from rayledger_proto.probes import HeadProbed, ServeApp, ServeState
+from rayledger_proto.requests import RequestPeriod
 
 HealthState = Literal["OK", "UNCONFIRMED", "STARTING", "UPDATING", "DEGRADED", "DOWN", "STOPPED", "DELETED", "UNKNOWN"]
 Level = Literal["bad", "warn", "unknown", "busy", "good", "idle"]
@@ -121,6 +123,8 @@ class Health:
     """Of a RayJob: its jobDeploymentStatus and jobStatus."""
     apps: tuple[tuple[str, Health], ...] = ()
     """Of a RayService, by name, the worst first."""
+    requests: RequestPeriod | None = None
+    """Of a RayService: the latest period of the cluster that serves."""
     message: str = ""
     """From the object's status."""
     claimed: Health | None = None
@@ -152,6 +156,8 @@ class Health:
         if self.job:
             parts += [f"deployment {self.job[0]}", self.job[1] and f"job {self.job[1]}"]
         parts.append(some((f"{name} {app.label}" for name, app in self.apps), 3) or self.message)
+        if self.requests and (figures := figures_of([self.requests])).total:
+            parts.append(describe(figures, self.requests.until - self.requests.since))
         parts.append(self.probe_failure and f"no answer from Ray: {self.probe_failure}")
         return "; ".join(filter(None, parts))
 
@@ -226,9 +232,20 @@ def _observed_state(owner: OwnerContext) -> tuple[HealthState, HealthReason]:
     return "DEGRADED", HealthReason.APP_DOWN
 
 
-def reported_health(obj: KubeObject, probe: HeadProbed | None = None, incidents: Sequence[Incident] = ()) -> Health:
+def reported_health(
+    obj: KubeObject,
+    probe: HeadProbed | None = None,
+    incidents: Sequence[Incident] = (),
+    requests: RequestPeriod | None = None,
+) -> Health:
     """The object's status, overruled by Ray's last answer and by open incidents. Its operator may have stopped."""
-    return _with_incidents(_with_probe(status_health(obj), obj, probe), incidents)
+    health = _with_probe(status_health(obj), obj, probe)
+    if requests and health.level != "idle":
+        health, figures = replace(health, requests=requests), figures_of([requests])
+        # One period does not tell the service's usual share of failures, but no service's is this high.
+        if figures.failed >= MIN_FAILED and figures.failed_share >= NEVER_USUAL and health.level not in ("bad", "warn"):
+            health = replace(health, state="DEGRADED", reason=HealthReason.REQUESTS_FAILING)
+    return _with_incidents(health, incidents)
 
 
 def _with_incidents(health: Health, incidents: Sequence[Incident]) -> Health:

@@ -17,6 +17,7 @@ from rayledger_proto.base import Position, Ref
 from rayledger_proto.envelope import Stored
 from rayledger_proto.observations import ObjectObserved
 from rayledger_proto.probes import HeadProbed, ServeState
+from rayledger_proto.requests import RequestPeriod, RequestsProbed
 
 Role = Literal["owner", "ray", "app", "head", "worker", "pod"]
 KINDS_WITH_LANES = (*RAY_KINDS, "Pod")
@@ -90,6 +91,8 @@ class Lanes:
         self._apps: defaultdict[str, dict[str, Lane]] = defaultdict(dict)
         self._wanted_apps: dict[str, tuple[str, ...]] = {}
         self._probes: dict[str, HeadProbed] = {}
+        self._requests: dict[str, RequestPeriod] = {}
+        """By the cluster's name."""
         self.objects = Cache()
         """The Ray objects and Services that exist."""
 
@@ -104,6 +107,8 @@ class Lanes:
                     self.objects.put(read(data, stored.position))
             case HeadProbed():
                 self._apply_probe(data, stored)
+            case RequestsProbed():
+                self._requests[data.cluster.name] = data.period
 
     def close(self, uid: str, time: datetime, position: Position) -> None:
         """Ends the lane of an object that is gone. For a cluster, also ends those of its dashboard and its apps."""
@@ -117,6 +122,9 @@ class Lanes:
         name = workload_cluster_name(self.objects, owner)
         probes = (each for each in reversed(self._probes.values()) if each.cluster.name == name)
         return self._probes.get(owner.uid) or next(probes, None)
+
+    def last_requests(self, owner: KubeObject) -> RequestPeriod | None:
+        return self._requests.get(workload_cluster_name(self.objects, owner))
 
     def _apply_observation(self, data: ObjectObserved, stored: Stored) -> None:
         uid = data.ref.uid

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from rayledger_core.diagnosis.health import Health, HealthReason, reported_health
 from rayledger_core.reports.lanes import NOT_RECORDED, Lanes
+from rayledger_core.reports.request_counts import RequestCount
 from rayledger_core.reports.timeline import Entry, MissingObject, TimelineBuilder
 from rayledger_core.state.objects import RayObject
 from rayledger_proto.base import Position
@@ -12,6 +13,7 @@ from rayledger_proto.decisions import Acted, Decided
 from rayledger_proto.envelope import Stored
 from rayledger_proto.incidents import Incident
 from rayledger_proto.observations import SnapshotEnded
+from rayledger_proto.requests import RequestsProbed
 from rayledger_query.ledger import EventQuery, LedgerHead, ObjectQuery, RecordedObject
 from rayledger_query.projections.async_ledger import AsyncLedger
 from rayledger_query.timeline import missing_members
@@ -29,6 +31,7 @@ class FamilyProjection:
         """By the id of the decision's event."""
         self.outcomes: dict[tuple[str, int], Stored] = {}
         """By the id of the decision's event and the index of the action."""
+        self.requests: list[RequestCount] = []
         self._timeline = TimelineBuilder()
         self._missing_uids: set[str] = set()
         self._position: Position | None = None
@@ -45,7 +48,7 @@ class FamilyProjection:
         if self.members[self.uid].gone_at:
             return Health("DELETED", HealthReason.DELETED)
         if owner := self.lanes.objects.get(self.uid, RayObject):
-            return reported_health(owner, self.lanes.last_probe(owner), open_incidents)
+            return reported_health(owner, self.lanes.last_probe(owner), open_incidents, self.lanes.last_requests(owner))
         lane = self.lanes.by_key.get(self.uid)
         return lane.spans[-1].health if lane else NOT_RECORDED
 
@@ -96,5 +99,7 @@ class FamilyProjection:
         match data := stored.event.data:
             case Decided():
                 self.decisions[stored.event.id] = stored.position
+            case RequestsProbed():
+                self.requests.append(RequestCount.of(data, stored.position))
             case Acted():
                 self.outcomes[data.decision, data.index] = stored

@@ -15,6 +15,7 @@ from rayledger_proto.envelope import Stored
 from rayledger_proto.incidents import Incident
 from rayledger_proto.observations import ObjectObserved
 from rayledger_proto.probes import HeadProbed
+from rayledger_proto.requests import RequestPeriod, RequestsProbed
 from rayledger_query.ledger import EventQuery, LedgerHead, ObjectQuery, RecordedObject
 from rayledger_query.projections.async_ledger import AsyncLedger
 
@@ -39,6 +40,7 @@ class OverviewProjection:
         self._objects = Cache()
         self._followed: set[str] = set()
         self._probes: dict[str, HeadProbed] = {}
+        self._requests: dict[str, RequestPeriod] = {}
         self._head: LedgerHead | None = None
 
     async def catch_up(self, ledger: AsyncLedger) -> None:
@@ -46,13 +48,14 @@ class OverviewProjection:
         if self._head and head.events - self._head.events <= MOST_FOLLOWED:
             await self._follow(ledger, self._head.position)
         else:
-            self._objects, self._followed, self._probes = Cache(), set(), {}
+            self._objects, self._followed, self._probes, self._requests = Cache(), set(), {}, {}
         self.owners = {each.uid: each for kind in RAY_KINDS for each in await ledger.objects(ObjectQuery(kind=kind))}
         wanted = {each.uid: each for each in (*self._existing(), *await self._services_in_rollouts(ledger))}
         for uid in self._followed - wanted.keys():
             self._followed.remove(uid)
             self._objects.remove(uid)
             self._probes.pop(uid, None)
+            self._requests.pop(uid, None)
         for uid in wanted.keys() - self._followed:
             await self._look_up(ledger, wanted[uid])
         self._head = head
@@ -63,13 +66,14 @@ class OverviewProjection:
         for incident in (each for each in incidents if each.state == "open"):
             for uid in {ref.uid for ref in (incident.owner, *incident.affected)}:
                 open_incidents[uid].append(incident)
-        probes = {(each.parent_uid, each.name): self._probes.get(each.uid) for each in self._existing()}
+        uids = {(each.parent_uid, each.name): each.uid for each in self._existing()}
         found = []
         for owner in self._existing():
             health = NOT_RECORDED
             if obj := self._objects.get(owner.uid):
-                probe = self._probes.get(obj.uid) or probes.get((obj.uid, workload_cluster_name(self._objects, obj)))
-                health = reported_health(obj, probe, open_incidents[obj.uid])
+                cluster = uids.get((obj.uid, workload_cluster_name(self._objects, obj)), "")
+                probe = self._probes.get(obj.uid) or self._probes.get(cluster)
+                health = reported_health(obj, probe, open_incidents[obj.uid], self._requests.get(cluster))
             found.append(ObjectHealth(owner, self.owners.get(owner.parent_uid), health, open_incidents[owner.uid]))
         return found
 
@@ -94,6 +98,8 @@ class OverviewProjection:
 
     async def _look_up(self, ledger: AsyncLedger, obj: RecordedObject) -> None:
         types = [ObjectObserved.event_type, *([HeadProbed.event_type] if obj.kind == "RayCluster" else [])]
+        if (parent := self.owners.get(obj.parent_uid)) and (obj.kind, parent.kind) == ("RayCluster", "RayService"):
+            types.append(RequestsProbed.event_type)
         found = [await ledger.latest(EventQuery(uid=obj.uid, type=type)) for type in types]
         self._followed.add(obj.uid)
         for stored in filter(None, found):
@@ -106,3 +112,5 @@ class OverviewProjection:
                 self._objects.put(read(data.model_copy(update={"body": data.body | {"spec": spec}}), stored.position))
             case HeadProbed():
                 self._probes[data.cluster.uid] = data
+            case RequestsProbed():
+                self._requests[data.cluster.uid] = data.period

@@ -9,6 +9,7 @@ from typing import Self
 
 from rayledger_core.diagnosis.health import WORST_FIRST, Health, HealthReason
 from rayledger_core.reports.lanes import Lane
+from rayledger_core.reports.request_counts import RequestCount
 from rayledger_core.reports.timeline import Entry, collapse, with_gaps
 from rayledger_core.reports.times import Calendar
 from rayledger_core.state.coverage import as_unconfirmed
@@ -66,6 +67,7 @@ class FamilyHistory:
     """Each with the position of its latest revision."""
     gaps: list[tuple[Position, Gap]]
     now: datetime
+    requests: tuple[RequestCount, ...]
 
     def entries_in(self, times: TimeRange, *, verbose: bool) -> list[Entry]:
         return [it for it in self.entries if times.overlaps(it.time, it.time) and (verbose or it.tone != "routine")]
@@ -241,6 +243,7 @@ def _history(context: QueryContext, family: FamilyProjection, log: IncidentProje
         [(log.revisions[each.id][-1].position, each) for each in log.concerning(family.members)],
         log.gaps.with_silence(context.freshness, context.head.position),
         context.now,
+        tuple(family.requests),
     )
 
 

@@ -8,6 +8,7 @@ from urllib.parse import quote, urljoin, urlsplit
 from rayledger_alerter.config import Config
 from rayledger_alerter.records import BLIND
 from rayledger_core.diagnosis.log_data import without_output
+from rayledger_core.ray.requests import failed_of
 from rayledger_proto.base import Ref
 from rayledger_proto.deliveries import Alert
 from rayledger_proto.incidents import Claim, Incident
@@ -63,6 +64,7 @@ def compose_alert(
         severity=lead.severity,
         summary=_line(lead.summary, 300),
         impact=_claims_text(lead.impact) or _line(lead.summary),
+        requests=lead.requests,
         since=min(each.since or each.opened_at for each in (lead, *others)),
         cause=_claims_text(_causes(lead)) or "Not known yet.",
         effects=tuple(_line(each, 300) for each in effects),
@@ -79,6 +81,11 @@ def compose_alert(
 def _causes(incident: Incident) -> tuple[Claim, ...]:
     suspects = (each.model_copy(update={"text": f"Suspect: {each.text}"}) for each in incident.suspects[:1])
     return (*incident.cause, *suspects)
+
+
+def failed_requests(alert: Alert) -> str:
+    """Such as "96% of 1,240 requests failed". Empty if none is known to have."""
+    return failed_of(alert.requests.failed, alert.requests.total) if alert.requests and alert.requests.failed else ""
 
 
 def without_logs(alert: Alert) -> Alert:

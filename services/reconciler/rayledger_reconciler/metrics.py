@@ -11,6 +11,7 @@ from prometheus_client import Metric
 from rayledger_core.ray import labels
 from rayledger_core.state import KubeObject, RayCluster, RayJob, RayService, View
 from rayledger_proto.incidents import Incident
+from rayledger_reconciler.request_metrics import request_metrics
 from rayledger_runtime.metrics import gauge
 
 PROVISIONED = "RayClusterProvisioned"
@@ -24,6 +25,7 @@ def view_metrics(view: View) -> Iterator[Metric]:
     incidents = Counter((each.owner.namespace, each.kind, each.severity) for each in open_incidents(view))
     yield gauge("rayledger_incidents_open", "Open incidents.", "namespace kind severity", incidents)
     yield gauge("rayledger_objects", "Objects in the view.", "kind", Counter(obj.kind for obj in view.objects))
+    yield from request_metrics(view)
     yield from _clusters(view.objects.of_kind(RayCluster))
     yield from _services(view.objects.of_kind(RayService))
     yield from _jobs(view.objects.of_kind(RayJob))

@@ -3,6 +3,8 @@
 from rayledger_core.state import View
 from rayledger_reconciler.metrics import view_metrics
 from tests.support.ledger import Story, observed, ref
+from tests.support.scenes import World
+from tests.support.serve_scenes import call
 
 
 def gauges(kind, status, **metadata):
@@ -43,3 +45,14 @@ def test_a_job():
         "job_deployment_status": ({"deployment_status": "Failed"}, 1),
         "job_execution_duration_seconds": ({"job_deployment_status": "Failed", "retry_count": "2"}, 60),
     }
+
+
+def test_a_services_requests():
+    world = World().serve()
+    call(world, 10, ok=30, failed=10, open={"http": 2})
+    samples = [each for family in view_metrics(world.view) for each in family.samples if "_request" in each.name]
+    assert {(each.labels["namespace"], each.labels["name"]) for each in samples} == {("ml", "chat")}
+    found = {(each.name, each.labels.get("outcome") or each.labels.get("quantile")): each.value for each in samples}
+    assert found["rayledger_requests_per_second", "succeeded"] == 3
+    assert found["rayledger_requests_per_second", "server_error"] == 1
+    assert found["rayledger_request_latency_seconds", "0.95"] == 0.05 and found["rayledger_requests_open", None] == 2

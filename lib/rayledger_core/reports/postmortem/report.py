@@ -8,6 +8,7 @@ from rayledger_core.reports.postmortem import record
 from rayledger_core.reports.postmortem.data import PostmortemData
 from rayledger_core.reports.postmortem.markdown import block, bullets, code, numbered, table, text
 from rayledger_core.reports.postmortem.record import between
+from rayledger_core.reports.postmortem.requests import request_figures
 from rayledger_proto.incidents import Claim, Incident
 
 ENDINGS = {"recovered": "Recovered", "deleted": "Ended by deletion or suspension", "superseded": "Superseded"}
@@ -70,6 +71,7 @@ def _overview(data: PostmortemData) -> Iterator[str]:
 def _impact(data: PostmortemData) -> Iterator[str]:
     incident = data.incident
     yield bullets(map(_claim, incident.impact)) or "None was recorded."
+    yield from request_figures(data)
     if affected := [each for each in incident.affected if each != incident.owner]:
         yield f"Affected: {some(map(code, affected), 12)}."
 

@@ -15,6 +15,7 @@ from rayledger_core.reports.timeline.inspections import InspectionTimeline
 from rayledger_core.reports.timeline.jobs import JobTimeline
 from rayledger_core.reports.timeline.observations import KubernetesTimeline
 from rayledger_core.reports.timeline.pods import describe_capture
+from rayledger_core.reports.timeline.requests import RequestTimeline
 from rayledger_core.state.coverage import is_in_gap, is_only_noticed
 from rayledger_proto.base import Payload, Position, Ref
 from rayledger_proto.decisions import Acted, Decided
@@ -26,6 +27,7 @@ from rayledger_proto.inspections import ClusterInspected, RayLogsInspected, Serv
 from rayledger_proto.jobs import JobProbed
 from rayledger_proto.observations import ObjectObserved
 from rayledger_proto.probes import ContainerCaptured, HeadProbed
+from rayledger_proto.requests import RequestsProbed
 
 Describe = Callable[[Any, Stored], Iterable[Line]]
 """Takes an event's payload and the event itself."""
@@ -49,6 +51,7 @@ class TimelineBuilder:
         heads: defaultdict[str, HeadTimeline] = defaultdict(HeadTimeline)
         self._objects = KubernetesTimeline(on_head_lost=lambda cluster_uid, time: heads[cluster_uid].mark_lost(time))
         inside: defaultdict[str, InspectionTimeline] = defaultdict(InspectionTimeline)
+        requests: defaultdict[str, RequestTimeline] = defaultdict(RequestTimeline)
         decisions = DecisionTimeline(self._objects)
         # A new event type needs one row here. Without it, its events are routine entries that name only the type.
         self.sources: dict[type[Payload], tuple[Origin, Describe]] = {
@@ -58,6 +61,7 @@ class TimelineBuilder:
             ServeInspected: ("ray", lambda data, _: inside[data.cluster.uid].describe_serve(data)),
             ClusterInspected: ("ray", lambda data, at: inside[data.cluster.uid].describe_state(data, at.event.time)),
             RayLogsInspected: ("ray", lambda data, at: inside[data.cluster.uid].describe_logs(data, at.event.time)),
+            RequestsProbed: ("ray", lambda data, _: requests[data.cluster.uid].describe(data.period)),
             ContainerCaptured: ("other", describe_capture),
             Decided: ("decision", decisions.describe_decision),
             Acted: ("decision", decisions.describe_outcome),

@@ -10,6 +10,7 @@ LOOP_KINDS = {
     *("head-died", "worker-died", "container-died", "head-restarted", "worker-restarted", "container-restarted"),
     *("container-waiting", "pod-failed", "probe-kill", "memory-kill", "kubernetes-event", "log-captured"),
     *("app-redeployed", "job-failed", "action-failed", "planner-failed"),
+    *("requests-failing", "requests-failed", "requests-recovered", "requests-lost", "requests-unread"),
     # What rayledger says about a loop does not interrupt it.
     *("incident-opened", "incident-updated", "alert-delivered", "alert-failed"),
 }

@@ -1,10 +1,12 @@
 """Timeline entries for what changed between two versions of an object other than a pod."""
 
+import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from rayledger_core.kube import yamltext
+from rayledger_core.kube import quantities, yamltext
 from rayledger_core.kube.diffs import Change, changes, same
 from rayledger_core.kube.text import counted, detail, some, value
 from rayledger_core.ray import labels
@@ -14,6 +16,7 @@ from rayledger_core.state.objects import EndpointSlice, KubeObject, RayCluster, 
 
 YAML_FIELDS = ("serveConfigV2", "runtimeEnvYAML")
 FAILED = ("Failed", "ValidationFailed")
+QUANTITY_FIELD = re.compile(r"\.(?:limits|requests|overhead)\.|\.(?:sizeLimit|divisor)$")
 EMPTY_BY_DEFAULT = ("metadata", "resources", "scaleStrategy", "rayStartParams")
 
 
@@ -60,7 +63,13 @@ def _edits(old: KubeObject, new: KubeObject) -> Iterator[Line]:
 
 def _spec_edits(old: KubeObject, new: KubeObject) -> list[Change]:
     found = () if same(old.spec, new.spec) else changes(without_empty_fields(old.spec), without_empty_fields(new.spec))
-    return [inner for change in found for inner in _within_yaml(change)]
+    return [inner for change in found for inner in _within_yaml(change) if not _is_same_quantity(inner)]
+
+
+def _is_same_quantity(change: Change) -> bool:
+    """A writer that decodes an object puts each quantity back in its canonical form: 1 becomes "1", and 0.5 `500m`."""
+    amount = quantities.parse(change.old) if QUANTITY_FIELD.search(change.path) else None
+    return amount is not None and amount == quantities.parse(change.new)
 
 
 def _within_yaml(change: Change) -> list[Change]:
@@ -78,7 +87,11 @@ def _edit(change: Change) -> str:
         return f"{change.path} {'added' if change.old is None else 'changed'}"
     if change.old is None or not _is_short(change.old):
         return f"{change.path} set to {value(change.new)}"
-    return f"{change.path} {value(change.old)} -> {value(change.new)}"
+    old, new = value(change.old), value(change.new)
+    if old == new:
+        # Only the type differs, which matters in a Serve config.
+        old, new = (json.dumps(each, default=str) for each in (change.old, change.new))
+    return f"{change.path} {old} -> {new}"
 
 
 def _is_short(item: Any) -> bool:

@@ -11,7 +11,7 @@ from yarl import URL
 from rayledger_alerter.config import AlertmanagerConfig
 from rayledger_alerter.http_sender import HttpSender, Undelivered
 from rayledger_alerter.records import AlertState, Message
-from rayledger_alerter.text import describe_owner
+from rayledger_alerter.text import describe_owner, failed_requests
 from rayledger_proto.base import Json
 from rayledger_proto.deliveries import Alert
 from rayledger_runtime.clock import now
@@ -106,6 +106,7 @@ def _body(alert: Alert, ends_at: datetime) -> Json:
         "description": "\n".join(
             f"{name.replace('_', ' ').capitalize()}: {text}" for name, text in facts.items() if text
         ),
+        "requests": failed_requests(alert),
         "kind": alert.kind,
         "incident": alert.incident,
         "runbook_url": alert.runbook,

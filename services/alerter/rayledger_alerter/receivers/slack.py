@@ -9,7 +9,7 @@ import orjson
 from rayledger_alerter.config import SlackConfig
 from rayledger_alerter.http_sender import HttpSender
 from rayledger_alerter.records import BLIND, AlertState, Message
-from rayledger_alerter.text import OWN_LABELS, describe_owner
+from rayledger_alerter.text import OWN_LABELS, describe_owner, failed_requests
 from rayledger_core.kube.text import duration
 from rayledger_proto.deliveries import Alert
 
@@ -36,7 +36,8 @@ def render(message: Message) -> str:
     subject = f"{_inline(f'{alert.cluster}: {describe_owner(alert.owner)}')} {_inline(alert.summary)}"
     if message.change == "resolved":
         status = ":arrow_right: *MERGED*" if alert.ending == "superseded" else ":white_check_mark: *RESOLVED*"
-        return f"{status} {subject}\n{_ending(alert)} {_inline(alert.why)}"
+        failed = f" In that time {failed_requests(alert)}." if failed_requests(alert) else ""
+        return f"{status} {subject}\n{_ending(alert)}{failed} {_inline(alert.why)}"
     remark = " (already over)" if alert.ended_at else " (update)" if message.change == "updated" else ""
     lines = [f"{EMOJI[alert.severity]} *{alert.severity.upper()}*{remark} {subject}", _block(_facts(alert))]
     if re.fullmatch(r"https?://[^\s<>|]+", alert.runbook):

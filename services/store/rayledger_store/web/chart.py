@@ -14,6 +14,7 @@ from rayledger_query.incidents import began
 from rayledger_query.projections.queries import FamilyHistory
 from rayledger_query.times import TimeRange
 from rayledger_store.web import shapes
+from rayledger_store.web.request_series import RequestSeries, request_series
 from rayledger_store.web.shapes import Bar, Mark, ReplicaSeries
 from rayledger_store.web.window import Window
 
@@ -54,6 +55,7 @@ class Row:
     bars: list[Bar] = field(default_factory=list)
     marks: list[Mark] = field(default_factory=list)
     replicas: ReplicaSeries | None = None
+    requests: RequestSeries | None = None
     left_out: int = 0
 
 
@@ -80,9 +82,15 @@ def draw(family: FamilyHistory, params: ChartParams) -> Chart:
     top += layout.marks_row("decisions", "Decisions")
     clusters = layout.clusters()
     kept = clusters if params.everything else clusters[-MOST_CLUSTERS:]
-    own = [*layout.section(family.uid), *layout.marks_row("others", "Other objects")]
+    own = [*layout.section(family.uid), *_request_row(family, params), *layout.marks_row("others", "Other objects")]
     sections = [top, own, *(list(layout.section(cluster.key)) for cluster in kept)]
     return Chart(params.window, [rows for rows in sections if rows], gap_bars, len(clusters) - len(kept))
+
+
+def _request_row(family: FamilyHistory, params: ChartParams) -> list[Row]:
+    running = {key for key, lane in family.lanes.items() if lane.role == "owner" and lane.end is None}
+    series = request_series(family.requests, running, params.window, params.now)
+    return [Row("requests", "Requests", requests=series)] if series else []
 
 
 def _incident_rows(incidents: Sequence[tuple[Position, Incident]], params: ChartParams) -> list[Row]:
