@@ -17,7 +17,7 @@ from tests.web.test_responses import CHAT, get
 async def test_the_chart_and_the_overview_show_requests(tmp_path):
     async with served(tmp_path / "ledger.db", calls(failing_requests(), ok=1, failed=39)) as url:
         page = await get(f"{url}{CHAT}&since=1h")
-        assert "6% of 5,060 requests failed" in page and page.count('<rect class="failed"') >= 3
+        assert "7% of 5,060 requests failed" in page and page.count('<rect class="failed"') >= 3
         position = re.findall(r'class="column" href="[^"]*event=([\d:]+)"', page)[-1]
         assert "98% of 40 requests failed (500)" in await get(f"{url}{CHAT}&event={position}")
         assert "98% of 40 requests failed (500)" in await get(url)

@@ -67,7 +67,7 @@ class FamilyHistory:
     """Each with the position of its latest revision."""
     gaps: list[tuple[Position, Gap]]
     now: datetime
-    requests: tuple[RequestCount, ...]
+    requests: tuple[RequestCount, ...] = ()
 
     def entries_in(self, times: TimeRange, *, verbose: bool) -> list[Entry]:
         return [it for it in self.entries if times.overlaps(it.time, it.time) and (verbose or it.tone != "routine")]
