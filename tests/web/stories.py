@@ -46,7 +46,8 @@ def bad_night():
 
 def failing_requests():
     """Steady traffic, a minute in which most of it fails, and a burst of time-outs."""
-    story = calls(calls(serving(), 600, ok=1800), 300, ok=1200)
+    active = observed(SERVICE, status=READY | {"activeServiceStatus": {"rayClusterName": CLUSTER.name}})
+    story = calls(calls(serving().add(active), 600, ok=1800), 300, ok=1200)
     began = story.now
     story.add(incident(at=began, kind="RequestsFailing", summary="Most requests fail."))
     for _ in range(6):
