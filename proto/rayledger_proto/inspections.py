@@ -114,10 +114,11 @@ class ServeInspected(Inspected):
     """By app. None if it has no HTTP route."""
     deployments: tuple[DeploymentDetails, ...] = ()
     proxies: tuple[Proxy, ...] = ()
+    """At most 30. Those that are not healthy come first."""
     controller: Replica | None = None
     """Where Serve's controller runs."""
     partial: bool = False
-    """Whether deployments, replicas or proxies were left out to keep the event small."""
+    """Whether deployments or replicas were left out to keep the event small."""
 
 
 class DeadActor(Model):
@@ -283,6 +284,8 @@ class ClusterInspected(Inspected):
     capacity: Capacity | None = None
     unavailable: dict[str, str] = {}
     """Why each of the fields above could not be fetched when last asked for, in the prober's words."""
+    partial: tuple[str, ...] = ()
+    """The fields that were made from only some of Ray's rows, because it has too many."""
 
 
 class LogExcerpt(Model):

@@ -84,7 +84,7 @@ class ReplayedHead:
             raise NoAnswer("error", "Ray answered 500", http_status=500)
         return url
 
-    async def get_json(self, route):
+    async def get_json(self, route, _max_bytes):
         url = self._ask(route)
         match url.path.rpartition("/")[2]:
             case "cluster_status":
@@ -98,9 +98,9 @@ class ReplayedHead:
         parts = (url.query.getall(f"filter_{part}", ()) for part in ("keys", "predicates", "values"))
         for key, predicate, value in zip(*parts, strict=True):
             rows = [row for row in rows if (str(row[key]).lower() == value.lower()) == (predicate == "=")]
-        return {"data": {"result": {"result": rows}}}
+        return {"data": {"result": {"result": rows[: int(url.query["limit"])], "num_filtered": len(rows)}}}
 
-    async def get_body(self, route):
+    async def get_body(self, route, _max_bytes):
         if (text := self.replies["logs"].get(self._ask(route).query["filename"])) is None:
             raise NoAnswer("error", "Ray answered 500", http_status=500)
         body = text.encode()

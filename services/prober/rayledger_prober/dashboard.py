@@ -14,7 +14,7 @@ from rayledger_prober.parsing import identifier, json_object
 from rayledger_prober.serve_state import declared_apps, read_serve
 from rayledger_prober.targets import HeadTarget
 from rayledger_prober.tokens import Token, find_token
-from rayledger_prober.transport import NoAnswer, Request
+from rayledger_prober.transport import MAX_REPLY_BYTES, NoAnswer, Request
 from rayledger_proto.base import Json
 from rayledger_proto.probes import HeadProbed, ServeState
 from rayledger_runtime.kube import ApiError, Reply
@@ -172,14 +172,14 @@ class DashboardClient:
         """Passes the body of a successful reply to `sink`, and returns the reply's status."""
         return (await self._send(Request(path, {}, timeout, sink=sink))).status
 
-    async def get_json(self, path: str) -> Json:
-        return _checked_json(await self._get(path), path)
+    async def get_json(self, path: str, max_bytes: int = MAX_REPLY_BYTES) -> Json:
+        return _checked_json(await self._get(path, max_bytes), path)
 
-    async def get_body(self, path: str) -> bytes:
-        return _checked(await self._get(path), path).body
+    async def get_body(self, path: str, max_bytes: int) -> bytes:
+        return _checked(await self._get(path, max_bytes), path).body
 
-    async def _get(self, path: str) -> Reply:
-        reply = await self._send(Request(path, {}, REQUEST_SECONDS))
+    async def _get(self, path: str, max_bytes: int = MAX_REPLY_BYTES) -> Reply:
+        reply = await self._send(Request(path, {}, REQUEST_SECONDS, max_bytes=max_bytes))
         if reply.status in (401, 403):
             self._token_due = self._token_read_at + TOKEN_RETRY_SECONDS
             problem = self._token.problem

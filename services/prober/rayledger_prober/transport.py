@@ -55,6 +55,7 @@ class Request:
     method: Literal["GET", "PUT", "POST"] = "GET"
     body: Json | None = None
     sink: Sink | None = None
+    max_bytes: int = MAX_REPLY_BYTES
 
 
 class PodTransport(ABC):
@@ -90,7 +91,7 @@ class DirectTransport(PodTransport):
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(total=request.timeout),
             ) as response:
-                return await read_reply(response, MAX_REPLY_BYTES, request.sink)
+                return await read_reply(response, request.max_bytes, request.sink)
         except TimeoutError:
             raise _timed_out(to, request) from None
         except aiohttp.ClientConnectorError as error:
@@ -117,7 +118,7 @@ class PodProxyTransport(PodTransport):
                 request.body,
                 headers=request.headers,
                 timeout=request.timeout,
-                limit=MAX_REPLY_BYTES,
+                limit=request.max_bytes,
                 sink=request.sink,
             )
         except Unreachable as error:

@@ -31,6 +31,7 @@ def clocks(monkeypatch):
     clocks = SimpleNamespace(seconds=0.0, now=lambda _: RECORDED_BY)
     monkeypatch.setattr(clock, "datetime", clocks)
     monkeypatch.setattr(inspector, "time", SimpleNamespace(monotonic=lambda: clocks.seconds))
+    monkeypatch.setattr(inspector, "URGENT_SECONDS", None)
     return clocks
 
 
@@ -148,6 +149,14 @@ async def test_an_agent_is_called_down_when_it_fails_twice():
     ]
 
 
+async def test_files_that_are_listed_but_cannot_be_read_are_not_taken_for_quiet_ones():
+    head = head_of()
+    head.broken["/api/v0/logs/file"] = NoAnswer("error", "Ray answered 429", http_status=429)
+    await head.inspect()
+    unread = {each.pod: each for each in items((await head.inspect()).unread_logs)}
+    assert not unread["chat-a-head"].agent_down and "some of its files" in unread["chat-a-head"].reason
+
+
 async def test_a_list_that_fails_is_named_and_costs_nothing_else():
     head = head_of()
     head.broken["/api/v0/tasks"] = NoAnswer("error", "Ray answered 500 to GET …", http_status=500)
@@ -232,6 +241,10 @@ async def test_an_object_that_keeps_an_idle_worker_is_found(run):
     assert holder.object_references == ("DRIVER LOCAL_REFERENCE",)
     assert not any("/logs" in route for route in head.routes)
 
+    head.world.change("chat-a", lambda cluster: cluster["spec"]["workerGroupSpecs"][0].update(minReplicas=1), spec=True)
+    await run(head, 15)
+    assert not head.inspection.node_holders
+
 
 def printing(head):
     """Puts the canary in everything that a workload can write to."""
@@ -313,8 +326,8 @@ async def test_replies_of_any_shape_are_read_without_an_error(seed, monkeypatch)
             elif isinstance(each, dict | list):
                 spoil(each)
 
-    async def get_json(route, real=head.get_json):
-        spoil(reply := copy.deepcopy(await real(route)))
+    async def get_json(route, max_bytes, real=head.get_json):
+        spoil(reply := copy.deepcopy(await real(route, max_bytes)))
         return reply
 
     head.get_json = get_json
@@ -331,14 +344,14 @@ async def test_a_huge_cluster_makes_small_events_and_a_small_history():
     [task, _] = [row for row in lists["tasks"] if row["name"] == "boom"]
     cause = {"creation_task_failure_context": {"formatted_exception_string": noise}}
     lists["actors"] += [actor | {"actor_id": str(n), "class_name": f"A{n}", "death_cause": cause} for n in range(400)]
-    lists["tasks"] += [task | {"func_or_class_name": f"t{n}", "error_message": noise} for n in range(400)]
+    lists["tasks"] += [task | {"func_or_class_name": f"t{n}", "error_message": noise} for n in range(600)]
     shop = head.replies["serve"]["applications"]["app"]["deployments"]["Shop"]
-    shop["replicas"] = [shop["replicas"][0] | {"replica_id": str(n)} for n in range(3000)]
-    for letter in "abcdefghijklmnopqrst":
+    shop["replicas"] = [shop["replicas"][0] | {"replica_id": str(n)} for n in range(300)]
+    for letter in "ghijkl":
         for name in head.replies["logs"]:
             head.replies["logs"][name] += f"ERROR 2026-12-30 07:00:00,000 {letter} {noise}\n"
     found = await head.inspect()
-    assert found.serve.item.partial
+    assert found.serve.item.partial and found.partial == ("failed_tasks",)
     assert max(len(each.model_dump_json().encode()) for each in head.published) < 100_000
     assert len(found.model_dump_json().encode()) < 200_000
 

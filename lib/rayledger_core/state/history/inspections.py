@@ -75,7 +75,7 @@ def record_state(known: Inspection, answer: ClusterInspected, when: Timestamped)
     known.node_holders = _replaced(known.node_holders, answer.node_holders, when, lambda x: x.node_id)
     if answer.capacity and not (known.capacity and known.capacity.item == answer.capacity):
         known.capacity = _reported(answer.capacity, when)
-    known.unavailable = answer.unavailable
+    known.unavailable, known.partial = answer.unavailable, answer.partial
 
 
 def record_logs(known: Inspection, answer: RayLogsInspected, when: Timestamped) -> None:

@@ -251,6 +251,7 @@ class Inspection(BaseModel):
     """As of the last time that something was wrong."""
     unread_logs: list[Reported[UnreadLog]] = []
     unavailable: dict[str, str] = {}
+    partial: tuple[str, ...] = ()
 
     def past_only(self) -> "Inspection":
         """What still holds once the head has restarted."""

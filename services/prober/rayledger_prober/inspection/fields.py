@@ -16,7 +16,7 @@ _RAYS_FRAME = r'  File "(?:[^"\n]{0,500}-packages|python)/ray/[^\n]*\n(?:    [^\
 _RAYS_OUTER_FRAMES = re.compile(rf'^{_RAYS_FRAME}(?=  File ")', re.MULTILINE)
 _LIBRARY_FRAME = r'  File "[^"\n]{0,500}/(?:site-packages|dist-packages|python3\.\d+)/[^\n]*\n(?:    [^\n]*\n|\n){0,3}'
 _LIBRARIES_OUTER_FRAMES = re.compile(rf'^{_LIBRARY_FRAME}(?=  File ")', re.MULTILINE)
-_RUNTIME_ENV = re.compile(r"""((?i:runtime[ _]env(?:ironment)?)[ :=]{1,3})\{["'][^\n]*\}""")
+_RUNTIME_ENV = re.compile(r"""((?i:runtime[ _]env(?:ironment)?)[ :=]{1,3})\{["'](?:[^\n]*\}|[^\n]*)""")
 
 
 class Place(TypedDict):

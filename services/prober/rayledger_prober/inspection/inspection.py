@@ -18,8 +18,8 @@ from rayledger_runtime.clock import now
 
 FAILURES = ("dead_actors", "failed_tasks")
 
-StateFound = Callable[[dict[str, Any], dict[str, str]], Awaitable[None]]
-"""Takes fields of `ClusterInspected`, and the reasons for those that could not be fetched."""
+StateFound = Callable[[dict[str, Any], dict[str, str], set[str]], Awaitable[None]]
+"""Takes fields of `ClusterInspected`, the reasons for those that could not be fetched, and those that are partial."""
 LogsFound = Callable[[tuple[LogExcerpt, ...], tuple[UnreadLog, ...] | None], Awaitable[None]]
 """Takes new excerpts, and the nodes whose logs could not be read if that was looked into."""
 
@@ -59,14 +59,14 @@ class Inspection:
         if (offset := state.report.utc_offset(now())) is not None:
             self._logs.utc_offset = offset
         nodes = self._live_nodes(symptoms, serve)
-        surplus = {str(each.detail) for each in symptoms if each.need is Need.NODE_HOLDERS}
+        surplus = {str(each.detail) for each in symptoms if each.need is Need.NODE_HOLDERS and each.detail}
 
-        async def read_logs(files: list[LogFile], unread: list[UnreadLog] | None = None) -> None:
+        async def read_logs(files: list[LogFile], listed: NodeLogs | None = None) -> None:
             texts = await read_files(self._queries, files, ray_version)
             self._agent_logs |= {file.node.ip: texts[file] for file in texts if file.process == "runtime-env-agent"}
             records = self._logs.news(texts, repeats=repeats)
             excerpts = await self._masked(lambda: excerpts_of(records, self._fields))
-            await self._on_logs(excerpts, None if unread is None else tuple(sorted(unread, key=lambda each: each.ip)))
+            await self._on_logs(excerpts, listed.unread(set(files) - texts.keys()) if listed else None)
 
         if needs - {Need.NODE_HOLDERS}:
             failing = {each.detail for each in symptoms if each.name == "exceptions"}
@@ -78,15 +78,14 @@ class Inspection:
             )
             state.teach(self._head.masker)
             await self._hand_over(FAILURES)
-            await read_logs(
-                [*await files.of_crashes(state.rows(routes.CRASHED_WORKERS), nodes), *processes], files.unread
-            )
+            await read_logs([*await files.of_crashes(state.rows(routes.CRASHED_WORKERS), nodes), *processes], files)
             waiting = any(each.name == "demand" for each in symptoms)
             if surplus or waiting:
                 await state.fetch_usages(surplus, self._fields)
             await self._hand_over(SOURCES.keys() - FAILURES, surplus)
-        elif surplus:
-            await state.fetch_usages(surplus, self._fields)
+        elif Need.NODE_HOLDERS in needs:
+            if surplus:
+                await state.fetch_usages(surplus, self._fields)
             held = state.read("node_holders", self._fields, now(), surplus, {})
             await self._hand_over(("node_holders", "capacity") if held else ("node_holders",), surplus)
 
@@ -97,7 +96,7 @@ class Inspection:
             known = (name for name in sorted(names) if name not in unavailable)
             return {name: self._state.read(name, self._fields, at, surplus, self._agent_logs) for name in known}
 
-        await self._on_state(await self._masked(read), unavailable)
+        await self._on_state(await self._masked(read), unavailable, self._state.truncated(names))
 
     async def _masked(self, read: Callable[[], Any]) -> Any:
         return await self._head.masker.masked(self._head.kube, read)

@@ -67,6 +67,7 @@ class Inspector:
         self._state: dict[str, Any] = {}
         self._published_state: dict[str, Any] = {}
         self._unavailable: dict[str, str] = {}
+        self._partial: tuple[str, ...] = ()
         self._unread: tuple[UnreadLog, ...] = ()
         self._last_unread: set[str] = set()
         self._trouble: set[tuple[str, str]] = set()
@@ -121,6 +122,8 @@ class Inspector:
     async def _inspect(self) -> None:
         began = time.monotonic()
         present, changed = self._schedule.symptoms, self._schedule.begin(began)
+        # A worker that is no longer surplus must not be reported as held.
+        changed = {each._replace(detail=None) if each.need is Need.NODE_HOLDERS else each for each in changed}
         # A service's usual errors would otherwise be published again and again.
         repeats = any(each.need is Need.EVERYTHING for each in changed) or any(
             each.name == "incident" for each in present
@@ -198,16 +201,17 @@ class Inspector:
             self._serve_due = time.monotonic() + len(serve.model_dump_json()) / SERVE_BYTES_A_SECOND
             await self._send(serve)
 
-    async def _state_found(self, found: dict[str, Any], failed: dict[str, str]) -> None:
+    async def _state_found(self, found: dict[str, Any], failed: dict[str, str], truncated: set[str]) -> None:
         changed = {name: value for name, value in found.items() if value != self._published_state.get(name)}
         unavailable = {name: why for name, why in self._unavailable.items() if name not in found} | failed
         # An empty list of failures adds nothing to the history.
         news = {name: value for name, value in changed.items() if value or not name.startswith(("dead_", "failed_"))}
         self._state |= found
         self._published_state |= found
-        if news or unavailable != self._unavailable:
-            self._unavailable = unavailable
-            await self._send(self._event(ClusterInspected, **news, unavailable=unavailable))
+        partial = tuple(sorted(set(self._partial) - found.keys() | truncated))
+        if news or (unavailable, partial) != (self._unavailable, self._partial):
+            self._unavailable, self._partial = unavailable, partial
+            await self._send(self._event(ClusterInspected, **news, unavailable=unavailable, partial=partial))
 
     async def _logs_found(self, excerpts: tuple[LogExcerpt, ...], unread: tuple[UnreadLog, ...] | None) -> None:
         if unread is None:

@@ -1,15 +1,20 @@
 """The requests of one inspection, which are all GETs."""
 
 import asyncio
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
+from rayledger_core.kube import nested
 from rayledger_prober.dashboard import DashboardClient
 from rayledger_prober.parsing import state_api_rows
 from rayledger_prober.transport import NoAnswer
 from rayledger_proto.base import Json
 
+T = TypeVar("T")
+
 AT_ONCE = 4
+MAX_REPLY_BYTES = 8 << 20
 TIMEOUT_SECONDS = 5
 """For Ray's own calls. It is shorter than the prober's, so that Ray can say what did not answer."""
 MAX_ROWS = 500
@@ -36,7 +41,7 @@ NODE_SUMMARY = "/nodes?view=summary"
 
 
 class Queries:
-    """Sends a few at a time, and none once the head has failed to answer in time."""
+    """Sends a few at a time, and no more once several have timed out."""
 
     def __init__(self, head: DashboardClient) -> None:
         self._head = head
@@ -44,24 +49,16 @@ class Queries:
         self._timeouts: list[NoAnswer] = []
         self.failures: dict[str, str] = {}
         """By route."""
+        self.truncated: set[str] = set()
+        """The routes for which Ray has more rows than it sent."""
 
     async def json(self, route: str) -> Json:
         """Raises NoAnswer."""
-        async with self._turns:
-            self._require_patience()
-            try:
-                return await self._head.get_json(route)
-            except NoAnswer as error:
-                raise self._noted(error) from None
+        return await self._in_turn(self._head.get_json, route)
 
     async def body(self, route: str) -> bytes:
         """Raises NoAnswer."""
-        async with self._turns:
-            self._require_patience()
-            try:
-                return await self._head.get_body(route)
-            except NoAnswer as error:
-                raise self._noted(error) from None
+        return await self._in_turn(self._head.get_body, route)
 
     async def reply(self, route: str) -> Json:
         """Empty if it failed."""
@@ -73,15 +70,19 @@ class Queries:
 
     async def rows(self, route: str) -> list[Any]:
         """Empty if it failed."""
-        if (rows := state_api_rows(await self.reply(route))) is None:
+        if (rows := state_api_rows(reply := await self.reply(route))) is None:
             self.failures.setdefault(route, "Ray's reply has no list")
+        elif nested.integer(reply, "data", "result", "num_filtered") > len(rows):
+            self.truncated.add(route)
         return rows or []
 
-    def _noted(self, error: NoAnswer) -> NoAnswer:
-        if error.failure == "timeout":
-            self._timeouts.append(error)
-        return error
-
-    def _require_patience(self) -> None:
-        if len(self._timeouts) >= AT_ONCE:
-            raise self._timeouts[0]
+    async def _in_turn(self, get: Callable[[str, int], Awaitable[T]], route: str) -> T:
+        async with self._turns:
+            if len(self._timeouts) >= AT_ONCE:
+                raise self._timeouts[0]
+            try:
+                return await get(route, MAX_REPLY_BYTES)
+            except NoAnswer as error:
+                if error.failure == "timeout":
+                    self._timeouts.append(error)
+                raise

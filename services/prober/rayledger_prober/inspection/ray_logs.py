@@ -93,7 +93,13 @@ class NodeLogs:
     def __init__(self, queries: Queries, fields: Fields) -> None:
         self._queries, self._fields = queries, fields
         self._names: dict[Node, list[str]] = {}
-        self.unread: list[UnreadLog] = []
+        self._unlisted: list[UnreadLog] = []
+
+    def unread(self, failed: Iterable[LogFile]) -> tuple[UnreadLog, ...]:
+        """The nodes whose files could not be listed, and those of the files that then `failed`."""
+        reason = "the head did not send some of its files"
+        partly = (UnreadLog(reason=reason, **self._fields.place(ip)) for ip in {file.node.ip for file in failed})
+        return tuple(sorted([*self._unlisted, *partly], key=lambda each: each.ip))
 
     async def of_processes(self, nodes: Iterable[Node]) -> list[LogFile]:
         """Leaves out the nodes that it has been asked about before."""
@@ -117,7 +123,7 @@ class NodeLogs:
             return await list_files(self._queries, node)
         except NoAnswer as error:
             reason = f"Ray answered {error.http_status}" if error.http_status else str(error)
-            self.unread.append(
+            self._unlisted.append(
                 UnreadLog(agent_down=isinstance(error, AgentDown), reason=reason, **self._fields.place(node.ip))
             )
             return []

@@ -14,7 +14,7 @@ MAX_ENVS = 4
 
 _FIELDS = "conda container env_vars image_uri pip py_executable py_modules uv worker_process_setup_hook working_dir"
 _STEP = re.compile(
-    r" -- (?P<step>Creating|Successfully created|Failed to create) runtime env:? "
+    r"^.{0,100}? -- (?P<step>Creating|Successfully created|Failed to create) runtime env:? "
     r"(?P<env>\{.*?\})(?: with timeout|, (?:the )?context|\.$)",
     re.MULTILINE,
 )

@@ -41,7 +41,7 @@ def read_serve_details(details: Json, fields: Fields) -> dict[str, Any]:
         "deployments": tuple(sorted(kept, key=lambda each: (each.app, each.name))),
         "proxies": tuple(_proxy(each, fields) for each in proxies[:MAX_PROXIES]),
         "controller": _replica(controller, fields) if identifier(controller, "actor_id") else None,
-        "partial": len(deployments) > MAX_DEPLOYMENTS or sum(counts) > MAX_REPLICAS or len(proxies) > MAX_PROXIES,
+        "partial": len(deployments) > MAX_DEPLOYMENTS or sum(counts) > MAX_REPLICAS,
     }
 
 

@@ -89,6 +89,9 @@ class RayState:
         failures = self._queries.failures
         return {name: failures[route] for name in names for route in SOURCES[name] if route in failures}
 
+    def truncated(self, names: Collection[str]) -> set[str]:
+        return {name for name in names if self._queries.truncated.intersection(SOURCES[name])}
+
     def read(
         self, name: str, fields: Fields, now: datetime, surplus: Collection[str], agent_logs: dict[str, str]
     ) -> Any:
