@@ -8,6 +8,7 @@ from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import top_owner
 from rayledger_core.diagnosis.evaluation import evaluate
 from rayledger_core.diagnosis.health import Health, HealthReason, health_of
+from rayledger_core.diagnosis.reasoning.notable import notable_facts
 from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.state import KubeObject, View
 from rayledger_core.state.coverage import CoverageGap, as_unconfirmed, as_unobserved, is_in_gap, is_only_noticed
@@ -103,7 +104,7 @@ def explain_without_history(
     owner = top_owner(view, obj)
     found = (incident for _, incident in evaluate(view, {owner.uid}, at, policy, one_shot=True).changes)
     incidents = by_urgency(each for each in found if concerns(each, {obj.uid, owner.uid}))
-    health = health_of(view, owner, at, policy)
+    health = _with_notable_facts(view, owner, at, policy)
     return Explanation(obj.ref, at, health, incidents, reliability=Reliability(cluster, at))
 
 
@@ -172,7 +173,12 @@ def _health_at(reader: LedgerReader, root: RecordedObject, at: datetime) -> Heal
         view.set_coverage(scope.ended)
     if (owner := view.objects.get(root.uid)) is None:
         return _unknown(seen("The ledger does not show how it was at that time."))
-    return health_of(view, owner, at, reader.policy(at) or Policy())
+    return _with_notable_facts(view, owner, at, reader.policy(at) or Policy())
+
+
+def _with_notable_facts(view: View, owner: KubeObject, at: datetime, policy: Policy) -> Health:
+    health = health_of(view, owner, at, policy)
+    return replace(health, facts=(*health.facts, *notable_facts(view, owner, at, policy)))
 
 
 def _unknown(*facts: Claim, not_allowed: tuple[str, ...] = ()) -> Health:

@@ -27,6 +27,12 @@ _WRAPPER = re.compile(
 )
 # Exceptions that report the death of another process, which may have said why.
 _BEREAVED = re.compile(r"ActorDiedError|RayActorError|WorkerCrashedError|ActorUnavailableError|CalledProcessError")
+_LOSS = re.compile(
+    r"ActorDiedError|RayActorError|WorkerCrashedError|ActorUnavailableError|NodeDiedError|Object\w*(?:Lost|Fetch|Recon)"
+    r"|OwnerDiedError|LocalRayletDiedError|GetTimeoutError|UnschedulableError|DeploymentUnavailableError"
+    r"|Job supervisor actor|TrainingFailedError|TuneError|Trials did not complete"
+)
+_EXCEPTION_NAME = re.compile(r"(?:^|\.\.\. )(?:[\w.]*[a-z](?:Error|Exception)\b|Exception: |(?:[a-z_]+\.)+[A-Z]\w+: )")
 _DETAILS = re.compile(
     r"The actor is dead because|The actor died because|Worker exit (?:type|detail)|Memory on the node|The actor never"
     r"|^\s*class_name: |^\s*(?:Ray|Python): \d|was started with:|^\s*(?:details|status) = "
@@ -54,7 +60,7 @@ _ROUTINE = re.compile(
 )
 # Ray's advice and headings, which are the same whatever went wrong.
 _STOCK = re.compile(
-    r"Job entrypoint command failed|runtime_env setup failed|Failed to set up runtime env|The deployment failed to start"
+    r"Job entrypoint command failed|runtime_env setup failed|Failed to set up runtime env|deployment failed to start"
     r"|Failed to update the deployments|A replica's health check failed|Deploying app.* failed|Try '.*--help'"
     r"|Remaining processes will be killed|Some Ray subprocesses exited|Job '.*' failed|are UNHEALTHY"
 )
@@ -115,6 +121,18 @@ def innermost_error(text: str) -> Error | None:
     if _BEREAVED.search(inner[0]) and (last_words := _complaint(lines[: chain[0].index], _FATAL)):
         return Error(last_words.inner, outer, _place(chain))
     return Error(inner, () if outer == inner else outer, _place(chain))
+
+
+def names_a_fault(text: str) -> bool:
+    """Whether it has an exception or a fatal error, and not merely a word of complaint."""
+    lines = error.inner if (error := innermost_error(text)) else ()
+    return any(pattern.search(line) for line in lines for pattern in (_FATAL, _MENTIONED, _INSTALLER, _EXCEPTION_NAME))
+
+
+def reports_a_loss(text: str) -> bool:
+    """Whether its error only says that another process, or a node, went away."""
+    error = innermost_error(text)
+    return error is not None and _LOSS.search(error.inner[0]) is not None
 
 
 def bearing_on_failure(log: str, failed_at: datetime | None = None) -> str:
@@ -180,7 +198,7 @@ def _place(chain: list[_Raised]) -> str:
     path, line = next(own, chain[0].frames[-1] if chain[0].frames else ("", ""))
     # Only a frame that an outline keeps is safe to name.
     kept = _FRAME.match(outline(f'File "{path}", {line}'))
-    return f"{kept[1].rpartition('/')[2]}, {line}" if kept else ""
+    return f"{kept[1].rpartition('/')[2]}, {line}" if kept and not path.startswith("<frozen") else ""
 
 
 def _complaint(lines: list[str], *patterns: re.Pattern[str]) -> Error | None:

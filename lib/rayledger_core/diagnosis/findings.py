@@ -18,6 +18,7 @@ from datetime import datetime
 from enum import Enum, auto
 from functools import partial
 
+from rayledger_core.diagnosis.anomalies import Concern
 from rayledger_core.diagnosis.claims import seen
 from rayledger_core.diagnosis.context import CausalRole, ClusterContext, OwnerContext, incident_key
 from rayledger_core.diagnosis.global_context import GlobalContext
@@ -64,6 +65,8 @@ class Finding:
     """Whether it keeps requests from reaching Serve, which then does not count them."""
     owner: Ref | None = None
     """Only a global rule sets it, to the object that the incident is about."""
+    concern: Concern | None = None
+    """What the walk looks for behind it, if its kind does not settle that."""
     follows: str = ""
     """The key of the incident that caused this one."""
 

@@ -12,8 +12,10 @@ from rayledger_core.diagnosis.kinds import OWNER_RULES
 from rayledger_core.diagnosis.provenance import credit_status, not_allowed
 from rayledger_core.diagnosis.request_causes import explanation_of, follows_past_outage, is_part_of, merged
 from rayledger_core.diagnosis.request_impact import SYMPTOMS
+from rayledger_core.diagnosis.reasoning.deepening import deepened
 from rayledger_core.diagnosis.rules.nodes import NODE_LOST, node_behind_outage
 from rayledger_core.diagnosis.rules.regression import SERVE_REGRESSED, unexplained_outage
+from rayledger_core.diagnosis.rules.unexplained import unexplained_trouble
 from rayledger_core.kube.text import brief, duration
 from rayledger_core.masking import scrub
 from rayledger_proto.incidents import CLAIM_FIELDS
@@ -58,9 +60,24 @@ def diagnose(owner: OwnerContext) -> Diagnosis:
     if owner.outage:
         _choose_root_cause(owner, owner.outage, diagnosis)
     _fold_request_findings(owner, diagnosis)
+    _reason(owner, diagnosis)
     withheld = not_allowed(owner)
     diagnosis.findings = [_with_provenance(owner, each, withheld) for each in diagnosis.findings]
     return diagnosis
+
+
+def _reason(owner: OwnerContext, diagnosis: Diagnosis) -> None:
+    """Looks for trouble that no rule has found, and behind each symptom. An error here leaves the findings whole."""
+    try:
+        explained = diagnosis.root_cause or any(each.severity != "info" for each in diagnosis.findings)
+        match None if explained else unexplained_trouble(owner):
+            case Finding() as found:
+                diagnosis.findings.append(found)
+            case Inconclusive() as undecided:
+                diagnosis.inconclusive.append(undecided)
+        diagnosis.findings = [deepened(owner, each) for each in diagnosis.findings]
+    except Exception as error:
+        diagnosis.errors.append(describe_error(error))
 
 
 def _with_provenance(owner: OwnerContext, finding: Finding, withheld: tuple[str, ...]) -> Finding:

@@ -77,7 +77,7 @@ def read_error(obj: RayObject, text: str, *, pod: str = "", app: str = "") -> Re
     """Of the innermost error in `text`. `pod` is `HEAD`, `SUBMITTER` or a worker group, if that is known."""
     error = innermost_error(text)
     line = "\n".join((*error.inner, *error.outer)) if error else text[-2000:]
-    fields = [each for each in _fields_of(obj) if _agree(each.pod, pod) and _agree(each.app, app)]
+    fields = [each for each in fields_of(obj) if _agree(each.pod, pod) and _agree(each.app, app)]
     family = family_of(line) or _unset_variable(line)
     named = [each for each in fields if _is_named(each, line)]
     # The name of a deployment or an image turns up in errors that it has no part in.
@@ -132,7 +132,8 @@ def _words(field: SpecField) -> Iterator[str]:
 _FIELDS: WeakKeyDictionary[RayObject, list[SpecField]] = WeakKeyDictionary()
 
 
-def _fields_of(obj: RayObject) -> list[SpecField]:
+def fields_of(obj: RayObject) -> list[SpecField]:
+    """Every value in its spec, including those of the Serve config and the runtime environment."""
     if obj not in _FIELDS:
         found = _leaves(SpecField("spec", obj.body.get("spec")), 0)
         _FIELDS[obj] = [each for each, _ in zip(found, range(_MOST_FIELDS), strict=False)]

@@ -21,3 +21,7 @@ class Timer:
     def observed_for(self, since: datetime, seconds: float) -> bool:
         """Like `passed`, for a state that is dated by when it was first observed. A one-shot evaluation cannot wait."""
         return self.one_shot or self.passed(since, seconds)
+
+    def look_again_in(self, seconds: float) -> None:
+        """For a rule that waits on something which marks no object as dirty."""
+        self.passed(self._now, seconds)

@@ -36,7 +36,7 @@ def unexplained_outage(owner: OwnerContext, outage: Outage) -> Finding | None:
             *(termination_claims(cluster, ends[0]) if cluster and ends else ()),
             *_rays_explanation(cluster, outage),
         ),
-        unknown=("The cause. No known kind of failure fits.",),
+        unknown=("The cause. No known kind of failure fits, so the suspects are only what was abnormal.",),
         not_allowed=why_no_log(owner.policy, None) if ends else (),
         remedy="Read what happened just before it, and then the Serve logs in the pods, under /tmp/ray.",
         command=timeline_command(owner.ref, "--since 30m"),

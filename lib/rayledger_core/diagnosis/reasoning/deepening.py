@@ -1,0 +1,164 @@
+"""Adds to each finding that names only a symptom what lies behind it: the field, the deeper cause and the suspects."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import timedelta
+
+from rayledger_core.diagnosis.anomalies import Anomaly, Concern, Symptom, Weight
+from rayledger_core.diagnosis.claims import inferred
+from rayledger_core.diagnosis.context import ClusterContext, OwnerContext
+from rayledger_core.diagnosis.errors import innermost_error, names_a_fault, reports_a_loss
+from rayledger_core.diagnosis.findings import Finding
+from rayledger_core.diagnosis.reasoning.walk import CLOCK_SLACK, LINK_WINDOW, anomalies_of, walk
+from rayledger_core.diagnosis.spec_fields import HEAD, Reading, read_error
+from rayledger_proto.incidents import Claim
+
+MAX_SUSPECTS = 6
+SYMPTOM_KINDS = {
+    "AgentUnavailable": Concern.PODS,
+    "AutoscalerStalled": Concern.PODS,
+    "DashboardUnreachable": Concern.DASHBOARD,
+    "JobFailed": Concern.WORK,
+    "JobNotStarting": Concern.WORK | Concern.DASHBOARD,
+    "PodCannotStart": Concern.PODS,
+    "ReplicasRestarting": Concern.APPS,
+    "RequestsFailing": Concern.REQUESTS,
+    "RequestsHanging": Concern.REQUESTS,
+    "ServeAppFailed": Concern.APPS,
+    "ServeAppsMissing": Concern.APPS,
+    "ServeRegressed": Concern.SERVE | Concern.PODS,
+    "Unexplained": Concern.ANY,
+    "UpgradeStalled": Concern.APPS | Concern.PODS,
+    "WorkerCannotJoin": Concern.PODS,
+}
+_UNSURE = ("ServeRegressed", "Unexplained", "UpgradeStalled")
+# These say all there is to say: Kubernetes has given its reason.
+_COMPLETE = {("PodCannotStart", detail) for detail in ("image", "config", "setup", "submitter")}
+_REQUEST_WINDOW = timedelta(seconds=45)
+
+
+def deepened(owner: OwnerContext, finding: Finding) -> Finding:
+    kind = finding.kind.name
+    if kind not in SYMPTOM_KINDS or (kind, finding.detail) in _COMPLETE:
+        return finding
+    cluster, quote = _cluster_of(owner, finding), _quote_in(finding.cause)
+    symptom = _symptom(owner, cluster, finding, _error_in(quote) if quote else "")
+    failure = owner.history.job_failure
+    found = walk(symptom, anomalies_of(owner, cluster, failure.cluster if failure else ""))
+    explained = names_a_fault(symptom.error) and not reports_a_loss(symptom.error)
+    chain = [] if explained else [each for each in found.chain if _is_news(each, finding)]
+    # Beside an error that speaks for itself, only faults and edits are worth reading.
+    least = Weight.REACTION if kind in _UNSURE else Weight.FAULT if explained else Weight.CIRCUMSTANCE
+    suspects = [each for each in found.suspects if each.weight >= least or (each.remedy and each.claim.at)]
+    suspects = [each for each in suspects if _is_news(each, finding)][:MAX_SUSPECTS]
+    if quote and kind != "WorkerCannotJoin":
+        finding = _with_reading(owner, cluster, finding, quote, symptom)
+    return _with_suspects(owner, _with_chain(owner, finding, chain), suspects, leads=not (explained or chain))
+
+
+def _cluster_of(owner: OwnerContext, finding: Finding) -> ClusterContext | None:
+    if owner.job:
+        own = owner.view.objects.cluster_of(owner.job)
+        failure = owner.history.job_failure if finding.blame else None
+        same = own and not own.deleted_at and (failure is None or failure.cluster == own.name)
+        return ClusterContext(owner, own, active=True) if own and same else None
+    return next((each for each in owner.clusters if each.ref in finding.affected), next(iter(owner.clusters), None))
+
+
+def _symptom(owner: OwnerContext, cluster: ClusterContext | None, finding: Finding, error: str) -> Symptom:
+    concern, since = finding.concern or SYMPTOM_KINDS[finding.kind.name], finding.since
+    pods = frozenset(ref.name for ref in finding.affected if ref.kind == "Pod")
+    if finding.blame and owner.job:
+        last = owner.history.job
+        whole = f"{last.state.message}\n" if last and reports_a_loss(error) else ""
+        began = max(owner.obj.created, since - 2 * LINK_WINDOW)
+        return Symptom(concern, since, began, latest=since, pods=pods, error=whole + error)
+    earliest = since - (_REQUEST_WINDOW if concern is Concern.REQUESTS else LINK_WINDOW)
+    if concern is Concern.PODS and cluster:
+        groups = frozenset(pod.group for pod in cluster.pods if pod.name in pods)
+        # Workers that fail beside a head that is up are not failing for what happened to the head before.
+        up = cluster.head_up_since if groups and HEAD not in groups else None
+        return Symptom(concern, since, max(earliest, up or earliest), pods=pods, groups=groups, error=error)
+    records = cluster.history.apps if cluster and concern & Concern.SERVE else {}
+    apps = frozenset(name for name in records if f'"{name}"' in finding.summary)
+    # The apps had got over whatever came before they last began to serve, or were given another config.
+    fresh_starts = [app.serving_since for name, app in records.items() if name in apps or not apps]
+    fresh_starts += [each.at for each in owner.history.edits if records and "serve" in each.parts]
+    earliest = max([earliest, *(at for at in fresh_starts if at and at <= since)])
+    return Symptom(concern, since, min(earliest, since - CLOCK_SLACK / 5), pods=pods, apps=apps, error=error)
+
+
+def _error_in(claim: Claim) -> str:
+    return claim.output or claim.text.partition(": ")[2]
+
+
+def _quote_in(claims: Sequence[Claim]) -> Claim | None:
+    """The claim that quotes the most telling error."""
+    quotes = [each for each in claims if each.output or names_a_fault(_error_in(each))]
+    return next((each for each in quotes if names_a_fault(_error_in(each))), next(iter(quotes), None))
+
+
+def _is_news(anomaly: Anomaly, finding: Finding) -> bool:
+    """Whether the finding does not say so already."""
+    error, claim = innermost_error(anomaly.error), anomaly.claim
+    said = "\n".join(f"{each.text}\n{each.output}" for each in finding.cause)
+    if error and error.inner[0][:100] in said:
+        return False
+    if anomaly.container and not error and f" {anomaly.container} " in finding.summary:
+        return False
+    cited = any(claim.at and each.at == claim.at and {*each.evidence} & {*claim.evidence} for each in finding.cause)
+    return not cited and claim.text not in said
+
+
+def _with_reading(
+    owner: OwnerContext, cluster: ClusterContext | None, finding: Finding, quote: Claim, symptom: Symptom
+) -> Finding:
+    ended = [each.group for each in cluster.history.terminations if each.pod.name in symptom.pods] if cluster else []
+    group = ended[-1] if len(set(ended)) == 1 and symptom.concern is Concern.PODS else ""
+    app = next(iter(symptom.apps)) if len(symptom.apps) == 1 else ""
+    reading = read_error(owner.obj, _error_in(quote), pod=group, app=app)
+    said = " ".join(each.text for each in finding.cause)
+    if not (claims := reading.claims()) or claims[0].text in said:
+        return finding
+    after = finding.cause.index(quote) + 1
+    claim = quote.model_copy(update={"text": claims[0].text, "seen": False, "output": "", "at": None})
+    cause = (*finding.cause[:after], claim, *finding.cause[after:])
+    return replace(finding, cause=cause, remedy=_first(reading.remedy, finding))
+
+
+def _with_chain(owner: OwnerContext, finding: Finding, chain: list[Anomaly]) -> Finding:
+    if not chain:
+        return finding
+    claim, remedy = _explained(owner, chain[0])
+    link = inferred("The error that follows names it, so that is the likely cause.")
+    cause = (claim, *(each.claim for each in chain[1:]), link, *finding.cause)
+    return replace(finding, cause=cause, remedy=_first(remedy, finding))
+
+
+def _with_suspects(owner: OwnerContext, finding: Finding, suspects: list[Anomaly], *, leads: bool) -> Finding:
+    """`leads` says that nothing better than the first suspect is known."""
+    claims = tuple(_explained(owner, each)[0] if not index else each.claim for index, each in enumerate(suspects))
+    before = owner.open_incidents.get(finding.kind.key(owner.obj.uid, finding.detail))
+    if finding.blame and before and len(before.suspects) > len(claims):
+        # A failed job's cluster is soon deleted, and with it what was known of its pods.
+        claims = before.suspects
+    sure_enough = suspects and (suspects[0].weight >= Weight.FAULT or finding.kind.name in _UNSURE)
+    if leads and sure_enough and (remedy := _explained(owner, suspects[0])[1]):
+        finding = replace(finding, remedy=_first(f"For the first suspect: {remedy[0].lower()}{remedy[1:]}", finding))
+    return replace(finding, suspects=(*finding.suspects, *claims))
+
+
+def _explained(owner: OwnerContext, anomaly: Anomaly) -> tuple[Claim, str]:
+    """Its claim with what its error means, and its remedy."""
+    reading = Reading(None, (), named=False)
+    if anomaly.error:
+        reading = read_error(owner.obj, anomaly.error, pod=anomaly.group, app=anomaly.app)
+    claim = anomaly.claim
+    for meaning in reading.claims():
+        claim = claim.model_copy(update={"text": f"{claim.text.rstrip('.')}. {meaning.text}", "seen": False})
+    return claim, anomaly.remedy or reading.remedy
+
+
+def _first(remedy: str, finding: Finding) -> str:
+    """A job that will be retried needs no step yet."""
+    return f"{remedy} {finding.remedy}".strip() if finding.severity != "info" else finding.remedy
