@@ -10,9 +10,9 @@ from rayledger_core.diagnosis.context import CausalRole, Outage, OwnerContext
 from rayledger_core.diagnosis.findings import Finding, Findings, Inconclusive
 from rayledger_core.diagnosis.kinds import OWNER_RULES
 from rayledger_core.diagnosis.provenance import credit_status, not_allowed
+from rayledger_core.diagnosis.reasoning.deepening import deepened
 from rayledger_core.diagnosis.request_causes import explanation_of, follows_past_outage, is_part_of, merged
 from rayledger_core.diagnosis.request_impact import SYMPTOMS
-from rayledger_core.diagnosis.reasoning.deepening import deepened
 from rayledger_core.diagnosis.rules.nodes import NODE_LOST, node_behind_outage
 from rayledger_core.diagnosis.rules.regression import SERVE_REGRESSED, unexplained_outage
 from rayledger_core.diagnosis.rules.unexplained import unexplained_trouble

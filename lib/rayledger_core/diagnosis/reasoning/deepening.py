@@ -45,13 +45,13 @@ def deepened(owner: OwnerContext, finding: Finding) -> Finding:
     symptom = _symptom(owner, cluster, finding, _error_in(quote) if quote else "")
     failure = owner.history.job_failure
     found = walk(symptom, anomalies_of(owner, cluster, failure.cluster if failure else ""))
-    explained = names_a_fault(symptom.error) and not reports_a_loss(symptom.error)
+    explained = finding.error_read or (names_a_fault(symptom.error) and not reports_a_loss(symptom.error))
     chain = [] if explained else [each for each in found.chain if _is_news(each, finding)]
     # Beside an error that speaks for itself, only faults and edits are worth reading.
     least = Weight.REACTION if kind in _UNSURE else Weight.FAULT if explained else Weight.CIRCUMSTANCE
     suspects = [each for each in found.suspects if each.weight >= least or (each.remedy and each.claim.at)]
     suspects = [each for each in suspects if _is_news(each, finding)][:MAX_SUSPECTS]
-    if quote and kind != "WorkerCannotJoin":
+    if quote and not finding.error_read:
         finding = _with_reading(owner, cluster, finding, quote, symptom)
     return _with_suspects(owner, _with_chain(owner, finding, chain), suspects, leads=not (explained or chain))
 
@@ -80,7 +80,7 @@ def _symptom(owner: OwnerContext, cluster: ClusterContext | None, finding: Findi
         up = cluster.head_up_since if groups and HEAD not in groups else None
         return Symptom(concern, since, max(earliest, up or earliest), pods=pods, groups=groups, error=error)
     records = cluster.history.apps if cluster and concern & Concern.SERVE else {}
-    apps = frozenset(name for name in records if f'"{name}"' in finding.summary)
+    apps = frozenset(name for name in records if name in finding.apps or f'"{name}"' in finding.summary)
     # The apps had got over whatever came before they last began to serve, or were given another config.
     fresh_starts = [app.serving_since for name, app in records.items() if name in apps or not apps]
     fresh_starts += [each.at for each in owner.history.edits if records and "serve" in each.parts]
@@ -161,4 +161,5 @@ def _explained(owner: OwnerContext, anomaly: Anomaly) -> tuple[Claim, str]:
 
 def _first(remedy: str, finding: Finding) -> str:
     """A job that will be retried needs no step yet."""
-    return f"{remedy} {finding.remedy}".strip() if finding.severity != "info" else finding.remedy
+    needless = finding.severity == "info" or remedy in finding.remedy
+    return finding.remedy if needless else f"{remedy} {finding.remedy}"

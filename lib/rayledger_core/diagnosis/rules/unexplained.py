@@ -11,6 +11,7 @@ from rayledger_core.diagnosis.anomalies import Concern, Symptom, Weight
 from rayledger_core.diagnosis.claims import seen
 from rayledger_core.diagnosis.context import ClusterContext, OwnerContext, changed_at, running_since
 from rayledger_core.diagnosis.findings import Finding, IncidentKind, Inconclusive
+from rayledger_core.diagnosis.progress import DEPLOY_SECONDS, STUCK_SECONDS, startup_of
 from rayledger_core.diagnosis.reasoning.in_ray import absent_from_ray
 from rayledger_core.diagnosis.reasoning.walk import anomalies_of, walk
 from rayledger_core.diagnosis.termination_impact import independent_terminations, series_of
@@ -27,10 +28,6 @@ SUSPICIOUS_SECONDS = 45
 """After this long, a wait counts as stuck if a fault is seen that could account for it."""
 SHORT_STEP_SECONDS = 90
 """For a step that takes seconds when all is well."""
-LONG_STEP_SECONDS = 600
-"""For a step that may pull an image or load a model."""
-UPDATE_SECONDS = 1800
-"""For an update of an app that has served."""
 QUIET_SECONDS = 300
 """For how long a crash keeps the incident open."""
 JOB_END_SECONDS = 20
@@ -96,7 +93,7 @@ def _is_recent(owner: OwnerContext, at: datetime) -> bool:
 
 def _is_overdue(owner: OwnerContext, cluster: ClusterContext | None, trouble: _Trouble) -> bool:
     # A rollout that is only slow has a deadline of its own.
-    slow_rollout = owner.rolling_out and cluster and not cluster.active and trouble.patience >= LONG_STEP_SECONDS
+    slow_rollout = owner.rolling_out and cluster and not cluster.active and trouble.patience >= STUCK_SECONDS
     if not trouble.patience or (not slow_rollout and owner.timer.passed(trouble.since, trouble.patience)):
         return True
     if not owner.timer.passed(trouble.since, SUSPICIOUS_SECONDS):
@@ -112,12 +109,23 @@ def _is_overdue(owner: OwnerContext, cluster: ClusterContext | None, trouble: _T
 
 def _without_cluster(owner: OwnerContext) -> Iterator[_Trouble]:
     if owner.job and owner.job.spec.selected_cluster:
-        yield from _of_job(owner, owner.obj.created, LONG_STEP_SECONDS)
+        yield from _of_job(owner, owner.obj.created, STUCK_SECONDS)
     elif not (owner.all_clusters or owner.active_name) and owner.job_stage in ("", "Initializing"):
         yield _Trouble("it has no cluster", _last_change(owner, owner.obj), Concern.PODS, SHORT_STEP_SECONDS)
 
 
 def _of_cluster(cluster: ClusterContext) -> Iterator[_Trouble]:
+    yield from _of_parts(cluster)
+    yield from _of_startup(cluster.owner)
+
+
+def _of_startup(owner: OwnerContext) -> Iterator[_Trouble]:
+    """Whatever `Health` calls stuck has an incident."""
+    if (startup := startup_of(owner)) and startup.is_stuck(owner):
+        yield _Trouble(f"it still waits for {startup.waits_for}", startup.since, Concern.ANY)
+
+
+def _of_parts(cluster: ClusterContext) -> Iterator[_Trouble]:
     yield from _of_crashes(cluster)
     yield from _of_head(cluster)
     yield from _of_conditions(cluster.obj)
@@ -152,7 +160,7 @@ def _of_head(cluster: ClusterContext) -> Iterator[_Trouble]:
         started = running_since(head)
         since = max(started, changed_at(head, "Ready")) if started else max(head.created, changed_at(head, "Ready"))
         what = f"head {head.name} {'runs, but is not ready' if started else 'has not started'}"
-        yield _Trouble(what, since, Concern.PODS, SHORT_STEP_SECONDS if started else LONG_STEP_SECONDS, (head.ref,))
+        yield _Trouble(what, since, Concern.PODS, SHORT_STEP_SECONDS if started else STUCK_SECONDS, (head.ref,))
 
 
 def _of_workers(cluster: ClusterContext, up: datetime) -> Iterator[_Trouble]:
@@ -163,7 +171,7 @@ def _of_workers(cluster: ClusterContext, up: datetime) -> Iterator[_Trouble]:
         waits_for_replica = cluster.owner.is_service and all(each.ready or each is pod.ray for each in pod.containers)
         if not started:
             since = max(up, pod.created, changed_at(pod, "Ready"))
-            yield _Trouble(f"{name_workers([pod])} has not started", since, Concern.PODS, LONG_STEP_SECONDS, (pod.ref,))
+            yield _Trouble(f"{name_workers([pod])} has not started", since, Concern.PODS, STUCK_SECONDS, (pod.ref,))
         elif pod.name in absent or not (pod.ready or waits_for_replica):
             what = f"{name_workers([pod])} runs, but {'is not in Ray' if pod.name in absent else 'is not ready'}"
             since = max(up, started, changed_at(pod, "Ready"))
@@ -188,24 +196,22 @@ def _last_change(owner: OwnerContext, obj: KubeObject) -> datetime:
 
 def _of_apps(cluster: ClusterContext, up: datetime) -> Iterator[_Trouble]:
     if cluster.serve is None:
-        if not cluster.active and cluster.owner.active is None:
-            yield _Trouble("the service has not begun to serve", up, Concern.APPS, LONG_STEP_SECONDS)
         return
     records = {name: cluster.history.apps[name] for name in cluster.apps if name in cluster.history.apps}
     if waiting := {name: each.changed.at for name, each in records.items() if each.status != "RUNNING"}:
-        patience = UPDATE_SECONDS if any(each.serving_since for each in records.values()) else LONG_STEP_SECONDS
+        patience = DEPLOY_SECONDS if any(each.serving_since for each in records.values()) else STUCK_SECONDS
         what = f"the deployment of {name_apps(sorted(waiting))} has not finished"
         yield _Trouble(what, max(up, min(waiting.values())), Concern.APPS, patience)
     elif records and cluster.all_serving and not cluster.active:
         since = max(each.changed.at for each in records.values())
         what = f"the apps of {cluster.name} run, but it has not been given the traffic"
-        patience = LONG_STEP_SECONDS if cluster.owner.active else SUSPICIOUS_SECONDS
+        patience = STUCK_SECONDS if cluster.owner.active else SUSPICIOUS_SECONDS
         yield _Trouble(what, since, Concern.APPS | Concern.PODS, patience)
     elif not records and not cluster.active:
-        yield _Trouble(f"Ray runs no app on {cluster.name}", up, Concern.APPS, LONG_STEP_SECONDS)
+        yield _Trouble(f"Ray runs no app on {cluster.name}", up, Concern.APPS, STUCK_SECONDS)
     for name, record in records.items():
         if (short := record.under_replicated_since) and not waiting:
-            yield _Trouble(f'app "{name}" has fewer replicas than it wants', short.at, Concern.APPS, LONG_STEP_SECONDS)
+            yield _Trouble(f'app "{name}" has fewer replicas than it wants', short.at, Concern.APPS, STUCK_SECONDS)
 
 
 def _of_job(owner: OwnerContext, ready: datetime, patience: float) -> Iterator[_Trouble]:
@@ -216,7 +222,7 @@ def _of_job(owner: OwnerContext, ready: datetime, patience: float) -> Iterator[_
     if last and last.job_id == job.status.job_id and last.state.status != "PENDING":
         return
     # A job is PENDING while its packages are installed.
-    patience = LONG_STEP_SECONDS if job.status.job_status or last else patience
+    patience = STUCK_SECONDS if job.status.job_status or last else patience
     since = max(ready, job.status.start_time or ready)
     yield _Trouble("the job has not started", since, Concern.WORK | Concern.DASHBOARD, patience)
 
@@ -234,11 +240,9 @@ def _of_work(cluster: ClusterContext) -> Iterator[_Trouble]:
             yield _Trouble(what, at, Concern.WORK)
     if all(map(running_since, cluster.pods)):
         settled = max(filter(None, map(running_since, cluster.pods)))
-        patience = LONG_STEP_SECONDS if cluster.obj.spec.autoscaling else SHORT_STEP_SECONDS
+        patience = STUCK_SECONDS if cluster.obj.spec.autoscaling else SHORT_STEP_SECONDS
         for actors in inspection.pending_actors:
             what = f"actor {actors.item.class_name} waits to be created"
             yield _Trouble(what, max(settled, actors.at), Concern.WORK, patience)
         for group in (each for each in inspection.placement_groups if each.item.state == "PENDING"):
-            yield _Trouble(
-                "a placement group waits to be placed", max(settled, group.at), Concern.WORK, patience
-            )
+            yield _Trouble("a placement group waits to be placed", max(settled, group.at), Concern.WORK, patience)
