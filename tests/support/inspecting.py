@@ -54,7 +54,7 @@ class ReplayedHead:
             world.change(f"chat-a-{role}", lambda pod, node=node: pod["status"].update(podIP=node["node_ip"]))
             if role == "head":
                 self.head_node = node["node_id"]
-        self.inspector = Inspector(self, self._publish, asyncio.Semaphore())
+        self.inspector = Inspector(self, self._publish, asyncio.Semaphore(2))
 
     @property
     def inspection(self):

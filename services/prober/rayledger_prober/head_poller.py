@@ -11,7 +11,7 @@ from rayledger_prober.action_queue import ActionResult, QueuedAction
 from rayledger_prober.collectors.host import CollectorHost
 from rayledger_prober.context import ProberContext
 from rayledger_prober.dashboard import RESTARTED, DashboardClient, HeadReplaced
-from rayledger_prober.inspection.inspector import CLUSTERS_AT_ONCE, Inspector
+from rayledger_prober.inspection.inspector import INSPECTIONS_AT_ONCE, Inspector
 from rayledger_prober.poller import PAUSE_AFTER_ERROR, Poller, PollerManager, report
 from rayledger_prober.shards import Shard
 from rayledger_prober.submission import submit
@@ -125,7 +125,7 @@ class HeadPoller(Poller[HeadProbed]):
 class HeadPollers(PollerManager[HeadPoller]):
     def __init__(self, context: ProberContext, bus: Bus, shard: Shard) -> None:
         super().__init__(context, bus, shard)
-        self._inspection_turns = asyncio.Semaphore(CLUSTERS_AT_ONCE)
+        self._inspection_turns = asyncio.Semaphore(INSPECTIONS_AT_ONCE)
 
     async def update(self, uid: str) -> None:
         self.check_symptoms(uid)
@@ -147,7 +147,7 @@ class HeadPollers(PollerManager[HeadPoller]):
             case _:
                 clusters = [obj] if isinstance(obj, RayCluster) else []
         for poller in filter(None, (self._pollers.get(each.uid) for each in clusters)):
-            poller.inspector.wake.set()
+            poller.inspector.check_symptoms()
 
     async def inspect_now(self, cluster_uid: str) -> None:
         if poller := self._pollers.get(cluster_uid):
@@ -156,4 +156,4 @@ class HeadPollers(PollerManager[HeadPoller]):
     def republish(self) -> None:
         super().republish()
         for poller in self._pollers.values():
-            poller.inspector.republish()
+            poller.inspector.reporter.republish()

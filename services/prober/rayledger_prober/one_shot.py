@@ -55,7 +55,7 @@ async def inspect_once(kube: Kube, settings: Settings, view: View, obj: KubeObje
                 inspector, reading = Inspector(head, keep, asyncio.Semaphore()), await head.read()
                 await inspector.probed(probe.model_copy(update={"serve": reading.probe.serve}), reading.details)
                 await inspector.inspect_now()
-                if inspector.has_unread_logs:
+                if inspector.reporter.unread_ips:
                     await inspector.inspect_now()  # Only a second failure is reported.
 
     async with open_context(kube, settings, view, read_only=True) as context:

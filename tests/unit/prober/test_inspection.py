@@ -1,5 +1,6 @@
 """What an inspection finds in real Ray's replies, what it publishes, and what it keeps to itself."""
 
+import asyncio
 import copy
 import random
 from datetime import UTC, datetime, timedelta
@@ -12,14 +13,16 @@ from rayledger_core.diagnosis.context import OwnerContext
 from rayledger_core.reports.timeline.builder import build_timeline
 from rayledger_core.state import View
 from rayledger_core.state.log_data import without_output
-from rayledger_prober.inspection import inspector
+from rayledger_prober.inspection import inspector, reporter
 from rayledger_prober.transport import NoAnswer
 from rayledger_proto.inspections import ClusterInspected, RayLogsInspected, ServeInspected
 from rayledger_proto.probes import Demand
 from rayledger_proto.requests import AppRequests, DeploymentLoad, RequestPeriod, RequestsProbed
 from rayledger_runtime import clock
+from rayledger_runtime.service import first_of
 from tests.support.canaries import CANARY, marked
 from tests.support.inspecting import VERSIONS, ReplayedHead
+from tests.support.probing import until
 from tests.support.scenes import World
 
 RECORDED_BY = datetime(2026, 12, 30, 7, 2, tzinfo=UTC)
@@ -30,32 +33,34 @@ def clocks(monkeypatch):
     """`seconds` is the inspector's monotonic clock."""
     clocks = SimpleNamespace(seconds=0.0, now=lambda _: RECORDED_BY)
     monkeypatch.setattr(clock, "datetime", clocks)
-    monkeypatch.setattr(inspector, "time", SimpleNamespace(monotonic=lambda: clocks.seconds))
+    for module in (inspector, reporter):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clocks.seconds))
     monkeypatch.setattr(inspector, "URGENT_SECONDS", None)
     return clocks
 
 
 @pytest.fixture
 def run(clocks, monkeypatch):
-    """Runs a head's inspector for so many seconds of its own clock."""
-
-    class Over(Exception):
-        pass
+    """Runs a head's inspector for so many seconds of its own clock, which moves whenever all its tasks wait."""
 
     async def run(head, seconds, meanwhile=None):
-        end = clocks.seconds + seconds
+        end, waiting, tasks = clocks.seconds + seconds, asyncio.Queue(), 1 + head.target.proxy
 
         async def wait(_event, pause):
-            clocks.seconds += max(pause, 0.5)
-            if clocks.seconds >= end:
-                raise Over
-            if meanwhile:
-                await meanwhile()
+            waiting.put_nowait((pause, resume := asyncio.Event()))
+            await resume.wait()
+
+        async def keep_time():
+            while (waits := [await waiting.get() for _ in range(tasks)]) and clocks.seconds < end:
+                clocks.seconds += max(0.5, min(end - clocks.seconds, *(pause for pause, _ in waits)))
+                if meanwhile:
+                    await meanwhile()
+                for _, resume in waits:
+                    resume.set()
 
         monkeypatch.setattr(inspector, "wait_until_set", wait)
         monkeypatch.setattr(inspector, "SHORTEST_TURN", 0)
-        with pytest.raises(Over):
-            await head.inspector.run()
+        await first_of(head.inspector.run(), keep_time())
 
     return run
 
@@ -216,7 +221,20 @@ async def test_usual_errors_are_published_once_and_a_burst_publishes_them_again(
     await run(head, 60)
     requests(head, _500=100)
     await run(head, 4)
-    assert [each.logged_at.minute for each in items(head.inspection.excerpts) if each.process == "replica"][-1] == 29
+    assert [each.logged_at.minute for each in items(head.inspection.excerpts) if each.process == "replica"][-1] == 30
+
+
+async def test_a_list_that_hangs_does_not_hold_a_replicas_exception_back():
+    head = head_of("2.9.3")
+    answer = head.get_json
+
+    async def get_json(route, max_bytes):
+        return await (asyncio.Future() if route.startswith("/api/v0/") else answer(route, max_bytes))
+
+    head.get_json = get_json
+    await head.probe(demands=[Demand(resources={"CPU": 64}, count=1)])
+    await first_of(head.inspector.run(), until(lambda: head.inspection.excerpts, 60))
+    assert "replica" in {each.process for each in items(head.inspection.excerpts)}
 
 
 async def test_a_replaced_replica_is_recorded_and_its_log_is_read(run, clocks):
@@ -293,7 +311,7 @@ async def test_a_runtime_environment_made_in_code_is_never_published():
     env["error"] += f"\ncannot log in with {CANARY}"
     logs["runtime_env_agent.log"] = logs["runtime_env_agent.log"].replace('x.zip"}', 'x.zip", "a": "unforeseen"}')
     logs["runtime_env_agent.log"] += (
-        '2026-12-30 07:00:00,000\tINFO a.py:1 -- Creating runtime env: {"pip": {"packages": ["unforeseen"]}} with timeout'
+        '2026-12-30 07:00:00,000\tINFO a.py:1 -- Creating runtime env: {"pip": ["unforeseen"]} with timeout'
     )
     found = await head.inspect()
     assert [(x.state, x.fields) for x in items(found.runtime_envs)][1:] == [("creating", ("pip",))]
@@ -378,7 +396,7 @@ async def test_what_waited_under_an_earlier_head_does_not_count():
 async def test_the_timeline_tells_each_thing_once():
     head = head_of("2.9.3")
     await head.inspect()
-    head.inspector.republish()
+    head.inspector.reporter.republish()
     await head.inspect()
     lines = [each.text for each in build_timeline(head.world.events) if each.origin == "ray"]
     for words in ("Actor BadInit on chat-a-head died", "Task boom", "Placement group gang waits, and needs 4 x 1 GPU"):

@@ -1,7 +1,8 @@
 """One inspection of one cluster: what is fetched for which symptoms, and in which order."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any
 
 from rayledger_prober.dashboard import DashboardClient
@@ -10,30 +11,53 @@ from rayledger_prober.inspection.fields import Fields
 from rayledger_prober.inspection.log_files import LogFile, Node, read_files
 from rayledger_prober.inspection.queries import Queries
 from rayledger_prober.inspection.ray_logs import MAX_WORKER_NODES, NodeLogs, RayLogs, excerpts_of
+from rayledger_prober.inspection.reporter import Reporter
 from rayledger_prober.inspection.state import SOURCES, RayState
 from rayledger_prober.inspection.symptoms import Need, Symptom
 from rayledger_prober.parsing import identifier
-from rayledger_proto.inspections import LogExcerpt, ServeInspected, UnreadLog
+from rayledger_proto.inspections import ServeInspected
 from rayledger_runtime.clock import now
 
 FAILURES = ("dead_actors", "failed_tasks")
 
-StateFound = Callable[[dict[str, Any], dict[str, str], set[str]], Awaitable[None]]
-"""Takes fields of `ClusterInspected`, the reasons for those that could not be fetched, and those that are partial."""
-LogsFound = Callable[[tuple[LogExcerpt, ...], tuple[UnreadLog, ...] | None], Awaitable[None]]
-"""Takes new excerpts, and the nodes whose logs could not be read if that was looked into."""
+
+@dataclass(frozen=True)
+class Known:
+    """What the prober knows of a cluster before it asks."""
+
+    ray_version: str
+    pods: dict[str, str]
+    """Names by address, with those of pods that have gone."""
+    serve: ServeInspected | None
+    present: set[Symptom]
+    changed: set[Symptom]
+    """The symptoms that came, went or happened since the last inspection."""
+
+    def details(self, *names: str) -> set[object]:
+        return {each.detail for each in self.present | self.changed if each.name in names}
+
+    @property
+    def surplus(self) -> set[str]:
+        return {str(each.detail) for each in self.present if each.need is Need.NODE_HOLDERS}
+
+    @property
+    def needs_everything(self) -> bool:
+        return any(each.need is Need.EVERYTHING for each in self.present | self.changed)
+
+    @property
+    def wants_repeats(self) -> bool:
+        """Whether an error that is logged again is news. A service's usual errors are not."""
+        return any(each.need is Need.EVERYTHING for each in self.changed) or bool(self.details("incident"))
 
 
 class Inspection:
-    """It hands over each part as soon as it has it, so that a slow list never holds a replica's exception back."""
+    """It reports each part as soon as it has it, since the cluster may be gone before the rest."""
 
-    def __init__(
-        self, head: DashboardClient, pods: dict[str, str], logs: RayLogs, on_state: StateFound, on_logs: LogsFound
-    ) -> None:
-        self._head, self._logs, self._on_state, self._on_logs = head, logs, on_state, on_logs
+    def __init__(self, head: DashboardClient, known: Known, logs: RayLogs, reporter: Reporter) -> None:
+        self._head, self._known, self._logs, self._reporter = head, known, logs, reporter
         self._queries = Queries(head)
         self._state = RayState(self._queries)
-        self._fields = Fields(head.masker, pods)
+        self._fields = Fields(head.masker, known.pods)
         self._agent_logs: dict[str, str] = {}
 
     async def find_trouble(self) -> set[tuple[str, str]]:
@@ -50,60 +74,62 @@ class Inspection:
             *((each.name, each.state) for each in tasks if each.state != "PENDING_ARGS_AVAIL"),
         }
 
-    async def run(
-        self, symptoms: Collection[Symptom], serve: ServeInspected | None, ray_version: str, *, repeats: bool
-    ) -> None:
-        needs, state = {each.need for each in symptoms}, self._state
-        await asyncio.gather(state.fetch(routes.NODES), state.fetch_report())
+    async def read_serve_logs(self) -> None:
+        objects = self._head.context.view.objects
+        cluster = objects.get(self._head.target.cluster.uid)
+        running = {pod.ip for pod in (objects.pods(cluster) if cluster else ()) if pod.ray and pod.ray.running_since}
+        if files := self._logs.serve_logs(self._known.serve, self._known.details("exceptions"), running):
+            if self._logs.utc_offset is None:
+                await self._fetch_report()
+            await self._read_logs(files)
+
+    async def read_cluster(self) -> None:
+        state, surplus = self._state, self._known.surplus
+        await asyncio.gather(state.fetch(routes.NODES), self._fetch_report())
         self._fields.node_ips.update(state.node_ips)
-        if (offset := state.report.utc_offset(now())) is not None:
+        if self._known.needs_everything:
+            await self._read_failures()
+        if surplus or self._known.details("demand"):
+            await state.fetch_usages(surplus, self._fields)
+        if self._known.needs_everything:
+            await self._report(SOURCES.keys() - FAILURES)
+        elif state.read("node_holders", self._fields, now(), surplus, {}):
+            await self._report(("node_holders", "capacity"))
+        else:
+            await self._report(("node_holders",))
+
+    async def _read_failures(self) -> None:
+        state, nodes, listed = self._state, self._live_nodes(), NodeLogs(self._queries, self._fields)
+        files, _ = await asyncio.gather(listed.of_processes(nodes[: 1 + MAX_WORKER_NODES]), state.fetch_everything())
+        state.teach(self._head.masker)
+        await self._report(FAILURES)
+        await self._read_logs([*await listed.of_crashes(state.rows(routes.CRASHED_WORKERS), nodes), *files], listed)
+
+    async def _fetch_report(self) -> None:
+        await self._state.fetch_report()
+        if (offset := self._state.report.utc_offset(now())) is not None:
             self._logs.utc_offset = offset
-        nodes = self._live_nodes(symptoms, serve)
-        surplus = {str(each.detail) for each in symptoms if each.need is Need.NODE_HOLDERS and each.detail}
 
-        async def read_logs(files: list[LogFile], listed: NodeLogs | None = None) -> None:
-            texts = await read_files(self._queries, files, ray_version)
-            self._agent_logs |= {file.node.ip: texts[file] for file in texts if file.process == "runtime-env-agent"}
-            records = self._logs.news(texts, repeats=repeats)
-            excerpts = await self._masked(lambda: excerpts_of(records, self._fields))
-            await self._on_logs(excerpts, listed.unread(set(files) - texts.keys()) if listed else None)
+    async def _read_logs(self, files: list[LogFile], listed: NodeLogs | None = None) -> None:
+        texts = await read_files(self._queries, files, self._known.ray_version)
+        self._agent_logs |= {file.node.ip: texts[file] for file in texts if file.process == "runtime-env-agent"}
+        records = self._logs.news(texts, repeats=self._known.wants_repeats)
+        excerpts = await self._head.masker.masked(self._head.kube, lambda: excerpts_of(records, self._fields))
+        await self._reporter.logs(excerpts, listed.unread(set(files) - texts.keys()) if listed else None)
 
-        if needs - {Need.NODE_HOLDERS}:
-            failing = {each.detail for each in symptoms if each.name == "exceptions"}
-            await read_logs(self._logs.serve_logs(serve, failing, nodes or _nodes_of(serve)))
-        if Need.EVERYTHING in needs:
-            files = NodeLogs(self._queries, self._fields)
-            processes, _ = await asyncio.gather(
-                files.of_processes(nodes[: 1 + MAX_WORKER_NODES]), state.fetch_everything()
-            )
-            state.teach(self._head.masker)
-            await self._hand_over(FAILURES)
-            await read_logs([*await files.of_crashes(state.rows(routes.CRASHED_WORKERS), nodes), *processes], files)
-            waiting = any(each.name == "demand" for each in symptoms)
-            if surplus or waiting:
-                await state.fetch_usages(surplus, self._fields)
-            await self._hand_over(SOURCES.keys() - FAILURES, surplus)
-        elif Need.NODE_HOLDERS in needs:
-            if surplus:
-                await state.fetch_usages(surplus, self._fields)
-            held = state.read("node_holders", self._fields, now(), surplus, {})
-            await self._hand_over(("node_holders", "capacity") if held else ("node_holders",), surplus)
-
-    async def _hand_over(self, names: Collection[str], surplus: Collection[str] = ()) -> None:
-        unavailable, at = self._state.unavailable(names), now()
+    async def _report(self, names: Collection[str]) -> None:
+        state, unavailable, at = self._state, self._state.unavailable(names), now()
 
         def read() -> dict[str, Any]:
-            known = (name for name in sorted(names) if name not in unavailable)
-            return {name: self._state.read(name, self._fields, at, surplus, self._agent_logs) for name in known}
+            fetched = (name for name in sorted(names) if name not in unavailable)
+            return {name: state.read(name, self._fields, at, self._known.surplus, self._agent_logs) for name in fetched}
 
-        await self._on_state(await self._masked(read), unavailable, self._state.truncated(names))
+        found = await self._head.masker.masked(self._head.kube, read)
+        await self._reporter.state(found, unavailable, state.truncated(names))
 
-    async def _masked(self, read: Callable[[], Any]) -> Any:
-        return await self._head.masker.masked(self._head.kube, read)
-
-    def _live_nodes(self, symptoms: Collection[Symptom], serve: ServeInspected | None) -> list[Node]:
+    def _live_nodes(self) -> list[Node]:
         """The head, then the workers that a symptom points at, then the rest."""
-        named = {each.detail for each in symptoms if each.name in ("unready", "proxy")}
+        serve, named = self._known.serve, self._known.details("unready", "proxy")
         troubled = (each for each in (serve.deployments if serve else ()) if each.status != "HEALTHY")
         named |= {replica.ip for each in troubled for replica in each.replicas}
         ranked = sorted(
@@ -113,8 +139,3 @@ class Inspection:
             for id, ip in [(identifier(row, "node_id"), identifier(row, "node_ip"))]
         )
         return [node for *_, node in ranked]
-
-
-def _nodes_of(serve: ServeInspected | None) -> list[Node]:
-    """For when Ray cannot list its nodes."""
-    return [Node(each.node_id, each.ip) for each in serve.proxies] if serve else []

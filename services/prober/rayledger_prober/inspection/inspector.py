@@ -1,75 +1,73 @@
-"""Runs beside one head's poller: watches for symptoms, inspects the cluster, and publishes what is new."""
+"""Runs beside one head's poller: watches for symptoms, and inspects the cluster when they call for it."""
 
 import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, TypeVar
+from functools import partial
 
 import structlog
 
 from rayledger_core.state import Pod, RayCluster
 from rayledger_prober.dashboard import DashboardClient
 from rayledger_prober.inspection.fields import Fields
-from rayledger_prober.inspection.inspection import Inspection
+from rayledger_prober.inspection.inspection import Inspection, Known
 from rayledger_prober.inspection.ray_logs import RayLogs
+from rayledger_prober.inspection.reporter import Publish, Reporter
 from rayledger_prober.inspection.schedule import Schedule
 from rayledger_prober.inspection.serve import read_serve_details
-from rayledger_prober.inspection.symptoms import Need, Symptom, has_waiting, symptoms_of, unhealthy_proxies
-from rayledger_proto.base import Json, Payload
-from rayledger_proto.inspections import (
-    ClusterInspected,
-    Inspected,
-    LogExcerpt,
-    RayLogsInspected,
-    ServeInspected,
-    UnreadLog,
-)
+from rayledger_prober.inspection.symptoms import Need, Symptom, losses, lost_replicas, symptoms_of, unhealthy_proxies
+from rayledger_proto.base import Json
+from rayledger_proto.inspections import ServeInspected
 from rayledger_proto.probes import HeadProbed
-from rayledger_runtime.bus import TooLarge
 from rayledger_runtime.clock import now
 from rayledger_runtime.errors import UserError
-from rayledger_runtime.service import wait_until_set
+from rayledger_runtime.service import first_of, wait_until_set
 
 log = structlog.get_logger()
 
-E = TypeVar("E", bound=Inspected)
-
-CLUSTERS_AT_ONCE = 8
+INSPECTIONS_AT_ONCE = 8
 SHORTEST_TURN = 0.5
-"""With CLUSTERS_AT_ONCE, this limits a prober to 16 inspections a second."""
+"""With INSPECTIONS_AT_ONCE, this limits a prober to 16 inspections a second."""
 CHECK_SECONDS = 10.0
 """Some symptoms come with time alone."""
 LIGHT_LOOK_SECONDS = 20.0, 120.0
 """On a head that has just started, and at the most."""
 URGENT_SECONDS = 8.0
-SERVE_BYTES_A_SECOND = 5000
 MAX_FORMER_PODS = 200
 _LONG_RUNNING = timedelta(minutes=2)
 _UNANSWERED = ("unreachable", "unauthorized", "proxy-forbidden")
 
 
+@dataclass
+class _Part:
+    """A part of inspecting that keeps its own schedule."""
+
+    read: Callable[[Inspection], Awaitable[None]]
+    needs: tuple[Need, ...]
+    schedule: Schedule = field(default_factory=Schedule)
+    wake: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def among(self, symptoms: set[Symptom]) -> set[Symptom]:
+        return {each for each in symptoms if each.need in self.needs}
+
+
 class Inspector:
-    def __init__(
-        self, head: DashboardClient, publish: Callable[[Payload], Awaitable[object]], turns: asyncio.Semaphore
-    ) -> None:
+    def __init__(self, head: DashboardClient, publish: Publish, turns: asyncio.Semaphore) -> None:
         """`turns` is shared by all the clusters."""
-        self._head, self._view, self._publish, self._turns = head, head.context.view, publish, turns
-        self.wake = asyncio.Event()
-        self._schedule, self._logs = Schedule(), RayLogs()
+        self._head, self._view, self._turns = head, head.context.view, turns
+        self.reporter = Reporter(self._view, head.target, publish)
+        self._logs = RayLogs()
+        self._cluster = _Part(Inspection.read_cluster, (Need.EVERYTHING, Need.NODE_HOLDERS))
+        # Apart, so that a slow list of tasks never holds a replica's exception back.
+        serve_logs = _Part(Inspection.read_serve_logs, (Need.EVERYTHING, Need.SERVE_LOGS))
+        self._parts = [serve_logs, self._cluster] if head.target.proxy else [self._cluster]
         self._probe: HeadProbed | None = None
+        self._serve: ServeInspected | None = None
         self._ray_version = ""
         self._pods: dict[str, str] = {}
-        self._serve: ServeInspected | None = None
-        self._published_serve: ServeInspected | None = None
-        self._serve_due = 0.0
-        self._state: dict[str, Any] = {}
-        self._published_state: dict[str, Any] = {}
-        self._unavailable: dict[str, str] = {}
-        self._partial: tuple[str, ...] = ()
-        self._unread: tuple[UnreadLog, ...] = ()
-        self._last_unread: set[str] = set()
         self._trouble: set[tuple[str, str]] = set()
         self._began = time.monotonic()
         self._light_look_due = self._began + LIGHT_LOOK_SECONDS[0]
@@ -78,72 +76,86 @@ class Inspector:
         self._took_over = bool(started and now() - started > _LONG_RUNNING)
         """Whether another prober may have said that something waits here, which would otherwise stand for ever."""
 
-    @property
-    def has_unread_logs(self) -> bool:
-        return bool(self._last_unread)
-
-    def republish(self) -> None:
-        """For when the history may have been lost."""
-        self._published_serve, self._published_state = None, {}
+    def check_symptoms(self, *happened: Symptom) -> None:
+        """`happened` are those that do not last, and so cannot be seen in the view."""
+        for part in self._parts:
+            part.schedule.add(part.among(set(happened)), time.monotonic())
+            part.wake.set()
 
     async def probed(self, probe: HeadProbed, details: Json) -> None:
         """Takes each of the poller's answers, with Serve's whole reply."""
         before, self._probe = self._probe, probe
         self._ray_version = probe.ray_version or self._ray_version
         if probe.serve is not None:
-            await self._attempt(lambda: self._serve_read(details))
+            await self._attempt(partial(self._serve_read, details))
         if probe != before:
-            self._schedule.add(_losses(before, probe), time.monotonic())
-            self.wake.set()
+            self.check_symptoms(*losses(before, probe))
 
     async def run(self) -> None:
-        while True:
-            self.wake.clear()
-            due = time.monotonic() + CHECK_SECONDS
-            if self._observe():
-                if self._schedule.due_at() <= time.monotonic():
-                    await self._in_turn(self._inspect)
-                elif self._light_look_due <= time.monotonic() and not self._turns.locked():
-                    await self._in_turn(self._look_lightly)
-                due = min(due, self._schedule.due_at())
-            await asyncio.sleep(SHORTEST_TURN)
-            await wait_until_set(self.wake, max(0.0, due - time.monotonic()))
+        await first_of(*map(self._watch, self._parts))
 
     async def inspect_now(self) -> None:
         """For when the cluster may be gone before its turn comes. Returns within URGENT_SECONDS."""
-        self._schedule.add({Symptom("asked")}, time.monotonic())
-        if self._observe() and self._schedule.has_allowance(time.monotonic()):
-            try:
-                async with asyncio.timeout(URGENT_SECONDS):
-                    await self._attempt(self._inspect)
-            except TimeoutError:
-                self._schedule.add({Symptom("asked")}, time.monotonic())
-
-    async def _inspect(self) -> None:
-        began = time.monotonic()
-        present, changed = self._schedule.symptoms, self._schedule.begin(began)
-        # A worker that is no longer surplus must not be reported as held.
-        changed = {each._replace(detail=None) if each.need is Need.NODE_HOLDERS else each for each in changed}
-        # A service's usual errors would otherwise be published again and again.
-        repeats = any(each.need is Need.EVERYTHING for each in changed) or any(
-            each.name == "incident" for each in present
-        )
+        self.check_symptoms(Symptom("asked"))
+        parts = [part for part in self._parts if self._observe(part) and part.schedule.has_allowance(time.monotonic())]
         try:
-            await self._inspection().run(present | changed, self._serve, self._ray_version, repeats=repeats)
-        finally:
-            self._schedule.end(began, time.monotonic())
+            async with asyncio.timeout(URGENT_SECONDS):
+                await asyncio.gather(*(self._attempt(self._begin(part)) for part in parts))
+        except TimeoutError:
+            self.check_symptoms(Symptom("asked"))
 
-    def _observe(self) -> bool:
+    async def _watch(self, part: _Part) -> None:
+        while True:
+            part.wake.clear()
+            due = time.monotonic() + CHECK_SECONDS
+            if self._observe(part):
+                if part.schedule.due_at() <= time.monotonic():
+                    await self._in_turn(lambda: self._begin(part)())
+                elif part is self._cluster and self._light_look_due <= time.monotonic() and not self._turns.locked():
+                    await self._in_turn(self._look_lightly)
+                due = min(due, part.schedule.due_at())
+            await asyncio.sleep(SHORTEST_TURN)
+            await wait_until_set(part.wake, max(0.0, due - time.monotonic()))
+
+    def _observe(self, part: _Part) -> bool:
         """Returns whether the head can be asked."""
         cluster, probe = self._view.objects.get(self._head.target.cluster.uid, RayCluster), self._probe
         if not (cluster and probe and self._ray_version) or probe.failure in _UNANSWERED:
             return False
         symptoms = symptoms_of(self._view, cluster, probe, now()) | unhealthy_proxies(self._serve)
-        if self._last_unread or has_waiting(self._state):
-            # Or the history would never learn that it is over.
+        if part is self._cluster and self.reporter.has_loose_ends:
             symptoms.add(Symptom("waiting"))
-        self._schedule.observe(symptoms, time.monotonic())
+        part.schedule.observe(part.among(symptoms), time.monotonic())
         return True
+
+    def _begin(self, part: _Part) -> Callable[[], Awaitable[None]]:
+        """Takes the part's symptoms at once, so that no other task finds them still due."""
+        began = time.monotonic()
+        inspection = self._inspection(part.schedule.symptoms, part.schedule.begin(began))
+
+        async def inspect() -> None:
+            try:
+                await part.read(inspection)
+            finally:
+                part.schedule.end(began, time.monotonic())
+
+        return inspect
+
+    async def _look_lightly(self) -> None:
+        """Nothing else shows that a job's tasks and actors fail or are stuck. Serve reports its own."""
+        began, (shortest, longest) = time.monotonic(), LIGHT_LOOK_SECONDS
+        self._light_look_due = began + min(max(shortest, (began - self._began) / 4), longest)
+        if self._took_over:
+            self._took_over = False
+            self._cluster.schedule.add({Symptom("took over")}, began)
+        if self._head.target.proxy:
+            self._light_look_due = math.inf
+            return
+        if (found := await self._inspection(set(), set()).find_trouble()) - self._trouble:
+            self.check_symptoms(Symptom("trouble"))
+        self._trouble = found
+        # Ray reads its whole table of tasks to answer, so a large cluster is asked less often.
+        self._light_look_due = max(self._light_look_due, began + 30 * (time.monotonic() - began))
 
     async def _in_turn(self, look: Callable[[], Awaitable[None]]) -> None:
         async with self._turns:
@@ -160,24 +172,9 @@ class Inspector:
             # Evidence is not worth an interruption of the pollers, which also carry out actions.
             log.exception("inspecting failed", cluster=self._head.target.cluster.name)
 
-    async def _look_lightly(self) -> None:
-        """Nothing else shows that a job's tasks and actors fail or are stuck. Serve reports its own."""
-        began, (shortest, longest) = time.monotonic(), LIGHT_LOOK_SECONDS
-        self._light_look_due = began + min(max(shortest, (began - self._began) / 4), longest)
-        if self._took_over:
-            self._took_over = False
-            self._schedule.add({Symptom("took over")}, began)
-        if self._head.target.proxy:
-            self._light_look_due = math.inf
-            return
-        if (found := await self._inspection().find_trouble()) - self._trouble:
-            self._schedule.add({Symptom("trouble")}, began)
-        self._trouble = found
-        # Ray reads its whole table of tasks to answer, so a large cluster is asked less often.
-        self._light_look_due = max(self._light_look_due, began + 30 * (time.monotonic() - began))
-
-    def _inspection(self) -> Inspection:
-        return Inspection(self._head, self._pod_names(), self._logs, self._state_found, self._logs_found)
+    def _inspection(self, present: set[Symptom], changed: set[Symptom]) -> Inspection:
+        known = Known(self._ray_version, self._pod_names(), self._serve, present, changed)
+        return Inspection(self._head, known, self._logs, self.reporter)
 
     def _pod_names(self) -> dict[str, str]:
         """By address. Ray speaks of a pod for a while after it has gone."""
@@ -188,74 +185,10 @@ class Inspector:
         return self._pods
 
     async def _serve_read(self, details: Json) -> None:
-        fields = Fields(self._head.masker, self._pod_names())
-        before, serve = self._serve, self._event(ServeInspected, **read_serve_details(details, fields))
+        found = read_serve_details(details, Fields(self._head.masker, self._pod_names()))
+        before, serve = self._serve, self.reporter.event(ServeInspected, **found)
         self._serve = serve
-        if before and before != serve and (lost := _lost_replicas(before, serve)):
+        if before and before != serve and (lost := lost_replicas(before, serve)):
             self._logs.replicas_lost(before, lost)
-            self._schedule.add({Symptom("replica")}, time.monotonic())
-            self.wake.set()
-        started = serve.controller or serve.deployments or self._published_serve
-        if started and serve != self._published_serve and time.monotonic() >= self._serve_due:
-            self._published_serve = serve
-            self._serve_due = time.monotonic() + len(serve.model_dump_json()) / SERVE_BYTES_A_SECOND
-            await self._send(serve)
-
-    async def _state_found(self, found: dict[str, Any], failed: dict[str, str], truncated: set[str]) -> None:
-        changed = {name: value for name, value in found.items() if value != self._published_state.get(name)}
-        unavailable = {name: why for name, why in self._unavailable.items() if name not in found} | failed
-        # An empty list of failures adds nothing to the history.
-        news = {name: value for name, value in changed.items() if value or not name.startswith(("dead_", "failed_"))}
-        self._state |= found
-        self._published_state |= found
-        partial = tuple(sorted(set(self._partial) - found.keys() | truncated))
-        if news or (unavailable, partial) != (self._unavailable, self._partial):
-            self._unavailable, self._partial = unavailable, partial
-            await self._send(self._event(ClusterInspected, **news, unavailable=unavailable, partial=partial))
-
-    async def _logs_found(self, excerpts: tuple[LogExcerpt, ...], unread: tuple[UnreadLog, ...] | None) -> None:
-        if unread is None:
-            unread = self._unread
-        else:
-            # An agent that is starting, or slow for a moment, fails once.
-            before, self._last_unread = self._last_unread, {each.ip for each in unread}
-            unread = tuple(each for each in unread if each.ip in before)
-        if excerpts or unread != self._unread:
-            self._unread = unread
-            await self._send(self._event(RayLogsInspected, excerpts=excerpts, unread=unread))
-
-    def _event(self, kind: type[E], **found: Any) -> E:
-        target = self._head.target
-        cluster = self._view.objects.get(target.cluster.uid)
-        owner = self._view.objects.owner_chain(cluster)[-1].uid if cluster else ""
-        owner = "" if owner == target.cluster.uid else owner
-        return kind(cluster=target.cluster, owner_uid=owner, head=target.head, restarts=target.restarts, **found)
-
-    async def _send(self, event: Inspected) -> None:
-        try:
-            await self._publish(event)
-        except TooLarge:
-            log.warning("evidence is larger than NATS's max_payload", type=event.event_type, cluster=event.cluster.name)
-
-
-def _losses(before: HeadProbed | None, after: HeadProbed) -> set[Symptom]:
-    """A node that died or a process that was killed, since the last answer."""
-    if before is None:
-        return set()
-    died = before.nodes is not None and any(not node.alive and node not in before.nodes for node in after.nodes or ())
-    killed = any(kill not in before.memory_kills for kill in after.memory_kills)
-    return {Symptom("loss")} if died or killed else set()
-
-
-def _lost_replicas(before: ServeInspected, after: ServeInspected) -> set[str]:
-    """Those that stopped for another reason than scaling."""
-    triggers = {(each.app, each.name): each.trigger for each in after.deployments}
-    staying = {replica.id for each in after.deployments for replica in each.replicas if replica.state != "STOPPING"}
-    return {
-        replica.id
-        for each in before.deployments
-        if not any(word in triggers.get((each.app, each.name), "DELETING") for word in ("SCAL", "DELETING"))
-        or each.trigger == triggers.get((each.app, each.name))
-        for replica in each.replicas
-        if replica.state != "STOPPING" and replica.id not in staying and not after.partial
-    }
+            self.check_symptoms(Symptom("replica"))
+        await self.reporter.serve(serve)

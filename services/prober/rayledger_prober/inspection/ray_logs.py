@@ -29,7 +29,7 @@ MAX_REMEMBERED = 1000
 
 class RayLogs:
     def __init__(self) -> None:
-        self.utc_offset = timedelta(0)
+        self.utc_offset: timedelta | None = None
         self._published = LRUCache[tuple[object, ...], datetime | None](MAX_REMEMBERED)
         self._lost: deque[LogFile] = deque(maxlen=MAX_LOST_REPLICAS)
 
@@ -37,8 +37,8 @@ class RayLogs:
         """Serve no longer lists them, so `serve` is the state from before."""
         self._lost.extend(file for id, _, file in _replica_logs(serve) if id in ids)
 
-    def serve_logs(self, serve: ServeInspected | None, failing: Collection[object], nodes: list[Node]) -> list[LogFile]:
-        """`failing` has the app and name of the deployments that raise. Each deployment gets its turn."""
+    def serve_logs(self, serve: ServeInspected | None, failing: Collection[object], ips: set[str]) -> list[LogFile]:
+        """On the pods at `ips`. `failing` has the app and name of the deployments that raise. Each gets its turn."""
         if serve is None:
             return []
         ranked = sorted(
@@ -48,13 +48,13 @@ class RayLogs:
         files = [*(file for *_, file in ranked[:MAX_REPLICAS]), *self._lost, *list(proxies)[:MAX_PROXIES]]
         if own := serve.controller:
             files.insert(0, LogFile(Node(own.node_id, own.ip), "serve-controller", own.log_file))
-        return [file for file in dict.fromkeys(files) if file.node in nodes]
+        return [file for file in dict.fromkeys(files) if file.node.ip in ips]
 
     def news(self, texts: dict[LogFile, str], *, repeats: bool) -> list[tuple[LogFile, LogRecord]]:
         """The records not yet published, errors first if they are many. With `repeats`, also those logged again."""
         found: dict[tuple[object, ...], tuple[LogFile, LogRecord]] = {}
         for file, text in texts.items():
-            for record in notable_records(text, self.utc_offset):
+            for record in notable_records(text, self.utc_offset or timedelta(0)):
                 key = _key(file, record)
                 if key not in found or _is_later(record, found[key][1].logged_at):
                     found[key] = file, record

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rayledger_core.kube import nested
 from rayledger_core.ray.requests import figures_of
@@ -52,10 +52,27 @@ def unhealthy_proxies(serve: ServeInspected | None) -> set[Symptom]:
     return {Symptom("proxy", each.ip) for each in (serve.proxies if serve else ()) if each.status == "UNHEALTHY"}
 
 
-def has_waiting(found: dict[str, Any]) -> bool:
-    """Whether these fields of `ClusterInspected` say that something has yet to be placed or set up."""
-    states = {each.state for name in ("placement_groups", "runtime_envs") for each in found.get(name, ())}
-    return bool(found.get("pending_actors") or found.get("pending_tasks") or states - {"CREATED", "failed"})
+def losses(before: HeadProbed | None, after: HeadProbed) -> set[Symptom]:
+    """A node that died or a process that was killed, since the last answer."""
+    if before is None:
+        return set()
+    died = before.nodes is not None and any(not node.alive and node not in before.nodes for node in after.nodes or ())
+    killed = any(kill not in before.memory_kills for kill in after.memory_kills)
+    return {Symptom("loss")} if died or killed else set()
+
+
+def lost_replicas(before: ServeInspected, after: ServeInspected) -> set[str]:
+    """Those that stopped for another reason than scaling."""
+    triggers = {(each.app, each.name): each.trigger for each in after.deployments}
+    staying = {replica.id for each in after.deployments for replica in each.replicas if replica.state != "STOPPING"}
+    return {
+        replica.id
+        for each in before.deployments
+        if not any(word in triggers.get((each.app, each.name), "DELETING") for word in ("SCAL", "DELETING"))
+        or each.trigger == triggers.get((each.app, each.name))
+        for replica in each.replicas
+        if replica.state != "STOPPING" and replica.id not in staying and not after.partial
+    }
 
 
 def _of_head(probe: HeadProbed) -> Iterator[Symptom]:
