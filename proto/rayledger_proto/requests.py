@@ -32,6 +32,8 @@ class DeploymentLoad(Model):
     """In a replica at the end of the period."""
     errors: int = 0
     """How many raised an exception during the period."""
+    handled: int = 0
+    """How many succeeded during the period. Only for an application that has been called only through handles."""
 
 
 class RequestPeriod(Model):

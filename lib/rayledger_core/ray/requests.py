@@ -157,6 +157,12 @@ def figures_of(periods: Iterable[RequestPeriod], apps: Collection[str] | None = 
     return Figures.of(row for row in rows if (row.app if apps is None else row.app in apps))
 
 
+def has_answers(period: RequestPeriod, app: str) -> bool:
+    """Whether the application's own code finished a request, well or badly."""
+    answers = figures_of([period], (app,)).count(Outcome.SUCCEEDED, Outcome.CLIENT_ERROR, Outcome.SERVER_ERROR)
+    return bool(answers) or any(load.handled for load in period.deployments if load.app == app)
+
+
 def is_idle(period: RequestPeriod) -> bool:
     return not (period.apps or period.open or period.lost)
 
@@ -164,16 +170,18 @@ def is_idle(period: RequestPeriod) -> bool:
 def merged(periods: Sequence[RequestPeriod]) -> RequestPeriod:
     """Consecutive periods of one cluster as one: the sum of their counts, and the gauges of the last."""
     rows: dict[tuple[str, Protocol], list[AppRequests]] = {}
-    errors: Counter[tuple[str, str]] = Counter()
+    counts: dict[tuple[str, str], Counter[str]] = {}
     for period in periods:
         for row in period.apps:
             rows.setdefault((row.app, row.protocol), []).append(row)
-        errors.update({(each.app, each.deployment): each.errors for each in period.deployments if each.errors})
+        for each in period.deployments:
+            if each.errors or each.handled:
+                counts.setdefault((each.app, each.deployment), Counter()).update(errors=each.errors, handled=each.handled)
     last = periods[-1]
     loads = {(each.app, each.deployment): each for each in last.deployments}
-    for (app, name), count in errors.items():
+    for (app, name), count in counts.items():
         load = loads.get((app, name)) or DeploymentLoad(app=app, deployment=name)
-        loads[app, name] = load.model_copy(update={"errors": count})
+        loads[app, name] = load.model_copy(update=count)
     return RequestPeriod(
         since=periods[0].since,
         until=last.until,

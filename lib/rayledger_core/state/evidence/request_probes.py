@@ -27,7 +27,9 @@ class RequestProbes(EvidenceSource[RequestsProbed]):
         if service := state.objects.parent(cluster, RayService) if cluster else None:
             own = history.for_update(service.uid)
             new = RequestRecord(**dict(when), cluster=payload.cluster.name, period=payload.period)
-            kept = [each for each in own.requests if when.at - each.at < KEPT_FOR]
+            # Failures must not come to look usual while an incident is open about them.
+            keep_all = service.uid in history.incidents
+            kept = [each for each in own.requests if keep_all or when.at - each.at < KEPT_FOR]
             own.requests = _shortened([*kept, new])
 
     def outline_log_data(self, payload: RequestsProbed) -> RequestsProbed:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from math import log
 
-from rayledger_core.ray.requests import Figures, Outcome
+from rayledger_core.ray.requests import Outcome, figures_of, has_answers
+from rayledger_proto.requests import RequestPeriod
 
 SAMPLES_COMPARED = 40
 SURPRISE = 13.0
@@ -71,25 +72,26 @@ def _likelihood(hits: int, total: int) -> float:
 class StallWatch:
     """Watches for requests that wait while none is answered, for longer than the application usually takes."""
 
-    def __init__(self, now: datetime) -> None:
-        self._since = now
+    def __init__(self, app: str, now: datetime) -> None:
+        self._app, self._since = app, now
         self._usual_seconds = 0.0
         self._waiting = 0
         """How many waited when this stall was last reported, or zero if there is none."""
 
-    def add(self, until: datetime, figures: Figures, waiting: int) -> datetime | None:
+    @property
+    def stalled(self) -> bool:
+        return self._waiting > 0
+
+    def add(self, sample: RequestPeriod) -> datetime | None:
         """Since when things have been different, if a stall has begun, doubled or ended."""
+        figures, loads = figures_of([sample], (self._app,)), sample.deployments if sample.open else ()
+        waiting = max((load.queued + load.running for load in loads if load.app == self._app), default=0)
         if figures.succeeded:
             self._usual_seconds = max(figures.mean_seconds(Outcome.SUCCEEDED), 0.99 * self._usual_seconds)
-        if (
-            figures.succeeded
-            or figures.client_errors
-            or figures.errors > figures.count(Outcome.UNAVAILABLE)
-            or not waiting
-        ):
-            stalled, self._since, self._waiting = self._waiting, until, 0
-            return until if stalled else None
-        overdue = (until - self._since).total_seconds() >= max(SHORTEST_STALL, 2 * self._usual_seconds)
+        if not waiting or has_answers(sample, self._app):
+            stalled, self._since, self._waiting = self._waiting, sample.until, 0
+            return sample.since if stalled else None
+        overdue = (sample.until - self._since).total_seconds() >= max(SHORTEST_STALL, 2 * self._usual_seconds)
         if not overdue or waiting < max(2 * self._waiting, 2):
             return None
         self._waiting = waiting

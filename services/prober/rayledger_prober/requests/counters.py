@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 from rayledger_core.ray.requests import Figures, Outcome, as_row, outcome_of
-from rayledger_prober.requests.exposition import GAUGES, MAX_SERIES, Key, Series
+from rayledger_prober.requests.exposition import GAUGES, MAX_SERIES, OF_DEPLOYMENTS, Key, Series
 from rayledger_proto.requests import DeploymentLoad, Protocol, RequestPeriod
 
 GAUGE_HELD = timedelta(seconds=20)
@@ -54,15 +54,19 @@ class Periods:
 
     def __init__(self) -> None:
         self._apps = {""}
+        self._proxied: set[str] = set()
 
     def of(self, values: Counter[Key], since: datetime, until: datetime) -> RequestPeriod:
         rows: defaultdict[tuple[str, Protocol], Figures] = defaultdict(Figures)
         loads: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         open_now: dict[Protocol, int] = {}
+        self._proxied.update(self._name(key.app) for key, _ in values.most_common() if key.measure == "count")
         for key, value in values.most_common():
             if key.measure == "open":
                 open_now[key.protocol] = value
-            elif key.measure in ("queued", "running", "errors"):
+            elif key.measure == "handled" and self._name(key.app) in self._proxied:
+                continue
+            elif key.measure in OF_DEPLOYMENTS:
                 loads[self._name(key.app), key.deployment][key.measure] += value
             else:
                 _add(rows[self._name(key.app), key.protocol], key, value)

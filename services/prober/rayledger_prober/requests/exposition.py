@@ -10,8 +10,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from rayledger_prober.transport import NoAnswer
 from rayledger_proto.requests import Protocol
 
-Measure = Literal["count", "milliseconds", "bucket", "open", "queued", "running", "errors"]
+Measure = Literal["count", "milliseconds", "bucket", "open", "queued", "running", "errors", "handled"]
 GAUGES: tuple[Measure, ...] = ("open", "queued", "running")
+OF_DEPLOYMENTS: tuple[Measure, ...] = ("queued", "running", "errors", "handled")
 
 MAX_SERIES = 20_000
 MAX_LINE_BYTES = 4096
@@ -32,6 +33,8 @@ _METRICS: dict[str, tuple[Measure, Protocol]] = {
     "replica_processing_queries": ("running", "http"),
     "deployment_error_counter_total": ("errors", "http"),
     "deployment_error_counter": ("errors", "http"),
+    "deployment_request_counter_total": ("handled", "http"),
+    "deployment_request_counter": ("handled", "http"),
 }
 # A leading newline, unlike `^`, lets the search skip ahead.
 _LINE = re.compile(rf"\nray_serve_({'|'.join(_METRICS)})(\{{[^\n]*\}}) (\S+)".encode())
@@ -95,7 +98,7 @@ def _key(measure: Measure, protocol: Protocol, labels: dict[str, str]) -> Key | 
         return Key(measure, protocol)
     if labels.get("exception_type") == "CancelledError":
         return None  # The caller left.
-    if measure in ("queued", "running", "errors"):
+    if measure in OF_DEPLOYMENTS:
         return Key(measure, app=app, deployment=labels.get("deployment", "")[:MAX_NAME_LENGTH])
     status = labels.get("status_code", "").removeprefix("StatusCode.")
     status = _RENAMED.get(status, status)

@@ -117,30 +117,24 @@ class Summarizer:
         queued = sum(load.queued for load in sample.deployments)
         longest = self._longest_queue * 0.5 ** ((sample.until - sample.since) / timedelta(hours=6))
         if queued >= max(SHORTEST_QUEUE, 2 * longest):
-            self._longest_queue, self._changed_at = queued, sample.since
+            self._longest_queue = queued
             return sample.since
         self._longest_queue = longest
         return None
 
     def _app_changes(self, sample: RequestPeriod) -> list[datetime | None]:
         changes: list[datetime | None] = []
-        loads = sample.deployments if sample.open else ()
-        for app in {each.app for each in sample.apps} | {each.app for each in loads} | self._stalls.keys():
-            figures = figures_of([sample], (app,))
-            waiting = max((load.queued + load.running for load in loads if load.app == app), default=0)
-            slow = sum(count for bound, count in figures.latency.items() if float(bound) > SLOW_MILLISECONDS)
+        for app in {each.app for each in sample.apps} | {each.app for each in sample.deployments} | self._stalls.keys():
             # Each application starts with a clean record, so that one that fails from its first request is a change.
             if app not in self._stalls:
-                self._stalls[app] = StallWatch(sample.since)
+                self._stalls[app] = StallWatch(app, sample.since)
                 self._shares[app, "failed"].add(sample.since, 0, 10)
-            trouble = (
-                self._shares[app, "failed"].add(sample.since, figures.failed, figures.total),
-                self._stalls[app].add(sample.until, figures, waiting),
-            )
-            if any(trouble):
+            figures, stall = figures_of([sample], (app,)), self._stalls[app]
+            slow = sum(count for bound, count in figures.latency.items() if float(bound) > SLOW_MILLISECONDS)
+            failing, was_stalled = self._shares[app, "failed"].add(sample.since, figures.failed, figures.total), stall.stalled
+            changes += failing, stall.add(sample), self._shares[app, "slow"].add(sample.since, slow, figures.latency.total())
+            if failing or stall.stalled != was_stalled:
                 self._changed_at = sample.since
-            changes += trouble
-            changes.append(self._shares[app, "slow"].add(sample.since, slow, figures.latency.total()))
         unrouted = figures_of([sample], ("",)).total
         changes.append(self._shares["", "unrouted"].add(sample.since, unrouted, unrouted + figures_of([sample]).total))
         return changes
