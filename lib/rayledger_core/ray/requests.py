@@ -176,7 +176,9 @@ def merged(periods: Sequence[RequestPeriod]) -> RequestPeriod:
             rows.setdefault((row.app, row.protocol), []).append(row)
         for each in period.deployments:
             if each.errors or each.handled:
-                counts.setdefault((each.app, each.deployment), Counter()).update(errors=each.errors, handled=each.handled)
+                counts.setdefault((each.app, each.deployment), Counter()).update(
+                    errors=each.errors, handled=each.handled
+                )
     last = periods[-1]
     loads = {(each.app, each.deployment): each for each in last.deployments}
     for (app, name), count in counts.items():

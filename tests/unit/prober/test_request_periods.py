@@ -20,7 +20,7 @@ CLUSTER = Ref(kind="RayCluster", namespace="machine-learning", name="recommendat
 
 
 def run(traffic, seconds=DAY, snapshot_every=DAY // 2):
-    """`traffic` gives a sample's arguments. Returns the samples, and the periods with the second of their publication."""
+    """`traffic` gives a sample's arguments. Returns the samples, and the periods with when they were published."""
     summarizer, samples, published = Summarizer(START), [], []
     for second in range(5, seconds + 1, 5):
         rows, gauges = traffic(second)

@@ -17,8 +17,8 @@ from rayledger_core.ray.requests import figures_of, percent
 from rayledger_core.state.history.records import RequestRecord
 from rayledger_proto.incidents import Claim, Incident
 
-REQUESTS_FAILING = IncidentKind("RequestsFailing", severities=("warning", "critical"))
-REQUESTS_HANGING = IncidentKind("RequestsHanging", severities=("warning", "critical"))
+REQUESTS_FAILING = IncidentKind("RequestsFailing", severities=("warning", "critical"), ends_with_its_signs=True)
+REQUESTS_HANGING = IncidentKind("RequestsHanging", severities=("warning", "critical"), ends_with_its_signs=True)
 
 NEXT_PERIOD_SECONDS = 18
 """How long to wait for a second period, which tells a burst from an outage."""
@@ -161,6 +161,7 @@ def _finding(cluster: ClusterContext, troubles: Sequence[_Trouble]) -> Finding:
         remedy=worst.explanation.remedy,
         command=timeline_command(owner.ref),
         affected=(owner.ref, cluster.ref),
+        apps=apps,
     )
 
 

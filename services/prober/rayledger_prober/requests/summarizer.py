@@ -131,8 +131,15 @@ class Summarizer:
                 self._shares[app, "failed"].add(sample.since, 0, 10)
             figures, stall = figures_of([sample], (app,)), self._stalls[app]
             slow = sum(count for bound, count in figures.latency.items() if float(bound) > SLOW_MILLISECONDS)
-            failing, was_stalled = self._shares[app, "failed"].add(sample.since, figures.failed, figures.total), stall.stalled
-            changes += failing, stall.add(sample), self._shares[app, "slow"].add(sample.since, slow, figures.latency.total())
+            failing, was_stalled = (
+                self._shares[app, "failed"].add(sample.since, figures.failed, figures.total),
+                stall.stalled,
+            )
+            changes += (
+                failing,
+                stall.add(sample),
+                self._shares[app, "slow"].add(sample.since, slow, figures.latency.total()),
+            )
             if failing or stall.stalled != was_stalled:
                 self._changed_at = sample.since
         unrouted = figures_of([sample], ("",)).total
