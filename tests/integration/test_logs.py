@@ -15,8 +15,10 @@ import zstandard
 
 from rayledger.commands import logs as logs_command
 from rayledger_proto.base import Position
+from rayledger_proto.decisions import TermBegan
 from rayledger_proto.inspections import LogExcerpt, RayLogsInspected
 from rayledger_proto.logs import HEAD_BYTES, TAIL_BYTES, LogChunk
+from rayledger_proto.policy import Policy
 from rayledger_proto.probes import ContainerCaptured
 from rayledger_query.authorization.authorized_ledger import AuthorizedLedger, Forbidden
 from rayledger_query.authorization.permissions import Permissions
@@ -129,6 +131,14 @@ def test_what_is_said_about_a_log_is_apart_from_its_lines(file):
 def test_no_answer_comes_with_its_reason(file, arguments, code, said):
     exit_code, out, err = run("logs", *arguments.split(), "--ledger", file)
     assert (exit_code, out, said in err) == (code, "", True), err
+
+
+async def test_an_attempt_without_a_log_and_mere_outlines_are_pointed_out(tmp_path):
+    told = story(FAILED | {"failed": 2}).add(TermBegan(term="t", version="0", policy=Policy()))
+    await append(url := f"sqlite:///{tmp_path}/ledger.db", told.deliveries())
+    await add(url, *TWO_ATTEMPTS[2:])
+    assert "no driver's log: 1." in run("logs", "rayjob/etl", "--ledger", tmp_path / "ledger.db")[2]
+    assert "only as outlines. --read-tokens" in run("logs", "raycluster/c", "--ledger", tmp_path / "ledger.db")[2]
 
 
 async def test_a_log_that_is_sent_again_in_other_chunks_reads_the_same(tmp_path):

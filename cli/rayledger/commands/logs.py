@@ -13,7 +13,7 @@ from rayledger.targets import parse_target
 from rayledger.terminal import note
 from rayledger_core.kube.text import counted
 from rayledger_query.logs.saved import SavedLog
-from rayledger_query.logs.search import MAX_EVENTS, LogFilter, LogSearch, object_at_time
+from rayledger_query.logs.search import LogFilter, LogSearch, object_at_time
 from rayledger_query.lookup import find_objects
 from rayledger_runtime.errors import UserError
 
@@ -88,7 +88,7 @@ def command(
             printer.print(log, running=search.is_running(log), tail=None if tail < 0 else tail)
         if follow and not (search.is_over and all(log.complete for log in logs) and logs):
             logs = _follow(search, printer, logs)
-        _note_omissions(search)
+        _note_omissions(search, logs)
         if not logs:
             raise UserError(f"there is no saved log of {found.ref}: {search.why_nothing()}", exit_code=1)
 
@@ -116,10 +116,9 @@ def _follow(search: LogSearch, printer: LogPrinter, logs: list[SavedLog]) -> lis
     return logs
 
 
-def _note_omissions(search: LogSearch) -> None:
+def _note_omissions(search: LogSearch, logs: list[SavedLog]) -> None:
     if search.others:
         note(f"Also saved: {counted(search.others, 'log')} of its containers and of Ray. Add --all-containers.")
-    if search.limited:
-        note(f"Only the newest {MAX_EVENTS:,} captures were read. --at reaches older ones.")
+    note(*search.remarks(logs))
     if search.damaged:
         note(f"The ledger is damaged: {counted(search.damaged, 'part')} of these logs could not be read.")

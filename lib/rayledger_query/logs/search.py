@@ -1,11 +1,13 @@
 """Finds an object's saved logs, and goes on finding what is added to them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import islice
 
 from rayledger_core.ray.model import JobStatus
 from rayledger_proto.base import Position
+from rayledger_proto.decisions import TermBegan
 from rayledger_proto.inspections import RayLogsInspected
 from rayledger_proto.observations import ObjectObserved
 from rayledger_proto.probes import ContainerCaptured
@@ -15,6 +17,7 @@ from rayledger_query.logs.saved import SavedLog, logs_in
 from rayledger_query.times import TimeRange
 
 BEFORE, AFTER = timedelta(minutes=15), timedelta(minutes=15)
+MAX_ATTEMPTS_NAMED = 50
 MAX_EVENTS = 1000
 """Of each type. A container that crashes for weeks is captured thousands of times."""
 
@@ -85,6 +88,25 @@ class LogSearch:
     @property
     def is_over(self) -> bool:
         return self.target.gone_at is not None or (self._status is not None and self._status.finished)
+
+    def remarks(self, logs: list[SavedLog]) -> Iterator[str]:
+        """What a reader of these logs must know of them as a whole."""
+        if self.target.kind == "RayJob" and self._status and logs and self._wanted.times == TimeRange():
+            saved = {log.attempt for log in self._logs.values()}
+            failed = range(1, min(self._status.failed, MAX_ATTEMPTS_NAMED) + 1)
+            if missing := ", ".join(str(each) for each in failed if each not in saved):
+                yield f"Attempts with no driver's log: {missing}. Their driver did not start, or was not read in time."
+        if any(log.source not in ("driver", "container") for log in logs) and self._records_only_outlines():
+            yield "Ray's errors are saved only as outlines. --read-tokens or --capture-logs would keep their text."
+        if self.limited:
+            yield f"Only the newest {MAX_EVENTS:,} captures were read. Choose a time to reach older ones."
+
+    def _records_only_outlines(self) -> bool:
+        query = EventQuery(uid="", type=TermBegan.event_type, until=self._wanted.at)
+        record = pagination.latest(self._ledger, query)
+        if not (record and isinstance(term := record.decode().event.data, TermBegan)):
+            return False
+        return term.policy.mode == "observe" and not (term.policy.read_tokens or term.policy.capture_logs)
 
     def why_nothing(self) -> str:
         """For when no log was found."""

@@ -28,6 +28,7 @@ class LogsDetail:
     older: int
     damaged: int
     why_nothing: str
+    remarks: list[str]
 
 
 def logs_detail(ledger: Ledger, uid: str, at: datetime | None) -> LogsDetail | None:
@@ -37,7 +38,8 @@ def logs_detail(ledger: Ledger, uid: str, at: datetime | None) -> LogsDetail | N
     logs = search.read()[::-1]
     drivers, others = [log for log in logs if log.source == "driver"], [log for log in logs if log.source != "driver"]
     shown = [ShownLog(log, _text(log), search.is_running(log)) for log in drivers[:MAX_DRIVERS] + others[:MAX_OTHERS]]
-    return LogsDetail(found[0], at, shown, len(logs) - len(shown), search.damaged, "" if logs else search.why_nothing())
+    why_nothing, remarks = "" if logs else search.why_nothing(), list(search.remarks(logs))
+    return LogsDetail(found[0], at, shown, len(logs) - len(shown), search.damaged, why_nothing, remarks)
 
 
 def _text(log: SavedLog) -> str:

@@ -42,6 +42,7 @@ _NOISE = re.compile(
     r"|state_head\.py|log_agent\.py|has_creation_task_exception|has creation_task_exception|[Uu]sage stat|usage_lib"
     r"|[Gg]rafana|[Pp]rometheus healthcheck|default value for `|is deprecated|metrics exporter agent"
     r"|raylet_?client.{0,40}already disconnected|Failed to publish error: Raylet is terminated"
+    r"|Handle GET /api/v0/logs|LogService/StreamLog"
 )
 _VARYING = re.compile(r"\b(?=[\w-]*\d)[\w-]+|#\w+|id='\w+'")
 
