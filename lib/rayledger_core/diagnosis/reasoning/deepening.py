@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 
-from rayledger_core.diagnosis.anomalies import Anomaly, Concern, Symptom, Weight
+from rayledger_core.diagnosis.anomalies import Anomaly, Concern, Layer, Symptom, Weight
 from rayledger_core.diagnosis.claims import inferred
 from rayledger_core.diagnosis.context import ClusterContext, OwnerContext
 from rayledger_core.diagnosis.errors import innermost_error, names_a_fault, reports_a_loss
@@ -31,6 +31,9 @@ SYMPTOM_KINDS = {
     "UpgradeStalled": Concern.APPS | Concern.PODS,
     "WorkerCannotJoin": Concern.PODS,
 }
+"""The kinds that leave the cause open, each with what the walk looks for behind it."""
+LOSS_KINDS = ("HeadStateLost", "GcsStoreFault", "ProbeFault")
+"""These name what happened to a pod. What Ray's processes logged just before may say why."""
 _UNSURE = ("ServeRegressed", "Unexplained", "UpgradeStalled")
 # These say all there is to say: Kubernetes has given its reason.
 _COMPLETE = {("PodCannotStart", detail) for detail in ("image", "config", "setup", "submitter")}
@@ -39,6 +42,8 @@ _REQUEST_WINDOW = timedelta(seconds=45)
 
 def deepened(owner: OwnerContext, finding: Finding) -> Finding:
     kind = finding.kind.name
+    if kind in LOSS_KINDS:
+        return _with_last_words(owner, finding)
     if kind not in SYMPTOM_KINDS or (kind, finding.detail) in _COMPLETE:
         return finding
     cluster, quote = _cluster_of(owner, finding), _quote_in(finding.cause)
@@ -54,6 +59,14 @@ def deepened(owner: OwnerContext, finding: Finding) -> Finding:
     if quote and not finding.error_read:
         finding = _with_reading(owner, cluster, finding, quote, symptom)
     return _with_suspects(owner, _with_chain(owner, finding, chain), suspects, leads=not (explained or chain))
+
+
+def _with_last_words(owner: OwnerContext, finding: Finding) -> Finding:
+    pods = frozenset(ref.name for ref in finding.affected if ref.kind == "Pod")
+    symptom = Symptom(Concern.PODS, finding.since, finding.since - LINK_WINDOW, latest=finding.since, pods=pods)
+    found = walk(symptom, anomalies_of(owner, _cluster_of(owner, finding))).suspects
+    faults = (each for each in found if each.layer in (Layer.PROCESS, Layer.SPEC) and each.weight >= Weight.FAULT)
+    return _with_suspects(owner, finding, [each for each in faults if _is_news(each, finding)][:2], leads=False)
 
 
 def _cluster_of(owner: OwnerContext, finding: Finding) -> ClusterContext | None:

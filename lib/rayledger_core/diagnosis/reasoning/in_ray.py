@@ -261,7 +261,7 @@ def absent_from_ray(cluster: ClusterContext) -> list[str]:
     """The running workers that Ray does not list. Nothing is concluded if it knows the head by another address."""
     nodes = cluster.probe.answer.nodes if cluster.probe else None
     alive = {node.ip for node in nodes or () if node.alive}
-    if not (cluster.head and cluster.head.ip in alive) or len(nodes or ()) > len(cluster.workers):
+    if not (cluster.head and cluster.head.ip in alive) or len(alive) > len(cluster.workers):
         return []
     return [pod.name for pod in cluster.workers if pod.ip and pod.ip not in alive and running_since(pod)]
 
