@@ -198,3 +198,28 @@ def submitter_never_exits(scene):
     scene.wait(lambda: not scene.kube.list("pod"))
     scene.sees_it_go(incident)
     assert job_status(scene.kube, "ray")["jobDeploymentStatus"] == "Complete"
+
+
+@failure(
+    "The submitter's memory limit is too small to import Ray, so the kernel kills it before it submits the job.",
+    says=[r"submitter", r"out of memory|OOMKilled", r"submitterPodTemplate"],
+    never=[OWN_CODE, r"part of its work"],
+    kinds=["JobNotStarting", "OutOfMemory"],
+    pages=False,
+    advice=["JobNotStarting"],
+)
+def submitter_killed_for_memory(scene):
+    def limited_to(memory):
+        container = {"name": "submitter", "image": image_name("2.9.3"), "resources": {"limits": {"memory": memory}}}
+        template = {"spec": {"restartPolicy": "Never", "containers": [container]}}
+        submitter = {"submitterPodTemplate": template, "submitterConfig": {"backoffLimit": 10}}
+        return job("echo done", version="2.9.3", submissionMode="K8sJobMode", **submitter)
+
+    scene.apply(limited_to("32Mi"))
+    scene.wait(lambda: sum("OOMKilled" in str(pod["status"]) for pod in submitter_pods(scene.kube, "ray")) >= 2)
+    scene.verdict(after=15)
+
+    incident = scene.advice("JobNotStarting", r"Raise the memory limit")
+    create_again(scene, limited_to("500Mi"))
+    scene.await_job("SUCCEEDED")
+    scene.sees_it_go(incident)
