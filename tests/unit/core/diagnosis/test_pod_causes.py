@@ -114,7 +114,7 @@ def test_a_log_that_says_nothing_of_the_failure_is_not_quoted():
     world = cluster()
     world.wait(48)
     world.restart(
-        "a-head", log="2026-03-01 12:00:00,000\tINFO scripts.py:9 -- If connection fails, check your firewall"
+        "a-head", log="2026-03-01 12:00:00,000\tINFO a.py:9 -- If connection fails, check your firewall"
     )
     world.wait(5)
     assert "firewall" not in told(world.open[0])
