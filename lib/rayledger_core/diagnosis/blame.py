@@ -73,6 +73,7 @@ class FailedAttempt:
     driver_on_head: bool = True
     inspection: Inspection = field(default_factory=Inspection)
     submitter_log: str = ""
+    submitter_oom_killed: bool = False
 
     @cached_property
     def message(self) -> str:
@@ -162,8 +163,10 @@ def attribute_failure(attempt: FailedAttempt) -> Cause:
     return found[0] if found else _by_exit_code(attempt)
 
 
-def why_not_submitted(error: str) -> Cause | None:
+def why_not_submitted(error: str, *, oom_killed: bool = False) -> Cause | None:
     """From a submitter's log, or from Ray's answer to a submission."""
+    if oom_killed:
+        return Cause("its submitter ran out of memory", "Raise the memory limit in spec.submitterPodTemplate.")
     error = final_error(error)
     if mentions(NO_AGENT, error):
         return Cause("Ray's dashboard agent, which starts jobs, is not available", AGENT_REMEDY, "platform")
@@ -189,7 +192,7 @@ def why_not_submitted(error: str) -> Cause | None:
 
 def _not_submitted(attempt: FailedAttempt) -> Cause:
     failure = attempt.failure
-    if cause := why_not_submitted(attempt.submitter_log or failure.message):
+    if cause := why_not_submitted(attempt.submitter_log or failure.message, oom_killed=attempt.submitter_oom_killed):
         return replace(cause, why=f"it was never submitted, because {cause.why}")
     if was_refused(failure):
         return Cause("Ray refused it", "Correct what Ray's answer names in the RayJob's spec.", "user", exact=False)

@@ -75,6 +75,10 @@ def _cluster_facts(cluster: ClusterContext) -> Iterator[Claim]:
     head = "ready" if cluster.head_up_since else "not ready" if cluster.head else "missing"
     workers = f"{ready} of {counted(wanted, 'worker')} ready" if wanted else "no workers"
     yield seen(f"{'Cluster' if cluster.active else 'New cluster'} {cluster.name}: head {head}, {workers}.", cluster.obj)
+    for group in cluster.obj.spec.groups if cluster.obj.spec.autoscaling else ():
+        if 0 < group.wanted_replicas == group.min_replicas < group.max_replicas:
+            text = f"Group {group.name} is at its minReplicas, {group.min_replicas}, so idle workers stay."
+            yield seen(text, cluster.obj)
     if cluster.owner.is_service and cluster.serve is None and cluster.head_started:
         yield seen("Ray has not said how its apps are.", cluster.probe)
     elif cluster.head_started and cluster.probe is None:

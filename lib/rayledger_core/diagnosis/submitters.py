@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from rayledger_core.builders import submitter
 from rayledger_core.diagnosis.claims import quoted, seen
 from rayledger_core.diagnosis.context import OwnerContext
+from rayledger_core.diagnosis.errors import bearing_on_failure
 from rayledger_core.state import Container, Pod, Termination
 from rayledger_core.state.history.records import LogTail
 from rayledger_proto.incidents import Claim
@@ -56,7 +57,12 @@ def failure_claims(owner: OwnerContext) -> tuple[Claim, ...]:
         if run.end.message:
             claims.append(quoted("The runtime says", run.end.message, run.pod))
     log = last_log(owner)
-    return (*claims, *([quoted("The submitter says", log.log, log)] if log else []))
+    error = bearing_on_failure(log.log, log.finished) if log else ""
+    return (*claims, *([quoted("The submitter says", error, log)] if error else []))
+
+
+def was_oom_killed(owner: OwnerContext) -> bool:
+    return any(run.end.reason == "OOMKilled" for run in failed_runs(owner)[-1:])
 
 
 def last_error(owner: OwnerContext) -> str:

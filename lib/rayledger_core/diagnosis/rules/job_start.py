@@ -39,7 +39,7 @@ def not_submitted(owner: OwnerContext) -> Findings:
         return
     submission = owner.view.reconcile_state(job).job_submission(cluster.name)
     answer = submission.message if submission else ""
-    cause = why_not_submitted(submitters.last_error(owner) or answer)
+    cause = why_not_submitted(submitters.last_error(owner) or answer, oom_killed=submitters.was_oom_killed(owner))
     what = (
         "its submitter fails"
         if runs
@@ -48,8 +48,6 @@ def not_submitted(owner: OwnerContext) -> Findings:
         else "the operator has not managed to"
     )
     remedy = "Read the submitter's log." if runs or pods else "Check that the operator reaches the head's dashboard."
-    if runs and runs[-1].end.reason == "OOMKilled":
-        what, remedy = "its submitter ran out of memory", "Raise the memory limit in spec.submitterPodTemplate."
     pod = runs[-1].pod if runs else pods[-1] if pods else None
     container = runs[-1].container if runs else pod.ray if pod else None
     yield Finding(

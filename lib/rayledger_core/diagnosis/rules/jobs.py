@@ -42,8 +42,9 @@ def job_failed(owner: OwnerContext) -> Findings:
     cause = attribute_failure(attempt)
     outcome = "The job failed" if failure.final else f"Attempt {failure.attempt} failed, and is being retried"
     unsubmitted = failure.reason == "SubmissionFailed" and attempt.never_ran
+    of_submitter = submitters.failure_claims(owner) if unsubmitted else ()
     again = (
-        "Then create the RayJob again: the job never started."
+        "The job never started, so it is safe to create the RayJob again."
         if attempt.never_ran
         else "Then create the RayJob again, if it is safe to run twice: it may have done part of its work."
     )
@@ -57,8 +58,7 @@ def job_failed(owner: OwnerContext) -> Findings:
         summary=f"{outcome}: {cause.why}.",
         impact=(seen(f"{outcome} at {clock(failure.at)}, with reason {failure.reason or 'none'}.", failure),),
         cause=(
-            *_evidence(owner, attempt, last),
-            *(submitters.failure_claims(owner) if unsubmitted else ()),
+            *{each.text: each for each in (*_evidence(owner, attempt, last), *of_submitter)}.values(),
             *([seen(cause.setting, owner.obj)] if cause.setting else []),
             inferred(f"The fault is: {cause.whose or _WHOSE[cause.blame]}.", failure, last),
         ),
@@ -82,6 +82,7 @@ def _attempt(owner: OwnerContext, failure: JobFailure, last: LastJobState | None
         driver_on_head=not driver_resources(spec),
         inspection=owner.inspection(failure.cluster),
         submitter_log=submitters.last_error(owner),
+        submitter_oom_killed=submitters.was_oom_killed(owner),
     )
 
 

@@ -44,8 +44,11 @@ def scale_down_blocked(cluster: ClusterContext) -> Findings:
         summary=sentence(f"worker {pod.name} is idle, and is not scaled down because {cause.why}"),
         impact=(seen(sentence(f"No work is harmed, but the cluster keeps {name_workers(pods)}"), *pods[:3]),),
         cause=(
-            seen(f"{pod.name} has run no task since {clock(holder.at)}, and the idle timeout is {timeout}s.", holder),
-            (seen if cause.exact else inferred)(sentence(cause.why), holder, cluster.obj),
+            seen(
+                f"{pod.name} has been idle whenever asked since {clock(holder.at)}, and the idle timeout is {timeout}s.",
+                holder,
+            ),
+            (seen if cause.exact else inferred)(f"It stays because {cause.why}.", holder, cluster.obj),
         ),
         remedy=cause.remedy,
         command=kubectl("exec", cluster.head.ref, "-- ray status -v") if cluster.head else "",
@@ -54,15 +57,11 @@ def scale_down_blocked(cluster: ClusterContext) -> Findings:
 
 
 def _what_keeps(cluster: ClusterContext, group: WorkerGroup, holder: NodeHolder) -> Cause | None:
-    """None if the worker is at work, or nothing is known to keep it."""
+    """None if the worker is at work, or its group may not shrink."""
     if holder.tasks or any(each.startswith(_OF_SERVE) for each in holder.actors):
         return None
     if group.replicas <= group.min_replicas:
-        # A floor under a service is there on purpose, and so is one under a job that is at work.
-        if cluster.owner.is_service or cluster.owner.job or holder.actors or holder.placement_groups:
-            return None
-        why = f"group {group.name} has minReplicas: {group.min_replicas}"
-        return Cause(why, "Lower the group's minReplicas, if it need not keep workers ready.")
+        return None
     if holder.placement_groups:
         why = f"it holds bundles of placement group {some(holder.placement_groups, 2)}"
         return Cause(why, "Call remove_placement_group once the group is not needed. That kills its actors and tasks.")
@@ -79,4 +78,5 @@ def _what_keeps(cluster: ClusterContext, group: WorkerGroup, holder: NodeHolder)
     if (capacity := cluster.inspection.capacity) and capacity.item.requested:
         why = "a call of request_resources holds the cluster to its size"
         return Cause(why, "Call ray.autoscaler.sdk.request_resources(num_cpus=0) to take that back.", exact=False)
-    return None
+    remedy = "Read the autoscaler's log. Short tasks that run now and then also keep a worker."
+    return Cause("of something that Ray does not list", remedy, exact=False)

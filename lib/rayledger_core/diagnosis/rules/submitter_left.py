@@ -8,7 +8,9 @@ from rayledger_core.diagnosis.text import kubectl
 from rayledger_core.kube.text import clock, some
 from rayledger_proto.jobs import ENDED
 
-SUBMITTER_STILL_RUNNING = IncidentKind("SubmitterStillRunning", severities=("warning",), may_quote_logs=False)
+SUBMITTER_STILL_RUNNING = IncidentKind(
+    "SubmitterStillRunning", severities=("warning",), may_quote_logs=False, ends_with_its_signs=True
+)
 
 
 EXIT_SECONDS = 60

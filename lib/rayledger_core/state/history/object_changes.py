@@ -29,6 +29,8 @@ LAST_WRITES = timedelta(seconds=60)
 
 def observed(history: HistoryProjection, state: CurrentState, obj: KubeObject, change: str, stored: Stored) -> None:
     if obj.kind == "Event":
+        if terminations.is_eviction(obj):
+            _eviction_reported(history, state, obj)
         return
     before, when = state.objects.get(obj.uid), Timestamped.of(stored)
     _track_operator(history, state, obj, when)
@@ -127,6 +129,15 @@ def _pod_changed(history: HistoryProjection, state: CurrentState, pod: Pod, when
             history.record_failed_node(pod.node, key)
 
 
+def _eviction_reported(history: HistoryProjection, state: CurrentState, event: KubeObject) -> None:
+    """Events and pods are watched apart, so the pod's end may have been recorded first."""
+    pod = state.objects.get(event.owner_uid, Pod)
+    if pod and (key := history_key(state, pod)):
+        for end in [each for each in history.of(key).terminations if each.pod.uid == pod.uid]:
+            if (evicted := terminations.as_evicted(state.objects, end, event)) is not end:
+                terminations.record(history.for_update(key), evicted)
+
+
 def _is_spare_head(objects: Cache, pod: Pod) -> bool:
     """The end of a second head costs nothing while the first one lives."""
     cluster = objects.parent(pod) if pod.is_head else None
@@ -138,7 +149,7 @@ def _is_spare_head(objects: Cache, pod: Pod) -> bool:
 def _record_terminations(history: HistoryProjection, objects: Cache, key: str, ended: list[TerminationRecord]) -> None:
     for termination in ended:
         own, cluster = history.for_update(key), objects.get(key, RayCluster)
-        terminations.record(own, termination)
+        terminations.record(own, terminations.as_evicted(objects, termination))
         if termination.node_fault:
             history.record_failed_node(termination.node, key)
         if termination.head and termination.main:

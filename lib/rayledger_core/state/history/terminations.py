@@ -11,6 +11,7 @@ from rayledger_core.state.objects import Container, KubeObject, Pod, Termination
 
 TERMINATIONS_KEPT = 8
 """Of heads, and again of workers, so that a crowd of workers cannot push out their head's."""
+EVICTED_WITHIN = timedelta(seconds=60)
 STARTS_WITHIN = timedelta(minutes=5)
 
 _NODE_DISRUPTIONS: dict[str, str] = {"DeletionByTaintManager": NodeFault.UNREACHABLE, "DeletionByPodGC": NodeFault.GONE}
@@ -32,6 +33,27 @@ def between(
         for container, end in _ended_runs(pod)
         if (container.name, end.started, end.finished) not in known
     ]
+
+
+def as_evicted(objects: Cache, end: TerminationRecord, event: KubeObject | None = None) -> TerminationRecord:
+    """A pod whose containers exit with 0 when the kubelet evicts it has Succeeded, so only an Event tells.
+
+    `event` is one that the cache does not hold yet.
+    """
+    pod = objects.get(end.pod.uid)
+    if end.how != "exited" or end.reason == "OOMKilled" or pod is None:
+        return end
+    for each in filter(None, [event, *objects.children(pod, "Event")]):
+        if is_eviction(each) and abs(each.created - end.at) < EVICTED_WITHIN:
+            whole_pod = {"how": "evicted", "container": "", "main": True, "exit_code": None, "started": None}
+            return end.model_copy(
+                update=whole_pod | {"reason": "Evicted", "message": nested.string(each.body, "message")[:500]}
+            )
+    return end
+
+
+def is_eviction(event: KubeObject) -> bool:
+    return nested.string(event.body, "reason") == "Evicted"
 
 
 def of_vanished(objects: Cache, pod: Pod, when: Timestamped, history: History) -> list[TerminationRecord]:

@@ -113,9 +113,7 @@ def test_a_container_that_crashes_at_start(params, code, log, said):
 def test_a_log_that_says_nothing_of_the_failure_is_not_quoted():
     world = cluster()
     world.wait(48)
-    world.restart(
-        "a-head", log="2026-03-01 12:00:00,000\tINFO a.py:9 -- If connection fails, check your firewall"
-    )
+    world.restart("a-head", log="2026-03-01 12:00:00,000\tINFO a.py:9 -- If connection fails, check your firewall")
     world.wait(5)
     assert "firewall" not in told(world.open[0])
 
@@ -169,3 +167,23 @@ def test_a_passing_wait_of_a_replica_that_was_long_short_is_no_incident():
     world.probe(hello=short, extra={"demands": [Demand(resources={"CPU": 0.5}, count=1)]})
     world.wait(10)
     assert "InfeasibleDemand" not in [each.kind for each in world.incidents]
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["event first", "pod first"])
+def test_an_evicted_head_that_exits_with_0_was_still_evicted(order):
+    world = cluster()
+    world.wait(60)
+
+    def end(pod):
+        status = pod["status"]["containerStatuses"][0]
+        ended = {"exitCode": 0, "reason": "Completed", "finishedAt": world.stamp, **status["state"]["running"]}
+        status["state"], pod["status"]["phase"] = {"terminated": ended}, "Succeeded"
+
+    steps = [
+        lambda: world.add("Event", "e", "a-head", reason="Evicted", message="Usage of scratch exceeds the limit"),
+        lambda: world.change("a-head", end),
+    ]
+    for step in steps[::order]:
+        step()
+    world.wait(5)
+    assert [(each.kind, "scratch" in each.summary) for each in world.incidents] == [("PodEvicted", True)]
