@@ -28,7 +28,7 @@ class Alert(Model):
     summary: str
     impact: str
     requests: IncidentRequests | None = None
-    """What Serve has counted since the incident began. `impact` says the same in words."""
+    """What Serve has counted during the incident. `impact` says the same in words."""
     since: Time
     cause: str
     effects: tuple[str, ...] = ()

@@ -28,7 +28,7 @@ class Claim(Model):
 
 
 class IncidentRequests(Model):
-    """What Serve counted of a service's requests from the start of an incident.
+    """What Serve counted of a service's requests since an incident began, or since it became critical.
 
     While the incident is open, it is brought up to date only when a count has doubled or the severity has changed.
     """

@@ -128,6 +128,9 @@ def _apps_found_stopped(cluster: ClusterContext) -> Outage | None:
     end = cluster.head_terminations[-1] if cluster.head_terminations else None
     first_seen = cluster.history.answering_since.at if cluster.history.answering_since else cluster.obj.created
     since = end.at if end else _not_ready_since(cluster.owner) or first_seen
+    # The apps that served were replaced by ones with other names.
+    if cluster.history.has_served and (edit := cluster.owner.last_edit("serve")):
+        since = max(since, edit.at)
     impact = (
         seen(
             sentence(f"{name_apps(cluster.apps)} {'is' if len(cluster.apps) == 1 else 'are'} not serving"),
@@ -145,7 +148,7 @@ def may_serve_old_version(cluster: ClusterContext) -> bool:
     head, serve = cluster.head, cluster.serve
     if not (cluster.active and head and serve) or head.restarts or head_was_replaced(cluster):
         return False
-    unseen = not any(app.serving_since for app in cluster.history.apps.values())
+    unseen = not (cluster.history.has_served or any(app.serving_since for app in cluster.history.apps.values()))
     return unseen and any(is_unbuilt(serve.apps.get(name)) for name in cluster.apps)
 
 

@@ -91,7 +91,9 @@ def _of_callers(owner: OwnerContext) -> Iterator[str]:
 
 def _of_owner(owner: OwnerContext, findings: Sequence[Finding], incident: Incident) -> Iterator[str]:
     if owner.ended:
-        yield from ["the job has failed"] * (owner.job_stage == "Failed")
+        failure = owner.history.job_failure
+        if owner.job_stage == "Failed" and failure and incident.opened_at <= failure.at:
+            yield "the job has failed"
         return
     clusters = _clusters(owner, incident)
     if not (clusters or owner.job):

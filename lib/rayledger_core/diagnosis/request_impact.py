@@ -1,7 +1,8 @@
 """Adds to each incident of a service what its callers got."""
 
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
+from itertools import takewhile
 
 from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import OwnerContext
@@ -33,7 +34,11 @@ def with_requests(owner: OwnerContext, incident: Incident, old: Incident | None,
     requests, last = Requests.of(owner), old.requests if old else None
     if not (requests.records or (owner.active and requests.known) or last):
         return incident
-    counts = _counts(owner, incident, last, route_is_cut=route_is_cut)
+    since = last.since if last else incident.since or incident.opened_at
+    if old and old.peak != "critical" and incident.peak == "critical":
+        # Hours of answered requests, from when this was only a warning, must not hide what callers get now.
+        since, last = _failing_since(owner) or since, None
+    counts = _counts(owner, incident, since, last, route_is_cut=route_is_cut)
     settled = old is not None and (old.state, old.severity) == (incident.state, incident.severity)
     if old and last and (counts.total < last.total or (settled and not _has_doubled(last, counts))):
         counts, claims = last, old.impact[-1:]
@@ -46,10 +51,16 @@ def with_requests(owner: OwnerContext, incident: Incident, old: Incident | None,
     return incident.model_copy(update={"requests": counts, "impact": impact, "evidence": evidence})
 
 
+def _failing_since(owner: OwnerContext) -> datetime | None:
+    periods = (each.period for each in reversed(Requests.of(owner).records))
+    failing = takewhile(lambda each: figures_of([each]).failed_share >= HARMLESS_SHARE, periods)
+    return owner.outage.since if owner.outage else min((each.since for each in failing), default=None)
+
+
 def _counts(
-    owner: OwnerContext, incident: Incident, last: IncidentRequests | None, *, route_is_cut: bool
+    owner: OwnerContext, incident: Incident, since: datetime, last: IncidentRequests | None, *, route_is_cut: bool
 ) -> IncidentRequests:
-    requests, since = Requests.of(owner), incident.since or incident.opened_at
+    requests = Requests.of(owner)
     window = requests.since(since)
     figures, cluster = window.figures, owner.active
     no_proxy = cluster is None or cluster.head_up_since is None

@@ -287,6 +287,8 @@ class History(BaseModel):
     planner_failed: Timestamped | None = None
 
     apps: dict[str, AppHistory] = {}
+    has_served: bool = False
+    """Whether any application was seen to serve, even one that has been removed since."""
     incarnation: str = ""
     answering_since: Timestamped | None = None
     """Since when this incarnation of the head has answered."""

@@ -24,6 +24,7 @@ def record_state_lost(history: History, when: Timestamped) -> None:
 def record(history: History, answer: HeadProbed, service: RayService, head: Pod | None, when: Timestamped) -> None:
     if (state := serve_state(answer, service, head)) is None:
         return
+    history.has_served = history.has_served or any(map(serves, state.apps.values()))
     # While the operator reports another cluster as pending, the spec's applications are meant for that one.
     config = service.serve if service.status.reported_pending.cluster_name in ("", answer.cluster.name) else None
     wanted = config.apps if config and not config.error else None

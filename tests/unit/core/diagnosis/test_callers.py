@@ -63,6 +63,16 @@ def test_a_failed_build_from_before_recording_began(head_restarted, paged):
     assert pages(world) == paged and world.open[-1].kind == "ServeAppFailed"
 
 
+@pytest.mark.parametrize(("outcome", "paged"), [(app(), []), (NO_MODULE, ["ServeAppFailed"])])
+def test_an_app_that_is_renamed_has_no_old_version(outcome, paged):
+    world = World().serve()
+    edit_config(world, "renamed")
+    world.probe(renamed=ServeApp(status="DEPLOYING"))
+    world.wait(60)
+    world.probe(renamed=outcome)
+    assert pages(world) == paged
+
+
 def test_the_old_version_does_not_outlive_its_head():
     world = World().serve()
     fail_to_build(world)
@@ -84,7 +94,7 @@ def test_a_constructor_that_raises_pages_whatever_failed_before():
 
     (incident,) = world.open
     assert pages(world) == ["ServeAppFailed"] and health(world).state == "DOWN"
-    assert "in deployment reply" in incident.summary and incident.requests.failed >= 30
+    assert "in deployment reply" in incident.summary and incident.requests.failed == incident.requests.total >= 30
     assert "requests failed" in impact(incident) and incident.remedy.startswith("Revert the edit")
 
 
@@ -185,3 +195,46 @@ def test_health_gives_the_figures_and_is_not_ok_while_requests_fail():
     call(world, 10, ok=0, failed=40)
     assert health(world).state in ("DEGRADED", "DOWN")
     assert any("33% of 120 requests failed (500)" in fact.text for fact in health(world).facts)
+
+
+def test_requests_that_go_on_failing_after_an_outage_take_its_place():
+    world = World().serve()
+    call(world, 60)
+    world.restart("chat-a-head")
+    world.probe(hello=app("DEPLOYING", running=0, deployment="UPDATING"))
+    call(world, 30, ok=0, failed=40, status="503")
+    world.probe(hello=app())
+    call(world, 120, ok=0, failed=40)
+    lost, failing = world.incidents
+    assert (lost.ending, failing.kind, failing.episode) == ("superseded", "RequestsFailing", lost.id)
+
+
+def test_a_new_app_that_fails_its_callers_is_one_page():
+    world = World().serve()
+    edit_config(world, "hello", "shop")
+    world.probe(hello=app(), shop=RAISES)
+    assert not pages(world)
+    call(world, 60, ok=0, failed=10, app="shop", status="503")
+    (incident,) = world.incidents
+    assert (incident.kind, incident.severity) == ("ServeAppFailed", "critical") and "failed" in impact(incident)
+
+
+def test_a_failed_build_does_not_explain_the_old_versions_errors():
+    world = World().serve()
+    call(world, 60)
+    fail_to_build(world)
+    call(world, 60, ok=0, failed=40)
+    assert [(each.kind, each.severity) for each in world.open] == [
+        ("ServeAppFailed", "warning"),
+        ("RequestsFailing", "critical"),
+    ]
+
+
+@pytest.mark.parametrize(("seconds_later", "kind"), [(0, "OutOfMemory"), (90, "RequestsFailing")])
+def test_a_kill_explains_only_the_failures_that_begin_with_it(seconds_later, kind):
+    world = World().serve()
+    call(world, 60)
+    world.probe(hello=app(running=1, target=2), extra={"memory_kills": [MemoryKill(victim="reply")]})
+    call(world, seconds_later)
+    call(world, 30, ok=5, failed=35)
+    assert pages(world) == [kind]
