@@ -3,6 +3,7 @@
 A family is recognised in an error's outline, so each of its phrases must be one that `masking.outlines` keeps.
 """
 
+import re
 from typing import NamedTuple
 
 from rayledger_core.masking.outlines import outline
@@ -19,6 +20,8 @@ class Family(NamedTuple):
     """Whether the fault is in how the pod is set up, and not in the code that met it."""
 
 
+# Ray follows these words with a list of what might have happened.
+_GUESSES = re.compile(r"(?<=connection error code 2).*")
 _PACKAGES = r"\.(?:pip|uv|conda)\b"
 _CODE = r"\.(?:working_dir|py_modules)\b"
 
@@ -227,6 +230,18 @@ FAMILIES = (
         "Find the library in the process's log, and change its version or the input that crashes it.",
     ),
     Family(
+        "connection error code 2",
+        r"limits\.memory$",
+        "The process ended without raising: it exited, crashed, or was killed, as by the kernel at the memory limit.",
+        "Read that process's log for a crash or an exit. If it has neither, raise the pod's memory limit.",
+    ),
+    Family(
+        "didn't receive health check response",
+        r"health_check_timeout_s$",
+        "The replica did not answer its health check in time, as when a call blocks its event loop.",
+        "Take blocking calls out of async handlers and check_health, or raise health_check_timeout_s.",
+    ),
+    Family(
         "connection refused|no route to host|network is unreachable|connection timed out",
         "",
         "Nothing answers at the address that it calls.",
@@ -237,5 +252,5 @@ FAMILIES = (
 
 def family_of(error: str) -> Family | None:
     """The first family that has a phrase of this error."""
-    kept = outline(error).lower()
+    kept = _GUESSES.sub("", outline(error).lower())
     return next((each for each in FAMILIES if any(phrase in kept for phrase in each.phrases.split("|"))), None)

@@ -8,7 +8,7 @@ from functools import lru_cache
 from rayledger_core.kube.text import COLOUR, brief
 from rayledger_core.masking.outlines import OMITTED, is_library, outline
 
-LONGEST_ERROR = 360
+LONGEST_ERROR = 500
 LOG_WINDOW_SECONDS = 60
 """How long before a failure a line may have been logged, and still bear on it."""
 _LONGEST_TEXT, _LONGEST_LINE = 64_000, 2000
@@ -31,6 +31,7 @@ _LOSS = re.compile(
     r"ActorDiedError|RayActorError|WorkerCrashedError|ActorUnavailableError|NodeDiedError|Object\w*(?:Lost|Fetch|Recon)"
     r"|OwnerDiedError|LocalRayletDiedError|GetTimeoutError|UnschedulableError|DeploymentUnavailableError"
     r"|Job supervisor actor|TrainingFailedError|TuneError|Trials did not complete"
+    r"|actor is temporarily unavailable|GrpcUnavailable|connection error code 2"
 )
 _EXCEPTION_NAME = re.compile(r"(?:^|\.\.\. )(?:[\w.]*[a-z](?:Error|Exception)\b|Exception: |(?:[a-z_]+\.)+[A-Z]\w+: )")
 _DETAILS = re.compile(
@@ -118,6 +119,9 @@ def innermost_error(text: str) -> Error | None:
             _message(lines, last), place=_place([last])
         )
     inner, outer = _message(lines, chain[0]), _message(lines, chain[-1])
+    if chain[-1].frames and len(outer) == 1:
+        outer += _rest_of_message(text, outer[0])
+        inner = outer if len(chain) == 1 else inner
     if _BEREAVED.search(inner[0]) and (last_words := _complaint(lines[: chain[0].index], _FATAL)):
         return Error(last_words.inner, outer, _place(chain))
     return Error(inner, () if outer == inner else outer, _place(chain))
@@ -187,6 +191,14 @@ def _message(lines: list[str], raised: _Raised) -> tuple[str, ...]:
     if not more and (first.endswith(":") or "validation error" in first):
         more = rest[:end][:2]
     return (first, *(line.strip() for line in more[:6]))
+
+
+def _rest_of_message(text: str, first: str) -> tuple[str, ...]:
+    """A message of several lines is known to be one only if the text ends with it."""
+    rest = COLOUR.sub("", text[-_LONGEST_LINE:]).rpartition(f"\n{first}\n")
+    lines = [line.strip() for line in rest[2].splitlines() if line.strip()] if rest[1] else []
+    foreign = any(_ends_message(line) or _ROUTINE.search(line) or line.startswith(("(", "[", "-")) for line in lines)
+    return () if foreign or len(lines) > 8 else tuple(lines[:4])
 
 
 def _ends_message(line: str) -> bool:

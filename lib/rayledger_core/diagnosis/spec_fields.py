@@ -36,6 +36,8 @@ _COMMON = frozenset(
     "ray true false none null default python python3 bash /bin/bash /bin/sh /tmp name value memory cpu app main "  # noqa: SIM905
     "address port block resources error type model 0.0.0.0".split()
 )
+_NO_SUCH_DEPLOYMENT = re.compile(r"(?i)deployment.*(?:not exist|not found)|nonexistent deployment")
+_SETTING = re.compile(r"\.([a-z]+(?:_[a-z]+)+)(?:\[0\])?$")
 _UNSET_VARIABLE = re.compile(r"KeyError: '([A-Z]{1,20}(?:_[A-Z]{1,20}){1,5})'")
 
 
@@ -80,8 +82,8 @@ def read_error(obj: RayObject, text: str, *, pod: str = "", app: str = "") -> Re
     fields = [each for each in fields_of(obj) if _agree(each.pod, pod) and _agree(each.app, app)]
     family = family_of(line) or _unset_variable(line)
     named = [each for each in fields if _is_named(each, line)]
-    # The name of a deployment or an image turns up in errors that it has no part in.
-    named = [each for each in named if not each.path.endswith((".name", ".image"))] or named
+    # A deployment is named after its class, which turns up in errors that the config has no part in.
+    named = [each for each in named if not each.path.endswith("].name") or _NO_SUCH_DEPLOYMENT.search(line)]
     bearing = [each for each in fields if family and family.fields and re.search(family.fields, each.path)]
     bearing = [each for each in bearing if each.value is not False or "automount" in each.path]
     if both := [each for each in named if each in bearing]:
@@ -113,6 +115,7 @@ def _is_named(field: SpecField, line: str) -> bool:
 def _words(field: SpecField) -> Iterator[str]:
     """The ways in which an error could refer to the field."""
     yield from (field.key, field.key.replace("-", "_"))
+    yield from _SETTING.findall(field.path)
     text = str(field.value)
     if isinstance(field.value, bool) or PLACEHOLDER.fullmatch(text) or not _CHOSEN_VALUES.search(field.path):
         return

@@ -143,6 +143,7 @@ unable to connect to proxy|no such option|unexpected extra argument|invalid valu
 does not take a value|unrecognized arguments|the following arguments are required|illegal instruction
 too many open files|can't start new thread|resource temporarily unavailable|unable to locate credentials
 NoCredentialsError|DefaultCredentialsError|is forbidden|could not serialize|cannot pickle|PicklingError
+didn't receive health check response|could not be scheduled
 missing a reconfigure method|user_config specified|can't open file|No available agent to submit job
 """
 _FIXED = "|".join(

@@ -29,14 +29,14 @@ _LOGS = {
     "proxy": (Layer.PROXY, Concern.SERVE),
     "replica": (Layer.REPLICA, Concern.SERVE),
     "serve-controller": (Layer.REPLICA, Concern.SERVE),
-    "worker": (Layer.WORK, Concern.WORKLOAD),
+    "worker": (Layer.PROCESS, Concern.WORKLOAD),
     "runtime-env-agent": (Layer.RUNTIME_ENV, Concern.WORKLOAD),
     "runtime-env-setup": (Layer.RUNTIME_ENV, Concern.WORKLOAD),
 }
 # What Ray's processes log in a cluster that works: it has no route out, no GPU and no collector of metrics.
 _BACKGROUND = re.compile(
     r"(?i)usage.?(?:stats|report)|metrics? (?:exporter|agent)|opentelemetry|grafana|prometheus|gpustat|nvml|pynvml"
-    r"|instance metadata|event.?aggregator|py-spy|memray"
+    r"|instance metadata|event.?aggregator|py-spy|memray|Unintentional worker failures|Request ID \S+ not found"
 )
 _SERVE_REPLICA = re.compile(r"ServeReplica:([^:]+):")
 _ASK_FOR_LESS = "Ask for less, free what holds those resources, or give the cluster workers that have them."
@@ -133,7 +133,7 @@ def _failed_work(inspection: Inspection) -> Anomalies:
             names=(actor.id, actor.class_name),
             error=actor.error,
         )
-    for failure in inspection.failed_tasks:
+    for failure in (each for each in inspection.failed_tasks if not _BACKGROUND.search(error_line(each.item.error))):
         task, at = failure.item, failure.item.failed_at or failure.at
         # Code often catches what its tasks raise.
         usual = task.error_type in (*_FOLLOWS, "TASK_EXECUTION_EXCEPTION")
@@ -191,7 +191,7 @@ def _shortage(inspection: Inspection, resources: dict[str, float]) -> str:
 
 
 def in_processes(inspection: Inspection) -> Anomalies:
-    yield from map(_logged, (each for each in inspection.excerpts if not _BACKGROUND.search(each.item.text)))
+    yield from map(_logged, (each for each in inspection.excerpts if not _is_background(each.item)))
     for report in inspection.dead_nodes:
         node, at = report.item, report.item.died_at or report.at
         claim = _saying(f"Ray marked the node of {node.pod or node.ip} dead at {clock(at)}", node.message, report, at)
@@ -206,6 +206,11 @@ def in_processes(inspection: Inspection) -> Anomalies:
         said = [(f"The autoscaler could not start a worker of group {each.group}", each.message) for each in failed[:2]]
         for lead, error in said + [("The autoscaler reports", capacity.item.error)] * bool(capacity.item.error):
             yield Anomaly(Layer.PROCESS, Weight.FAULT, _saying(lead, error, capacity), capacity.at, error=error)
+
+
+def _is_background(excerpt: LogExcerpt) -> bool:
+    of_ray = excerpt.process not in ("replica", "worker", "serve-controller") and excerpt.level != "fatal"
+    return of_ray and "already in use" not in excerpt.text and _BACKGROUND.search(excerpt.text) is not None
 
 
 def _logged(report: Reported[LogExcerpt]) -> Anomaly:

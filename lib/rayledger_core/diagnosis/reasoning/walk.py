@@ -108,8 +108,9 @@ def _is_named(symptom: Symptom, anomaly: Anomaly) -> bool:
 
 
 def _lies_under(lower: Anomaly, upper: Anomaly) -> bool:
-    """Whether the one took the other with it: it is the loss of the Ray node, container or pod that held it."""
-    if lower.layer <= upper.layer or lower.layer < Layer.RAY_NODE or not (lower.pod and lower.pod == upper.pod):
+    """Whether the one took the other with it: it is the loss of the process, Ray node or container that held it."""
+    is_loss = lower.layer > Layer.PROCESS or (lower.layer, lower.weight) == (Layer.PROCESS, Weight.DECISIVE)
+    if lower.layer <= upper.layer or not is_loss or not (lower.pod and lower.pod == upper.pod):
         return False
     if lower.weight is Weight.REACTION or lower.lasts or not (lower.at and upper.at):
         return False

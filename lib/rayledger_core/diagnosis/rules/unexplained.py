@@ -14,7 +14,7 @@ from rayledger_core.diagnosis.findings import Finding, IncidentKind, Inconclusiv
 from rayledger_core.diagnosis.progress import DEPLOY_SECONDS, STUCK_SECONDS, startup_of
 from rayledger_core.diagnosis.reasoning.in_ray import absent_from_ray
 from rayledger_core.diagnosis.reasoning.walk import anomalies_of, walk
-from rayledger_core.diagnosis.termination_impact import independent_terminations, series_of
+from rayledger_core.diagnosis.termination_impact import EFFECT_WINDOW, independent_terminations, series_of
 from rayledger_core.diagnosis.text import name_apps, name_workers, timeline_command
 from rayledger_core.kube.text import clock, sentence
 from rayledger_core.kube.timestamps import EPOCH
@@ -138,15 +138,18 @@ def _of_parts(cluster: ClusterContext) -> Iterator[_Trouble]:
         if all(pod.ready for pod in cluster.pods):
             ready = max(up, *(changed_at(pod, "Ready") for pod in cluster.pods))
             yield from _of_job(cluster.owner, ready, SHORT_STEP_SECONDS)
-        yield from _of_work(cluster)
+        yield from _of_waits(cluster)
+    yield from _of_deaths(cluster)
 
 
 def _of_crashes(cluster: ClusterContext) -> Iterator[_Trouble]:
     ends = independent_terminations(cluster) if cluster.history.terminations else []
     for end in [each for each in ends if each.how == "exited" and each.exit_code][-1:]:
         series = series_of(cluster, end)
-        if len(series) > 1 and _is_recent(cluster.owner, end.at):
-            what = f"container {end.container} of group {end.group} has crashed more than once"
+        # The autoscaler ends idle workers, and a container may need a second try to start.
+        counts = len(series) > 1 or (end.main and end.was_ready and not (end.head or cluster.obj.spec.autoscaling))
+        if counts and _is_recent(cluster.owner, end.at) and cluster.timer.passed(series[0].at, JOB_END_SECONDS):
+            what = f"container {end.container} of group {end.group} has crashed{' more than once' * (len(series) > 1)}"
             yield _Trouble(what, series[0].at, Concern.PODS, affected=(end.pod,))
 
 
@@ -209,6 +212,8 @@ def _of_apps(cluster: ClusterContext, up: datetime) -> Iterator[_Trouble]:
         yield _Trouble(what, since, Concern.APPS | Concern.PODS, patience)
     elif not records and not cluster.active:
         yield _Trouble(f"Ray runs no app on {cluster.name}", up, Concern.APPS, STUCK_SECONDS)
+    if (report := cluster.inspection.serve) and any(each.status == "UNHEALTHY" for each in report.item.proxies):
+        yield _Trouble("one of Serve's proxies is unhealthy", max(up, report.at), Concern.SERVE, SHORT_STEP_SECONDS)
     for name, record in records.items():
         if (short := record.under_replicated_since) and not waiting:
             yield _Trouble(f'app "{name}" has fewer replicas than it wants', short.at, Concern.APPS, STUCK_SECONDS)
@@ -227,22 +232,38 @@ def _of_job(owner: OwnerContext, ready: datetime, patience: float) -> Iterator[_
     yield _Trouble("the job has not started", since, Concern.WORK | Concern.DASHBOARD, patience)
 
 
-def _of_work(cluster: ClusterContext) -> Iterator[_Trouble]:
-    """Tasks queue and raise in ordinary life. Actors that cannot be placed, and processes that die, do not."""
-    inspection = cluster.inspection
-    deaths = [(f"actor {it.item.class_name} has died", it.item.died_at or it.at) for it in inspection.dead_actors]
-    own = (it.item.reason not in ("NODE_DIED", "OWNER_DIED") for it in inspection.dead_actors)
-    deaths = [death for death, counts in zip(deaths, own, strict=True) if counts]
-    lost = (each for each in inspection.failed_tasks if each.item.error_type.startswith(_OF_THE_PLATFORM))
-    deaths += [(f"task {each.item.name} has failed", each.item.failed_at or each.at) for each in lost]
-    for what, at in sorted(deaths, key=lambda each: each[1]):
-        if _is_recent(cluster.owner, at) and cluster.timer.passed(at, JOB_END_SECONDS):
-            yield _Trouble(what, at, Concern.WORK)
-    if all(map(running_since, cluster.pods)):
-        settled = max(filter(None, map(running_since, cluster.pods)))
-        patience = STUCK_SECONDS if cluster.obj.spec.autoscaling else SHORT_STEP_SECONDS
-        for actors in inspection.pending_actors:
-            what = f"actor {actors.item.class_name} waits to be created"
-            yield _Trouble(what, max(settled, actors.at), Concern.WORK, patience)
-        for group in (each for each in inspection.placement_groups if each.item.state == "PENDING"):
-            yield _Trouble("a placement group waits to be placed", max(settled, group.at), Concern.WORK, patience)
+def _of_deaths(cluster: ClusterContext) -> Iterator[_Trouble]:
+    """Tasks raise in ordinary life, and Serve replaces its replicas. Other deaths are worth a warning."""
+    inspection, deaths = cluster.inspection, []
+    for actor in inspection.dead_actors:
+        if actor.item.reason not in ("NODE_DIED", "OWNER_DIED") and "ServeReplica" not in actor.item.class_name:
+            deaths.append((actor.item.died_at or actor.at, f"actor {actor.item.class_name} has died"))
+    for task in () if cluster.owner.is_service else inspection.failed_tasks:
+        if task.item.error_type.startswith(_OF_THE_PLATFORM):
+            deaths.append((task.item.failed_at or task.at, f"task {task.item.name} has failed"))
+    # What went with a pod is part of that pod's loss.
+    ends = [each.at for each in cluster.history.terminations if each.main]
+    for at, what in sorted(deaths):
+        alone = not any(abs(at - end) < EFFECT_WINDOW for end in ends)
+        if alone and _is_recent(cluster.owner, at) and cluster.timer.passed(at, JOB_END_SECONDS):
+            yield _Trouble(what, at, Concern.WORKLOAD)
+
+
+def _of_waits(cluster: ClusterContext) -> Iterator[_Trouble]:
+    """Tasks queue for CPUs in ordinary life, and an actor's constructor may be slow."""
+    inspection, starts = cluster.inspection, [running_since(pod) for pod in cluster.pods]
+    if not all(starts):
+        return
+    settled = max(filter(None, starts))
+    unplaced = cluster.history.demand_since and not cluster.obj.spec.autoscaling
+    for actors in inspection.pending_actors:
+        what, patience = (
+            f"actor {actors.item.class_name} waits to be created",
+            SHORT_STEP_SECONDS if unplaced else STUCK_SECONDS,
+        )
+        yield _Trouble(what, max(settled, actors.at), Concern.WORK, patience)
+    for tasks in (each for each in inspection.pending_tasks if "OBJ_STORE" in each.item.state):
+        what = f"task {tasks.item.name} waits for room in the object store"
+        yield _Trouble(what, max(settled, tasks.at), Concern.WORK, SHORT_STEP_SECONDS)
+    for env in (each for each in inspection.runtime_envs if each.item.state == "creating"):
+        yield _Trouble("a runtime environment is still being set up", env.at, Concern.WORK, STUCK_SECONDS)

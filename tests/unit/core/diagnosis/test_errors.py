@@ -70,6 +70,12 @@ ERRORS = [
     (PYDANTIC, "for Args size Field required [type=missing]", ""),
     (CLICK, "Error: No such option: --num-cpu", ""),
     (CHECK, "reply Redis is away", ""),
+    (
+        f"{START}\n{OWN}\nValueError: Bad config.\nsize must be even",
+        "Bad config. size must be even",
+        "shop.py, line 12",
+    ),
+    (f"{START}\n{OWN}\nValueError: Bad config.\n(f pid=3) step 4", "Bad config.", "shop.py, line 12"),
 ]
 
 
@@ -109,6 +115,11 @@ def test_every_phrase_of_a_family_outlasts_outlining():
                 assert family_of(f"it said {written} today") is family, phrase
 
 
+def test_rays_guesses_at_why_a_worker_died_are_not_taken_for_the_cause():
+    said = "Worker exits with a connection error code 2. Some common causes include: (3) a crash due to SIGSEGV"
+    assert "without raising" in family_of(said).meaning
+
+
 def group(**pod):
     container = {"name": "ray", "env": [{"name": "DB_HOST", "value": "masked:0123456789ab"}]}
     return {"rayStartParams": {"num-cpu": "1"}, "template": {"spec": {"containers": [container], **pod}}}
@@ -133,6 +144,7 @@ SERVICE = read(
     ("text", "pod", "field"),
     [
         ("ModuleNotFoundError: No module named 'shopp'", "", "applications[0].import_path (shopp:app)"),
+        ("ValueError: import_path is wrong", "", "applications[0].import_path (shopp:app)"),
         (PIP, "", "runtime_env.pip[1] (torhc==2.1)"),
         (CLICK, "small", "workerGroupSpecs[0].rayStartParams.num-cpu (1)"),
         ("PermissionError: [Errno 13] Permission denied: '/home/ray'", HEAD, "runAsUser (1000680000)"),
