@@ -25,7 +25,6 @@ SHARE = r"\d+%|all \d+"
     "The handler raises KeyError on every request.",
     says=[r"KeyError", r"main\.py", SHARE],
     pages=True,
-    advice=["RequestsFailing"],
 )
 def handler_raises(scene):
     open_shop(scene, version="2.61.0")
@@ -34,11 +33,6 @@ def handler_raises(scene):
     scene.in_head("echo error > /tmp/mood")
     scene.wait(lambda: traffic.counts()[500] > 5)
     scene.verdict(after=50)
-
-    incident = scene.advice("RequestsFailing", r"(?i)fix|correct")
-    scene.in_head("rm /tmp/mood")
-    await_answers(scene, traffic)
-    scene.sees_it_go(incident)
 
 
 @failure(
@@ -55,7 +49,7 @@ def handler_hangs(scene):
     scene.wait(lambda: traffic.counts(last=5) == {"timeout": 5})
     scene.verdict(after=50)
 
-    incident = scene.advice("RequestsHanging", r"(?i)wait|stuck")
+    incident = scene.advice("RequestsHanging", r"Find what the replicas wait for")
     scene.in_head("rm /tmp/mood")
     await_answers(scene, traffic)
     scene.sees_it_go(incident)
@@ -178,6 +172,7 @@ GRPC_CALLER = """
     "The handler of a gRPC app raises ZeroDivisionError on every call.",
     says=[r"ZeroDivisionError", SHARE],
     pages=True,
+    advice=["RequestsFailing"],
 )
 def grpc_handler_raises(scene):
     servicer = "ray.serve.generated.serve_pb2_grpc.add_UserDefinedServiceServicer_to_server"
@@ -190,3 +185,8 @@ def grpc_handler_raises(scene):
     scene.in_head("touch /tmp/empty")
     scene.wait(lambda: scene.in_head("sleep 3; cat /tmp/outcomes").count("INTERNAL") > 5)
     scene.verdict(after=45)
+
+    incident = scene.advice("RequestsFailing", r"Fix what the exception names")
+    scene.in_head("rm /tmp/empty")
+    scene.sees_it_go(incident)
+    assert set(scene.in_head("tail /tmp/outcomes").split()) == {"OK"}

@@ -25,7 +25,7 @@ def advised(world, kind, *words):
 
 def assert_over(world, incident, ending="recovered"):
     assert not world.open
-    assert [each.ending for each in world.incidents if each.id == incident.id] == [ending]
+    assert [(each.kind, each.ending) for each in world.incidents] == [(incident.kind, ending)]
 
 
 def head_of(service):
@@ -185,4 +185,37 @@ def test_reporting_a_rule_that_raises_and_running_the_fix(monkeypatch):
         assert "KeyError" in incident.cause[0].output
 
     world.probe(hello=app())
+    assert_over(world, incident)
+
+
+def test_mending_the_first_suspect_of_an_outage_that_no_kind_fits():
+    world = World(capture_logs=True).serve()
+    world.restart("chat-a-worker", log="OSError: [Errno 28] No space left on device: '/tmp/ray/spill'")
+    world.probe(hello=app("UNHEALTHY", running=0, deployment="UNHEALTHY"))
+    world.wait(30)
+    incident = advised(world, "ServeRegressed", "Give the volume more room")
+
+    world.probe(hello=app())
+    world.wait(60)
+    assert_over(world, incident)
+
+
+def test_mending_the_sidecar_that_is_the_first_suspect_for_an_unready_pod():
+    def set_sidecar(pod, *, ready):
+        pod["spec"]["containers"][1:] = [{"name": "mesh"}]
+        pod["status"]["containerStatuses"][1:] = [{"name": "mesh", "ready": ready, "state": running}]
+        pod["status"]["conditions"] = [{"type": "Ready", "status": str(ready), "lastTransitionTime": world.stamp}]
+
+    world = World()
+    running = {"running": {"startedAt": world.stamp}}
+    world.add("RayCluster", "chat-a", spec=ray_cluster(workers=1)["spec"], status={"state": "ready"})
+    for role in ("head", "worker"):
+        world.pod("chat-a", role)
+    world.probe(extra={"serve": None})
+    world.change("chat-a-worker", lambda pod: set_sidecar(pod, ready=False))
+    world.wait(120)
+    incident = advised(world, "Unexplained", "make container mesh run and pass its readiness probe")
+
+    world.change("chat-a-worker", lambda pod: set_sidecar(pod, ready=True))
+    world.wait(60)
     assert_over(world, incident)
