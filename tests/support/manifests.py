@@ -11,6 +11,8 @@ FRUGAL_ENV = {
     "OPENBLAS_NUM_THREADS": "1",
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
+    # On a busy machine, actors at Ray's usual niceness of 15 are starved by its own daemons.
+    "RAY_worker_niceness": "0",
 }
 APP = """\
 import time
