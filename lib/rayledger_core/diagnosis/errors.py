@@ -24,6 +24,7 @@ _IGNORED = re.compile(r"Exception ignored|Error in atexit|Error in sys\.exceptho
 _WRAPPER = re.compile(
     r"RayTaskError|Traceback \(most recent call last\)|error raised in its creation task|RuntimeEnvSetupError"
     r"|Deploying application \S+ failed|Failed to update the deployments|RetryError|\bSystemExit|CancelledError"
+    r"|Trials did not complete|TrainingFailedError|WorkerGroupError"
 )
 # Exceptions that report the death of another process, which may have said why.
 _BEREAVED = re.compile(r"ActorDiedError|RayActorError|WorkerCrashedError|ActorUnavailableError|CalledProcessError")

@@ -93,6 +93,12 @@ def read_error(obj: RayObject, text: str, *, pod: str = "", app: str = "") -> Re
     return Reading(family, tuple((named or bearing)[:FIELDS_NAMED]), named=bool(named))
 
 
+def fields_named(obj: RayObject, message: str, *, pod: str = "") -> tuple[SpecField, ...]:
+    """Those whose value a message of Kubernetes has in quotes."""
+    own = (each for each in fields_of(obj) if _agree(each.pod, pod) and _CHOSEN_VALUES.search(each.path))
+    return tuple(each for each in own if f'"{each.value}"' in message)[:FIELDS_NAMED]
+
+
 def _agree(one: str, other: str) -> bool:
     return not (one and other) or one == other
 

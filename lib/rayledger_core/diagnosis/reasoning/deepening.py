@@ -10,10 +10,11 @@ from rayledger_core.diagnosis.context import ClusterContext, OwnerContext
 from rayledger_core.diagnosis.errors import innermost_error, names_a_fault, reports_a_loss
 from rayledger_core.diagnosis.findings import Finding
 from rayledger_core.diagnosis.reasoning.walk import CLOCK_SLACK, LINK_WINDOW, anomalies_of, walk
-from rayledger_core.diagnosis.spec_fields import HEAD, Reading, read_error
+from rayledger_core.diagnosis.spec_fields import HEAD, SUBMITTER, Reading, fields_named, read_error
+from rayledger_core.state import Pod
 from rayledger_proto.incidents import Claim
 
-MAX_SUSPECTS = 6
+MAX_SUSPECTS, FEW_SUSPECTS = 6, 3
 SYMPTOM_KINDS = {
     "AgentUnavailable": Concern.PODS,
     "AutoscalerStalled": Concern.PODS,
@@ -35,8 +36,6 @@ SYMPTOM_KINDS = {
 LOSS_KINDS = ("HeadStateLost", "GcsStoreFault", "ProbeFault")
 """These name what happened to a pod. What Ray's processes logged just before may say why."""
 _UNSURE = ("ServeRegressed", "Unexplained", "UpgradeStalled")
-# These say all there is to say: Kubernetes has given its reason.
-_COMPLETE = {("PodCannotStart", detail) for detail in ("image", "config", "setup", "submitter")}
 _REQUEST_WINDOW = timedelta(seconds=45)
 
 
@@ -44,7 +43,9 @@ def deepened(owner: OwnerContext, finding: Finding) -> Finding:
     kind = finding.kind.name
     if kind in LOSS_KINDS:
         return _with_last_words(owner, finding)
-    if kind not in SYMPTOM_KINDS or (kind, finding.detail) in _COMPLETE:
+    if kind == "PodCannotStart" and finding.detail not in ("crash", "init"):
+        return _with_field(owner, finding)
+    if kind not in SYMPTOM_KINDS:
         return finding
     cluster, quote = _cluster_of(owner, finding), _quote_in(finding.cause)
     symptom = _symptom(owner, cluster, finding, _error_in(quote) if quote else "")
@@ -55,17 +56,28 @@ def deepened(owner: OwnerContext, finding: Finding) -> Finding:
     # Beside an error that speaks for itself, only faults and edits are worth reading.
     least = Weight.REACTION if kind in _UNSURE else Weight.FAULT if explained else Weight.CIRCUMSTANCE
     suspects = [each for each in found.suspects if each.weight >= least or (each.remedy and each.claim.at)]
-    suspects = [each for each in suspects if _is_news(each, finding)][:MAX_SUSPECTS]
+    suspects = [each for each in suspects if _is_news(each, finding)][
+        : MAX_SUSPECTS if kind in _UNSURE else FEW_SUSPECTS
+    ]
     if quote and not finding.error_read:
         finding = _with_reading(owner, cluster, finding, quote, symptom)
     return _with_suspects(owner, _with_chain(owner, finding, chain), suspects, leads=not (explained or chain))
+
+
+def _with_field(owner: OwnerContext, finding: Finding) -> Finding:
+    """Kubernetes has given its reason, which names a Secret, a volume or an image, but not where the spec has it."""
+    pods = (owner.view.objects.get(ref.uid, Pod) for ref in finding.affected)
+    group = next((pod.group or SUBMITTER for pod in pods if pod), "")
+    named = fields_named(owner.obj, finding.cause[0].text, pod=group)
+    return replace(finding, cause=(*finding.cause, *Reading(None, named, named=True).claims(owner.obj)))
 
 
 def _with_last_words(owner: OwnerContext, finding: Finding) -> Finding:
     pods = frozenset(ref.name for ref in finding.affected if ref.kind == "Pod")
     symptom = Symptom(Concern.PODS, finding.since, finding.since - LINK_WINDOW, latest=finding.since, pods=pods)
     found = walk(symptom, anomalies_of(owner, _cluster_of(owner, finding))).suspects
-    faults = (each for each in found if each.layer in (Layer.PROCESS, Layer.SPEC) and each.weight >= Weight.FAULT)
+    layers = (Layer.PROCESS,) if finding.error_read else (Layer.PROCESS, Layer.SPEC)
+    faults = (each for each in found if each.layer in layers and each.weight >= Weight.FAULT)
     return _with_suspects(owner, finding, [each for each in faults if _is_news(each, finding)][:2], leads=False)
 
 

@@ -17,7 +17,8 @@ LINK_WINDOW = timedelta(minutes=3)
 """Ray can take this long to give up on a node."""
 CLOCK_SLACK = timedelta(seconds=15)
 """Things are dated by different clocks, and some only by when they were polled."""
-_VARYING = re.compile(r"[0-9a-f]{8,}|\d+|(?<=-)[a-z0-9]{5}\b")
+_VARYING = re.compile(r"[\w-]*\d[\w-]*|(?<=-)[a-z]{5}\b|(?<=: )spec\..*")
+"""Times, ids, the ends of pods' names, and the field of a finding of `check`."""
 
 
 @dataclass(frozen=True)

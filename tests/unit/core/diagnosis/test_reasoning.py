@@ -135,3 +135,18 @@ def test_what_check_finds_leads_when_workers_cannot_start():
     world.change("chat-a-worker", lambda pod: pod["status"].update(conditions=[], containerStatuses=[]))
     world.wait(90)
     assert "Ray 2.9.3" in world.open[0].model_dump_json()
+
+
+def test_a_missing_secret_is_traced_to_the_field_that_names_it():
+    world = plain_cluster()
+    source = {"secretKeyRef": {"name": "model-keys", "key": "hub"}}
+    waiting = {"reason": "CreateContainerConfigError", "message": 'secret "model-keys" not found'}
+
+    def refer(cluster):
+        group = cluster["spec"]["workerGroupSpecs"][0]
+        group["template"]["spec"]["containers"][0]["env"] = [{"name": "HUB", "valueFrom": source}]
+
+    world.change("chat-a", refer)
+    world.change("chat-a-worker", lambda pod: pod["status"]["containerStatuses"][0].update(state={"waiting": waiting}))
+    (incident,) = world.open
+    assert "workerGroupSpecs[0].template.spec.containers[0].env[HUB].valueFrom" in incident.cause[-1].text
