@@ -25,8 +25,9 @@ ADD_CAPACITY = (
     "higher max_ongoing_requests if a replica can bear it."
 )
 FIND_THE_WAIT = (
-    "Find what the replicas wait for, such as a lock, a database or another service: `ray stack` in a replica's pod "
-    "shows it. If the requests are just long, give the deployment more replicas or a higher max_ongoing_requests."
+    "Find what the replicas wait for, such as a lock, a database or another service, and mend that. Their logs are "
+    "under /tmp/ray/session_latest/logs/serve in their pods. If the requests are just long, give the deployment more "
+    "replicas or a higher max_ongoing_requests."
 )
 
 

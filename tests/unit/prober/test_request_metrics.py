@@ -70,9 +70,23 @@ def test_a_series_that_is_missing_for_a_while_is_not_counted_again():
     assert totals(periods([counted(900)], [], [counted(910, new_label="")])) == [0, 0, 10]
 
 
-def test_a_gauge_that_one_scrape_misses_is_held_but_not_for_ever():
-    found = periods([line("num_ongoing_http_requests", 3, node_id="n")], [], [], [], apart=8)
-    assert [each.open for each in found] == [{"http": 3}] * 3 + [{}]
+def test_a_replicas_gauge_that_one_scrape_misses_is_held_but_not_for_ever():
+    found = periods([line("replica_processing_queries", 3, application="a", deployment="d")], [], [], [], apart=8)
+    assert [sum(load.running for load in each.deployments) for each in found] == [3, 3, 3, 0]
+
+
+def test_open_requests_that_ray_stops_showing_are_still_open_until_it_shows_others():
+    first, second = line("num_ongoing_http_requests", 4), line("num_ongoing_http_requests", 1, WorkerId="second")
+    assert [each.open["http"] for each in periods([first], [], [], [second], apart=60)] == [4, 4, 4, 1]
+
+
+def test_open_requests_are_forgotten_once_no_replica_runs_one():
+    counters = PodCounters(from_zero=True)
+    counters.advance(read_series(line("num_ongoing_http_requests", 4).encode()), START)
+    counters.forget_old_gauges(START + timedelta(seconds=10))
+    assert counters.gauges.total() == 4
+    counters.forget_old_gauges(START + timedelta(seconds=30))
+    assert not counters.gauges
 
 
 def test_latency_is_by_bucket_and_of_successes_only():

@@ -28,7 +28,12 @@ class PodCounters:
     def advance(self, scraped: Mapping[Series, float], now: datetime) -> Counter[Key]:
         """How far each counter has risen. A series that is missing is remembered, since it may come back."""
         risen: Counter[Key] = Counter()
-        self._gauges = {series: held for series, held in self._gauges.items() if now - held[1] <= GAUGE_HELD}
+        shown = {series.key for series in scraped}
+        self._gauges = {
+            series: (value, at)
+            for series, (value, at) in self._gauges.items()
+            if now - at <= GAUGE_HELD or (value and series.key.measure != "running" and series.key not in shown)
+        }
         for series, value in scraped.items():
             if series.key.measure in GAUGES:
                 self._gauges[series] = value, now
@@ -40,6 +45,14 @@ class PodCounters:
             self._totals = {series: value for series, value in self._totals.items() if series in scraped}
         self._has_baseline = True
         return risen
+
+    def forget_old_gauges(self, now: datetime) -> None:
+        """For when no replica runs a request.
+
+        Ray 2.61 drops the gauge of open or queued requests when it has not changed for a while, as during a long
+        stream. So those are kept until then. Replicas set their own gauge again and again.
+        """
+        self._gauges = {series: held for series, held in self._gauges.items() if now - held[1] <= GAUGE_HELD}
 
     @property
     def gauges(self) -> Counter[Key]:

@@ -19,7 +19,7 @@ from rayledger_runtime.clock import now
 from rayledger_runtime.kube import ApiError, Reply
 from rayledger_runtime.secret_reader import may_read_secrets
 
-REQUEST = Request("/metrics", {}, timeout=4.0)
+REQUEST = Request("/metrics", {}, timeout=8.0)
 PODS_A_ROUND = 32
 """The pods of a larger cluster take turns."""
 FAILURES_TO_UNREAD = 4
@@ -66,7 +66,10 @@ class Scraper:
         for risen in await asyncio.gather(*scrapes):
             values.update(risen)
         readable = [source for source in self._sources.values() if source.readable]
+        running = any(key.measure == "running" for source in readable for key in source.counters.gauges)
         for source in readable:
+            if not running and source.asked_at:
+                source.counters.forget_old_gauges(source.asked_at)
             values.update(source.counters.gauges)
         failing = ((pods[run], it) for run, it in self._sources.items() if it.failures >= FAILURES_TO_UNREAD)
         unread = sorted((pod.name, source.problem) for pod, source in failing if not pod.deleted_at)
