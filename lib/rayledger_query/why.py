@@ -104,7 +104,7 @@ def explain_without_history(
     owner = top_owner(view, obj)
     found = (incident for _, incident in evaluate(view, {owner.uid}, at, policy, one_shot=True).changes)
     incidents = by_urgency(each for each in found if concerns(each, {obj.uid, owner.uid}))
-    health = _with_notable_facts(view, owner, at, policy)
+    health = _with_notable_facts(view, owner, at, policy, [each for each in incidents if not each.shared])
     return Explanation(obj.ref, at, health, incidents, reliability=Reliability(cluster, at))
 
 
@@ -176,8 +176,10 @@ def _health_at(reader: LedgerReader, root: RecordedObject, at: datetime) -> Heal
     return _with_notable_facts(view, owner, at, reader.policy(at) or Policy())
 
 
-def _with_notable_facts(view: View, owner: KubeObject, at: datetime, policy: Policy) -> Health:
-    health = health_of(view, owner, at, policy)
+def _with_notable_facts(
+    view: View, owner: KubeObject, at: datetime, policy: Policy, incidents: Sequence[Incident] = ()
+) -> Health:
+    health = health_of(view, owner, at, policy, incidents)
     return replace(health, facts=(*health.facts, *notable_facts(view, owner, at, policy)))
 
 

@@ -73,6 +73,8 @@ class Incident(Model):
     opened_at: Time
     quiet_since: Time | None = None
     """When the symptoms stopped, for an incident that is kept open because it has been flapping."""
+    awaits_recovery: bool = False
+    """Whether its signs have gone, and it is open only because its object does not work yet. `progress` says how."""
     resolved_at: Time | None = None
     ending: Literal["recovered", "deleted", "superseded"] | None = None
     superseded_by: str | None = None

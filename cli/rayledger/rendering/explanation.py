@@ -68,6 +68,8 @@ def print_explanation(answer: Explanation) -> None:
         source = ""
     if answer.incidents:
         say()
+    if answer.health and trouble:
+        _claims("Requests", answer.health.request_facts)
     _lines("Gaps", _gaps(answer))
     _lines("Earlier" if answer.health else "Related", map(_one_line, answer.other_incidents))
     if answer.head:

@@ -18,6 +18,7 @@ from rayledger_core.diagnosis.health_facts import current_job_state, facts_about
 from rayledger_core.diagnosis.outages import may_serve_old_version, with_outage
 from rayledger_core.diagnosis.progress import startup_of
 from rayledger_core.diagnosis.provenance import not_allowed
+from rayledger_core.diagnosis.request_facts import request_facts
 from rayledger_core.diagnosis.requests import NEVER_USUAL, Requests
 from rayledger_core.diagnosis.timer import Timer
 from rayledger_core.kube.text import brief, some
@@ -132,6 +133,8 @@ class Health:
     claimed_at: datetime | None = None
     probe_failure: str = ""
     facts: tuple[Claim, ...] = ()
+    request_facts: tuple[Claim, ...] = ()
+    """Those of `facts` that give the present request figures. An incident's own may be older."""
     not_allowed: tuple[str, ...] = ()
 
     @property
@@ -174,6 +177,8 @@ def health_of(view: View, obj: KubeObject, now: datetime, policy: Policy, incide
     if not owner.wanted:
         return Health("STOPPED", _why_stopped(owner), facts=facts_about(owner))
     health = Health(*_state_of(owner), facts=facts_about(owner), not_allowed=not_allowed(owner))
+    if Requests.of(owner).has_traffic:
+        health = replace(health, request_facts=tuple(request_facts(owner)))
     return _with_incidents(health, [*owner.open_incidents.values(), *incidents])
 
 

@@ -111,15 +111,15 @@ class IncidentTracker:
         doubt = None if gone or named else self.doubt(incident)
         successor = None if gone else named or self._successor(incident, found, doubt)
         if doubt and not successor:
-            held = {"progress": (doubt.claim,), "stuck": ()}
+            held = {"progress": (doubt.claim,), "stuck": (), "awaits_recovery": True}
             self.after[incident.key] = incident.model_copy(update=held) if doubt.claim else incident
             return
+        if incident.awaits_recovery:
+            incident = incident.model_copy(update={"progress": (), "awaits_recovery": False})
         if not (gone or successor) and incident.repeats >= FLAPPING_REPEATS:
             quiet_since = incident.quiet_since or self.now
             if not self.timer.passed(quiet_since, REPEAT_WINDOW.total_seconds()):
-                self.after[incident.key] = incident.model_copy(
-                    update={"quiet_since": quiet_since, "stuck": (), "progress": ()}
-                )
+                self.after[incident.key] = incident.model_copy(update={"quiet_since": quiet_since, "stuck": ()})
                 return
         if successor and successor.key in self.after and successor.key not in self.before:
             self.after[successor.key] = successor.model_copy(update={"episode": incident.episode})

@@ -34,7 +34,7 @@ def startup_of(owner: OwnerContext) -> Startup | None:
         return _of_job(owner, cluster)
     if cluster is None:
         edit = owner.last_edit()
-        return Startup(_latest(owner.obj, edit and edit.at), "a cluster to be created")
+        return Startup(_latest(owner.obj, edit.at if edit else None), "a cluster to be created")
     return _of_service(cluster) if owner.is_service else None
 
 
@@ -43,14 +43,15 @@ def _of_job(owner: OwnerContext, cluster: ClusterContext | None) -> Startup | No
     if owner.job is None or owner.job_stage in ("Running", "Waiting"):
         return None
     failure = owner.history.job_failure
-    since = _latest(owner.obj, owner.job.status.start_time, failure and failure.at, cluster and cluster.head_up_since)
+    up = cluster.head_up_since if cluster else None
+    since = _latest(owner.obj, owner.job.status.start_time, failure.at if failure else None, up)
     return Startup(since, "its job to be submitted" if cluster else "its cluster")
 
 
 def _of_service(cluster: ClusterContext) -> Startup | None:
     owner, records = cluster.owner, cluster.history.apps
     edit = owner.last_edit("serve")
-    since = max(filter(None, (cluster.head_up_since, edit and edit.at)))
+    since = max(filter(None, (cluster.head_up_since, edit.at if edit else None)))
     deploying = [name for name in cluster.apps if name in records and records[name].status == "DEPLOYING"]
     if deploying:
         since = max(since, min(records[name].changed.at for name in deploying))

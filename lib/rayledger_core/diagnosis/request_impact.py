@@ -40,7 +40,11 @@ def with_requests(owner: OwnerContext, incident: Incident, old: Incident | None,
         since, last = _failing_since(owner) or since, None
     counts = _counts(owner, incident, since, last, route_is_cut=route_is_cut)
     settled = old is not None and (old.state, old.severity) == (incident.state, incident.severity)
-    if old and last and (counts.total < last.total or (settled and not _has_doubled(last, counts))):
+    # A symptom's numbers move with the sentences of its rule.
+    grown = (
+        old and last and (incident.impact != old.impact if incident.kind in SYMPTOMS else _has_doubled(last, counts))
+    )
+    if old and last and (counts.total < last.total or (settled and not grown)):
         counts, claims = last, old.impact[-1:]
     else:
         claims = (_claim(counts, requests.since(counts.since).records),)
@@ -104,7 +108,8 @@ def _claim(counts: IncidentRequests, records: Sequence[RequestRecord]) -> Claim:
     if counts.incomplete and (parts or counts.per_minute_before or counts.total):
         parts.append("Serve counts only requests that reach a proxy and end")
     if not (counts.failed or counts.unrouted) and counts.per_minute_before and (counts.incomplete or not counts.total):
+        parts = parts or ["no request has been counted since it began"]
         parts.append(f"before this, the service got {rate(counts.per_minute_before)}")
     if not parts:
-        return inferred("Serve has counted no request, so this is judged by whether one could be served.")
+        return inferred("No request has been counted, so this is judged by whether one could be served.")
     return seen(" ".join(map(sentence, parts)), *records[:1], *records[-1:])

@@ -212,7 +212,7 @@ def _follows_a_loss(cluster: ClusterContext, record: AppHistory) -> bool:
     A loss that the app has recovered from, or that an edit came after, is not why it fails now.
     """
     failed, edit = record.changed.at, cluster.owner.last_edit("serve")
-    turns = [at for at in (record.serving_since, edit and edit.at) if at and at < failed]
+    turns = [at for at in (record.serving_since, edit.at if edit else None) if at and at < failed]
     ends = (each.at for each in cluster.history.terminations if each.main)
     kills = (each.killed_at or each.at for each in cluster.history.memory_kills)
     return any(abs(at - failed) < EFFECT_WINDOW and all(turn <= at for turn in turns) for at in (*ends, *kills))

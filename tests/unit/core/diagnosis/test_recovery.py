@@ -36,7 +36,7 @@ def test_trying_a_failed_config_again_is_no_recovery():
         world.wait(30)
     assert endings(world, "ServeAppFailed") == [None] and 'app "hello" is DEPLOYING' in world.open[0].progress[0].text
     world.probe(hello=app())
-    assert endings(world, "ServeAppFailed") == ["recovered"]
+    assert endings(world, "ServeAppFailed") == ["recovered"] and not world.incidents[0].progress
 
 
 def test_a_kill_that_grows_old_is_no_recovery_while_the_app_does_not_run():
