@@ -15,6 +15,7 @@ from rayledger_core.diagnosis.error_classes import (
     by_family,
     exception_type,
     final_error,
+    is_exception,
     mentions,
 )
 from rayledger_core.diagnosis.errors import innermost_error
@@ -130,6 +131,11 @@ class FailedAttempt:
             if self._is_recent(at) and each.item.error and not mentions("its owner has died", each.item.error)
         ]
         return max(causes, key=lambda each: each[0])[1] if causes and exception_type(self.error) else None
+
+    @property
+    def workers_last_words(self) -> list[str]:
+        excerpts = (each for each in self.inspection.excerpts if each.item.process == "worker")
+        return [each.item.text for each in excerpts if self._is_recent(each.item.logged_at or each.at)]
 
     @property
     def driver_groups(self) -> Sequence[Group]:
@@ -323,6 +329,9 @@ def _no_environment(attempt: FailedAttempt, text: str) -> Cause:
             "Or put the packages and code in the image."
         )
         return Cause(f"{why}: the pod cannot reach where its packages or files come from", remedy, exact=False)
+    inner = innermost_error(text)
+    if inner and (cause := by_family("\n".join(inner.inner))):
+        return replace(cause, why=f"{why}: {cause.why}", blame="unknown" if cause.whose else "user")
     return Cause(why, "Correct what the error names in the runtime environment.", "user", exact=False)
 
 
@@ -338,7 +347,9 @@ def _lost_process(attempt: FailedAttempt, error: str) -> Cause | None:
     if mentions(r"Object(Lost|Reconstruction|FetchTimedOut)", error):
         remedy = "Let Ray rebuild objects: return them from tasks with max_retries, and do not use ray.put there."
         return Cause("one of its objects was lost, and Ray could not rebuild it", remedy)
-    if mentions(r"segmentation fault|received SIGSEGV", attempt.message):
+    if mentions(r"segmentation fault|received SIGSEGV", attempt.message) or any(
+        mentions("segmentation fault", each) for each in attempt.workers_last_words
+    ):
         return Cause("one of its worker processes crashed with a segmentation fault", _FIND_THE_CRASH)
     who = "its supervisor actor" if mentions("supervisor actor died", attempt.message) else "a worker process"
     return Cause(
@@ -360,7 +371,7 @@ def _not_found(attempt: FailedAttempt, error: str) -> Cause | None:
         images = {each.spec.ray_container.image for each in attempt.error_groups}
         own = Cause(
             "a module or library that it imports is not installed where it ran",
-            "Add it to the image of every group, or to `pip` or `working_dir` in spec.runtimeEnvYAML.",
+            family.remedy if (family := by_family(error)) else "Add it to the image of every group.",
             "user",
             f"The groups have different images: {some(sorted(images))}." if len(images) > 1 else "",
             exact=False,
@@ -386,6 +397,8 @@ def _by_exit_code(attempt: FailedAttempt) -> Cause:
     if not code:
         return Cause("nothing that was recorded says why", _READ_THE_LOG)
     exited = f"the entrypoint exited with code {code}"
+    if not raised and is_exception(attempt.error) and not attempt.lost_work:
+        raised = "an exception"
     if raised in _WRAPPERS or _NOT_ONLY_CODE.fullmatch(raised):
         return Cause(f"{exited}, after {raised or own}" if raised or own else exited, _READ_THE_LOG, exact=False)
     remedy = "Read the driver's log, and fix what raised the error."

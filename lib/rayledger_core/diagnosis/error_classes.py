@@ -26,7 +26,9 @@ class Cause:
 
 
 LAST_LINES = 5
-_EXCEPTION = re.compile(r"(?:\w+\.)*(?:[A-Z]\w*)?(?:Error|Exception|Exit|Interrupt)(?:\(\w+\))?(?=:|$)")
+_EXCEPTION = re.compile(
+    r"(?:(?:\w+\.)*(?:[A-Z]\w*)?(?:Error|Exception|Exit|Interrupt)|(?:[a-z_]\w*\.)+[A-Z]\w*(?=: ))(?:\(\w+\))?(?=:|$)"
+)
 # Ray forwards the lines of other processes to the driver's log, with such a prefix.
 _FORWARDED = re.compile(r"\((?:raylet|autoscaler|gcs_server|[^()\n]{0,200}pid=\d)")
 
@@ -47,8 +49,12 @@ def final_error(log: str) -> str:
     return "\n".join(line for line in lines[last:] if not _FORWARDED.match(line))
 
 
+def is_exception(error: str) -> bool:
+    return _EXCEPTION.match(error) is not None
+
+
 def exception_type(error: str) -> str:
-    """The class that a final error begins with, without its module. Empty if it is no exception."""
+    """The class that a final error begins with, without its module. Empty unless an outline keeps it."""
     found = _EXCEPTION.match(outline(error))
     return found[0].rpartition(".")[2] if found else ""
 

@@ -18,6 +18,8 @@ class Family(NamedTuple):
     remedy: str
     of_platform: bool = False
     """Whether the fault is in how the pod is set up, and not in the code that met it."""
+    unless: str = ""
+    """Phrases that show the error to be of another family."""
 
 
 # Ray follows these words with a list of what might have happened.
@@ -126,6 +128,7 @@ FAMILIES = (
         "GCS cannot use its Redis.",
         "Check that Redis runs, and that its address, user and password are the ones in the spec.",
         of_platform=True,
+        unless="redis.exceptions",
     ),
     Family(
         "authentication token|auth token|token authentication|authenticationerror",
@@ -253,4 +256,8 @@ FAMILIES = (
 def family_of(error: str) -> Family | None:
     """The first family that has a phrase of this error."""
     kept = _GUESSES.sub("", outline(error).lower())
-    return next((each for each in FAMILIES if any(phrase in kept for phrase in each.phrases.split("|"))), None)
+
+    def has(phrases: str) -> bool:
+        return any(phrase in kept for phrase in phrases.split("|") if phrase)
+
+    return next((each for each in FAMILIES if has(each.phrases) and not has(each.unless)), None)

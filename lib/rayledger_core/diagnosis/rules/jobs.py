@@ -4,10 +4,11 @@ from rayledger_core.diagnosis import submitters
 from rayledger_core.diagnosis.blame import FailedAttempt, attribute_failure
 from rayledger_core.diagnosis.claims import from_status, inferred, quoted, seen
 from rayledger_core.diagnosis.context import OwnerContext
+from rayledger_core.diagnosis.errors import LONGEST_ERROR, innermost_error
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
 from rayledger_core.diagnosis.pod_settings import groups_of
 from rayledger_core.diagnosis.termination_text import job_termination_claim, why_no_log
-from rayledger_core.diagnosis.text import error_line, kubectl, timeline_command
+from rayledger_core.diagnosis.text import kubectl, timeline_command
 from rayledger_core.kube.text import brief, clock
 from rayledger_core.masking.outlines import outline, outline_of_command
 from rayledger_core.masking.output import rewrite_output
@@ -120,7 +121,9 @@ def _is_among(claim: Claim, others: list[Claim]) -> bool:
 
 def _first_line_and_error(message: str) -> str:
     first, _, log = message.strip().partition("\n")
-    return " ... ".join(dict.fromkeys(filter(None, [brief(first, 160), error_line(log)])))
+    error = innermost_error(log)
+    heading = brief(first.partition(", last available logs")[0], 160 if error else LONGEST_ERROR)
+    return " ... ".join(dict.fromkeys(filter(None, [heading, error and error.line])))
 
 
 def _operators_explanation(failure: JobFailure) -> Claim:

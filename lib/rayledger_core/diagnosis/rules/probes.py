@@ -177,7 +177,7 @@ def _why_unready(cluster: ClusterContext, pod: Pod, failure: KubeEvent) -> Cause
 def _cannot_run(group: Group, field: str, probe: Json) -> Cause:
     why = "the probe cannot run, because a command or file that it needs is missing"
     if probe:
-        return Cause(why, f"Add that to the image, or correct the probe in {field}: {_right_target(group)}")
+        return Cause(why, f"Correct the probe in {field}, or add that to the image. {_right_target(group)}")
     remedy = f"Add bash and wget to the image, or write a probe in {field}: {_right_target(group)}"
     return Cause(why, remedy, setting="The probe is the operator's own, which needs bash, and under KubeRay wget.")
 

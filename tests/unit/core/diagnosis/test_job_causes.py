@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 
 from rayledger_core.diagnosis.blame import FailedAttempt, attribute_failure, why_not_submitted
+from rayledger_core.diagnosis.error_families import family_of
 from rayledger_core.diagnosis.pod_settings import groups_of
 from rayledger_core.masking.outlines import outline
 from rayledger_core.ray.model import ClusterSpec
@@ -148,6 +149,14 @@ def test_a_lost_worker_must_fit_in_time(seconds_before, blame):
     assert cause_of(raised(STOCK_DEATH), terminations=[worker_end(seconds_before)]).blame == blame
 
 
+def test_an_exception_of_the_jobs_own_is_its_own_fault():
+    assert cause_of(raised("__main__.BadInput: rows")).blame == "user"
+
+
+def test_the_jobs_own_redis_is_not_taken_for_that_of_gcs():
+    assert "GCS" not in cause_of(raised("redis.exceptions.ConnectionError: Connection refused.")).why
+
+
 def test_a_deadline_is_not_put_down_to_a_worker_that_was_scaled_down():
     cause = cause_of("", reason="DeadlineExceeded", job_status="RUNNING", terminations=[worker_end(20)])
     assert (cause.why, cause.blame) == ("it ran past its deadline (activeDeadlineSeconds)", "unknown")
@@ -175,3 +184,8 @@ def test_a_failed_task_speaks_only_for_an_error_that_wraps_it(error, monitor):
 )
 def test_why_a_submitter_failed(log, said, cut):
     assert said in why_not_submitted(cut(log)).why
+
+
+@pytest.mark.parametrize(("last_words", "said"), [("", "memory limit"), ("Segmentation fault", "native code")])
+def test_rays_guesses_at_a_death_are_not_taken_for_a_crash(last_words, said):
+    assert said in family_of(f"{last_words}\n{STOCK_DEATH}").meaning
