@@ -1,6 +1,7 @@
 """The work that waits in Ray for resources, and the pods that a cluster has or may get."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,6 +18,7 @@ from rayledger_proto.inspections import PlacementGroup
 
 # Ray finds these on a node for itself, or makes them up for placement groups.
 _UNDECLARED = (*FROM_THE_NODE, "bundle")
+_PIN = re.compile(r"accelerator_type:|node:(?!__internal)")
 _REPLICA_GROUP = "SERVE_REPLICA::"
 
 
@@ -32,6 +34,8 @@ class ResourceDemand:
     app: str = ""
     """The Serve app, if the demand is for one of its replicas."""
     evidence: Timestamped | None = None
+    pinned_to: tuple[str, ...] = ()
+    """The accelerator types and nodes that it asks for, which no manifest shows."""
 
     @property
     def needs(self) -> str:
@@ -140,16 +144,19 @@ def _others(cluster: ClusterContext) -> Iterator[ResourceDemand]:
             continue
         actor = next((each for each in inside.pending_actors if declarable(each.item.resources) == asked), None)
         task = next((each for each in inside.pending_tasks if declarable(each.item.resources) == asked), None)
+        pins = tuple(name for name in demand.resources if _PIN.match(name))
         if demand.bundles:
             yield ResourceDemand("task", "a bundle of a placement group", bundles, demanding.at)
         elif asked == _asked_by_driver(cluster):
             yield ResourceDemand("actor", "the job's driver", bundles, demanding.at)
         elif actor:
             since = max(actor.at, demanding.at)
-            yield ResourceDemand("actor", f"actor {actor.item.class_name}", bundles, since, evidence=actor)
+            yield ResourceDemand(
+                "actor", f"actor {actor.item.class_name}", bundles, since, evidence=actor, pinned_to=pins
+            )
         else:
             who = f"task {task.item.name}" if task else "a task or actor"
-            yield ResourceDemand("task", who, bundles, demanding.at, evidence=task)
+            yield ResourceDemand("task", who, bundles, demanding.at, evidence=task, pinned_to=pins)
 
 
 def _asked_by_driver(cluster: ClusterContext) -> Resources:

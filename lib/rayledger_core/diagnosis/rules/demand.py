@@ -1,10 +1,12 @@
 """Work that waits in Ray for resources that the cluster cannot have."""
 
+import math
 from dataclasses import replace
 
 from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import CausalRole, ClusterContext
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, Inconclusive
+from rayledger_core.diagnosis.pod_settings import groups_of
 from rayledger_core.diagnosis.resource_demands import (
     ResourceDemand,
     bundles_of,
@@ -16,9 +18,10 @@ from rayledger_core.diagnosis.resource_demands import (
     offers_of,
 )
 from rayledger_core.diagnosis.text import kubectl
-from rayledger_core.kube.text import clock, counted, sentence
+from rayledger_core.kube.text import clock, counted, sentence, some
 from rayledger_core.ray.capacity import PodCapacity, capacity_of
-from rayledger_core.ray.placement import Offer, amounts, shortfall, total_of
+from rayledger_core.ray.model.cluster import MAX_REPLICAS
+from rayledger_core.ray.placement import Bundle, Offer, amounts, shortfall, total_of
 from rayledger_core.ray.resources import driver_resources
 from rayledger_proto.incidents import Claim
 
@@ -26,7 +29,9 @@ INFEASIBLE_DEMAND = IncidentKind("InfeasibleDemand", explains=("JobNotStarting",
 
 
 PLACEMENT_SECONDS = 15
-FULL_SECONDS = 120
+FULL_SECONDS = 90
+GROUPS_SHOWN = 4
+_PARAMS = {"CPU": "num-cpus", "GPU": "num-gpus", "memory": "memory"}
 _WHERE_ASKED = {
     "replica": "in the deployment's ray_actor_options",
     "placement group": "with fewer or smaller bundles",
@@ -49,16 +54,12 @@ def _never_fits(cluster: ClusterContext, demand: ResourceDemand) -> Finding | No
     lacking = shortfall(demand.bundles, demand.strategy, offers_of(cluster))
     if not (lacking and cluster.timer.observed_for(demand.since, PLACEMENT_SECONDS)):
         return None
-    clues = [inferred(sentence(f"By the cluster's spec, {lacking}"), cluster.obj)]
-    more = "raise a group's maxReplicas" if cluster.obj.spec.autoscaling else "raise a group's replicas"
-    if not shortfall(demand.bundles, demand.strategy, offers_of(cluster, at_maximum=True)):
-        if not cluster.obj.spec.autoscaling and cluster.obj.spec.groups:
-            clues.append(seen("enableInTreeAutoscaling is off, so no group grows beyond its replicas.", cluster.obj))
-            more += ", or set enableInTreeAutoscaling: true"
-    elif shortfall(demand.bundles, demand.strategy, [Offer(each.pod, 2**31) for each in offers_of(cluster)]):
-        more = "give the cluster a worker group whose pods have that much"
-    elif not cluster.obj.spec.groups:
-        more = "add workers"
+    clues = [inferred(sentence(f"By the cluster's spec, {lacking}"), cluster.obj), *_what_groups_offer(cluster, demand)]
+    more, spec = _how_to_get_more(cluster, demand), cluster.obj.spec
+    fixed_size = spec.groups and not spec.autoscaling
+    if fixed_size and not shortfall(demand.bundles, demand.strategy, offers_of(cluster, at_maximum=True)):
+        clues.append(seen("enableInTreeAutoscaling is off, so no group grows beyond its replicas.", cluster.obj))
+        more += ", or set enableInTreeAutoscaling: true"
     finding = _finding(cluster, demand, lacking, clues, f"{_ask_for_less(demand)}, or {more}.")
     checkable = demand.of == "replica" or demand.who == "the job's driver"
     return replace(
@@ -76,20 +77,35 @@ def _full(cluster: ClusterContext, demand: ResourceDemand) -> Finding | None:
         return None
     if limit := _replicas_per_pod(cluster, demand):
         return _finding(cluster, demand, limit, [], "Raise max_replicas_per_node, run fewer replicas, or add workers.")
+    if _has_room(cluster, demand) and demand.pinned_to:
+        but = f"it also asks for {some(demand.pinned_to)}, which no pod with room has"
+        return _finding(cluster, demand, but, [], "Take that out of the code, or add a worker group that has it.")
     if _has_room(cluster, demand):
         clue = inferred("A label selector, accelerator type or node affinity may rule those pods out.")
         remedy = "Check the scheduling constraints of that work against the pods' labels."
         finding = _finding(cluster, demand, "Ray does not place it, though a pod has that much free", [clue], remedy)
         return replace(finding, severity="info") if demand.of == "task" else finding
-    more = "maxReplicas" if cluster.obj.spec.autoscaling else "replicas"
     finding = _finding(
         cluster,
         demand,
         "the cluster is too full for it, and no more pods may be added",
         _holders(cluster, demand),
-        f"{_ask_for_less(demand)}, free what other work holds, or add workers by raising a group's {more}.",
+        f"{_ask_for_less(demand)}, free what other work holds, or {_how_to_get_more(cluster, demand)}.",
     )
     return replace(finding, severity="info") if _is_queue(cluster, demand) else finding
+
+
+def _how_to_get_more(cluster: ClusterContext, demand: ResourceDemand) -> str:
+    spec = cluster.obj.spec
+    for group in spec.groups:
+        if not shortfall(demand.bundles, demand.strategy, [Offer(capacity_of(group), MAX_REPLICAS)]):
+            size = "maxReplicas" if spec.autoscaling else "replicas, within its maxReplicas"
+            return (
+                f"resume worker group {group.name}"
+                if group.suspended
+                else f"add workers: raise group {group.name}'s {size}"
+            )
+    return "give the cluster a worker group whose pods have that much"
 
 
 def _ask_for_less(demand: ResourceDemand) -> str:
@@ -105,7 +121,7 @@ def _is_queue(cluster: ClusterContext, demand: ResourceDemand) -> bool:
         return not demand.app and any(bundles_of(each) == demand.bundles and not each.detached for each in placed)
     if demand.of != "task":
         return False
-    reserved = total_of([bundle for each in placed for bundle in bundles_of(each)])
+    reserved = total_of([bundle for each in placed for bundle in bundles_of(each)] or _running_replicas(cluster))
     for name, amount in driver_resources(cluster.owner.obj.job_spec).items():
         reserved[name] = reserved.get(name, 0) + amount
     offers = offers_of(cluster)
@@ -152,9 +168,29 @@ def _holders(cluster: ClusterContext, demand: ResourceDemand) -> list[Claim]:
         claims.append(seen(f"Placement groups reserve {reserved}, which no other work may use.{detached}", *placed[:3]))
     if job and job.status.job_status == "RUNNING" and (held := of_interest(driver_resources(job.spec))):
         claims.append(seen(f"The job's driver holds {held} for as long as it runs (spec.entrypointNumCpus).", job))
-    if demand.of in ("actor", "replica"):
-        claims.append(inferred("Actors and replicas keep their resources for as long as they live."))
-    return claims
+    if held := of_interest(total_of(_running_replicas(cluster))):
+        claims.append(seen(f"Serve's running replicas hold {held}.", cluster.probe))
+    return [*claims, inferred("Tasks give their resources back when they end, but actors keep theirs while they live.")]
+
+
+def _running_replicas(cluster: ClusterContext) -> list[Bundle]:
+    apps = cluster.serve.apps.values() if cluster.serve else ()
+    deployments = (each for app in apps for each in app.deployments.values())
+    return [Bundle(each.resources, each.running_replicas) for each in deployments if each.running_replicas]
+
+
+def _what_groups_offer(cluster: ClusterContext, demand: ResourceDemand) -> list[Claim]:
+    spec, wanted, parts = cluster.obj.spec, total_of(demand.bundles), []
+    for group in groups_of(spec, cluster.owner.ref.kind):
+        has = {name: amount for name in wanted if math.isfinite(amount := capacity_of(group.spec).has(name))}
+        given = sorted({_PARAMS.get(name, "resources") for name in has} & group.spec.start_params.keys())
+        part = f"{group.name} has {amounts(has)}" + (f" ({some(given)} in rayStartParams)" if given else "")
+        if worker := spec.groups_by_name.get(group.worker_group):
+            size = f"maxReplicas {worker.max_replicas}" if spec.autoscaling else f"replicas {worker.wanted_replicas}"
+            part += f" in each pod, {'and is suspended' if worker.suspended else f'with {size}'}"
+        parts += [part] if has else []
+    alone = "" if spec.groups else ", and there is no worker group"
+    return [seen(sentence(some(parts, GROUPS_SHOWN, "; ") + alone), cluster.obj)] if parts else []
 
 
 def _finding(cluster: ClusterContext, demand: ResourceDemand, but: str, clues: list[Claim], remedy: str) -> Finding:

@@ -45,7 +45,7 @@ def scale_down_blocked(cluster: ClusterContext) -> Findings:
         impact=(seen(sentence(f"No work is harmed, but the cluster keeps {name_workers(pods)}"), *pods[:3]),),
         cause=(
             seen(
-                f"{pod.name} has been idle whenever asked since {clock(holder.at)}, and the idle timeout is {timeout}s.",
+                f"{pod.name} has been idle whenever asked since {clock(holder.at)}. The idle timeout is {timeout}s.",
                 holder,
             ),
             (seen if cause.exact else inferred)(f"It stays because {cause.why}.", holder, cluster.obj),

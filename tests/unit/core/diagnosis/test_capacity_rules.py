@@ -192,6 +192,16 @@ def test_a_placement_group_is_held_against_all_that_the_cluster_can_have(autosca
     assert (incident.kind, said in f"{incident.summary} {incident.remedy}") == (kind, True)
 
 
+def test_a_head_without_cpus_is_named_with_its_start_parameter():
+    world = World().serve(workerGroupSpecs=[])
+    world.delete("chat-a-worker")
+    world.change("chat-a", lambda cluster: cluster["spec"]["headGroupSpec"].update(rayStartParams={"num-cpus": "0"}))
+    world.probe(hello=app(), extra={"demands": [Demand(resources={"CPU": 1}, count=1)]})
+    world.wait(20)
+    told = [claim.text for each in world.open for claim in each.cause]
+    assert "The head has 0 CPU (num-cpus in rayStartParams), and there is no worker group." in told
+
+
 @pytest.mark.parametrize(("reserved", "severity"), [(False, "info"), (True, "warning")])
 def test_tasks_in_a_full_cluster_are_a_queue_unless_nothing_is_left_for_them(reserved, severity):
     world = with_gpu_workers()
