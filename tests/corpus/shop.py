@@ -75,7 +75,7 @@ def running_replicas(scene):
     return {each["replica_id"] for each in deployment["replicas"] if each["state"] == "RUNNING"}
 
 
-def steady_traffic(scene, path="/", *, seconds=15, rate=3, **options):
+def steady_traffic(scene, path="/", *, seconds=15, rate=2, **options):
     """Callers who have been answered for so many seconds."""
     traffic = scene.traffic(path, rate=rate, **options)
     scene.wait(lambda: traffic.counts()[200] >= seconds * rate)
@@ -84,6 +84,10 @@ def steady_traffic(scene, path="/", *, seconds=15, rate=3, **options):
 
 def failures(traffic):
     return sum(count for outcome, count in traffic.counts().items() if outcome != 200)
+
+
+def assert_all_answered(*callers):
+    assert not any(map(failures, callers)), [each.counts() for each in callers]
 
 
 def await_answers(scene, traffic):

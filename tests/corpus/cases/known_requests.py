@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from tests.corpus.labels import failure
 from tests.corpus.shop import (
+    assert_all_answered,
     await_answers,
     await_app,
     failures,
@@ -69,7 +70,7 @@ def import_path_misspelt(scene):
     reconfigure(scene, shop_config("shopp:app"))
     await_app(scene, "DEPLOY_FAILED", "shopp")
     scene.verdict(after=40)
-    assert not failures(traffic)
+    assert_all_answered(traffic)
 
     incident = scene.advice("ServeAppFailed", r"(?i)revert")
     reconfigure(scene, shop_config())

@@ -7,6 +7,7 @@ import yaml
 from tests.corpus.labels import failure
 from tests.corpus.shop import (
     SHOP,
+    assert_all_answered,
     await_answers,
     await_app,
     failures,
@@ -139,7 +140,7 @@ def gcs_killed(scene):
     kinds=["HeadStateLost"],
 )
 def gcs_killed_and_service_deleted(scene):
-    open_shop(scene, version="2.61.0")
+    open_shop(scene)
     traffic = steady_traffic(scene)
     scene.fault_begins()
     kill_gcs(scene.kube)
@@ -211,11 +212,11 @@ def release_waits_in_init(scene):
     scene.apply(manifest)
     scene.wait(lambda: len(scene.kube.list("raycluster")) == 2)
     scene.verdict(after=55)
-    assert not failures(traffic)
+    assert_all_answered(traffic)
 
     incident = scene.advice("UpgradeStalled", r"(?i)revert the edit")
     del pod["initContainers"]
     scene.apply(manifest)
     scene.wait(lambda: len(scene.kube.list("raycluster")) == 1)
     scene.sees_it_go(incident)
-    assert not failures(traffic)
+    assert_all_answered(traffic)

@@ -3,7 +3,14 @@
 import time
 
 from tests.corpus.labels import ordinary
-from tests.corpus.shop import failures, open_shop, reconfigure, running_replicas, shop_config, steady_traffic
+from tests.corpus.shop import (
+    assert_all_answered,
+    open_shop,
+    reconfigure,
+    running_replicas,
+    shop_config,
+    steady_traffic,
+)
 from tests.corpus.steps import set_env
 from tests.corpus.workloads import head_group, pod_spec, service
 from tests.support.manifests import SLEEPER
@@ -15,12 +22,12 @@ def await_greeting(scene, greeting):
 
 @ordinary("A new config replaces the only replica. Requests wait for a few seconds, and all are answered.")
 def release_in_place(scene):
-    open_shop(scene, version="2.61.0")
+    open_shop(scene)
     traffic = steady_traffic(scene, timeout=90)
     reconfigure(scene, shop_config(GREETING="welcome"))
     await_greeting(scene, "welcome")
     scene.verdict(after=30)
-    assert not failures(traffic)
+    assert_all_answered(traffic)
 
 
 @ordinary("A release replaces two replicas in turn, and each takes 25 seconds to load its model.")
@@ -31,7 +38,7 @@ def release_with_slow_constructors(scene):
     reconfigure(scene, shop_config(deployment=pair, START_SECONDS=25))
     scene.wait(lambda: len(running_replicas(scene) - old) == 2)
     scene.verdict(after=15)
-    assert not failures(traffic)
+    assert_all_answered(traffic)
 
 
 @ordinary("An edit to the head's template makes a new cluster. Traffic moves to it, and the old one is deleted.")
@@ -44,7 +51,7 @@ def release_on_a_new_cluster(scene):
     await_greeting(scene, "welcome")
     scene.wait(lambda: len(scene.kube.list("pod")) == 1)
     scene.verdict(after=25)
-    assert not failures(traffic)
+    assert_all_answered(traffic)
 
 
 @ordinary("A new service takes 40 seconds each time that its app is imported, and 30 more in its constructor.")

@@ -5,6 +5,7 @@ import time
 from tests.corpus.labels import ordinary
 from tests.corpus.shop import (
     SHOP,
+    assert_all_answered,
     await_app,
     failures,
     open_shop,
@@ -61,7 +62,7 @@ def serve_scales_up_and_down(scene):
     rush.stop()
     scene.wait(lambda: len(running_replicas(scene)) == 1)
     scene.verdict(after=20)
-    assert not failures(traffic) and not failures(rush)
+    assert_all_answered(traffic, rush)
 
 
 @ordinary("An app is scaled to zero. Its first callers wait 20 seconds for a replica, and later it goes back to zero.")
@@ -77,4 +78,4 @@ def serve_scales_from_zero(scene):
     traffic.stop()
     scene.wait(lambda: not running_replicas(scene))
     scene.verdict(after=20)
-    assert not failures(traffic)
+    assert_all_answered(traffic)

@@ -5,17 +5,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.corpus.labels import ordinary
-from tests.corpus.shop import failures, open_shop, shop_config, steady_traffic
+from tests.corpus.shop import assert_all_answered, failures, open_shop, shop_config, steady_traffic
 from tests.corpus.workloads import service
 
 
 def in_turn(scene, *paths, **options):
     turns = itertools.cycle(paths)
     return lambda: scene.call(next(turns), **options).status
-
-
-def roomy(version="2.41.0"):
-    return service(shop_config(deployment={"max_ongoing_requests": 100}), version=version)
 
 
 @ordinary("One request in fifty raises, as it always has.")
@@ -39,7 +35,7 @@ def many_client_errors(scene):
 
 @ordinary("The only callers read streams of 80 seconds, which overlap. None ends in the first minute.")
 def long_streams(scene):
-    open_shop(scene, roomy("2.61.0"))
+    open_shop(scene, service(shop_config(deployment={"max_ongoing_requests": 100}), version="2.61.0"))
     traffic = scene.traffic(rate=0.3, send=lambda: len(scene.call("/?stream=80", timeout=30).text.split()))
     scene.wait(lambda: traffic.counts()[80] >= 5)
     assert set(traffic.counts()) == {80}
@@ -48,10 +44,10 @@ def long_streams(scene):
 
 @ordinary("Every request takes 25 seconds, and its caller waits for it.")
 def slow_requests(scene):
-    open_shop(scene, roomy())
+    open_shop(scene, version="2.9.3")
     traffic = scene.traffic("/?take=25", rate=0.5, timeout=60)
     scene.wait(lambda: traffic.counts()[200] >= 25)
-    assert not failures(traffic)
+    assert_all_answered(traffic)
     scene.verdict(after=10)
 
 
@@ -65,7 +61,7 @@ def bursts_that_queue(scene):
             assert set(callers.map(lambda _: scene.call("/?take=1.5", timeout=60).status, range(40))) == {200}
         assert time.monotonic() - began > 6
         time.sleep(10)
-    assert not failures(traffic)
+    assert_all_answered(traffic)
     scene.verdict(after=10)
 
 
@@ -75,7 +71,7 @@ def callers_that_leave(scene):
     traffic = scene.traffic(rate=3, timeout=30)
     impatient = scene.traffic("/?take=3", rate=0.33, timeout=0.5)
     scene.wait(lambda: impatient.counts()["timeout"] >= 22)
-    assert not failures(traffic)
+    assert_all_answered(traffic)
     scene.verdict(after=10)
 
 
@@ -84,12 +80,12 @@ def traffic_stops(scene):
     open_shop(scene, version="2.9.3")
     traffic = steady_traffic(scene, seconds=25, timeout=30)
     traffic.stop()
-    assert not failures(traffic)
+    assert_all_answered(traffic)
     scene.verdict(after=50)
 
 
 @ordinary("Nobody calls the service. The grader runs the clock on for a day after the recording.", idle_hours=24)
 def idle_service(scene):
-    open_shop(scene)
+    open_shop(scene, version="2.9.3")
     scene.verdict(after=60)
     assert scene.call().status == 200
