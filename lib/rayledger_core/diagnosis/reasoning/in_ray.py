@@ -36,7 +36,8 @@ _LOGS = {
 # What Ray's processes log in a cluster that works: it has no route out, no GPU and no collector of metrics.
 _BACKGROUND = re.compile(
     r"(?i)usage.?(?:stats|report)|metrics? (?:exporter|agent)|opentelemetry|grafana|prometheus|gpustat|nvml|pynvml"
-    r"|instance metadata|event.?aggregator|py-spy|memray|Unintentional worker failures|Request ID \S+ not found"
+    r"|instance metadata|event.?aggregator|py-spy|memray|export metrics|won't affect Ray"
+    r"|Unintentional worker failures|Request ID \S+ not found"
 )
 _SERVE_REPLICA = re.compile(r"ServeReplica:([^:]+):")
 _ASK_FOR_LESS = "Ask for less, free what holds those resources, or give the cluster workers that have them."
@@ -177,8 +178,9 @@ def _waiting_work(inspection: Inspection) -> Anomalies:
 
 
 def _shortage(inspection: Inspection, resources: dict[str, float]) -> str:
-    if not (capacity := inspection.capacity and inspection.capacity.item):
+    if inspection.capacity is None:
         return ""
+    capacity = inspection.capacity.item
     for name, amount in sorted(resources.items()):
         total = capacity.total.get(name, 0)
         if "_group_" not in name and amount > total - capacity.used.get(name, 0):
@@ -216,8 +218,11 @@ def _is_background(excerpt: LogExcerpt) -> bool:
 def _logged(report: Reported[LogExcerpt]) -> Anomaly:
     excerpt = report.item
     layer, explains = _LOGS.get(excerpt.process, (Layer.PROCESS, Concern.ANY))
-    telling = names_a_fault(excerpt.text) and (excerpt.level != "warning" or layer is not Layer.PROCESS)
-    weight = Weight.FAULT if telling or family_of(error_line(excerpt.text)) else Weight.CIRCUMSTANCE
+    family = family_of(error_line(excerpt.text))
+    # Ray's own processes warn of every call that they retry.
+    retried = excerpt.level == "warning" and layer is Layer.PROCESS
+    telling = (family and family.of_platform) if retried else (family or names_a_fault(excerpt.text))
+    weight = Weight.FAULT if telling else Weight.CIRCUMSTANCE
     who = f"A replica of {excerpt.deployment}" if excerpt.deployment else f"Ray's {excerpt.process}{_on(excerpt.pod)}"
     return Anomaly(
         layer,

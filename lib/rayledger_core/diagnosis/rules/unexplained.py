@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from rayledger_core.diagnosis.anomalies import Concern, Symptom, Weight
+from rayledger_core.diagnosis.anomalies import Concern, Layer, Symptom, Weight
 from rayledger_core.diagnosis.claims import seen
 from rayledger_core.diagnosis.context import ClusterContext, OwnerContext, changed_at, running_since
 from rayledger_core.diagnosis.findings import Finding, IncidentKind, Inconclusive
@@ -102,7 +102,9 @@ def _is_overdue(owner: OwnerContext, cluster: ClusterContext | None, trouble: _T
         return True
     pods = frozenset(ref.name for ref in trouble.affected)
     symptom = Symptom(trouble.concern, trouble.since, trouble.since, pods=pods)
-    suspects = walk(symptom, anomalies_of(owner, cluster)).suspects
+    found = walk(symptom, anomalies_of(owner, cluster)).suspects
+    # What Ray's processes complain of seldom holds up a workload.
+    suspects = [each for each in found if each.layer is not Layer.PROCESS or Concern.PODS in trouble.concern]
     # An init container may just be slow, but an error will not go by waiting.
     return any(each.weight is Weight.DECISIVE or (each.weight is Weight.FAULT and each.error) for each in suspects)
 

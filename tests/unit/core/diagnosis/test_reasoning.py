@@ -1,7 +1,8 @@
 """What is said when no named kind fits, and what the walk adds to a kind that names only a symptom."""
 
+from rayledger_core.diagnosis.kinds import INCIDENT_KINDS
 from rayledger_core.diagnosis.log_data import without_output
-from rayledger_core.diagnosis.reasoning.deepening import MAX_SUSPECTS
+from rayledger_core.diagnosis.reasoning.deepening import LOSS_KINDS, MAX_SUSPECTS, SYMPTOM_KINDS
 from rayledger_core.diagnosis.reasoning.notable import notable_facts
 from rayledger_proto.inspections import (
     ClusterInspected,
@@ -150,3 +151,17 @@ def test_a_missing_secret_is_traced_to_the_field_that_names_it():
     world.change("chat-a-worker", lambda pod: pod["status"]["containerStatuses"][0].update(state={"waiting": waiting}))
     (incident,) = world.open
     assert "workerGroupSpecs[0].template.spec.containers[0].env[HUB].valueFrom" in incident.cause[-1].text
+
+
+def test_a_warning_that_every_head_logs_is_no_suspect():
+    world = World().serve()
+    text = "Export metrics to agent failed: Connection refused. This won't affect Ray."
+    inspect(world, RayLogsInspected, excerpts=[LogExcerpt(process="gcs_server", file="a", level="warning", text=text)])
+    world.probe(hello=app("UNHEALTHY", running=0, deployment="UNHEALTHY"))
+    world.wait(30)
+    (incident,) = world.open
+    assert "gcs_server" not in incident.model_dump_json()
+
+
+def test_the_walk_is_asked_only_about_kinds_that_exist():
+    assert {*SYMPTOM_KINDS, *LOSS_KINDS} <= INCIDENT_KINDS.keys()
