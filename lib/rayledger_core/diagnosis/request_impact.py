@@ -9,7 +9,6 @@ from rayledger_core.diagnosis.context import OwnerContext
 from rayledger_core.diagnosis.requests import Requests
 from rayledger_core.kube.text import clock, sentence
 from rayledger_core.ray.requests import Figures, failed_of, figures_of, rate
-from rayledger_core.state.history.records import RequestRecord
 from rayledger_proto.incidents import Claim, Incident, IncidentRequests
 from rayledger_proto.requests import RequestPeriod
 
@@ -47,7 +46,7 @@ def with_requests(owner: OwnerContext, incident: Incident, old: Incident | None,
     if old and last and (counts.total < last.total or (settled and not grown)):
         counts, claims = last, old.impact[-1:]
     else:
-        claims = (_claim(counts, requests.since(counts.since).records),)
+        claims = (_claim(counts, requests),)
     if incident.kind in SYMPTOMS:
         return incident.model_copy(update={"requests": counts})
     impact = (*(incident.impact[:-1] if incident.requests else incident.impact), *claims)
@@ -95,7 +94,7 @@ def _has_doubled(old: IncidentRequests, new: IncidentRequests) -> bool:
     return any(now >= max(2 * then, 1) for then, now in pairs) or new.incomplete != old.incomplete
 
 
-def _claim(counts: IncidentRequests, records: Sequence[RequestRecord]) -> Claim:
+def _claim(counts: IncidentRequests, requests: Requests) -> Claim:
     parts = []
     if counts.failed or (counts.total and not counts.incomplete):
         parts.append(
@@ -110,6 +109,9 @@ def _claim(counts: IncidentRequests, records: Sequence[RequestRecord]) -> Claim:
     if not (counts.failed or counts.unrouted) and counts.per_minute_before and (counts.incomplete or not counts.total):
         parts = parts or ["no request has been counted since it began"]
         parts.append(f"before this, the service got {rate(counts.per_minute_before)}")
+    records, unread = requests.since(counts.since).records, requests.unread
+    why = [f"some requests cannot be counted: {unread[min(unread)]}"] if unread else []
     if not parts:
-        return inferred("No request has been counted, so this is judged by whether one could be served.")
-    return seen(" ".join(map(sentence, parts)), *records[:1], *records[-1:])
+        judged = "no request has been counted, so this is judged by whether one could be served"
+        return inferred(" ".join(map(sentence, [judged, *why])))
+    return seen(" ".join(map(sentence, [*parts, *why])), *records[:1], *records[-1:])

@@ -1,5 +1,6 @@
 """Serve replicas that fail again and again, so that short outages add up."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -46,16 +47,18 @@ def replicas_restarting(cluster: ClusterContext) -> Findings:
     since = min(series.since, known.since) if known and known.since else series.since
     failure, serious = _failure(cluster, series), _adds_up_to_an_outage(cluster, series)
     who, times = f'{series.deployment} in app "{series.app}"', _times(len(series.failures))
+    # Crediting the operator's status would date each claim, and so update the incident at each failure.
+    claim = inferred if cluster.apps_from_status else seen
     yield Finding(
         kind=REPLICAS_RESTARTING,
         role=cluster.role_of_apps([series.app]) if serious and series.down else CausalRole.UNRELATED,
         severity="critical" if serious and cluster.active and _harms_callers(cluster, series) else "warning",
         since=since,
         summary=f"Replicas of {who} keep being replaced: they have {failure.what} {times}.",
-        impact=(_impact(series),),
+        impact=(_impact(series, claim),),
         cause=(
             *failure.claims,
-            seen(f"Serve has replaced a replica of {who} {times} since {clock(since)}.", *series.failures[-3:]),
+            claim(f"Serve has replaced a replica of {who} {times} since {clock(since)}.", *series.failures[-3:]),
         ),
         stuck=(inferred("Serve replaces each replica that fails, and the new one fails in its turn."),),
         unknown=() if failure.claims else ("The error. It is in the log of Serve's controller.",),
@@ -86,11 +89,11 @@ def _times(count: int) -> str:
     return f"more than {COUNTED_EXACTLY * (1 + (count > 2 * COUNTED_EXACTLY))} times"
 
 
-def _impact(series: FailureSeries) -> Claim:
+def _impact(series: FailureSeries, claim: Callable[..., Claim]) -> Claim:
     if not series.outage_count:
         return inferred("Other replicas serve meanwhile, but the requests that a failed one holds may be lost.")
     text = f'App "{series.app}" is left with no running replica until the next one has started.'
-    return seen(text, *series.outages[-2:], series.down)
+    return claim(text, *series.outages[-2:], series.down)
 
 
 def _failure(cluster: ClusterContext, series: FailureSeries) -> Failure:
