@@ -51,7 +51,8 @@ def requests_fail_or_hang(owner: OwnerContext) -> Findings:
         yield from (Inconclusive(REQUESTS_FAILING), Inconclusive(REQUESTS_HANGING))
         return
     periods = [each.period for each in owner.history.requests]
-    apps = {row.app for period in periods for row in (*period.apps, *period.deployments)} - {""}
+    apps = {row.app for period in periods for row in period.apps if row.app}
+    apps |= {load.app for period in periods for load in period.deployments if load.app}
     troubles = [found for app in sorted(apps) if not _was_removed(cluster, app) and (found := _trouble(cluster, app))]
     if troubles:
         # One incident for the service, since apps that fail together have one cause more often than not.
@@ -96,7 +97,7 @@ def _is_hang(cluster: ClusterContext, stall: Stall) -> bool:
         return True
     app = cluster.serve.apps.get(stall.app) if cluster.serve else None
     deployments = app.deployments.values() if app else ()
-    from_zero = any(each.status == "UPSCALING" and not each.running_replicas for each in deployments)
+    from_zero = any(each.status in ("UPSCALING", "UPDATING") and not each.running_replicas for each in deployments)
     return (stall.harmful or stall.suspicious) and not (from_zero and stall.seconds < COLD_START_SECONDS)
 
 

@@ -92,6 +92,8 @@ class Scraper:
         except NoAnswer as error:
             # The address may have passed to another pod, so it has to ask for the token anew.
             source.token = Token(problem=source.token.problem)
+            if error.failure in ("timeout", "unreachable"):
+                source.token_read_at = None
             # A pod that is starting has no metrics yet.
             if source.was_read or pod.ready:
                 source.failures, source.problem = source.failures + 1, str(error)

@@ -187,9 +187,10 @@ def test_long_streams_are_no_incident(before, streams, end):
     assert not service.world.incidents
 
 
-def test_a_start_from_zero_replicas_is_no_hang():
+@pytest.mark.parametrize(("status", "deployment"), [("RUNNING", "UPSCALING"), ("DEPLOYING", "UPDATING")])
+def test_a_start_from_zero_replicas_is_no_hang(status, deployment):
     service = Service().run(600, OK).run(900)
-    service.world.probe(hello=app("RUNNING", running=0, deployment="UPSCALING"))
+    service.world.probe(hello=app(status, running=0, deployment=deployment))
     service.run(120, queued=lambda second: second)
     assert "RequestsHanging" not in [each.kind for each in service.world.incidents]
 
