@@ -26,6 +26,11 @@ from rayledger_proto.incidents import Claim
 AGENT_UNAVAILABLE = IncidentKind("AgentUnavailable", explains=("ServeAppsMissing", "JobNotStarting"))
 
 
+START_SECONDS = 80
+"""A Ray that is slow to start has its agent last."""
+_AGENT_LOG = "/tmp/ray/session_latest/logs/dashboard_agent.log"
+
+
 @AGENT_UNAVAILABLE.cluster_rule(priority=295)
 def agent_unavailable(cluster: ClusterContext) -> Findings:
     unready = long_unready(cluster)
@@ -44,6 +49,8 @@ def agent_unavailable(cluster: ClusterContext) -> Findings:
         for each in cluster.inspection.excerpts
         if each.item.process == "dashboard-agent" and each.item.ip == pod.ip and each.at >= started
     ]
+    # An agent that has answered before had its port.
+    had_answered = not pod.ready and changed_at(pod, "Ready") > started
     lost = "No job can be submitted" if pod.is_head else "Ray's logs and metrics cannot be read there"
     yield Finding(
         kind=AGENT_UNAVAILABLE,
@@ -54,17 +61,16 @@ def agent_unavailable(cluster: ClusterContext) -> Findings:
         cause=(
             *(quoted("The agent's log says", each.item.text, each) for each in logged[-1:]),
             *clues,
-            *_who_holds(cluster, group, port),
+            *(() if had_answered else _who_holds(cluster, group, port)),
         ),
         error_read=True,
         unknown=() if logged else ("Whether the agent could not bind its port, crashed or hangs. Its log says.",),
-        remedy=f"{AGENT_REMEDY} {after_editing(cluster.owner.obj, head=pod.is_head)}",
+        remedy=f"Read {_AGENT_LOG} in the pod, and see whether the pod is short of CPU or memory."
+        if had_answered
+        else f"{AGENT_REMEDY} {after_editing(cluster.owner.obj, head=pod.is_head)}",
         command=kubectl("exec", pod.ref, "-c", pod.ray.name, "-- tail -50", _AGENT_LOG) if pod.ray else "",
         affected=(cluster.ref, *(each.ref for each, _ in signs)),
     )
-
-
-_AGENT_LOG = "/tmp/ray/session_latest/logs/dashboard_agent.log"
 
 
 def _fails_its_probe(cluster: ClusterContext, pod: Pod) -> tuple[Claim, ...]:
@@ -72,6 +78,8 @@ def _fails_its_probe(cluster: ClusterContext, pod: Pod) -> tuple[Claim, ...]:
     if failure is None or cannot_run(failure) or not asks_only_ray(group, "readinessProbe"):
         return ()
     if not (running := _ray_runs(cluster, pod)):
+        return ()
+    if not cluster.timer.passed(running_since(pod) or pod.created, START_SECONDS):
         return ()
     no_logs = any(each.item.agent_down and each.item.ip == pod.ip for each in cluster.inspection.unread_logs)
     # A service's worker is also asked for its Serve proxy, which is absent until it has a replica.
@@ -84,10 +92,11 @@ def _fails_its_probe(cluster: ClusterContext, pod: Pod) -> tuple[Claim, ...]:
 
 
 def _ray_runs(cluster: ClusterContext, pod: Pod) -> Claim | None:
-    """It must have for a while: a Ray that is slow to start has its agent last."""
     probe, answering = cluster.probe, cluster.history.answering_since
     if probe and pod.is_head and probe.answer.failure == "unauthorized":
-        settled = cluster.timer.observed_for(max(cluster.head_started or probe.at, pod.created), 2 * READY_SECONDS)
+        settled = cluster.timer.observed_for(probe.at, READY_SECONDS / 2) or cluster.owner.is_open(
+            AGENT_UNAVAILABLE.name
+        )
         return seen("Ray's dashboard in that pod answers.", probe) if settled else None
     if not (is_alive(cluster, pod) and answering and cluster.timer.observed_for(answering.at, READY_SECONDS / 2)):
         return None

@@ -9,11 +9,12 @@ from rayledger_core.diagnosis.claims import Evidence, seen
 from rayledger_core.diagnosis.context import CausalRole, ClusterContext, OwnerContext, changed_at
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
 from rayledger_core.diagnosis.kube_events import KubeEvent, events_about
+from rayledger_core.diagnosis.submitters import submitter_pods
 from rayledger_core.diagnosis.text import kubectl
 from rayledger_core.kube.text import brief, sentence
 from rayledger_core.state import KubeObject
 
-CREATE_REJECTED = IncidentKind("CreateRejected", may_quote_logs=False)
+CREATE_REJECTED = IncidentKind("CreateRejected", explains=("JobNotStarting",), may_quote_logs=False)
 
 
 RETRY_SECONDS = 10
@@ -55,6 +56,7 @@ def create_rejected(owner: OwnerContext) -> Findings:
 
 
 def _refusals(owner: OwnerContext) -> Iterator[RejectedCreate]:
+    yield from _refusals_of_submitter(owner)
     if owner.managed:
         for parent in dict.fromkeys([owner.obj, *(cluster.obj for cluster in owner.clusters)]):
             yield from _refusals_of_rayledger(owner, parent)
@@ -63,6 +65,13 @@ def _refusals(owner: OwnerContext) -> Iterator[RejectedCreate]:
         yield from _refusals_of_kuberay(cluster)
     if owner.is_service:
         yield from _refusals_of_kuberay_for_service(owner)
+
+
+def _refusals_of_submitter(owner: OwnerContext) -> Iterator[RejectedCreate]:
+    """Its pod is made by Kubernetes' Job controller, whoever the operator is."""
+    for job in owner.view.objects.children(owner.obj, "Job") if owner.job and not submitter_pods(owner) else ():
+        if found := events_about(owner.view, job, "FailedCreate"):
+            yield RejectedCreate(job, found[0].message, min(each.first for each in found), found[0])
 
 
 def _refusals_of_rayledger(owner: OwnerContext, parent: KubeObject) -> Iterator[RejectedCreate]:

@@ -40,14 +40,10 @@ def not_submitted(owner: OwnerContext) -> Findings:
     submission = owner.view.reconcile_state(job).job_submission(cluster.name)
     answer = submission.message if submission else ""
     cause = why_not_submitted(submitters.last_error(owner) or answer, oom_killed=submitters.was_oom_killed(owner))
-    what = (
-        "its submitter fails"
-        if runs
-        else "its submitter is still trying"
-        if pods
-        else "the operator has not managed to"
-    )
-    remedy = "Read the submitter's log." if runs or pods else "Check that the operator reaches the head's dashboard."
+    if runs or pods or job.spec.mode == "SidecarMode":
+        what, remedy = f"its submitter {'fails' if runs else 'is still trying'}", "Read the submitter's log."
+    else:
+        what, remedy = "the operator has not managed to", "Check that the operator reaches the head's dashboard."
     pod = runs[-1].pod if runs else pods[-1] if pods else None
     container = runs[-1].container if runs else pod.ray if pod else None
     yield Finding(

@@ -122,8 +122,9 @@ def _why_it_kills(
 ) -> Cause | None:
     """None if the probe only reacted."""
     group = group_named(cluster, end.group, head=end.head)
-    probe, field = written_probe(group, name, end.container), group.container_field(end.container) or group.ray_field
-    field = f"{field}.{name}"
+    container = group.ray_field if end.main else group.container_field(end.container)
+    probe = written_probe(group, name, end.container) if container else {}
+    field = f"{container}.{name}" if container else f"the {name} of the injected container {end.container}"
     if cannot_run(failure):
         return _cannot_run(group, field, probe)
     if end.main and (wrong := _wrong_port(group, field, probe, failure)):

@@ -124,6 +124,14 @@ def test_a_failing_submitter_is_quoted_and_its_job_never_started(error, kind):
     assert "never started" in failed.remedy and "part of its work" not in failed.remedy
 
 
+def test_a_quota_that_refuses_the_submitters_pod():
+    world = running(known_as=None)
+    world.add("Job", "submitter", "job")
+    world.add("Event", "e", "submitter", reason="FailedCreate", message="Error creating: exceeded quota: team")
+    world.wait(70)
+    assert [(each.kind, "exceeded quota" in each.summary) for each in world.open] == [("CreateRejected", True)]
+
+
 def test_a_job_that_stays_pending_is_a_note_and_then_a_warning():
     world = running(known_as="PENDING", runtimeEnvYAML="pip: [torch]")
     assert [(each.kind, each.severity) for each in world.open] == [("JobNotStarting", "info")]

@@ -47,7 +47,7 @@ def test_a_probe_that_asks_the_agent_is_not_blamed(probe, port, kind, said):
     world = cluster(**({"readinessProbe": probe} if probe else {}))
     unready(world, "a-head", f"Readiness {REFUSED.format(port)}")
     world.probe("a", extra=NODES)
-    world.wait(60)
+    world.wait(85)
     (incident,) = world.open
     assert (incident.kind, said in told(incident), "remove" in incident.remedy) == (kind, True, False)
 
