@@ -102,5 +102,5 @@ if __name__ == "__main__":
     parser.add_argument("-j", "--jobs", type=int, default=2, help="how many cases at once")
     parser.add_argument("-v", "--verbose", action="store_true", help="also right answers, and incidents that ended")
     parser.add_argument("--events", metavar="TEXT", help="with `show`: the events whose type has this in it")
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     commands[arguments.command](arguments)
