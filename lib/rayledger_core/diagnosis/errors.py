@@ -211,7 +211,7 @@ def _place(chain: list[_Raised]) -> str:
     path, line = next(own, chain[0].frames[-1] if chain[0].frames else ("", ""))
     # Only a frame that an outline keeps is safe to name.
     kept = _FRAME.match(outline(f'File "{path}", {line}'))
-    return f"{kept[1].rpartition('/')[2]}, {line}" if kept and not path.startswith("<frozen") else ""
+    return f"{kept[1].rpartition('/')[2]}, {line}" if kept and "<frozen" not in path else ""
 
 
 def _complaint(lines: list[str], *patterns: re.Pattern[str]) -> Error | None:

@@ -131,6 +131,9 @@ def _is_news(anomaly: Anomaly, finding: Finding) -> bool:
         return False
     if anomaly.container and not error and f" {anomaly.container} " in finding.summary:
         return False
+    # A rule may cite an edit without its fields.
+    if anomaly.layer is Layer.SPEC and "serveConfigV2." in claim.text:
+        return claim.text not in said
     cited = any(claim.at and each.at == claim.at and {*each.evidence} & {*claim.evidence} for each in finding.cause)
     return not cited and claim.text not in said
 
@@ -179,9 +182,14 @@ def _explained(owner: OwnerContext, anomaly: Anomaly) -> tuple[Claim, str]:
     if anomaly.error:
         reading = read_error(owner.obj, anomaly.error, pod=anomaly.group, app=anomaly.app)
     claim = anomaly.claim
+    # The families' advice is for a workload's code, and Ray's own processes meet the same errors for other reasons.
+    of_ray = anomaly.layer is Layer.PROCESS and anomaly.weight < Weight.DECISIVE
+    if of_ray and not (reading.family and reading.family.of_platform):
+        return claim, anomaly.remedy
     for meaning in reading.claims():
         claim = claim.model_copy(update={"text": f"{claim.text.rstrip('.')}. {meaning.text}", "seen": False})
-    return claim, anomaly.remedy or reading.remedy
+    raised = names_a_fault(anomaly.error) and not reports_a_loss(anomaly.error)
+    return claim, anomaly.remedy or reading.remedy or "Fix what its error names." * raised
 
 
 def _first(remedy: str, finding: Finding) -> str:

@@ -7,7 +7,7 @@ from rayledger_core.diagnosis.anomalies import Anomalies, Anomaly, Concern, Laye
 from rayledger_core.diagnosis.claims import Evidence, quoted, seen
 from rayledger_core.diagnosis.context import ClusterContext, running_since
 from rayledger_core.diagnosis.error_families import family_of
-from rayledger_core.diagnosis.errors import innermost_error, names_a_fault
+from rayledger_core.diagnosis.errors import innermost_error, names_a_fault, reports_a_loss
 from rayledger_core.diagnosis.text import error_line
 from rayledger_core.kube.text import brief, clock, sentence, some
 from rayledger_core.ray.placement import amounts
@@ -222,6 +222,7 @@ def _logged(report: Reported[LogExcerpt]) -> Anomaly:
     # Ray's own processes warn of every call that they retry.
     retried = excerpt.level == "warning" and layer is Layer.PROCESS
     telling = (family and family.of_platform) if retried else (family or names_a_fault(excerpt.text))
+    telling = telling and not (layer is Layer.PROCESS and reports_a_loss(excerpt.text))
     weight = Weight.FAULT if telling else Weight.CIRCUMSTANCE
     who = f"A replica of {excerpt.deployment}" if excerpt.deployment else f"Ray's {excerpt.process}{_on(excerpt.pod)}"
     return Anomaly(

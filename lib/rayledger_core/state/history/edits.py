@@ -1,9 +1,13 @@
 """Records who changed a spec, and what."""
 
+from contextlib import suppress
+
 from rayledger_core.kube.diffs import changed_paths
+from rayledger_core.ray import serve_config
 from rayledger_core.ray.keyed_digests import same_key
 from rayledger_core.state.history.records import Edit, History, Scaling, Timestamped
 from rayledger_core.state.objects import RayCluster, RayObject
+from rayledger_proto.base import Json
 
 EDITS_KEPT = 8
 SCALINGS_KEPT = 24
@@ -26,9 +30,16 @@ def record(history: History, before: RayObject, after: RayObject, when: Timestam
         parts.append("serve")
     # What changes no fingerprint is scaling, or an operator writing the same spec in its own way.
     if parts:
-        paths = tuple(changed_paths(before.spec, after.spec)[:PATHS_KEPT])
+        paths = tuple(changed_paths(_with_parsed_config(before), _with_parsed_config(after))[:PATHS_KEPT])
         edit = Edit(**dict(when), manager=after.manager, generation=after.generation, paths=paths, parts=tuple(parts))
         history.edits = [*history.edits, edit][-EDITS_KEPT:]
+
+
+def _with_parsed_config(obj: RayObject) -> Json:
+    """Its spec, so that a change to the Serve config is named by the field within it."""
+    with suppress(serve_config.ServeConfigError):
+        return {**obj.spec, "serveConfigV2": serve_config.parse(obj.spec.get("serveConfigV2")).document}
+    return obj.spec
 
 
 def _scalings(before: RayCluster, after: RayCluster, when: Timestamped) -> list[Scaling]:

@@ -1,5 +1,7 @@
 """What is said when no named kind fits, and what the walk adds to a kind that names only a symptom."""
 
+import yaml
+
 from rayledger_core.diagnosis.kinds import INCIDENT_KINDS
 from rayledger_core.diagnosis.log_data import without_output
 from rayledger_core.diagnosis.reasoning.deepening import LOSS_KINDS, MAX_SUSPECTS, SYMPTOM_KINDS
@@ -165,3 +167,18 @@ def test_a_warning_that_every_head_logs_is_no_suspect():
 
 def test_the_walk_is_asked_only_about_kinds_that_exist():
     assert {*SYMPTOM_KINDS, *LOSS_KINDS} <= INCIDENT_KINDS.keys()
+
+
+def test_an_edit_before_a_failure_is_named_by_its_field_within_the_serve_config():
+    world = World().serve()
+
+    def edit(service):
+        config = yaml.safe_load(service["spec"]["serveConfigV2"])
+        config["applications"][0]["route_prefix"] = "/elsewhere"
+        service["spec"]["serveConfigV2"] = yaml.safe_dump(config)
+
+    world.change("chat", edit, spec=True)
+    world.probe(hello=app("DEPLOY_FAILED", running=0, deployment="DEPLOY_FAILED", message=RAISED))
+    world.wait(30)
+    (incident,) = world.open
+    assert "spec.serveConfigV2.applications[hello].route_prefix" in incident.suspects[0].text
