@@ -56,7 +56,7 @@ def serve_port_mismatch(cluster: ClusterContext) -> Findings:
         command=kubectl("edit", cluster.owner.ref),
         prevention="Run `rayledger check -f` on the manifest before applying it.",
         affected=(cluster.ref,),
-        cuts_route=cluster.active,
+        cuts_route=cluster.active or cluster.owner.active is None,
     )
 
 
