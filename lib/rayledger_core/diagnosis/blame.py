@@ -331,7 +331,7 @@ def _no_environment(attempt: FailedAttempt, text: str) -> Cause:
         return Cause(f"{why}: the pod cannot reach where its packages or files come from", remedy, exact=False)
     inner = innermost_error(text)
     if inner and (cause := by_family("\n".join(inner.inner))):
-        return replace(cause, why=f"{why}: {cause.why}", blame="unknown" if cause.whose else "user")
+        return replace(cause, why=why, blame="unknown" if cause.whose else "user")
     return Cause(why, "Correct what the error names in the runtime environment.", "user", exact=False)
 
 
@@ -342,7 +342,10 @@ def _lost_process(attempt: FailedAttempt, error: str) -> Cause | None:
         remedy = "Read the timeline for why that pod left Ray. Set max_retries and max_restarts to outlive one."
         return Cause("Ray lost a node that held its work", remedy, "platform")
     if mentions(r"OwnerDied|its owner has died", error):
-        remedy = "Create long-lived objects and actors from the driver, and find why their owner ended."
+        remedy = (
+            "An object or actor dies with the process that made it. Make it in the driver, return the value in place "
+            "of a ray.put reference, or keep that process alive."
+        )
         return Cause("the process that owned one of its objects or actors died", remedy)
     if mentions(r"Object(Lost|Reconstruction|FetchTimedOut)", error):
         remedy = "Let Ray rebuild objects: return them from tasks with max_retries, and do not use ray.put there."

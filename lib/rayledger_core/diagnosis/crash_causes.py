@@ -18,6 +18,7 @@ _BAD_OPTION = (
     r"No such option|Invalid value for|unexpected extra argument|does not take a value|requires an argument"
     r"|is not a valid JSON string|Resource quantities must"
 )
+_NEEDS_QUOTES = re.compile(r"""[^'"$][^$]*[\s"]""")
 _STORE_SIZE = r"The (configured|requested) object store|Attempting to cap object store|into account object store"
 _PORT_CLASH = r"is used by other components|is trying to use a port number|address already in use|already occupied"
 
@@ -73,6 +74,13 @@ def _ray_start(cluster: ClusterContext, end: TerminationRecord, group: Group, lo
         )
     if mentions(_BAD_OPTION, error) or mentions(_BAD_OPTION, final_error(log)):
         named = [name for name in group.spec.start_params if re.search(rf"--{re.escape(name)}(?![\w-])", log[-2000:])]
+        unquoted = [name for name, text in group.spec.start_params.items() if _NEEDS_QUOTES.match(text)]
+        if unquoted := [name for name in unquoted if name in named or not named]:
+            return Cause(
+                f"`ray start` refuses its option {unquoted[0]}, whose value the shell has split or stripped of quotes",
+                f"In {params}, put single quotes inside the value of {unquoted[0]}, around all of it.",
+                setting=_params(group, unquoted),
+            )
         return Cause(
             "`ray start` refuses one of its options",
             f"Correct or remove that option in {params}. `ray start --help` in the image lists them.",

@@ -23,6 +23,8 @@ LOOP_WINDOW = timedelta(minutes=15)
 """Terminations this close together count as one crash loop."""
 STOPPED_BY_SIGNAL = (0, 1, 137, 143)
 """Exit codes. `ray start` answers SIGTERM with 1."""
+BAD_COMMAND = (2, 126, 127)
+"""The exit codes for a command that is misused, cannot run or is missing. No other pod can be the cause of those."""
 _signature = attrgetter("group", "container", "how", "reason")
 
 
@@ -113,7 +115,7 @@ def series_of(cluster: ClusterContext, end: TerminationRecord) -> list[Terminati
 
 def caused_by_head_loss(cluster: ClusterContext, end: TerminationRecord) -> bool:
     """Whether a worker exited because of its head. A raylet exits when it loses the GCS that it registered with."""
-    if end.head or end.how != "exited" or end.reason == "OOMKilled":
+    if end.head or end.how != "exited" or end.reason == "OOMKilled" or end.exit_code in BAD_COMMAND:
         return False
     lost = (each for each in cluster.head_terminations if not end.started or end.started <= each.at)
     return any(each.at <= end.at + timedelta(seconds=2) < each.at + LOOP_WINDOW for each in lost)

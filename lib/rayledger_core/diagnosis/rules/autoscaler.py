@@ -136,8 +136,15 @@ def _complaint(cluster: ClusterContext) -> tuple[tuple[Claim, ...], str]:
 def _explain(cluster: ClusterContext, log: str) -> Cause | None:
     error, groups = final_error(log), groups_of(cluster.obj.spec, cluster.owner.ref.kind)
     head = groups[0]
-    unsized = [each for each in groups if "CPU" not in ray_resources(each.spec)]
-    if unsized and (mentions("failed to detect", log) or not log.strip()):
+    unsized = [each for each in groups if "CPU" not in ray_resources(each.spec)] if not log.strip() else []
+    if mentions("failed to detect", log):
+        # Older autoscalers do not fall back on a CPU request.
+        unsized = [
+            each
+            for each in groups
+            if "cpu" not in each.spec.ray_container.limits and "num-cpus" not in each.spec.start_params
+        ]
+    if unsized:
         return Cause(
             "it cannot tell how many CPUs a group has",
             f"Give {unsized[0].ray_field} a CPU limit, or set num-cpus in its rayStartParams.",

@@ -202,6 +202,7 @@ def _finding(cluster: ClusterContext, demand: ResourceDemand, but: str, clues: l
         impact=(seen(sentence(f"{demand.who} has waited since {clock(demand.since)}"), cluster.probe),),
         cause=(seen(sentence(f"It asks Ray for {demand.needs}"), cluster.probe, demand.evidence), *clues),
         remedy=remedy,
-        command=kubectl("edit", cluster.owner.ref),
+        # An edit of a RayJob does not reach the cluster that it already has.
+        command=kubectl("edit", cluster.ref if cluster.owner.job else cluster.owner.ref),
         affected=(cluster.ref,),
     )

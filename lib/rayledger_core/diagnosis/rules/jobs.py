@@ -25,7 +25,7 @@ ENTRYPOINT_MANGLED = IncidentKind("EntrypointMangled", severities=("warning",))
 PROBE_DELAY_SECONDS = 5
 """The prober may hear of a job's end a little after the operator."""
 _BY_THE_SUBMITTER = ("SubmissionFailed", "JobDeploymentStatusTransitionGracePeriodExceeded")
-_WHOSE = {"user": "the job's own code or settings", "platform": "the platform", "unknown": "unknown"}
+_WHOSE = {"user": "the job's own code or settings", "platform": "the platform"}
 
 
 @JOB_FAILED.owner_rule(priority=10)
@@ -44,6 +44,7 @@ def job_failed(owner: OwnerContext) -> Findings:
     outcome = "The job failed" if failure.final else f"Attempt {failure.attempt} failed, and is being retried"
     unsubmitted = failure.reason == "SubmissionFailed" and attempt.never_ran
     of_submitter = submitters.failure_claims(owner) if unsubmitted else ()
+    whose = cause.whose or _WHOSE.get(cause.blame)
     again = (
         "The job never started, so it is safe to create the RayJob again."
         if attempt.never_ran
@@ -61,7 +62,7 @@ def job_failed(owner: OwnerContext) -> Findings:
         cause=(
             *{each.text: each for each in (*_evidence(owner, attempt, last), *of_submitter)}.values(),
             *([seen(cause.setting, owner.obj)] if cause.setting else []),
-            inferred(f"The fault is: {cause.whose or _WHOSE[cause.blame]}.", failure, last),
+            *([inferred(f"The fault is: {whose}.", failure, last)] if whose else []),
         ),
         not_allowed=why_no_log(owner.policy, None) if unsubmitted and submitters.failed_runs(owner) else (),
         remedy=f"{cause.remedy} {again}" if failure.final else f"Wait for the retry. If it fails too: {cause.remedy}",
@@ -123,7 +124,7 @@ def _first_line_and_error(message: str) -> str:
     first, _, log = message.strip().partition("\n")
     error = innermost_error(log)
     heading = brief(first.partition(", last available logs")[0], 160 if error else LONGEST_ERROR)
-    return " ... ".join(dict.fromkeys(filter(None, [heading, error and error.line])))
+    return " ... ".join(dict.fromkeys(filter(None, [heading, error.line if error else ""])))
 
 
 def _operators_explanation(failure: JobFailure) -> Claim:

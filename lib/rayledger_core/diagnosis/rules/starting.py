@@ -15,6 +15,7 @@ from rayledger_core.diagnosis.rules.scheduling import POD_UNSCHEDULABLE
 from rayledger_core.diagnosis.rules.version_skew import VERSION_SKEW
 from rayledger_core.diagnosis.submitters import submitter_pods
 from rayledger_core.diagnosis.termination_impact import (
+    BAD_COMMAND,
     caused_by_head_loss,
     liveness_kill,
     ongoing_terminations,
@@ -134,12 +135,16 @@ def crashing(cluster: ClusterContext) -> Findings:
         detail="crash",
         role=cluster.role,
         since=series[0].at,
-        summary=f"{container} keeps exiting with code {end.exit_code}. {reason}".strip(),
+        summary=f"{container} {'keeps exiting' if series[1:] else 'exited'} with code {end.exit_code}. {reason}".strip(),
         impact=impact_of_missing_pods(cluster, pods) or impact_of_terminations(cluster, ends),
         cause=(
             *termination_claims(cluster, end),
             *([quoted("The runtime says", end.message, end, pick=brief)] if end.message else []),
-            seen(f"It has exited like this repeatedly since {clock(series[0].at)}.", *series),
+            *(
+                [seen(f"It has exited like this repeatedly since {clock(series[0].at)}.", *series)]
+                if series[1:]
+                else []
+            ),
             *([seen(cause.setting, cluster.obj)] if cause and cause.setting else []),
             *([inferred(reason, end, log_tail)] if cause and cause.exact else []),
         ),
@@ -235,11 +240,26 @@ def _was_scaled_down(cluster: ClusterContext, end: TerminationRecord) -> bool:
 def _keeps_crashing(cluster: ClusterContext, end: TerminationRecord) -> bool:
     if end.how != "exited" or end.reason == "OOMKilled" or end.container in ("autoscaler", submitter.NAME):
         return False
-    if end.main and not end.head and cluster.head_up_since is None:
+    if end.main and not end.head and cluster.head_up_since is None and not _regardless_of_head(cluster, end):
         return False
     # A container that the runtime could not start is dated 1970.
     brief_run = end.started is None or end.started.year < 2000 or end.at - end.started < SHORT_LIFE
     return brief_run and not (liveness_kill(cluster, end) or is_redis_fault(cluster, end)) and _repeats(cluster, end)
+
+
+def _regardless_of_head(cluster: ClusterContext, end: TerminationRecord) -> bool:
+    """Whether a worker's crash is its own, although the head is down now."""
+    up_then = any(
+        each.was_ready and each.started and each.started < end.at < each.at for each in cluster.head_terminations
+    )
+    found_before = any(cluster.owner.is_open(kind.name, "crash") for kind in (POD_CANNOT_START, VERSION_SKEW))
+    earlier = series_of(cluster, end)[0]
+    same_as_ever = (
+        found_before
+        and earlier.exit_code == end.exit_code
+        and any(earlier.at < each.at for each in cluster.head_terminations)
+    )
+    return end.exit_code in BAD_COMMAND or up_then or same_as_ever
 
 
 def _repeats(cluster: ClusterContext, end: TerminationRecord) -> bool:
@@ -254,6 +274,8 @@ def _repeats(cluster: ClusterContext, end: TerminationRecord) -> bool:
     ]
     if end.was_ready:
         return len(series) >= 3
+    if end.main and end.exit_code in BAD_COMMAND:
+        return True
     return len(series) >= 2 or (restarts >= 2 and (end.head or not cluster.head_terminations))
 
 

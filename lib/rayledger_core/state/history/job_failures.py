@@ -23,7 +23,7 @@ def record(history: HistoryProjection, state: CurrentState, job: RayJob, when: T
     during = [each for each in terminations if each.main and start <= each.at <= max(end, when.at)]
     open_now = (each for _, each in sorted(history.incidents.get(job.uid, {}).items()) if each.severity != "info")
     # An incident that assigns blame reports an earlier failure of the job, and is not a cause of this one.
-    obstacle = next((each for each in open_now if not each.blame), None)
+    obstacle = next((each for each in open_now if not each.blame and each.kind != "Unexplained"), None)
     submission = state.reconcile_state(job).job_submission(status.cluster_name)
     own.job_failure = JobFailure(
         at=end,

@@ -88,6 +88,7 @@ def test_a_liveness_kill(probe, kind, said):
             "OSError: [Errno 30] Read-only file system: '/tmp/ray'",
             "writable volume, such as an emptyDir, at /tmp",
         ),
+        ({"resources": '{"a": 1}'}, 2, "Error: Got unexpected extra argument (1})", "option resources, whose value"),
         ({}, 127, "bash: ray: command not found", "not in the image"),
         ({}, 0, "Ray runtime started.", "ray start --block"),
         (
@@ -108,6 +109,21 @@ def test_a_container_that_crashes_at_start(params, code, log, said):
     (incident,) = world.open
     assert said in told(incident)
     assert "delete the pod" in incident.remedy
+
+
+@pytest.mark.parametrize("code", [1, 2])
+def test_a_worker_that_crashes_at_start_stays_an_incident_when_the_head_dies_too(code):
+    world = cluster()
+    world.pod("a", "worker")
+    unready(world, "a-worker", "")
+    for _ in range(2):
+        world.wait(5)
+        world.restart("a-worker", code)
+    world.wait(5)
+    world.restart("a-head")
+    unready(world, "a-head", "")
+    world.wait(5)
+    assert {each.kind for each in world.open} == {"PodCannotStart", "HeadStateLost"}
 
 
 def test_a_log_that_says_nothing_of_the_failure_is_not_quoted():
