@@ -129,13 +129,14 @@ def crashing(cluster: ClusterContext) -> Findings:
     reason = sentence(cause.why) if cause else ""
     remedy = cause.remedy if cause else "Read the container's last log, and correct its image, command or settings."
     container = f"Container {end.container} of {group_named(cluster, end.group, head=end.head).name}"
+    exits = "keeps exiting" if series[1:] else "exited"
     pods = [pod for pod in map(cluster.pod, ends) if pod and (end.main or not running_since(pod))]
     yield Finding(
         kind=VERSION_SKEW if mismatch else POD_CANNOT_START,
         detail="crash",
         role=cluster.role,
         since=series[0].at,
-        summary=f"{container} {'keeps exiting' if series[1:] else 'exited'} with code {end.exit_code}. {reason}".strip(),
+        summary=f"{container} {exits} with code {end.exit_code}. {reason}".strip(),
         impact=impact_of_missing_pods(cluster, pods) or impact_of_terminations(cluster, ends),
         cause=(
             *termination_claims(cluster, end),
