@@ -91,7 +91,7 @@ FAMILIES = (
     Family(
         "no matching distribution found|could not open requirements file|invalid requirement|conflicting dependencies"
         "|no solution found when resolving|was not found in the package registry|resolvepackagenotfound"
-        "|packagesnotfounderror|could not install packages|requires a different python|failed to fetch",
+        "|packagesnotfounderror|could not install packages|requires a different python",
         _PACKAGES,
         "The packages of the runtime environment cannot be installed.",
         "Correct the package's name and version, and let the pods reach its index, or put the package in the image.",
@@ -236,7 +236,7 @@ FAMILIES = (
         "connection error code 2",
         r"limits\.memory$",
         "The process ended without raising: it exited, crashed, or was killed, as by the kernel at the memory limit.",
-        "Read that process's log for a crash or an exit. If it has neither, raise the pod's memory limit.",
+        "Read that process's log for a crash or an exit. If it has neither, see whether the kernel killed it.",
     ),
     Family(
         "didn't receive health check response",

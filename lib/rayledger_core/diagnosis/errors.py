@@ -41,7 +41,7 @@ _DETAILS = re.compile(
 )
 _INSTALLER = re.compile(
     r"No matching distribution found|Could not open requirements file|Invalid requirement|conflicting dependencies"
-    r"|No solution found when resolving|was not found in the package registry|Failed to (?:build|fetch|download) "
+    r"|No solution found when resolving|was not found in the package registry|Failed to (?:build|fetch|download):? `"
     r"|ResolvePackageNotFound|PackagesNotFoundError|EnvironmentNameNotFound|Could not install packages"
     r"|requires a different Python|No module named (?:pip|virtualenv|uv)\b"
 )
@@ -78,7 +78,7 @@ class Error:
     outer: tuple[str, ...] = ()
     """Those of the error that it ended as, if that says something more."""
     place: str = ""
-    """The file and line that raised it, in the user's own code if the traceback passes through that."""
+    """The last file and line of the user's own code in its traceback, if there is any."""
 
     @property
     def line(self) -> str:
@@ -208,10 +208,10 @@ def _ends_message(line: str) -> bool:
 
 def _place(chain: list[_Raised]) -> str:
     own = (frame for raised in chain for frame in reversed(raised.frames) if not is_library(frame[0]))
-    path, line = next(own, chain[0].frames[-1] if chain[0].frames else ("", ""))
+    path, line = next(own, ("", ""))
     # Only a frame that an outline keeps is safe to name.
     kept = _FRAME.match(outline(f'File "{path}", {line}'))
-    return f"{kept[1].rpartition('/')[2]}, {line}" if kept and "<frozen" not in path else ""
+    return f"{kept[1].rpartition('/')[2]}, {line}" if kept else ""
 
 
 def _complaint(lines: list[str], *patterns: re.Pattern[str]) -> Error | None:

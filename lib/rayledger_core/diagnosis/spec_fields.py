@@ -131,7 +131,7 @@ def _words(field: SpecField) -> Iterator[str]:
         yield from (word.strip("'\";") for at, word in enumerate(words) if not at or re.search(r"^--|[/.]", word))
     elif field.path.endswith("import_path"):
         module, _, attribute = text.replace(":", ".").rpartition(".")
-        yield from (text, f"'{module}'", f"'{module.partition('.')[0]}'", f"'{attribute}'")
+        yield from (text, f"named '{module}'", f"named '{module.partition('.')[0]}'", f"attribute '{attribute}'")
     elif re.search(r"\.(?:pip|uv|conda)\b", field.path):
         yield re.split(r"[=<>~!\[ ]", text)[0]
     elif not text.isdecimal() or int(text) > 1023:

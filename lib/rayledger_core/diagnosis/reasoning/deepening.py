@@ -59,9 +59,19 @@ def deepened(owner: OwnerContext, finding: Finding) -> Finding:
     suspects = [each for each in suspects if _is_news(each, finding)][
         : MAX_SUSPECTS if kind in _UNSURE else FEW_SUSPECTS
     ]
-    if quote and not finding.error_read:
+    if not (explained or chain) and suspects and _accounts_for(symptom, suspects[0]):
+        chain = [suspects.pop(0)]
+    if quote and not (finding.error_read or chain):
         finding = _with_reading(owner, cluster, finding, quote, symptom)
     return _with_suspects(owner, _with_chain(owner, finding, chain), suspects, leads=not (explained or chain))
+
+
+def _accounts_for(symptom: Symptom, anomaly: Anomaly) -> bool:
+    """Whether it is what the symptom leaves unsaid, though no name links the two."""
+    if symptom.concern is Concern.REQUESTS and anomaly.layer is Layer.REPLICA:
+        return anomaly.weight >= Weight.FAULT and names_a_fault(anomaly.error)
+    crashed = (anomaly.layer, anomaly.weight) == (Layer.PROCESS, Weight.DECISIVE)
+    return crashed and reports_a_loss(symptom.error)
 
 
 def _with_field(owner: OwnerContext, finding: Finding) -> Finding:
@@ -129,6 +139,8 @@ def _is_news(anomaly: Anomaly, finding: Finding) -> bool:
     said = "\n".join(f"{each.text}\n{each.output}" for each in finding.cause)
     if error and error.inner[0][:100] in said:
         return False
+    if all("connection error code 2" in text for text in (said, anomaly.error)):
+        return False
     if anomaly.container and not error and f" {anomaly.container} " in finding.summary:
         return False
     # A rule may cite an edit without its fields.
@@ -146,6 +158,8 @@ def _with_reading(
     app = next(iter(symptom.apps)) if len(symptom.apps) == 1 else ""
     reading = read_error(owner.obj, _error_in(quote), pod=group, app=app)
     said = " ".join(each.text for each in finding.cause)
+    if reading.family and reading.family.meaning[1:-1] in finding.summary:
+        reading = reading._replace(family=None)
     if not (claims := reading.claims()) or claims[0].text in said:
         return finding
     after = finding.cause.index(quote) + 1
@@ -158,7 +172,7 @@ def _with_chain(owner: OwnerContext, finding: Finding, chain: list[Anomaly]) -> 
     if not chain:
         return finding
     claim, remedy = _explained(owner, chain[0])
-    link = inferred("The error that follows names it, so that is the likely cause.")
+    link = inferred("That fits in time and place with what follows, so it is the likely cause.")
     cause = (claim, *(each.claim for each in chain[1:]), link, *finding.cause)
     return replace(finding, cause=cause, remedy=_first(remedy, finding))
 
@@ -170,9 +184,13 @@ def _with_suspects(owner: OwnerContext, finding: Finding, suspects: list[Anomaly
     if finding.blame and before and len(before.suspects) > len(claims):
         # A failed job's cluster is soon deleted, and with it what was known of its pods.
         claims = before.suspects
-    sure_enough = suspects and (suspects[0].weight >= Weight.FAULT or finding.kind.name in _UNSURE)
-    if leads and sure_enough and (remedy := _explained(owner, suspects[0])[1]):
-        finding = replace(finding, remedy=_first(f"For the first suspect: {remedy[0].lower()}{remedy[1:]}", finding))
+    remedy = _explained(owner, suspects[0])[1] if leads and suspects else ""
+    if remedy and remedy not in finding.remedy and finding.severity != "info":
+        step = f"For the first suspect: {remedy[0].lower()}{remedy[1:]}"
+        if finding.kind.name in _UNSURE:
+            finding = replace(finding, remedy=f"{step} {finding.remedy}")
+        elif suspects[0].weight >= Weight.FAULT:
+            finding = replace(finding, remedy=f"{finding.remedy} {step}")
     return replace(finding, suspects=(*finding.suspects, *claims))
 
 
@@ -189,7 +207,7 @@ def _explained(owner: OwnerContext, anomaly: Anomaly) -> tuple[Claim, str]:
     for meaning in reading.claims():
         claim = claim.model_copy(update={"text": f"{claim.text.rstrip('.')}. {meaning.text}", "seen": False})
     raised = names_a_fault(anomaly.error) and not reports_a_loss(anomaly.error)
-    return claim, anomaly.remedy or reading.remedy or "Fix what its error names." * raised
+    return claim, anomaly.remedy or reading.remedy or "Fix what the error names." * raised
 
 
 def _first(remedy: str, finding: Finding) -> str:

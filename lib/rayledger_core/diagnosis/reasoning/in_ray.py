@@ -39,6 +39,8 @@ _BACKGROUND = re.compile(
     r"|instance metadata|event.?aggregator|py-spy|memray|export metrics|won't affect Ray"
     r"|Unintentional worker failures|Request ID \S+ not found"
 )
+# What follows when callers give up, or when replicas and nodes are busy.
+_AFTERMATH = re.compile(r"CancelledError|(?:get|fetch) queue length|Infeasible queue length")
 _SERVE_REPLICA = re.compile(r"ServeReplica:([^:]+):")
 _ASK_FOR_LESS = "Ask for less, free what holds those resources, or give the cluster workers that have them."
 
@@ -212,7 +214,13 @@ def in_processes(inspection: Inspection) -> Anomalies:
 
 def _is_background(excerpt: LogExcerpt) -> bool:
     of_ray = excerpt.process not in ("replica", "worker", "serve-controller") and excerpt.level != "fatal"
-    return of_ray and "already in use" not in excerpt.text and _BACKGROUND.search(excerpt.text) is not None
+    error = error_line(excerpt.text)
+    # The dashboard starts before the agents that it calls.
+    if excerpt.process == "dashboard" and "ClientConnectorError" in error:
+        return True
+    return _AFTERMATH.search(error) is not None or (
+        of_ray and "already in use" not in excerpt.text and _BACKGROUND.search(excerpt.text) is not None
+    )
 
 
 def _logged(report: Reported[LogExcerpt]) -> Anomaly:
@@ -222,7 +230,7 @@ def _logged(report: Reported[LogExcerpt]) -> Anomaly:
     # Ray's own processes warn of every call that they retry.
     retried = excerpt.level == "warning" and layer is Layer.PROCESS
     telling = (family and family.of_platform) if retried else (family or names_a_fault(excerpt.text))
-    telling = telling and not (layer is Layer.PROCESS and reports_a_loss(excerpt.text))
+    telling = telling and not reports_a_loss(excerpt.text)
     weight = Weight.FAULT if telling else Weight.CIRCUMSTANCE
     who = f"A replica of {excerpt.deployment}" if excerpt.deployment else f"Ray's {excerpt.process}{_on(excerpt.pod)}"
     return Anomaly(

@@ -50,7 +50,8 @@ def unexplained_trouble(owner: OwnerContext) -> Finding | Inconclusive | None:
     # Each snapshot makes Ray's state unknown for a moment.
     if owner.is_open(UNEXPLAINED.name) and any(each.head_up_since and not each.probe for each in owner.clusters):
         return Inconclusive(UNEXPLAINED)
-    for cluster in owner.clusters[::-1] or [None]:
+    newest_first: list[ClusterContext | None] = [*owner.clusters[::-1]]
+    for cluster in newest_first or [None]:
         for trouble in _of_cluster(cluster) if cluster else _without_cluster(owner):
             if _is_overdue(owner, cluster, trouble) and not _has_other_incident(owner):
                 return Finding(
@@ -150,7 +151,7 @@ def _of_crashes(cluster: ClusterContext) -> Iterator[_Trouble]:
         series = series_of(cluster, end)
         # The autoscaler ends idle workers, and a container may need a second try to start.
         counts = len(series) > 1 or (end.main and end.was_ready and not (end.head or cluster.obj.spec.autoscaling))
-        if counts and _is_recent(cluster.owner, end.at) and cluster.timer.passed(series[0].at, JOB_END_SECONDS):
+        if counts and _is_recent(cluster.owner, end.at) and cluster.timer.passed(series[0].at, SUSPICIOUS_SECONDS):
             what = f"container {end.container} of group {end.group} has crashed{' more than once' * (len(series) > 1)}"
             yield _Trouble(what, series[0].at, Concern.PODS, affected=(end.pod,))
 
