@@ -72,7 +72,9 @@ def _ray_start(cluster: ClusterContext, end: TerminationRecord, group: Group, lo
             "Ray 2.61 and later do not start without an auth token, and the manifest gives none",
             "Set authOptions.mode: token in the cluster's spec, so that the operator makes a token.",
         )
-    if mentions(_BAD_OPTION, error) or mentions(_BAD_OPTION, final_error(log)):
+    # With no log to go by, the exit code for a misused command is all that there is.
+    misused = end.exit_code == 2 and not log.strip() and not group.spec.ray_container.command
+    if mentions(_BAD_OPTION, error) or mentions(_BAD_OPTION, final_error(log)) or misused:
         named = [name for name in group.spec.start_params if re.search(rf"--{re.escape(name)}(?![\w-])", log[-2000:])]
         unquoted = [name for name, text in group.spec.start_params.items() if _NEEDS_QUOTES.match(text)]
         if unquoted := [name for name in unquoted if name in named or not named]:
@@ -84,7 +86,7 @@ def _ray_start(cluster: ClusterContext, end: TerminationRecord, group: Group, lo
         return Cause(
             "`ray start` refuses one of its options",
             f"Correct or remove that option in {params}. `ray start --help` in the image lists them.",
-            setting=_params(group, named),
+            setting=_params(group, sorted(group.spec.start_params) if misused else named),
         )
     if mentions(_STORE_SIZE, error):
         limit = f"Its memory limit is {group.memory_limit or 'not set'}."

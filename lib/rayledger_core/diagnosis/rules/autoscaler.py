@@ -44,7 +44,12 @@ def autoscaler_crashed(cluster: ClusterContext) -> Findings:
     stays_down = cluster.head.restart_policy == "Never"
     if not stays_down and len(series_of(cluster, end)) < 2 and not cluster.timer.one_shot:
         return
-    cause = _explain(cluster, last_words(cluster, end))
+    logged = [
+        each.item.text
+        for each in cluster.inspection.excerpts
+        if each.item.process == CONTAINER and each.at >= (series_of(cluster, end)[0].started or end.at)
+    ]
+    cause = _explain(cluster, last_words(cluster, end).strip() or "".join(logged[-1:]))
     remedy = cause.remedy if cause else "Read the autoscaler's log, and correct what it names."
     restart = f" Only a new head runs it again. {after_editing(cluster.owner.obj, head=True)}" * stays_down
     yield Finding(

@@ -30,7 +30,7 @@ OUT_OF_MEMORY = IncidentKind("OutOfMemory")
 
 STARTUP = timedelta(minutes=2)
 QUIET_SECONDS = 120
-_REPLICA = re.compile(r"ServeReplica:([^:]+):")
+_REPLICA = re.compile(r"ServeReplica:([^:]+):([^.\s]+)")
 
 
 @OUT_OF_MEMORY.cluster_rule(priority=100)
@@ -64,6 +64,7 @@ def killed_by_ray(cluster: ClusterContext) -> Findings:
     recorded = cluster.history.memory_kills
     costly = [each for each in recorded if _began_outage(cluster, each)]
     recent = [each for each in recorded if not cluster.timer.passed(each.killed_at or each.at, QUIET_SECONDS)]
+    recent = [each for each in recent if not _recovered_from(cluster, each)]
     if not (kills := [each for each in recorded if each in costly or each in recent]):
         return
     last = kills[-1]
@@ -71,7 +72,7 @@ def killed_by_ray(cluster: ClusterContext) -> Findings:
     where = pod.name if pod else last.ip or cluster.name
     limit = f" (limit {pod.ray.limits.get('memory', 'none')})" if pod and pod.ray else ""
     field = f"{group_of(cluster, pod).ray_field}.resources.limits.memory" if pod else "the pod's memory limit"
-    victims = some(dict.fromkeys(each.victim for each in kills), 3)
+    victims = some(dict.fromkeys(_name(each) for each in reversed(kills)), 3)
     yield Finding(
         kind=OUT_OF_MEMORY,
         detail="monitor",
@@ -81,7 +82,7 @@ def killed_by_ray(cluster: ClusterContext) -> Findings:
         impact=(seen(f"Ray lost {counted(len(kills), 'worker')}: {victims}.", *kills),),
         cause=(
             quoted(
-                f"Ray, not the kernel, killed {last.victim} on {where}",
+                f"Ray, not the kernel, killed {_name(last)} on {where}",
                 last.message,
                 last,
                 at=last.killed_at or last.at,
@@ -99,12 +100,23 @@ def killed_by_ray(cluster: ClusterContext) -> Findings:
     )
 
 
+def _name(kill: MemoryKillRecord) -> str:
+    replica = _REPLICA.search(kill.victim)
+    return f'a replica of {replica[2]} in app "{replica[1]}"' if replica else kill.victim
+
+
+def _recovered_from(cluster: ClusterContext, kill: MemoryKillRecord) -> bool:
+    """Whether it was reported before the end of an outage. What fails after that is not its doing."""
+    outages = (each for app in cluster.history.apps.values() for each in app.outages)
+    return any(kill.at <= each.until for each in outages)
+
+
 def _began_outage(cluster: ClusterContext, kill: MemoryKillRecord) -> bool:
     outage = cluster.outage
     if outage is None:
         return False
     # Serve names a replica's actor after its app.
-    if (replica := _REPLICA.match(kill.victim)) and outage.apps and replica[1] not in outage.apps:
+    if (replica := _REPLICA.search(kill.victim)) and outage.apps and replica[1] not in outage.apps:
         return False
     return fits_outage(cluster, kill.killed_at or _latest_time_of(kill, outage.since))
 

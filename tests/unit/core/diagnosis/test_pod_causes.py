@@ -172,7 +172,10 @@ def test_a_memory_kill_that_the_app_recovered_from_is_not_the_cause_of_its_next_
     world.wait(30)
     world.probe(hello=app("DEPLOY_FAILED", running=0, deployment="DEPLOY_FAILED", message="KeyError: 1"), extra=kills)
     world.wait(20)
-    assert [each.kind for each in world.open if each.severity == "critical"] == ["ServeAppFailed"]
+    assert [(each.kind, each.ending) for each in world.incidents] == [
+        ("OutOfMemory", "recovered"),
+        ("ServeAppFailed", None),
+    ]
 
 
 def test_a_passing_wait_of_a_replica_that_was_long_short_is_no_incident():
