@@ -43,7 +43,10 @@ def with_requests(owner: OwnerContext, incident: Incident, old: Incident | None,
     grown = (
         old and last and (incident.impact != old.impact if incident.kind in SYMPTOMS else _has_doubled(last, counts))
     )
-    if old and last and (counts.total < last.total or (settled and not grown)):
+    # What a later outage costs is not this incident's doing.
+    pages = (each for each in owner.open_incidents.values() if each.severity == "critical")
+    overtaken = any(each.opened_at > incident.opened_at for each in pages)
+    if old and last and (counts.total < last.total or overtaken or (settled and not grown)):
         counts, claims = last, old.impact[-1:]
     else:
         claims = (_claim(counts, requests),)

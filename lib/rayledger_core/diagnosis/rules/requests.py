@@ -26,6 +26,7 @@ FRESH_SECONDS = 60
 SILENT_SECONDS = 600
 """After this long without a request, no caller is being hurt."""
 COLD_START_SECONDS = 300
+FIRST_ANSWER_SECONDS = 30
 GROWTH = 1.5
 """The figures in an incident change only when they have grown this much, so that it is seldom updated."""
 APPS_DESCRIBED = 3
@@ -96,6 +97,10 @@ def _is_hang(cluster: ClusterContext, stall: Stall) -> bool:
     if incident and incident.kind == REQUESTS_HANGING.name and stall.since <= (incident.since or incident.opened_at):
         return True
     app = cluster.serve.apps.get(stall.app) if cluster.serve else None
+    # The figures lag, so they show the wait for a replica only as it ends.
+    arrived = record.replicated_at if (record := cluster.history.apps.get(stall.app)) else None
+    if arrived and arrived > stall.since and not cluster.timer.passed(arrived, FIRST_ANSWER_SECONDS):
+        return False
     deployments = app.deployments.values() if app else ()
     from_zero = any(each.status in ("UPSCALING", "UPDATING") and not each.running_replicas for each in deployments)
     return (stall.harmful or stall.suspicious) and not (from_zero and stall.seconds < COLD_START_SECONDS)

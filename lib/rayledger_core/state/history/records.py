@@ -156,6 +156,8 @@ class AppHistory(BaseModel):
     """The deployments that were last seen to be unhealthy."""
     under_replicated_since: Timestamped | None = None
     """Since when it has had fewer replicas than it wants."""
+    replicated_at: Time | None = None
+    """When it last got the replicas that it lacked."""
     lost_at: Time | None = None
     """When it last went with its head's state. Outlasts the recovery."""
     lost: bool = False

@@ -64,6 +64,8 @@ def _record_config(app: AppHistory, now: ServeApp, when: Timestamped, *, resent:
         app.import_path_changed = when
     app.deployed_at, app.import_path = now.deployed_at, now.import_path or app.import_path
     short = any(each.running_replicas < each.target_replicas for each in deployments)
+    if app.under_replicated_since and not short:
+        app.replicated_at = when.at
     app.under_replicated_since = (app.under_replicated_since or when) if short else None
     unhealthy = tuple(name for name, each in now.deployments.items() if each.status == "UNHEALTHY")
     app.unhealthy = unhealthy or app.unhealthy
