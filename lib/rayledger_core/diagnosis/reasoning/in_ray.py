@@ -41,6 +41,7 @@ _BACKGROUND = re.compile(
 )
 # What follows when callers give up, or when replicas and nodes are busy.
 _AFTERMATH = re.compile(r"CancelledError|(?:get|fetch) queue length|Infeasible queue length")
+_CRASH = re.compile(r"Fatal Python error|SIG(?:SEGV|ABRT|BUS|ILL|FPE) received")
 _SERVE_REPLICA = re.compile(r"ServeReplica:([^:]+):")
 _ASK_FOR_LESS = "Ask for less, free what holds those resources, or give the cluster workers that have them."
 
@@ -232,10 +233,11 @@ def _logged(report: Reported[LogExcerpt]) -> Anomaly:
     telling = (family and family.of_platform) if retried else (family or names_a_fault(excerpt.text))
     telling = telling and not reports_a_loss(excerpt.text)
     weight = Weight.FAULT if telling else Weight.CIRCUMSTANCE
+    crashed = excerpt.level == "fatal" or _CRASH.search(error_line(excerpt.text))
     who = f"A replica of {excerpt.deployment}" if excerpt.deployment else f"Ray's {excerpt.process}{_on(excerpt.pod)}"
     return Anomaly(
         layer,
-        Weight.DECISIVE if excerpt.level == "fatal" and layer is Layer.PROCESS else weight,
+        Weight.DECISIVE if crashed and layer is Layer.PROCESS else weight,
         _saying(f"{who} logged", excerpt.text, report),
         excerpt.logged_at or report.at,
         explains=explains,

@@ -100,7 +100,7 @@ def _rank(symptom: Symptom, anomaly: Anomaly) -> tuple[object, ...]:
     aside = anomaly.layer is Layer.PROCESS and anomaly.weight < Weight.DECISIVE and not close
     # Of two edits, the later is the likelier.
     at = (anomaly.at or EPOCH).timestamp() * (-1 if anomaly.layer is Layer.SPEC else 1)
-    return -anomaly.weight, elsewhere, aside, not close, -anomaly.layer, at, anomaly.claim.text
+    return aside - anomaly.weight, elsewhere, aside, not close, -anomaly.layer, at, anomaly.claim.text
 
 
 def _is_named(symptom: Symptom, anomaly: Anomaly) -> bool:

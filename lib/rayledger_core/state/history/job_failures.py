@@ -5,6 +5,7 @@ from rayledger_core.state.current import CurrentState
 from rayledger_core.state.history.projection import HistoryProjection
 from rayledger_core.state.history.records import MESSAGE_KEPT, JobFailure, Timestamped
 from rayledger_core.state.objects import RayJob
+from rayledger_proto.incidents import Claim, Incident
 
 TERMINATIONS_KEPT = 3
 CLAIMS_KEPT = 3
@@ -23,7 +24,9 @@ def record(history: HistoryProjection, state: CurrentState, job: RayJob, when: T
     during = [each for each in terminations if each.main and start <= each.at <= max(end, when.at)]
     open_now = (each for _, each in sorted(history.incidents.get(job.uid, {}).items()) if each.severity != "info")
     # An incident that assigns blame reports an earlier failure of the job, and is not a cause of this one.
-    obstacle = next((each for each in open_now if not each.blame and each.kind != "Unexplained"), None)
+    causes = (each for each in open_now if not each.blame)
+    # Unexplained has only suspects, which add nothing to a failure that Ray has explained.
+    obstacle = next((each for each in causes if each.cause or (each.suspects and status.job_status != "FAILED")), None)
     submission = state.reconcile_state(job).job_submission(status.cluster_name)
     own.job_failure = JobFailure(
         at=end,
@@ -37,10 +40,15 @@ def record(history: HistoryProjection, state: CurrentState, job: RayJob, when: T
         message=_both_ends(status.message),
         terminations=tuple(sorted(during, key=lambda each: (each.head, each.at), reverse=True)[:TERMINATIONS_KEPT]),
         refused=submission is not None and submission.outcome == "rejected",
-        obstacle=f"{obstacle.kind}: {obstacle.summary}" if obstacle else "",
-        obstacle_cause=obstacle.cause[:CLAIMS_KEPT] if obstacle and obstacle.output_separated else (),
+        obstacle=f"{obstacle.kind}: " * bool(obstacle.cause) + obstacle.summary if obstacle else "",
+        obstacle_cause=_claims_of(obstacle) if obstacle and obstacle.output_separated else (),
         obstacle_remedy=obstacle.remedy if obstacle else "",
     )
+
+
+def _claims_of(obstacle: Incident) -> tuple[Claim, ...]:
+    suspects = (each.model_copy(update={"text": f"Suspect: {each.text}", "seen": False}) for each in obstacle.suspects)
+    return obstacle.cause[:CLAIMS_KEPT] or tuple(suspects)[:1]
 
 
 def _both_ends(message: str) -> str:

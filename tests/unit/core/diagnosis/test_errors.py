@@ -158,3 +158,11 @@ def test_the_field_behind_an_error(text, pod, field):
 
 def test_an_error_that_names_nothing_in_the_spec_blames_no_field():
     assert read_error(SERVICE, "ValueError: the name of the ray app is bad").claims() == ()
+
+
+def test_a_warning_about_something_else_is_not_taken_for_an_installers_or_an_imports():
+    assert read_error(SERVICE, "WARNING Failed to fetch queue length for Replica(app='app')").claims() == ()
+
+
+def test_a_place_in_a_library_is_not_given():
+    assert outline_line(f"{START}\n{RAY}\nValueError: x") == "ValueError: [...]"
