@@ -50,8 +50,10 @@ def in_reading_order(incidents):
 
 def grade(case, mode):
     recording, rounds = run_rules(case, mode)
-    incidents = rounds.incidents
-    paged = [each.kind for each in incidents if "critical" in (each.severity, each.peak)]
+    paged = [each.kind for each in rounds.incidents if "critical" in (each.severity, each.peak)]
+    # What ended before the fault began, such as a start that a busy machine held up, is no answer to it.
+    start = recording.fault_at
+    incidents = [each for each in rounds.incidents if not (start and each.resolved_at and each.resolved_at < start)]
     if case.is_failure and (wrong := next(filter(None, (_wrong(case, each) for each in incidents)), None)):
         return wrong
     if paged and case.pages is False:
@@ -60,7 +62,6 @@ def grade(case, mode):
         return Result("right", ", ".join(f"{each.severity} {each.kind}" for each in incidents))
     if not (shown := in_reading_order(incidents)):
         return Result("silent")
-    start = recording.fault_at
     delays = [(each.opened_at - start).total_seconds() for each in incidents if start and each.opened_at >= start]
     lacking = [f"/{each}/" for each in case.says if not re.search(each, _answer(shown[0]), re.IGNORECASE)]
     lacking += ["a page"] if case.pages and not paged else []

@@ -72,7 +72,7 @@ def doubt_about_node(context: GlobalContext, incident: Incident) -> Doubt | None
 
 
 def _not_yet(reason: str, obj: RayObject) -> Claim | None:
-    return seen(f"Its signs have gone, but it stays open while {reason}.", obj) if reason else None
+    return seen(f"It stays open while {reason}.", obj) if reason else None
 
 
 def _of_callers(owner: OwnerContext) -> Iterator[str]:
