@@ -81,9 +81,9 @@ def serve_port_differs(scene):
     scene.verdict(after=60)
     assert not scene.kube.find("service", "ray-serve-svc")
 
-    incident = scene.advice("ServePortMismatch", r"8000")
+    incident = scene.advice("ServePortMismatch", r"containerPort named `serve` to 8000")
     declared[-1]["containerPort"] = 8000
-    scene.apply(manifest)
+    scene.kube.patch("rayservice", "ray", {"spec": manifest["spec"]})
     scene.await_serving()
     scene.sees_it_go(incident)
 
