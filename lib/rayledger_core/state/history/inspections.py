@@ -115,5 +115,5 @@ def _replaced(known: list[Reported[T]], items: Sequence[T] | None, when: Timesta
 
 
 def _reported(item: T, when: Timestamped) -> Reported[T]:
-    of_type: type[Reported[T]] = Reported[type(item)]  # type: ignore[misc]
+    of_type: type[Reported[T]] = Reported[type(item)]  # type: ignore[assignment, misc]
     return of_type(at=when.at, position=when.position, noticed=when.noticed, item=item)
