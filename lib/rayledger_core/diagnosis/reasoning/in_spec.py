@@ -18,7 +18,7 @@ _CHECKS = {
     "invalid-serve-config": (Weight.DECISIVE, Concern.APPS),
     "replica-fits-no-pod": (Weight.DECISIVE, Concern.WORKLOAD),
     "replicas-exceed-cluster": (Weight.FAULT, Concern.APPS),
-    "memory-too-small": (Weight.DECISIVE, Concern.ANY),
+    "memory-too-small": (Weight.DECISIVE, Concern.PODS),
     "object-store-too-large": (Weight.FAULT, Concern.ANY),
     "ray-versions-differ": (Weight.DECISIVE, Concern.ANY),
     "ray-version-misstated": (Weight.FAULT, Concern.PODS),

@@ -202,6 +202,8 @@ def _last_change(owner: OwnerContext, obj: KubeObject) -> datetime:
 
 def _of_apps(cluster: ClusterContext, up: datetime) -> Iterator[_Trouble]:
     if cluster.serve is None:
+        if cluster.owner.active is None:
+            yield _Trouble("the service has not begun to serve", up, Concern.APPS, STUCK_SECONDS)
         return
     records = {name: cluster.history.apps[name] for name in cluster.apps if name in cluster.history.apps}
     if waiting := {name: each.changed.at for name, each in records.items() if each.status != "RUNNING"}:
