@@ -57,6 +57,7 @@ def lose_the_head(kube):
 
 
 def recovered(heard):
+    """An outage ends up to a minute after the last request, if none has been seen to succeed."""
     return [each["incident"] for each in heard() if each["incident"].get("ending") == "recovered"]
 
 
@@ -108,7 +109,7 @@ def test_separate_pods_heal_a_head_and_come_and_go_without_harm(kube, ray_image,
     eventually(lambda: name_of(standby) in holder())
 
     lose_the_head(kube)
-    [incident] = eventually(lambda: recovered(heard), 60)
+    [incident] = eventually(lambda: recovered(heard), PATIENCE)
     assert (incident["kind"], incident["owner"]["name"]) == ("HeadStateLost", "ray")
 
     # An administrator, who has only a certificate; and a user with a token, who may not read logs.
@@ -282,7 +283,7 @@ def test_on_a_nats_cluster_and_postgresql_it_outlives_the_loss_of_a_nats_node(
 
         port = next(each.port for each in servers if each.running)
         heard = subscribe(supervise, ledger, f"{NODE_IP}:{port}", tmp_path, SSL_CERT_FILE=str(tls.authority))
-        assert eventually(lambda: recovered(heard), 90)[0]["kind"] == "HeadStateLost"
+        assert eventually(lambda: recovered(heard), PATIENCE)[0]["kind"] == "HeadStateLost"
         assert "HeadStateLost" in ledger.cli("why", "rayservice/ray")
         assert_replays(ledger)
         ledger.cli("verify")

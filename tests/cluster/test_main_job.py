@@ -8,11 +8,14 @@ import time
 import pytest
 import yaml
 
+from rayledger_core.ray.requests import is_idle
+from rayledger_proto.requests import RequestsProbed
 from tests.support.kube import condition, name_of
 from tests.support.manifests import app_code, ray_service, serve_config
 from tests.support.programs import RAYLEDGER
 from tests.support.ray import head_pod, kill_gcs, serve_apps
 from tests.support.serving import PATIENCE, answer, assert_replays, await_serving, cluster_name, deploy, edited_core
+from tests.support.traces import from_api
 from tests.support.waiting import consistently, eventually
 
 CANARY = "canary-7f3a91c2d4"
@@ -156,6 +159,13 @@ def test_at_rest_nothing_is_written_or_stored(kube, ray_image, rayledger):
         time.sleep(12)
         return first == state() and first
 
+    def traffic_has_stopped():
+        events = (each["event"] for each in from_api(ledger.url, "events"))
+        probes = [RequestsProbed(**each["data"]) for each in events if each["type"] == RequestsProbed.event_type]
+        return any(each.period.apps for each in probes) and is_idle(probes[-1].period)
+
+    # The requests that `deploy` sent are counted, and it takes half a minute of silence to record that they stopped.
+    eventually(traffic_has_stopped, PATIENCE, interval=2)
     rest = eventually(settled, 60)
     consistently(lambda: state() == rest, 20, interval=2)
 

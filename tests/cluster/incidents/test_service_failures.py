@@ -76,12 +76,12 @@ def test_founding_incidents(kube, scene, operator, ray_image):
         assert "ServeAppsMissing" in why_with_no_store(kube, "--read-tokens")
         service["spec"]["serveConfigV2"] += "# resend\n"
         kube.apply(service)
-    here.expect("chat", "ServeAppsMissing", id=missing and missing.id, ending="recovered")
+    here.expect("chat", "ServeAppsMissing", id=missing and missing.id, ending="recovered", timeout=150)
 
     # The head loses its state.
     kill_gcs(kube)
     lost = here.expect(
-        "chat", "HeadStateLost", "exited with code 1", severity="critical", ending="recovered", timeout=180
+        "chat", "HeadStateLost", "exited with code 1", severity="critical", ending="recovered", timeout=240
     )
     told = here.ledger.cli("why", lost.id[:6]) if lost else ""
     here.check(
@@ -135,7 +135,7 @@ def test_a_long_day(kube, scene, ray_image):
     worker = name_of(worker_pods(kube)[0])
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": worker}}
     kube.request("POST", kube.path("pod", worker, "eviction"), eviction)
-    here.expect("chat", "UngracefulDisruption", "Eviction API", severity="critical", ending="recovered", timeout=150)
+    here.expect("chat", "UngracefulDisruption", "Eviction API", severity="critical", ending="recovered", timeout=210)
 
     kube.patch("service", "chat-serve-svc", {"spec": {"selector": {"tier": "gold"}}})
     if misrouted := here.expect("chat", "ServiceMisrouted", "tier=gold", severity="critical"):
