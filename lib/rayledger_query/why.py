@@ -78,7 +78,7 @@ def explain_object(reader: LedgerReader, target: ObjectSelector, moment: Moment 
     own = [each for each in recorded_incidents(reader, moment) if concerns(each, {each.uid for each in owners})]
     in_full, earlier = _split_by_relevance(own, at, is_gone=obj.gone_at is not None and obj.gone_at <= at)
     reliability = reader.reliability([obj.namespace], at if moment else None)
-    health = _health_if_absent(reader, obj, at) or _last_known_health(reader, owners[-1], at, reliability.blind)
+    health = _health_if_absent(reader, obj, at) or _last_known_health(reader, owners[-1], own, at, reliability.blind)
     # Working out the health may have met more damage.
     reliability = replace(reliability, damaged=len(reader.damaged))
     if reliability.damaged and health.state == "OK":
@@ -152,17 +152,19 @@ def _health_if_absent(reader: LedgerReader, obj: RecordedObject, at: datetime) -
     return None
 
 
-def _last_known_health(reader: LedgerReader, root: RecordedObject, at: datetime, blind: CoverageGap | None) -> Health:
+def _last_known_health(
+    reader: LedgerReader, root: RecordedObject, incidents: Sequence[Incident], at: datetime, blind: CoverageGap | None
+) -> Health:
     if blind is None:
-        return _health_at(reader, root, at)
+        return _health_at(reader, root, incidents, at)
     if blind.since is None or blind.since < root.first_seen:
         return _unknown(inferred("rayledger has no proof of how it is."))
-    last = _health_at(reader, root, blind.since)
+    last = _health_at(reader, root, incidents, blind.since)
     lead = inferred(f"When last seen, at {dated(blind.since)}, it was {last.state}. It may have changed since.")
     return _unknown(lead, *map(as_unobserved, last.facts), not_allowed=last.not_allowed)
 
 
-def _health_at(reader: LedgerReader, root: RecordedObject, at: datetime) -> Health:
+def _health_at(reader: LedgerReader, root: RecordedObject, incidents: Sequence[Incident], at: datetime) -> Health:
     """Builds a view of only this object's family, from the last snapshot on."""
     view, snapshot, scope = View(), reader.snapshot(at), reader.watch_scope(at)
     if reason := why_state_is_unknown(reader.head(), scope, root):
@@ -173,7 +175,10 @@ def _health_at(reader: LedgerReader, root: RecordedObject, at: datetime) -> Heal
         view.set_coverage(scope.ended)
     if (owner := view.objects.get(root.uid)) is None:
         return _unknown(seen("The ledger does not show how it was at that time."))
-    return _with_notable_facts(view, owner, at, reader.policy(at) or Policy())
+    # The view lacks an incident that has not changed since the snapshot.
+    own = (each for each in incidents if each.owner.uid == root.uid and not each.shared)
+    still_open = [each for each in own if each.state == "open" and each.opened_at <= at]
+    return _with_notable_facts(view, owner, at, reader.policy(at) or Policy(), still_open)
 
 
 def _with_notable_facts(

@@ -101,3 +101,24 @@ def test_watching_starts_with_the_open_incidents_or_with_every_change_since_a_ti
     assert [each.incident.owner.name for each in updates_until(reader, last, None)] == ["search"]
     assert list(updates_until(reader, last, reader.beginning())) == every_change
     assert list(updates_after(reader, every_change[0].position)) == every_change[1:]
+
+
+async def test_a_warning_from_before_the_last_snapshot_still_counts_in_the_verdict(tmp_path):
+    def want_too_many(service):
+        service["spec"]["rayClusterConfig"]["workerGroupSpecs"][0]["minReplicas"] = 11
+
+    world = World().serve("chat")
+    world.change("chat", want_too_many, spec=True)
+    world.wait(600)
+    world.snapshot()
+    world.probe(hello=app())
+    asked = world.now + timedelta(seconds=5)
+    world.wait(10)
+    world.probe(hello=app())
+    story = Story()
+    story.events = world.events
+    await append(f"sqlite:///{tmp_path}/ledger.db", story.deliveries())
+    with open_ledger(tmp_path / "ledger.db", None) as opened:
+        answer = explain_object(LedgerReader(opened, live=False), CHAT, asked)
+    assert {each.severity for each in answer.incidents if each.state == "open"} == {"warning"}
+    assert answer.health.state == "DEGRADED"
