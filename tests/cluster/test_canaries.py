@@ -148,7 +148,7 @@ def test_no_canary_gets_out(kube, rayledger, ray_image, rig, tmp_path):
     eventually(lambda: condition(kube.get("rayservice", "ray"), "Stalled")["reason"] == "ServeConfigRejected")
     await_recorded("Ray refused the config")
 
-    ledger.cli("export", "-f", tmp_path / "export")
+    ledger.cli("export", "--logs", "-f", tmp_path / "export")
     incidents = ledger.json("incidents")
     questions = [
         *((command, each["id"]) for each in incidents for command in ("why", "postmortem")),

@@ -41,5 +41,5 @@ def test_every_line_of_every_attempt_is_there_after_the_cluster_is_gone(
 
     eventually(lambda: own_lines() == PRINTED * attempts)
     assert own_lines("--attempt", str(attempts)) == PRINTED
-    ledger.cli("export", "-f", tmp_path / "export")
+    ledger.cli("export", "--logs", "-f", tmp_path / "export")
     assert own_lines("--ledger", tmp_path / "export") == PRINTED * attempts

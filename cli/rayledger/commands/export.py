@@ -47,8 +47,8 @@ def command(
     since: options.Since = None,
     until: options.Until = None,
     logs: Annotated[
-        bool, typer.Option("--logs/--no-logs", help="Include the logs that are saved apart from events.")
-    ] = True,
+        bool, typer.Option("--logs", help="Include the logs that are saved apart from events. Makes format 2.")
+    ] = False,
     backup: Annotated[
         bool, typer.Option("--backup", help="Copy the SQLite ledger named by --ledger whole, to restore from later.")
     ] = False,
@@ -64,8 +64,6 @@ def command(
     if backup:
         if incident or since or until or file == STDOUT:
             raise UserError("--backup copies the whole ledger to a file", "leave out --incident, --since and --until")
-        if not logs:
-            raise UserError("--backup copies the whole ledger, with its logs", "leave out --no-logs")
         _back_up(ledger, file)
         return
     with open_reader(server, ledger, installation, context, whole=True) as reader:
@@ -144,4 +142,4 @@ def _report(file: Path, header: ExportHeader, written: format.ExportSummary, out
     say(f"Head hash: {written.hash}")
     note("Recognised secrets are masked. Names, specs, messages and captured logs are in it.")
     if written.log_chunks:
-        note("So are the saved logs of jobs and incidents, which --no-logs leaves out.")
+        note("So are the saved logs of jobs and incidents.")
