@@ -5,6 +5,7 @@ import json
 import os
 import sqlite3
 import subprocess
+import tracemalloc
 from contextlib import closing
 from datetime import timedelta
 from operator import methodcaller
@@ -24,6 +25,7 @@ from rayledger_query.authorization.authorized_ledger import AuthorizedLedger, Fo
 from rayledger_query.authorization.permissions import Permissions
 from rayledger_query.ledger import LogQuery, ObjectQuery
 from rayledger_query.logs.search import LogFilter, LogSearch
+from rayledger_query.projections.logs import logs_detail
 from rayledger_runtime.bus.log_stream import LogStream
 from rayledger_runtime.settings import Settings
 from rayledger_storage.database import Database
@@ -147,14 +149,17 @@ async def test_a_log_that_is_sent_again_in_other_chunks_reads_the_same(tmp_path)
     assert run("logs", "rayjob/etl", "--ledger", tmp_path / "ledger.db")[1] == "a\nb\nc\nd\n"
 
 
-def test_an_export_holds_the_logs_and_notices_a_change_to_them(file, tmp_path):
+def test_an_export_holds_the_logs_only_if_asked_and_notices_a_change_to_them(file, tmp_path):
     def exported(*flags):
         assert run("export", "-f", tmp_path / "export", "--force", "--ledger", file, *flags)[0] == 0
         return zstandard.ZstdDecompressor().decompressobj().decompress((tmp_path / "export").read_bytes())
 
-    assert (b'"version":1' in (text := exported("--no-logs")), b"the end" in text) == (True, False)
-    assert (b"three" in (text := exported("--since", "2026-03-01T15:05:00Z")), b"again" in text) == (False, True)
-    whole = exported()
+    assert (b'"version":1' in (text := exported()), b"the end" in text) == (True, False)
+    assert (b"three" in (text := exported("--logs", "--since", "2026-03-01T15:05:00Z")), b"again" in text) == (
+        False,
+        True,
+    )
+    whole = exported("--logs")
     assert run("logs", "rayjob/etl", "--ledger", tmp_path / "export")[1] == PRINTED
     assert run("verify", "--ledger", tmp_path / "export")[0] == 0
     (tmp_path / "export").write_bytes(whole.replace(b"the end", b"all well"))
@@ -164,7 +169,7 @@ def test_an_export_holds_the_logs_and_notices_a_change_to_them(file, tmp_path):
 
 async def test_an_export_of_one_namespace_has_no_log_of_another(file, tmp_path):
     await add(f"sqlite:///{file}", chunk("salaries\n", owner=ref("RayJob", "pay", namespace="payroll")))
-    run("export", "-f", tmp_path / "export", "-n", "ml", "--ledger", file)
+    run("export", "-f", tmp_path / "export", "-n", "ml", "--logs", "--ledger", file)
     with open_ledger(tmp_path / "export", None) as ledger:
         assert {each.owner.namespace for each in ledger.logs(LogQuery()).chunks} == {"ml"}
 
@@ -191,6 +196,21 @@ def test_a_reader_without_the_right_is_told_so(file):
         [job] = ledger.objects(ObjectQuery(uid=JOB.uid)).objects
         search = LogSearch(AuthorizedLedger(ledger, Permissions(logs=frozenset())), job, LogFilter())
         assert (search.read(), search.why_nothing()) == ([], "you may not get pods/log in ml")
+
+
+async def test_the_page_holds_no_more_lines_in_memory_than_it_shows(file):
+    size = 10_000
+    await add(f"sqlite:///{file}", *(chunk("\n" * size, size * index, attempt=3) for index in range(20)))
+    with open_ledger(file, None) as ledger:
+        logs_detail(ledger, SERVICE.uid, None)
+        tracemalloc.start()
+        try:
+            newest = logs_detail(ledger, JOB.uid, None).logs[0]
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    lines = newest.text.split("\n")
+    assert (len(lines), lines[500].split()[1]) == (2001, "198,000") and peak < 5 << 20
 
 
 async def test_the_middle_of_a_long_log_goes_as_its_end_grows(database_url):

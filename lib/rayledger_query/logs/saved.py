@@ -37,6 +37,8 @@ class SavedLog:
     outlined: bool = False
     problem: str = ""
     """Why the text, or some of it, was not saved."""
+    skipped: int = 0
+    """How many lines `shorten` took out."""
     _offset: int = 0
     _unfinished: LogLine | None = None
 
@@ -72,6 +74,12 @@ class SavedLog:
         """Shows the start of a line whose end is not there."""
         self.lines += [self._unfinished] if self._unfinished else []
         self._unfinished = None
+
+    def shorten(self, first: int, last: int) -> None:
+        """Keeps only so many lines of its start and of its end."""
+        if (excess := len(self.lines) - first - last) > 0:
+            del self.lines[first : first + excess]
+            self.skipped += excess
 
     def remarks(self, *, running: bool) -> list[str]:
         """What a reader must know to judge the lines."""

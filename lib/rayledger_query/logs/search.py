@@ -32,6 +32,8 @@ class LogFilter:
     """A container's name, or a kind of process."""
     everything: bool = False
     """A job's other logs too, and not only its driver's."""
+    ends: tuple[int, int] | None = None
+    """How many lines to keep of each log's start and end. A log of short lines can have millions."""
 
     @property
     def times(self) -> TimeRange:
@@ -150,6 +152,8 @@ class LogSearch:
                 log.add(chunk)
                 if self._wanted.since and chunk.time < self._wanted.since:
                     log.lines.clear()
+                if self._wanted.ends:
+                    log.shorten(*self._wanted.ends)
 
     def _read_events(self, event_type: str, family: str) -> None:
         since, until = self._wanted.times

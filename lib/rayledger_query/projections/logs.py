@@ -34,7 +34,7 @@ class LogsDetail:
 def logs_detail(ledger: Ledger, uid: str, at: datetime | None) -> LogsDetail | None:
     if not (found := ledger.objects(ObjectQuery(uid=uid)).objects):
         return None
-    search = LogSearch(ledger, found[0], LogFilter(at=at, everything=True))
+    search = LogSearch(ledger, found[0], LogFilter(at=at, everything=True, ends=(FIRST_LINES, LAST_LINES)))
     logs = search.read()[::-1]
     drivers, others = [log for log in logs if log.source == "driver"], [log for log in logs if log.source != "driver"]
     shown = [ShownLog(log, _text(log), search.is_running(log)) for log in drivers[:MAX_DRIVERS] + others[:MAX_OTHERS]]
@@ -44,7 +44,8 @@ def logs_detail(ledger: Ledger, uid: str, at: datetime | None) -> LogsDetail | N
 
 def _text(log: SavedLog) -> str:
     log.end_line()
+    log.shorten(FIRST_LINES, LAST_LINES)
     lines = [line.text for line in log.lines]
-    if (excess := len(lines) - FIRST_LINES - LAST_LINES) > 0:
-        lines[FIRST_LINES:-LAST_LINES] = [f"[... {excess:,} more saved lines, which `rayledger logs` prints ...]"]
+    if log.skipped:
+        lines.insert(FIRST_LINES, f"[... {log.skipped:,} more saved lines, which `rayledger logs` prints ...]")
     return "\n".join(line if len(line) <= MAX_LINE_LENGTH else f"{line[:MAX_LINE_LENGTH]} [...]" for line in lines)
