@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from rayledger_core.ray.requests import figures_of
+from rayledger_core.ray.requests import figures_of, merged
 from rayledger_prober.requests.counters import MAX_APPS, OTHER_APPS, Periods, PodCounters
 from rayledger_prober.requests.exposition import MAX_SERIES, read_series
 from rayledger_prober.transport import NoAnswer
@@ -112,6 +112,41 @@ def test_too_many_series_are_an_error_and_not_a_wrong_count(monkeypatch):
     monkeypatch.setattr("rayledger_prober.requests.exposition.MAX_SERIES", 10)
     with pytest.raises(NoAnswer, match="more than 10 series"):
         read_series("\n".join(counted(1, route=str(n)) for n in range(11)).encode())
+
+
+def test_lines_that_are_no_series_count_towards_the_limit(monkeypatch):
+    monkeypatch.setattr("rayledger_prober.requests.exposition.MAX_SERIES", 10)
+    with pytest.raises(NoAnswer, match="more than 10 series"):
+        read_series("\n".join(counted(1, status="none", route=str(n)) for n in range(100)).encode())
+
+
+def test_labels_that_keep_changing_do_not_grow_a_period_or_the_prober(monkeypatch):
+    monkeypatch.setattr("rayledger_prober.requests.counters.MAX_SERIES", 50)
+
+    def scrape(n):
+        word = "".join(chr(ord("A") + int(digit)) for digit in f"{n:03}")
+        return [
+            counted(1, "a", str(200 + n)),
+            counted(1, "a", word),
+            line("http_request_latency_ms_bucket", 1, application="a", status_code="200", le=str(n)),
+            line("deployment_error_counter", 1, application="a", deployment=word),
+            line("deployment_queued_queries", 1, application="a", deployment=word),
+        ]
+
+    whole = merged(periods(*map(scrape, range(300)), from_zero=True))
+    [row] = whole.apps
+    assert len(row.statuses) < 40 and len(row.latency) < 40 and len(whole.deployments) < 110
+    assert sum(row.statuses.values()) == 600
+
+    counters = PodCounters(from_zero=True)
+    for n in range(300):
+        counters.advance(read_series(scrape(n)[-1].encode()), START + timedelta(seconds=5 * n))
+    assert counters.gauges.total() <= 50
+
+
+def test_statuses_that_mean_a_failure_keep_their_names_among_many():
+    found = periods([counted(1, "a", str(n)) for n in range(200, 260)], [counted(1, "a", "499")], from_zero=True)
+    assert found[1].apps[0].statuses == {"499": 1}
 
 
 def test_a_damaged_line_costs_only_itself():

@@ -1,7 +1,7 @@
 """Turns the running totals of successive scrapes into the requests of the time between them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from datetime import datetime, timedelta
 
 from rayledger_core.ray.requests import Figures, Outcome, as_row, outcome_of
@@ -12,6 +12,8 @@ GAUGE_HELD = timedelta(seconds=20)
 """Some releases of Ray show a gauge only to the first scrape after each export."""
 MAX_APPS = 32
 MAX_DEPLOYMENTS = 32
+"""In one sample."""
+MAX_NAMED_DEPLOYMENTS = 100
 MAX_STATUSES = 24
 MAX_BUCKETS = 32
 OTHER_APPS = "(others)"
@@ -43,6 +45,8 @@ class PodCounters:
                 risen[series.key] += rise
         if len(self._totals) > 2 * MAX_SERIES:
             self._totals = {series: value for series, value in self._totals.items() if series in scraped}
+        if len(self._gauges) > MAX_SERIES:
+            self._gauges = {series: held for series, held in self._gauges.items() if series in scraped}
         self._has_baseline = True
         return risen
 
@@ -62,11 +66,24 @@ class PodCounters:
         return +levels
 
 
+class _Labels:
+    """The first values of a label that were met. Periods are merged, so a limit for each would not bound the sum."""
+
+    def __init__(self, limit: int, *always: Hashable) -> None:
+        self._known, self._limit = set(always), limit + len(always)
+
+    def admits(self, value: Hashable) -> bool:
+        if len(self._known) < self._limit:
+            self._known.add(value)
+        return value in self._known
+
+
 class Periods:
-    """Makes one cluster's periods. The applications that it meets first keep their names, and the rest share one."""
+    """Makes one cluster's periods. The labels that it meets first keep their names, and the rest share one."""
 
     def __init__(self) -> None:
-        self._apps = {""}
+        self._apps, self._deployments = _Labels(MAX_APPS, ""), _Labels(MAX_NAMED_DEPLOYMENTS)
+        self._statuses, self._bounds = _Labels(MAX_STATUSES), _Labels(MAX_BUCKETS, "+Inf")
         self._proxied: set[str] = set()
 
     def of(self, values: Counter[Key], since: datetime, until: datetime) -> RequestPeriod:
@@ -80,9 +97,9 @@ class Periods:
             elif key.measure == "handled" and self._name(key.app) in self._proxied:
                 continue
             elif key.measure in OF_DEPLOYMENTS:
-                loads[self._name(key.app), key.deployment][key.measure] += value
+                loads[self._deployment(key)][key.measure] += value
             else:
-                _add(rows[self._name(key.app), key.protocol], key, value)
+                self._add(rows[self._name(key.app), key.protocol], key, value)
         return RequestPeriod(
             since=since,
             until=until,
@@ -95,26 +112,28 @@ class Periods:
         )
 
     def _name(self, app: str) -> str:
-        if len(self._apps) <= MAX_APPS:
-            self._apps.add(app)
-        return app if app in self._apps else OTHER_APPS
+        return app if self._apps.admits(app) else OTHER_APPS
 
+    def _deployment(self, key: Key) -> tuple[str, str]:
+        app = self._name(key.app)
+        return app, key.deployment if self._deployments.admits((app, key.deployment)) else OTHER_APPS
 
-def _add(figures: Figures, key: Key, value: int) -> None:
-    if key.measure == "bucket":
-        if outcome_of(key.status) is Outcome.SUCCEEDED:
+    def _status(self, status: str) -> str:
+        """One that is not named goes by its class, unless that would change what it means."""
+        general = status[0].ljust(len(status), "0") if status.isdecimal() else "OTHER"
+        return status if self._statuses.admits(status) or outcome_of(status) is not outcome_of(general) else general
+
+    def _add(self, figures: Figures, key: Key, value: int) -> None:
+        if key.measure != "bucket":
+            counter = figures.statuses if key.measure == "count" else figures.milliseconds
+            counter[self._status(key.status)] += value
+        elif outcome_of(key.status) is Outcome.SUCCEEDED and self._bounds.admits(key.bound):
             figures.latency[key.bound] += value
-        return
-    counter = figures.statuses if key.measure == "count" else figures.milliseconds
-    if key.status in counter or len(counter) < MAX_STATUSES or not key.status.isdecimal():
-        counter[key.status] += value
-    else:
-        counter[key.status[0].ljust(len(key.status), "0")] += value
 
 
 def _by_bucket(figures: Figures) -> Figures:
     """Prometheus's buckets each include the ones below."""
-    bounds = sorted(figures.latency, key=float)[-MAX_BUCKETS:]
+    bounds = sorted(figures.latency, key=float)
     latency: Counter[str] = Counter()
     for bound in bounds:
         if (own := figures.latency[bound] - latency.total()) > 0:

@@ -15,6 +15,8 @@ GAUGES: tuple[Measure, ...] = ("open", "queued", "running")
 OF_DEPLOYMENTS: tuple[Measure, ...] = ("queued", "running", "errors", "handled")
 
 MAX_SERIES = 20_000
+LINES_FOR_A_SERIES = 3
+"""A counter may have two names, and the series of health checks are parsed only to be left out."""
 MAX_LINE_BYTES = 4096
 MAX_NAME_LENGTH = 100
 
@@ -66,12 +68,18 @@ def read_series(body: bytes) -> dict[Series, float]:
     for series, value in _samples(body):
         found[series] = max(value, found.get(series, 0))
         if len(found) > MAX_SERIES:
-            raise NoAnswer("error", f"it has more than {MAX_SERIES:,} series about requests")
+            raise _too_many()
     return found
 
 
+def _too_many() -> NoAnswer:
+    return NoAnswer("error", f"it has more than {MAX_SERIES:,} series about requests")
+
+
 def _samples(body: bytes) -> Iterator[tuple[Series, float]]:
-    for match in _LINE.finditer(b"\n" + body):
+    for count, match in enumerate(_LINE.finditer(b"\n" + body)):
+        if count >= LINES_FOR_A_SERIES * MAX_SERIES:
+            raise _too_many()
         name, labels, number = match.groups()
         try:
             series, value = _series(name, labels) if len(labels) <= MAX_LINE_BYTES else None, float(number)
