@@ -9,13 +9,13 @@ from urllib.parse import urlencode
 
 from rayledger_core.kube import nested
 from rayledger_prober.inspection.queries import TIMEOUT_SECONDS, Queries
+from rayledger_prober.logs.ray_files import ROUTE, end_of
 from rayledger_prober.transport import NoAnswer
 from rayledger_proto.inspections import RayProcess
 
 MAX_BYTES = 256 << 10
 """Of the end of one file."""
 MAX_SETUP_LOGS = 2
-_BLOCK = 65536
 
 _LINES: dict[RayProcess, int] = {"replica": 1000, "proxy": 500, "raylet": 600, "gcs_server": 600}
 _PROCESSES: dict[str, RayProcess] = {
@@ -88,13 +88,8 @@ async def read_files(queries: Queries, files: Iterable[LogFile], ray_version: st
 async def _read(queries: Queries, file: LogFile, ray_version: str) -> str | None:
     query = {"node_id": file.node.id, "filename": file.name, "lines": _LINES.get(file.process, 300)}
     try:
-        body = await queries.body(f"/api/v0/logs/file?{urlencode(query)}&timeout={TIMEOUT_SECONDS}&format=text")
+        body = await queries.body(f"{ROUTE}?{urlencode(query)}&timeout={TIMEOUT_SECONDS}&format=text")
     except NoAnswer:
         return None
-    if body.startswith((b"0Closing HTTP stream", b"[get_logs] Fetch log error")):
-        return None
-    if body.startswith(b"1") and re.match(r"2\.(?:[0-3]?\d|40)\.", ray_version):
-        # Before Ray knew `format`, it put a 1 before every block.
-        body = b"".join(body[start + 1 : start + 1 + _BLOCK] for start in range(0, len(body), _BLOCK + 1))
-    # Half of a line could hold half of a secret, which masking would not know.
-    return (body if len(body) <= MAX_BYTES else body[-MAX_BYTES:].partition(b"\n")[2]).decode(errors="replace")
+    lines = end_of(body, ray_version, MAX_BYTES)
+    return None if lines is None else lines.decode(errors="replace")

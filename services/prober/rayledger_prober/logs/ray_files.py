@@ -77,10 +77,24 @@ class _Blocks:
             self._wanted = not self.failed and self._take(block[self._framed :])
 
 
+def _is_framed(ray_version: str) -> bool:
+    return () < tuple(map(int, re.findall(r"\d{1,6}", ray_version)[:2])) < PLAIN_SINCE
+
+
+def end_of(reply: bytes, ray_version: str, max_bytes: int) -> bytes | None:
+    """The last whole lines in a reply that was read at once. None if Ray sent an error."""
+    window = FileWindow(0, 0, max_bytes)
+    blocks = _Blocks(window.add, framed=_is_framed(ray_version))
+    blocks.add(reply)
+    blocks.flush()
+    # Half of a line could hold half of a secret, which masking would not know.
+    lines = window.tail if window.size <= max_bytes else window.tail.partition(b"\n")[2]
+    return None if blocks.failed else bytes(lines)
+
+
 async def read_file(head: DashboardClient, file: RayFile, window: FileWindow, lines: int = -1) -> FileWindow:
     """Fills the window with the file, or with that many of its last lines. Raises NoAnswer."""
-    version = tuple(map(int, re.findall(r"\d{1,6}", file.ray_version)[:2]))
-    blocks = _Blocks(window.add, framed=(framed := () < version < PLAIN_SINCE))
+    blocks = _Blocks(window.add, framed=(framed := _is_framed(file.ray_version)))
     query = {"node_id": file.node_id, "filename": file.name, "lines": lines} | ({} if framed else {"format": "text"})
     status = await head.stream(f"{ROUTE}?{urlencode(query)}", blocks.add, READ_SECONDS)
     blocks.flush()
