@@ -126,7 +126,6 @@ class DeadActor(Model):
 
     id: str
     class_name: str
-    name: str = ""
     state: str = "DEAD"
     """Anything else means that it has been restarted."""
     reason: str = ""

@@ -112,7 +112,7 @@ class Masker:
 
     def short(self, text: str, limit: int) -> str:
         """Masks and shortens a name, or a message from Kubernetes."""
-        return self._cached(("short", text, limit), lambda: abridged(self._scrubbed(text), limit))
+        return self._cached(("short", text, limit, self._secret_data), lambda: abridged(self._scrubbed(text), limit))
 
     def output(self, text: str, limit: int) -> str:
         """What a workload printed: masked if all secrets are known or logs are captured, and otherwise outlined."""

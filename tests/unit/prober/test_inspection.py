@@ -14,12 +14,15 @@ from rayledger_core.reports.timeline.builder import build_timeline
 from rayledger_core.state import View
 from rayledger_core.state.log_data import without_output
 from rayledger_prober.inspection import inspector, reporter
+from rayledger_prober.masker import Masker
 from rayledger_prober.transport import NoAnswer
 from rayledger_proto.inspections import ClusterInspected, RayLogsInspected, ServeInspected
 from rayledger_proto.probes import Demand
 from rayledger_proto.requests import AppRequests, DeploymentLoad, RequestPeriod, RequestsProbed
 from rayledger_runtime import clock
+from rayledger_runtime.secret_reader import KnownSecrets
 from rayledger_runtime.service import first_of
+from rayledger_runtime.settings import Settings
 from tests.support.canaries import CANARY, marked
 from tests.support.inspecting import VERSIONS, ReplayedHead
 from tests.support.probing import until
@@ -224,6 +227,25 @@ async def test_usual_errors_are_published_once_and_a_burst_publishes_them_again(
     assert [each.logged_at.minute for each in items(head.inspection.excerpts) if each.process == "replica"][-1] == 30
 
 
+async def test_usual_errors_that_never_read_the_same_cost_little_and_hide_no_burst(run, clocks):
+    head = calm(head_of("2.9.3"))
+    [name] = [name for name in head.replies["logs"] if "REPLICA" in name]
+    head.replies["logs"], rng = {}, random.Random(1)
+    await head.probe()
+    requests(head, _200=98, _500=2)
+
+    async def complain():
+        words = ("".join(rng.choices("abcdefgh", k=300)) for _ in range(4))
+        head.replies["logs"][name] = "".join(f"ERROR 2026-12-30 07:00:00,000 no price for {it}\n" for it in words)
+
+    await run(head, 3600, complain)
+    assert 2000 < len(text_of(each for each in head.published if isinstance(each, RayLogsInspected))) < 12_000
+    head.replies["logs"][name] = "ERROR 2026-12-30 07:01:00,000 the database is gone\n"
+    requests(head, _500=100)
+    await run(head, 4)
+    assert "the database is gone" in text_of(head.published)
+
+
 async def test_a_list_that_hangs_does_not_hold_a_replicas_exception_back():
     head = head_of("2.9.3")
     answer = head.get_json
@@ -277,7 +299,7 @@ def printing(head):
     lists = head.replies["lists"]
     mark(lists)
     lists["nodes"].append({"node_id": "gone", "state": "DEAD", "state_message": CANARY})
-    for row in lists["tasks"]:
+    for row in (*lists["tasks"], *lists["actors"]):
         row["name"] = CANARY
     head.replies["logs"] = {name: marked(text) for name, text in head.replies["logs"].items()}
     head.replies["report"] = head.replies["report"].replace(" (no failures)", f" small: LaunchFailed {CANARY}")
@@ -302,6 +324,18 @@ async def test_log_data_is_recorded_only_where_allowed_and_never_shown_without_t
     (head := printing(head_of("2.9.3"))).masker.add(CANARY)
     await head.inspect()
     assert CANARY not in text_of(head.published) and "no price" in text_of(head.published)
+
+
+async def test_a_placement_group_that_is_named_after_a_secret_is_masked():
+    async def read(*_):
+        return KnownSecrets(frozenset({CANARY.encode()}), complete=True)
+
+    head = head_of()
+    groups, head.replies["logs"] = head.replies["lists"]["placement_groups"], {}
+    calm(head).replies["lists"]["placement_groups"] = [row | {"name": f"for-{CANARY}"} for row in groups]
+    members = head.world.view.objects.pods(head.world.view.objects.get("chat-a"))
+    head.masker = Masker(Settings(), SimpleNamespace(allowed=True, read=read), lambda: list(members))
+    assert [each.name for each in items((await head.inspect()).placement_groups)] == ["for-[masked]"]
 
 
 async def test_a_runtime_environment_made_in_code_is_never_published():

@@ -118,7 +118,6 @@ def _dead_actor(row: Any, died_at: datetime | None, fields: Fields) -> DeadActor
     return DeadActor(
         id=identifier(row, "actor_id"),
         class_name=fields.name(row, "class_name"),
-        name=fields.name(row, "name"),
         state=identifier(row, "state"),
         reason=reason,
         error=fields.error(text),

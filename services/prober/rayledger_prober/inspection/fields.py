@@ -41,6 +41,12 @@ class Fields:
     def name(self, row: object, *path: str) -> str:
         return self.masker.short(nested.string(row, *path), NAME_LENGTH)
 
+    def given_name(self, row: object) -> str:
+        """Unlike a class's or a function's, it is made at run time, and so may hold the value of a Secret."""
+        if nested.string(row, "name"):
+            self.masker.require_secrets()
+        return self.name(row, "name")
+
     def error(self, text: str) -> str:
         return self.masker.output(condensed(text), ERROR_LENGTH)
 

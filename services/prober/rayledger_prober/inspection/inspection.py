@@ -113,7 +113,7 @@ class Inspection:
     async def _read_logs(self, files: list[LogFile], listed: NodeLogs | None = None) -> None:
         texts = await read_files(self._queries, files, self._known.ray_version)
         self._agent_logs |= {file.node.ip: texts[file] for file in texts if file.process == "runtime-env-agent"}
-        records = self._logs.news(texts, repeats=self._known.wants_repeats)
+        records = self._logs.news(texts, repeats=self._known.wants_repeats, usual=not self._known.needs_everything)
         excerpts = await self._head.masker.masked(self._head.kube, lambda: excerpts_of(records, self._fields))
         await self._reporter.logs(excerpts, listed.unread(set(files) - texts.keys()) if listed else None)
 

@@ -58,7 +58,7 @@ def read_holder(
         return [row for row in rows if (identifier(row, "node_id"), identifier(row, "state")) == (node.id, state)]
 
     reserved = (
-        fields.name(row, "name") or identifier(row, "placement_group_id")
+        fields.given_name(row) or identifier(row, "placement_group_id")
         for row in groups
         if identifier(row, "state") == "CREATED"
         and any(identifier(each, "node_id") == node.id for each in nested.sequence(row, "bundles"))

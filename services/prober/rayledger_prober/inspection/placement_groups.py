@@ -36,7 +36,7 @@ def _group(row: Any, waiting: list[tuple[str, tuple[Bundles, ...]]], fields: Fie
     strategies = {name for name, asked in waiting if len(asked) == len(bundles) and all(b in asked for b in bundles)}
     return PlacementGroup(
         id=identifier(row, "placement_group_id"),
-        name=fields.name(row, "name"),
+        name=fields.given_name(row),
         state=state,
         strategy=strategies.pop() if len(strategies) == 1 and state != "CREATED" else "",
         bundles=bundles[:MAX_SHAPES],

@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import Any
 
-from cachetools import LRUCache
+from cachetools import LRUCache, TTLCache
 
 from rayledger_core.kube import nested
 from rayledger_core.masking.outlines import OMITTED
-from rayledger_prober.inspection.fields import Fields
+from rayledger_prober.inspection.fields import ERROR_LENGTH, Fields
 from rayledger_prober.inspection.log_files import AgentDown, LogFile, Node, list_files, process_logs, worker_log
 from rayledger_prober.inspection.log_records import LogRecord, notable_records
 from rayledger_prober.inspection.queries import Queries
@@ -25,6 +25,10 @@ MAX_PROXIES = 2
 MAX_CRASHED_WORKERS = 3
 MAX_EXCERPTS = 16
 MAX_REMEMBERED = 1000
+USUAL_BYTES_A_DAY = 10_000
+"""For the errors of a service that has only its usual ones. They may never read the same twice."""
+OVERHEAD_BYTES = 800
+"""Of an event with one excerpt."""
 
 
 class RayLogs:
@@ -32,6 +36,8 @@ class RayLogs:
         self.utc_offset: timedelta | None = None
         self._published = LRUCache[tuple[object, ...], datetime | None](MAX_REMEMBERED)
         self._lost: deque[LogFile] = deque(maxlen=MAX_LOST_REPLICAS)
+        self._usual = TTLCache[tuple[object, ...], int](MAX_REMEMBERED, timedelta(days=1).total_seconds())
+        """The sizes of the usual errors that were published in the last day."""
 
     def replicas_lost(self, serve: ServeInspected, ids: Collection[str]) -> None:
         """Serve no longer lists them, so `serve` is the state from before."""
@@ -50,8 +56,11 @@ class RayLogs:
             files.insert(0, LogFile(Node(own.node_id, own.ip), "serve-controller", own.log_file))
         return [file for file in dict.fromkeys(files) if file.node.ip in ips]
 
-    def news(self, texts: dict[LogFile, str], *, repeats: bool) -> list[tuple[LogFile, LogRecord]]:
-        """The records not yet published, errors first if they are many. With `repeats`, also those logged again."""
+    def news(self, texts: dict[LogFile, str], *, repeats: bool, usual: bool) -> list[tuple[LogFile, LogRecord]]:
+        """The records not yet published, errors first if they are many. With `repeats`, also those logged again.
+
+        `usual` says that nothing more than a few errors is wrong.
+        """
         found: dict[tuple[object, ...], tuple[LogFile, LogRecord]] = {}
         for file, text in texts.items():
             for record in notable_records(text, self.utc_offset or timedelta(0)):
@@ -64,8 +73,15 @@ class RayLogs:
             if key not in self._published or (repeats and _is_later(record, self._published[key]))
         ]
         kept = sorted(fresh, key=lambda each: each[1].level == "warning" and each[0].process != "serve-controller")
-        self._published.update((_key(file, record), record.logged_at) for file, record in kept[:MAX_EXCERPTS])
-        return kept[:MAX_EXCERPTS]
+        kept = [each for each in kept[:MAX_EXCERPTS] if not usual or self._affords(*each)]
+        self._published.update((_key(file, record), record.logged_at) for file, record in kept)
+        return kept
+
+    def _affords(self, file: LogFile, record: LogRecord) -> bool:
+        size = OVERHEAD_BYTES + min(len(record.text), ERROR_LENGTH)
+        if affordable := sum(self._usual.values()) + size <= USUAL_BYTES_A_DAY:
+            self._usual[_key(file, record)] = size
+        return affordable
 
 
 def excerpts_of(records: Iterable[tuple[LogFile, LogRecord]], fields: Fields) -> tuple[LogExcerpt, ...]:
