@@ -62,9 +62,9 @@ def random_uid(scene):
     assert "PermissionError" in driver_output(scene)
     scene.verdict(after=15)
 
-    incident = scene.advice("JobFailed", r"(?i)mount a writable volume")
-    pod_spec(head)["volumes"].append({"name": "home", "emptyDir": {}})
-    ray_container(head)["volumeMounts"].append({"name": "home", "mountPath": "/home/ray"})
+    incident = scene.advice("JobFailed", r"Mount a writable volume.*at the folder that it writes to")
+    pod_spec(head)["volumes"].append({"name": "results", "emptyDir": {}})
+    ray_container(head)["volumeMounts"].append({"name": "results", "mountPath": "/home/ray/results"})
     create_again(scene, manifest)
     scene.await_job("SUCCEEDED")
     scene.sees_it_go(incident)
@@ -124,7 +124,7 @@ def gang_too_big(scene):
     scene.fault_begins()
     scene.verdict(after=60)
 
-    incident = scene.advice("InfeasibleDemand", r"(?i)worker")
+    incident = scene.advice("InfeasibleDemand", r"give the cluster a worker group")
     group["replicas"], group["rayStartParams"]["num-gpus"] = 1, "2"
     scene.kube.patch("raycluster", cluster, {"spec": {"workerGroupSpecs": [group]}})
     scene.await_job("SUCCEEDED")
