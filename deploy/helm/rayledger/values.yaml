@@ -9,10 +9,11 @@ clusterName: ""
 # Runs all services and NATS in one pod, under one ServiceAccount. Meant for a trial.
 singlePod: false
 
-# Saves the last log lines of containers that fail. Gives the prober `get` on pods/log.
+# Saves the last log lines of containers that fail, and of a cluster when an incident opens. Jobs' output and Ray's errors
+# are then kept as text even if the pods' Secrets are not known. Gives the prober `get` on pods/log.
 captureLogs: false
 # In `observe`, reads Secrets: Ray's tokens, which Ray 2.61 and later demand, and those that pods use, to take their
-# values out of what workloads print. Gives the prober and the watcher `get` on Secrets.
+# values out of what workloads print. Each job's whole output is then saved. Gives the prober and the watcher `get` on Secrets.
 readTokens: false
 # In `manage`, the namespace that holds KubeRay's leader Lease, or in which it will be created.
 kuberayNamespace: default
