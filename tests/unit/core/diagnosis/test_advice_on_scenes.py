@@ -219,3 +219,25 @@ def test_mending_the_sidecar_that_is_the_first_suspect_for_an_unready_pod():
     world.change("chat-a-worker", lambda pod: set_sidecar(pod, ready=True))
     world.wait(60)
     assert_over(world, incident)
+
+
+def test_crashes_that_were_mended_by_an_edit_do_not_come_back_as_unexplained():
+    def raise_limit(cluster):
+        cluster["spec"]["headGroupSpec"]["template"]["spec"]["containers"][0]["resources"]["limits"]["memory"] = "9Gi"
+
+    world = World()
+    world.add("RayCluster", "chat-a", spec=ray_cluster()["spec"], status={"state": "ready"})
+    world.pod("chat-a", "head")
+    for _ in range(4):
+        world.wait(20)
+        world.restart("chat-a-head", 137, "OOMKilled")
+    incident = advised(world, "OutOfMemory", "Raise the memory limit", "delete the pod")
+
+    world.wait(1)
+    world.change("chat-a", raise_limit, spec=True)
+    world.delete("chat-a-head")
+    world.pod("chat-a", "head", name="roomier")
+    world.probe(extra={"serve": None})
+    world.wait(120)
+    assert not world.open and "Unexplained" not in [each.kind for each in world.incidents]
+    assert [each.ending for each in world.incidents if each.id == incident.id] == ["recovered"]
