@@ -124,7 +124,7 @@ def autoscaler_finds_no_cpu(scene):
     scene.wait(lambda: head_container(scene, "autoscaler")["restartCount"] >= 2)
     scene.verdict(after=15)
 
-    incident = scene.advice("AutoscalerStalled", r"autoscaler's log")
+    incident = scene.advice("AutoscalerStalled", r"set num-cpus in its rayStartParams")
     scene.wait(lambda: "failed to detect `CPU`" in run_command(incident))
     worker_group(manifest)["rayStartParams"]["num-cpus"] = "1"
     scene.apply(manifest)
