@@ -217,7 +217,7 @@ async def test_usual_errors_are_published_once_and_a_burst_publishes_them_again(
 
     async def fail_now_and_then():
         head.replies["logs"][name] = first.replace(" 06:58:33,", f" 07:{int(clocks.seconds) // 60:02}:00,")
-        requests(head, _200=98, _500=int(clocks.seconds) // 50 % 2 * 2)
+        requests(head, _200=199, _500=int(clocks.seconds) // 50 % 2)
 
     await run(head, 1800, fail_now_and_then)
     assert [type(each) for each in head.published] == [ServeInspected, RayLogsInspected]

@@ -1,6 +1,7 @@
 """What a workload printed is only ever in a claim's `output`, and no rule needs more than its outline."""
 
 import re
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,6 +10,7 @@ from rayledger_core.diagnosis.kinds import INCIDENT_KINDS
 from rayledger_core.diagnosis.log_data import without_output
 from rayledger_core.masking.outlines import outline
 from rayledger_core.state import log_data
+from tests.corpus import storage
 from tests.support.canaries import CANARY, printing
 from tests.support.quoting import SCENES, TRACEBACK, of_the_release, submission_failed
 from tests.support.recordings import FOLDER, Rounds
@@ -79,6 +81,16 @@ def test_rules_quote_only_in_output_and_conclude_the_same_from_outlines(recordin
     if recording.startswith("broken-pods"):
         assert any(CANARY in claim.output for each in whole.changes for claim in each.incident.cause)
     assert conclusions(Rounds.over(recording, lambda event: outlined(printing(event)))) == conclusions(whole)
+
+
+@pytest.mark.parametrize("case", ["handler-raises", "archive-is-a-web-page", "diamond-of-calls", "agent-port-taken"])
+def test_evidence_from_inside_ray_is_quoted_only_in_output(case):
+    recording, rounds = storage.load(SimpleNamespace(name=case), "manage"), Rounds()
+    for event in recording.events:
+        rounds.feed(printing(event))
+    rounds.advance(recording.until)
+    assert any(CANARY in each.incident.model_dump_json() for each in rounds.changes)
+    assert not any(CANARY in without_output(each.incident).model_dump_json() for each in rounds.changes)
 
 
 def test_a_quotation_names_the_exception_and_its_place():
