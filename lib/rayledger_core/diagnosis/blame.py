@@ -138,6 +138,11 @@ class FailedAttempt:
         return [each.item.text for each in excerpts if self._is_recent(each.item.logged_at or each.at)]
 
     @property
+    def crashed_task(self) -> str:
+        died = (each for each in self.inspection.failed_tasks if each.item.error_type == "WORKER_DIED")
+        return next((each.item.name for each in died if self._is_recent(each.item.failed_at or each.at)), "")
+
+    @property
     def driver_groups(self) -> Sequence[Group]:
         return self.groups[:1] if self.driver_on_head else self.groups
 
@@ -350,16 +355,23 @@ def _lost_process(attempt: FailedAttempt, error: str) -> Cause | None:
     if mentions(r"Object(Lost|Reconstruction|FetchTimedOut)", error):
         remedy = "Let Ray rebuild objects: return them from tasks with max_retries, and do not use ray.put there."
         return Cause("one of its objects was lost, and Ray could not rebuild it", remedy)
-    if mentions(r"segmentation fault|received SIGSEGV", attempt.message) or any(
-        mentions("segmentation fault", each) for each in attempt.workers_last_words
-    ):
-        return Cause("one of its worker processes crashed with a segmentation fault", _FIND_THE_CRASH)
+    if crash := _worker_crash(attempt):
+        return crash
     who = "its supervisor actor" if mentions("supervisor actor died", attempt.message) else "a worker process"
     return Cause(
         f"{who} died without raising an error: it crashed, exited, or was killed, as when a pod is out of memory",
         "Read that process's log for a crash or an exit. If it has neither, raise the pod's memory limit.",
         setting=f"The memory limit is {memory_limits(attempt.groups)}.",
     )
+
+
+def _worker_crash(attempt: FailedAttempt) -> Cause | None:
+    """The driver exited by itself, so a crash that its log tells of was another process's."""
+    said = (attempt.message, *attempt.workers_last_words)
+    if not any(mentions(r"segmentation fault|received SIGSEGV", each) for each in said):
+        return None
+    task = f", running task {attempt.crashed_task}" if attempt.crashed_task else ""
+    return Cause(f"one of its worker processes crashed with a segmentation fault{task}", _FIND_THE_CRASH)
 
 
 def _not_found(attempt: FailedAttempt, error: str) -> Cause | None:
@@ -400,6 +412,8 @@ def _by_exit_code(attempt: FailedAttempt) -> Cause:
     if not code:
         return Cause("nothing that was recorded says why", _READ_THE_LOG)
     exited = f"the entrypoint exited with code {code}"
+    if raised in _WRAPPERS and (crash := _worker_crash(attempt)):
+        return crash
     if not raised and is_exception(attempt.error) and not attempt.lost_work:
         raised = "an exception"
     if raised in _WRAPPERS or _NOT_ONLY_CODE.fullmatch(raised):

@@ -27,6 +27,25 @@ _GUESSES = re.compile(r"(?<=connection error code 2).*")
 _PACKAGES = r"\.(?:pip|uv|conda)\b"
 _CODE = r"\.(?:working_dir|py_modules)\b"
 
+MISSING_MODULE = Family(
+    "no module named",
+    rf"{_PACKAGES}|{_CODE}|PYTHONPATH",
+    "Python does not find that module in the pod where this ran.",
+    "Correct the module's name, or supply it to every pod: in the image, in working_dir or with pip.",
+)
+MISSING_FILE = Family(
+    "no such file or directory|can't open file|filenotfounderror",
+    _CODE,
+    "That file is not in the pod where this ran.",
+    "Correct the path, or supply the file to every pod that needs it: in the image, a volume or working_dir.",
+)
+UNANSWERED_HEALTH_CHECK = Family(
+    "didn't receive health check response",
+    r"health_check_timeout_s$",
+    "The replica did not answer its health check in time, as when a call blocks its event loop.",
+    "Take blocking calls out of async handlers and check_health, or raise health_check_timeout_s.",
+)
+
 FAMILIES = (
     Family(
         "read-only file system",
@@ -89,6 +108,20 @@ FAMILIES = (
         of_platform=True,
     ),
     Family(
+        "no available ports",
+        r"(?:min|max)-worker-port|worker-port-list",
+        "The pod's range of worker ports is used up, so Ray cannot start another process.",
+        "Widen the range from min-worker-port to max-worker-port in rayStartParams, or remove both.",
+        of_platform=True,
+    ),
+    Family(
+        "have not registered within the timeout|failed to register worker",
+        "",
+        "Ray's worker processes die or hang as they start.",
+        "Read raylet.err and the workers' logs in the pod, under /tmp/ray/session_latest/logs.",
+        of_platform=True,
+    ),
+    Family(
         "no matching distribution found|could not open requirements file|invalid requirement|conflicting dependencies"
         "|no solution found when resolving|was not found in the package registry|resolvepackagenotfound"
         "|packagesnotfounderror|could not install packages|requires a different python",
@@ -110,12 +143,7 @@ FAMILIES = (
         "Use one image, or at least one Ray and Python version, for the head, the workers and the submitter.",
         of_platform=True,
     ),
-    Family(
-        "no module named",
-        rf"{_PACKAGES}|{_CODE}|PYTHONPATH",
-        "Python does not find that module in the pod where this ran.",
-        "Correct the module's name, or supply it to every pod: in the image, in working_dir or with pip.",
-    ),
+    MISSING_MODULE,
     Family(
         "cannot import name|undefined symbol|binary incompatibility|cannot open shared object file",
         rf"{_PACKAGES}|containers\[0\]\.image$",
@@ -220,12 +248,7 @@ FAMILIES = (
         "The deployment is given a user_config, and its class has no reconfigure method.",
         "Add a reconfigure method, or remove the user_config.",
     ),
-    Family(
-        "no such file or directory|can't open file|filenotfounderror",
-        _CODE,
-        "That file is not in the pod where this ran.",
-        "Correct the path, or supply the file to every pod that needs it: in the image, a volume or working_dir.",
-    ),
+    MISSING_FILE,
     Family(
         "segmentation fault|sigsegv|sigabrt",
         "",
@@ -238,11 +261,12 @@ FAMILIES = (
         "The process ended without raising: it exited, crashed, or was killed, as by the kernel at the memory limit.",
         "Read that process's log for a crash or an exit. If it has neither, see whether the kernel killed it.",
     ),
+    UNANSWERED_HEALTH_CHECK,
     Family(
-        "didn't receive health check response",
-        r"health_check_timeout_s$",
-        "The replica did not answer its health check in time, as when a call blocks its event loop.",
-        "Take blocking calls out of async handlers and check_health, or raise health_check_timeout_s.",
+        "dropped due to backpressure",
+        r"max_queued_requests$",
+        "A deployment's queue is at its max_queued_requests, so Serve refuses further calls to it.",
+        "Find the deployment whose queue is full, and have its callers handle BackPressureError.",
     ),
     Family(
         "connection refused|no route to host|network is unreachable|connection timed out",

@@ -45,6 +45,8 @@ class Finding:
     summary: str
     cause: tuple[Claim, ...]
     remedy: str
+    vague_step: str = ""
+    """The part of the remedy that is left out once the error has given a more exact one."""
     blame: Blame | None = None
     error_read: bool = False
     """Whether the rule has already said what the error that it quotes means, and what to do about it."""

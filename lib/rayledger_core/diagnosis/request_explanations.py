@@ -24,6 +24,7 @@ ADD_CAPACITY = (
     "Give that deployment more replicas in serveConfigV2 (num_replicas, or autoscaling_config.max_replicas), or a "
     "higher max_ongoing_requests if a replica can bear it."
 )
+MORE_TIME = "If the requests need more time, raise request_timeout_s, which takes effect only on a new cluster."
 FIND_THE_WAIT = (
     "Find what the replicas wait for, such as a lock, a database or another service, and mend that. Their logs are "
     "under /tmp/ray/session_latest/logs/serve in their pods. If the requests are just long, give the deployment more "
@@ -57,7 +58,8 @@ def explain_failures(cluster: ClusterContext, failures: Failures) -> Explanation
         overloaded = bool(queue and latest.succeeded)
         remedy = ADD_CAPACITY if overloaded else FIND_THE_WAIT
         if latest.count(Outcome.TIMED_OUT) > latest.failed / 2:
-            remedy += " If they need more time, raise request_timeout_s, which takes effect only on a new cluster."
+            # With a queue, more time would only make it longer.
+            remedy = f"{remedy} {MORE_TIME}" if queue else f"{MORE_TIME} {remedy}"
         return Explanation((*queue, ending), remedy, overloaded)
     if exception := _exception(cluster, app, failures.since):
         text = exception.item.text

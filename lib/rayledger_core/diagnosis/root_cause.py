@@ -118,6 +118,10 @@ def _choose_root_cause(owner: OwnerContext, outage: Outage, diagnosis: Diagnosis
     elif not obstacles and (critical := _open_critical_key(owner)):
         # Its cause has passed, but the service is not back yet.
         diagnosis.root_cause = critical
+        diagnosis.findings = [
+            replace(each, severity="critical") if each.kind.key(owner.obj.uid, each.detail) == critical else each
+            for each in diagnosis.findings
+        ]
     elif cause := obstacles[0] if obstacles else unexplained_outage(owner, outage):
         diagnosis.root_cause = cause.kind.key(owner.obj.uid, cause.detail)
         diagnosis.findings = [_as_critical(owner, outage, cause), *obstacles[1:], *unrelated]
@@ -130,10 +134,13 @@ def _fold_request_findings(owner: OwnerContext, diagnosis: Diagnosis) -> None:
     of_outage, unexplained = diagnosis.root_cause, []
     for symptom in symptoms:
         key = symptom.kind.key(owner.obj.uid, symptom.detail)
-        if of_outage and owner.outage and is_part_of(owner, owner.outage, symptom):
+        cause = explanation_of(owner, symptom, others)
+        # One that explains the requests by itself must read the same whether or not a replica is up just now.
+        is_root = cause is not None and cause.kind.key(owner.obj.uid, cause.detail) == of_outage
+        if of_outage and not is_root and owner.outage and is_part_of(owner, owner.outage, symptom):
             diagnosis.folded[key] = of_outage
             continue
-        if cause := explanation_of(owner, symptom, others):
+        if cause:
             others[others.index(cause)] = merged(cause, symptom)
             diagnosis.folded[key] = cause.kind.key(owner.obj.uid, cause.detail)
         elif key in owner.open_incidents or not follows_past_outage(owner, symptom):

@@ -133,6 +133,7 @@ error raised in its creation task|The actor is dead because|its worker process h
 all references to the actor were removed|it was killed by `ray.kill`|was started with|read-only file system
 operation not permitted|uid not found|/dev/shm|bus error|shared memory|disk quota exceeded|local disk is full
 found no NVIDIA driver|no CUDA GPUs are available|libcuda|object store memory|running low on memory
+no available ports|have not registered within the timeout|failed to register worker
 cannot allocate memory|address already in use|is trying to use a port number|no matching distribution found
 could not open requirements file|invalid requirement|conflicting dependencies|no solution found when resolving
 was not found in the package registry|ResolvePackageNotFound|PackagesNotFoundError|could not install packages

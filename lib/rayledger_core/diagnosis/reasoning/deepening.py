@@ -1,5 +1,6 @@
 """Adds to each finding that names only a symptom what lies behind it: the field, the deeper cause and the suspects."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
@@ -7,10 +8,12 @@ from datetime import timedelta
 from rayledger_core.diagnosis.anomalies import Anomaly, Concern, Layer, Symptom, Weight
 from rayledger_core.diagnosis.claims import inferred
 from rayledger_core.diagnosis.context import ClusterContext, OwnerContext
+from rayledger_core.diagnosis.error_families import MISSING_FILE, MISSING_MODULE, family_of
 from rayledger_core.diagnosis.errors import innermost_error, names_a_fault, reports_a_loss
 from rayledger_core.diagnosis.findings import Finding
 from rayledger_core.diagnosis.reasoning.walk import CLOCK_SLACK, LINK_WINDOW, anomalies_of, walk
 from rayledger_core.diagnosis.spec_fields import HEAD, SUBMITTER, Reading, fields_named, read_error
+from rayledger_core.diagnosis.text import error_line
 from rayledger_core.state import Pod
 from rayledger_proto.incidents import Claim
 
@@ -36,6 +39,8 @@ SYMPTOM_KINDS = {
 LOSS_KINDS = ("HeadStateLost", "GcsStoreFault", "ProbeFault")
 """These name what happened to a pod. What Ray's processes logged just before may say why."""
 _UNSURE = ("ServeRegressed", "Unexplained", "UpgradeStalled")
+_REPLACING = re.compile(r"marking it unhealthy|failed health check, stopping it|are UNHEALTHY")
+"""What Serve's controller logs of each replica that it replaces, whatever the reason."""
 _REQUEST_WINDOW = timedelta(seconds=45)
 
 
@@ -53,17 +58,37 @@ def deepened(owner: OwnerContext, finding: Finding) -> Finding:
     found = walk(symptom, anomalies_of(owner, cluster, failure.cluster if failure else ""))
     explained = finding.error_read or (names_a_fault(symptom.error) and not reports_a_loss(symptom.error))
     chain = [] if explained else [each for each in found.chain if _is_news(each, finding)]
-    # Beside an error that speaks for itself, only faults and edits are worth reading.
-    least = Weight.REACTION if kind in _UNSURE else Weight.FAULT if explained else Weight.CIRCUMSTANCE
-    suspects = [each for each in found.suspects if each.weight >= least or (each.remedy and each.claim.at)]
-    suspects = [each for each in suspects if _is_news(each, finding)][
-        : MAX_SUSPECTS if kind in _UNSURE else FEW_SUSPECTS
-    ]
-    if not (explained or chain) and suspects and _accounts_for(symptom, suspects[0]):
-        chain = [suspects.pop(0)]
+    suspects = [each for each in found.suspects if _is_news(each, finding)]
+    if not (chain or finding.error_read):
+        chain = [each for each in suspects if _left_it_missing(symptom, each)][:1]
+    if not (explained or chain):
+        best = (each for each in suspects if (each.weight, each.layer) == (suspects[0].weight, suspects[0].layer))
+        chain = [each for each in best if _accounts_for(symptom, each)][:1]
     if quote and not (finding.error_read or chain):
-        finding = _with_reading(owner, cluster, finding, quote, symptom)
-    return _with_suspects(owner, _with_chain(owner, finding, chain), suspects, leads=not (explained or chain))
+        unread, finding = finding, _with_reading(owner, cluster, finding, quote, symptom)
+        explained = explained or (finding.remedy != unread.remedy and not reports_a_loss(symptom.error))
+    finding = _with_chain(owner, finding, chain)
+    # Beside a cause that is known, only faults and edits are worth reading.
+    least = Weight.REACTION if kind in _UNSURE else Weight.FAULT if explained or chain else Weight.CIRCUMSTANCE
+    suspects = [each for each in suspects if each.weight >= least or (each.remedy and each.claim.at)]
+    suspects = [each for each in suspects if each not in chain and not _means_the_same(each, finding)]
+    if kind == "ReplicasRestarting":
+        suspects = [each for each in suspects if not _REPLACING.search(error_line(each.error))]
+    most = MAX_SUSPECTS if kind in _UNSURE else FEW_SUSPECTS
+    return _with_suspects(owner, finding, suspects[:most], leads=not (explained or chain))
+
+
+def _left_it_missing(symptom: Symptom, anomaly: Anomaly) -> bool:
+    """Ray can go on with a runtime environment that it failed to set up, and the code then finds nothing there."""
+    if anomaly.layer is not Layer.RUNTIME_ENV or anomaly.weight < Weight.FAULT:
+        return False
+    return family_of(symptom.error) in (MISSING_MODULE, MISSING_FILE)
+
+
+def _means_the_same(anomaly: Anomaly, finding: Finding) -> bool:
+    """Ray reports one fault in several places, and in other words each time."""
+    family = family_of(error_line(anomaly.error))
+    return family is not None and any(family.meaning in each.text for each in finding.cause)
 
 
 def _accounts_for(symptom: Symptom, anomaly: Anomaly) -> bool:
@@ -213,4 +238,5 @@ def _explained(owner: OwnerContext, anomaly: Anomaly) -> tuple[Claim, str]:
 def _first(remedy: str, finding: Finding) -> str:
     """A job that will be retried needs no step yet."""
     needless = finding.severity == "info" or remedy in finding.remedy
-    return finding.remedy if needless else f"{remedy} {finding.remedy}"
+    rest = finding.remedy.replace(finding.vague_step, "", 1).strip()
+    return finding.remedy if needless else f"{remedy} {rest}".strip()

@@ -8,8 +8,9 @@ from rayledger_core.diagnosis.claims import Evidence, quoted, seen
 from rayledger_core.diagnosis.context import ClusterContext, running_since
 from rayledger_core.diagnosis.error_families import family_of
 from rayledger_core.diagnosis.errors import innermost_error, names_a_fault, reports_a_loss
-from rayledger_core.diagnosis.text import error_line
+from rayledger_core.diagnosis.text import error_line, outline_line
 from rayledger_core.kube.text import brief, clock, sentence, some
+from rayledger_core.masking.outlines import OMITTED
 from rayledger_core.ray.placement import amounts
 from rayledger_core.state.history.records import Inspection, Reported
 from rayledger_proto.incidents import Claim
@@ -33,14 +34,23 @@ _LOGS = {
     "runtime-env-agent": (Layer.RUNTIME_ENV, Concern.WORKLOAD),
     "runtime-env-setup": (Layer.RUNTIME_ENV, Concern.WORKLOAD),
 }
+_PROCESSES = {
+    "proxy": "Serve's proxy",
+    "serve-controller": "Serve's controller",
+    "dashboard-agent": "Ray's dashboard agent",
+    "runtime-env-agent": "Ray's runtime environment agent",
+    "runtime-env-setup": "The setup of a runtime environment",
+}
 # What Ray's processes log in a cluster that works: it has no route out, no GPU and no collector of metrics.
 _BACKGROUND = re.compile(
     r"(?i)usage.?(?:stats|report)|metrics? (?:exporter|agent)|opentelemetry|grafana|prometheus|gpustat|nvml|pynvml"
     r"|instance metadata|event.?aggregator|py-spy|memray|export metrics|won't affect Ray"
-    r"|Unintentional worker failures|Request ID \S+ not found"
+    r"|Unintentional worker failures|Request ID \S+ not found|Agent info was not found"
 )
 # What follows when callers give up, or when replicas and nodes are busy.
-_AFTERMATH = re.compile(r"CancelledError|(?:get|fetch) queue length|Infeasible queue length")
+_AFTERMATH = re.compile(r"CancelledError|(?:get|fetch) queue length|Infeasible queue length|Replica at capacity")
+# The dashboard starts before the agents that it calls, and logs each question of ours that comes too early.
+_TOO_EARLY = re.compile(r"ClientConnectorError|InvalidUrl|InvalidURL|Failed to connect to Ray cluster")
 _CRASH = re.compile(r"Fatal Python error|SIG(?:SEGV|ABRT|BUS|ILL|FPE) received")
 _SERVE_REPLICA = re.compile(r"ServeReplica:([^:]+):")
 _ASK_FOR_LESS = "Ask for less, free what holds those resources, or give the cluster workers that have them."
@@ -137,8 +147,11 @@ def _failed_work(inspection: Inspection) -> Anomalies:
             names=(actor.id, actor.class_name),
             error=actor.error,
         )
-    for failure in (each for each in inspection.failed_tasks if not _BACKGROUND.search(error_line(each.item.error))):
+    for failure in inspection.failed_tasks:
         task, at = failure.item, failure.item.failed_at or failure.at
+        given_up = task.name.startswith("ServeReplica:") and _AFTERMATH.search(error_line(task.error))
+        if given_up or _BACKGROUND.search(error_line(task.error)):
+            continue
         # Code often catches what its tasks raise.
         usual = task.error_type in (*_FOLLOWS, "TASK_EXECUTION_EXCEPTION")
         yield Anomaly(
@@ -216,8 +229,15 @@ def in_processes(inspection: Inspection) -> Anomalies:
 def _is_background(excerpt: LogExcerpt) -> bool:
     of_ray = excerpt.process not in ("replica", "worker", "serve-controller") and excerpt.level != "fatal"
     error = error_line(excerpt.text)
-    # The dashboard starts before the agents that it calls.
-    if excerpt.process == "dashboard" and "ClientConnectorError" in error:
+    if excerpt.process == "dashboard" and _TOO_EARLY.search(error):
+        return True
+    # Python says this of errors in finalizers, which harm nothing.
+    if "Exception ignored" in excerpt.text and excerpt.level != "fatal":
+        return True
+    # That is how Serve stops a replica that it has given up on.
+    if "`ray.kill`" in error and (excerpt.process in ("proxy", "serve-controller") or "ServeReplica" in excerpt.text):
+        return True
+    if of_ray and excerpt.level == "warning" and outline_line(excerpt.text) == OMITTED:
         return True
     return _AFTERMATH.search(error) is not None or (
         of_ray and "already in use" not in excerpt.text and _BACKGROUND.search(excerpt.text) is not None
@@ -234,7 +254,8 @@ def _logged(report: Reported[LogExcerpt]) -> Anomaly:
     telling = telling and not reports_a_loss(excerpt.text)
     weight = Weight.FAULT if telling else Weight.CIRCUMSTANCE
     crashed = excerpt.level == "fatal" or _CRASH.search(error_line(excerpt.text))
-    who = f"A replica of {excerpt.deployment}" if excerpt.deployment else f"Ray's {excerpt.process}{_on(excerpt.pod)}"
+    process = _PROCESSES.get(excerpt.process, f"Ray's {excerpt.process}")
+    who = f"A replica of {excerpt.deployment}" if excerpt.deployment else f"{process}{_on(excerpt.pod)}"
     return Anomaly(
         layer,
         Weight.DECISIVE if crashed and layer is Layer.PROCESS else weight,

@@ -6,9 +6,11 @@ from datetime import timedelta
 
 from rayledger_core.diagnosis.anomalies import Anomalies, Anomaly, Layer, Symptom, Weight
 from rayledger_core.diagnosis.context import ClusterContext, OwnerContext
+from rayledger_core.diagnosis.error_families import family_of
 from rayledger_core.diagnosis.errors import innermost_error
 from rayledger_core.diagnosis.reasoning import in_kubernetes, in_ray, in_spec
 from rayledger_core.diagnosis.spec_fields import HEAD
+from rayledger_core.diagnosis.text import error_line
 from rayledger_core.kube.timestamps import EPOCH
 
 EDIT_WINDOW = timedelta(minutes=30)
@@ -73,6 +75,14 @@ def distinct(anomalies: list[Anomaly]) -> list[Anomaly]:
     return list(first.values())
 
 
+def is_complaint(anomaly: Anomaly) -> bool:
+    """Whether one of Ray's processes logged it, and it is not about how their pod is set up. Few of those do harm."""
+    if anomaly.layer is not Layer.PROCESS:
+        return False
+    family = family_of(error_line(anomaly.error))
+    return not (family and family.of_platform)
+
+
 def _gist(anomaly: Anomaly) -> str:
     error = innermost_error(anomaly.error)
     return _VARYING.sub("", error.inner[0] if error else anomaly.claim.text)
@@ -100,7 +110,8 @@ def _rank(symptom: Symptom, anomaly: Anomaly) -> tuple[object, ...]:
     aside = anomaly.layer is Layer.PROCESS and anomaly.weight < Weight.DECISIVE and not close
     # Of two edits, the later is the likelier.
     at = (anomaly.at or EPOCH).timestamp() * (-1 if anomaly.layer is Layer.SPEC else 1)
-    return aside - anomaly.weight, elsewhere, aside, not close, -anomaly.layer, at, anomaly.claim.text
+    weight = anomaly.weight - (aside and is_complaint(anomaly))
+    return -weight, elsewhere, aside, not close, -anomaly.layer, at, anomaly.claim.text
 
 
 def _is_named(symptom: Symptom, anomaly: Anomaly) -> bool:

@@ -27,6 +27,7 @@ SERVE_APP_FAILED = IncidentKind("ServeAppFailed")
 FIRST_CONFIG_SECONDS = 45
 UNHEALTHY_SECONDS = 10
 MIN_REBUILDS = 2
+RETRY_SECONDS = 120
 # The status code alone says nothing: Ray answers 400 to any exception in Serve's controller.
 _REFUSAL = re.compile(r"\d validation error|\bValidationError\b")
 
@@ -146,6 +147,8 @@ def app_failed(cluster: ClusterContext) -> Findings:
         return
     broken = {name: app for name, app in sorted(cluster.serve.apps.items()) if _has_failed(cluster, name, app)}
     if not broken:
+        if _is_tried_again(cluster):
+            yield Inconclusive(SERVE_APP_FAILED)
         return
     since = min(cluster.history.apps[name].changed.at for name in broken)
     down = [name for name, app in broken.items() if not _still_serves(cluster, name, app)]
@@ -165,6 +168,7 @@ def app_failed(cluster: ClusterContext) -> Findings:
         stuck=(inferred("Ray has given up, and tries again only when it is sent a config."),) if gave_up else (),
         effects=unready_workers(cluster.not_ready_workers, "because no Serve replica runs there"),
         remedy=_remedy(app, edited=bool(edit), down=bool(down)),
+        vague_step=sentence(_fix(app)),
         command=kubectl("describe", cluster.owner.ref),
         prevention="Try a config with `serve run` in the same image, and retry passing faults in the constructor.",
         affected=(cluster.ref,),
@@ -193,6 +197,16 @@ def config_rejected(cluster: ClusterContext) -> Findings:
             prevention="Generate the config with `serve build`, using the Ray version of the image.",
             affected=(cluster.ref,),
         )
+
+
+def _is_tried_again(cluster: ClusterContext) -> bool:
+    """Whether the config that failed has only been sent again, which says nothing until Ray is through with it."""
+    owner = cluster.owner
+    known, edit = owner.open_incidents.get(SERVE_APP_FAILED.key(owner.obj.uid)), owner.last_edit("serve")
+    if known is None or cluster.ref not in known.affected or (edit and edit.at > known.opened_at):
+        return False
+    deploying = (each for each in cluster.history.apps.values() if each.status == "DEPLOYING")
+    return any(not cluster.timer.passed(each.changed.at, RETRY_SECONDS) for each in deploying)
 
 
 def _has_failed(cluster: ClusterContext, name: str, app: ServeApp) -> bool:
@@ -240,12 +254,17 @@ def _impact(cluster: ClusterContext, name: str, app: ServeApp) -> Claim:
     return seen(f'App "{name}" still serves, with fewer replicas than it wants.', cluster.probe)
 
 
+def _fix(app: ServeApp) -> str:
+    failed = _failed_deployments(app)
+    return f"fix what keeps replicas of {failed[0]} from starting" if failed else "fix what Ray could not build"
+
+
 def _remedy(app: ServeApp, *, edited: bool, down: bool) -> str:
     failed = _failed_deployments(app)
     if app.status == "UNHEALTHY" and not edited:
         subject = f"replicas of {failed[0]}" if failed else "its replicas"
         return f"Fix what makes {subject} fail their health check or their start. Serve keeps replacing them."
-    fix = f"fix what keeps replicas of {failed[0]} from starting" if failed else "fix what Ray could not build"
+    fix = _fix(app)
     if not edited:
         return sentence(f"{fix}. If the fault has passed, send the config again by changing spec.serveConfigV2")
     if down:

@@ -47,12 +47,22 @@ def create_rejected(owner: OwnerContext) -> Findings:
         summary=sentence(f"Kubernetes refuses what {refusal.parent.ref} needs: {brief(message, 200)}"),
         impact=(seen(f"{refusal.parent.ref} lacks objects that it should have.", refusal.parent),),
         cause=(seen(sentence(f"The operator's request was refused: {message}"), refusal.evidence),),
-        remedy=("Raise the quota, or ask for less." if quota else "Correct or create what the message names.")
-        + " The operator retries by itself.",
+        remedy=f"{_remedy(message)} The operator retries by itself.",
         command=f"kubectl -n {namespace} describe resourcequota" if quota else kubectl("describe", refusal.parent.ref),
         prevention="Leave quota for a second cluster during rollouts." if quota and owner.is_service else "",
         affected=(refusal.parent.ref,),
     )
+
+
+def _remedy(message: str) -> str:
+    if "quota" not in message:
+        return "Correct or create what the message names."
+    if "must specify" in message:
+        return (
+            "The quota admits only pods that state those resources. Set them on each container that the message names, "
+            "or give the namespace a LimitRange with defaults."
+        )
+    return "Raise the quota, or ask for less."
 
 
 def _refusals(owner: OwnerContext) -> Iterator[RejectedCreate]:

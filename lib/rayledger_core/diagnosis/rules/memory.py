@@ -30,6 +30,7 @@ OUT_OF_MEMORY = IncidentKind("OutOfMemory")
 
 STARTUP = timedelta(minutes=2)
 QUIET_SECONDS = 120
+_SERVE_ACTORS = {"SERVE_PROXY_ACTOR": "Serve's proxy", "SERVE_CONTROLLER_ACTOR": "Serve's controller"}
 _REPLICA = re.compile(r"ServeReplica:([^:]+):([^.\s]+)")
 
 
@@ -102,7 +103,9 @@ def killed_by_ray(cluster: ClusterContext) -> Findings:
 
 def _name(kill: MemoryKillRecord) -> str:
     replica = _REPLICA.search(kill.victim)
-    return f'a replica of {replica[2]} in app "{replica[1]}"' if replica else kill.victim
+    if replica:
+        return f'a replica of {replica[2]} in app "{replica[1]}"'
+    return next((name for actor, name in _SERVE_ACTORS.items() if actor in kill.victim), kill.victim)
 
 
 def _recovered_from(cluster: ClusterContext, kill: MemoryKillRecord) -> bool:

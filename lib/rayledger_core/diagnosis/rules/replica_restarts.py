@@ -6,10 +6,12 @@ from datetime import datetime, timedelta
 
 from rayledger_core.diagnosis.claims import inferred, quoted, seen
 from rayledger_core.diagnosis.context import CausalRole, ClusterContext
+from rayledger_core.diagnosis.error_families import UNANSWERED_HEALTH_CHECK
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, Inconclusive
 from rayledger_core.diagnosis.replica_failures import FailureSeries, ongoing_series
+from rayledger_core.diagnosis.request_failures import HARMFUL_COUNT
 from rayledger_core.diagnosis.request_impact import REPORTED_OUTAGE, is_harmless
-from rayledger_core.diagnosis.requests import Requests
+from rayledger_core.diagnosis.requests import NEVER_USUAL, Requests
 from rayledger_core.diagnosis.text import kubectl
 from rayledger_core.kube.text import brief, clock
 from rayledger_proto.incidents import Claim
@@ -30,6 +32,8 @@ class Failure:
     what: str
     claims: tuple[Claim, ...]
     remedy: str
+    vague: bool = False
+    """Whether the remedy only says where to look."""
 
 
 @REPLICAS_RESTARTING.cluster_rule(priority=165)
@@ -63,6 +67,7 @@ def replicas_restarting(cluster: ClusterContext) -> Findings:
         stuck=(inferred("Serve replaces each replica that fails, and the new one fails in its turn."),),
         unknown=() if failure.claims else ("The error. It is in the log of Serve's controller.",),
         remedy=failure.remedy,
+        vague_step=failure.remedy if failure.vague else "",
         command=kubectl("exec", cluster.head.ref, f"-- sh -c 'tail -n 100 {CONTROLLER_LOG}'") if cluster.head else "",
         prevention="Run two replicas or more, and let check_health fail only for what a restart would cure.",
         affected=(cluster.ref,),
@@ -73,6 +78,9 @@ def replicas_restarting(cluster: ClusterContext) -> Findings:
 def _adds_up_to_an_outage(cluster: ClusterContext, series: FailureSeries) -> bool:
     if not series.down and cluster.timer.passed(series.failures[-1].at, series.overdue_seconds):
         return False
+    figures = Requests.of(cluster.owner).to(series.app).since(series.since).figures
+    if series.outage_count and figures.failed >= HARMFUL_COUNT and figures.failed_share >= NEVER_USUAL:
+        return True
     rest = (REPORTED_OUTAGE - sum((each.until - each.at for each in series.outages), timedelta())).total_seconds()
     return rest <= 0 or (series.down is not None and cluster.timer.passed(series.down.at, rest))
 
@@ -109,15 +117,16 @@ def _failure(cluster: ClusterContext, series: FailureSeries) -> Failure:
             remedy = f"Fix what check_health of {name} raises about, or the check itself."
             found.append((at, Failure("failed their health check", (quoted("The check raises", text, each),), remedy)))
         elif "receive health check response" in heading:
-            said = seen("Serve's controller got no answer to its health check in time.", each)
+            said = seen("Serve's controller marked a replica unhealthy when its health check timed out.", each)
             remedy = f"Find what blocks {name}'s event loop or its check_health, or raise health_check_timeout_s."
-            found.append((at, Failure("not answered their health check", (said,), remedy)))
+            claims = (said, inferred(UNANSWERED_HEALTH_CHECK.meaning))
+            found.append((at, Failure("not answered their health check", claims, remedy)))
     for dead in inspection.dead_actors:
         if dead.item.class_name.endswith(f":{series.app}:{name}") and dead.item.reason == "WORKER_DIED":
             said = quoted("Ray says of the last one's process", dead.item.error, dead, pick=_exit_detail)
             remedy = f"Read the end of a dead replica's log, and fix what ends {name}'s process."
-            found.append((dead.item.died_at or dead.at, Failure("died", (said,), remedy)))
-    unknown = Failure("died or failed their health check", (), "Read why in the log of Serve's controller.")
+            found.append((dead.item.died_at or dead.at, Failure("died", (said,), remedy, vague=True)))
+    unknown = Failure("died or failed their health check", (), "Read why in the log of Serve's controller.", vague=True)
     recent = [each for each in found if each[0] >= series.since - CHECKS_BEFORE_FAILURE]
     return max(recent, key=lambda each: each[0])[1] if recent else unknown
 

@@ -30,6 +30,7 @@ FIRST_ANSWER_SECONDS = 30
 GROWTH = 1.5
 """The figures in an incident change only when they have grown this much, so that it is seldom updated."""
 APPS_DESCRIBED = 3
+MIXED_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -117,8 +118,16 @@ def _of_failures(cluster: ClusterContext, failures: Failures) -> _Trouble:
     many = "Requests" if share >= 0.9 else "Most requests" if share > 0.5 else "Some requests"
     what = "get no answer in time" if failures.unanswered else "are refused" if explanation.overloaded else "fail"
     summary = f"{many} to {{}} {what}{', because of overload' if explanation.overloaded else ''}."
-    kind = REQUESTS_HANGING if failures.unanswered else REQUESTS_FAILING
+    kind = _kind_of(cluster.owner, failures)
     return _Trouble(kind, app, failures.since, failures.harmful, (impact,), explanation, summary)
+
+
+def _kind_of(owner: OwnerContext, failures: Failures) -> IncidentKind:
+    """While requests fail in both ways, the incident keeps the kind that it opened with."""
+    latest, incident = failures.latest, _open_incident(owner)
+    if incident and min(latest.unanswered, latest.errors) >= MIXED_SHARE * latest.failed:
+        return REQUESTS_HANGING if incident.kind == REQUESTS_HANGING.name else REQUESTS_FAILING
+    return REQUESTS_HANGING if failures.unanswered else REQUESTS_FAILING
 
 
 def _of_stall(cluster: ClusterContext, stall: Stall) -> _Trouble:

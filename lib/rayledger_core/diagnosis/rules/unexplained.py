@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from rayledger_core.diagnosis.anomalies import Concern, Layer, Symptom, Weight
+from rayledger_core.diagnosis.anomalies import Concern, Symptom, Weight
 from rayledger_core.diagnosis.claims import seen
 from rayledger_core.diagnosis.context import ClusterContext, OwnerContext, changed_at, running_since
 from rayledger_core.diagnosis.findings import Finding, IncidentKind, Inconclusive
 from rayledger_core.diagnosis.progress import DEPLOY_SECONDS, STUCK_SECONDS, startup_of
 from rayledger_core.diagnosis.reasoning.in_ray import absent_from_ray
-from rayledger_core.diagnosis.reasoning.walk import anomalies_of, walk
+from rayledger_core.diagnosis.reasoning.walk import CLOCK_SLACK, anomalies_of, is_complaint, walk
 from rayledger_core.diagnosis.termination_impact import EFFECT_WINDOW, independent_terminations, series_of
 from rayledger_core.diagnosis.text import name_apps, name_workers, timeline_command
 from rayledger_core.kube.text import clock, sentence
@@ -42,6 +42,8 @@ class _Trouble(NamedTuple):
     patience: float = 0
     """How long it may last in ordinary life."""
     affected: tuple[Ref, ...] = ()
+    needs_a_fault: bool = False
+    """Whether it may last any time in ordinary life."""
 
 
 def unexplained_trouble(owner: OwnerContext) -> Finding | Inconclusive | None:
@@ -95,17 +97,17 @@ def _is_recent(owner: OwnerContext, at: datetime) -> bool:
 def _is_overdue(owner: OwnerContext, cluster: ClusterContext | None, trouble: _Trouble) -> bool:
     # A rollout that is only slow has a deadline of its own.
     slow_rollout = owner.rolling_out and cluster and not cluster.active and trouble.patience >= STUCK_SECONDS
-    if not trouble.patience or (not slow_rollout and owner.timer.passed(trouble.since, trouble.patience)):
+    may_last = slow_rollout or trouble.needs_a_fault
+    if not may_last and (not trouble.patience or owner.timer.passed(trouble.since, trouble.patience)):
         return True
     if not owner.timer.passed(trouble.since, SUSPICIOUS_SECONDS):
         return False
     if owner.is_open(UNEXPLAINED.name):
         return True
     pods = frozenset(ref.name for ref in trouble.affected)
-    symptom = Symptom(trouble.concern, trouble.since, trouble.since, pods=pods)
+    symptom = Symptom(trouble.concern, trouble.since, trouble.since - CLOCK_SLACK / 3, pods=pods)
     found = walk(symptom, anomalies_of(owner, cluster)).suspects
-    # What Ray's processes complain of seldom holds up a workload.
-    suspects = [each for each in found if each.layer is not Layer.PROCESS or Concern.PODS in trouble.concern]
+    suspects = [each for each in found if Concern.PODS in trouble.concern or not is_complaint(each)]
     # An init container may just be slow, but an error will not go by waiting.
     return any(each.weight is Weight.DECISIVE or (each.weight is Weight.FAULT and each.error) for each in suspects)
 
@@ -247,7 +249,9 @@ def _of_deaths(cluster: ClusterContext) -> Iterator[_Trouble]:
         if actor.item.reason not in ("NODE_DIED", "OWNER_DIED") and "ServeReplica" not in actor.item.class_name:
             deaths.append((actor.item.died_at or actor.at, f"actor {actor.item.class_name} has died"))
     for task in () if cluster.owner.is_service else inspection.failed_tasks:
-        if task.item.error_type.startswith(_OF_THE_PLATFORM):
+        # Ray tries a task again when its process dies.
+        retried = (task.item.error_type, task.item.count) == ("WORKER_DIED", 1)
+        if task.item.error_type.startswith(_OF_THE_PLATFORM) and not retried:
             deaths.append((task.item.failed_at or task.at, f"task {task.item.name} has failed"))
     # What went with a pod is part of that pod's loss.
     ends = [each.at for each in cluster.history.terminations if each.main]
@@ -273,5 +277,9 @@ def _of_waits(cluster: ClusterContext) -> Iterator[_Trouble]:
     for tasks in (each for each in inspection.pending_tasks if "OBJ_STORE" in each.item.state):
         what = f"task {tasks.item.name} waits for room in the object store"
         yield _Trouble(what, max(settled, tasks.at), Concern.WORK, SHORT_STEP_SECONDS)
+    for tasks in (each for each in inspection.pending_tasks if each.item.state == "PENDING_NODE_ASSIGNMENT"):
+        if not cluster.history.demand_since:
+            what = f"task {tasks.item.name} waits to start"
+            yield _Trouble(what, max(settled, tasks.at), Concern.WORK, needs_a_fault=True)
     for env in (each for each in inspection.runtime_envs if each.item.state == "creating"):
         yield _Trouble("a runtime environment is still being set up", env.at, Concern.WORK, STUCK_SECONDS)

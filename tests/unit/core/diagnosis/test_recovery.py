@@ -34,6 +34,8 @@ def test_trying_a_failed_config_again_is_no_recovery():
         world.wait(30)
         world.probe(hello=ServeApp(status="DEPLOYING"))
         world.wait(30)
+    assert endings(world, "ServeAppFailed") == [None] and not world.open[0].progress
+    world.wait(120)
     assert endings(world, "ServeAppFailed") == [None] and 'app "hello" is DEPLOYING' in world.open[0].progress[0].text
     world.probe(hello=app())
     assert endings(world, "ServeAppFailed") == ["recovered"] and not world.incidents[0].progress
