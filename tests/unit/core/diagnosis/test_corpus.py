@@ -6,26 +6,30 @@ import pytest
 
 from rayledger_core.diagnosis.health import health_of
 from tests.corpus import grading, storage
+from tests.corpus.grading import run_rules
 from tests.corpus.labels import all_cases
 
 CASES = {case.name: case for case in all_cases() if storage.file_of(case).exists()}
 MOST_UPDATES = 15
 
-run_rules = lru_cache(maxsize=1)(grading.run_rules)
+
+@lru_cache(maxsize=1)
+def run(name, mode):
+    return run_rules(CASES[name], mode)
 
 
 @pytest.fixture(autouse=True)
 def one_run_for_each_test(monkeypatch):
-    monkeypatch.setattr(grading, "run_rules", run_rules)
+    monkeypatch.setattr(grading, "run_rules", lambda case, mode: run(case.name, mode))
 
 
 def answer(name):
-    return grading.in_reading_order(run_rules(CASES[name], "manage")[1].incidents)[0]
+    return grading.in_reading_order(run(name, "manage")[1].incidents)[0]
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_manage_explains_it_with_few_updates(name):
-    result, (_, rounds) = grading.grade(CASES[name], "manage"), run_rules(CASES[name], "manage")
+    result, (_, rounds) = grading.grade(CASES[name], "manage"), run(name, "manage")
     assert result.grade == "right", result.reason
     assert CASES[name].is_failure or all(each.severity == "info" for each in rounds.incidents), result.reason
     assert all(sum(each.incident.id == it.id for each in rounds.changes) <= MOST_UPDATES for it in rounds.incidents)
@@ -34,7 +38,7 @@ def test_manage_explains_it_with_few_updates(name):
 @pytest.mark.full
 @pytest.mark.parametrize("name", CASES)
 def test_observe_with_default_rights_is_never_wrong_and_says_when_it_is_blind(name):
-    result, (_, rounds) = grading.grade(CASES[name], "observe"), run_rules(CASES[name], "observe")
+    result, (_, rounds) = grading.grade(CASES[name], "observe"), run(name, "observe")
     assert result.grade in ("right", "partial", "silent"), result.reason
     if result.grade == "silent":
         owners = [each for each in rounds.view.objects.ray_objects() if not each.owner_uid]
@@ -45,7 +49,7 @@ def test_observe_with_default_rights_is_never_wrong_and_says_when_it_is_blind(na
 
 @pytest.mark.parametrize("name", ["long-call-starves-the-loop", "native-fault-in-replica", "child-sheds-load"])
 def test_one_outage_is_one_episode(name):
-    _, rounds = run_rules(CASES[name], "manage")
+    _, rounds = run(name, "manage")
     assert len({each.episode for each in rounds.incidents if each.peak == "critical"}) == 1
 
 
