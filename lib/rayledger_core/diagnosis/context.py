@@ -11,7 +11,7 @@ from functools import cached_property
 from rayledger_core.diagnosis.timer import Timer
 from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.state import HeadProbe, KubeObject, Pod, RayCluster, RayJob, RayObject, RayService, Service, View
-from rayledger_core.state.history.records import Edit, History, Inspection, LogTail, TerminationRecord
+from rayledger_core.state.history.records import Edit, History, Inspection, LogTail, TerminationRecord, Timestamped
 from rayledger_core.state.history.terminations import is_down
 from rayledger_core.state.rollout import Rollout
 from rayledger_core.state.serve import is_unbuilt, serve_state, serves
@@ -128,6 +128,12 @@ class OwnerContext:
     @property
     def serve_service(self) -> Service | None:
         return self.rollout.serve_service if self.rollout else None
+
+    @property
+    def endpoint_lost(self) -> Timestamped | None:
+        """A service that is resumed starts anew, so what it lost by being suspended does not count."""
+        lost, resumed = self.history.endpoint_lost, self.obj.condition("Suspended").last_transition_time
+        return None if lost and resumed and lost.at.replace(microsecond=0) <= resumed else lost
 
     @cached_property
     def all_clusters(self) -> list[RayCluster]:

@@ -58,7 +58,7 @@ def misdirected_ports(cluster: ClusterContext) -> tuple[list[int], int] | None:
 
 
 def _wrong_port(cluster: ClusterContext) -> Outage | None:
-    changed, ports = cluster.owner.history.endpoint_lost, misdirected_ports(cluster)
+    changed, ports = cluster.owner.endpoint_lost, misdirected_ports(cluster)
     if not (changed and ports and cluster.timer.passed(changed.at, ENDPOINT_SWITCH_SECONDS)):
         return None
     # Such a Service is no obstacle to callers who come in by another.
@@ -177,7 +177,7 @@ def _found_unhealthy(cluster: ClusterContext) -> Outage | None:
 
 
 def _no_endpoints(owner: OwnerContext, cluster: ClusterContext | None) -> Outage | None:
-    lost = owner.history.endpoint_lost
+    lost = owner.endpoint_lost
     since = lost.at if lost else _not_ready_since(owner)
     if ready_endpoints(owner) or since is None or (ready_endpoints(owner) is None and not _not_ready_since(owner)):
         return None

@@ -25,6 +25,7 @@ SERVE_APP_FAILED = IncidentKind("ServeAppFailed")
 
 
 FIRST_CONFIG_SECONDS = 45
+SERVE_START_SECONDS = 150
 UNHEALTHY_SECONDS = 10
 MIN_REBUILDS = 2
 RETRY_SECONDS = 120
@@ -79,7 +80,10 @@ def _never_sent(cluster: ClusterContext) -> Findings:
     since = max(up, edit.at) if edit else up
     # A head that runs some apps has had its first config, so only an edit can still be on its way.
     expected_from = (edit.at if edit else None) if cluster.serve and cluster.serve.apps else since
-    if expected_from and not cluster.timer.passed(expected_from, FIRST_CONFIG_SECONDS):
+    # Ray answers the first config only once Serve has started, which is slow on a busy node.
+    starting = cluster.owner.managed and not (cluster.active or ServeRecord.on(cluster.obj).keeps_failing)
+    patience = SERVE_START_SECONDS if starting else FIRST_CONFIG_SECONDS
+    if expected_from and not cluster.timer.passed(expected_from, patience):
         return
     names, recovery, failure = absent_apps(cluster), recovery_of(cluster), _failed_submission(cluster)
     text = f"Head {cluster.head and cluster.head.name} is ready, and Ray does not run {name_apps(names)}."

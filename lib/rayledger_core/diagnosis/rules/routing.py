@@ -54,7 +54,7 @@ def serve_service_misses(cluster: ClusterContext) -> Findings:
         impact=(inferred(f"Requests to {name} do not reach the apps.", service),),
         cause=(
             *(seen(f"The operator's write was refused: {brief(each.message)}", each) for each in refusals[:1]),
-            seen(f"Service {name} {fault}.", service, owner.history.endpoint_lost),
+            seen(f"Service {name} {fault}.", service, owner.endpoint_lost),
             *([seen(f"{name_writer(service.manager)} wrote it last.", service)] if service and service.manager else []),
         ),
         ruled_out=("a fault in the apps",),
@@ -125,7 +125,7 @@ def _mismatch(service: Service, pods: list[Pod]) -> str:
 
 def _unrouted_since(cluster: ClusterContext) -> datetime:
     routed = ready_endpoints(cluster.owner) and not misdirected_ports(cluster)
-    lost = None if routed else cluster.owner.history.endpoint_lost
+    lost = None if routed else cluster.owner.endpoint_lost
     times = [*(app.serving_since for app in cluster.history.apps.values()), lost.at if lost else None]
     return max(filter(None, times), default=cluster.obj.created)
 

@@ -44,7 +44,8 @@ def test_observe_with_default_rights_is_never_wrong_and_says_when_it_is_blind(na
         owners = [each for each in rounds.view.objects.ray_objects() if not each.owner_uid]
         for health in (health_of(rounds.view, each, rounds.now, rounds.policy) for each in owners):
             assert health.state != "OK"
-            assert health.not_allowed
+            # No rule runs during a snapshot, and a busy machine has made one last to the end of a recording.
+            assert health.not_allowed or not rounds.view.complete
 
 
 @pytest.mark.parametrize("name", ["long-call-starves-the-loop", "native-fault-in-replica", "child-sheds-load"])

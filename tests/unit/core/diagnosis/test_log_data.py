@@ -83,7 +83,7 @@ def test_rules_quote_only_in_output_and_conclude_the_same_from_outlines(recordin
     assert conclusions(Rounds.over(recording, lambda event: outlined(printing(event)))) == conclusions(whole)
 
 
-@pytest.mark.parametrize("case", ["handler-raises", "archive-is-a-web-page", "diamond-of-calls", "agent-port-taken"])
+@pytest.mark.parametrize("case", ["handler-raises", "archive-is-a-web-page", "child-sheds-load", "agent-port-taken"])
 def test_evidence_from_inside_ray_is_quoted_only_in_output(case):
     recording, rounds = storage.load(SimpleNamespace(name=case), "manage"), Rounds()
     for event in recording.events:
