@@ -71,9 +71,19 @@ def caused_outage(cluster: ClusterContext, end: TerminationRecord) -> bool:
     return (end.was_ready or cluster.timer.one_shot) and not (outage.apps and located)
 
 
+def _is_of_an_earlier_template(cluster: ClusterContext, end: TerminationRecord) -> bool:
+    """Whether a container ended before an edit, in a pod that has since gone, along with the Events that said why."""
+    edit = cluster.owner.last_edit()
+    return end.how == "exited" and cluster.pod(end) is None and edit is not None and edit.at > end.at
+
+
 def is_ongoing(cluster: ClusterContext, end: TerminationRecord, kind: IncidentKind, detail: str = "") -> bool:
     """Whether the cluster has yet to recover from this termination."""
-    if caused_outage(cluster, end) or not cluster.timer.passed(end.at, SETTLE_SECONDS):
+    if caused_outage(cluster, end):
+        return True
+    if _is_of_an_earlier_template(cluster, end):
+        return False
+    if not cluster.timer.passed(end.at, SETTLE_SECONDS):
         return True
     pod = cluster.pod(end)
     if pod is None:

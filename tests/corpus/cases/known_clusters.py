@@ -61,26 +61,30 @@ def workers_without_dns(scene):
 
 
 @failure(
-    "The head keeps GCS's state in a Redis that is not running, and exits at each start.",
+    "The head keeps GCS's state in a Redis that is not running, and exits.",
     says=[r"Redis"],
     kinds=["GcsStoreFault", "PodCannotStart"],
     pages=False,
     advice=["GcsStoreFault"],
 )
 def redis_is_down(scene):
-    manifest = cluster()
+    manifest = cluster(version="2.61.0")
     manifest["metadata"]["annotations"] = {"ray.io/gcs-ft-deletion-timeout": "4"}
     manifest["spec"]["gcsFaultToleranceOptions"] = {"redisAddress": "redis:6379"}
     set_env(head_group(manifest), RAY_redis_db_connect_retries=2)
     metadata = {"name": "redis", "labels": {"app": "redis"}}
+    later = ["sh", "-c", "until [ -e /start ]; do sleep 1; done; exec redis-server --protected-mode no"]
+    pod = {"terminationGracePeriodSeconds": 1, "containers": [{"name": "redis", "image": "redis:7", "command": later}]}
     front = {"selector": metadata["labels"], "ports": [{"port": 6379}]}
-    scene.apply({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": front}, manifest)
-    scene.wait(lambda: head_container(scene)["restartCount"] >= 2)
-    scene.verdict(after=10)
+    for kind, spec in (("Pod", pod), ("Service", front)):
+        scene.apply({"apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": spec})
+    scene.wait(lambda: scene.kube.pods("app=redis", ready=True))
+    scene.apply(manifest)
+    scene.wait(lambda: head_container(scene)["restartCount"] >= 1)
+    scene.verdict(after=15)
 
     incident = scene.advice("GcsStoreFault", r"Redis is up")
-    pod = {"terminationGracePeriodSeconds": 1, "containers": [{"name": "redis", "image": "redis:7"}]}
-    scene.apply({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod})
+    scene.kube.exec("redis", "touch", "/start")
     scene.await_head()
     scene.sees_it_go(incident)
 

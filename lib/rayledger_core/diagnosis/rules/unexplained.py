@@ -150,8 +150,8 @@ def _of_parts(cluster: ClusterContext) -> Iterator[_Trouble]:
 def _of_crashes(cluster: ClusterContext) -> Iterator[_Trouble]:
     ends = independent_terminations(cluster) if cluster.history.terminations else []
     for end in [each for each in ends if each.how == "exited" and each.exit_code][-1:]:
-        if cluster.pod(end) is None and (edit := cluster.owner.last_edit()) and edit.at > end.at:
-            # The pod that crashed has given way to one of a newer template.
+        if (edit := cluster.owner.last_edit()) and edit.at > end.at:
+            # The edit may have mended it. If not, it will crash again.
             return
         series = series_of(cluster, end)
         # The autoscaler ends idle workers, and a container may need a second try to start.

@@ -5,6 +5,8 @@ The cluster here is a stand-in: each test plays what Kubernetes, KubeRay and Ray
 
 import copy
 
+import pytest
+
 from rayledger_core.diagnosis.kinds import INCIDENT_KINDS
 from rayledger_core.ray.spec_hashes import fingerprints
 from rayledger_proto.jobs import JobProbed, JobState
@@ -221,23 +223,33 @@ def test_mending_the_sidecar_that_is_the_first_suspect_for_an_unready_pod():
     assert_over(world, incident)
 
 
-def test_crashes_that_were_mended_by_an_edit_do_not_come_back_as_unexplained():
-    def raise_limit(cluster):
-        cluster["spec"]["headGroupSpec"]["template"]["spec"]["containers"][0]["resources"]["limits"]["memory"] = "9Gi"
+@pytest.mark.parametrize(
+    ("kind", "advice", "ending"),
+    [
+        ("OutOfMemory", "Raise the memory limit", (137, "OOMKilled")),
+        ("ProbeFault", "write a probe", (0, "Completed")),
+    ],
+)
+def test_crashes_that_an_edit_has_mended_do_not_come_back_as_another_kind(kind, advice, ending):
+    def mend(cluster):
+        container = cluster["spec"]["headGroupSpec"]["template"]["spec"]["containers"][0]
+        container.update(resources={"limits": {"memory": "9Gi"}}, livenessProbe={"exec": {"command": ["true"]}})
 
     world = World()
     world.add("RayCluster", "chat-a", spec=ray_cluster()["spec"], status={"state": "ready"})
     world.pod("chat-a", "head")
-    for _ in range(4):
+    said = {"Unhealthy": "Liveness probe failed: sh: curl: not found", "Killing": "Container ray failed liveness probe"}
+    for count in range(1, 5):
         world.wait(20)
-        world.restart("chat-a-head", 137, "OOMKilled")
-    incident = advised(world, "OutOfMemory", "Raise the memory limit", "delete the pod")
+        for reason, message in said.items() if kind == "ProbeFault" else ():
+            world.add("Event", f"{reason}-{count}", "chat-a-head", reason=reason, message=message)
+        world.restart("chat-a-head", *ending)
+    incident = advised(world, kind, advice, "delete the pod")
 
     world.wait(1)
-    world.change("chat-a", raise_limit, spec=True)
+    world.change("chat-a", mend, spec=True)
     world.delete("chat-a-head")
-    world.pod("chat-a", "head", name="roomier")
+    world.pod("chat-a", "head", name="mended")
     world.probe(extra={"serve": None})
     world.wait(120)
-    assert not world.open and "Unexplained" not in [each.kind for each in world.incidents]
-    assert [each.ending for each in world.incidents if each.id == incident.id] == ["recovered"]
+    assert_over(world, incident)
