@@ -147,7 +147,8 @@ def managed(story, name):
     """A term in which the real planners decide about one new cluster."""
     cluster, policy, view = ref("RayCluster", name), Policy(mode="manage"), View()
     spec = {"headGroupSpec": {"template": {"spec": {"containers": [{"name": "ray", "image": "ray"}]}}}}
-    listed = observed(cluster, "listed", apiVersion="ray.io/v1", metadata={"generation": 1}, spec=spec)
+    metadata = {"generation": 1, "creationTimestamp": story.now.isoformat()}
+    listed = observed(cluster, "listed", apiVersion="ray.io/v1", metadata=metadata, spec=spec)
     began, _, end = snapshot(name, listed)
     story.add(began, listed, end.model_copy(update={"counts": {"RayCluster": 1}}))
     for stored in story.events[-3:]:

@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 
 from rayledger.stores import open_reader
+from rayledger_core.engine import effects
 from rayledger_core.state import View
 from rayledger_proto.decisions import Checkpoint
 from rayledger_proto.envelope import Unreadable
@@ -83,10 +84,26 @@ def test_the_commands_answer_from_it(copies, name):
     assert "kind: RayJob" in read("show", "rayjob/failing")
 
 
-def test_it_replays_with_no_difference(copies):
+def replayed(copies):
     report = json.loads(run("replay", "--ledger", copies / "export.rayledger", "-o", "json")[1])
     assert (report["skipped"], report["unusable"], report["decisions"] > 20) == (0, None, True)
-    assert report["details"] == []
+    return report
+
+
+def test_it_replays_with_no_difference_but_those_in_the_changelog(copies, monkeypatch):
+    """Today a bare exit code is not blamed on the user, and incidents have suspects and request figures."""
+    facts = effects._facts
+
+    def as_the_release_had_them(incident, *, evidence=False):
+        if incident.kind == "JobFailed":
+            seen = tuple(claim for claim in incident.cause if claim.seen)
+            incident = incident.model_copy(update={"blame": None, "cause": seen, "suspects": (), "evidence": ()})
+        impact = tuple(claim for claim in incident.impact if not claim.text.startswith("No request has been counted"))
+        return facts(incident.model_copy(update={"impact": impact, "requests": None}), evidence=evidence)
+
+    assert "-  blame: user\n+  blame: unknown" in replayed(copies)["details"][0]["diff"]
+    monkeypatch.setattr(effects, "_facts", as_the_release_had_them)
+    assert replayed(copies)["details"] == []
 
 
 def test_every_checkpoint_is_restored_whole(copies):

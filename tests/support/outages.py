@@ -16,7 +16,7 @@ from rayledger_proto.incidents import Claim, Incident, IncidentChanged
 from rayledger_proto.policy import Policy
 from rayledger_proto.probes import ContainerCaptured
 from rayledger_runtime.errors import UserError
-from tests.support.ledger import Story, observed, ref, snapshot
+from tests.support.ledger import START, Story, observed, ref, snapshot
 from tests.support.stories import CLUSTER, HEAD, SERVICE, outage, pod, probe
 
 DAY = 86400
@@ -58,9 +58,10 @@ def checkpointed(story, *listed, decide=False):
     return story.add(*Engine(name, "0").run(view, story.now, POLICY)) if decide else story
 
 
-def headless(name, namespace):
+def headless(name, namespace, created=START):
     about = ref("RayCluster", name, namespace=namespace)
-    return observed(about, "listed", apiVersion="ray.io/v1", metadata={"generation": 1}, spec=HEAD_ONLY)
+    metadata = {"generation": 1, "creationTimestamp": created.isoformat()}
+    return observed(about, "listed", apiVersion="ray.io/v1", metadata=metadata, spec=HEAD_ONLY)
 
 
 def chat(memory, change="modified", manager="kubectl"):
@@ -109,8 +110,10 @@ def weeks(**incident):
     with_incident(story.wait(DAY), **incident).wait(7 * DAY)
     story.add(chat("8Gi", "deleted"), observed(ref("RayService", "chat", "second"), "added", spec={"memory": "32Gi"}))
     for days in (11, 20):
-        teams = headless("a", "ml"), headless("secret-project", "payroll"), headless("b", "ml")
+        # Older clusters with no head would each have an incident.
+        now = story.wait(days * DAY).now
+        teams = headless("a", "ml", now), headless("secret-project", "payroll", now), headless("b", "ml", now)
         # No decision was carried out, so no reconciler can have run in between.
-        checkpointed(story.wait(days * DAY).add(Lagged(term="t", since=idle_since)), *teams, decide=True)
+        checkpointed(story.add(Lagged(term="t", since=idle_since)), *teams, decide=True)
         idle_since = story.now
     return story
