@@ -15,6 +15,7 @@ from rayledger_core.state.rollout import Rollout
 from rayledger_core.state.serve import ACCESS_DENIED
 from rayledger_proto.base import Position, Ref
 from rayledger_proto.envelope import Stored
+from rayledger_proto.incidents import Incident, IncidentChanged
 from rayledger_proto.observations import ObjectObserved
 from rayledger_proto.probes import HeadProbed, ServeState
 from rayledger_proto.requests import RequestPeriod, RequestsProbed
@@ -93,6 +94,8 @@ class Lanes:
         self._probes: dict[str, HeadProbed] = {}
         self._requests: dict[str, RequestPeriod] = {}
         """By the cluster's name."""
+        self._critical: dict[str, str] = {}
+        """The owners' UIDs of open critical incidents, by id."""
         self.objects = Cache()
         """The Ray objects and Services that exist."""
 
@@ -109,6 +112,8 @@ class Lanes:
                 self._apply_probe(data, stored)
             case RequestsProbed():
                 self._requests[data.cluster.name] = data.period
+            case IncidentChanged():
+                self._apply_incident(data.incident, stored)
 
     def close(self, uid: str, time: datetime, position: Position) -> None:
         """Ends the lane of an object that is gone. For a cluster, also ends those of its dashboard and its apps."""
@@ -145,8 +150,17 @@ class Lanes:
         if data.change == "deleted":
             self.close(uid, stored.event.time, stored.position)
 
+    def _apply_incident(self, incident: Incident, stored: Stored) -> None:
+        self._critical.pop(incident.id, None)
+        if (incident.state, incident.severity, incident.quiet_since) == ("open", "critical", None):
+            self._critical[incident.id] = incident.owner.uid
+        if owner := self.objects.get(incident.owner.uid, RayObject):
+            self.by_key[owner.uid].enter(self._owner_health(owner), stored)
+
     def _owner_health(self, owner: KubeObject) -> Health:
-        """What its status says. While its head does not answer, a healthy status is only unconfirmed."""
+        """What its status says, unless an incident is critical. While its head does not answer, it is unconfirmed."""
+        if owner.uid in self._critical.values() and status_health(owner).level not in ("bad", "idle"):
+            return Health("DOWN", HealthReason.CRITICAL_INCIDENT)
         probe = self.last_probe(owner)
         return unconfirmed(status_health(owner), owner) if probe and probe.failure else status_health(owner)
 

@@ -50,7 +50,7 @@ _BACKGROUND = re.compile(
 # What follows when callers give up, or when replicas and nodes are busy.
 _AFTERMATH = re.compile(r"CancelledError|(?:get|fetch) queue length|Infeasible queue length|Replica at capacity")
 # The dashboard starts before the agents that it calls, and logs each question of ours that comes too early.
-_TOO_EARLY = re.compile(r"ClientConnectorError|InvalidUrl|InvalidURL|Failed to connect to Ray cluster")
+TOO_EARLY = re.compile(r"ClientConnectorError|InvalidUrl|InvalidURL|Failed to connect to Ray cluster")
 _CRASH = re.compile(r"Fatal Python error|SIG(?:SEGV|ABRT|BUS|ILL|FPE) received")
 _SERVE_REPLICA = re.compile(r"ServeReplica:([^:]+):")
 _ASK_FOR_LESS = "Ask for less, free what holds those resources, or give the cluster workers that have them."
@@ -229,7 +229,7 @@ def in_processes(inspection: Inspection) -> Anomalies:
 def _is_background(excerpt: LogExcerpt) -> bool:
     of_ray = excerpt.process not in ("replica", "worker", "serve-controller") and excerpt.level != "fatal"
     error = error_line(excerpt.text)
-    if excerpt.process == "dashboard" and _TOO_EARLY.search(error):
+    if excerpt.process == "dashboard" and TOO_EARLY.search(error):
         return True
     # Python says this of errors in finalizers, which harm nothing.
     if "Exception ignored" in excerpt.text and excerpt.level != "fatal":

@@ -4,12 +4,15 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 from rayledger_core.diagnosis.errors import innermost_error
+from rayledger_core.diagnosis.reasoning.in_ray import TOO_EARLY
 from rayledger_core.kube.text import counted, detail, some
 from rayledger_core.ray.placement import amounts
 from rayledger_core.reports.timeline.entries import Line, Tone, earlier
 from rayledger_proto.inspections import ClusterInspected, LogExcerpt, NodeHolder, RayLogsInspected, ServeInspected
 
 NOTHING_NEW = Line("inspected", "Ray was inspected; nothing of note has changed", "routine")
+SERVE_ACTORS = ("ServeController", "ProxyActor", "ServeReplica:")
+"""They wait for a moment at every start. A longer wait shows in the state of their app."""
 PROCESSES = {
     "serve-controller": "Serve's controller",
     "proxy": "Serve's proxy",
@@ -91,8 +94,9 @@ def _failures(state: ClusterInspected, time: datetime) -> dict[str, list[tuple[o
 
 
 def _waits(state: ClusterInspected) -> dict[str, list[tuple[object, Line]]]:
+    actors = (each for each in state.pending_actors or () if not each.class_name.startswith(SERVE_ACTORS))
     waiting = {
-        "pending_actors": [(f"Actor {x.class_name}", amounts(x.resources)) for x in state.pending_actors or ()],
+        "pending_actors": [(f"Actor {x.class_name}", amounts(x.resources)) for x in actors],
         "pending_tasks": [(f"Task {x.name}", amounts(x.resources)) for x in state.pending_tasks or ()],
         "placement_groups": [
             (
@@ -133,7 +137,8 @@ def _logged(excerpt: LogExcerpt, time: datetime) -> Line:
     text = f"{who}{_on(excerpt.pod)} logged{earlier(excerpt.logged_at, time)}{_error(excerpt.text)}"
     # Serve logs a failed health check as a warning, and its proxies repeat what the replicas raise.
     grave = (excerpt.level != "warning" or excerpt.process == "serve-controller") and excerpt.process != "proxy"
-    return Line("ray-logged", text, "trouble" if grave else "routine", app=excerpt.app)
+    at_start = excerpt.process == "dashboard" and TOO_EARLY.search(excerpt.text)
+    return Line("ray-logged", text, "trouble" if grave and not at_start else "routine", app=excerpt.app)
 
 
 def _error(text: str) -> str:

@@ -1,8 +1,10 @@
 """The states that each lane passes through."""
 
 from rayledger_core.reports.lanes import Lanes
+from rayledger_proto.incidents import Incident
 from rayledger_proto.observations import ServeSummary
 from tests.support.ledger import Story, observed
+from tests.support.outages import changed
 from tests.support.stories import CLUSTER, HEAD, SERVICE, outage, probe, serving
 from tests.web.stories import READY
 
@@ -43,3 +45,12 @@ def test_an_app_that_never_started_has_a_lane():
 
 def test_a_late_probe_does_not_revive_a_deleted_cluster():
     assert lanes_of(serving().add(observed(CLUSTER, "deleted", SERVICE), probe("one", fruit="RUNNING")))[APP].end
+
+
+def test_a_service_whose_status_says_ready_is_down_while_its_incident_is_critical():
+    story = serving().add(wanting("fruit"))
+    for change, severity in [("opened", "warning"), ("updated", "critical"), ("resolved", "critical")]:
+        fields = {"id": "a", "key": "a", "kind": "RequestsFailing", "summary": "", "remedy": ""}
+        fields["state"] = "resolved" if change == "resolved" else "open"
+        changed(story, change, Incident(**fields, owner=SERVICE, severity=severity, opened_at=story.now))
+    assert labels(lanes_of(story)[SERVICE.uid])[-3:] == ["ready", "critical", "ready"]
