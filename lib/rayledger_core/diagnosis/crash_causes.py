@@ -68,8 +68,9 @@ def explain_crash(cluster: ClusterContext, end: TerminationRecord) -> Cause | No
 def _ray_start(cluster: ClusterContext, end: TerminationRecord, group: Group, log: str, error: str) -> Cause | None:
     params = f"{group.field}.rayStartParams"
     if end.head and _lacks_token(cluster) and _wanted_token(cluster, end, log):
+        guess = "" if log.strip() else "its log was not read, but "
         return Cause(
-            "Ray 2.61 and later do not start without an auth token, and the manifest gives none",
+            f"{guess}Ray 2.61 and later do not start without an auth token, and the manifest gives none",
             "Set authOptions.mode: token in the cluster's spec, so that the operator makes a token.",
         )
     # With no log to go by, the exit code for a misused command is all that there is.
@@ -133,4 +134,5 @@ def _wanted_token(cluster: ClusterContext, end: TerminationRecord, log: str) -> 
     if log.strip():
         return mentions(r"auth\w*[ _]token|token auth", log)
     tag = cluster.obj.spec.head.ray_container.image.rpartition(":")[2]
-    return end.exit_code == 1 and version_at_least(tag, TOKEN_BY_DEFAULT)
+    # A head that cannot reach its Redis exits in the same way.
+    return end.exit_code == 1 and version_at_least(tag, TOKEN_BY_DEFAULT) and not cluster.obj.keeps_gcs_state

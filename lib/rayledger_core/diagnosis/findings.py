@@ -131,6 +131,8 @@ class IncidentKind:
     """Kinds that are not reported beside this one while the service is down."""
     absorbs: tuple[str, ...] = ()
     """Kinds that are not reported as a second trigger of an outage that this one began."""
+    continues: tuple[str, ...] = ()
+    """Kinds whose episode it joins, if one recovered after this fault had begun."""
     last_resort: bool = False
     """Whether it is reported only if no other warning concerns the same objects."""
     ends_with_its_signs: bool = False

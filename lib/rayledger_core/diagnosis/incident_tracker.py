@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Literal
 
+from rayledger_core.diagnosis.context import incident_key
 from rayledger_core.diagnosis.findings import SEVERITIES, Finding
 from rayledger_core.diagnosis.kinds import kind_of
 from rayledger_core.diagnosis.recovery import Doubt
@@ -90,7 +91,7 @@ class IncidentTracker:
                 "kind": finding.kind.name,
                 "output_separated": True,
                 "key": key,
-                "episode": old.episode if old else repeat.episode if repeat else id,
+                "episode": old.episode if old else repeat.episode if repeat else self._continued(finding) or id,
                 "repeats": old.repeats + bool(old.quiet_since) if old else repeat.repeats + 1 if repeat else 0,
                 "owner": owner,
                 "labels": obj.labels if obj and owner.kind != "Node" else {},
@@ -104,6 +105,11 @@ class IncidentTracker:
                 "evidence": sorted({position for claim in claims for position in claim.evidence}),
             }
         )
+
+    def _continued(self, finding: Finding) -> str:
+        keys = (incident_key(kind, self.owner.uid, "") for kind in finding.kind.continues if self.owner)
+        endings = filter(None, map(self.view.history.recently_resolved.get, keys))
+        return next((each.episode for each in endings if each.at >= finding.since), "")
 
     def _end(
         self, incident: Incident, gone: bool, named: Incident | None, found: dict[str, Incident]

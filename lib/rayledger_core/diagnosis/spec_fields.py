@@ -23,6 +23,8 @@ FIELDS_NAMED = 3
 HEAD, SUBMITTER = labels.HEAD_GROUP, "submitter"
 """With the names of worker groups, these say in which pod an error arose."""
 _MOST_FIELDS, _DEEPEST = 3000, 16
+_STOCK = re.compile(r"Job entrypoint command failed with exit code|Running entrypoint for job .*")
+"""What Ray says of every job that fails, and so names no field."""
 _YAML_TEXTS = ("serveConfigV2", "runtimeEnvYAML")
 _CHOSEN_KEYS = re.compile(r"\.(?:rayStartParams|env_vars|user_config|args|resources|limits|ray_actor_options)$")
 _CHOSEN_VALUES = re.compile(
@@ -79,6 +81,7 @@ def read_error(obj: RayObject, text: str, *, pod: str = "", app: str = "") -> Re
     """Of the innermost error in `text`. `pod` is `HEAD`, `SUBMITTER` or a worker group, if that is known."""
     error = innermost_error(text)
     line = "\n".join((*error.inner, *error.outer)) if error else text[-2000:]
+    line = _STOCK.sub("", line)
     fields = [each for each in fields_of(obj) if _agree(each.pod, pod) and _agree(each.app, app)]
     family = family_of(line) or _unset_variable(line)
     named = [each for each in fields if _is_named(each, line)]

@@ -10,13 +10,13 @@ from rayledger_core.diagnosis.error_families import UNANSWERED_HEALTH_CHECK
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, Inconclusive
 from rayledger_core.diagnosis.replica_failures import FailureSeries, ongoing_series
 from rayledger_core.diagnosis.request_failures import HARMFUL_COUNT
-from rayledger_core.diagnosis.request_impact import REPORTED_OUTAGE, is_harmless
+from rayledger_core.diagnosis.request_impact import REPORTED_OUTAGE, SYMPTOMS, is_harmless
 from rayledger_core.diagnosis.requests import NEVER_USUAL, Requests
 from rayledger_core.diagnosis.text import kubectl
 from rayledger_core.kube.text import brief, clock
 from rayledger_proto.incidents import Claim
 
-REPLICAS_RESTARTING = IncidentKind("ReplicasRestarting")
+REPLICAS_RESTARTING = IncidentKind("ReplicasRestarting", continues=("ServeAppFailed", *SYMPTOMS))
 
 
 CONTROLLER_LOG = "/tmp/ray/session_latest/logs/serve/controller_*.log"

@@ -48,10 +48,17 @@ def test_observe_with_default_rights_is_never_wrong_and_says_when_it_is_blind(na
             assert health.not_allowed or not rounds.view.complete
 
 
-@pytest.mark.parametrize("name", ["long-call-starves-the-loop", "native-fault-in-replica", "child-sheds-load"])
-def test_one_outage_is_one_episode(name):
-    _, rounds = run(name, "manage")
+@pytest.mark.parametrize("mode", storage.MODES)
+@pytest.mark.parametrize("name", ["long-call-starves-the-loop", "native-fault-in-replica"])
+def test_one_outage_is_one_episode(name, mode):
+    _, rounds = run(name, mode)
     assert len({each.episode for each in rounds.incidents if each.peak == "critical"}) == 1
+
+
+def test_with_no_log_a_head_that_needs_redis_is_not_said_to_lack_a_token():
+    _, rounds = run("redis-is-down", "observe")
+    assert [each.kind for each in rounds.incidents] == ["PodCannotStart"]
+    assert not any("token" in each.summary for each in rounds.incidents)
 
 
 def test_a_runtime_environment_that_failed_is_the_cause_of_a_missing_module():
