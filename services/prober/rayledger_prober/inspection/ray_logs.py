@@ -36,7 +36,7 @@ class RayLogs:
         self.utc_offset: timedelta | None = None
         self._published = LRUCache[tuple[object, ...], datetime | None](MAX_REMEMBERED)
         self._lost: deque[LogFile] = deque(maxlen=MAX_LOST_REPLICAS)
-        self._usual = TTLCache[tuple[object, ...], int](MAX_REMEMBERED, timedelta(days=1).total_seconds())
+        self._usual: TTLCache[tuple[object, ...], int] = TTLCache(MAX_REMEMBERED, timedelta(days=1).total_seconds())
         """The sizes of the usual errors that were published in the last day."""
 
     def replicas_lost(self, serve: ServeInspected, ids: Collection[str]) -> None:
