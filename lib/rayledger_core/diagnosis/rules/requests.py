@@ -117,8 +117,10 @@ def _of_failures(cluster: ClusterContext, failures: Failures) -> _Trouble:
     share = failures.latest.failed_share
     many = "Requests" if share >= 0.9 else "Most requests" if share > 0.5 else "Some requests"
     what = "get no answer in time" if failures.unanswered else "are refused" if explanation.overloaded else "fail"
-    summary = f"{many} to {{}} {what}{', because of overload' if explanation.overloaded else ''}."
     kind = _kind_of(cluster.owner, failures)
+    if (kind is REQUESTS_HANGING) != bool(failures.unanswered):
+        what = "fail or get no answer in time"
+    summary = f"{many} to {{}} {what}{', because of overload' if explanation.overloaded else ''}."
     return _Trouble(kind, app, failures.since, failures.harmful, (impact,), explanation, summary)
 
 
