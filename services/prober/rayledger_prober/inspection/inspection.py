@@ -118,7 +118,7 @@ class Inspection:
         await self._reporter.logs(excerpts, listed.unread(set(files) - texts.keys()) if listed else None)
 
     async def _report(self, names: Collection[str]) -> None:
-        state, unavailable, at = self._state, self._state.unavailable(names), now()
+        state, unavailable, at = self._state, self._state.unavailable(sorted(names)), now()
 
         def read() -> dict[str, Any]:
             fetched = (name for name in sorted(names) if name not in unavailable)
