@@ -81,9 +81,15 @@ def test_runs_under_faults_replay_in_any_words(seed, monkeypatch):
 @each_wording
 @pytest.mark.parametrize("file", RECORDINGS, ids=lambda file: file.stem)
 def test_real_recordings_replay_in_any_words(file, wording, monkeypatch):
+    def differences():
+        report = json.loads(run("replay", "--ledger", file, "-o", "json")[1])
+        assert (report["skipped"], report["unusable"]) == (0, None)
+        return [(each["object"], each["position"]) for each in report["details"]]
+
+    # test_release_data.py holds how the release's incidents differ from today's.
+    expected = differences() if file.parent.name == "520c827" else []
     reword(monkeypatch, wording)
-    report = json.loads(run("replay", "--ledger", file, "-o", "json")[1])
-    assert (report["details"], report["skipped"], report["unusable"]) == ([], 0, None)
+    assert differences() == expected
 
 
 def test_a_patch_that_a_webhook_undoes_is_not_missed_in_other_words(world, monkeypatch):
