@@ -108,10 +108,12 @@ def _failure(cluster: ClusterContext, series: FailureSeries) -> Failure:
     """Going by the latest that Ray said of these replicas. Serve reports a crash as a failed health check too."""
     name, inspection = series.deployment, cluster.inspection
     found: list[tuple[datetime, Failure]] = []
+    # The outline of a line lacks the deployment's name.
+    is_alone = inspection.serve is not None and len(inspection.serve.item.deployments) == 1
     for each in inspection.excerpts:
         text, at = each.item.text, each.item.logged_at or each.at
         heading = text.partition("\n")[0]
-        if each.item.process != "serve-controller" or name not in heading:
+        if each.item.process != "serve-controller" or not (is_alone or name in heading):
             continue
         if "Health check for" in heading:
             remedy = f"Fix what check_health of {name} raises about, or the check itself."

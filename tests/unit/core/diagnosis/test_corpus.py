@@ -83,3 +83,7 @@ def test_a_known_cause_comes_without_echoes_of_itself(name):
     incident = answer(name)
     assert not incident.suspects
     assert "first suspect" not in incident.remedy
+
+
+def test_an_outline_that_names_no_deployment_is_about_the_only_one():
+    assert grading.grade(CASES["long-call-starves-the-loop"], "observe").grade == "right"
