@@ -89,7 +89,8 @@ def _attempt(owner: OwnerContext, failure: JobFailure, last: LastJobState | None
 
 
 def _log_command(owner: OwnerContext, attempt: FailedAttempt) -> str:
-    if owner.policy.capture_logs and not attempt.never_ran:
+    saved_whole = owner.managed or owner.policy.capture_logs or owner.policy.read_tokens
+    if saved_whole and not attempt.never_ran:
         return f"rayledger logs {owner.ref} -n {owner.ref.namespace}"
     pods = submitters.submitter_pods(owner)
     return kubectl("logs", pods[-1].ref) if pods else timeline_command(owner.ref)
