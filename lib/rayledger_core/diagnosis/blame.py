@@ -3,9 +3,7 @@
 import re
 import signal
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from datetime import datetime
-from functools import cached_property
+from dataclasses import replace
 
 from rayledger_core.diagnosis.error_classes import (
     NO_AGENT,
@@ -19,33 +17,22 @@ from rayledger_core.diagnosis.error_classes import (
     mentions,
 )
 from rayledger_core.diagnosis.errors import innermost_error
+from rayledger_core.diagnosis.failed_attempt import LOST_WORK, NODE_LOST, WRAPPERS, FailedAttempt
 from rayledger_core.diagnosis.pod_settings import Group, explain_by_settings, memory_limits, missing_mount
-from rayledger_core.diagnosis.termination_impact import EFFECT_WINDOW
 from rayledger_core.diagnosis.upcast import was_refused
 from rayledger_core.kube.text import sentence, some
-from rayledger_core.state.history.records import Inspection, JobFailure, Reported, TerminationRecord
-from rayledger_proto.inspections import DeadActor, FailedTasks
-from rayledger_proto.jobs import JobState
+from rayledger_core.state.history.records import TerminationRecord
 
 MEMORY = "the pod's memory limit, or the job's use of memory"
 AGENT_REMEDY = (
     "Read /tmp/ray/session_latest/logs/dashboard_agent.log in the pod. If the agent's port is taken, free it, or set "
     "dashboard-agent-listen-port in rayStartParams to a free one."
 )
-_EXIT = re.compile(r"entrypoint command failed with exit code (-?\d+)")
 _KILLED_BY_RAY = (
     r"due to the node running low on memory|killed due to memory pressure|exceeds the memory usage threshold"
     r"|RAY_memory_(usage_threshold|monitor_refresh_ms)|out of memory issue|ray\.exceptions\.OutOfMemoryError"
 )
-_NODE_LOST = r"NodeDied|its node (has died|was terminated)|LocalRayletDied|missing too many heartbeats"
-# Ray's exceptions for work that was lost with a node or a process, as opposed to code that raised by itself.
-_LOST_WORK = (
-    rf"{_NODE_LOST}|WorkerCrashed|Object(Lost|Reconstruction|FetchTimedOut)|OwnerDied|ActorDied|RayActorError"
-    r"|ActorUnavailable|The (actor|worker) died unexpectedly|supervisor actor died|connection error code 2"
-)
 _NO_ENVIRONMENT = r"runtime_env setup failed|RuntimeEnvSetupError|failed to set up runtime environment"
-# Libraries raise these in place of the error of a task or actor.
-_WRAPPERS = ("TuneError", "TrainingFailedError", "WorkerGroupError", "ControllerError", "RayTaskError", "")
 # What surrounds a program can raise these as well as the program can.
 _NOT_ONLY_CODE = re.compile(r"OSError|IOError|\w*Timeout\w*|Ray\w+|Rpc\w+|\w*Cancelled\w*|BrokenPipeError|\w+Interrupt")
 _OWN_MISTAKE = (
@@ -62,104 +49,9 @@ _READ_THE_LOG = "Read the driver's log and the timeline."
 _FIND_THE_CRASH = "Find the library in the stack of the crash, and check that it suits the image and the node's CPU."
 
 
-@dataclass(frozen=True)
-class FailedAttempt:
-    """All that is known of it."""
-
-    failure: JobFailure
-    state: JobState | None = None
-    """What Ray last reported of it."""
-    groups: Sequence[Group] = ()
-    """Of its cluster, the head first."""
-    driver_on_head: bool = True
-    inspection: Inspection = field(default_factory=Inspection)
-    submitter_log: str = ""
-    submitter_oom_killed: bool = False
-
-    @cached_property
-    def message(self) -> str:
-        return (self.state.message if self.state and self.state.status == "FAILED" else "") or self.failure.message
-
-    @cached_property
-    def error(self) -> str:
-        return final_error(self.message)
-
-    @property
-    def exit_code(self) -> int | None:
-        exited = _EXIT.search(self.message)
-        return int(exited[1]) if exited else self.state.exit_code if self.state else None
-
-    @property
-    def ended(self) -> datetime:
-        return (self.state.ended_at if self.state else None) or self.failure.at
-
-    @property
-    def never_ran(self) -> bool:
-        """Whether its entrypoint is known not to have started."""
-        status = self.state.status if self.state else self.failure.job_status
-        if status == "FAILED":
-            return mentions(r"runtime_env setup failed|actor (could not be scheduled|failed to start)", self.message)
-        waited = self.failure.reason == "SubmissionFailed" or self.failure.reason.endswith("DeadlineExceeded")
-        return status in ("", "PENDING") and waited and not self.lost_head
-
-    @property
-    def lost_head(self) -> TerminationRecord | None:
-        """A head that restarted before the job began took nothing with it."""
-        began = self.state.started_at if self.state else None
-        ends = (end for end in self.failure.terminations if end.head and (began is None or end.at >= began))
-        return next((end for end in ends if end.was_ready or self.failure.reason == "HeadLost"), None)
-
-    @property
-    def lost_pods(self) -> list[TerminationRecord]:
-        """Those whose end came just before the job's, the head first."""
-        workers = [end for end in self.failure.terminations if not end.head and self._is_recent(end.at)]
-        return [*filter(None, [self.lost_head]), *sorted(workers, key=lambda end: end.reason != "OOMKilled")]
-
-    @cached_property
-    def lost_work(self) -> Reported[FailedTasks] | Reported[DeadActor] | None:
-        """The task or actor that failed last before the job did, if the job's own error may stand for its error."""
-        if exception_type(self.error) not in _WRAPPERS and not mentions(_LOST_WORK, self.error):
-            return None
-        found: list[tuple[datetime, Reported[FailedTasks] | Reported[DeadActor]]] = [
-            *((each.item.failed_at or each.at, each) for each in self.inspection.failed_tasks),
-            *((each.item.died_at or each.at, each) for each in self.inspection.dead_actors),
-        ]
-        # The driver's end takes its tasks and actors along, and those are effects.
-        causes = [
-            (at, each)
-            for at, each in found
-            if self._is_recent(at) and each.item.error and not mentions("its owner has died", each.item.error)
-        ]
-        return max(causes, key=lambda each: each[0])[1] if causes and exception_type(self.error) else None
-
-    @property
-    def workers_last_words(self) -> list[str]:
-        excerpts = (each for each in self.inspection.excerpts if each.item.process == "worker")
-        return [each.item.text for each in excerpts if self._is_recent(each.item.logged_at or each.at)]
-
-    @property
-    def crashed_task(self) -> str:
-        died = (each for each in self.inspection.failed_tasks if each.item.error_type == "WORKER_DIED")
-        return next((each.item.name for each in died if self._is_recent(each.item.failed_at or each.at)), "")
-
-    @property
-    def driver_groups(self) -> Sequence[Group]:
-        return self.groups[:1] if self.driver_on_head else self.groups
-
-    @property
-    def error_groups(self) -> Sequence[Group]:
-        """Where the error may have been raised. The log's tail may be too short to show that a task raised it."""
-        from_the_top = "Traceback (most recent call last)" in self.message
-        remote = mentions(r"RayTaskError|raised in its creation task", self.message)
-        return self.driver_groups if from_the_top and not remote else self.groups
-
-    def _is_recent(self, at: datetime) -> bool:
-        return self.ended - EFFECT_WINDOW <= at <= max(self.ended, self.failure.at)
-
-
 def attribute_failure(attempt: FailedAttempt) -> Cause:
     failure, code = attempt.failure, attempt.exit_code
-    if attempt.lost_head and not (code and 0 < code < 128 and not mentions(_LOST_WORK, attempt.error)):
+    if attempt.lost_head and not (code and 0 < code < 128 and not mentions(LOST_WORK, attempt.error)):
         return _lost_pod(attempt, attempt.lost_head)
     if failure.reason.endswith("DeadlineExceeded"):
         return _deadline(attempt)
@@ -295,7 +187,7 @@ def _by_error(attempt: FailedAttempt, text: str) -> Cause | None:
             f"The memory limit is {memory_limits(attempt.groups)}.",
             MEMORY,
         )
-    if attempt.lost_pods and mentions(_LOST_WORK, error):
+    if attempt.lost_pods and mentions(LOST_WORK, error):
         return _lost_pod(attempt, attempt.lost_pods[0])
     if mentions(r"died with <Signals.SIGKILL|exit status 137", error):
         return _probably_out_of_memory("a process that it started was killed with SIGKILL", groups)
@@ -341,9 +233,9 @@ def _no_environment(attempt: FailedAttempt, text: str) -> Cause:
 
 
 def _lost_process(attempt: FailedAttempt, error: str) -> Cause | None:
-    if not mentions(_LOST_WORK, error):
+    if not mentions(LOST_WORK, error):
         return None
-    if mentions(_NODE_LOST, error):
+    if mentions(NODE_LOST, error):
         remedy = "Read the timeline for why that pod left Ray. Set max_retries and max_restarts to outlive one."
         return Cause("Ray lost a node that held its work", remedy, "platform")
     if mentions(r"OwnerDied|its owner has died", error):
@@ -412,11 +304,11 @@ def _by_exit_code(attempt: FailedAttempt) -> Cause:
     if not code:
         return Cause("nothing that was recorded says why", _READ_THE_LOG)
     exited = f"the entrypoint exited with code {code}"
-    if raised in _WRAPPERS and (crash := _worker_crash(attempt)):
+    if raised in WRAPPERS and (crash := _worker_crash(attempt)):
         return crash
     if not raised and is_exception(attempt.error) and not attempt.lost_work:
         raised = "an exception"
-    if raised in _WRAPPERS or _NOT_ONLY_CODE.fullmatch(raised):
+    if raised in WRAPPERS or _NOT_ONLY_CODE.fullmatch(raised):
         return Cause(f"{exited}, after {raised or own}" if raised or own else exited, _READ_THE_LOG, exact=False)
     remedy = "Read the driver's log, and fix what raised the error."
     return Cause(f"{exited}, after its code raised {raised}", remedy, "user", exact=False)

@@ -4,8 +4,9 @@ from datetime import timedelta
 
 import pytest
 
-from rayledger_core.diagnosis.blame import FailedAttempt, attribute_failure, why_not_submitted
+from rayledger_core.diagnosis.blame import attribute_failure, why_not_submitted
 from rayledger_core.diagnosis.error_families import family_of
+from rayledger_core.diagnosis.failed_attempt import FailedAttempt
 from rayledger_core.diagnosis.pod_settings import groups_of
 from rayledger_core.masking.outlines import outline
 from rayledger_core.ray.model import ClusterSpec
