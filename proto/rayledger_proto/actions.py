@@ -9,6 +9,13 @@ from rayledger_proto.base import Json, Model, Ref, Time
 ServeCause = Literal["new-config", "new-head", "apps-missing", "other-config", "apps-failed", "unconfirmed"]
 
 
+class StoredRevision(Model):
+    """Where a revision of a RayService is kept."""
+
+    number: int
+    secret: str
+
+
 class Recipe(Model):
     """Says how to build an object. The executor runs the builder on the unmasked source, which it reads itself."""
 
@@ -19,6 +26,8 @@ class Recipe(Model):
     """A second object that the builder reads."""
     kept: bool = False
     """Whether to build from the source's last valid spec, because its present one is invalid."""
+    revision: StoredRevision | None = None
+    """If set, the source's cluster config and Serve config are those of this revision."""
     params: Json = {}
     digest: str = ""
     """A digest of the object as built from the masked source. It lets replay detect a changed builder."""

@@ -88,6 +88,10 @@ def kept_spec_secret(cluster_name: str) -> str:
     return f"{cluster_name}-kept-spec"
 
 
+def revision_secret(service_name: str, slot: int) -> str:
+    return f"{service_name}-revision-slot-{slot}"
+
+
 def redis_cleanup_job(cluster_name: str) -> str:
     return _last_63(f"{cluster_name}-redis-cleanup")
 

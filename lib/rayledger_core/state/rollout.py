@@ -15,7 +15,7 @@ from rayledger_core.state.objects import EndpointSlice, RayCluster, RayObject, R
 from rayledger_proto.base import Model
 
 
-class Revision(Model):
+class BuiltFrom(Model):
     """What the service's spec said when it was last applied to a cluster. It is kept in an annotation there.
 
     The cluster's own spec cannot tell, because admission webhooks and the autoscaler change it.

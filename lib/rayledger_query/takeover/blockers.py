@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rayledger_core.planners.adoption import unobserved
 from rayledger_core.ray import labels
 from rayledger_core.state import RayJob, RayObject, RayService, View
-from rayledger_core.state.rollout import Revision, Rollout
+from rayledger_core.state.rollout import BuiltFrom, Rollout
 from rayledger_query.takeover.steps import PlanStep
 
 _ALTERNATIVES = {"RayCronJob": "use a CronJob instead"}
@@ -41,8 +41,8 @@ def _pending_upgrade(service: RayService, rollout: Rollout, upgrades_by_default:
         text = f"an upgrade from {active.name} to {pending} is pending"
         yield PlanStep("blocker", text, "let it finish, or revert it")
         return
-    recorded, strategy = Revision.recorded_on(active), service.spec.upgrade_strategy
-    if (recorded or Revision.of(active)).can_become(Revision.of(service)):
+    recorded, strategy = BuiltFrom.recorded_on(active), service.spec.upgrade_strategy
+    if (recorded or BuiltFrom.of(active)).can_become(BuiltFrom.of(service)):
         return
     if recorded is None and unobserved(service):
         text = f"an edit of spec.rayClusterConfig may not have reached {active.name}; it would roll out or stall"

@@ -3,18 +3,18 @@
 from rayledger_core.builders.metadata import origin_labels
 from rayledger_core.planners import adoption, status_writer
 from rayledger_core.planners.plan_builder import PlanBuilder
-from rayledger_core.planners.service import clusters, serve, status, suspension, traffic
+from rayledger_core.planners.service import clusters, retirement, serve, status, suspension, traffic
 from rayledger_core.planners.service.serve_record import ConfigRef
 from rayledger_core.ray import labels
 from rayledger_core.state import RayCluster, RayService
-from rayledger_core.state.rollout import Revision, Rollout
+from rayledger_core.state.rollout import BuiltFrom, Rollout
 
 
 def reconcile(plan: PlanBuilder[RayService]) -> None:
     service = plan.owner
     rollout = Rollout.of(plan.objects, service)
     if adoption.unobserved(service):
-        plan.hold_observed_generation = any(Revision.recorded_on(each) is None for each in rollout.in_use)
+        plan.hold_observed_generation = any(BuiltFrom.recorded_on(each) is None for each in rollout.in_use)
     if plan.check_paused():
         status.write(plan, rollout)
     elif service.deleted_at:
@@ -48,7 +48,7 @@ def _keep_serving(plan: PlanBuilder[RayService], rollout: Rollout) -> None:
         plan.restore_labels(cluster, origin_labels(service.body))
     traffic.reconcile(plan, rollout, config if target is rollout.pending else None)
     clusters.mark_active(plan, rollout)
-    clusters.retire(plan, rollout)
+    retirement.retire(plan, rollout)
     status.write(plan, rollout, invalid=not valid, timed_out=timed_out)
 
 

@@ -1,14 +1,12 @@
-"""Gives the service a cluster that matches its spec, and retires the others."""
+"""Gives the service a cluster that matches its spec."""
 
-from datetime import timedelta
-
-from rayledger_core.kube.timestamps import format_time, parse_time
+from rayledger_core.kube.timestamps import format_time
 from rayledger_core.planners import adoption
 from rayledger_core.planners.plan_builder import PlanBuilder, annotate
 from rayledger_core.ray import labels
 from rayledger_core.ray.keyed_digests import same_key
-from rayledger_core.state import RayCluster, RayService, Service
-from rayledger_core.state.rollout import Revision, Rollout
+from rayledger_core.state import RayCluster, RayService
+from rayledger_core.state.rollout import BuiltFrom, Rollout
 
 
 def reconcile(plan: PlanBuilder[RayService], rollout: Rollout) -> tuple[Rollout, RayCluster | None]:
@@ -16,12 +14,12 @@ def reconcile(plan: PlanBuilder[RayService], rollout: Rollout) -> tuple[Rollout,
     if not all(same_key(plan.owner.fingerprints, cluster.fingerprints) for cluster in rollout.in_use):
         plan.wait("MaskingKeyChanged", "the service and its cluster were observed under different masking keys")
         return rollout, None
-    revisions = {cluster: Revision.recorded_on(cluster) for cluster in rollout.in_use}
+    revisions = {cluster: BuiltFrom.recorded_on(cluster) for cluster in rollout.in_use}
     if unadopted := [cluster for cluster, revision in revisions.items() if revision is None]:
         for cluster in unadopted:
             _adopt(plan, cluster, rollout)
         return rollout, None
-    desired = Revision.of(plan.owner)
+    desired = BuiltFrom.of(plan.owner)
     for cluster, revision in revisions.items():
         if revision and revision.can_become(desired):
             _update_in_place(plan, cluster, revision, desired)
@@ -43,12 +41,14 @@ def _upgrades_enabled(plan: PlanBuilder[RayService]) -> bool:
     return strategy != "None" if strategy else plan.policy.zero_downtime
 
 
-def _create(plan: PlanBuilder[RayService], desired: Revision, because: str) -> None:
+def _create(plan: PlanBuilder[RayService], desired: BuiltFrom, because: str) -> None:
     params = {"name": f"{plan.owner.name}-{plan.name_suffix('cluster')}", "built_from": desired.model_dump_json()}
     plan.do(plan.build("service-cluster", params).create(lane="cluster", noun="RayCluster", because=because))
 
 
-def _update_in_place(plan: PlanBuilder[RayService], cluster: RayCluster, current: Revision, desired: Revision) -> None:
+def _update_in_place(
+    plan: PlanBuilder[RayService], cluster: RayCluster, current: BuiltFrom, desired: BuiltFrom
+) -> None:
     if current == desired:
         return
     resize = [name for name, replicas in desired.replicas.items() if current.replicas.get(name) != replicas]
@@ -60,7 +60,7 @@ def _update_in_place(plan: PlanBuilder[RayService], cluster: RayCluster, current
 def _adopt(plan: PlanBuilder[RayService], cluster: RayCluster, rollout: Rollout) -> None:
     """Records which revision the cluster stands for. Where the spec differs from that, it is applied like any edit."""
     service = plan.owner
-    actual, desired = Revision.of(cluster), Revision.of(service)
+    actual, desired = BuiltFrom.of(cluster), BuiltFrom.of(service)
     never_created = service.status.reported_pending.cluster_name not in ("", *(each.name for each in rollout.in_use))
     behind = bool(adoption.unobserved(service)) or never_created
     annotations = {}
@@ -110,40 +110,8 @@ def _report_unconfirmed(plan: PlanBuilder[RayService], cluster: RayCluster) -> N
 
 def mark_active(plan: PlanBuilder[RayService], rollout: Rollout) -> None:
     """Someone else may have moved the traffic, even back to a cluster that was retiring."""
-    if (cluster := rollout.active) is None or Revision.recorded_on(cluster) is None:
+    if (cluster := rollout.active) is None or BuiltFrom.recorded_on(cluster) is None:
         return
     if labels.PROMOTED_AT not in cluster.annotations or labels.RETIRE_AT in cluster.annotations:
         annotations = {labels.PROMOTED_AT: format_time(plan.now), labels.RETIRE_AT: None}
         plan.do(annotate(cluster, annotations, lane=f"active/{cluster.name}", because="it has the traffic"))
-
-
-def retire(plan: PlanBuilder[RayService], rollout: Rollout) -> None:
-    """The deadline is kept on the cluster, so a restart neither resets nor shortens it."""
-    service = plan.owner
-    selected_by = {each.selected_cluster: each for each in plan.objects.children(service, Service)}
-    for cluster in rollout.retiring:
-        lane, deadline = f"retire/{cluster.name}", parse_time(cluster.annotations.get(labels.RETIRE_AT))
-        if cluster.name not in selected_by and not _may_have_served(service, cluster, rollout):
-            plan.delete([cluster], lane=lane, noun="RayCluster", because="it is no longer wanted, and has never served")
-        elif deadline is None:
-            # Rounded up, since the annotation holds whole seconds.
-            delay = timedelta(seconds=max(0, service.spec.deletion_delay_seconds) + 1)
-            annotations = {labels.RETIRE_AT: format_time(plan.now + delay)}
-            plan.do(annotate(cluster, annotations, lane=lane, because="another cluster has taken its place"))
-        elif not plan.is_due(deadline):
-            continue
-        elif cluster.name in selected_by:
-            plan.wait("RetirementHeld", f"{cluster.name} is kept while {selected_by[cluster.name].ref} selects it")
-        elif rollout.active and not rollout.ready_endpoints:
-            plan.wait("RetirementHeld", f"{cluster.name} is kept until {rollout.active.name} has an endpoint")
-        else:
-            because = "it was replaced, and its deletion delay has run"
-            plan.delete([cluster], lane=lane, noun="RayCluster", because=because)
-
-
-def _may_have_served(service: RayService, cluster: RayCluster, rollout: Rollout) -> bool:
-    """The traffic may have come and gone while we were away. One that was given up is newer than the active one."""
-    marked = labels.PROMOTED_AT in cluster.annotations or labels.RETIRE_AT in cluster.annotations
-    reported = service.status.reported_active.cluster_name == cluster.name
-    superseded = rollout.active is not None and cluster.created < rollout.active.created
-    return marked or reported or superseded or labels.BUILT_FROM not in cluster.annotations

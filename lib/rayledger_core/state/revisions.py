@@ -1,0 +1,142 @@
+"""A RayService's revisions, and what its annotations ask of the latest one.
+
+The record is an annotation of the RayService. `kubectl replace` drops annotations, so the active cluster has a copy.
+"""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from typing import Literal, Self
+
+from pydantic import ValidationError
+
+from rayledger_core.ray import labels
+from rayledger_core.state.cache import Cache
+from rayledger_core.state.objects import KubeObject, RayCluster, RayService
+from rayledger_core.state.release_failures import Baseline, Failure, RequestCounts
+from rayledger_core.state.rollout import BuiltFrom
+from rayledger_proto.base import Model, Time
+
+ROLLBACK_WINDOW = timedelta(minutes=5)
+"""How long a revision can still fail once it has all the traffic."""
+GOOD_KEPT = 10
+OTHERS_KEPT = 4
+ROLLED_BACK = "RolledBack"
+"""The reason of the `Stalled` condition while the spec names a revision that failed."""
+
+Phase = Literal["Progressing", "Analyzing", "Complete", "RollingBack", "RolledBack", "Failed", "Superseded"]
+
+
+class Revision(Model):
+    """One release of a cluster spec and a Serve config."""
+
+    number: int
+    generation: int
+    """That of the RayService when the release began."""
+    cluster: BuiltFrom
+    config_id: str
+    apps: tuple[str, ...]
+    strategy: str = ""
+    slot: int
+    """Names the Secret that holds its whole spec."""
+    stored: int = 0
+    """The generation of the spec in that Secret, or 0 while it is not there."""
+    changed: tuple[str, ...] = ()
+    """Some of the paths in the spec that differ from the revision before."""
+    manager: str = ""
+    """The field manager that made the edit, if it was seen."""
+    change_cause: str = ""
+    retry_of: int | None = None
+    rollback_to: int | None = None
+    """The revision that serves if this one fails. None if no good one differs in its pods or its Serve config."""
+    baseline: Baseline = Baseline()
+    started_at: Time
+    serving_at: Time | None = None
+    """When it first ran all its apps and had all the traffic."""
+    passed_at: Time | None = None
+    failure: Failure | None = None
+    restored_at: Time | None = None
+    """When `rollback_to` served again."""
+    ended_at: Time | None = None
+    """When the next revision began."""
+    requests: RequestCounts | None = None
+    """Its requests until it passed or failed, or in up to a day before it ended."""
+
+    @property
+    def good(self) -> bool:
+        """Whether it served, nothing was seen against it, and it can be brought back."""
+        return self.serving_at is not None and self.failure is None and self.stored > 0
+
+    @property
+    def phase(self) -> Phase:
+        if self.failure:
+            return "RolledBack" if self.restored_at else "Failed" if self.ended_at else "RollingBack"
+        if self.passed_at or (self.ended_at and self.serving_at):
+            return "Complete"
+        return "Superseded" if self.ended_at else "Analyzing" if self.serving_at else "Progressing"
+
+    def may_fail(self, now: datetime) -> bool:
+        """Whether it can still be rolled back, by itself or by an abort."""
+        in_window = self.serving_at is None or now < self.serving_at + ROLLBACK_WINDOW
+        return self.rollback_to is not None and self.failure is None and self.ended_at is None and in_window
+
+    def runs_like(self, other: "Revision") -> bool:
+        """Whether they have the same Serve config, and the same pods in the groups that the other has."""
+        return self.config_id == other.config_id and other.cluster.can_become(self.cluster)
+
+
+class Revisions(Model):
+    uid: str = ""
+    """The RayService's. A manifest that was copied from another object brings a record that is not its own."""
+    sequence: int = 0
+    """Rises with each change, so that the newest copy is known."""
+    items: tuple[Revision, ...] = ()
+    """Oldest first."""
+
+    @classmethod
+    def of(cls, objects: Cache, service: RayService) -> Self:
+        return cls.among(service.uid, [service, *objects.children(service, RayCluster)])
+
+    @classmethod
+    def among(cls, uid: str, holders: Iterable[KubeObject]) -> Self:
+        own = (record for record in map(cls.on, holders) if record.uid == uid)
+        return max(own, key=lambda record: record.sequence, default=cls(uid=uid))
+
+    @classmethod
+    def on(cls, obj: KubeObject) -> Self:
+        try:
+            return cls.model_validate_json(obj.annotations.get(labels.REVISIONS, "{}"))
+        except ValidationError:
+            return cls()
+
+    @property
+    def latest(self) -> Revision | None:
+        return self.items[-1] if self.items else None
+
+    def numbered(self, number: int | None) -> Revision | None:
+        return next((each for each in self.items if each.number == number), None)
+
+    def with_revision(self, revision: Revision) -> Self:
+        """With that one added, or in the place of the one that has its number."""
+        items = {each.number: each for each in (*self.items, revision)}
+        return self.model_copy(update={"items": tuple(items.values())})
+
+    def annotation(self) -> dict[str, str]:
+        return {labels.REVISIONS: self.model_dump_json(exclude_defaults=True)}
+
+
+def rolls_back_by_itself(service: KubeObject) -> bool:
+    return service.annotations.get(labels.AUTO_ROLLBACK) != "false"
+
+
+def is_paused(service: KubeObject) -> bool:
+    return service.annotations.get(labels.ROLLOUT_PAUSED) == "true"
+
+
+def is_asked(service: KubeObject, annotation: str, revision: Revision) -> bool:
+    """Whether `labels.ABORT`, `RETRY` or `PROMOTE` names that revision. A request for one never affects the next."""
+    return service.annotations.get(annotation) == str(revision.number)
+
+
+def is_promoted_past(service: KubeObject, revision: Revision, percent: int) -> bool:
+    """Whether someone has asked not to wait at the step that has this share of the traffic."""
+    return service.annotations.get(labels.PROMOTE) in (str(revision.number), f"{revision.number}:{percent}")
