@@ -123,6 +123,12 @@ class SubmitServeConfig(RayAction):
     attempt: int
     cause: ServeCause
     """Why the config is sent. The prober first checks with Ray that this is still true."""
+    target_capacity: int | None = None
+    """If set, it takes the place of the config's own."""
+    shutdown_seconds: int | None = None
+    """If set, the running deployments get at least this long to finish their requests when a replica stops."""
+    resizable: bool = False
+    """Whether apps that are new to this head must be ready to take `shutdown_seconds` later, with no restart."""
 
 
 class SubmitJob(RayAction):

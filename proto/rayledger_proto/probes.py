@@ -17,6 +17,8 @@ class ServeDeployment(Model):
     """The pod addresses that hold running replicas."""
     resources: dict[str, float] = {}
     """What one replica asks Ray for."""
+    shutdown_seconds: float | None = None
+    """How long a replica that is stopped may take to finish its requests."""
 
 
 class ServeApp(Model):
@@ -36,6 +38,8 @@ class ServeState(Model):
     """The applications deployed from a config, not by `serve.run`."""
     proxies: dict[str, str] = {}
     """Status by pod address."""
+    target_capacity: float | None = None
+    """The percentage by which Ray scales every deployment, if one is set."""
 
 
 class RayNode(Model):

@@ -43,6 +43,7 @@ def read_serve(details: Json, masker: Masker) -> ServeState:
     return ServeState(
         apps={name[:MAX_NAME_LENGTH]: _app(app, masker, limit) for name, app in apps.items()},
         proxies={ip: status for ip, status in proxies[:MAX_ADDRESSES] if ip},
+        target_capacity=number(details, "target_capacity"),
     )
 
 
@@ -79,6 +80,7 @@ def _deployment(deployment: Any, masker: Masker, limit: int) -> ServeDeployment:
         running_replicas=len(running),
         replica_ips=tuple(sorted({identifier(replica, "node_ip") for replica in running} - {""})[:MAX_ADDRESSES]),
         resources=_replica_resources(nested.mapping(config, "ray_actor_options")),
+        shutdown_seconds=number(config, "graceful_shutdown_timeout_s"),
     )
 
 

@@ -11,6 +11,7 @@ from rayledger_prober.action_queue import HEAD_CHANGED, ActionResult, QueuedActi
 from rayledger_prober.dashboard import DashboardClient, HeadReplaced
 from rayledger_prober.parsing import json_object
 from rayledger_prober.preconditions import reason_not_to_send
+from rayledger_prober.resizing import resized
 from rayledger_prober.transport import NoAnswer
 from rayledger_proto.actions import SubmitServeConfig
 from rayledger_proto.base import Json
@@ -32,7 +33,7 @@ async def submit(head: DashboardClient, queued: QueuedAction) -> None:
     try:
         _abort_if(queued.reason_to_drop(head.context.view))
         action, config = await _read_kubernetes(head, queued.action)
-        await _read_ray(head, action, config)
+        config = await _read_ray(head, action, config)
         _abort_if(queued.reason_to_drop(head.context.view))
     except NotSent as refusal:
         queued.result = refusal.result
@@ -91,14 +92,17 @@ def _config_in(secret: Json | None, name: str, action: SubmitServeConfig) -> Jso
     raise NotSent(ActionResult("failed", f"nothing was sent: the Secret {name} {problem}"))
 
 
-async def _read_ray(head: DashboardClient, action: SubmitServeConfig, config: Json) -> None:
+async def _read_ray(head: DashboardClient, action: SubmitServeConfig, config: Json) -> Json:
+    """Returns the config as it is to be sent."""
     reading = await head.read()
     if reading.probe.incarnation not in ("", action.incarnation):
         raise NotSent(HEAD_CHANGED)
     if reading.probe.serve is None:
         why = reading.probe.message
         raise NotSent(ActionResult("failed", f"nothing was sent, since Serve's state is unknown: {why}"))
+    config = resized(config, action, reading.details, reading.probe.ray_version)
     _abort_if(reason_not_to_send(action, config, reading.details))
+    return config
 
 
 async def _send(head: DashboardClient, config: Json) -> ActionResult:

@@ -86,6 +86,8 @@ def is_bookkeeping(action: Action) -> bool:
 def describe_action(action: Action) -> str:
     """A phrase that completes "Decided to"."""
     match action:
+        case SubmitServeConfig(target_capacity=int(percent)):
+            return f"send the Serve config to {action.cluster}, at {percent}% of its capacity"
         case SubmitServeConfig():
             verb = "send" if action.cause == "new-config" else "resend"
             return f"{verb} the Serve config to {action.cluster}"
