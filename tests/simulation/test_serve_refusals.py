@@ -27,7 +27,7 @@ def errors(monkeypatch):
 
 def running(world):
     ray = world.kubelet.ray_in(head(world))
-    return {name for name, app in ray.apps.items() if app.status(ray.now) == "RUNNING"}
+    return {name for name, app in ray.apps.items() if app.status() == "RUNNING"}
 
 
 def stalled(world):

@@ -11,6 +11,7 @@ from tests.simulation.invariants import Invariants
 from tests.simulation.loop import Loop
 from tests.simulation.model.api_server import ApiServer
 from tests.simulation.model.controllers import Controllers
+from tests.simulation.model.gateway import GatewayController
 from tests.simulation.model.jetstream import DUPLICATE_WINDOW, JetStream
 from tests.simulation.model.kubelet import Kubelet
 from tests.simulation.model.namespaces import Namespaces
@@ -31,6 +32,7 @@ class World:
         self.signals, self.api = Signals(self.loop), ApiServer(self.loop)
         self.invariants, self.nats, self.kubelet = Invariants(self), JetStream(self), Kubelet(self)
         Controllers(self)
+        self.gateway = GatewayController(self)
         self.namespaces = Namespaces(self, named)
         self.stray_400s = 0
         """How many of the next valid configs Serve refuses."""

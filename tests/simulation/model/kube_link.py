@@ -9,6 +9,7 @@ import orjson
 
 from rayledger_core.ray.kinds import KINDS
 from rayledger_runtime.kube import ApiError, Kube, Reply, Unreachable
+from tests.simulation.model.api_server import holds, label, uid_of
 
 KIND_BY_PLURAL = {resource.plural: kind for kind, resource in KINDS.items()}
 PATH = re.compile(r".*?/v1/(?:namespaces/([^/]+)/)?([^/]+)/?([^/]*)")
@@ -147,8 +148,13 @@ class KubeLink(Kube):
         ray = world.kubelet.ray_in(self._api.get("Pod", name))
 
         def serve():
-            if ray is None or ray is not world.kubelet.ray_in(self._api.get("Pod", name)):
+            pod = self._api.get("Pod", name)
+            if route == "/metrics" and pod and label(pod, "node-type") == "worker" and holds(pod, "Ready"):
+                return Reply(200, b"")
+            if ray is None or ray is not world.kubelet.ray_in(pod):
                 return refusal(503, "error trying to reach service: " + ("EOF" if ray else "dial tcp: refused"))
+            if route == "/metrics":
+                return Reply(200, world.kubelet.proxy_in(uid_of(pod)).metrics())
             if port != "8265":
                 return Reply(200 if ray.apps else 503, b"")
             if method != "GET":

@@ -11,6 +11,7 @@ from rayledger_core.builders.submitter_script import LOST, RESULT_PREFIX
 from rayledger_core.kube import nested
 from rayledger_core.kube.timestamps import format_time
 from tests.simulation.model.api_server import label, leaving, owner_of, uid_of
+from tests.simulation.model.proxy import Proxy
 from tests.simulation.model.ray import Ray
 
 NODE = "node"
@@ -23,6 +24,7 @@ class Sandbox:
     """Their statuses, by name."""
     ray: Ray | None = None
     """Set while a head's dashboard answers."""
+    proxy: Proxy | None = None
     phase: str = "Pending"
     reason: str | None = None
 
@@ -43,6 +45,13 @@ class Kubelet:
     def ray_in(self, pod):
         sandbox = self._sandboxes.get(uid_of(pod)) if pod else None
         return sandbox and sandbox.ray
+
+    def proxy_in(self, pod_uid):
+        sandbox = self._sandboxes.get(pod_uid)
+        return sandbox and sandbox.proxy
+
+    def proxies(self):
+        return [each.proxy for each in self._sandboxes.values() if each.proxy]
 
     def running(self):
         return [each.pod for each in self._sandboxes.values() if each.containers and "running" in each.main["state"]]
@@ -122,17 +131,22 @@ class Kubelet:
         if "running" not in sandbox.main["state"] or sandbox.main["restartCount"] != restarts:
             return
         main = pod["spec"]["containers"][0]
-        ray = Ray(self._world, f"session_{uid_of(pod)}_{restarts}", main["image"].partition(":")[2])
+        version, fault = main["image"].partition(":")[2], nested.at(nested.env(main), "BROKEN", "value")
+        ray = Ray(self._world, f"session_{uid_of(pod)}_{restarts}", version, label(pod, "cluster"), fault)
         tolerant = "RAY_REDIS_ADDRESS" in nested.env(main)
         sandbox.ray = self._redis.setdefault(owner_of(pod), ray) if tolerant else ray
+        sandbox.proxy = Proxy(sandbox.ray)
         for container in sandbox.containers.values():
             container["ready"] = "running" in container["state"]
         self._after(0, 1, self._report, sandbox)
 
     def _stop_ray(self, sandbox):
+        for proxy in self.proxies() if label(sandbox.pod, "node-type") == "worker" else ():
+            proxy.ray.lose_worker(sandbox.pod)
         if sandbox.ray:
             sandbox.ray.lose_head()
-            sandbox.ray = None
+            sandbox.proxy.die()
+            sandbox.ray = sandbox.proxy = None
 
     def _end(self, sandbox, container, code, reason, message=""):
         if "running" not in container["state"]:

@@ -1,42 +1,13 @@
 """A stand-in for a Ray head: its dashboard's API, Serve's controller and the job manager.
 
-An app named `broken` fails to import, and one named `slow` takes 40 s. A config with an app named `refused` gets 400.
-A job's entrypoint is `sleep SECONDS; exit CODE`.
+A config with an app named `refused` gets 400. A job's entrypoint is `sleep SECONDS; exit CODE`.
 """
 
 import re
 from dataclasses import dataclass, field
 
-from tests.simulation.loop import START
-
-EPOCH = START.timestamp()
-
-
-@dataclass
-class App:
-    config: dict
-    sent_at: float
-    built_at: float
-    running_at: float
-
-    def status(self, now):
-        if now >= self.built_at and self.config["name"] == "broken":
-            return "DEPLOY_FAILED"
-        return "RUNNING" if now >= self.running_at else "DEPLOYING"
-
-    def details(self, now):
-        status, deployments = self.status(now), {}
-        if now >= self.built_at and status != "DEPLOY_FAILED":
-            health, state = ("HEALTHY", "RUNNING") if status == "RUNNING" else ("UPDATING", "STARTING")
-            deployments["reply"] = {"status": health, "target_num_replicas": 1, "replicas": [{"state": state}]}
-        return {
-            "status": status,
-            "message": "ModuleNotFoundError: No module named 'app_broken'" if status == "DEPLOY_FAILED" else "",
-            "source": "declarative",
-            "last_deployed_time_s": EPOCH + self.sent_at,
-            "deployed_app_config": self.config,
-            "deployments": deployments,
-        }
+from tests.simulation.model.api_server import holds, label, leaving, uid_of
+from tests.simulation.model.serve_app import EPOCH, App
 
 
 @dataclass
@@ -66,9 +37,14 @@ class Ray:
     world: object
     session: str
     version: str
+    cluster: str = ""
+    fault: str | None = None
+    """That of every app, as if it were in the image."""
     config: dict = field(default_factory=dict)
     apps: dict = field(default_factory=dict)
     jobs: dict = field(default_factory=dict)
+    stopping: list = field(default_factory=list)
+    """The replicas that Serve has told to stop."""
 
     @property
     def now(self):
@@ -83,8 +59,41 @@ class Ray:
         return self.version == "2.61.0"
 
     @property
+    def capacity(self):
+        return self.config.get("target_capacity")
+
+    @property
     def serving(self):
-        return any(app.status(self.now) == "RUNNING" for app in self.apps.values())
+        return any(app.status() == "RUNNING" for app in self.apps.values())
+
+    @property
+    def is_up(self):
+        return any(proxy.ray is self for proxy in self.world.kubelet.proxies())
+
+    @property
+    def workers(self):
+        pods = (pod for pod in self.world.api.all("Pod") if label(pod, "cluster") == self.cluster and not leaving(pod))
+        return [pod for pod in pods if label(pod, "node-type") == "worker" and holds(pod, "Ready")]
+
+    @property
+    def still_stopping(self):
+        """A replica ends with its last request."""
+        if self.stopping:
+            used = {request.replica for proxy in self.world.kubelet.proxies() for request in proxy.open}
+            self.stopping = [each for each in self.stopping if each in used]
+        return self.stopping
+
+    @property
+    def busy_workers(self):
+        replicas = (*self.still_stopping, *(each for app in self.apps.values() for each in app.replicas))
+        return {uid_of(each.worker) for each in replicas if each.worker}
+
+    def lose_worker(self, pod):
+        for replica in self.still_stopping:
+            if replica.worker and uid_of(replica.worker) == uid_of(pod):
+                replica.killed_at = self.now
+        for app in self.apps.values():
+            app.lose_worker(pod)
 
     def answer(self, method, path, body):
         """The status and the JSON of the reply."""
@@ -92,9 +101,9 @@ class Ray:
             case "GET", ["version"]:
                 return 200, {"ray_version": self.version, "session_name": self.session_name}
             case "GET", ["serve", "applications"]:
-                apps = {name: app.details(self.now) for name, app in self.apps.items()}
+                apps = {name: app.details() for name, app in self.apps.items()}
                 echo = self.config.get("config_id") if self.echoes else None
-                return 200, {"applications": apps, "applied_config_id": echo}
+                return 200, {"applications": apps, "applied_config_id": echo, "target_capacity": self.capacity}
             case "PUT", ["serve", "applications"]:
                 return self.deploy(body)
             case "POST", ["jobs"]:
@@ -115,14 +124,12 @@ class Ray:
             self.world.note("Serve answers a valid config with 400")
             return 400, "ray.exceptions.RaySystemError: System error: the write to the GCS failed"
         self.world.invariants.config_arrives(self, config)
-        before, self.config, self.apps = self.apps, config, {}
-        for name, app in wanted.items():
-            old = before.get(name)
-            if old and old.config == app and old.built_at <= self.now and old.status(self.now) != "DEPLOY_FAILED":
-                self.apps[name] = App(app, self.now, old.built_at, old.running_at)
-            else:
-                built_at = self.now + (40 if name == "slow" else self.world.random.uniform(1, 6))
-                self.apps[name] = App(app, self.now, built_at, built_at + self.world.random.choice((0, 2)))
+        before, self.config = self.apps, config
+        self.apps = {name: before.pop(name, None) or App(self, name) for name in wanted}
+        for app in before.values():
+            app.delete()
+        for name, app in self.apps.items():
+            app.apply(wanted[name])
         return 200, ""
 
     def submit(self, request):

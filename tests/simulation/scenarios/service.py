@@ -57,7 +57,7 @@ class ServiceScenario(Scenario):
         yield from self.cluster_lacks(cluster, cluster["spec"])
         for head in self.world.invariants.heads_of(uid_of(cluster)):
             ray = self.world.kubelet.ray_in(head)
-            running = [app.config for app in ray.apps.values() if app.status(ray.now) == "RUNNING"] if ray else []
+            running = [app.config for app in ray.apps.values() if app.status() == "RUNNING"] if ray else []
             if running != json.loads(spec["serveConfigV2"])["applications"]:
                 yield f"Ray runs {[app['name'] for app in running]}"
         for name in ("ray-serve-svc", "ray-head-svc"):
