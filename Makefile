@@ -25,7 +25,7 @@ unit: venv
 	$(BIN)/pytest --ignore tests/cluster -n 2 --dist worksteal $(SELECT) $(ARGS)
 
 cluster-test: venv
-	@for program in postgres helm monitoring; do dev/install $$program >/dev/null || exit; done
+	@for program in postgres helm monitoring traefik; do dev/install $$program >/dev/null || exit; done
 	@for image in $(IMAGES); do dev/cluster build $$image || exit; done
 	dev/cluster with dev/cluster exec $(BIN)/pytest tests/cluster -n 2 --maxschedchunk 1 --durations 10 $(SELECT) $(ARGS)
 

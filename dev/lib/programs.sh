@@ -6,6 +6,7 @@ NATS_CURRENT=$CACHE/nats-server-2.15.1
 MONITORING=$CACHE/monitoring-debs
 POSTGRES=$CACHE/postgresql-18
 HELM=$CACHE/helm-4
+TRAEFIK=$CACHE/traefik-3.7
 KUBERNETES=$CACHE/kubernetes-1.34
 NODE_DEBS=$CACHE/node-debs
 
@@ -102,6 +103,8 @@ unpack_monitoring() { # Debian 13 moved promtool into a package of its own.
 install_postgres() { cached "${POSTGRES##*/}" unpack_conda postgresql=18; }
 
 install_helm() { cached "${HELM##*/}" unpack_conda kubernetes-helm=4; }
+
+install_traefik() { cached "${TRAEFIK##*/}" unpack_conda traefik=3.7; }
 
 install_kubernetes() {
   cached "${KUBERNETES##*/}" unpack_conda kubernetes-server=1.34 kubernetes-client=1.34 etcd coredns cni-plugins runc

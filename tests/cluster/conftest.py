@@ -10,6 +10,7 @@ from tests.support.kube import Kube
 from tests.support.manifests import RAY_VERSION
 from tests.support.namespaces import create_namespace, describe, remove_namespaces
 from tests.support.rayledger import Rayledger, SplitRayledger
+from tests.support.traefik import Traefik
 from tests.support.turns import turn
 from tests.support.waiting import eventually
 
@@ -110,6 +111,12 @@ def supervise(crds, kube, evidence):
     yield start
     for process in started:
         process.kill()
+
+
+@pytest.fixture
+def traefik(supervise, kube, tmp_path):
+    """Starts Traefik for the test's namespace, and for any others that are named. Call it before starting an operator."""
+    return lambda *others: supervise(Traefik(tmp_path, kube.namespace, *others))
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ KINDS = {
     "coordination.k8s.io/v1": "lease",
     "discovery.k8s.io/v1": "endpointslice",
     "flowcontrol.apiserver.k8s.io/v1": "flowschema",
+    "gateway.networking.k8s.io/v1": "gateway httproute",
     "networking.k8s.io/v1": "ingress networkpolicy",
     "policy/v1": "poddisruptionbudget",
     "ray.io/v1": "raycluster rayjob rayservice",

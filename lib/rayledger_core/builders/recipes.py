@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import orjson
 
-from rayledger_core.builders import children, cleanup, clusters, metadata, pods, services, submitter
+from rayledger_core.builders import children, cleanup, clusters, gateway, metadata, pods, services, submitter
 from rayledger_core.kube import nested
 from rayledger_core.ray import labels, names, serve_config
 from rayledger_proto.actions import PodSlot
@@ -118,6 +118,9 @@ _BUILDERS: dict[str, Callable[[BuildInputs], Json]] = {
     "submitter": _submitter,
     "without-workers": _without_workers,
     "serve-config": _serve_config,
+    "cluster-serve-service": lambda inputs: services.cluster_serve_service(inputs.using),
+    "gateway": lambda inputs: gateway.gateway(inputs.source),
+    "http-route": lambda inputs: gateway.http_route(inputs.source, **inputs.params),
     "head-service": lambda inputs: services.service_head_service(inputs.source, inputs.using, inputs.policy),
     "serve-service": lambda inputs: services.service_serve_service(inputs.source, inputs.using, inputs.policy),
 }

@@ -35,6 +35,24 @@ def service_serve_service(service: Json, cluster: Json, policy: Policy) -> Json:
     return _serve_service(service, cluster, {labels.CLUSTER: names.of(cluster), labels.SERVE: "true"})
 
 
+def cluster_serve_service(cluster: Json) -> Json:
+    """What a RayService's route sends one cluster's share to. The cluster owns it, so it lasts as long."""
+    selector = {labels.CLUSTER: names.of(cluster)}
+    if RayManifest(cluster).serve_service_enabled:
+        # The cluster keeps a Service of that name itself, and two versions would overwrite each other.
+        return _serve_service(cluster, cluster, selector)
+    service = _serve_service(cluster, cluster, selector | {labels.SERVE: "true"})
+    service["metadata"]["labels"][labels.ORIGIN_KIND] = "RayService"
+    return service
+
+
+def serve_port(service: Json) -> int:
+    """The port of a serve Service that takes HTTP."""
+    ports = nested.sequence(service, "spec", "ports")
+    named = [port for port in ports if port.get("name") == "serve"]
+    return next((nested.integer(port, "port") for port in (*named, *ports)), SERVE_PORT)
+
+
 def dashboard_port(cluster: Json) -> int:
     head = ClusterSpec.at(cluster, "spec").head
     return head.named_port("dashboard", head.port_param("dashboard-port", DASHBOARD_PORT))

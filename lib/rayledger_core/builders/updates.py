@@ -1,5 +1,6 @@
 """Whether a live object needs an update, and how to make one without undoing what others have written."""
 
+from rayledger_core.builders import gateway
 from rayledger_core.kube import nested
 from rayledger_core.ray import labels
 from rayledger_core.ray.model import ClusterSpec
@@ -12,15 +13,19 @@ _DEFAULTED = ("ingressClassName",)
 # An extra entry in one of these changes its meaning, so they are compared exactly.
 _EXACT = ("selector", "tls")
 _REMOVED_UNLESS_BUILT = (*labels.PASSED_TO_CLUSTERS, labels.SPEC_HASH, labels.NUM_WORKER_GROUPS)
+_MERGED = {"Gateway": gateway.updated_gateway_spec, "HTTPRoute": gateway.updated_route_spec}
+"""The kinds whose specs are shared with users."""
 
 
 def up_to_date(live: Json, built: Json) -> bool:
     spec, live_spec = built["spec"], nested.mapping(live, "spec")
-    return (
-        all(_is_subset(built["metadata"].get(field, {}), live["metadata"].get(field, {})) for field in _STRING_MAPS)
-        and all(_is_subset(value, live_spec.get(key)) for key, value in spec.items() if key not in _SERVER_ASSIGNED)
-        and all(spec.get(key) == live_spec.get(key) for key in _EXACT)
-    )
+    if not all(_is_subset(built["metadata"].get(field, {}), live["metadata"].get(field, {})) for field in _STRING_MAPS):
+        return False
+    if merge := _MERGED.get(built["kind"]):
+        return merge(live, built) == live_spec
+    return all(
+        _is_subset(value, live_spec.get(key)) for key, value in spec.items() if key not in _SERVER_ASSIGNED
+    ) and all(spec.get(key) == live_spec.get(key) for key in _EXACT)
 
 
 def must_be_recreated(live: Json, built: Json) -> bool:
@@ -53,6 +58,8 @@ def applied(live: Json, built: Json, params: Json) -> Json:
         result["data"] = {key: value for key, value in live.get("data", {}).items() if key in params.get("keep", ())}
     elif built["kind"] == "RayCluster":
         result["spec"] = _cluster_spec(live["spec"], built["spec"], params.get("resize", ()))
+    elif merge := _MERGED.get(built["kind"]):
+        result["spec"] = merge(live, built)
     else:
         result["spec"] = (
             nested.only(live["spec"], *_DEFAULTED) | built["spec"] | nested.only(live["spec"], *_SERVER_ASSIGNED)

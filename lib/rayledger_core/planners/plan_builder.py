@@ -126,7 +126,8 @@ class PlanBuilder(Generic[Owner_co]):
             self.stall("MissingRight", f"cannot keep {ref}: {why}")
             return None
         live = self.objects.named(ref.kind, ref.namespace, ref.name)
-        if live is None or self.objects.parent(live) is not self.owner:
+        owner = self.objects.get(desired.body["metadata"]["ownerReferences"][0]["uid"]) or self.owner
+        if live is None or self.objects.parent(live) is not owner:
             return desired.create(lane=lane, noun=ref.kind, because=f"{ref} does not exist")
         if updates.must_be_recreated(live.body, desired.body):
             because = "a headless Service cannot change its type"

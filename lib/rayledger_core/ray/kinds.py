@@ -19,6 +19,8 @@ class Kind:
     """Whether the watcher records it, so that it is in the cache and in the ledger."""
     required: bool = False
     """Whether rayledger refuses to start without its rights. Otherwise it reports what it cannot see or do."""
+    add_on: bool = False
+    """Whether most clusters lack it. Its absence, or that of its rights, is reported only on objects that need it."""
     manage_verbs: tuple[str, ...] = ()
     """What the reconciler does with it in `manage` mode."""
 
@@ -64,6 +66,7 @@ class ChildKind(Kind):
 _MANAGE = ("get", "create", "update", "delete")
 _MANAGE_PODS = ("get", "list", "create", "patch", "delete")
 _CREATE_ONCE = ("get", "create")
+_GATEWAY_API = "gateway.networking.k8s.io/v1"
 _TABLE = (
     RayKind(
         "RayCluster",
@@ -107,6 +110,8 @@ _TABLE = (
     ChildKind("Job", "batch/v1", "jobs", manage_verbs=("get", "create", "delete")),
     ChildKind("Ingress", "networking.k8s.io/v1", "ingresses", short_names=("ing",), manage_verbs=_MANAGE),
     ChildKind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", short_names=("pdb",), manage_verbs=_MANAGE),
+    ChildKind("Gateway", _GATEWAY_API, "gateways", short_names=("gtw",), add_on=True, manage_verbs=_MANAGE),
+    ChildKind("HTTPRoute", _GATEWAY_API, "httproutes", add_on=True, manage_verbs=_MANAGE),
     ChildKind("Secret", "v1", "secrets", watched=False, required=True, manage_verbs=("get", "create", "update")),
     ChildKind("ServiceAccount", "v1", "serviceaccounts", watched=False, manage_verbs=_CREATE_ONCE),
     ChildKind("Role", "rbac.authorization.k8s.io/v1", "roles", watched=False, manage_verbs=_CREATE_ONCE),

@@ -73,6 +73,7 @@ DRAIN_DEADLINE = "rayledger.io/drain-deadline"
 GATEWAY = "rayledger.io/gateway"
 CAPACITY = "rayledger.io/capacity"
 TRAFFIC = "rayledger.io/traffic"
+ATTACHMENT = "rayledger.io/attachment"
 PASSED_TO_CLUSTERS = (DISRUPTION_BUDGET, ROLLING_UPDATE)
 """Our annotations that a RayService or a RayJob copies to its RayCluster. It keeps the others to itself."""
 

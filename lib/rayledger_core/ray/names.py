@@ -1,6 +1,7 @@
 """The names of the objects we create. Where KubeRay has one, ours is the same, so either can adopt the other's."""
 
 import hashlib
+import re
 
 from rayledger_core.kube import nested
 from rayledger_proto.base import Json
@@ -51,6 +52,24 @@ def head_host(cluster: Json, cluster_domain: str) -> str:
 def serve_service(owner: Json) -> str:
     """The serve Service of a RayService or a RayCluster."""
     return nested.string(owner, "spec", "serveService", "metadata", "name") or f"{of(owner)}-serve-svc"
+
+
+def cluster_serve_service(cluster_name: str) -> str:
+    """The Service through which a route reaches one cluster of a RayService."""
+    return f"{cluster_name}-serve-svc"
+
+
+def is_cluster_serve_service(name: str, service_name: str) -> bool:
+    """Whether it is named as that of a cluster of this RayService, which may be gone."""
+    return re.fullmatch(f"{re.escape(service_name)}-(raycluster-)?[{_ALPHABET}]{{5}}-serve-svc", name) is not None
+
+
+def gateway(service_name: str) -> str:
+    return f"{service_name}-gateway"
+
+
+def http_route(service_name: str) -> str:
+    return f"{service_name}-httproute"
 
 
 def headless_service(cluster_name: str) -> str:

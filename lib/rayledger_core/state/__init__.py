@@ -4,6 +4,8 @@ from rayledger_core.state.current import HeadProbe
 from rayledger_core.state.objects import (
     Container,
     EndpointSlice,
+    Gateway,
+    HTTPRoute,
     KubeObject,
     Pod,
     RayCluster,
@@ -18,6 +20,8 @@ from rayledger_core.state.view import View
 __all__ = [
     "Container",
     "EndpointSlice",
+    "Gateway",
+    "HTTPRoute",
     "HeadProbe",
     "KubeObject",
     "Pod",

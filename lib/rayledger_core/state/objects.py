@@ -1,5 +1,6 @@
 """Kubernetes objects as the cache holds them. Each instance is one version of an object, and never changes."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -12,6 +13,7 @@ from rayledger_core.kube.nested import TypedJson, field
 from rayledger_core.kube.timestamps import EPOCH, parse_time
 from rayledger_core.masking.references import SecretUse, referenced_secrets
 from rayledger_core.ray import labels, model
+from rayledger_core.ray.attachment import Attachment, backend_cluster
 from rayledger_core.ray.pod_specs import main_container
 from rayledger_core.ray.validation import Problem, validate
 from rayledger_proto.base import Json, Position, Ref
@@ -30,6 +32,7 @@ class StatusCondition(TypedJson):
     reason = field(nested.string, "reason")
     message = field(nested.string, "message")
     last_transition_time = field(nested.timestamp, "lastTransitionTime")
+    observed_generation = field(nested.integer, "observedGeneration")
 
 
 class KubeObject:
@@ -176,6 +179,55 @@ class EndpointSlice(KubeObject):
         }
 
 
+@dataclass(frozen=True)
+class Acceptance:
+    """What a Gateway's controller says of an object's present generation. It has yet to answer if neither is set."""
+
+    accepted: bool
+    refusal: StatusCondition | None
+
+    @classmethod
+    def of(cls, obj: KubeObject, conditions: list[StatusCondition], *types: str) -> "Acceptance":
+        current = [each for each in conditions if each.observed_generation == obj.generation]
+        accepted = all(any(each.type == type and each.status == "True" for each in current) for type in types)
+        refusals = (each for type in types for each in current if each.type == type and each.status == "False")
+        return cls(accepted, None if accepted else next(refusals, None))
+
+
+class Gateway(KubeObject):
+    @property
+    def acceptance(self) -> Acceptance:
+        return Acceptance.of(self, self.conditions, "Accepted", "Programmed")
+
+
+class HTTPRoute(KubeObject):
+    @_parsed_once
+    def attachment(self) -> Attachment:
+        return Attachment.recorded_on(self.body)
+
+    @property
+    def acceptance(self) -> Acceptance:
+        """By the RayService's own parent, where one listener is enough. Parents that users add do not count."""
+        answers = [
+            Acceptance.of(self, StatusCondition.list_at(each, "conditions"), "Accepted", "ResolvedRefs")
+            for each in nested.sequence(self.status, "parents")
+            if self.attachment.is_parent(nested.mapping(each, "parentRef"), self.namespace)
+        ]
+        return max(answers, key=lambda each: (each.accepted, bool(each.refusal)), default=Acceptance(False, None))
+
+    def weights(self, clusters: Collection[str] = ()) -> dict[str, int]:
+        """By cluster name, in the first rule that leads to any. `clusters` names those that the RayService has."""
+        for rule in nested.sequence(self.spec, "rules"):
+            found = {
+                cluster: nested.integer(each, "weight", default=1)
+                for each in nested.sequence(rule, "backendRefs")
+                if (cluster := backend_cluster(each, self.body, clusters))
+            }
+            if found:
+                return found
+        return {}
+
+
 def _as_written(body: Json) -> bytes:
     """As text, since Python takes 1, 1.0 and True for the same, and validation does not."""
     return orjson.dumps(body | {"status": None, "metadata": body.get("metadata", {}) | {"resourceVersion": None}})
@@ -316,7 +368,9 @@ def _owner_name(obj: KubeObject, kind: str) -> str:
     return next(names, "")
 
 
-_CLASSES = {each.__name__: each for each in (RayCluster, RayService, RayJob, Pod, Service, EndpointSlice)}
+_CLASSES = {
+    each.__name__: each for each in (RayCluster, RayService, RayJob, Pod, Service, EndpointSlice, Gateway, HTTPRoute)
+}
 
 
 def read(observed: ObjectObserved, position: Position) -> KubeObject:

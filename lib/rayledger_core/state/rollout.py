@@ -4,15 +4,26 @@ It is derived from Kubernetes objects alone, so it survives any loss of our own 
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeVar
 
 from pydantic import ValidationError
 
 from rayledger_core.ray import labels, names
 from rayledger_core.ray.keyed_digests import comparable
 from rayledger_core.state.cache import Cache
-from rayledger_core.state.objects import EndpointSlice, RayCluster, RayObject, RayService, Service
+from rayledger_core.state.objects import (
+    EndpointSlice,
+    Gateway,
+    HTTPRoute,
+    KubeObject,
+    RayCluster,
+    RayObject,
+    RayService,
+    Service,
+)
 from rayledger_proto.base import Model
+
+T = TypeVar("T", bound=KubeObject)
 
 
 class BuiltFrom(Model):
@@ -69,7 +80,19 @@ class Rollout:
     own_serve_services: tuple[Service, ...]
     """Those that belong to the RayService. There are two for a moment when the spec renames it."""
     ready_endpoints: int
-    """How many pods are ready behind those."""
+    """How many pods are ready behind those, and behind the clusters' own Services that have a share of the traffic."""
+    route: HTTPRoute | None
+    gateway: Gateway | None
+    """The one that the RayService owns. A shared Gateway is not recorded."""
+    cluster_services: dict[str, Service]
+    """By cluster name, the Services that a route sends to."""
+    cluster_endpoints: dict[str, set[str]]
+    """By cluster name, the pods that are ready behind each of those."""
+    shares: dict[str, int]
+    """By cluster name, the percentage of the traffic that it is meant to get. The cluster may be gone.
+
+    The route's spec says so, whether or not the Gateway follows it yet. With no route in sight, the status does.
+    """
 
     @classmethod
     def of(cls, objects: Cache, service: RayService) -> Self:
@@ -79,9 +102,19 @@ class Rollout:
         selected = named.selected_cluster if named else ""
         clusters = [cluster for cluster in objects.children(service, RayCluster) if not cluster.deleted_at]
         clusters.sort(key=lambda cluster: cluster.created, reverse=True)
-        active = _active(service, clusters, selected if named in own else "")
+        route = _owned(objects, service, HTTPRoute, names.http_route(service.name))
+        weights = route.weights([each.name for each in objects.children(service, RayCluster)]) if route else {}
+        decides = named is not None and named in own and not _is_left_behind(service, clusters, named)
+        active = _active(service, clusters, selected if decides else "")
         pending = _pending(service, clusters, active)
-        slices = (each for front in own for each in objects.children(front, EndpointSlice))
+        fronts = {
+            cluster.name: front
+            for cluster in (clusters if route or service.spec.incremental else ())
+            if (front := _owned(objects, cluster, Service, names.cluster_serve_service(cluster.name)))
+        }
+        endpoints = {name: _ready_pods(objects, front) for name, front in fronts.items()}
+        shares = _percentages(weights) if route else _reported_shares(service, active)
+        routed = (pods for name, pods in endpoints.items() if shares.get(name))
         return cls(
             active=active,
             pending=pending,
@@ -89,8 +122,20 @@ class Rollout:
             active_name=active.name if active else service.status.reported_active.cluster_name or selected,
             serve_service=named,
             own_serve_services=tuple(own),
-            ready_endpoints=len({pod for each in slices for pod in each.ready_pods}),
+            ready_endpoints=len(_ready_pods(objects, *own).union(*routed)),
+            route=route,
+            gateway=_owned(objects, service, Gateway, names.gateway(service.name)),
+            cluster_services=fronts,
+            cluster_endpoints=endpoints,
+            shares=shares,
         )
+
+    def share(self, cluster: RayCluster | None) -> int:
+        return self.shares.get(cluster.name, 0) if cluster else 0
+
+    def ready_endpoints_of(self, cluster: RayCluster) -> int:
+        """Behind its own Service, which it has only for an incremental upgrade."""
+        return len(self.cluster_endpoints.get(cluster.name, ()))
 
     @property
     def own_serve_service(self) -> Service | None:
@@ -108,6 +153,34 @@ class Rollout:
     def abandon(self) -> Self:
         """What it becomes when every cluster is given up."""
         return replace(self, active=None, pending=None, retiring=(*self.retiring, *self.in_use))
+
+
+def _owned(objects: Cache, owner: KubeObject, kind: type[T], name: str) -> T | None:
+    found = objects.named(kind, owner.namespace, name)
+    return found if found and objects.parent(found) is owner else None
+
+
+def _ready_pods(objects: Cache, *fronts: Service) -> set[str]:
+    return {pod for front in fronts for each in objects.children(front, EndpointSlice) for pod in each.ready_pods}
+
+
+def _percentages(weights: dict[str, int]) -> dict[str, int]:
+    """Ours and KubeRay's add up to 100, but a person's need not. Any weight above 0 stays above 0."""
+    total = sum(weights.values())
+    return {name: max(1, round(100 * weight / total)) if weight else 0 for name, weight in weights.items()}
+
+
+def _reported_shares(service: RayService, active: RayCluster | None) -> dict[str, int]:
+    reports = (service.status.reported_active, service.status.reported_pending) if service.spec.incremental else ()
+    shares = {each.cluster_name: each.traffic_routed_percent or 0 for each in reports if each.cluster_name}
+    return shares if sum(shares.values()) == 100 else {active.name: 100} if active else {}
+
+
+def _is_left_behind(service: RayService, newest_first: list[RayCluster], front: Service) -> bool:
+    """KubeRay stops switching the serve Service once the strategy is incremental, so it may select an old cluster."""
+    reported, selected = service.status.reported_active.cluster_name, front.selected_cluster
+    order = [cluster.name for cluster in newest_first if cluster.name in (selected, reported)]
+    return service.spec.incremental and front.manager == labels.KUBERAY_MANAGER and order == [reported, selected]
 
 
 def _active(service: RayService, clusters: list[RayCluster], selected: str) -> RayCluster | None:

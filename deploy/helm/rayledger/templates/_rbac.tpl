@@ -39,6 +39,7 @@ subjects:
 - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
 - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+- {apiGroups: [gateway.networking.k8s.io], resources: [gateways, httproutes], verbs: [list, watch]}
 {{- if or .Values.readTokens (eq .Values.mode "manage") }}
 # To remove their values from statuses and Events.
 - {apiGroups: [""], resources: [secrets], verbs: [get]}
@@ -76,6 +77,7 @@ subjects:
 - {apiGroups: [batch], resources: [jobs], verbs: [get, create, delete]}
 - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [get, create, update, delete]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, create, update, delete]}
+- {apiGroups: [gateway.networking.k8s.io], resources: [gateways, httproutes], verbs: [get, create, update, delete]}
 # For Ray's autoscaler. Kubernetes lets an account grant only what it has itself.
 - {apiGroups: [""], resources: [serviceaccounts], verbs: [get, create]}
 - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [get, create]}
@@ -105,6 +107,7 @@ subjects:
 - {apiGroups: [batch], resources: [jobs], verbs: [list]}
 - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+- {apiGroups: [gateway.networking.k8s.io], resources: [gateways, httproutes], verbs: [list]}
 - {apiGroups: [apps], resources: [deployments], verbs: [list]}
 # The name that the store asks about, which no pod can have.
 - {apiGroups: [""], resources: [pods/log], resourceNames: ["rayledger:recorded"], verbs: [get]}

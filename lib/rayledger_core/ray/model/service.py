@@ -1,14 +1,29 @@
 """A RayService's spec and status."""
 
-from rayledger_core.kube.nested import TypedJson, boolean, field, integer, string
+from rayledger_core.kube.nested import TypedJson, boolean, field, integer, optional_integer, string, timestamp
 from rayledger_core.ray.model.common import RaySpec, RayStatus
 
 DELETION_DELAY_SECONDS = 60
+INCREMENTAL = "NewClusterWithIncrementalUpgrade"
+
+
+class UpgradeOptions(TypedJson):
+    """Where the route attaches is read by `ray.attachment`, since an annotation can say that too."""
+
+    max_surge_percent = field(integer, "maxSurgePercent", default=100)
+    step_size_percent = field(integer, "stepSizePercent")
+    interval_seconds = field(integer, "intervalSeconds")
+    gateway_class_name = field(string, "gatewayClassName")
 
 
 class ServiceSpec(RaySpec):
+    upgrade_options = field(UpgradeOptions.at, "upgradeStrategy", "clusterUpgradeOptions")
     exclude_head = field(boolean, "excludeHeadPodFromServeSvc")
     deletion_delay_seconds = field(integer, "rayClusterDeletionDelaySeconds", default=DELETION_DELAY_SECONDS)
+
+    @property
+    def incremental(self) -> bool:
+        return self.upgrade_strategy == INCREMENTAL
 
 
 class ReportedDeployment(TypedJson):
@@ -27,6 +42,9 @@ class ReportedCluster(TypedJson):
 
     cluster_name = field(string, "rayClusterName")
     apps = field(ReportedApp.map_at, "applicationStatuses")
+    target_capacity = field(optional_integer, "targetCapacity")
+    traffic_routed_percent = field(optional_integer, "trafficRoutedPercent")
+    last_traffic_migrated_time = field(timestamp, "lastTrafficMigratedTime")
 
 
 class ServiceStatus(RayStatus):

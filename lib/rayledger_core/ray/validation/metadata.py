@@ -21,11 +21,15 @@ _SCHEDULER_LABELS = (
 )
 
 
-def _is_positive_duration(text: str) -> bool:
+def _is_duration(text: str, *, least: timedelta = timedelta(0)) -> bool:
     try:
-        return durations.parse_duration(text) > timedelta(0)
+        return durations.parse_duration(text) >= least
     except ValueError:
         return False
+
+
+def _is_positive_duration(text: str) -> bool:
+    return _is_duration(text, least=timedelta.resolution)
 
 
 def _is_timeout(text: str) -> bool:
@@ -37,7 +41,10 @@ def _is_timeout(text: str) -> bool:
 
 _DURATION = "a positive duration, such as 90s or 1h30m"
 _ANNOTATIONS = {
-    labels.PAUSED: shapes.matching('"true" or "false"', "true|false"),
+    **dict.fromkeys(
+        (labels.PAUSED, labels.ROLLOUT_PAUSED, labels.AUTO_ROLLBACK), shapes.matching('"true" or "false"', "true|false")
+    ),
+    labels.DRAIN_DEADLINE: shapes.text("a duration, such as 0s, 90s or 1h30m", _is_duration),
     labels.DISRUPTION_BUDGET: shapes.text(
         "a count or a percentage, such as 1 or 25%", schema.COUNT_OR_PERCENTAGE.fullmatch
     ),
@@ -45,11 +52,21 @@ _ANNOTATIONS = {
     labels.UPGRADE_DEADLINE: shapes.text(_DURATION, _is_positive_duration),
     labels.INITIALIZING_TIMEOUT: shapes.text(_DURATION, _is_timeout),
 }
+_NUMBER = "[1-9][0-9]{0,8}"
+_REQUESTS = {
+    **dict.fromkeys((labels.ABORT, labels.RETRY), shapes.matching('a revision number, such as "3"', _NUMBER)),
+    labels.PROMOTE: shapes.matching(
+        'a revision number, or one with the percentage of a step, such as "3" or "3:25"',
+        f"{_NUMBER}(:(100|[1-9]?[0-9]))?",
+    ),
+}
+"""A mistyped one is only a warning, since it must not stop the release that it was meant for from being watched."""
+_OF_SERVICES = (*_REQUESTS, labels.ROLLOUT_PAUSED, labels.AUTO_ROLLBACK, labels.GATEWAY)
 
 
 def check(obj: Json) -> Problems:
     yield from _name(obj)
-    yield from _annotations(nested.strings(obj, "metadata", "annotations"))
+    yield from _annotations(nested.strings(obj, "metadata", "annotations"), obj["kind"])
     for key, value in nested.strings(obj, "metadata", "labels").items():
         if key.startswith(_SCHEDULER_LABELS) and (key, value.lower()) != (labels.GANG_SCHEDULING, "false"):
             yield unsupported(f"metadata.labels[{key}]", "a batch scheduler")
@@ -65,19 +82,25 @@ def _name(obj: Json) -> Problems:
         yield warning("metadata.name", "has over 50 characters, so its Secret and Role are named by the last 50 only")
 
 
-def _annotations(annotations: dict[str, str]) -> Problems:
+def _annotations(annotations: dict[str, str], kind: str) -> Problems:
     for key, value in annotations.items():
         path = f"metadata.annotations[{key}]"
-        if key in _ANNOTATIONS:
+        if key in _OF_SERVICES and kind != "RayService":
+            yield warning(path, "has an effect only on a RayService")
+        elif key in _REQUESTS and not _REQUESTS[key].accepts(value):
+            yield warning(path, f"has no effect, as it must be {_REQUESTS[key].expected}")
+        elif key in _ANNOTATIONS:
             yield from shapes.check(value, _ANNOTATIONS[key], path)
         elif key == labels.FT_DELETION_TIMEOUT and not re.fullmatch("[1-9][0-9]{0,8}", value):
             yield warning(path, "is not a positive number of seconds, so the default applies")
-        elif key.startswith(labels.PREFIX) and (meant := _misspelt(key)):
+        elif key.startswith(labels.PREFIX) and key not in _OF_SERVICES and (meant := _misspelt(key)):
             yield warning(path, f"is not a known annotation and has no effect; did you mean {meant}?")
 
 
 def _misspelt(key: str) -> str:
     """Only near misses are reported, because we keep state of our own under the same prefix."""
-    known = [name.removeprefix(labels.PREFIX) for name in _ANNOTATIONS if name.startswith(labels.PREFIX)]
+    known = [
+        name.removeprefix(labels.PREFIX) for name in (*_ANNOTATIONS, *_OF_SERVICES) if name.startswith(labels.PREFIX)
+    ]
     close = difflib.get_close_matches(key.removeprefix(labels.PREFIX), known, n=1, cutoff=0.85)
     return labels.PREFIX + close[0] if close else ""

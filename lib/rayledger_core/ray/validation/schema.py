@@ -192,13 +192,42 @@ CLUSTER_SPEC = Record(
     required=("headGroupSpec",),
 )
 _UPGRADE_TYPE = one_of("NewCluster", "None", "NewClusterWithIncrementalUpgrade")
+_DNS_NAME = rf"(?=.{{1,253}}$){DNS_LABEL}(?:\.{DNS_LABEL})*"
+_OBJECT_NAME = matching("a name of lower-case letters, digits, '-' and '.'", f"(?:{_DNS_NAME})?")
+_GATEWAY_REF = Record(
+    {
+        "name": _OBJECT_NAME,
+        "namespace": matching("the name of a namespace", f"(?:{DNS_LABEL})?"),
+        "sectionName": _OBJECT_NAME,
+        "port": _PORT,
+    },
+    required=("name",),
+)
+_HOSTNAME = matching("a lower-case host name with no port, which may begin with '*.'", rf"(?:\*\.)?{_DNS_NAME}")
+_PATH_PREFIX = matching(
+    "a URL path that begins with '/', of at most 1024 characters and with no '//', '.' or '..' part",
+    r"(?!.{1025}|.*//|.*/\.\.?(?:/|$)|.*%2[fF])(?:/(?:[-A-Za-z0-9/._~!$&'()*+,;=:@]|%[0-9a-fA-F]{2})*)?",
+)
+ATTACHMENT = Record(
+    {"gatewayRef": _GATEWAY_REF, "httpRoute": Record({"hostnames": ListOf(_HOSTNAME), "pathPrefix": _PATH_PREFIX})}
+)
+_UPGRADE_OPTIONS = Record(
+    {
+        # Their ranges hold only for an incremental upgrade.
+        **dict.fromkeys(("maxSurgePercent", "stepSizePercent", "intervalSeconds"), _INTEGER),
+        "gatewayClassName": _OBJECT_NAME,
+        **ATTACHMENT.fields,
+    }
+)
 _SERVICE_SPEC = Record(
     {
         "rayClusterConfig": in_crd(CLUSTER_SPEC),
         "serveConfigV2": in_crd(STRING),
         "serveService": in_crd(_SERVICE),
         "excludeHeadPodFromServeSvc": in_crd(BOOLEAN),
-        "upgradeStrategy": in_crd(Record({"type": in_crd(_UPGRADE_TYPE, enum=None), "clusterUpgradeOptions": OBJECT})),
+        "upgradeStrategy": in_crd(
+            Record({"type": in_crd(_UPGRADE_TYPE, enum=None), "clusterUpgradeOptions": _UPGRADE_OPTIONS})
+        ),
         "rayClusterDeletionDelaySeconds": in_crd(_COUNT, minimum=0),
         "suspend": in_crd(BOOLEAN),
         "managedBy": _MANAGED_BY,

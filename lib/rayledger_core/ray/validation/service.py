@@ -3,8 +3,8 @@
 from rayledger_core.kube import nested
 from rayledger_core.ray import labels
 from rayledger_core.ray.model import RayManifest
-from rayledger_core.ray.validation import groups
-from rayledger_core.ray.validation.problems import Problems, invalid, unsupported, warning
+from rayledger_core.ray.validation import groups, incremental
+from rayledger_core.ray.validation.problems import Problems, invalid, warning
 from rayledger_proto.base import Json
 
 _CONFIG = "spec.rayClusterConfig"
@@ -13,10 +13,7 @@ _CONFIG = "spec.rayClusterConfig"
 def check(service: RayManifest) -> Problems:
     spec = service.body["spec"]
     strategy = spec.get("upgradeStrategy", {})
-    if strategy.get("type") == "NewClusterWithIncrementalUpgrade":
-        yield unsupported("spec.upgradeStrategy.type", "an incremental upgrade")
-    elif "clusterUpgradeOptions" in strategy:
-        yield warning("spec.upgradeStrategy.clusterUpgradeOptions", "has no effect outside an incremental upgrade")
+    yield from incremental.check(service)
     for field in ("serviceUnhealthySecondThreshold", "deploymentUnhealthySecondThreshold"):
         if field in spec:
             yield warning(f"spec.{field}", "is deprecated and has no effect")
