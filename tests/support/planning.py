@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -116,6 +116,8 @@ class Row:
     """Seconds until the next look, where the row is about that."""
     policy: dict = field(default_factory=dict)
     unwatched: tuple[str, ...] = ()
+    records_revisions: bool = False
+    """Whether the row is about writes to a RayService's revisions. Otherwise they are carried out first, unlisted."""
 
 
 def table(*rows):
@@ -176,6 +178,7 @@ def describe(action):
 class _Ledger:
     def __init__(self, row):
         self.view, self.policy, self.uid = View(), Policy(**row.policy), row.given[0]["metadata"]["uid"]
+        self.row = row
         counts = Counter(dict.fromkeys(WATCHED_KINDS.keys() - set(row.unwatched), 0))
         self.publish(SnapshotBegan(snapshot="1", reason="test"))
         self.publish(SnapshotEnded(snapshot="1", counts=counts, unseen=dict.fromkeys(row.unwatched, "forbidden")))
@@ -190,7 +193,15 @@ class _Ledger:
         return self.view.objects.get(self.uid)
 
     def plan(self, now):
-        return decide(self.view, self.owner, now, self.policy)
+        plan = decide(self.view, self.owner, now, self.policy)
+        if self.row.records_revisions:
+            return plan
+        for _ in range(4):
+            if not (record := next((each for each in plan.actions if each.lane == "revisions"), None)):
+                return replace(plan, actions=tuple(each for each in plan.actions if "revision" not in each.lane))
+            self.publish(_observed(_merged(self.owner.body, {"metadata": record.metadata})))
+            plan = decide(self.view, self.owner, now, self.policy)
+        raise AssertionError("the record of revisions does not settle")
 
     def publish(self, payload, time=NOW - timedelta(seconds=HOUR)):
         position = Position(0, self.view.position.sequence + 1)

@@ -11,7 +11,7 @@ import orjson
 
 from rayledger_core.builders import children, cleanup, clusters, gateway, metadata, pods, services, submitter
 from rayledger_core.kube import nested
-from rayledger_core.ray import labels, names, serve_config
+from rayledger_core.ray import labels, names, serve_config, stored_revisions
 from rayledger_proto.actions import PodSlot
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
@@ -79,6 +79,12 @@ def _serve_config(inputs: BuildInputs) -> Json:
     return _secret(inputs.using, name, inputs.params["config_id"], config.document)
 
 
+def _revision(inputs: BuildInputs) -> Json:
+    service = inputs.source
+    secret = metadata.child(service, "Secret", inputs.params["name"], metadata.origin_labels(service))
+    return secret | {"data": stored_revisions.data(inputs.params["number"], service["spec"])}
+
+
 def _service_cluster(inputs: BuildInputs) -> Json:
     cluster = clusters.service_cluster(inputs.source, name=inputs.params["name"])
     return _annotated(cluster, {labels.BUILT_FROM: inputs.params["built_from"]})
@@ -121,6 +127,7 @@ _BUILDERS: dict[str, Callable[[BuildInputs], Json]] = {
     "cluster-serve-service": lambda inputs: services.cluster_serve_service(inputs.using),
     "gateway": lambda inputs: gateway.gateway(inputs.source),
     "http-route": lambda inputs: gateway.http_route(inputs.source, **inputs.params),
+    "revision": _revision,
     "head-service": lambda inputs: services.service_head_service(inputs.source, inputs.using, inputs.policy),
     "serve-service": lambda inputs: services.service_serve_service(inputs.source, inputs.using, inputs.policy),
 }

@@ -55,7 +55,7 @@ def applied(live: Json, built: Json, params: Json) -> Json:
     metadata.setdefault("ownerReferences", built["metadata"]["ownerReferences"])
     result = live | built | {"metadata": metadata}
     if built["kind"] == "Secret":
-        result["data"] = {key: value for key, value in live.get("data", {}).items() if key in params.get("keep", ())}
+        result["data"] = nested.only(live.get("data", {}), *params.get("keep", ())) | built.get("data", {})
     elif built["kind"] == "RayCluster":
         result["spec"] = _cluster_spec(live["spec"], built["spec"], params.get("resize", ()))
     elif merge := _MERGED.get(built["kind"]):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import orjson
@@ -13,6 +14,7 @@ M = TypeVar("M", bound=Model)
 Rewrite = Callable[[str], str]
 
 _SERVE_RECORD = "rayledger.io/serve"
+_REVISIONS = "rayledger.io/revisions"
 _DEEPEST = 12
 
 # A status has one string for a message, so an operator that passes output on appends it to words of its own.
@@ -20,7 +22,7 @@ _DEEPEST = 12
 _QUOTING = re.compile(
     r" is (?:DEPLOY_FAILED|UNHEALTHY)(?: after \d+ retries)?: |Ray refused the (?:config|job): |Ray answered \d+: "
     r"|[Tt]erminated status: |cannot start: |containers with unready status: \[[^\]]*\]; [\w-]+: "
-    r"|terminated with exit code \d+: |\. Message: |(?=Traceback \(most recent call last\))"
+    r"|Ray's error: |terminated with exit code \d+: |\. Message: |(?=Traceback \(most recent call last\))"
 )
 # Why the kubelet holds a container that has not run, and so has printed nothing.
 _NOT_RUN = frozenset(
@@ -52,7 +54,7 @@ _PLAIN_EVENTS = re.compile(
     r"|TriggeredScaleUp|NotTriggerScaleUp|FailedScaleUp|ScaleDown\w*|Nominated|Disruption\w+|Unconsolidatable"
     r"|Completed|BackoffLimitExceeded|Suspended|Resumed|Stopped|Admitted|QuotaReserved|FinishedWorkload"
     r"|ScalingReplicaSet|Ensur(?:ing|ed)LoadBalancer|SyncLoadBalancerFailed|Sync|NoPods|UnmanagedPods"
-    r"|RayServiceInitializingTimeout|RollbackImpossible"
+    r"|RayServiceInitializingTimeout|RollbackImpossible|RolledBack|RollbackFailed|ReleaseFailing"
 )
 _RUNTIMES_ERROR = re.compile(r"OCI runtime|containerd task|Hook")
 
@@ -145,15 +147,22 @@ def _is_operators_message(status: Any) -> bool:
 
 
 def rewrite_metadata(metadata: Any, rewrite: Rewrite) -> Any:
-    """Our annotation of Serve configs keeps the reason that Ray gave for rejecting one."""
-    try:
-        record = orjson.loads(metadata["annotations"][_SERVE_RECORD])
-        changed = _put(record, "rejected", _message(record["rejected"], rewrite))
-    except (KeyError, TypeError, ValueError):
-        return metadata
-    if changed is record:
-        return metadata
-    return metadata | {"annotations": metadata["annotations"] | {_SERVE_RECORD: orjson.dumps(changed).decode()}}
+    """Our annotations keep the reason that Ray gave for rejecting a config, and its error for a failed revision."""
+
+    def rejection(record: Json) -> Json:
+        return _put(record, "rejected", _message(record["rejected"], rewrite))
+
+    def failures(record: Json) -> Json:
+        items = [_put(each, "failure", _message(each.get("failure"), rewrite, "error")) for each in record["items"]]
+        return _put(record, "items", items)
+
+    for annotation, rewritten in ((_SERVE_RECORD, rejection), (_REVISIONS, failures)):
+        with suppress(AttributeError, KeyError, TypeError, ValueError):
+            record = orjson.loads(metadata["annotations"][annotation])
+            if (changed := rewritten(record)) is not record:
+                text = orjson.dumps(changed).decode()
+                metadata = metadata | {"annotations": metadata["annotations"] | {annotation: text}}
+    return metadata
 
 
 def _quoted(text: str, rewrite: Rewrite) -> str:
@@ -161,9 +170,9 @@ def _quoted(text: str, rewrite: Rewrite) -> str:
     return text[: found.end()] + rewrite(text[found.end() :]) if found else text
 
 
-def _message(holder: Any, rewrite: Rewrite) -> Any:
-    if isinstance(holder, dict) and isinstance(text := holder.get("message"), str):
-        return _put(holder, "message", rewrite(text))
+def _message(holder: Any, rewrite: Rewrite, field: str = "message") -> Any:
+    if isinstance(holder, dict) and isinstance(text := holder.get(field), str):
+        return _put(holder, field, rewrite(text))
     return holder
 
 

@@ -4,7 +4,7 @@ Every action has a lane. The actions of one lane run in order and back off toget
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Generic, Literal, TypeVar
 
@@ -15,7 +15,7 @@ from rayledger_core.ray import labels, names
 from rayledger_core.ray.validation import Problem
 from rayledger_core.state import KubeObject, RayCluster, RayObject, View
 from rayledger_core.state.reconcile_state import ActionFailure, PendingRayAction, Submission
-from rayledger_proto.actions import Action, Announce, Create, Delete, PatchMetadata, Recipe, Update
+from rayledger_proto.actions import Action, Announce, Create, Delete, PatchMetadata, Recipe, StoredRevision, Update
 from rayledger_proto.base import Json, Ref
 from rayledger_proto.policy import Policy
 
@@ -62,6 +62,8 @@ class PlanBuilder(Generic[Owner_co]):
         """What will not improve until someone changes something. It becomes the `Stalled` condition."""
         self.waits: list[Reason] = []
         """What is under way, or is being retried. It becomes the `Reconciling` condition."""
+        self.refusals: list[str] = []
+        """The errors of the writes that are being retried."""
         self.hold_observed_generation = False
         """Set while a lagging `observedGeneration` is the only sign of an edit that no operator has acted on."""
         self.starting = False
@@ -113,6 +115,19 @@ class PlanBuilder(Generic[Owner_co]):
             digest=digest(body),
         )
         return DesiredObject(Ref(kind=body["kind"], namespace=self.owner.namespace, name=names.of(body)), body, recipe)
+
+    def build_unseen(
+        self,
+        builder: str,
+        kind: str,
+        params: Json,
+        *,
+        using: KubeObject | None = None,
+        revision: StoredRevision | None = None,
+    ) -> DesiredObject:
+        """For an object that only the executor can build, such as one from a revision. `params` has its name."""
+        outline = self.build(builder, params, using=using, body={"kind": kind, "metadata": {"name": params["name"]}})
+        return replace(outline, recipe=outline.recipe.model_copy(update={"revision": revision}))
 
     def create_or_update(self, desired: DesiredObject, because: str = "it differs from the spec") -> None:
         if action := self.action_to_match(desired, because):
@@ -186,6 +201,7 @@ class PlanBuilder(Generic[Owner_co]):
             return None
         if failure.error and not isinstance(action, Announce):
             self.waits.insert(0, Reason(_failure_reason(failure), failure.error))
+            self.refusals += [failure.error] if failure.outcome == "failed" else []
         return failure
 
     def check_valid(self, serve_config_error: str = "") -> bool:
@@ -211,6 +227,9 @@ class PlanBuilder(Generic[Owner_co]):
         if paused := next((each for each in scopes if each and _is_paused(each)), None):
             self._report_pause(paused)
         return paused is not None
+
+    def is_paused(self, cluster: RayCluster) -> bool:
+        return _is_paused(cluster)
 
     def _paused_cluster(self, actions: Iterable[Action]) -> KubeObject | None:
         """An owner that is not paused itself must still leave a paused cluster alone."""

@@ -23,10 +23,12 @@ KEYED = re.compile(r"keyed:[0-9a-f]{8}:[0-9a-f]{16}")
 
 _PLAIN = re.compile(r"[0-9a-f]{16}")
 # A group, an app or a head may have a name that looks like a digest, so these go by position in the JSON text.
+_IN_REVISIONS = r'("(?:base|soft|config_id)":\s*"|(?:\[|\],)\s*\[\s*"[^"]*",\s*")'
 _IN_ANNOTATION = {
     labels.TEMPLATE: re.compile(r"(^)([0-9a-f]{16})$"),
     labels.BUILT_FROM: re.compile(r'("(?:base|soft)":\s*"|",\s*")([0-9a-f]{16})(?="\s*[\],}])'),
     labels.SERVE_RECORD: re.compile(r'("config_id":\s*")([0-9a-f]{16})(?=")'),
+    labels.REVISIONS: re.compile(_IN_REVISIONS + r'([0-9a-f]{16})(?=")'),
 }
 
 
@@ -71,3 +73,14 @@ def config_ids(cluster: Json) -> dict[int, str]:
         record = orjson.loads(nested.annotation(cluster, labels.SERVE_RECORD))
     entries = (each for each in nested.mapping(record).values() if nested.string(each, "config_id"))
     return {nested.integer(each, "attempt"): each["config_id"] for each in entries}
+
+
+def revision_digests(obj: Json) -> dict[tuple[str, int, int], str]:
+    """The digests in an object's record of revisions, plain or keyed, by their place in that version of it."""
+    text = nested.annotation(obj, labels.REVISIONS)
+    record: object = None
+    with suppress(orjson.JSONDecodeError):
+        record = orjson.loads(text)
+    found = re.findall(f'{_IN_REVISIONS}({KEYED.pattern}|{_PLAIN.pattern})"', text)
+    version = nested.string(record, "uid"), nested.integer(record, "sequence")
+    return {(*version, index): digest for index, (_, digest) in enumerate(found)}

@@ -79,6 +79,16 @@ class Revision(Model):
         in_window = self.serving_at is None or now < self.serving_at + ROLLBACK_WINDOW
         return self.rollback_to is not None and self.failure is None and self.ended_at is None and in_window
 
+    def is_spec_of(self, service: RayService) -> bool:
+        """Whether the spec names this revision, at whatever size."""
+        same_config = service.serve is not None and service.serve.config_id == self.config_id
+        return same_config and self.cluster.same_but_for_size(BuiltFrom.of(service))
+
+    def cluster_among(self, clusters: Iterable[RayCluster]) -> RayCluster | None:
+        """The first that has this revision's pods."""
+        built = ((each, BuiltFrom.recorded_on(each)) for each in clusters)
+        return next((each for each, built_from in built if built_from and built_from.can_become(self.cluster)), None)
+
     def runs_like(self, other: "Revision") -> bool:
         """Whether they have the same Serve config, and the same pods in the groups that the other has."""
         return self.config_id == other.config_id and other.cluster.can_become(self.cluster)

@@ -46,8 +46,12 @@ class BuiltFrom(Model):
             groups=tuple((group.name, hashes.get(f"group/{group.name}", "")) for group in spec.groups),
             soft=hashes.get("soft", ""),
             replicas={} if spec.autoscaling else {group.name: group.replicas for group in spec.groups},
-            annotations={key: obj.annotations[key] for key in labels.PASSED_TO_CLUSTERS if key in obj.annotations},
+            annotations=cls.passed_on_by(obj),
         )
+
+    @staticmethod
+    def passed_on_by(obj: RayObject) -> dict[str, str]:
+        return {key: obj.annotations[key] for key in labels.PASSED_TO_CLUSTERS if key in obj.annotations}
 
     @classmethod
     def recorded_on(cls, cluster: RayCluster) -> Self | None:
@@ -57,6 +61,9 @@ class BuiltFrom(Model):
         except ValidationError:
             return None
         return recorded if comparable(recorded.base, cluster.fingerprints.get("base", recorded.base)) else None
+
+    def same_but_for_size(self, other: Self) -> bool:
+        return (self.base, self.groups, self.soft) == (other.base, other.groups, other.soft)
 
     def can_become(self, wanted: Self) -> bool:
         """Whether the difference, if any, can be applied to a running cluster. Groups can only be appended."""
@@ -149,6 +156,11 @@ class Rollout:
     def without_pending(self) -> Self:
         """What it becomes when the pending cluster is given up."""
         return replace(self, pending=None, retiring=(*self.retiring, *filter(None, [self.pending])))
+
+    def with_pending(self, cluster: RayCluster) -> Self:
+        """What it becomes when that cluster is next, even if it was retiring."""
+        others = tuple(each for each in self.without_pending().retiring if each is not cluster)
+        return replace(self, pending=cluster, retiring=others)
 
     def abandon(self) -> Self:
         """What it becomes when every cluster is given up."""

@@ -7,10 +7,10 @@ import orjson
 from rayledger_core.builders import recipes
 from rayledger_core.kube import nested
 from rayledger_core.masking import hides_secrets, secrets_in
-from rayledger_core.ray import labels, names
+from rayledger_core.ray import labels, names, stored_revisions
 from rayledger_core.ray.model import ClusterStatus
 from rayledger_core.state import KubeObject
-from rayledger_proto.actions import Recipe
+from rayledger_proto.actions import Recipe, StoredRevision
 from rayledger_proto.base import Json, Ref
 from rayledger_proto.decisions import Decided
 from rayledger_proto.policy import PodDefaults
@@ -48,6 +48,7 @@ class LiveReader:
         """Other plain digests that went into a write, and so could appear in an API error."""
         self._owner: Json | None = None
         self._kept: Json | None = None
+        self._revisions: list[Json] = []
         self.versions: dict[tuple[str, str], str] = {}
         """From (UID, the version that the planner saw) to the version that this decision's own writes have made."""
 
@@ -56,10 +57,8 @@ class LiveReader:
 
     def secrets(self) -> set[str]:
         """The values that an API error might quote."""
-        return secrets_in([self._owner, self._kept, self._policy.pod_defaults.model_dump()], everything=True) | {
-            *self.plain_digests.values(),
-            *self.other_digests,
-        }
+        read = [self._owner, self._kept, *self._revisions, self._policy.pod_defaults.model_dump()]
+        return secrets_in(read, everything=True) | {*self.plain_digests.values(), *self.other_digests}
 
     async def read(self, ref: Ref) -> Json:
         live = await self._kube.get(ref.kind, ref.namespace, ref.name)
@@ -81,8 +80,18 @@ class LiveReader:
         source = await self.owner()
         if recipe.kept:
             source = recipes.with_kept_spec(source, await self._kept_spec())
+        if recipe.revision:
+            source = source | {"spec": stored_revisions.restored(source["spec"], await self._stored(recipe.revision))}
         using = await self.read(recipe.using) if recipe.using else {}
         return recipes.BuildInputs(source, recipe.params, self._policy, using)
+
+    async def _stored(self, revision: StoredRevision) -> Json:
+        owner = self.decided.owner
+        secret = await self._kube.get("Secret", owner.namespace, revision.secret)
+        if (spec := stored_revisions.spec_in(secret, revision.number, owner.uid)) is None:
+            raise LookupError(f"secret/{revision.secret} no longer holds revision {revision.number}")
+        self._revisions.append({"kind": owner.kind, "spec": spec})
+        return spec
 
     async def _kept_spec(self) -> Json:
         owner = self.decided.owner

@@ -15,7 +15,7 @@ from rayledger_proto.base import Json, Ref
 from rayledger_proto.decisions import Decided
 from rayledger_reconciler.live_reader import LiveReader, Stale
 
-_FIELDS = ("built_from", "config_id", "keep", labels.TEMPLATE, labels.BUILT_FROM, labels.SERVE_RECORD)
+_FIELDS = ("built_from", "config_id", "keep", labels.TEMPLATE, labels.BUILT_FROM, labels.SERVE_RECORD, labels.REVISIONS)
 
 
 def digest_sources(view: View, decided: Decided) -> dict[str, KubeObject]:
@@ -38,7 +38,8 @@ async def with_plain_digests(action: Action, reader: LiveReader) -> Action:
 async def _plain(fields: Json, cluster: Ref | None, reader: LiveReader) -> Json:
     text = orjson.dumps({name: value for name, value in fields.items() if name in _FIELDS}).decode()
     needed, known = set(KEYED.findall(text)), reader.plain_digests
-    for ref in filter(None, (cluster, reader.decided.owner) if needed else ()):
+    # Another cluster may have the only copy of the revisions.
+    for ref in filter(None, (cluster, *(each.ref for each in reader.cached.values())) if needed else ()):
         await _look_up(ref, needed, reader)
     if needed - known.keys():
         raise Stale("the spec or the masking key has changed")
@@ -68,3 +69,4 @@ def _digests_in(body: Json, hashes: dict[str, str], config_id: str) -> Iterator[
     if config_id:
         yield (generation, serve_config.FIELD), config_id
     yield from keyed_digests.config_ids(body).items()
+    yield from keyed_digests.revision_digests(body).items()

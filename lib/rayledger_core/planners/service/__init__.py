@@ -3,8 +3,8 @@
 from rayledger_core.builders.metadata import origin_labels
 from rayledger_core.planners import adoption, status_writer
 from rayledger_core.planners.plan_builder import PlanBuilder
-from rayledger_core.planners.service import clusters, retirement, serve, status, suspension, traffic
-from rayledger_core.planners.service.serve_record import ConfigRef
+from rayledger_core.planners.service import clusters, retirement, revisions, serve, status, suspension, traffic
+from rayledger_core.planners.service.releases import Release
 from rayledger_core.ray import labels
 from rayledger_core.state import RayCluster, RayService
 from rayledger_core.state.rollout import BuiltFrom, Rollout
@@ -34,22 +34,24 @@ def _keep_serving(plan: PlanBuilder[RayService], rollout: Rollout) -> None:
     valid = plan.check_valid(summary.error if summary else "")
     timed_out = status.initializing_timed_out(plan, rollout)
 
-    target = None
+    release = Release(plan, rollout, valid=valid and not timed_out)
+    desired, target = release.desired, None
     if timed_out:
         rollout = rollout.abandon()
-    elif valid:
-        rollout, target = clusters.reconcile(plan, rollout)
-    # Only the cluster that the spec describes gets the spec's config. Any other keeps its own, and is still healed.
-    config = ConfigRef(config_id=summary.config_id, apps=summary.apps) if summary else None
+    elif desired:
+        rollout, target = clusters.reconcile(plan, rollout, desired)
+    # Only the target gets the desired config. Any other cluster keeps its own, and is still healed.
     for cluster in rollout.in_use:
-        serve.reconcile(plan, cluster, config if cluster is target else None)
+        serve.reconcile(plan, cluster, desired.config if desired and cluster is target else None)
         traffic.label_head(plan, cluster)
     for cluster in rollout.in_use:
         plan.restore_labels(cluster, origin_labels(service.body))
-    traffic.reconcile(plan, rollout, config if target is rollout.pending else None)
+    traffic.reconcile(plan, rollout, desired if target is rollout.pending else None)
     clusters.mark_active(plan, rollout)
+    release.observe(rollout, target)
     retirement.retire(plan, rollout)
     status.write(plan, rollout, invalid=not valid, timed_out=timed_out)
+    revisions.copy_to(plan, rollout.active)
 
 
 def _finalize(plan: PlanBuilder[RayService]) -> None:

@@ -2,29 +2,28 @@
 
 from rayledger_core.kube.timestamps import format_time
 from rayledger_core.planners import adoption
-from rayledger_core.planners.plan_builder import PlanBuilder, annotate
+from rayledger_core.planners.plan_builder import DesiredObject, PlanBuilder, annotate
+from rayledger_core.planners.service.desired import Desired
+from rayledger_core.planners.service.serve_record import ConfigRef, ServeRecord
+from rayledger_core.planners.service.traffic import is_ready_for_traffic
 from rayledger_core.ray import labels
-from rayledger_core.ray.keyed_digests import same_key
 from rayledger_core.state import RayCluster, RayService
 from rayledger_core.state.rollout import BuiltFrom, Rollout
 
 
-def reconcile(plan: PlanBuilder[RayService], rollout: Rollout) -> tuple[Rollout, RayCluster | None]:
-    """Returns the rollout as it is to be, and the cluster that the spec describes, if that exists."""
-    if not all(same_key(plan.owner.fingerprints, cluster.fingerprints) for cluster in rollout.in_use):
-        plan.wait("MaskingKeyChanged", "the service and its cluster were observed under different masking keys")
-        return rollout, None
-    revisions = {cluster: BuiltFrom.recorded_on(cluster) for cluster in rollout.in_use}
-    if unadopted := [cluster for cluster, revision in revisions.items() if revision is None]:
+def reconcile(plan: PlanBuilder[RayService], rollout: Rollout, desired: Desired) -> tuple[Rollout, RayCluster | None]:
+    """Returns the rollout as it is to be, and the cluster that is to run what is desired, if that exists."""
+    if unadopted := [cluster for cluster in rollout.in_use if BuiltFrom.recorded_on(cluster) is None]:
         for cluster in unadopted:
             _adopt(plan, cluster, rollout)
         return rollout, None
-    desired = BuiltFrom.of(plan.owner)
-    for cluster, revision in revisions.items():
-        if revision and revision.can_become(desired):
-            _update_in_place(plan, cluster, revision, desired)
+    # A replaced cluster that still runs it can take the traffic back at once.
+    standing_by = (each for each in rollout.retiring if rollout.active and _still_runs(plan, each, desired.config))
+    for cluster in filter(None, (rollout.active, *standing_by, rollout.pending)):
+        if (built_from := BuiltFrom.recorded_on(cluster)) and built_from.can_become(desired.cluster):
+            _update_in_place(plan, cluster, built_from, desired)
             _report_unconfirmed(plan, cluster)
-            return rollout.without_pending() if cluster is rollout.active else rollout, cluster
+            return rollout.without_pending() if cluster is rollout.active else rollout.with_pending(cluster), cluster
     if rollout.active and not _upgrades_enabled(plan):
         plan.stall(
             "SpecNotApplied",
@@ -32,8 +31,22 @@ def reconcile(plan: PlanBuilder[RayService], rollout: Rollout) -> tuple[Rollout,
             "set spec.upgradeStrategy.type to NewCluster, or delete the RayCluster",
         )
         return rollout.without_pending(), rollout.active
-    _create(plan, desired, "its cluster config changed" if rollout.in_use else "it has no cluster")
+    because = "its cluster config changed" if rollout.in_use else "it has no cluster"
+    if desired.rolling_back:
+        because = f"no cluster runs revision {desired.revision.rollback_to}"
+    new = _build(plan, desired, f"{plan.owner.name}-{plan.name_suffix('cluster')}")
+    plan.do(new.create(lane="cluster", noun="RayCluster", because=because))
     return rollout.without_pending(), None
+
+
+def _still_runs(plan: PlanBuilder[RayService], cluster: RayCluster, config: ConfigRef) -> bool:
+    """Each snapshot makes Ray's state unknown for a moment, which is no reason to make another cluster."""
+    if labels.PROMOTED_AT not in cluster.annotations:
+        return False
+    if plan.view.probe(cluster):
+        return is_ready_for_traffic(plan.view, cluster, config)
+    accepted, head = ServeRecord.on(cluster).accepted, plan.objects.head(cluster)
+    return bool(accepted and accepted.config_id == config.config_id and head and head.ready)
 
 
 def _upgrades_enabled(plan: PlanBuilder[RayService]) -> bool:
@@ -41,20 +54,19 @@ def _upgrades_enabled(plan: PlanBuilder[RayService]) -> bool:
     return strategy != "None" if strategy else plan.policy.zero_downtime
 
 
-def _create(plan: PlanBuilder[RayService], desired: BuiltFrom, because: str) -> None:
-    params = {"name": f"{plan.owner.name}-{plan.name_suffix('cluster')}", "built_from": desired.model_dump_json()}
-    plan.do(plan.build("service-cluster", params).create(lane="cluster", noun="RayCluster", because=because))
+def _build(plan: PlanBuilder[RayService], desired: Desired, name: str, **more: object) -> DesiredObject:
+    params = {"name": name, "built_from": desired.cluster.model_dump_json(), **more}
+    if desired.cluster_from:
+        return plan.build_unseen("service-cluster", "RayCluster", params, revision=desired.cluster_from)
+    return plan.build("service-cluster", params)
 
 
-def _update_in_place(
-    plan: PlanBuilder[RayService], cluster: RayCluster, current: BuiltFrom, desired: BuiltFrom
-) -> None:
-    if current == desired:
+def _update_in_place(plan: PlanBuilder[RayService], cluster: RayCluster, current: BuiltFrom, desired: Desired) -> None:
+    if current == desired.cluster:
         return
-    resize = [name for name, replicas in desired.replicas.items() if current.replicas.get(name) != replicas]
-    params = {"name": cluster.name, "built_from": desired.model_dump_json(), "resize": resize}
-    because = "the change needs no new cluster"
-    plan.do(plan.build("service-cluster", params).update(cluster, lane="cluster", because=because))
+    resize = [name for name, replicas in desired.cluster.replicas.items() if current.replicas.get(name) != replicas]
+    updated = _build(plan, desired, cluster.name, resize=resize)
+    plan.do(updated.update(cluster, lane="cluster", because="the change needs no new cluster"))
 
 
 def _adopt(plan: PlanBuilder[RayService], cluster: RayCluster, rollout: Rollout) -> None:

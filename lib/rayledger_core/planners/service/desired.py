@@ -1,9 +1,11 @@
 """What a service's clusters are to run. It is what the spec says, unless that has failed or is held back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from rayledger_core.planners.service.serve_record import ConfigRef
-from rayledger_core.state.revisions import Revision
+from rayledger_core.planners.service.serve_record import ConfigRef, StoredConfig
+from rayledger_core.ray import names
+from rayledger_core.state import RayService
+from rayledger_core.state.revisions import Revision, Revisions, is_paused
 from rayledger_core.state.rollout import BuiltFrom
 from rayledger_proto.actions import StoredRevision
 
@@ -15,11 +17,35 @@ class Desired:
     cluster: BuiltFrom
     config: ConfigRef
     cluster_from: StoredRevision | None = None
-    config_from: StoredRevision | None = None
-    """What to pass to `PlanBuilder.build` as `revision`. None stands for the spec."""
+    """Where the cluster's spec is kept. None if it is the RayService's own."""
     paused: bool = False
     """Whether traffic must stay where it is. A rollback is never paused."""
 
     @property
     def rolling_back(self) -> bool:
         return self.revision.failure is not None
+
+
+def desired_of(service: RayService, revisions: Revisions, *, valid: bool) -> Desired | None:
+    """None if each cluster is to stay as it is."""
+    if (latest := revisions.latest) is None:
+        return None
+    if valid and latest.is_spec_of(service):
+        own = Desired(latest, BuiltFrom.of(service), ConfigRef(config_id=latest.config_id, apps=latest.apps))
+    else:
+        own = _stored(service, latest)
+    if latest.failure and (good := revisions.numbered(latest.rollback_to)):
+        back = replace(_stored(service, good), revision=latest)
+        # Taking an appended group away would need a new cluster, and the callers cannot wait for one.
+        appended = good.cluster.groups != latest.cluster.groups and good.cluster.can_become(latest.cluster)
+        return replace(own, config=back.config) if appended or own.cluster == back.cluster else back
+    if not valid or (own.cluster_from and not latest.stored):
+        return None
+    return replace(own, paused=is_paused(service))
+
+
+def _stored(service: RayService, revision: Revision) -> Desired:
+    source = StoredRevision(number=revision.number, secret=names.revision_secret(service.name, revision.slot))
+    cluster = revision.cluster.model_copy(update={"annotations": BuiltFrom.passed_on_by(service)})
+    config = StoredConfig(config_id=revision.config_id, apps=revision.apps, revision=source)
+    return Desired(revision, cluster, config, source)

@@ -8,7 +8,14 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from rayledger_core.planners.plan_builder import PlanBuilder, annotate, backoff, prober_timeout
-from rayledger_core.planners.service.serve_record import ConfigRef, RejectedConfig, SentConfig, ServeRecord
+from rayledger_core.planners.service.serve_record import (
+    ConfigRef,
+    RejectedConfig,
+    SentConfig,
+    ServeRecord,
+    StoredConfig,
+)
+from rayledger_core.ray import names
 from rayledger_core.state import RayCluster, RayService
 from rayledger_core.state.reconcile_state import BACKOFF_RESETS_AFTER, Submission
 from rayledger_proto.actions import Action, ServeCause, SubmitServeConfig
@@ -46,7 +53,7 @@ class ServeHead:
 
 
 def reconcile(plan: PlanBuilder[RayService], cluster: RayCluster, config: ConfigRef | None) -> None:
-    """`config` is the spec's, or None if this cluster is to keep the one it has."""
+    """`config` is the desired one, or None if this cluster is to keep the one it has."""
     probe = plan.view.probe(cluster)
     serve = probe.answer.serve if probe else None
     submission = plan.reconcile_state.submissions.get(cluster.uid)
@@ -92,6 +99,8 @@ def _reason_to_send(head: ServeHead, config: ConfigRef) -> SendReason | None:
             return None
         return SendReason("unconfirmed", "the apps run, but from a config that is not known")
     if last.config_id != config.config_id:
+        if isinstance(config, StoredConfig):
+            return SendReason("new-config", f"it must run revision {config.revision.number}")
         return SendReason("new-config", "serveConfigV2 changed")
     if head.is_building:
         return None
@@ -194,7 +203,12 @@ def _send(
         # The accepted config stays beside the new one, in case Ray refuses that.
         params = {"config_id": config.config_id, "keep": [record.accepted.config_id] if record.accepted else []}
         because = "the cluster keeps its config, which the service no longer holds during a rollout"
-        steps.append(plan.build("serve-config", params, using=cluster).update(lane=lane, because=because))
+        if isinstance(config, StoredConfig):
+            named = params | {"name": names.serve_config_secret(cluster.name)}
+            secret = plan.build_unseen("serve-config", "Secret", named, using=cluster, revision=config.revision)
+        else:
+            secret = plan.build("serve-config", params, using=cluster)
+        steps.append(secret.update(lane=lane, because=because))
     with_intent = record.model_copy(update={"intent": intent}).annotation()
     plan.do(
         *steps,

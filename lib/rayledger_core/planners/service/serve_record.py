@@ -6,6 +6,7 @@ from pydantic import ValidationError
 
 from rayledger_core.ray import labels
 from rayledger_core.state import KubeObject
+from rayledger_proto.actions import StoredRevision
 from rayledger_proto.base import Model, Time
 
 
@@ -14,6 +15,12 @@ class ConfigRef(Model):
 
     config_id: str
     apps: tuple[str, ...]
+
+
+class StoredConfig(ConfigRef):
+    """One that the RayService no longer holds."""
+
+    revision: StoredRevision
 
 
 class SentConfig(ConfigRef):

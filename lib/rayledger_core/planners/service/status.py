@@ -10,6 +10,7 @@ from rayledger_core.planners.service.suspension import SUSPENDED
 from rayledger_core.planners.status_writer import Condition, Conditions
 from rayledger_core.ray import labels
 from rayledger_core.state import RayCluster, RayService, View
+from rayledger_core.state.revisions import is_paused
 from rayledger_core.state.rollout import Rollout
 from rayledger_proto.base import Json
 from rayledger_proto.probes import ServeApp, ServeState
@@ -119,7 +120,9 @@ def _report(plan: PlanBuilder[RayService], rollout: Rollout, cluster: RayCluster
         return
     message = f"{cluster.name}: {problem.message}"
     deadline = duration_annotation(plan.owner, labels.UPGRADE_DEADLINE) or UPGRADE_DEADLINE
-    if cluster is rollout.pending and rollout.active and plan.is_due(cluster.created + deadline):
+    # One that is taking the traffic back is older than the active one, and a paused one waits on purpose.
+    upgrading = cluster is rollout.pending and rollout.active and cluster.created >= rollout.active.created
+    if upgrading and rollout.active and not is_paused(plan.owner) and plan.is_due(cluster.created + deadline):
         plan.stall("UpgradeStalled", f"traffic stays on {rollout.active.name}; the new cluster {message}")
     elif problem.reason == "AppFailed":
         plan.stall(problem.reason, message)

@@ -2,9 +2,11 @@
 
 from rayledger_core.kube.timestamps import format_time
 from rayledger_core.planners.plan_builder import PlanBuilder, annotate
+from rayledger_core.planners.service.desired import Desired
 from rayledger_core.planners.service.serve_record import ConfigRef, ServeRecord
 from rayledger_core.ray import labels
 from rayledger_core.state import RayCluster, RayService, View
+from rayledger_core.state.revisions import is_asked
 from rayledger_core.state.rollout import Rollout
 from rayledger_proto.actions import PatchMetadata
 
@@ -12,12 +14,12 @@ _FIELDS_OF_SERVICES = ("spec.serveService", "metadata")
 """What the Services are built from. They are kept up while the rest of the spec is invalid."""
 
 
-def reconcile(plan: PlanBuilder[RayService], rollout: Rollout, config: ConfigRef | None) -> None:
-    """`config` is what the pending cluster must run to be promoted. None if it is not to be."""
+def reconcile(plan: PlanBuilder[RayService], rollout: Rollout, desired: Desired | None) -> None:
+    """`desired` is what the pending cluster must run to be promoted. None if it is not to be."""
     service = plan.owner
     if service.omitted or any(each.blocks and each.field.startswith(_FIELDS_OF_SERVICES) for each in service.problems):
         return
-    if rollout.pending and config and _is_ready_for_traffic(plan.view, rollout.pending, config):
+    if rollout.pending and desired and _may_promote(plan, rollout, rollout.pending, desired):
         _promote(plan, rollout.pending)
     elif rollout.active and rollout.active.usable:
         # The head Service follows the serve Service by itself, so a fault in one cannot strand the other.
@@ -30,7 +32,17 @@ def reconcile(plan: PlanBuilder[RayService], rollout: Rollout, config: ConfigRef
             plan.delete(old, lane="renamed", noun="Service", because=f"the serve Service is now {current.name}")
 
 
-def _is_ready_for_traffic(view: View, cluster: RayCluster, config: ConfigRef) -> bool:
+def _may_promote(plan: PlanBuilder[RayService], rollout: Rollout, cluster: RayCluster, desired: Desired) -> bool:
+    service, revision = plan.owner, desired.revision
+    if revision.may_fail(plan.now) and is_asked(service, labels.ABORT, revision):
+        return False
+    if desired.paused and rollout.active and not is_asked(service, labels.PROMOTE, revision):
+        plan.wait("RolloutPaused", f"traffic stays on {rollout.active.name} until the rollout is resumed or promoted")
+        return False
+    return is_ready_for_traffic(plan.view, cluster, desired.config)
+
+
+def is_ready_for_traffic(view: View, cluster: RayCluster, config: ConfigRef) -> bool:
     record, probe = ServeRecord.on(cluster), view.probe(cluster)
     if record.intent or record.accepted is None or record.accepted.config_id != config.config_id or not config.apps:
         return False

@@ -1,0 +1,152 @@
+"""Follows the latest revision until it has passed or failed, and says what the clusters are to run meanwhile.
+
+Each turn is recorded in one pass and acted on in the next, so a restart can neither lose a rollback nor repeat one.
+"""
+
+from datetime import timedelta
+
+from rayledger_core.planners.plan_builder import PlanBuilder, Reason
+from rayledger_core.planners.service import analysis, revisions
+from rayledger_core.planners.service.desired import Desired, desired_of
+from rayledger_core.planners.service.traffic import is_ready_for_traffic
+from rayledger_core.ray import labels
+from rayledger_core.ray.keyed_digests import same_key
+from rayledger_core.state import RayCluster, RayService
+from rayledger_core.state.release_failures import ABORTED, Failure
+from rayledger_core.state.revisions import ROLLED_BACK, Revision, Revisions, is_asked, is_paused, rolls_back_by_itself
+from rayledger_core.state.rollout import Rollout
+
+ANALYSIS_TIMEOUT = timedelta(seconds=90)
+"""A revision whose apps run passes after this long, even if nothing can be learnt of its requests."""
+PATHS_SHOWN = 2
+
+
+class Release:
+    """Make one before the clusters are planned, and call `observe` after."""
+
+    def __init__(self, plan: PlanBuilder[RayService], rollout: Rollout, *, valid: bool) -> None:
+        service = plan.owner
+        self._plan, self._valid, self._because = plan, valid, "the record of its revisions is out of date"
+        self.desired: Desired | None = None
+        """None while each cluster is to stay as it is."""
+        self._revisions: Revisions | None = None
+        """None if there is nothing more to record in this pass."""
+        if service.omitted:
+            return
+        clusters = plan.objects.children(service, RayCluster)
+        if not all(same_key(service.fingerprints, cluster.fingerprints) for cluster in clusters):
+            plan.wait("MaskingKeyChanged", "the service and its cluster were observed under different masking keys")
+            return
+        self._revisions = self._with_new_release(rollout, Revisions.of(plan.objects, service))
+        if self._revisions:
+            self.desired = desired_of(service, self._revisions, valid=valid)
+            if (latest := self._revisions.latest) and latest.failure:
+                plan.stall(ROLLED_BACK, _rolled_back(latest, latest.failure))
+
+    def _with_new_release(self, rollout: Rollout, record: Revisions) -> Revisions | None:
+        plan, latest = self._plan, record.latest
+        if not self._valid or (latest and not revisions.is_new_release(plan.owner, rollout, latest)):
+            return record
+        if latest and is_paused(plan.owner):
+            plan.wait("RolloutPaused", f"the edit waits while the service has the annotation {labels.ROLLOUT_PAUSED}")
+            return record
+        record = revisions.start(plan, rollout, record)
+        assert record.latest
+        self._because = f"revision {record.latest.number} begins"
+        if record.latest.rollback_to is None:
+            return record
+        failure = plan.reconcile_state.failures.get(revisions.LANE)
+        if failure and failure.outcome == "failed" and failure.generation == plan.owner.generation:
+            # A record that the API server refuses must not keep a fix from going out.
+            return record.with_revision(record.latest.model_copy(update={"rollback_to": None}))
+        revisions.write(plan, record, self._because, valid=True)
+        return None
+
+    def observe(self, rollout: Rollout, target: RayCluster | None) -> None:
+        """`target` is the cluster that is to run what is desired, if that exists."""
+        if self._revisions is None or (latest := self._revisions.latest) is None:
+            return
+        plan, desired = self._plan, self.desired
+        serving = bool(
+            desired
+            and target
+            and target is rollout.active
+            and rollout.ready_endpoints
+            and is_ready_for_traffic(plan.view, target, desired.config)
+        )
+        if latest.failure:
+            self._follow_rollback(latest, serving=serving)
+        elif latest.may_fail(plan.now) and is_asked(plan.owner, labels.ABORT, latest):
+            self._fail(latest, Failure(reason=ABORTED, at=plan.now))
+        else:
+            if serving and latest.serving_at is None:
+                latest = self._update(latest, f"revision {latest.number} has the traffic", serving_at=plan.now)
+            if cluster := target or (None if desired else latest.cluster_among(rollout.in_use)):
+                self._judge(rollout, latest, cluster)
+        revisions.write(plan, self._revisions, self._because, valid=self._valid)
+
+    def _judge(self, rollout: Rollout, revision: Revision, cluster: RayCluster) -> None:
+        plan, since = self._plan, revision.serving_at
+        may_fail = revision.may_fail(plan.now)
+        if revision.passed_at and not may_fail:
+            return
+        found = analysis.Analysis(passed=True)
+        if revision.rollback_to is not None:
+            found = analysis.analyze(plan, rollout, revision, cluster, since or revision.started_at)
+        if found.failure and may_fail and rolls_back_by_itself(plan.owner):
+            self._fail(revision.model_copy(update={"requests": found.requests}), found.failure)
+        elif since is None or revision.passed_at:
+            return
+        elif is_asked(plan.owner, labels.PROMOTE, revision) or (
+            not found.failure and (found.passed or plan.is_due(since + ANALYSIS_TIMEOUT))
+        ):
+            self._update(revision, f"revision {revision.number} passed", passed_at=plan.now, requests=found.requests)
+        elif found.failure:
+            message = f"revision {revision.number} is failing, and is not rolled back: {found.failure.summary}"
+            plan.stalls.append(Reason("ReleaseFailing", message))
+            plan.record_event("ReleaseFailing", message, key=revision.number)
+        else:
+            plan.wait("ReleaseAnalyzing", f"revision {revision.number} serves; its requests are being counted")
+
+    def _fail(self, revision: Revision, failure: Failure) -> None:
+        assert self._revisions
+        record = self._revisions
+        good = record.numbered(revision.rollback_to)
+        # One that was replaced within seconds may have been failing too, which only later figures show.
+        before = record.numbered(good.rollback_to) if good and not good.passed_at else None
+        if good and before and before.good and (late := analysis.analyze_ended(self._plan, good).failure):
+            record, good = record.with_revision(good.model_copy(update={"failure": late})), before
+        for each in record.items:
+            if good and good.number < each.number < revision.number and each.good:
+                record = record.with_revision(each.model_copy(update={"failure": failure}))
+        self._revisions, number = record, good.number if good else None
+        because = f"revision {revision.number} is rolled back to revision {number}: {failure.summary}"
+        self._update(revision, because, failure=failure, rollback_to=number)
+
+    def _follow_rollback(self, revision: Revision, *, serving: bool) -> None:
+        plan = self._plan
+        if revision.restored_at:
+            return
+        if serving:
+            self._update(revision, f"revision {revision.rollback_to} serves again", restored_at=plan.now)
+        elif plan.refusals:
+            # `Stalled` hides `Reconciling`, where a refused write is otherwise reported.
+            message = f"revision {revision.rollback_to} is not back yet: {plan.refusals[0]}"
+            plan.stalls.insert(0, Reason("RollbackFailed", message))
+            plan.record_event("RollbackFailed", message, key=revision.number)
+
+    def _update(self, revision: Revision, because: str, **fields: object) -> Revision:
+        assert self._revisions
+        revision = revision.model_copy(update=fields)
+        self._revisions, self._because = self._revisions.with_revision(revision), because
+        return revision
+
+
+def _rolled_back(revision: Revision, failure: Failure) -> str:
+    paths = ", ".join(revision.changed[:PATHS_SHOWN]) + (" and more" if revision.changed[PATHS_SHOWN:] else "")
+    change = f", in which {revision.manager or 'someone'} changed {paths}," if paths else ""
+    return (
+        f"revision {revision.number}{change} was rolled back: {failure.summary}. Revision {revision.rollback_to} "
+        "takes its place until the spec changes or someone runs `rayledger rollout retry`"
+        + (f". Ray's error: {failure.error}" if failure.error else "")
+    )
