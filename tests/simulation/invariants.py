@@ -37,6 +37,8 @@ class Invariants:
         self.runs = defaultdict(list)
         """Ray's jobs, by the UID of their RayJob."""
         self.suspensions = Counter()
+        self.config_listeners = []
+        """Each is called with a Ray and the config that it is about to take."""
         self._jobs, self._stopping_at, self._reconfigured_at = {}, {}, -1
         self._world, self._api, self._ours = world, world.api, False
         world.api.listeners.append(self._changed)
@@ -132,6 +134,8 @@ class Invariants:
             self.require(recreates or spare, "no working head is deleted", what)
 
     def config_arrives(self, ray, config):
+        for listener in self.config_listeners:
+            listener(ray, config)
         building = [name for name, app in ray.apps.items() if ray.now < app.built_at]
         again = config["applications"] == ray.config.get("applications")
         # An edit that is taken back is sent like any other, if Ray cannot say which of the two it has.

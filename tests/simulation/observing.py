@@ -4,6 +4,8 @@ import asyncio
 
 import orjson
 
+from rayledger_core.ray import serve_config
+from rayledger_core.ray.spec_hashes import fingerprints
 from rayledger_core.state import View
 from rayledger_proto.gaps import Gap
 from rayledger_runtime.kube import ApiError, Reply
@@ -36,6 +38,20 @@ def view_of(world):
     for stored in world.nats.ledger:
         view.apply(stored)
     return view
+
+
+def plain_digests(world):
+    """All that someone who guessed every secret could compute, for each version that the API server has held."""
+    found = set()
+    for kind in ("RayCluster", "RayService"):
+        for obj in {orjson.dumps(obj.get("spec")): obj for _, _, obj in world.api.history[kind]}.values():
+            found |= {*fingerprints(obj).values(), serve_config.summarize(obj).config_id}
+    return found - {""}
+
+
+def leaked(world, since=0, also=()):
+    text = "\n".join(stored.event.data.model_dump_json() for stored in world.nats.ledger[since:])
+    return {secret for secret in (*plain_digests(world), *also) if secret in text}
 
 
 def before_watches(monkeypatch, step):

@@ -13,6 +13,7 @@ from functools import cache, lru_cache
 from unittest.mock import patch
 
 import structlog
+from pydantic import SecretStr
 
 from rayledger_core.diagnosis.rules import second_operator
 from rayledger_core.masking import text
@@ -39,7 +40,7 @@ SERVICES = {"reconciler": Reconciler, "prober": Prober, "watcher": Watcher, "sto
 
 @cache
 def settings():
-    return Settings(mode="manage", masking_key="simulation", reach="proxy")
+    return Settings(mode="manage", reach="proxy")
 
 
 _spans = lru_cache(maxsize=4096)(text.secret_spans)
@@ -63,7 +64,9 @@ class Process:
         self.role = "reconciler" if name == STANDBY else name
         self.lease_holders = set()
         """The names that it has written into Leases."""
-        given = settings().model_copy(update={"namespace": list(world.named)})
+        given = settings().model_copy(
+            update={"namespace": list(world.named), "masking_key": SecretStr(world.masking_key)}
+        )
         self.kube, self.bus = KubeLink(world, self), BusLink(world, self, given)
         self.service = SERVICES[self.role](given)
         if name == "prober":

@@ -12,7 +12,7 @@ from rayledger_proto.actions import CreatePods
 from rayledger_proto.decisions import Decided
 from rayledger_proto.policy import PodDefaults
 from rayledger_watcher import service as watcher
-from tests.simulation import processes
+from tests.simulation import observing, processes
 from tests.simulation.manifests import PASSWORD, group, ray_cluster, ray_job, ray_service, with_secret
 from tests.simulation.manifests import serve_config as apps
 from tests.simulation.observing import recorded
@@ -45,18 +45,8 @@ def recreating():
     return with_secret(ray_cluster(group(), name="plain", upgradeStrategy={"type": "Recreate"}))
 
 
-def confirming(world):
-    """All that someone who guessed every secret could compute, for each version that the API server has held."""
-    found = {CHECKSUM[:63], KUBERAYS_HASH}
-    for kind in ("RayCluster", "RayService"):
-        for _, _, obj in world.api.history[kind]:
-            found |= {*fingerprints(obj).values(), serve_config.summarize(obj).config_id}
-    return found - {""}
-
-
 def leaked(world, since=0):
-    text = "\n".join(stored.event.data.model_dump_json() for stored in world.nats.ledger[since:])
-    return {digest for digest in confirming(world) if digest in text}
+    return observing.leaked(world, since, also=[CHECKSUM[:63], KUBERAYS_HASH])
 
 
 def test_no_event_holds_a_digest_that_a_right_guess_would_give(world):
@@ -68,7 +58,7 @@ def test_no_event_holds_a_digest_that_a_right_guess_would_give(world):
     world.run(10).api.patch("RayService", "ray", service(version="2.41.0"))
     world.run(40).api.patch("RayCluster", "plain", {"spec": {"workerGroupSpecs": [group(), group()]}})
     stop(world.run(5), wipe=False).run(30)
-    assert len(confirming(world)) > 10
+    assert len(observing.plain_digests(world)) > 8
     assert leaked(world) == set()
     assert condition(only(world, "RayService"), "AppsRunning")["status"] == "True"
 

@@ -34,6 +34,8 @@ class World:
         Controllers(self)
         self.gateway = GatewayController(self)
         self.namespaces = Namespaces(self, named)
+        self.masking_key = "simulation"
+        """That of the services which start from now on."""
         self.stray_400s = 0
         """How many of the next valid configs Serve refuses."""
         self.api.listeners.append(lambda old, new: self.signals.send((new or old)["kind"]))

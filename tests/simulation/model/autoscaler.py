@@ -1,4 +1,4 @@
-"""A stand-in for Ray's autoscaler, for clusters with one group. Each worker has room for one replica that needs a GPU."""
+"""A stand-in for Ray's autoscaler, for clusters with one group. Each worker has one GPU."""
 
 from tests.simulation.model.api_server import label, leaving, name_of, uid_of
 

@@ -1,4 +1,4 @@
-"""Stand-ins for a RayService's callers. They call the app `a` through the Gateway if there is one, or else the Service."""
+"""Stand-ins for a RayService's callers. They call the app `a` through its Gateway, or else its Service."""
 
 from dataclasses import dataclass
 
@@ -16,9 +16,12 @@ class Call:
 
 
 class Callers:
-    def __init__(self, world, *, rate=8, errors=0.0, streams=False, kept_alive=False):
-        """`rate` is of short requests a second, each on a new connection. `errors` is the share that always fails."""
-        self.rate, self.errors, self.streams, self.kept_alive = rate, errors, streams, kept_alive
+    def __init__(self, world):
+        self.rate = 0
+        """Of short requests a second, each on a new connection."""
+        self.errors = 0.0
+        """The share that any version of the app fails."""
+        self.streams = self.kept_alive = False
         self.calls = []
         self.connection: Proxy | None = None
         """Where the busy kept-alive connection leads. A Service's selector does not move it."""
@@ -27,6 +30,10 @@ class Callers:
 
     def stop(self):
         self.rate, self.streams, self.kept_alive = 0, False, False
+
+    @property
+    def can_connect(self):
+        return self._connect() is not None
 
     def failed(self):
         """Those that a working service would have answered."""

@@ -18,10 +18,10 @@ class GatewayController:
 
     def _changed(self, old, new):
         kind = (new or old)["kind"]
-        if kind in ("Gateway", "HTTPRoute") or (kind == "Service" and self._api.all("HTTPRoute")):
-            if not self._due and not (old and new and old["spec"] == new["spec"]):
-                self._due = True
-                self._world.after(0.1, REPORTS_WITHIN, self._load)
+        matters = kind in ("Gateway", "HTTPRoute") or (kind == "Service" and self._api.all("HTTPRoute"))
+        if matters and not self._due and not (old and new and old["spec"] == new["spec"]):
+            self._due = True
+            self._world.after(0.1, REPORTS_WITHIN, self._load)
 
     def _load(self):
         if seconds := self._world.remaining("slow gateway"):

@@ -72,7 +72,8 @@ class Proxy:
             return "cut" if request.is_stream else "500"
         if not request.is_answering:
             return "499" if now >= request.began + PATIENCE_SECONDS else None
-        if request.is_bad or request.replica.fault == "error":
+        fault = request.replica.fault
+        if request.is_bad or fault == "error" or (fault == "late" and self.ray.world.remaining("late faults")):
             return "500"
         return "200" if not request.is_stream or now >= request.began + request.seconds else None
 
@@ -116,6 +117,5 @@ class Proxy:
             if app.running or len(own) > queued:
                 yield line("replica_processing_queries", len(own) - queued, **labels)
         # Ray 2.61 shows these only if a request has come or gone since the last export.
-        yield from (
-            each for each, ended in self._gauges.items() if self.ray.version != "2.61.0" or before.get(each) != ended
-        )
+        always = self.ray.version != "2.61.0"
+        yield from (each for each, ended in self._gauges.items() if always or before.get(each) != ended)

@@ -6,6 +6,7 @@ in the head's container, gives its code a fault:
     import  it cannot be imported, so the earlier replicas go on
     start   its constructor raises
     error   it answers 500
+    late    it answers 500 while the fault "late faults" is on
     hang    it never answers
     crash   its replicas die after CRASH_SECONDS, and no more will start
 """
