@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 
 from rayledger_core.ray.kinds import RAY_KINDS
-from rayledger_core.reports.timeline.objects import without_empty_fields
+from rayledger_core.ray.spec_changes import without_empty_fields
 from rayledger_proto.base import Position
 from rayledger_proto.decisions import TermBegan
 from rayledger_proto.gaps import Gap

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from rayledger_core.diagnosis.health import Health, HealthReason, HealthState, app_health, status_health, unconfirmed
 from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.reports.timeline.pods import STARTING
+from rayledger_core.reports.unreadable import UNREADABLE
 from rayledger_core.state.cache import Cache
 from rayledger_core.state.objects import Container, KubeObject, Pod, RayJob, RayObject, RayService, read
 from rayledger_core.state.rollout import Rollout
@@ -23,8 +24,6 @@ from rayledger_proto.requests import RequestPeriod, RequestsProbed
 Role = Literal["owner", "ray", "app", "head", "worker", "pod"]
 KINDS_WITH_LANES = (*RAY_KINDS, "Pod")
 NOT_RECORDED = Health("UNKNOWN", HealthReason.PHASE, phase="not recorded")
-UNREADABLE = AttributeError, KeyError, TypeError, ValueError
-"""What a version of an unexpected shape raises. One such version must not hide the rest."""
 
 
 class Span(NamedTuple):

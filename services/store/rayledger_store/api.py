@@ -15,6 +15,7 @@ from rayledger_query.authorization.authorized_ledger import AuthorizedLedger, Fo
 from rayledger_query.ledger import (
     API,
     ChainQuery,
+    Damaged,
     EventPage,
     EventQuery,
     GapPage,
@@ -26,7 +27,11 @@ from rayledger_query.ledger import (
     Query,
     SnapshotQuery,
 )
+from rayledger_query.lookup import ObjectSelector
+from rayledger_query.reader import LedgerReader
+from rayledger_query.revisions import RevisionAnswer, RevisionQuery, revisions
 from rayledger_runtime.clock import now
+from rayledger_runtime.errors import UserError
 from rayledger_runtime.settings import Settings
 from rayledger_storage import codec
 from rayledger_storage.database import DATABASE_ERRORS, Database
@@ -69,6 +74,7 @@ class Api:
             self._route("gaps", GapQuery, _gaps),
             self._route("snapshot", SnapshotQuery, AuthorizedLedger.snapshot),
             self._route("logs", LogQuery, AuthorizedLedger.logs),
+            self._route("revisions", RevisionQuery, _revisions),
             self._route("chain", ChainQuery, AuthorizedLedger.chain),
         ]
 
@@ -134,6 +140,16 @@ def _gaps(ledger: Ledger, query: GapQuery) -> GapPage:
     page = ledger.events(EventQuery(topic=Gap.topic, after=query.after, limit=query.limit))
     gaps = [gap for record in page.events if isinstance(gap := record.decode().event.data, Gap)]
     return GapPage(gaps=gaps, next=page.next, damaged=page.damaged)
+
+
+def _revisions(ledger: Ledger, query: RevisionQuery) -> RevisionAnswer:
+    target = ObjectSelector("RayService", query.name, [query.namespace], query.uid)
+    try:
+        return revisions(LedgerReader(ledger), target).answer(query.limit)
+    except (Forbidden, Damaged):
+        raise
+    except UserError as error:
+        raise HttpError(404, str(error)) from None
 
 
 def _parse(model: type[Q], parameters: dict[str, Any]) -> Q:

@@ -7,11 +7,11 @@ from rayledger_core.kube.diffs import unified
 from rayledger_core.kube.nested import string
 from rayledger_core.kube.text import brief, counted, detail, duration, utc
 from rayledger_core.ray.kinds import RAY_KINDS
+from rayledger_core.ray.spec_changes import without_empty_fields
 from rayledger_core.reports.postmortem.data import PostmortemData
 from rayledger_core.reports.postmortem.markdown import block, bullets, code, table, text
 from rayledger_core.reports.timeline import collapse
 from rayledger_core.reports.timeline.decisions import describe_action, is_bookkeeping
-from rayledger_core.reports.timeline.objects import without_empty_fields
 from rayledger_proto.decisions import Acted, Decided
 from rayledger_proto.observations import ObjectObserved
 from rayledger_proto.probes import ContainerCaptured

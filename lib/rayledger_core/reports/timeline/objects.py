@@ -1,23 +1,16 @@
 """Timeline entries for what changed between two versions of an object other than a pod."""
 
-import json
-import re
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any
 
-from rayledger_core.kube import quantities, yamltext
-from rayledger_core.kube.diffs import Change, changes, same
+from rayledger_core.kube.diffs import Change
 from rayledger_core.kube.text import counted, detail, some, value
 from rayledger_core.ray import labels
+from rayledger_core.ray.spec_changes import describe_change, spec_changes
 from rayledger_core.reports.timeline import conditions
 from rayledger_core.reports.timeline.entries import Line, Tone
 from rayledger_core.state.objects import EndpointSlice, KubeObject, RayCluster, RayJob, RayService, Service
 
-YAML_FIELDS = ("serveConfigV2", "runtimeEnvYAML")
 FAILED = ("Failed", "ValidationFailed")
-QUANTITY_FIELD = re.compile(r"\.(?:limits|requests|overhead)\.|\.(?:sizeLimit|divisor)$")
-EMPTY_BY_DEFAULT = ("metadata", "resources", "scaleStrategy", "rayStartParams")
 
 
 def describe(old: KubeObject, new: KubeObject) -> Iterator[Line]:
@@ -40,62 +33,15 @@ def describe(old: KubeObject, new: KubeObject) -> Iterator[Line]:
         yield from _endpoints(old, new)
 
 
-def without_empty_fields(spec: Any) -> Any:
-    """Drops the empty fields that KubeRay adds whenever it writes an object, and applying a manifest removes."""
-    if isinstance(spec, list):
-        return [without_empty_fields(item) for item in spec]
-    if not isinstance(spec, dict):
-        return spec
-    fields = ((name, without_empty_fields(item)) for name, item in spec.items())
-    return {name: item for name, item in fields if item is not None and (item != {} or name not in EMPTY_BY_DEFAULT)}
-
-
 def _edits(old: KubeObject, new: KubeObject) -> Iterator[Line]:
     by = f" by {new.manager}" if new.manager else ""
     was_selected, cluster = (each.selected_cluster if isinstance(each, Service) else "" for each in (old, new))
     if cluster and cluster != was_selected:
         yield Line("traffic-switched", f"Service was pointed at cluster {cluster}{by}")
-    elif edits := _spec_edits(old, new):
-        yield Line("spec-changed", f"Spec edited{by}: {some(map(_edit, edits), 6, '; ')}")
+    elif edits := spec_changes(old.spec, new.spec):
+        yield Line("spec-changed", f"Spec edited{by}: {some(map(describe_change, edits), 6, '; ')}")
     if (paused := new.annotations.get(labels.PAUSED)) != old.annotations.get(labels.PAUSED):
-        yield Line("metadata-changed", f"Annotated{by}: {_edit(Change(labels.PAUSED, None, paused))}")
-
-
-def _spec_edits(old: KubeObject, new: KubeObject) -> list[Change]:
-    found = () if same(old.spec, new.spec) else changes(without_empty_fields(old.spec), without_empty_fields(new.spec))
-    return [inner for change in found for inner in _within_yaml(change) if not _is_same_quantity(inner)]
-
-
-def _is_same_quantity(change: Change) -> bool:
-    """A writer that decodes an object puts each quantity back in its canonical form: 1 becomes "1", and 0.5 `500m`."""
-    amount = quantities.parse(change.old) if QUANTITY_FIELD.search(change.path) else None
-    return amount is not None and amount == quantities.parse(change.new)
-
-
-def _within_yaml(change: Change) -> list[Change]:
-    if change.path in YAML_FIELDS and isinstance(change.old, str) and isinstance(change.new, str):
-        with suppress(yamltext.YamlError):
-            before, after = yamltext.load(change.old), yamltext.load(change.new)
-            return list(changes(before, after, change.path)) or [change]
-    return [change]
-
-
-def _edit(change: Change) -> str:
-    if change.new is None:
-        return f"{change.path} removed"
-    if not _is_short(change.new):
-        return f"{change.path} {'added' if change.old is None else 'changed'}"
-    if change.old is None or not _is_short(change.old):
-        return f"{change.path} set to {value(change.new)}"
-    old, new = value(change.old), value(change.new)
-    if old == new:
-        # Only the type differs, which matters in a Serve config.
-        old, new = (json.dumps(each, default=str) for each in (change.old, change.new))
-    return f"{change.path} {old} -> {new}"
-
-
-def _is_short(item: Any) -> bool:
-    return not isinstance(item, dict) and len(str(item)) <= 60 and "\n" not in str(item)
+        yield Line("metadata-changed", f"Annotated{by}: {describe_change(Change(labels.PAUSED, None, paused))}")
 
 
 def _rollout(old: RayService, new: RayService) -> Iterator[Line]:
