@@ -42,10 +42,13 @@ class Bench:
     scale: float
     kuberay: str | None
     figures: Figures
+    cases: list[str]
+    at_once: int
+    only_kuberay: bool
 
     @property
     def contenders(self) -> list[str]:
-        return [OURS, *(operators.FLAGS if self.kuberay else ())]
+        return [*(() if self.only_kuberay else [OURS]), *(operators.FLAGS if self.kuberay else ())]
 
     def scaled(self, size: int) -> int:
         return max(1, round(size * self.scale))
