@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import orjson
 
-from rayledger_core.builders import children, cleanup, clusters, gateway, metadata, pods, services, submitter
+from rayledger_core.builders import capacity, children, cleanup, clusters, gateway, metadata, pods, services, submitter
 from rayledger_core.kube import nested
 from rayledger_core.ray import labels, names, serve_config, stored_revisions
+from rayledger_core.ray.target_capacity import Capacity
 from rayledger_proto.actions import PodSlot
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
@@ -87,7 +88,13 @@ def _revision(inputs: BuildInputs) -> Json:
 
 def _service_cluster(inputs: BuildInputs) -> Json:
     cluster = clusters.service_cluster(inputs.source, name=inputs.params["name"])
+    if "capacity" in inputs.params:
+        cluster = capacity.at_capacity(cluster, Capacity.model_validate(inputs.params["capacity"]))
     return _annotated(cluster, {labels.BUILT_FROM: inputs.params["built_from"]})
+
+
+def _resized_cluster(inputs: BuildInputs) -> Json:
+    return capacity.resized_cluster(inputs.source, inputs.using, Capacity.model_validate(inputs.params["capacity"]))
 
 
 def _submitter(inputs: BuildInputs) -> Json:
@@ -120,6 +127,7 @@ _BUILDERS: dict[str, Callable[[BuildInputs], Json]] = {
     "kept-spec": _kept_spec_secret,
     "redis-cleanup": lambda inputs: cleanup.redis_cleanup_job(inputs.source, inputs.policy),
     "service-cluster": _service_cluster,
+    "resized-cluster": _resized_cluster,
     "job-cluster": lambda inputs: clusters.job_cluster(inputs.source, inputs.policy, **inputs.params),
     "submitter": _submitter,
     "without-workers": _without_workers,

@@ -208,9 +208,11 @@ def _active(service: RayService, clusters: list[RayCluster], selected: str) -> R
 
 def _pending(service: RayService, newest_first: list[RayCluster], active: RayCluster | None) -> RayCluster | None:
     """Ours carry their revision. One of KubeRay's is known only by the status."""
-    for cluster in newest_first:
-        if cluster is active or _has_deadline(cluster):
-            continue
+    others = [cluster for cluster in newest_first if cluster is not active and not _has_deadline(cluster)]
+    # One that an incremental rollback has called back is older than the active one.
+    if sharing := next((cluster for cluster in others if labels.TRAFFIC in cluster.annotations), None):
+        return sharing
+    for cluster in others:
         meant = labels.BUILT_FROM in cluster.annotations or cluster.name == service.status.reported_pending.cluster_name
         if active is None or (meant and cluster.created >= active.created):
             return cluster

@@ -40,10 +40,11 @@ def read_serve(details: Json, masker: Masker) -> ServeState:
     limit = min(MAX_MESSAGE_LENGTH, MAX_TOTAL_MESSAGE_LENGTH // max(1, sum(map(bool, _messages(apps)))))
     listed = nested.mapping(details, "proxies").values()
     proxies = sorted((identifier(proxy, "node_ip"), identifier(proxy, "status")) for proxy in listed)
+    capacity = number(details, "target_capacity")
     return ServeState(
-        apps={name[:MAX_NAME_LENGTH]: _app(app, masker, limit) for name, app in apps.items()},
+        apps={name[:MAX_NAME_LENGTH]: _app(app, masker, limit, capacity) for name, app in apps.items()},
         proxies={ip: status for ip, status in proxies[:MAX_ADDRESSES] if ip},
-        target_capacity=number(details, "target_capacity"),
+        target_capacity=capacity,
     )
 
 
@@ -52,7 +53,7 @@ def _messages(apps: dict[str, Json]) -> Iterator[str]:
         yield from (nested.string(each, "message") for each in (app, *nested.mapping(app, "deployments").values()))
 
 
-def _app(app: Json, masker: Masker, limit: int) -> ServeApp:
+def _app(app: Json, masker: Masker, limit: int, capacity: float | None) -> ServeApp:
     deployments = nested.mapping(app, "deployments")
     troubled_first = sorted(deployments, key=lambda name: (identifier(deployments[name], "status") == "HEALTHY", name))
     return ServeApp(
@@ -61,18 +62,21 @@ def _app(app: Json, masker: Masker, limit: int) -> ServeApp:
         deployed_at=time_of(number(app, "last_deployed_time_s")),
         import_path=masker.short(nested.string(app, "deployed_app_config", "import_path"), MAX_NAME_LENGTH),
         deployments={
-            name[:MAX_NAME_LENGTH]: _deployment(deployments[name], masker, limit)
+            name[:MAX_NAME_LENGTH]: _deployment(deployments[name], masker, limit, capacity)
             for name in sorted(troubled_first[:MAX_DEPLOYMENTS])
         },
     )
 
 
-def _deployment(deployment: Any, masker: Masker, limit: int) -> ServeDeployment:
+def _deployment(deployment: Any, masker: Masker, limit: int, capacity: float | None) -> ServeDeployment:
     replicas = [each for each in nested.sequence(deployment, "replicas") if identifier(each, "state") != "STOPPING"]
     running = [each for each in replicas if identifier(each, "state") == "RUNNING"]
     config = nested.mapping(deployment, "deployment_config")
     # Ray 2.9 reports no target, and for an autoscaled deployment no configured number either.
     configured = nested.integer(config, "num_replicas", default=len(replicas))
+    if capacity is not None and nested.integer(config, "num_replicas"):
+        # Ray rounds half up, and keeps one replica at any capacity but 0.
+        configured = max(int(capacity > 0), int(configured * capacity / 100 + 0.5))
     return ServeDeployment(
         status=identifier(deployment, "status"),
         message=masker.output(nested.string(deployment, "message"), limit),

@@ -19,6 +19,8 @@ log = structlog.get_logger()
 
 VERBS = {"create": "Create", "create-pods": "Create", "delete": "Delete"}
 FAILURES: tuple[Outcome, ...] = ("failed", "rejected", "unknown", "deferred")
+FAILURE_NOUNS = {"ServeTargetCapacity": "TargetCapacity"}
+"""Where KubeRay names a failure differently from the success."""
 MESSAGE_LENGTH = 1000
 
 
@@ -38,7 +40,8 @@ class EventRecorder:
                 await self.record(owner, "Normal", f"{verb}d{action.noun}", message, verb=verb, once=False)
             if outcome in FAILURES:
                 message = outline(error) if outcome == "rejected" else error
-                await self.record(owner, "Warning", f"FailedTo{verb}{action.noun}", message, verb=verb)
+                noun = FAILURE_NOUNS.get(action.noun, action.noun)
+                await self.record(owner, "Warning", f"FailedTo{verb}{noun}", message, verb=verb)
         except ApiError as failure:
             # A namespace that is being deleted takes no Events.
             if failure.status not in (403, 404):

@@ -3,7 +3,7 @@
 from rayledger_core.builders.metadata import origin_labels
 from rayledger_core.planners import adoption, status_writer
 from rayledger_core.planners.plan_builder import PlanBuilder
-from rayledger_core.planners.service import clusters, retirement, revisions, serve, status, suspension, traffic
+from rayledger_core.planners.service import canary, clusters, retirement, revisions, serve, status, suspension, traffic
 from rayledger_core.planners.service.releases import Release
 from rayledger_core.ray import labels
 from rayledger_core.state import RayCluster, RayService
@@ -40,17 +40,18 @@ def _keep_serving(plan: PlanBuilder[RayService], rollout: Rollout) -> None:
         rollout = rollout.abandon()
     elif desired:
         rollout, target = clusters.reconcile(plan, rollout, desired)
+    progress = canary.reconcile(plan, rollout, desired, target)
     # Only the target gets the desired config. Any other cluster keeps its own, and is still healed.
     for cluster in rollout.in_use:
         serve.reconcile(plan, cluster, desired.config if desired and cluster is target else None)
         traffic.label_head(plan, cluster)
     for cluster in rollout.in_use:
         plan.restore_labels(cluster, origin_labels(service.body))
-    traffic.reconcile(plan, rollout, desired if target is rollout.pending else None)
+    traffic.reconcile(plan, rollout, progress.promotes)
     clusters.mark_active(plan, rollout)
     release.observe(rollout, target)
     retirement.retire(plan, rollout)
-    status.write(plan, rollout, invalid=not valid, timed_out=timed_out)
+    status.write(plan, rollout, progress, invalid=not valid, timed_out=timed_out)
     revisions.copy_to(plan, rollout.active)
 
 

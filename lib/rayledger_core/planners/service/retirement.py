@@ -3,10 +3,17 @@
 from datetime import timedelta
 
 from rayledger_core.kube.timestamps import format_time, parse_time
-from rayledger_core.planners.plan_builder import PlanBuilder, annotate
+from rayledger_core.planners.plan_builder import PlanBuilder, annotate, duration_annotation
 from rayledger_core.ray import labels
 from rayledger_core.state import RayCluster, RayService, Service
 from rayledger_core.state.rollout import Rollout
+
+DRAIN_DEADLINE = timedelta(minutes=10)
+
+
+def drain_deadline(service: RayService) -> timedelta:
+    deadline = duration_annotation(service, labels.DRAIN_DEADLINE)
+    return DRAIN_DEADLINE if deadline is None else deadline
 
 
 def retire(plan: PlanBuilder[RayService], rollout: Rollout) -> None:
@@ -35,7 +42,7 @@ def retire(plan: PlanBuilder[RayService], rollout: Rollout) -> None:
 
 def _may_have_served(service: RayService, cluster: RayCluster, rollout: Rollout) -> bool:
     """The traffic may have come and gone while we were away. One that was given up is newer than the active one."""
-    marked = labels.PROMOTED_AT in cluster.annotations or labels.RETIRE_AT in cluster.annotations
+    marked = any(key in cluster.annotations for key in (labels.PROMOTED_AT, labels.RETIRE_AT, labels.TRAFFIC))
     reported = service.status.reported_active.cluster_name == cluster.name
     superseded = rollout.active is not None and cluster.created < rollout.active.created
     return marked or reported or superseded or labels.BUILT_FROM not in cluster.annotations

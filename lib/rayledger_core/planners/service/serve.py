@@ -8,6 +8,8 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from rayledger_core.planners.plan_builder import PlanBuilder, annotate, backoff, prober_timeout
+from rayledger_core.planners.service import capacity
+from rayledger_core.planners.service.capacity import Sizing
 from rayledger_core.planners.service.serve_record import (
     ConfigRef,
     RejectedConfig,
@@ -32,6 +34,7 @@ class SendReason(NamedTuple):
     because: str
     pause: timedelta = timedelta()
     """How long to wait after the last submission."""
+    noun: str = "ServeApplications"
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ class ServeHead:
     serve: ServeState
     record: ServeRecord
     submission: Submission | None
+    sizing: Sizing
+    """What any config is sent with now."""
 
     @property
     def is_building(self) -> bool:
@@ -66,7 +71,9 @@ def reconcile(plan: PlanBuilder[RayService], cluster: RayCluster, config: Config
     elif record.keeps_failing:
         plan.wait("ServeConfigRetried", f"{cluster.name} has not taken the Serve config in several tries; see Events")
 
-    head = ServeHead(probe.answer, serve, record, submission) if probe and serve else None
+    head = None
+    if probe and serve:
+        head = ServeHead(probe.answer, serve, record, submission, capacity.sizing(plan, cluster, serve, record))
     if head and not _is_in_flight(plan, head) and (chosen := _choose(plan, head, config, rejected)):
         to_send, reason = chosen
         if record.last_sent is None or plan.is_due(record.last_sent.at + reason.pause):
@@ -110,16 +117,27 @@ def _reason_to_send(head: ServeHead, config: ConfigRef) -> SendReason | None:
     pause = backoff(last.streak, 2, 120)
     if missing:
         return SendReason("apps-missing", f"apps are missing: {', '.join(missing)}", pause)
+    if head.sizing != Sizing.of(last):
+        return _reason_to_resize(head.sizing, last)
     if head.record.intent:
         return SendReason("unconfirmed", "the last submission was not confirmed", pause)
     if last.echoed and head.serve.config_id != config.config_id:
         return SendReason("other-config", "Ray runs another config", pause)
+    if last.target_capacity not in (None, head.serve.target_capacity):
+        return SendReason("other-config", "Ray runs at another capacity", pause)
     failed = [name for name in config.apps if head.serve.apps[name].status == "DEPLOY_FAILED"]
     retries = 0 if restarted else last.retries
     if failed and retries < RETRIES:
         because = f"retry {retries + 1} of {RETRIES} for the failed apps: {', '.join(failed)}"
         return SendReason("apps-failed", because, backoff(retries + 1, 20, 600))
     return None
+
+
+def _reason_to_resize(sizing: Sizing, last: SentConfig) -> SendReason:
+    if sizing.target_capacity == last.target_capacity and sizing.shutdown_seconds:
+        return SendReason("other-config", f"replicas that stop get {sizing.shutdown_seconds} s for their requests")
+    percent = 100 if sizing.target_capacity is None else sizing.target_capacity
+    return SendReason("other-config", f"its capacity is {percent}%", noun="ServeTargetCapacity")
 
 
 def _reason_to_fall_back(head: ServeHead) -> SendReason | None:
@@ -187,7 +205,8 @@ def _send(
     """Stores the config and the intent to send it, and only then has the prober send it."""
     lane, record, incarnation = f"serve/{cluster.name}", head.record, head.probe.incarnation
     last = record.last_sent
-    previous = last if last and (last.config_id, last.incarnation) == (config.config_id, incarnation) else None
+    same = (config.config_id, incarnation, head.sizing)
+    previous = last if last and (last.config_id, last.incarnation, Sizing.of(last)) == same else None
     intent = SentConfig(
         config_id=config.config_id,
         apps=config.apps,
@@ -196,6 +215,7 @@ def _send(
         at=plan.now,
         streak=previous.streak + 1 if previous and plan.now - previous.at < BACKOFF_RESETS_AFTER else 1,
         retries=(previous.retries if previous else 0) + (reason.cause == "apps-failed"),
+        **head.sizing._asdict(),
     )
     steps: list[Action] = []
     # One that comes from the record is in the cluster's Secret already.
@@ -215,7 +235,7 @@ def _send(
         annotate(cluster, with_intent, lane=lane, because="a restart must not send it twice", if_unchanged=True),
         SubmitServeConfig(
             lane=lane,
-            noun="ServeApplications",
+            noun=reason.noun,
             because=reason.because,
             cluster=cluster.ref,
             head=head.probe.head,
@@ -223,6 +243,9 @@ def _send(
             config_id=config.config_id,
             attempt=intent.attempt,
             cause=reason.cause,
+            target_capacity=intent.target_capacity,
+            shutdown_seconds=intent.shutdown_seconds,
+            resizable=plan.owner.spec.incremental,
             expires_at=plan.now + prober_timeout(head.submission),
         ),
     )

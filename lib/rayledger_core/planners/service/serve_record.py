@@ -35,6 +35,9 @@ class SentConfig(ConfigRef):
     """Those of them that were made because an app had failed."""
     echoed: bool = False
     """Whether Ray reported this config's id after taking it. Older releases do not."""
+    target_capacity: int | None = None
+    shutdown_seconds: int | None = None
+    """What was added to it during an incremental upgrade."""
 
 
 class RejectedConfig(Model):

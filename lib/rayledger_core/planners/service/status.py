@@ -2,8 +2,12 @@
 
 from datetime import timedelta
 
+from rayledger_core.kube.timestamps import format_time
 from rayledger_core.planners import status_writer
 from rayledger_core.planners.plan_builder import PlanBuilder, Reason, duration_annotation
+from rayledger_core.planners.service import capacity
+from rayledger_core.planners.service.canary.share import Share
+from rayledger_core.planners.service.canary.upgrade import ROLLBACK_IN_PROGRESS, Progress
 from rayledger_core.planners.service.serve import RETRIES
 from rayledger_core.planners.service.serve_record import ServeRecord
 from rayledger_core.planners.service.suspension import SUSPENDED
@@ -37,7 +41,15 @@ def initializing_timed_out(plan: PlanBuilder[RayService], rollout: Rollout) -> b
     return plan.is_due(ready.last_transition_time + timeout)
 
 
-def write(plan: PlanBuilder[RayService], rollout: Rollout, *, invalid: bool = False, timed_out: bool = False) -> None:
+def write(
+    plan: PlanBuilder[RayService],
+    rollout: Rollout,
+    progress: Progress | None = None,
+    *,
+    invalid: bool = False,
+    timed_out: bool = False,
+) -> None:
+    """`progress` is None if the service was not planned, because it is paused."""
     service = plan.owner
     if timed_out:
         message = f"it did not start within {labels.INITIALIZING_TIMEOUT}; recreate it, or suspend and resume it"
@@ -47,17 +59,20 @@ def write(plan: PlanBuilder[RayService], rollout: Rollout, *, invalid: bool = Fa
     if rollout.active and problems[rollout.active] is NOT_PROBED:
         problems[rollout.active] = _last_reported_problem(service)
     for cluster, problem in problems.items():
-        _report(plan, rollout, cluster, problem)
+        _report(plan, rollout, cluster, problem, progress or Progress(in_steps=service.spec.incremental))
     conditions: Conditions = {
         "Ready": _ready(plan, rollout, invalid=invalid, timed_out=timed_out),
         "UpgradeInProgress": _upgrade_in_progress(service, rollout),
         "AppsRunning": _apps_running(problems[rollout.in_use[0]]) if rollout.in_use else None,
     }
+    if progress:
+        rollback = progress.rollback
+        conditions[ROLLBACK_IN_PROGRESS] = Condition(True, rollback.reason, rollback.message) if rollback else None
     if service.holds(SUSPENDED):
         conditions[SUSPENDED] = Condition(False, "RayServiceResumed")
     fields = {
-        "activeServiceStatus": _cluster_status(plan, rollout.active) if rollout.active else None,
-        "pendingServiceStatus": _cluster_status(plan, rollout.pending) if rollout.pending else None,
+        "activeServiceStatus": _cluster_status(plan, rollout, rollout.active) if rollout.active else None,
+        "pendingServiceStatus": _cluster_status(plan, rollout, rollout.pending) if rollout.pending else None,
         "numServeEndpoints": rollout.ready_endpoints or None,
         "serviceStatus": "Running" if rollout.ready_endpoints else None,
     }
@@ -113,17 +128,24 @@ def _last_error_line(app: ServeApp) -> str:
     return (text.strip().splitlines() or [""])[-1][:300]
 
 
-def _report(plan: PlanBuilder[RayService], rollout: Rollout, cluster: RayCluster, problem: Reason | None) -> None:
-    if cluster is rollout.pending:
+def _report(
+    plan: PlanBuilder[RayService], rollout: Rollout, cluster: RayCluster, problem: Reason | None, progress: Progress
+) -> None:
+    # Between the steps of an incremental upgrade, the pending cluster waits on purpose.
+    awaited_since = progress.awaited_since if progress.in_steps else cluster.created
+    if cluster is rollout.pending and awaited_since:
         problem = problem or Reason("AwaitingEndpoint", "its apps run, but no pod is ready to take requests")
-    if problem is None:
+    resizing = progress.in_steps and cluster is rollout.active
+    if problem is None or (resizing and problem.reason == "AppsDeploying"):
         return
     message = f"{cluster.name}: {problem.message}"
     deadline = duration_annotation(plan.owner, labels.UPGRADE_DEADLINE) or UPGRADE_DEADLINE
     # One that is taking the traffic back is older than the active one, and a paused one waits on purpose.
     upgrading = cluster is rollout.pending and rollout.active and cluster.created >= rollout.active.created
-    if upgrading and rollout.active and not is_paused(plan.owner) and plan.is_due(cluster.created + deadline):
-        plan.stall("UpgradeStalled", f"traffic stays on {rollout.active.name}; the new cluster {message}")
+    overdue = upgrading and awaited_since and not is_paused(plan.owner) and plan.is_due(awaited_since + deadline)
+    if overdue and rollout.active:
+        part = f"{rollout.share(rollout.active)}% of the " if rollout.share(cluster) else ""
+        plan.stall("UpgradeStalled", f"{part}traffic stays on {rollout.active.name}; the new cluster {message}")
     elif problem.reason == "AppFailed":
         plan.stall(problem.reason, message)
     else:
@@ -165,14 +187,27 @@ def _has_served(service: RayService) -> bool:
     return service.condition("Ready").reason in ("NonZeroServeEndpoints", "ZeroServeEndpoints")
 
 
-def _cluster_status(plan: PlanBuilder[RayService], cluster: RayCluster) -> Json:
+def _cluster_status(plan: PlanBuilder[RayService], rollout: Rollout, cluster: RayCluster) -> Json:
     probe = plan.view.probe(cluster)
     if probe and probe.answer.serve is not None:
         apps: Json = {name: _app_status(app) for name, app in probe.answer.serve.apps.items()}
     else:
         # Unknown is not absent, so the last known statuses stay; `AppsRunning` says that they are old.
         apps = plan.owner.status.report_on(cluster.name).apps
-    return {"rayClusterName": cluster.name, "rayClusterStatus": cluster.status, "applicationStatuses": apps or None}
+    status = {"rayClusterName": cluster.name, "rayClusterStatus": cluster.status, "applicationStatuses": apps or None}
+    return status | (
+        _share_status(plan.owner, rollout, cluster) if plan.owner.spec.incremental or rollout.route else {}
+    )
+
+
+def _share_status(service: RayService, rollout: Rollout, cluster: RayCluster) -> Json:
+    moved_at = Share.of(rollout.pending, rollout).moved_at if rollout.pending else None
+    moved_at = moved_at or service.status.report_on(cluster.name).last_traffic_migrated_time
+    return {
+        "targetCapacity": capacity.of(service, cluster).percent,
+        "trafficRoutedPercent": rollout.share(cluster),
+        "lastTrafficMigratedTime": format_time(moved_at) if moved_at else None,
+    }
 
 
 def _app_status(app: ServeApp) -> Json:

@@ -1,7 +1,9 @@
-"""Suspending a RayService: its clusters and Services are deleted, and it starts afresh when resumed."""
+"""Suspending a RayService: its clusters, Services and route are deleted, and it starts afresh when resumed."""
 
 from rayledger_core.planners import status_writer
 from rayledger_core.planners.plan_builder import PlanBuilder
+from rayledger_core.planners.service import gateway
+from rayledger_core.planners.service.canary.upgrade import ROLLBACK_IN_PROGRESS
 from rayledger_core.planners.status_writer import Condition, Conditions
 from rayledger_core.state import RayService
 
@@ -15,7 +17,7 @@ def should_suspend(service: RayService) -> bool:
 
 def reconcile(plan: PlanBuilder[RayService]) -> None:
     service = plan.owner
-    remaining = {kind: plan.objects.children(service, kind) for kind in ("RayCluster", "Service")}
+    remaining = {kind: plan.objects.children(service, kind) for kind in ("RayCluster", "Service")} | gateway.owned(plan)
     # The condition is stored first, which makes a suspension finish even if the flag is flipped back.
     begun = service.holds(SUSPENDING) or service.holds(SUSPENDED) or status_writer.conditions_are_pruned(plan)
     if begun:
@@ -28,6 +30,7 @@ def reconcile(plan: PlanBuilder[RayService]) -> None:
     conditions: Conditions = {
         "Ready": Condition(False, reason),
         "UpgradeInProgress": Condition(False, reason),
+        ROLLBACK_IN_PROGRESS: Condition(False, reason) if service.spec.incremental else None,
         "AppsRunning": None,
         SUSPENDING: Condition(not done, reason if begun or done else "SuspendRequested"),
         SUSPENDED: Condition(True, reason) if done else None,

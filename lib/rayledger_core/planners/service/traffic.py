@@ -46,7 +46,7 @@ def is_ready_for_traffic(view: View, cluster: RayCluster, config: ConfigRef) -> 
     record, probe = ServeRecord.on(cluster), view.probe(cluster)
     if record.intent or record.accepted is None or record.accepted.config_id != config.config_id or not config.apps:
         return False
-    if probe is None or (serve := probe.answer.serve) is None:
+    if probe is None or (serve := probe.answer.serve) is None or record.accepted.target_capacity == 0:
         return False
     if record.accepted.echoed and serve.config_id != config.config_id:
         return False
