@@ -16,11 +16,11 @@ from rayledger_core.diagnosis.error_classes import (
     is_exception,
     mentions,
 )
-from rayledger_core.diagnosis.errors import innermost_error
 from rayledger_core.diagnosis.failed_attempt import LOST_WORK, NODE_LOST, WRAPPERS, FailedAttempt
 from rayledger_core.diagnosis.pod_settings import Group, explain_by_settings, memory_limits, missing_mount
 from rayledger_core.diagnosis.upcast import was_refused
 from rayledger_core.kube.text import sentence, some
+from rayledger_core.ray.errors import innermost_error
 from rayledger_core.state.history.records import TerminationRecord
 
 MEMORY = "the pod's memory limit, or the job's use of memory"

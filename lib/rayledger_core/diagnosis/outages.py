@@ -4,12 +4,13 @@ from datetime import datetime, timedelta
 
 from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import ClusterContext, Outage, OwnerContext, head_was_replaced
-from rayledger_core.diagnosis.request_impact import EXPORT_LAG, is_harmless
+from rayledger_core.diagnosis.request_impact import is_harmless
 from rayledger_core.diagnosis.requests import Requests
 from rayledger_core.diagnosis.text import name_apps
 from rayledger_core.kube import nested
 from rayledger_core.kube.text import clock, duration, sentence
 from rayledger_core.ray.model.cluster import SERVE_PORT
+from rayledger_core.ray.requests import EXPORT_LAG
 from rayledger_core.state import EndpointSlice
 from rayledger_core.state.history.records import AppHistory
 from rayledger_core.state.serve import is_unbuilt

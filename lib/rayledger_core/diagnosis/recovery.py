@@ -15,8 +15,9 @@ from rayledger_core.diagnosis.global_context import GlobalContext
 from rayledger_core.diagnosis.health_facts import current_job_state
 from rayledger_core.diagnosis.kinds import kind_of
 from rayledger_core.diagnosis.outages import ready_endpoints
-from rayledger_core.diagnosis.request_impact import EXPORT_LAG, HARMLESS_SHARE
+from rayledger_core.diagnosis.request_impact import HARMLESS_SHARE
 from rayledger_core.diagnosis.requests import Requests, Window
+from rayledger_core.ray.requests import EXPORT_LAG
 from rayledger_core.state import Pod, RayObject
 from rayledger_core.state.serve import ACCESS_DENIED
 from rayledger_proto.incidents import Claim, Incident

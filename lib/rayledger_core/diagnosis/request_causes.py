@@ -6,8 +6,9 @@ from datetime import timedelta
 
 from rayledger_core.diagnosis.context import Outage, OwnerContext
 from rayledger_core.diagnosis.findings import SEVERITIES, Finding
-from rayledger_core.diagnosis.request_impact import EXPORT_LAG, HARMLESS_SHARE, REPORTED_OUTAGE
+from rayledger_core.diagnosis.request_impact import HARMLESS_SHARE, REPORTED_OUTAGE
 from rayledger_core.diagnosis.requests import Requests
+from rayledger_core.ray.requests import EXPORT_LAG
 
 LOSSES = ("OutOfMemory", "PodEvicted", "UngracefulDisruption", "GcsStoreFault")
 """Kinds that take replicas or proxies away, with the requests that those held."""

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from rayledger_core.diagnosis.claims import inferred, quoted, seen
 from rayledger_core.diagnosis.context import ClusterContext
-from rayledger_core.diagnosis.errors import innermost_error
 from rayledger_core.diagnosis.request_failures import Failures
-from rayledger_core.diagnosis.request_stalls import Stall
 from rayledger_core.diagnosis.spec_fields import read_error
 from rayledger_core.kube.text import clock, duration, some
+from rayledger_core.ray.errors import innermost_error
 from rayledger_core.ray.requests import Figures, Outcome, outcome_of
 from rayledger_core.state.history.records import Reported, RequestRecord
+from rayledger_core.state.request_stalls import Stall
 from rayledger_proto.incidents import Claim
 from rayledger_proto.inspections import DeploymentDetails, LogExcerpt
 

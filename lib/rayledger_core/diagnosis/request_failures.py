@@ -7,7 +7,7 @@ from math import log, sqrt
 from typing import NamedTuple
 
 from rayledger_core.diagnosis.requests import NEVER_USUAL, Window
-from rayledger_core.ray.requests import Figures, Outcome, figures_of
+from rayledger_core.ray.requests import Figures, figures_of, streams_left
 from rayledger_core.state.history.records import RequestRecord
 
 SURPRISE = 10.0
@@ -21,8 +21,6 @@ CALM = timedelta(seconds=18)
 """Two of Ray's exports."""
 CALM_WOULD_HAVE_FAILED = 3
 """A recovery takes so many requests that at the share before it, this many would have failed."""
-STREAM_SECONDS = 120
-"""A caller that leaves after this long, while nothing is queued, is taken to have left a stream."""
 LATEST_PERIODS = 3
 
 
@@ -86,9 +84,7 @@ def failures_of(records: Sequence[RequestRecord], app: str) -> Failures | None:
 
 def _count(record: RequestRecord, app: str) -> _Count:
     figures = figures_of([record.period], (app,))
-    queued = any(load.queued for load in record.period.deployments if load.app == app)
-    streams = not queued and figures.mean_seconds(Outcome.DISCONNECTED) >= STREAM_SECONDS
-    return _Count(record, figures.failed - streams * figures.count(Outcome.DISCONNECTED), figures.total)
+    return _Count(record, figures.failed - streams_left(record.period, app, figures), figures.total)
 
 
 def _from(counts: Sequence[_Count], app: str, usually_failed: int, usual_total: int) -> Failures | None:

@@ -14,8 +14,6 @@ from rayledger_proto.requests import RequestPeriod
 
 SYMPTOMS = ("RequestsFailing", "RequestsHanging")
 """The kinds that are about requests alone. Their rules give the figures themselves."""
-EXPORT_LAG = timedelta(seconds=15)
-"""How long after its end a request may first be counted."""
 HARMLESS_SHARE = 0.05
 REPORTED_OUTAGE = timedelta(seconds=15)
 """An outage that lasts this long has an incident, whether or not its cause is found."""

@@ -11,11 +11,11 @@ from weakref import WeakKeyDictionary
 
 from rayledger_core.diagnosis.claims import Evidence, inferred
 from rayledger_core.diagnosis.error_families import Family, family_of
-from rayledger_core.diagnosis.errors import innermost_error
 from rayledger_core.kube import yamltext
 from rayledger_core.kube.text import value
 from rayledger_core.masking.names import PLACEHOLDER
 from rayledger_core.ray import labels
+from rayledger_core.ray.errors import innermost_error
 from rayledger_core.state import RayObject
 from rayledger_proto.incidents import Claim
 

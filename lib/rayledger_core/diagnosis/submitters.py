@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from rayledger_core.builders import submitter
 from rayledger_core.diagnosis.claims import quoted, seen
 from rayledger_core.diagnosis.context import OwnerContext
-from rayledger_core.diagnosis.errors import bearing_on_failure
+from rayledger_core.ray.errors import bearing_on_failure
 from rayledger_core.state import Container, Pod, Termination
 from rayledger_core.state.history.records import LogTail
 from rayledger_proto.incidents import Claim

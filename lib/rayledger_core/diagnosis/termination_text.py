@@ -4,11 +4,11 @@ import re
 
 from rayledger_core.diagnosis.claims import inferred, quoted, seen
 from rayledger_core.diagnosis.context import ClusterContext, running_since
-from rayledger_core.diagnosis.errors import bearing_on_failure
 from rayledger_core.diagnosis.termination_impact import caused_by_head_loss, liveness_kill
 from rayledger_core.diagnosis.text import kubectl, name_workers, timeline_command
 from rayledger_core.kube.text import brief, clock, counted, sentence, some
 from rayledger_core.masking.outlines import outline
+from rayledger_core.ray.errors import bearing_on_failure
 from rayledger_core.state import Pod
 from rayledger_core.state.history.records import LogTail, TerminationRecord
 from rayledger_proto.incidents import Claim

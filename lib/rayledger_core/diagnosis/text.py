@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable
 
-from rayledger_core.diagnosis.errors import LONGEST_ERROR, innermost_error
 from rayledger_core.kube.text import COLOUR, brief, counted, some
 from rayledger_core.masking.outlines import OMITTED, outline
+from rayledger_core.ray.errors import LONGEST_ERROR, innermost_error
 from rayledger_core.state import KubeObject
 from rayledger_proto.base import Ref
 

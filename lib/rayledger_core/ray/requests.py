@@ -10,6 +10,11 @@ from enum import Enum, auto
 from rayledger_core.kube.text import counted
 from rayledger_proto.requests import AppRequests, DeploymentLoad, Protocol, RequestPeriod
 
+EXPORT_LAG = timedelta(seconds=15)
+"""How long after its end a request may first be counted."""
+STREAM_SECONDS = 120
+"""A caller that leaves after this long, while nothing is queued, is taken to have left a stream."""
+
 
 class Outcome(Enum):
     SUCCEEDED = auto()
@@ -155,6 +160,23 @@ def figures_of(periods: Iterable[RequestPeriod], apps: Collection[str] | None = 
     """Of these applications, or of all. Requests that matched none count only if `apps` holds the empty name."""
     rows = (row for period in periods for row in period.apps)
     return Figures.of(row for row in rows if (row.app if apps is None else row.app in apps))
+
+
+def streams_left(period: RequestPeriod, app: str, figures: Figures) -> int:
+    """How many of these requests of the period count as failed only because their caller left a stream."""
+    queued = any(load.queued for load in period.deployments if load.app == app)
+    streams = not queued and figures.mean_seconds(Outcome.DISCONNECTED) >= STREAM_SECONDS
+    return figures.count(Outcome.DISCONNECTED) if streams else 0
+
+
+def log_likelihood_ratio(hits: int, total: int, other_hits: int, other_total: int) -> float:
+    """How much better two samples fit a share each than one for both. It is half of the G-test's statistic."""
+    apart = _log_likelihood(hits, total) + _log_likelihood(other_hits, other_total)
+    return apart - _log_likelihood(hits + other_hits, total + other_total)
+
+
+def _log_likelihood(hits: int, total: int) -> float:
+    return sum(count * math.log(count / total) for count in (hits, total - hits) if count)
 
 
 def has_answers(period: RequestPeriod, app: str) -> bool:

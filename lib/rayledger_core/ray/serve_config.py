@@ -14,6 +14,7 @@ from rayledger_proto.observations import ServeSummary
 
 FIELD = "spec.serveConfigV2"
 DEFAULT_APP = "default"
+APPS_DIGESTED = 32
 
 
 class ServeConfigError(ValueError):
@@ -51,8 +52,7 @@ def parse(text: str | None) -> ServeConfig:
         first = names.setdefault(_app_name(application, field), index)
         if first != index:
             raise ServeConfigError(f"{field}.name", f"is the same as that of applications[{first}]")
-    canonical = json.dumps(document, sort_keys=True, separators=(",", ":"))
-    return ServeConfig(hashlib.sha256(canonical.encode()).hexdigest()[:16], tuple(names), document)
+    return ServeConfig(_digest(document), tuple(names), document)
 
 
 def summarize(service: Json) -> ServeSummary:
@@ -62,6 +62,21 @@ def summarize(service: Json) -> ServeSummary:
     except ServeConfigError as error:
         return ServeSummary(error=str(error))
     return ServeSummary(config_id=config.id, apps=config.apps)
+
+
+def app_digests(masked_text: str | None) -> dict[str, str]:
+    """A short digest of all that the config says of each of its first apps. Empty if it cannot be read."""
+    try:
+        config = parse(masked_text)
+    except ServeConfigError:
+        return {}
+    shared = {key: value for key, value in config.document.items() if key != "applications"}
+    apps = list(zip(config.apps, config.document["applications"], strict=True))[:APPS_DIGESTED]
+    return {name: _digest([shared, app])[:8] for name, app in apps}
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()[:16]
 
 
 def _read(text: object) -> Json:

@@ -35,6 +35,8 @@ class Revision(Model):
     cluster: BuiltFrom
     config_id: str
     apps: tuple[str, ...]
+    app_digests: dict[str, str] = {}
+    """Of each app's masked config, to tell which apps a release changes."""
     strategy: str = ""
     slot: int
     """Names the Secret that holds its whole spec."""

@@ -1,5 +1,7 @@
 """What Serve runs on a cluster, and whether that answers requests."""
 
+import re
+
 from rayledger_core.ray.model.service import ReportedApp
 from rayledger_core.state.objects import Pod, RayService
 from rayledger_proto.probes import HeadProbed, ServeApp, ServeDeployment, ServeState
@@ -8,6 +10,8 @@ ACCESS_DENIED = ("unauthorized", "proxy-forbidden")
 """The failures of a probe that say nothing about the head's health."""
 FAILED = ("DEPLOY_FAILED", "UNHEALTHY")
 """Statuses of an app or a deployment. Neither says whether any replica still runs."""
+_START_FAILURE = re.compile(r"A (?:replica|deployment actor) failed to start|The deployment failed to start")
+"""Ray 2.41 and 2.61 say the first at each failed attempt. Ray 2.9 says only the second, once three have failed."""
 
 
 def serve_state(answer: HeadProbed, service: RayService, head: Pod | None) -> ServeState | None:
@@ -36,6 +40,23 @@ def lacks_replica(deployment: ServeDeployment) -> bool:
     """Whether it needs a replica and has none. Ray 2.9 and an operator's status give no target, only a failed state."""
     needed = deployment.status in FAILED or (deployment.target_replicas > 0 and deployment.status != "UPSCALING")
     return needed and not deployment.running_replicas
+
+
+def awaits_replica(deployment: ServeDeployment) -> bool:
+    """Whether requests must wait for its first replica, even if only because it was scaled to zero."""
+    return not deployment.running_replicas and (deployment.target_replicas > 0 or deployment.status in FAILED)
+
+
+def fails_to_start(deployment: ServeDeployment) -> bool:
+    """Whether the last attempt to start a replica failed, and Ray has no other verdict yet."""
+    if deployment.status == "DEPLOY_FAILED":
+        return True
+    return deployment.status != "HEALTHY" and bool(_START_FAILURE.search(deployment.message))
+
+
+def cannot_start(app: ServeApp) -> bool:
+    """Whether its build failed, or the start of a replica."""
+    return app.status == "DEPLOY_FAILED" or any(map(fails_to_start, app.deployments.values()))
 
 
 def is_unbuilt(app: ServeApp | None) -> bool:

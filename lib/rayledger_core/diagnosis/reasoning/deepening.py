@@ -9,11 +9,11 @@ from rayledger_core.diagnosis.anomalies import Anomaly, Concern, Layer, Symptom,
 from rayledger_core.diagnosis.claims import inferred
 from rayledger_core.diagnosis.context import ClusterContext, OwnerContext
 from rayledger_core.diagnosis.error_families import MISSING_FILE, MISSING_MODULE, family_of
-from rayledger_core.diagnosis.errors import innermost_error, names_a_fault, reports_a_loss
 from rayledger_core.diagnosis.findings import Finding
 from rayledger_core.diagnosis.reasoning.walk import CLOCK_SLACK, LINK_WINDOW, anomalies_of, walk
 from rayledger_core.diagnosis.spec_fields import HEAD, SUBMITTER, Reading, fields_named, read_error
 from rayledger_core.diagnosis.text import error_line
+from rayledger_core.ray.errors import innermost_error, names_a_fault, reports_a_loss
 from rayledger_core.state import Pod
 from rayledger_proto.incidents import Claim
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 from rayledger_core.diagnosis.anomalies import Anomalies, Anomaly, Layer, Weight
 from rayledger_core.diagnosis.claims import quoted, seen
 from rayledger_core.diagnosis.context import ClusterContext, OwnerContext, changed_at, running_since
-from rayledger_core.diagnosis.errors import bearing_on_failure, names_a_fault
 from rayledger_core.diagnosis.kube_events import KubeEvent, events_about
 from rayledger_core.diagnosis.spec_fields import SUBMITTER
 from rayledger_core.diagnosis.termination_impact import caused_by_head_loss
@@ -13,6 +12,7 @@ from rayledger_core.diagnosis.termination_text import how_it_ended, name_termina
 from rayledger_core.kube import nested
 from rayledger_core.kube.text import brief, clock, sentence
 from rayledger_core.masking.output import without_quoted_output
+from rayledger_core.ray.errors import bearing_on_failure, names_a_fault
 from rayledger_core.state import KubeObject, Pod, View
 from rayledger_core.state.history.records import History, LogTail, TerminationRecord
 from rayledger_core.state.history.terminations import node_fault

@@ -7,10 +7,10 @@ from rayledger_core.diagnosis.anomalies import Anomalies, Anomaly, Concern, Laye
 from rayledger_core.diagnosis.claims import Evidence, quoted, seen
 from rayledger_core.diagnosis.context import ClusterContext, running_since
 from rayledger_core.diagnosis.error_families import family_of
-from rayledger_core.diagnosis.errors import innermost_error, names_a_fault, reports_a_loss
 from rayledger_core.diagnosis.text import error_line, outline_line
 from rayledger_core.kube.text import brief, clock, sentence, some
 from rayledger_core.masking.outlines import OMITTED
+from rayledger_core.ray.errors import innermost_error, names_a_fault, reports_a_loss
 from rayledger_core.ray.placement import amounts
 from rayledger_core.state.history.records import Inspection, Reported
 from rayledger_proto.incidents import Claim

@@ -7,11 +7,11 @@ from datetime import timedelta
 from rayledger_core.diagnosis.anomalies import Anomalies, Anomaly, Layer, Symptom, Weight
 from rayledger_core.diagnosis.context import ClusterContext, OwnerContext
 from rayledger_core.diagnosis.error_families import family_of
-from rayledger_core.diagnosis.errors import innermost_error
 from rayledger_core.diagnosis.reasoning import in_kubernetes, in_ray, in_spec
 from rayledger_core.diagnosis.spec_fields import HEAD
 from rayledger_core.diagnosis.text import error_line
 from rayledger_core.kube.timestamps import EPOCH
+from rayledger_core.ray.errors import innermost_error
 
 EDIT_WINDOW = timedelta(minutes=30)
 """An edit can take this long to show."""

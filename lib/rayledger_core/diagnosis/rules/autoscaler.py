@@ -4,7 +4,6 @@ from rayledger_core.diagnosis.claims import inferred, quoted, seen
 from rayledger_core.diagnosis.context import CausalRole, ClusterContext
 from rayledger_core.diagnosis.crash_causes import last_words
 from rayledger_core.diagnosis.error_classes import UNREACHABLE, UNRESOLVED, Cause, by_family, final_error, mentions
-from rayledger_core.diagnosis.errors import bearing_on_failure
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, Inconclusive
 from rayledger_core.diagnosis.pod_settings import after_editing, groups_of
 from rayledger_core.diagnosis.resource_demands import (
@@ -22,6 +21,7 @@ from rayledger_core.diagnosis.text import kubectl
 from rayledger_core.kube import nested
 from rayledger_core.kube.text import clock, sentence, some
 from rayledger_core.ray.capacity import capacity_of, declared_capacity
+from rayledger_core.ray.errors import bearing_on_failure
 from rayledger_core.ray.placement import shortfall
 from rayledger_core.ray.resources import ray_resources
 from rayledger_core.state.history.records import TerminationRecord

@@ -4,7 +4,6 @@ from rayledger_core.diagnosis import submitters
 from rayledger_core.diagnosis.blame import attribute_failure
 from rayledger_core.diagnosis.claims import from_status, inferred, quoted, seen
 from rayledger_core.diagnosis.context import OwnerContext
-from rayledger_core.diagnosis.errors import LONGEST_ERROR, innermost_error
 from rayledger_core.diagnosis.failed_attempt import FailedAttempt
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
 from rayledger_core.diagnosis.pod_settings import groups_of
@@ -13,6 +12,7 @@ from rayledger_core.diagnosis.text import kubectl, timeline_command
 from rayledger_core.kube.text import brief, clock
 from rayledger_core.masking.outlines import outline, outline_of_command
 from rayledger_core.masking.output import rewrite_output
+from rayledger_core.ray.errors import LONGEST_ERROR, innermost_error
 from rayledger_core.ray.resources import driver_resources
 from rayledger_core.state.history.records import MESSAGE_KEPT, JobFailure, LastJobState
 from rayledger_proto.incidents import Claim

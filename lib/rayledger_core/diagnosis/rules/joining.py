@@ -5,7 +5,6 @@ from datetime import datetime
 
 from rayledger_core.diagnosis.claims import inferred, quoted, seen
 from rayledger_core.diagnosis.context import ClusterContext, running_since
-from rayledger_core.diagnosis.errors import bearing_on_failure
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, Inconclusive
 from rayledger_core.diagnosis.pod_settings import after_editing, group_of
 from rayledger_core.diagnosis.rules.routing import head_service_fault
@@ -14,6 +13,7 @@ from rayledger_core.diagnosis.termination_text import impact_of_missing_pods, wh
 from rayledger_core.diagnosis.text import kubectl, name_workers
 from rayledger_core.kube.text import brief, clock, sentence, some, value
 from rayledger_core.ray import images, names
+from rayledger_core.ray.errors import bearing_on_failure
 from rayledger_core.state import Pod
 from rayledger_core.state.history.records import LogTail
 from rayledger_proto.incidents import Claim

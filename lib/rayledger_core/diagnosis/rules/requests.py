@@ -9,12 +9,12 @@ from rayledger_core.diagnosis.context import ClusterContext, OwnerContext
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, Inconclusive
 from rayledger_core.diagnosis.request_explanations import Explanation, explain_failures, explain_stall
 from rayledger_core.diagnosis.request_failures import Failures, failures_of
-from rayledger_core.diagnosis.request_stalls import Stall, stall_of
 from rayledger_core.diagnosis.requests import RECENT, Requests, Window
 from rayledger_core.diagnosis.text import name_apps, timeline_command
 from rayledger_core.kube.text import clock, counted, sentence, some
 from rayledger_core.ray.requests import figures_of, percent
 from rayledger_core.state.history.records import RequestRecord
+from rayledger_core.state.request_stalls import Stall, stall_of
 from rayledger_proto.incidents import Claim, Incident
 
 REQUESTS_FAILING = IncidentKind("RequestsFailing", severities=("warning", "critical"), ends_with_its_signs=True)

@@ -102,7 +102,7 @@ class Release:
         ):
             self._update(revision, f"revision {revision.number} passed", passed_at=plan.now, requests=found.requests)
         elif found.failure:
-            message = f"revision {revision.number} is failing, and is not rolled back: {found.failure.summary}"
+            message = f"revision {revision.number} is failing, and is not rolled back: {found.failure.what}"
             plan.stalls.append(Reason("ReleaseFailing", message))
             plan.record_event("ReleaseFailing", message, key=revision.number)
         else:

@@ -4,7 +4,7 @@ from itertools import count
 
 from rayledger_core.planners.plan_builder import PlanBuilder, annotate
 from rayledger_core.planners.service import analysis
-from rayledger_core.ray import labels, names
+from rayledger_core.ray import labels, names, serve_config
 from rayledger_core.state import RayCluster, RayService
 from rayledger_core.state.release_failures import Baseline
 from rayledger_core.state.revisions import GOOD_KEPT, OTHERS_KEPT, Revision, Revisions, is_asked
@@ -44,6 +44,7 @@ def start(plan: PlanBuilder[RayService], rollout: Rollout, revisions: Revisions)
         cluster=BuiltFrom.of(service),
         config_id=service.serve.config_id,
         apps=service.serve.apps,
+        app_digests=serve_config.app_digests(service.spec.get("serveConfigV2")),
         strategy=service.spec.upgrade_strategy,
         slot=next(slot for slot in count() if all(each.slot != slot for each in kept.items)),
         manager=(edits[-1].manager if edits else service.manager)[:TEXT_LENGTH],

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
-from rayledger_core.diagnosis.errors import innermost_error
 from rayledger_core.diagnosis.reasoning.in_ray import TOO_EARLY
 from rayledger_core.kube.text import counted, detail, some
+from rayledger_core.ray.errors import innermost_error
 from rayledger_core.ray.placement import amounts
 from rayledger_core.reports.timeline.entries import Line, Tone, earlier
 from rayledger_proto.inspections import ClusterInspected, LogExcerpt, NodeHolder, RayLogsInspected, ServeInspected

@@ -172,6 +172,19 @@ class AppHistory(BaseModel):
     rebuilds: int = 0
     """How often the present build was started again."""
     ips: tuple[str, ...] = ()
+    building: bool = False
+    applied: list[Time] = []
+    """The latest times at which Ray had built a config, and began to act on it."""
+    start_failing_since: Time | None = None
+    """Since when Ray has said without a break that the build or the start of a replica failed."""
+    awaits_replica: bool = False
+    """Whether a deployment wants a replica and has none."""
+    awaited_until: Time | None = None
+    """When that last ended."""
+    running: int = 0
+    """How many replicas run."""
+    replica_losses: list[Time] = []
+    """The latest times at which a running replica died or failed its health check."""
 
 
 class LastJobState(Timestamped):

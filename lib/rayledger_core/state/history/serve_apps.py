@@ -4,11 +4,12 @@ from datetime import timedelta
 
 from rayledger_core.state.history.records import AppHistory, History, PastOutage, Timestamped
 from rayledger_core.state.objects import Pod, RayService
-from rayledger_core.state.serve import is_unbuilt, serve_state, serves
+from rayledger_core.state.serve import awaits_replica, cannot_start, is_unbuilt, serve_state, serves
 from rayledger_proto.probes import HeadProbed, ServeApp
 
 APPS_KEPT = 200
 OUTAGES_KEPT = 12
+TIMES_KEPT = 8
 CLOCK_SLACK = timedelta(seconds=2)
 """Kubernetes rounds its times down to the second."""
 
@@ -38,6 +39,7 @@ def record(history: History, answer: HeadProbed, service: RayService, head: Pod 
 def _record_status(app: AppHistory, now: ServeApp | None, when: Timestamped) -> None:
     status = now.status if now else ""
     resent = bool(now and app.deployed_at and now.deployed_at != app.deployed_at)
+    _record_replicas(app, now, when)
     if serves(now):
         if app.down:
             over = PastOutage(**dict(app.down), until=when.at, requested=app.requested, lost=app.lost)
@@ -54,6 +56,23 @@ def _record_status(app: AppHistory, now: ServeApp | None, when: Timestamped) -> 
         app.running_since = when.at if status == "RUNNING" else app.running_since
     if now:
         _record_config(app, now, when, resent=resent)
+
+
+def _record_replicas(app: AppHistory, now: ServeApp | None, when: Timestamped) -> None:
+    deployments = now.deployments.values() if now else ()
+    # What is first seen after a gap may have happened long before.
+    if now and deployments and (app.building or now.deployed_at != app.deployed_at) and not when.noticed:
+        app.applied = [*app.applied, when.at][-TIMES_KEPT:]
+    app.building = is_unbuilt(now)
+    app.start_failing_since = (app.start_failing_since or when.at) if now and cannot_start(now) else None
+    awaits = now is None or any(map(awaits_replica, deployments))
+    if app.awaits_replica and not awaits:
+        app.awaited_until = when.at
+    running = sum(each.running_replicas for each in deployments)
+    unhealthy = any(each.status == "UNHEALTHY" for each in deployments)
+    if unhealthy and app.running and (running < app.running or app.status == "RUNNING"):
+        app.replica_losses = [*app.replica_losses, when.at][-TIMES_KEPT:]
+    app.awaits_replica, app.running = awaits, running
 
 
 def _record_config(app: AppHistory, now: ServeApp, when: Timestamped, *, resent: bool) -> None:

@@ -3,9 +3,8 @@
 from collections import deque
 from dataclasses import dataclass
 from datetime import datetime
-from math import log
 
-from rayledger_core.ray.requests import Outcome, figures_of, has_answers
+from rayledger_core.ray.requests import Outcome, figures_of, has_answers, log_likelihood_ratio
 from rayledger_proto.requests import RequestPeriod
 
 SAMPLES_COMPARED = 40
@@ -61,12 +60,7 @@ def _surprise(hits_before: int, before: int, hits: int, total: int) -> float:
     # With few requests, a run that is all of the other sort is as good a sign as there will be.
     if hits in (0, total) and min(total, before) >= SHORTEST_RUN and (old if hits else 1 - old) ** total < 1e-6:
         return SURPRISE + total
-    apart = _likelihood(hits_before, before) + _likelihood(hits, total)
-    return apart - _likelihood(hits_before + hits, before + total)
-
-
-def _likelihood(hits: int, total: int) -> float:
-    return sum(count * log(count / total) for count in (hits, total - hits) if count)
+    return log_likelihood_ratio(hits_before, before, hits, total)
 
 
 class StallWatch:

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from rayledger_core.diagnosis.claims import quoted
 from rayledger_core.diagnosis.error_families import FAMILIES, family_of
-from rayledger_core.diagnosis.errors import bearing_on_failure, innermost_error
 from rayledger_core.diagnosis.spec_fields import HEAD, read_error
 from rayledger_core.diagnosis.text import error_line, outline_line
 from rayledger_core.masking.outlines import outline
+from rayledger_core.ray.errors import bearing_on_failure, innermost_error
 from rayledger_core.state.objects import read
 from rayledger_proto.base import Position, Ref
 from rayledger_proto.observations import ObjectObserved

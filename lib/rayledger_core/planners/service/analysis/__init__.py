@@ -1,13 +1,20 @@
-"""Judges a release by its apps, its replicas and what its callers get."""
+"""Judges a release by its pods, its apps, its replicas and what its callers get. See docs/rollback.md."""
 
 from dataclasses import dataclass
 from datetime import datetime
 
 from rayledger_core.planners.plan_builder import PlanBuilder
+from rayledger_core.planners.service.analysis import apps, passing, pods, requests
+from rayledger_core.planners.service.analysis.baselines import baseline
+from rayledger_core.planners.service.analysis.candidate import Candidate
+from rayledger_core.planners.service.analysis.counts import all_requests
+from rayledger_core.ray.requests import EXPORT_LAG
 from rayledger_core.state import RayCluster, RayService
-from rayledger_core.state.release_failures import Baseline, Failure, RequestCounts
+from rayledger_core.state.release_failures import Failure, RequestCounts
 from rayledger_core.state.revisions import Revision
 from rayledger_core.state.rollout import Rollout
+
+__all__ = ["Analysis", "analyze", "analyze_ended", "baseline"]
 
 
 @dataclass(frozen=True)
@@ -16,20 +23,26 @@ class Analysis:
     passed: bool = False
     """Whether the results of its requests are in and are no worse, or it is known to have no traffic."""
     requests: RequestCounts | None = None
-
-
-def baseline(plan: PlanBuilder[RayService], rollout: Rollout) -> Baseline:
-    """Called as a release begins, before anything is changed."""
-    return Baseline()
+    waiting: str = ""
+    """Why it has neither passed nor failed, as a clause that does not change with time."""
 
 
 def analyze(
     plan: PlanBuilder[RayService], rollout: Rollout, revision: Revision, cluster: RayCluster, since: datetime
 ) -> Analysis:
     """`cluster` is the one that is to run the revision. `passed` counts only the requests after `since`."""
-    return Analysis()
+    candidate = Candidate(plan, rollout, revision, cluster)
+    counted = all_requests(each for each in candidate.records if each.period.until > revision.started_at)
+    if failure := pods.failure(candidate) or apps.failure(candidate) or requests.failure(candidate):
+        return Analysis(failure=failure, requests=counted)
+    waiting = passing.obstacle(candidate, since)
+    return Analysis(passed=not waiting, requests=counted, waiting=waiting)
 
 
 def analyze_ended(plan: PlanBuilder[RayService], revision: Revision) -> Analysis:
     """Its requests from `serving_at` to `ended_at`. Some of their figures arrive only after the next release began."""
-    return Analysis()
+    if revision.serving_at is None or revision.ended_at is None:
+        return Analysis()
+    start, end = revision.serving_at, revision.ended_at + EXPORT_LAG
+    records = [each for each in plan.view.history.of(plan.owner.uid).requests if start < each.period.until <= end]
+    return Analysis(failure=requests.failure_of_ended(plan, revision, records), requests=all_requests(records))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import takewhile
 
-from rayledger_core.ray.requests import Outcome, figures_of, has_answers
+from rayledger_core.ray.requests import Figures, Outcome, figures_of, has_answers
 from rayledger_core.state.history.records import RequestRecord
 from rayledger_proto.requests import DeploymentLoad
 
@@ -75,14 +75,17 @@ class Stall:
     def _was_busy(self) -> bool:
         """Whether it gave quick answers until the stall began."""
         usual = figures_of((each.period for each in self.before), (self.app,))
-        quick = usual.succeeded >= FEWEST_QUICK and (usual.quantile_seconds(0.99) or 0) <= QUICK_SECONDS
-        return quick and (self.since - self.before[-1].period.until).total_seconds() <= SHORTEST_SECONDS
+        return is_quick(usual) and (self.since - self.before[-1].period.until).total_seconds() <= SHORTEST_SECONDS
 
     @property
     def _former_rate(self) -> float:
         periods = [each.period for each in self.before[-3:]]
         seconds = (periods[-1].until - periods[0].since).total_seconds() if periods else 0
         return figures_of(periods, (self.app,)).total / max(seconds, 1)
+
+
+def is_quick(figures: Figures) -> bool:
+    return figures.succeeded >= FEWEST_QUICK and (figures.quantile_seconds(0.99) or 0) <= QUICK_SECONDS
 
 
 def stall_of(records: Sequence[RequestRecord], app: str, cluster: str) -> Stall | None:

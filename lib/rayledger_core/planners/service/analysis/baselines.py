@@ -1,0 +1,97 @@
+"""How the service was doing without the release."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from rayledger_core.planners.plan_builder import PlanBuilder
+from rayledger_core.planners.service.analysis.counts import (
+    LIKELY,
+    MOST,
+    Endpoint,
+    Sample,
+    endpoints_in,
+    is_worse,
+    samples_of,
+    total,
+)
+from rayledger_core.planners.service.analysis.past import Past, replica_losses, went_with_a_pod
+from rayledger_core.state import RayService
+from rayledger_core.state.history.records import History, RequestRecord
+from rayledger_core.state.release_failures import Baseline, RequestCounts
+from rayledger_core.state.request_stalls import stall_of
+from rayledger_core.state.revisions import Revisions
+from rayledger_core.state.rollout import Rollout
+from rayledger_core.state.serve import FAILED
+from rayledger_proto.requests import RequestsProbed
+
+ENOUGH = 200
+"""With fewer requests of the last good revision, those of earlier ones count too."""
+RECENT, LATEST = timedelta(minutes=5), timedelta(seconds=30)
+UNSTABLE_FOR = timedelta(minutes=10)
+IDLE_AFTER = timedelta(seconds=25)
+"""Requests show within this time, since an idle cluster is read every 10 s."""
+
+
+def baseline(plan: PlanBuilder[RayService], rollout: Rollout) -> Baseline:
+    """Called as a release begins, before anything is changed. It is stored, so that it outlasts the ledger."""
+    revisions = Revisions.of(plan.objects, plan.owner)
+    past = Past.before(revisions.latest.number + 1 if revisions.latest else 1, revisions)
+    records = past.untainted(plan.view.history.of(plan.owner.uid).requests)
+    samples = {each: samples_of(records, each) for each in endpoints_in(records)}
+    history = plan.view.history.of(rollout.active.uid) if rollout.active else History()
+    reported = plan.owner.status.reported_active.apps
+    unhealthy = {name for name, app in reported.items() if name not in history.apps and app.status in FAILED}
+    unhealthy |= {name for name in history.apps if is_unhealthy(history, name)}
+    losses = ((name, at) for name in history.apps for at in replica_losses(history, name))
+    unstable = {name for name, at in losses if plan.now - at < UNSTABLE_FOR and not past.is_tainted(at, at)}
+    return Baseline(
+        requests={each.key: usual_of(own, past) for each, own in samples.items()},
+        failing=tuple(each.key for each, own in samples.items() if was_failing(records, each, own)),
+        unmeasured=not _is_measured(plan, rollout, history),
+        unhealthy=tuple(sorted(unhealthy)),
+        unstable=tuple(sorted(unstable)),
+    )
+
+
+def is_unhealthy(history: History, app: str) -> bool:
+    """By a fault of its own. One that has only lost a pod will recover."""
+    if (record := history.apps.get(app)) is None:
+        return False
+    if record.start_failing_since:
+        return True
+    return record.status in FAILED and not went_with_a_pod(history, app, record.changed.at)
+
+
+def _is_measured(plan: PlanBuilder[RayService], rollout: Rollout, history: History) -> bool:
+    if rollout.active and (latest := plan.view.latest(RequestsProbed).get(rollout.active.uid)):
+        return latest.answer.period.pods > 0
+    return history.answering_since is not None and plan.now - history.answering_since.at >= IDLE_AFTER
+
+
+def usual_of(samples: Sequence[Sample], past: Past) -> RequestCounts:
+    """The last good revision's requests without its outages, or else the latest ones if those were worse."""
+    if not samples:
+        return RequestCounts()
+    # With sparse traffic, a period may hold nothing but one of the usual errors.
+    steady = [each for each in samples if each.counts.share < MOST or each.counts.failed < 3] or samples
+    own = total(each for each in steady if past.good_since and each.record.period.until > past.good_since)
+    usual, end = own if own.total >= ENOUGH else total(steady), samples[-1].record.period.until
+    for span in (RECENT, LATEST):
+        lately = total(each for each in samples if end - each.record.period.until < span)
+        usual = lately if is_worse(lately, usual, LIKELY) else usual
+    return usual
+
+
+def was_failing(records: Sequence[RequestRecord], endpoint: Endpoint, samples: Sequence[Sample]) -> bool:
+    """Whether a fault was under way whose full extent is not known, so that nothing can be compared with it."""
+    stall = stall_of(records, endpoint.app, records[-1].cluster) if records else None
+    if stall and (stall.harmful or stall.suspicious):
+        return True
+    if not samples or (last := samples[-1].counts).failed < 2:
+        return False
+    end = samples[-1].record.period.since
+    earlier = total(each for each in samples[:-1] if end - each.record.period.until < LATEST)
+    rising = is_worse(last, earlier, LIKELY) or (
+        last.share > 2 * earlier.share and is_worse(last, total(samples[:-1]), LIKELY)
+    )
+    return rising or (last.share >= MOST and last.failed >= 3)
