@@ -16,10 +16,15 @@ INTRODUCTION = """\
 """
 
 
-def load(name):
-    app = typer.Typer(add_completion=False)
-    app.command()(import_module(f"rayledger.commands.{name}").command)
-    return typer.main.get_command(app)
+def load(names):
+    """Each command with its name. One that has verbs counts once for each."""
+    for name in names:
+        module = import_module(f"rayledger.commands.{name}")
+        verbs = {f"{name} {verb}": each for verb, each in getattr(module, "VERBS", {}).items()}
+        for title, function in (verbs or {name: module.command}).items():
+            app = typer.Typer(add_completion=False)
+            app.command()(function)
+            yield title, typer.main.get_command(app)
 
 
 def row(command, parameter):
@@ -39,8 +44,7 @@ def page():
     lines, settings = [INTRODUCTION], []
     for title, commands in COMMANDS.items():
         lines += [f"## {title}", ""]
-        for name in commands:
-            command = load(name)
+        for name, command in load(commands):
             own = [each for each in command.params if not each.hidden]
             lines += [f"### `{name}`", "", command.help.split("\n\nEach flag")[0], ""]
             if set(Settings.model_fields) <= {each.name for each in own}:

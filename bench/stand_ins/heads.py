@@ -1,6 +1,6 @@
 """A stand-in for every head's dashboard, Serve proxy and metrics port.
 
-Apps run, and jobs succeed, as soon as they are sent. No service has traffic.
+Apps run, unless they are `replies.BROKEN`, and jobs succeed, as soon as they are sent. No service has traffic.
 """
 
 import asyncio

@@ -5,6 +5,9 @@ import time
 from rayledger_proto.base import Json
 
 ID = "0123456789abcdef" * 3
+BROKEN = "broken:app"
+"""The import path of an app that cannot start."""
+START_ERROR = "Traceback (most recent call last):\nRuntimeError: the model is missing"
 
 
 def serve_details(address: str, config: Json) -> Json:
@@ -31,7 +34,7 @@ def _app(address: str, config: Json) -> Json:
     replica = _actor(address, "SERVE_REPLICA") | {"replica_id": ID[:8], "state": "RUNNING", "pid": 400}
     options = {"name": "reply", "num_replicas": 1, "ray_actor_options": {"num_cpus": 0.1}, "max_ongoing_requests": 5}
     deployment = {"name": "reply", "status": "HEALTHY", "message": "", "deployment_config": options}
-    return {
+    app = {
         "name": config["name"],
         "route_prefix": config.get("route_prefix"),
         "status": "RUNNING",
@@ -41,6 +44,10 @@ def _app(address: str, config: Json) -> Json:
         "deployed_app_config": config,
         "deployments": {"reply": deployment | {"target_num_replicas": 1, "replicas": [replica]}},
     }
+    if config.get("import_path") != BROKEN:
+        return app
+    failed = {"status": "DEPLOY_FAILED", "message": START_ERROR}
+    return app | failed | {"deployments": {"reply": deployment | failed | {"target_num_replicas": 1, "replicas": []}}}
 
 
 def finished_job(submission: Json) -> Json:

@@ -11,6 +11,7 @@ from rayledger_runtime.errors import UserError
 
 ALLOCATIONS_PER_COLLECTION = 20_000
 """A view is millions of objects with no cycles. At Python's default of 700, collecting takes a tenth of the CPU."""
+_LEADING_FLAGS = ("--namespace", "--context")
 COMMANDS = {
     "Run it": {
         "run": "Run all services together, with their own NATS and SQLite",
@@ -19,6 +20,9 @@ COMMANDS = {
         "keys": "Make the chart's passwords, masking key and certificate, where missing",
         "doctor": "Check rights, CRDs, versions and the way to each Ray head",
         "plan": "Say what `manage` would change if it took over from KubeRay now",
+    },
+    "Release with it": {
+        "rollout": "Follow, list, undo, pause, promote, abort or retry a RayService's releases",
     },
     "Ask it": {
         "incidents": "List open and past incidents",
@@ -68,8 +72,8 @@ def _dispatch(arguments: list[str]) -> None:
     known = [name for commands in COMMANDS.values() for name in commands]
     # As with kubectl, -n and --context may come before the command.
     at = 0
-    while at < len(arguments) and arguments[at] in ("-n", "--namespace", "--context"):
-        at += 2
+    while at < len(arguments) and (arguments[at] == "-n" or arguments[at].partition("=")[0] in _LEADING_FLAGS):
+        at += 1 if "=" in arguments[at] else 2
     name = arguments[at] if at < len(arguments) else ""
     if name not in known:
         near = import_module("difflib").get_close_matches(name, known, 1)
@@ -78,6 +82,10 @@ def _dispatch(arguments: list[str]) -> None:
     gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
     # Python's last collection, of everything that was imported, would take a tenth of a second.
     atexit.register(gc.freeze)
-    from rayledger.parsing import call
+    from rayledger.parsing import call, call_verb
 
-    call(import_module(f"rayledger.commands.{name}").command, name, arguments[:at] + arguments[at + 1 :])
+    module, rest = import_module(f"rayledger.commands.{name}"), arguments[:at] + arguments[at + 1 :]
+    if verbs := getattr(module, "VERBS", None):
+        call_verb(verbs, name, rest)
+    else:
+        call(module.command, name, rest)

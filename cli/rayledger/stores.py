@@ -32,6 +32,12 @@ class _StoreOfOtherCluster(NoStore):
         super().__init__(problem, expected=True)
 
 
+def reads_file(server: str | None, ledger: Path | None) -> bool:
+    """If both a server and a file are named, the file wins, unless only the server was named on the command line."""
+    inherited = ledger == Path(os.environ.get("RAYLEDGER_LEDGER", "")) and server != os.environ.get("RAYLEDGER_SERVER")
+    return ledger is not None and not (server and inherited)
+
+
 @contextmanager
 def open_reader(
     server: str | None,
@@ -41,13 +47,9 @@ def open_reader(
     *,
     whole: bool = False,
 ) -> Iterator[LedgerReader]:
-    """If both a server and a file are named, the file wins, unless only the server was named on the command line.
-
-    With `whole`, a store refuses a caller from whom it would otherwise hide something.
-    """
-    inherited = ledger == Path(os.environ.get("RAYLEDGER_LEDGER", "")) and server != os.environ.get("RAYLEDGER_SERVER")
+    """With `whole`, a store refuses a caller from whom it would otherwise hide something."""
     with ExitStack() as stack:
-        if ledger is None or (server and inherited):
+        if ledger is None or not reads_file(server, ledger):
             reader = LedgerReader(stack.enter_context(running_store(server, installation, context, whole=whole)))
             for text in access_restrictions(reader.head()):
                 note(text)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 from typing import Any, Literal
 
@@ -19,10 +20,21 @@ def plain(text: str) -> str:
 def say(text: str = "", colour: Colour | None = None) -> None:
     """Prints exactly one line."""
     text = plain(text)
-    if colour and sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
+    if colour and is_interactive() and not os.environ.get("NO_COLOR"):
         text = f"\x1b[{CODES[colour]}m{text}\x1b[0m"
     encoding = sys.stdout.encoding or "ascii"
     print(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def is_interactive() -> bool:
+    return sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def say_for_now(text: str = "") -> None:
+    """Replaces the terminal's last line, which has no line break yet. A pipe gets nothing."""
+    if is_interactive():
+        shown = plain(text).encode("ascii", "backslashreplace").decode()[: shutil.get_terminal_size().columns - 1]
+        print(f"\r\x1b[K{shown}", end="", flush=True)
 
 
 def note(*lines: str) -> None:

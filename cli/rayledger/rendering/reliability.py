@@ -21,6 +21,11 @@ def note_reliability(reliability: Reliability) -> None:
     note(f"Cluster: {reliability.cluster_name}")
 
 
+def lasting_warnings(reliability: Reliability) -> list[str]:
+    """With no age in them, so that a command that keeps asking can say each once."""
+    return [text for text, _ in _warnings(reliability, aged=False)]
+
+
 def reliability_json(reliability: Reliability) -> Json:
     cluster, blind = reliability.cluster, reliability.blind
     return {
@@ -35,9 +40,9 @@ def reliability_json(reliability: Reliability) -> Json:
     }
 
 
-def _warnings(reliability: Reliability) -> Iterator[tuple[str, Colour]]:
+def _warnings(reliability: Reliability, *, aged: bool = True) -> Iterator[tuple[str, Colour]]:
     if blind := reliability.blind:
-        age = f" ({duration(reliability.now - blind.since)})" if blind.since and not blind.until else ""
+        age = f" ({duration(reliability.now - blind.since)})" if aged and blind.since and not blind.until else ""
         colour: Colour = "yellow" if blind.stopped else "red"
         yield f"{blind.label} {blind.extent(readable)}{age}: {blind.reason.rstrip('.')}.", colour
     for namespace, reason in reliability.lost_namespaces.items():

@@ -103,6 +103,8 @@ class Revisions(Model):
     """Rises with each change, so that the newest copy is known."""
     items: tuple[Revision, ...] = ()
     """Oldest first."""
+    acknowledged: dict[str, str] = {}
+    """The pause and the promotion that are in force, by annotation. They may change nothing else that can be seen."""
 
     @classmethod
     def of(cls, objects: Cache, service: RayService) -> Self:

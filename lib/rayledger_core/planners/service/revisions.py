@@ -1,5 +1,6 @@
 """Starts a revision for each release, and keeps the revisions in Kubernetes."""
 
+import re
 from itertools import count
 
 from rayledger_core.planners.plan_builder import PlanBuilder, annotate
@@ -7,7 +8,7 @@ from rayledger_core.planners.service import analysis
 from rayledger_core.ray import labels, names, serve_config
 from rayledger_core.state import RayCluster, RayService
 from rayledger_core.state.release_failures import Baseline
-from rayledger_core.state.revisions import GOOD_KEPT, OTHERS_KEPT, Revision, Revisions, is_asked
+from rayledger_core.state.revisions import GOOD_KEPT, OTHERS_KEPT, Revision, Revisions, is_asked, is_paused
 from rayledger_core.state.rollout import BuiltFrom, Rollout
 from rayledger_proto.actions import Announce, PatchStatus
 
@@ -127,7 +128,10 @@ def write(plan: PlanBuilder[RayService], revisions: Revisions, because: str, *, 
         if plan.has_planned(SECRET_LANE):
             fields = {"stored": service.generation, "cluster": BuiltFrom.of(service)}
             revisions, needs = revisions.with_revision(latest.model_copy(update=fields)), SECRET_LANE
-    if latest is None or revisions == Revisions.on(service):
+    if latest is None:
+        return
+    revisions = revisions.model_copy(update={"acknowledged": _in_force(service, latest)})
+    if revisions == Revisions.on(service):
         return
     # What was asked of an earlier revision is done with.
     requests = (key for key in (labels.ABORT, labels.RETRY, labels.PROMOTE) if key in service.annotations)
@@ -135,6 +139,12 @@ def write(plan: PlanBuilder[RayService], revisions: Revisions, because: str, *, 
     record = revisions.model_copy(update={"sequence": revisions.sequence + 1}).annotation()
     action = annotate(service, {**record, **done}, lane=LANE, because=because, if_unchanged=True)
     plan.do(action.model_copy(update={"needs": needs}))
+
+
+def _in_force(service: RayService, latest: Revision) -> dict[str, str]:
+    promotion = service.annotations.get(labels.PROMOTE, "")
+    found = {labels.PROMOTE: promotion} if re.fullmatch(rf"{latest.number}(:[0-9]{{1,3}})?", promotion) else {}
+    return found | ({labels.ROLLOUT_PAUSED: "true"} if is_paused(service) else {})
 
 
 def copy_to(plan: PlanBuilder[RayService], cluster: RayCluster | None) -> None:

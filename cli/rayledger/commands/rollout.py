@@ -1,0 +1,286 @@
+"""`rayledger rollout`."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from datetime import timedelta
+from enum import StrEnum
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from rayledger import options
+from rayledger.rendering.progress import ProgressPrinter
+from rayledger.rendering.reliability import lasting_warnings, note_reliability
+from rayledger.rendering.revisions import change_json, history_json, print_changes, print_history, print_revision
+from rayledger.rollout import controls, ownership, undoing
+from rayledger.rollout.following import Wish, follow
+from rayledger.rollout.history import history_of, masked_changes
+from rayledger.rollout.live import LiveService, ServiceState, Unavailable
+from rayledger.rollout.progress import Progress
+from rayledger.rollout.readings import Readings
+from rayledger.rollout.sources import Sources
+from rayledger.terminal import note, say, say_json
+from rayledger_core.kube.durations import parse_duration
+from rayledger_proto.base import Json
+from rayledger_runtime.clock import now
+from rayledger_runtime.errors import UserError
+
+
+class DryRun(StrEnum):
+    none = "none"
+    client = "client"
+    server = "server"
+
+
+Target = Annotated[list[str], typer.Argument(metavar="rayservice/NAME", help="Or `rayservice NAME`.")]
+Namespace = Annotated[
+    str | None,
+    typer.Option(
+        "--namespace",
+        "-n",
+        envvar="RAYLEDGER_NAMESPACE",
+        callback=options.check_namespace,
+        metavar="NAME",
+        help="Default: the context's.",
+    ),
+]
+Context = Annotated[
+    str | None,
+    typer.Option(
+        "--context",
+        envvar="RAYLEDGER_CONTEXT",
+        callback=options.not_empty,
+        metavar="NAME",
+        help="A kubeconfig context.",
+    ),
+]
+Patience = Annotated[
+    str, typer.Option("--timeout", metavar="DURATION", help="How long to wait for rayledger to act. 0 is for ever.")
+]
+Trial = Annotated[
+    DryRun,
+    typer.Option("--dry-run", metavar="client|server", show_default=False, help="Change nothing. Alone, it is client."),
+]
+PATIENCE = "30s"
+
+
+def status(
+    target: Target,
+    watch: Annotated[
+        str, typer.Option("--watch", "-w", metavar="true|false", help="With false, say how it stands and exit.")
+    ] = "true",
+    timeout: Annotated[str, typer.Option(metavar="DURATION", help="Give up after this long. 0 is never.")] = "0",
+    revision: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Fail if another revision is the latest. 0 is any.")
+    ] = 0,
+    drained: Annotated[bool, typer.Option("--drained", help="Wait for the old clusters to go, too.")] = False,
+    namespace: Namespace = None,
+    output: options.Output = options.Format.text,
+    server: options.Server = None,
+    ledger: options.Ledger = None,
+    installation: options.Installation = None,
+    context: Context = None,
+) -> None:
+    """Follow the latest release until it has passed or failed.
+
+    Exits 1 if it fails or is rolled back, if the service is Stalled, suspended or deleted, or at the timeout.
+    """
+    wish = Wish(_boolean("--watch", watch), _timeout(timeout), revision or None, drained)
+    printer = ProgressPrinter(as_json=output == options.Format.json)
+    with ExitStack() as stack:
+        sources = Sources(stack, target, namespace, context, server, ledger, installation)
+        stack.callback(printer.clear)
+        for reading in follow(Readings(sources), wish):
+            if isinstance(reading, Unavailable):
+                printer.trouble(reading.problem)
+                continue
+            if not reading.sees_draining:
+                refusal = sources.live.forbidden("list", "RayCluster")
+                if drained:
+                    raise refusal
+                printer.note_once(f"Draining is not shown: {refusal.problem}.")
+            if reading.history:
+                for text in lasting_warnings(reading.history.reliability):
+                    printer.note_once(text)
+            printer.show(last := reading.progress)
+    _conclude(f"rayservice/{sources.target.name}", last, output)
+
+
+def _conclude(name: str, last: Progress, output: options.Format) -> None:
+    if last.outcome == "failed":
+        subject = f"revision {last.revision} of {name}" if last.revision else name
+        problem = f"{subject} did not roll out: {last.message}"
+        raise UserError(f"{problem}. Ray's error: {last.error}" if last.error else problem, exit_code=1)
+    if last.outcome == "succeeded" and output == options.Format.text:
+        say(f"{name} successfully rolled out")
+        if last.may_fail_until and last.may_fail_until > now():
+            note(f"It can still be rolled back until {last.may_fail_until.astimezone():%H:%M:%S}.")
+
+
+def history(
+    target: Target,
+    revision: Annotated[int, typer.Option(min=0, metavar="N", help="Show this one in full. 0 lists all.")] = 0,
+    namespace: Namespace = None,
+    output: options.Output = options.Format.text,
+    server: options.Server = None,
+    ledger: options.Ledger = None,
+    installation: options.Installation = None,
+    context: Context = None,
+) -> None:
+    """List the revisions: what changed, who changed it, and how each served."""
+    with ExitStack() as stack:
+        found = history_of(Sources(stack, target, namespace, context, server, ledger, installation))
+    note(*found.notes)
+    chosen = found.numbered(revision)
+    if revision and chosen is None:
+        known = ", ".join(str(each.number) for each in found.revisions[-20:] if each.number)
+        problem = f"revision {revision} of rayservice/{found.name} is not known"
+        raise UserError(problem, f"these are: {known}" if known else "none is", exit_code=1)
+    if output == options.Format.json:
+        if found.reliability:
+            note_reliability(found.reliability)
+        say_json(history_json(found, chosen))
+    elif chosen:
+        print_revision(found, chosen)
+    else:
+        print_history(found)
+
+
+def undo(
+    target: Target,
+    to_revision: Annotated[
+        int, typer.Option(min=0, metavar="N", help="0 is the last good revision that differs from the spec.")
+    ] = 0,
+    dry_run: Trial = DryRun.none,
+    timeout: Patience = PATIENCE,
+    namespace: Namespace = None,
+    output: options.Output = options.Format.text,
+    context: Context = None,
+) -> None:
+    """Edit the spec back to an earlier revision's cluster config and Serve config."""
+    patience = _timeout(timeout)
+    with ExitStack() as stack:
+        live = Sources(stack, target, namespace, context).live
+        controls.require_managed(state := live.read())
+        service = state.service
+        edit = undoing.prepare(live, service, undoing.target_of(state, to_revision or None))
+        number, changes = edit.revision.number, masked_changes(service.spec, edit.spec)
+        report = partial(_report, live, output, revision=number, changes=[change_json(each) for each in changes])
+        if edit.spec == service.spec:
+            retry = " `rayledger rollout retry` releases it again." if edit.revision.failure else ""
+            note(f"The spec already is that of revision {number}.{retry}")
+            report("unchanged", "", DryRun.none)
+            return
+        if failure := edit.revision.failure:
+            note(f"Warning: revision {number} failed when it was released: {failure.summary}.")
+        if warning := ownership.owner_warning(service):
+            note(f"Warning: {warning}")
+        effect = ""
+        if dry_run != DryRun.client:
+            edited = undoing.write(live, edit, dry_run=dry_run == DryRun.server)
+        if dry_run == DryRun.none:
+            try:
+                undoing.hand_back_fields(live, edit, edited)
+            except UserError as error:
+                note(f"Warning: the next server-side apply may need --force-conflicts, as {error.problem}.")
+            written = f"the spec of {live} is now that of revision {number}"
+            acknowledgement = partial(undoing.acknowledgement, edited)
+            effect = controls.await_acknowledgement(live, service.uid, acknowledgement, patience, written)
+        report(f"rolled back to revision {number}", effect, dry_run)
+        if output == options.Format.text:
+            print_changes(changes)
+
+
+def _control(name: str, request_for: Callable[[ServiceState], controls.Request], summary: str) -> Callable[..., None]:
+    def command(
+        target: Target,
+        dry_run: Trial = DryRun.none,
+        timeout: Patience = PATIENCE,
+        namespace: Namespace = None,
+        output: options.Output = options.Format.text,
+        context: Context = None,
+    ) -> None:
+        _ask(request_for, target, dry_run, timeout, namespace, output, context)
+
+    command.__name__, command.__doc__ = name, summary
+    return command
+
+
+def promote(
+    target: Target,
+    full: Annotated[bool, typer.Option("--full", help="Skip the waits of every step, and the last one too.")] = False,
+    dry_run: Trial = DryRun.none,
+    timeout: Patience = PATIENCE,
+    namespace: Namespace = None,
+    output: options.Output = options.Format.text,
+    context: Context = None,
+) -> None:
+    """Move on from this step of an incremental upgrade without waiting for its request results."""
+    _ask(partial(controls.promote, full=full), target, dry_run, timeout, namespace, output, context)
+
+
+def _ask(
+    request_for: Callable[[ServiceState], controls.Request],
+    target: list[str],
+    dry_run: DryRun,
+    timeout: str,
+    namespace: str | None,
+    output: options.Format,
+    context: str | None,
+) -> None:
+    patience, effect = _timeout(timeout), ""
+    with ExitStack() as stack:
+        live = Sources(stack, target, namespace, context).live
+        controls.require_managed(state := live.read())
+        request = request_for(state)
+        if dry_run != DryRun.client:
+            controls.send(live, state, request, dry_run=dry_run == DryRun.server)
+        if dry_run == DryRun.none:
+            [(key, value)] = request.annotations.items()
+            written = f"{live} {'now has' if value else 'no longer has'} the annotation {key}"
+            effect = controls.await_acknowledgement(live, state.service.uid, request.acknowledgement, patience, written)
+    _report(live, output, request.done, effect, dry_run, revision=request.revision)
+
+
+def _report(
+    live: LiveService, output: options.Format, done: str, effect: str, dry_run: DryRun, **fields: object
+) -> None:
+    if output == options.Format.json:
+        named: Json = {"object": str(live), "namespace": live.namespace}
+        say_json(named | {"result": done, "effect": effect, "dry_run": dry_run != DryRun.none} | fields)
+    else:
+        trial = {DryRun.client: " (dry run)", DryRun.server: " (server dry run)"}.get(dry_run, "")
+        say(f"{live} {done}{trial}" + (f": {effect}" if effect else ""))
+
+
+def _timeout(text: str) -> timedelta | None:
+    try:
+        found = timedelta() if text == "0" else parse_duration(text, need_unit=True)
+    except ValueError as error:
+        raise UserError(f"--timeout: {error}") from None
+    if found < timedelta():
+        raise UserError("--timeout must not be negative")
+    return found or None
+
+
+def _boolean(flag: str, text: str) -> bool:
+    if text.lower() not in ("true", "t", "1", "false", "f", "0"):
+        raise UserError(f"{flag} is true or false")
+    return text.lower() in ("true", "t", "1")
+
+
+VERBS: dict[str, Callable[..., None]] = {
+    "status": status,
+    "history": history,
+    "undo": undo,
+    "pause": _control("pause", controls.pause, "Start no release and move no traffic. Repairs and rollbacks go on."),
+    "resume": _control("resume", controls.resume, "End a pause."),
+    "promote": promote,
+    "abort": _control(
+        "abort",
+        lambda state: controls.abort(state, now()),
+        "Roll back the release that is under way, and leave the spec as it is.",
+    ),
+    "retry": _control("retry", controls.retry, "Release the spec again after it was rolled back."),
+}
