@@ -115,7 +115,7 @@ def supervise(crds, kube, evidence):
 
 @pytest.fixture
 def traefik(supervise, kube, tmp_path):
-    """Starts Traefik for the test's namespace, and for any others that are named. Call it before starting an operator."""
+    """Starts Traefik for the test's namespace, and any others that are named. Call it before an operator."""
     return lambda *others: supervise(Traefik(tmp_path, kube.namespace, *others))
 
 

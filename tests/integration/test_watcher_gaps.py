@@ -7,10 +7,12 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from rayledger_proto.gaps import Gap
+from rayledger_proto.observations import SnapshotEnded
 from rayledger_runtime.bus import Bus
 from rayledger_runtime.clock import now
 from rayledger_runtime.service import cancel
 from rayledger_runtime.settings import Settings
+from rayledger_watcher import reflector
 from rayledger_watcher.service import Watcher
 from tests.support.ledger import soon
 from tests.support.stand_ins import StandInApi
@@ -62,3 +64,47 @@ async def test_a_snapshot_waits_for_interrupted_watches_and_records_failed_lists
             await cancel(running)
     expected = ("watch-expired", True) if failing == "lists" else None
     assert (gap and (gap.data.cause, gap.data.since <= blind_from)) == expected
+
+
+class ClusterWithAddOn(EmptyCluster):
+    """`refusal` is the status with which it answers for the Gateway API, if any."""
+
+    refusal, refused = 0, 0
+
+    async def _answer(self, request):
+        if self.refusal and "gateway.networking.k8s.io" in request.path:
+            self.refused += 1
+            return web.Response(status=self.refusal)
+        return await super()._answer(request)
+
+
+@pytest.mark.parametrize(("status", "words"), [(404, "does not serve"), (403, "may not list"), (500, "fails to list")])
+async def test_the_gateway_api_may_go_and_come_without_a_gap(nats_url, tmp_path, monkeypatch, status, words):
+    monkeypatch.setattr(reflector, "ADD_ON_RETRIES", 1)
+    api, settings = ClusterWithAddOn(), Settings(nats_url=nats_url, data_dir=tmp_path)
+    async with api.server, Bus.connect(settings, "test") as bus:
+        (tmp_path / "kubeconfig").write_text(api.kubeconfig())
+        monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
+
+        async def why_unseen():
+            return (await bus.last(SnapshotEnded.topic)).data.unseen.get("HTTPRoute", "")
+
+        async def is_seen():
+            return not await why_unseen()
+
+        watcher = Watcher(settings)
+        running = asyncio.create_task(watcher.run())
+        try:
+            await soon(lambda: watcher.waiting_for() is None)
+            assert await is_seen()
+            api.refusal = status
+            await soon(why_unseen)
+            assert words in await why_unseen()
+            asked = api.refused
+            await asyncio.sleep(2)
+            assert (api.refused, watcher.waiting_for()) == (asked, None)
+            api.refusal = 0
+            await soon(is_seen)
+            assert await bus.last(Gap.topic) is None
+        finally:
+            await cancel(running)

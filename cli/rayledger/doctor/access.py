@@ -18,14 +18,14 @@ EVENT_RULES = (PolicyRule("list", "Event"), PolicyRule("watch", "Event"))
 
 async def check_rights(kube: Kube, settings: Settings) -> list[CheckResult]:
     wanted = list(dict.fromkeys([*rights.needed(settings.mode), *_for_probing(kube, settings)]))
-    lacking = await _lacking(kube, wanted, settings.namespace or [""])
+    lacking = await lacking_rights(kube, wanted, settings.namespace or [""])
     if settings.mode == "manage":
-        lacking += await _lacking(kube, LEASE_RULES, settings.namespace or [settings.kuberay_namespace])
+        lacking += await lacking_rights(kube, LEASE_RULES, settings.namespace or [settings.kuberay_namespace])
     remedy = "grant that" + (", as examples/observe-rbac.yaml does" if settings.mode == "observe" else "")
     remedy += "" if settings.namespace else ", or name namespaces with -n"
     findings = [CheckResult("rights", "problem", message, remedy) for message in lacking]
     findings = findings or [CheckResult("rights", "ok", f"this account has the rights that `{settings.mode}` needs")]
-    for message in await _lacking(kube, EVENT_RULES, settings.namespace or [""]):
+    for message in await lacking_rights(kube, EVENT_RULES, settings.namespace or [""]):
         findings.append(
             CheckResult("rights", "warning", message, "grant that, or diagnoses will lack Kubernetes' Events")
         )
@@ -38,7 +38,7 @@ def _for_probing(kube: Kube, settings: Settings) -> list[PolicyRule]:
     return [*rights.probing(settings.mode, proxied=uses_proxy(kube, settings)), *logs]
 
 
-async def _lacking(kube: Kube, wanted: Sequence[PolicyRule], namespaces: Sequence[str]) -> list[str]:
+async def lacking_rights(kube: Kube, wanted: Sequence[PolicyRule], namespaces: Sequence[str]) -> list[str]:
     """One sentence for all the namespaces that lack the same rights."""
     answers = await asyncio.gather(*(rights.missing(kube, wanted, namespace) for namespace in namespaces))
     places: defaultdict[str, list[str]] = defaultdict(list)

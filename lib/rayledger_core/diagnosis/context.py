@@ -158,6 +158,14 @@ class OwnerContext:
     def rolling_out(self) -> bool:
         return self.is_service and len(self.clusters) == 2
 
+    @property
+    def traffic_split(self) -> str:
+        """During a rollout, where the traffic goes while the new cluster has a share of it. Otherwise empty."""
+        rollout = self.rollout
+        if not (rollout and rollout.pending and (share := rollout.share(rollout.pending))):
+            return ""
+        return f"{rollout.pending.name} has {share}% of the traffic"
+
     def inspection(self, cluster: str) -> Inspection:
         """The last that was seen inside the cluster of that name, even if it is gone. A job may have borrowed it."""
         borrowed = self.view.objects.named("RayCluster", self.ref.namespace, cluster)

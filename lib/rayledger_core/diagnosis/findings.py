@@ -175,7 +175,8 @@ def _on_each_cluster(check: ClusterCheck, owner: OwnerContext) -> Findings:
     for cluster in owner.clusters:
         for found in check(cluster):
             if isinstance(found, Finding) and found.severity != "info" and owner.rolling_out and not cluster.active:
-                text = f"The rollout to {cluster.name} is held up. Traffic stays on {owner.clusters[0].name}."
+                traffic = owner.traffic_split or f"Traffic stays on {owner.clusters[0].name}"
+                text = f"The rollout to {cluster.name} is held up. {traffic}."
                 yield replace(found, impact=(seen(text, owner.obj), *found.impact))
             else:
                 yield found

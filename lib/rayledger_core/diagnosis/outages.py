@@ -31,7 +31,9 @@ def with_outage(owner: OwnerContext) -> OwnerContext:
     if not (owner.is_service and owner.wanted and owner.active_name):
         return owner
     if cluster := owner.active:
-        stopped = _apps_stopped(cluster) or _apps_found_stopped(cluster)
+        # At the last step of an incremental upgrade, the active cluster is emptied on purpose.
+        emptied = owner.rollout is not None and owner.rollout.share(owner.rollout.pending) == 100
+        stopped = None if emptied else _apps_stopped(cluster) or _apps_found_stopped(cluster)
         if stopped and all(_callers_are_answered(cluster, name, stopped.since) for name in stopped.apps):
             stopped = None
         owner.outage = stopped or _no_endpoints(owner, cluster) or _wrong_port(cluster)
@@ -41,12 +43,13 @@ def with_outage(owner: OwnerContext) -> OwnerContext:
 
 
 def ready_endpoints(owner: OwnerContext) -> int | None:
-    """How many ready pods are behind the serve Service, or None if rayledger may not see that."""
+    """How many ready pods are behind the serve Service or the route, or None if rayledger may not see that."""
     if not all(owner.view.covers(kind, owner.ref.namespace) for kind in ("Service", "EndpointSlice")):
         return None
     # Unlike `Rollout.ready_endpoints`, this counts a Service that was made again by hand: clients reach that too.
     slices = owner.view.objects.children(owner.serve_service, EndpointSlice) if owner.serve_service else []
-    return len({pod for each in slices for pod in each.ready_pods})
+    routed = owner.rollout.routed_pods if owner.rollout else set()
+    return len(routed.union(*(each.ready_pods for each in slices)))
 
 
 def misdirected_ports(cluster: ClusterContext) -> tuple[list[int], int] | None:

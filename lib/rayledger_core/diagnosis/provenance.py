@@ -3,6 +3,7 @@
 from rayledger_core.diagnosis.claims import from_status
 from rayledger_core.diagnosis.context import ClusterContext, OwnerContext
 from rayledger_core.kube.text import brief
+from rayledger_core.state import gateway_api
 from rayledger_proto.base import Position
 from rayledger_proto.incidents import Claim
 
@@ -12,7 +13,8 @@ _KINDS_THAT_RULES_NEED = ("Node", "Event", "EndpointSlice")
 def not_allowed(owner: OwnerContext) -> tuple[str, ...]:
     """The sources of evidence about this owner that rayledger may not read."""
     unseen = owner.view.unseen_in(owner.ref.namespace)
-    found = [f"{kind}s: {brief(unseen[kind], 120)}" for kind in _KINDS_THAT_RULES_NEED if kind in unseen]
+    routing = gateway_api.needed_kinds(owner.service) if owner.service and owner.service.spec.incremental else ()
+    found = [f"{kind}s: {brief(unseen[kind], 120)}" for kind in (*_KINDS_THAT_RULES_NEED, *routing) if kind in unseen]
     # The last answer counts even if that head is gone, so that this does not come and go with every restart.
     failures = {probe.answer.failure for each in owner.clusters if (probe := owner.view.probes.get(each.obj.uid))}
     if "unauthorized" in failures:

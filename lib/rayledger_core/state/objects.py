@@ -197,6 +197,10 @@ class Acceptance:
 
 class Gateway(KubeObject):
     @property
+    def class_name(self) -> str:
+        return nested.string(self.spec, "gatewayClassName")
+
+    @property
     def acceptance(self) -> Acceptance:
         return Acceptance.of(self, self.conditions, "Accepted", "Programmed")
 

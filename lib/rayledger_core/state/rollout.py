@@ -86,8 +86,8 @@ class Rollout:
     """The Service with the name that clients call, even if it belongs to something else."""
     own_serve_services: tuple[Service, ...]
     """Those that belong to the RayService. There are two for a moment when the spec renames it."""
-    ready_endpoints: int
-    """How many pods are ready behind those, and behind the clusters' own Services that have a share of the traffic."""
+    served_pods: set[str]
+    """The pods that are ready behind those."""
     route: HTTPRoute | None
     gateway: Gateway | None
     """The one that the RayService owns. A shared Gateway is not recorded."""
@@ -121,7 +121,6 @@ class Rollout:
         }
         endpoints = {name: _ready_pods(objects, front) for name, front in fronts.items()}
         shares = _percentages(weights) if route else _reported_shares(service, active)
-        routed = (pods for name, pods in endpoints.items() if shares.get(name))
         return cls(
             active=active,
             pending=pending,
@@ -129,13 +128,22 @@ class Rollout:
             active_name=active.name if active else service.status.reported_active.cluster_name or selected,
             serve_service=named,
             own_serve_services=tuple(own),
-            ready_endpoints=len(_ready_pods(objects, *own).union(*routed)),
+            served_pods=_ready_pods(objects, *own),
             route=route,
             gateway=_owned(objects, service, Gateway, names.gateway(service.name)),
             cluster_services=fronts,
             cluster_endpoints=endpoints,
             shares=shares,
         )
+
+    @property
+    def routed_pods(self) -> set[str]:
+        """The pods that are ready behind the clusters' own Services that have a share of the traffic."""
+        return {pod for name, pods in self.cluster_endpoints.items() if self.shares.get(name) for pod in pods}
+
+    @property
+    def ready_endpoints(self) -> int:
+        return len(self.served_pods | self.routed_pods)
 
     def share(self, cluster: RayCluster | None) -> int:
         return self.shares.get(cluster.name, 0) if cluster else 0

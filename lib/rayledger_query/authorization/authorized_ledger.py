@@ -57,7 +57,7 @@ class AuthorizedLedger:
     def head(self) -> LedgerHead:
         allowed = self._permissions
         limits: dict[str, object] = {"namespaces": _sorted(allowed.namespaces), "log_namespaces": _sorted(allowed.logs)}
-        if allowed.kinds is not None and allowed.limited_kinds:
+        if allowed.kinds is not None and any(map(self._limits_reading, allowed.limited_kinds)):
             limits["kinds"] = {kind: _sorted(allowed.kinds[kind]) for kind in WATCHED_KINDS if kind in allowed.kinds}
         return self._ledger.head().model_copy(update={"user": allowed.user or None, **limits})
 
@@ -116,12 +116,19 @@ class AuthorizedLedger:
 
     @cached_property
     def _permissions_for_recorded_kinds(self) -> Permissions:
-        """Where rayledger itself may not read nodes, namespaces or CRDs, the caller needs no right to them either."""
+        """Where no node, namespace, CRD or object of an add-on is recorded, the caller needs no right to that kind."""
         if (kinds := self._permissions.kinds) is None:
             return self._permissions
-        cluster_scoped = (name for name, kind in WATCHED_KINDS.items() if not kind.namespaced)
-        absent = (kind for kind in cluster_scoped if not self._ledger.objects(ObjectQuery(kind=kind, limit=1)).objects)
+        optional = (name for name, kind in WATCHED_KINDS.items() if kind.add_on or not kind.namespaced)
+        absent = (kind for kind in optional if not self._is_recorded(kind))
         return replace(self._permissions, kinds={**kinds, **dict.fromkeys(absent)})
+
+    def _limits_reading(self, kind: str) -> bool:
+        """Whether the lack of the right to this kind is worth a mention."""
+        return not WATCHED_KINDS[kind].add_on or self._is_recorded(kind)
+
+    def _is_recorded(self, kind: str) -> bool:
+        return bool(self._ledger.objects(ObjectQuery(kind=kind, limit=1)).objects)
 
     def _forbidden(self) -> Forbidden:
         allowed = self._permissions_for_recorded_kinds

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import NoReturn, cast
+from typing import cast
 
 import structlog
 
@@ -31,6 +31,8 @@ FIRST_WATCH_SECONDS = 2
 OVERDUE_SECONDS = BLIND_AFTER - WATCH_SECONDS
 MIN_WATCH_INTERVAL = 0.5
 MAX_RETRY_SECONDS = 4
+ADD_ON_RETRIES = 4
+"""Then a broken add-on, such as one whose conversion webhook is down, is left out, and the rest is still watched."""
 
 
 class WatchExpired(Exception):
@@ -38,7 +40,7 @@ class WatchExpired(Exception):
 
 
 class WatchRefused(Exception):
-    """The API server answered the first list or watch with 403 or 404."""
+    """The API server answered the first list or watch with 403 or 404, or it cannot serve an add-on's kind."""
 
     def __init__(self, verb: str, status: int) -> None:
         self.verb, self.status = verb, status
@@ -84,9 +86,12 @@ class Lister:
         try:
             return await self._kube.page(spec.kind, spec.namespace, token, **spec.selectors)
         except ApiError as error:
-            if error.status in (403, 404) and not token:
+            if self._is_refusal(error) and not token:
                 raise WatchRefused("list", error.status) from None
             raise
+
+    def _is_refusal(self, error: ApiError) -> bool:
+        return error.status in (403, 404) or (self.spec.add_on and _is_server_error(error))
 
 
 class Reflector(Lister):
@@ -98,10 +103,17 @@ class Reflector(Lister):
         context: WatchContext,
         confirm_cluster: Callable[[], Awaitable[object]],
         on_missed: Callable[[str], None],
+        on_withdrawn: Callable[[str], None],
     ) -> None:
-        """`on_missed` is called when a list replaces a part of the watch, so that changes may have been missed."""
+        """`on_missed` is called when a list replaces a part of the watch, so that changes may have been missed.
+
+        `on_withdrawn` is called when an add-on's kind can no longer be watched. The other watches go on.
+        """
         super().__init__(spec, context)
         self._confirm_cluster, self._on_missed = confirm_cluster, on_missed
+        self._on_withdrawn = on_withdrawn
+        self._failures = 0
+        """Of requests in a row."""
         self._version = ""
         self._versions: dict[str, str] = {}
         """The resourceVersion of each object, by UID. Events are left out."""
@@ -115,8 +127,13 @@ class Reflector(Lister):
     async def start(self, tasks: asyncio.TaskGroup) -> None:
         self._tasks = tasks
         await self._begin_list()
-        tasks.create_task(self._follow())
+        tasks.create_task(self._follow_while_served())
         await self._opened
+
+    def _is_refusal(self, error: ApiError) -> bool:
+        alone = all(spec.add_on for spec in self._progress.failing)
+        broken = self.spec.add_on and _is_server_error(error) and alone and self._failures >= ADD_ON_RETRIES
+        return error.status in (403, 404) or broken
 
     async def _begin_list(self) -> None:
         self._first_page = await self._page()
@@ -147,10 +164,10 @@ class Reflector(Lister):
             except ApiError as error:
                 if error.status in (403, 404, 410):
                     raise WatchExpired(f"the list of {self.spec.kind} objects could not be finished") from None
-                if not self._version and self.spec.kind != "Event":
+                if not self._version and self.spec.kind != "Event" and not self.spec.add_on:
                     self._on_missed("the watches had ended, and a list of the next snapshot failed")
                 await self._back_off(error, attempt)
-        self._progress.failing.pop(self.spec, None)
+        self._mark_answered()
         if not self._version:
             self._progress.prove(self.spec, asked)
         return page
@@ -160,6 +177,7 @@ class Reflector(Lister):
         if not self._progress.failing:
             log.warning("cannot list or watch; trying again", kind=self.spec.kind, error=str(error))
         self._progress.fail(self.spec, error.status)
+        self._failures += 1
         await asyncio.sleep(min(1 + attempt / 2, MAX_RETRY_SECONDS))
         await self._await_same_cluster()
 
@@ -171,6 +189,19 @@ class Reflector(Lister):
             except ApiError:
                 await asyncio.sleep(1)
 
+    async def _follow_while_served(self) -> None:
+        try:
+            await self._follow()
+        except WatchRefused as refused:
+            message = f"the watch on {self.spec.kind} objects was refused"
+            if not self._opened.done():
+                self._opened.set_exception(refused)
+            elif self.spec.add_on:
+                self._progress.replace(self.spec, [])
+                self._on_withdrawn(message)
+            else:
+                raise WatchExpired(message) from None
+
     async def _follow(self) -> None:
         seconds, failures = FIRST_WATCH_SECONDS, 0
         while True:
@@ -180,11 +211,8 @@ class Reflector(Lister):
                 seconds, failures = WATCH_SECONDS, 0
             except ApiError as error:
                 seconds = FIRST_WATCH_SECONDS
-                if error.status in (403, 404) and not self._opened.done():
-                    self._opened.set_exception(WatchRefused("watch", error.status))
-                    return
-                if error.status in (403, 404):
-                    self._raise_refused()
+                if self._is_refusal(error):
+                    raise WatchRefused("watch", error.status) from None
                 if error.status == 410 or "Too large resource version" in str(error):
                     await self._relist(interrupted=failures > 0)
                     failures = 0
@@ -229,8 +257,12 @@ class Reflector(Lister):
             return 400 <= error.status < 500
         return True
 
-    def _mark_open(self) -> None:
+    def _mark_answered(self) -> None:
         self._progress.failing.pop(self.spec, None)
+        self._failures = 0
+
+    def _mark_open(self) -> None:
+        self._mark_answered()
         if not self._opened.done():
             self._opened.set_result(None)
 
@@ -266,17 +298,14 @@ class Reflector(Lister):
         await self._listed.wait()
         await self._await_same_cluster()
         message, asked = f"the watch on {self.spec.kind} objects expired", Moment.now()
-        try:
-            if self.spec.kind == "Event":
-                # Events live for an hour, so a list misses none.
-                await self._begin_list()
-                self._tasks.create_task(self.publish_list("modified"))
-            elif await self._list_versions() != self._versions:
-                raise WatchExpired(message)
-            elif interrupted:
-                self._on_missed(message)
-        except WatchRefused:
-            self._raise_refused()
+        if self.spec.kind == "Event":
+            # Events live for an hour, so a list misses none.
+            await self._begin_list()
+            self._tasks.create_task(self.publish_list("modified"))
+        elif await self._list_versions() != self._versions:
+            raise WatchExpired(message)
+        elif interrupted:
+            self._on_missed(message)
         self._prove(asked)
 
     async def _list_versions(self) -> dict[str, str]:
@@ -286,9 +315,6 @@ class Reflector(Lister):
             page = await self._page(page.token)
             versions |= _versions(page.items)
         return versions
-
-    def _raise_refused(self) -> NoReturn:
-        raise WatchExpired(f"the watch on {self.spec.kind} objects was refused") from None
 
 
 async def is_allowed(kube: Kube, spec: WatchSpec) -> bool:
@@ -300,6 +326,11 @@ async def is_allowed(kube: Kube, spec: WatchSpec) -> bool:
     except ApiError:
         return False
     return True
+
+
+def _is_server_error(error: ApiError) -> bool:
+    """The API server answers 429 for as long as it cannot fill its cache of a kind."""
+    return error.status >= 500 or error.status == 429
 
 
 def _versions(objects: list[Json]) -> dict[str, str]:

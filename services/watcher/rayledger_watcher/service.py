@@ -141,7 +141,7 @@ class Watcher(BaseService):
                 await self._claim_stream(pause)
 
     def _reflector(self, spec: WatchSpec, context: WatchContext) -> Reflector:
-        return Reflector(spec, context, self._same_cluster.confirm, self._on_relisted)
+        return Reflector(spec, context, self._same_cluster.confirm, self._on_relisted, self._want_snapshot)
 
     def _on_relisted(self, message: str) -> None:
         if self._last_end_mark:
@@ -160,7 +160,7 @@ class Watcher(BaseService):
                 # An earlier snapshot worked, so the CRD or right may be missing only for a moment.
                 log.warning("cannot take a snapshot; trying again", error=str(refusal))
                 self._refusal = str(refusal)
-            await self._await_permission(list(snapshot.refused))
+            await self._await_permission(snapshot.worth_retrying())
             if refusal:
                 raise WatchExpired("what was refused can be watched again")
             self._want_snapshot("what was refused can be watched again")

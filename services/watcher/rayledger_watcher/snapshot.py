@@ -86,6 +86,11 @@ class Snapshot:
         remedy = "install KubeRay's CRDs, or ours with `rayledger crds | kubectl apply -f -`"
         return UserError(_describe(spec, refused), remedy)
 
+    def worth_retrying(self) -> list[WatchSpec]:
+        """The refused watches. A kind that the cluster does not serve is asked for in one namespace only."""
+        absent = {spec.kind: spec for spec, refused in self.refused.items() if refused.status == 404 and spec.add_on}
+        return [spec for spec in self.refused if absent.get(spec.kind, spec) is spec]
+
     def end_mark(self) -> SnapshotEnded:
         unseen: dict[str, str] = {}
         unseen_in: defaultdict[str, dict[str, str]] = defaultdict(dict)
@@ -109,5 +114,7 @@ class Snapshot:
 def _describe(spec: WatchSpec, refused: WatchRefused, *, where: bool = True) -> str:
     if refused.status == 404:
         return f"the cluster does not serve {KINDS[spec.kind].resource} at version v1"
+    if refused.status != 403:
+        return f"the API server fails to {refused.verb} {KINDS[spec.kind].resource} (HTTP {refused.status})"
     place = f" {rights.where(spec.namespace)}" if where else ""
     return f"this account may not {rights.PolicyRule(refused.verb, spec.kind)}{place}"

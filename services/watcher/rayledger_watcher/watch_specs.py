@@ -26,6 +26,10 @@ class WatchSpec:
     def required(self) -> bool:
         return not self.for_operator and KINDS[self.kind].required
 
+    @property
+    def add_on(self) -> bool:
+        return KINDS[self.kind].add_on
+
 
 def stages(settings: Settings) -> list[list[WatchSpec]]:
     """The watches in the order in which a snapshot publishes their lists.

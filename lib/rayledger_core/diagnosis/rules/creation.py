@@ -119,7 +119,8 @@ def _refusals_of_kuberay_for_service(owner: OwnerContext) -> Iterator[RejectedCr
         found = [
             each for each in events_about(owner.view, service, "FailedToCreateRayCluster") if pending in each.message
         ]
-    if not found and owner.serve_service is None:
+    # KubeRay makes no serve Service for an incremental upgrade.
+    if not (found or owner.serve_service or (owner.rollout and owner.rollout.cluster_services)):
         found = refused_services(owner)
     if found:
         yield RejectedCreate(service, found[0].message, min(each.first for each in found), found[0])

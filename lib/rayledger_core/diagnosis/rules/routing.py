@@ -25,8 +25,7 @@ ROUTING_SECONDS = 20
 @SERVICE_MISROUTED.cluster_rule(priority=30)
 def serve_service_misses(cluster: ClusterContext) -> Findings:
     owner = cluster.owner
-    incremental = "Incremental" in owner.obj.spec.upgrade_strategy
-    if not (owner.is_service and cluster.active) or incremental or ready_endpoints(owner) is None:
+    if not (owner.service and cluster.active) or owner.service.spec.incremental or ready_endpoints(owner) is None:
         return
     if cluster.serve is None:
         yield Inconclusive(SERVICE_MISROUTED)

@@ -1,7 +1,7 @@
 """Rollouts that stall, or that interfere with the active cluster."""
 
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import CausalRole, ClusterContext, OwnerContext
@@ -27,12 +27,13 @@ def upgrade_stalled(owner: OwnerContext) -> Findings:
         return
     old, new = owner.clusters
     deadline = _deadline(owner.obj)
-    if owner.timer.passed(new.obj.created, deadline.total_seconds()):
+    traffic = owner.traffic_split or f"{old.name} still has the traffic"
+    if owner.timer.passed(_next_step_due(owner) or new.obj.created, deadline.total_seconds()):
         yield Finding(
             kind=UPGRADE_STALLED,
             since=new.obj.created,
             summary=f"The rollout to {new.name} has not finished within {duration(deadline)}.",
-            impact=(seen(f"{old.name} still has the traffic, and both clusters hold resources.", owner.obj),),
+            impact=(seen(f"{traffic}, and both clusters hold resources.", owner.obj),),
             cause=(seen(f"{new.name} was created at {clock(new.obj.created)}. {_state(new)}", new.obj, new.probe),),
             unknown=("What it waits for. No known fault fits.",),
             remedy="See how far the new cluster has come. To give up on it, revert the edit.",
@@ -97,6 +98,13 @@ def store_shared(owner: OwnerContext) -> Findings:
             prevention="Never pin externalStorageNamespace in a RayService.",
             affected=(old.ref, new.ref),
         )
+
+
+def _next_step_due(owner: OwnerContext) -> datetime | None:
+    """An incremental upgrade may be slow on purpose, so each step has the whole deadline."""
+    service = owner.service
+    moved = service.status.reported_pending.last_traffic_migrated_time if service and owner.traffic_split else None
+    return moved + timedelta(seconds=service.spec.upgrade_options.interval_seconds) if service and moved else None
 
 
 def _deadline(service: KubeObject) -> timedelta:

@@ -7,15 +7,13 @@ from rayledger_core.kube.text import brief
 from rayledger_core.planners.plan_builder import PlanBuilder
 from rayledger_core.ray import labels, names
 from rayledger_core.ray.attachment import Attachment
-from rayledger_core.ray.kinds import KINDS
-from rayledger_core.state import Gateway, HTTPRoute, KubeObject, RayCluster, RayService
+from rayledger_core.state import Gateway, HTTPRoute, KubeObject, RayCluster, RayService, gateway_api
 from rayledger_core.state.rollout import Rollout
 from rayledger_proto.base import Json, Ref
 
-_KINDS = ("HTTPRoute", "Gateway")
 _ROUTE_FIELDS = ("spec.upgradeStrategy", f"metadata.annotations[{labels.GATEWAY}]", "metadata.name")
-_PASSING_REASONS = ("Pending", "AddressNotAssigned", "BackendNotFound")
-"""A controller gives these while it waits for a load balancer, or has yet to see a new Service."""
+_PASSING_REASONS = (*gateway_api.PROVISIONING_REASONS, "BackendNotFound")
+"""A controller may see a route before the new Service that it names."""
 
 
 def reconcile(
@@ -32,16 +30,16 @@ def reconcile(
     if not (follows_spec or rollout.route):
         return
     backends = [backend for each, share in shares.items() if (backend := _backend(plan, rollout, each, share))]
-    if not available(plan):
-        _report_unavailable(plan)
+    if why := gateway_api.why_unseen(plan.view, plan.owner):
+        plan.stall("GatewayAPIUnavailable", f"an incremental upgrade needs the Gateway API, but {why}")
         return
     if follows_spec:
         _keep_gateway(plan, rollout)
     if any(each["weight"] for each in backends):
         params = {"backends": backends} | ({} if follows_spec else {"weights_only": True})
         plan.create_or_update(plan.build("http-route", params), because)
-    if plan.owner.spec.incremental:
-        _report_acceptance(plan, rollout)
+    if plan.owner.spec.incremental and (waiting := gateway_api.unaccepted(rollout)):
+        _report(plan, waiting)
 
 
 def lane(service: RayService) -> str:
@@ -50,7 +48,7 @@ def lane(service: RayService) -> str:
 
 
 def available(plan: PlanBuilder[RayService]) -> bool:
-    return not _unseen_kinds(plan)
+    return not gateway_api.why_unseen(plan.view, plan.owner)
 
 
 def is_live(plan: PlanBuilder[RayService], rollout: Rollout) -> bool:
@@ -62,7 +60,7 @@ def is_live(plan: PlanBuilder[RayService], rollout: Rollout) -> bool:
 
 
 def owned(plan: PlanBuilder[RayService]) -> dict[str, list[KubeObject]]:
-    return {kind: plan.objects.children(plan.owner, kind) for kind in _KINDS}
+    return {kind: plan.objects.children(plan.owner, kind) for kind in gateway_api.GATEWAY_KINDS}
 
 
 def _spec_describes_route(service: RayService) -> bool:
@@ -92,32 +90,13 @@ def _keep_gateway(plan: PlanBuilder[RayService], rollout: Rollout) -> None:
         plan.delete([gateway], lane="unwanted/Gateway", noun="Gateway", because=because)
 
 
-def _unseen_kinds(plan: PlanBuilder[RayService]) -> list[str]:
-    needed = ("HTTPRoute",) if Attachment.of(plan.owner.body).shared else _KINDS
-    return [kind for kind in needed if not plan.view.covers(kind, plan.owner.namespace)]
-
-
-def _report_unavailable(plan: PlanBuilder[RayService]) -> None:
-    kind = _unseen_kinds(plan)[0]
-    why = plan.view.unseen_in(plan.owner.namespace).get(kind, f"{KINDS[kind].resource} are not watched")
-    plan.stall("GatewayAPIUnavailable", f"an incremental upgrade needs the Gateway API's CRDs and rights, but {why}")
-
-
-def _report_acceptance(plan: PlanBuilder[RayService], rollout: Rollout) -> None:
-    route, gateway = rollout.route, rollout.gateway
-    if gateway and not (route and route.attachment.shared) and not gateway.acceptance.accepted:
-        name = plan.owner.spec.upgrade_options.gateway_class_name
-        _report(plan, gateway, "GatewayNotAccepted", f"the controller of the GatewayClass {name}")
-    elif route and not route.acceptance.accepted:
-        _report(plan, route, "RouteNotAccepted", f"the Gateway {route.attachment.gateway}")
-
-
-def _report(plan: PlanBuilder[RayService], obj: Gateway | HTTPRoute, reason: str, judge: str) -> None:
+def _report(plan: PlanBuilder[RayService], obj: Gateway | HTTPRoute) -> None:
+    judge = gateway_api.judge_of(obj)
     if (refusal := obj.acceptance.refusal) is None:
         plan.wait("WaitingForGateway", f"{judge} has not reported on {obj.ref}; it must exist and be running")
         return
-    message = f"{judge} reports {refusal.type}=False on {obj.ref} ({refusal.reason}): {brief(refusal.message, 300)}"
+    message = f"{judge} reports {refusal.type}=False on {obj.ref} ({refusal.reason}): {brief(refusal.message)}"
     if refusal.reason in _PASSING_REASONS:
-        plan.wait("WaitingForGateway", message)
+        plan.wait("WaitingForGateway", message.removesuffix(": "))
     else:
-        plan.stall(reason, message)
+        plan.stall("GatewayNotAccepted" if isinstance(obj, Gateway) else "RouteNotAccepted", message.removesuffix(": "))

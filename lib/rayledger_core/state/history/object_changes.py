@@ -10,6 +10,8 @@ from rayledger_core.state.history.projection import OPERATOR, HistoryProjection
 from rayledger_core.state.history.records import ERRORS_KEPT_FOR, TerminationRecord, Timestamped
 from rayledger_core.state.objects import (
     EndpointSlice,
+    Gateway,
+    HTTPRoute,
     KubeObject,
     Pod,
     RayCluster,
@@ -40,6 +42,8 @@ def observed(history: HistoryProjection, state: CurrentState, obj: KubeObject, c
         _ray_object_changed(history, state, obj, when)
     elif isinstance(before, EndpointSlice) or (isinstance(before, Service) and _ports_differ(before, obj)):
         _endpoints_changing(history, state.objects, before, when)
+    elif isinstance(obj, Gateway | HTTPRoute):
+        _route_changed(history, state.objects, obj, when)
     elif obj.kind == "Node" and terminations.is_down(obj) and change != "listed":
         _record_failed_nodes(history, state.objects, {obj.name})
     if change == "deleted" and before:
@@ -198,11 +202,32 @@ def _endpoints_changing(
     history: HistoryProjection, objects: Cache, before: Service | EndpointSlice, when: Timestamped
 ) -> None:
     front = before if isinstance(before, Service) else objects.parent(before)
-    service = objects.parent(front, RayService) if front else None
-    if not (front and service and front.name == names.serve_service(service.body)):
-        return
-    if isinstance(before, Service) or before.ready_pods:
+    service = _served_through(objects, front) if front else None
+    if service and (isinstance(before, Service) or before.ready_pods):
         history.for_update(service.uid).endpoint_lost = when
+
+
+def _served_through(objects: Cache, front: KubeObject) -> RayService | None:
+    """The RayService whose requests go through this Service."""
+    if service := objects.parent(front, RayService):
+        return service if front.name == names.serve_service(service.body) else None
+    cluster = objects.parent(front, RayCluster)
+    if not (cluster and front.name == names.cluster_serve_service(cluster.name)):
+        return None
+    service = objects.parent(cluster, RayService)
+    return service if service and service.spec.incremental and Rollout.of(objects, service).share(cluster) else None
+
+
+def _route_changed(history: HistoryProjection, objects: Cache, obj: Gateway | HTTPRoute, when: Timestamped) -> None:
+    if (service := objects.parent(obj, RayService)) is None:
+        return
+    own, before, accepted = history.for_update(service.uid), objects.get(obj.uid, type(obj)), obj.acceptance.accepted
+    # Without `before` it may only be listed again, after a restart.
+    is_new = own.route_changed is None or own.route_changed.at < obj.created
+    if (before.generation, before.acceptance.accepted) != (obj.generation, accepted) if before else is_new:
+        own.route_changed = when
+    if isinstance(obj, HTTPRoute):
+        own.route_was_accepted = accepted or (own.route_was_accepted and bool(before or not is_new))
 
 
 def _record_failed_nodes(history: HistoryProjection, objects: Cache, nodes: set[str]) -> None:

@@ -319,6 +319,9 @@ class History(BaseModel):
     """Of a RayService, oldest first. Older periods are merged."""
     endpoint_lost: Timestamped | None = None
     """When the serve Service last had a ready endpoint."""
+    route_changed: Timestamped | None = None
+    """When its Gateway or HTTPRoute last got a new spec, or was accepted or no longer so."""
+    route_was_accepted: bool = False
     cluster_lost: TerminationRecord | None = None
     """The deletion of the cluster that served. `pod` names the cluster."""
 

@@ -16,6 +16,7 @@ ON_A_STAND_IN = {
     "NodeLost": (SCENES, "test_deleting_a_lost_node_releases_its_pods"),
     "OperatorDegraded": (SCENES, "test_removing_the_object_that_crashes_the_operator"),
     "ReplicasFight": (SCENES, "test_leaving_the_replica_count_to_one_writer"),
+    "RouteNotAccepted": ("tests/unit/core/diagnosis/test_gateways.py", "test_admitting_a_refused_route"),
     "SecondOperator": (SIMULATION, "test_a_stand_down_lasts_until_a_restart"),
     "ServeRegressed": (SCENES, "test_mending_the_first_suspect_of_an_outage_that_no_kind_fits"),
     "SubmitterMisread": (SCENES, "test_asking_ray_about_a_job_whose_submitter_ended"),

@@ -96,3 +96,14 @@ def test_a_ready_pod_counts_once_however_many_slices_list_it():
     slices = [obj("EndpointSlice", family, "chat-serve-svc", endpoints=endpoints) for family in ("IPv4", "IPv6")]
     assert rollout(selecting("old"), *slices).ready_endpoints == 2
     assert rollout(selecting("old", owner="other"), *slices).ready_endpoints == 0
+
+
+@pytest.mark.parametrize(("writer", "active"), [(labels.KUBERAY_MANAGER, "new"), ("rayledger", "old")])
+def test_a_serve_service_that_kuberay_left_behind_does_not_decide(writer, active):
+    spec = {"upgradeStrategy": {"type": "NewClusterWithIncrementalUpgrade"}}
+    service = obj("RayService", "chat", "", spec=spec, status={"activeServiceStatus": {"rayClusterName": "new"}})
+    front, cache = selecting("old"), Cache()
+    front.manager = writer
+    for each in (service, cluster("old"), cluster("new"), front):
+        cache.put(each)
+    assert Rollout.of(cache, service).active.name == active

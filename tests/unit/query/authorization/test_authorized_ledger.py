@@ -229,6 +229,17 @@ async def test_a_checkpoint_needs_no_right_to_nodes_where_none_is_recorded(ledge
     assert bool(payloads(AuthorizedLedger(await ledger(story.events), allowed), Checkpoint)) != has_nodes
 
 
+@pytest.mark.parametrize("has_routes", [False, True])
+async def test_rights_to_the_gateway_api_are_needed_only_once_it_is_recorded(ledger, has_routes):
+    story = Story(observed(ref("HTTPRoute" if has_routes else "Pod", "p")))
+    marks = {"began": story.events[0].position, "ended": story.events[0].position, "part": 0, "parts": 1}
+    story.add(Checkpoint(term="t", policy=Policy(), entries={}, **marks))
+    allowed = Permissions("ann", None, None, dict.fromkeys(set(KINDS) - {"Gateway", "HTTPRoute"}))
+    filtered = AuthorizedLedger(await ledger(story.events), allowed)
+    assert bool(payloads(filtered, Checkpoint)) == (filtered.head().kinds is None) == (not has_routes)
+    assert "HTTPRoute" not in text_of(filtered)
+
+
 async def test_a_ledger_without_logs_is_whole_without_the_right_to_them(ledger):
     reader = await ledger(serving().events)
     assert text_of(AuthorizedLedger(reader, Permissions("ann", None, NONE), whole=True)) == text_of(reader) != ""
