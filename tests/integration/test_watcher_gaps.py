@@ -87,19 +87,20 @@ async def test_the_gateway_api_may_go_and_come_without_a_gap(nats_url, tmp_path,
         monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
 
         async def why_unseen():
-            return (await bus.last(SnapshotEnded.topic)).data.unseen.get("HTTPRoute", "")
+            """None while a snapshot is under way."""
+            mark = (await bus.last(SnapshotEnded.topic)).data
+            return mark.unseen.get("HTTPRoute", "") if isinstance(mark, SnapshotEnded) else None
 
         async def is_seen():
-            return not await why_unseen()
+            return await why_unseen() == ""
 
         watcher = Watcher(settings)
         running = asyncio.create_task(watcher.run())
         try:
             await soon(lambda: watcher.waiting_for() is None)
-            assert await is_seen()
+            await soon(is_seen)
             api.refusal = status
-            await soon(why_unseen)
-            assert words in await why_unseen()
+            assert words in await soon(why_unseen)
             asked = api.refused
             await asyncio.sleep(2)
             assert (api.refused, watcher.waiting_for()) == (asked, None)

@@ -7,7 +7,11 @@ def incremental(**options):
     """The changes that give a RayService that strategy."""
     usual = {"gatewayClassName": "traefik", "stepSizePercent": 25, "maxSurgePercent": 50, "intervalSeconds": 10}
     strategy = {"type": "NewClusterWithIncrementalUpgrade", "clusterUpgradeOptions": usual | options}
-    return {"spec/upgradeStrategy": strategy, "spec/rayClusterConfig/enableInTreeAutoscaling": True}
+    return {
+        "spec/upgradeStrategy": strategy,
+        "spec/rayClusterConfig/enableInTreeAutoscaling": True,
+        "spec/rayClusterConfig/autoscalerOptions/version": "v2",
+    }
 
 
 def backends(**weights):

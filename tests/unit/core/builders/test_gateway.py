@@ -19,7 +19,7 @@ HEADER = [{"type": "RequestHeaderModifier", "requestHeaderModifier": {"set": [{"
 
 def service(annotation=None, **options):
     annotations = {"metadata/annotations": {"rayledger.io/gateway": annotation}} if annotation else {}
-    return stored(plain_service({"metadata/name": "chat"} | incremental(**options) | annotations))
+    return stored(edited(plain_service(), {"metadata/name": "chat"} | incremental(**options) | annotations))
 
 
 def route(owner=None, **weights):

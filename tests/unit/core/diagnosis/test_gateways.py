@@ -55,6 +55,8 @@ def step(world, share, *, answered=True):
 
 def upgrading(**policy):
     world = serving(**policy)
+    image = "spec/rayClusterConfig/headGroupSpec/template/spec/containers/0/image"
+    world.change("chat", lambda obj: edited(obj, {image: "ray:new"}), spec=True)
     world.roll_out()
     add_front(world, "chat-b", READY)
     world.probe("chat-b", hello=app())

@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 
 from rayledger_core.builders import gateway
 from rayledger_core.ray.validation import validate
-from tests.support.building import plain_cluster, plain_service, stored
+from tests.support.building import edited, plain_cluster, plain_service, stored
 from tests.support.gateways import backends, incremental
 
 OPTIONS = "spec.upgradeStrategy.clusterUpgradeOptions"
 
 
 def found(changes):
-    return [(each.level, each.field) for each in validate(plain_service(changes))]
+    return [(each.level, each.field) for each in validate(edited(plain_service(), changes))]
 
 
 def annotated(**values):
@@ -97,6 +97,6 @@ def test_annotations_that_have_no_effect_there_are_pointed_out():
     st.text('ab/:{}[]", 1') | st.sampled_from(["[]", "null", '{"gatewayRef": []}', '{"httpRoute": {"hostnames": 1}}'])
 )
 def test_any_gateway_annotation_is_refused_or_gives_a_route(text):
-    service = stored(plain_service(incremental() | annotated(gateway=text)))
+    service = stored(edited(plain_service(), incremental() | annotated(gateway=text)))
     [parent] = gateway.http_route(service, backends=backends(a=100))["spec"]["parentRefs"]
     assert any(each.blocks for each in validate(service)) or parent["name"] in text
