@@ -40,6 +40,12 @@ def _keep_serving(plan: PlanBuilder[RayService], rollout: Rollout) -> None:
         rollout = rollout.abandon()
     elif desired:
         rollout, target = clusters.reconcile(plan, rollout, desired)
+    release.observe(rollout, target)
+    if release.has_just_failed:
+        release.record()
+        # Sending the failed config once more would hold up the good one.
+        if plan.has_planned(revisions.LANE):
+            return
     progress = canary.reconcile(plan, rollout, desired, target)
     # Only the target gets the desired config. Any other cluster keeps its own, and is still healed.
     for cluster in rollout.in_use:
@@ -49,7 +55,7 @@ def _keep_serving(plan: PlanBuilder[RayService], rollout: Rollout) -> None:
         plan.restore_labels(cluster, origin_labels(service.body))
     traffic.reconcile(plan, rollout, progress.promotes)
     clusters.mark_active(plan, rollout)
-    release.observe(rollout, target)
+    release.record()
     retirement.retire(plan, rollout)
     status.write(plan, rollout, progress, invalid=not valid, timed_out=timed_out)
     revisions.copy_to(plan, rollout.active)

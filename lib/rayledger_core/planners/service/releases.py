@@ -22,7 +22,7 @@ PATHS_SHOWN = 2
 
 
 class Release:
-    """Make one before the clusters are planned, and call `observe` after."""
+    """Make one before the clusters are planned, call `observe` once the target is known, and `record` last."""
 
     def __init__(self, plan: PlanBuilder[RayService], rollout: Rollout, *, valid: bool) -> None:
         service = plan.owner
@@ -31,6 +31,8 @@ class Release:
         """None while each cluster is to stay as it is."""
         self._revisions: Revisions | None = None
         """None if there is nothing more to record in this pass."""
+        self.has_just_failed = False
+        """If so, `desired` is out of date."""
         if service.omitted:
             return
         clusters = plan.objects.children(service, RayCluster)
@@ -75,7 +77,8 @@ class Release:
             and is_ready_for_traffic(plan.view, target, desired.config)
         )
         if latest.failure:
-            self._follow_rollback(latest, serving=serving)
+            if serving and not latest.restored_at:
+                self._update(latest, f"revision {latest.rollback_to} serves again", restored_at=plan.now)
         elif latest.may_fail(plan.now) and is_asked(plan.owner, labels.ABORT, latest):
             self._fail(latest, Failure(reason=ABORTED, at=plan.now))
         else:
@@ -83,7 +86,18 @@ class Release:
                 latest = self._update(latest, f"revision {latest.number} has the traffic", serving_at=plan.now)
             if cluster := target or (None if desired else latest.cluster_among(rollout.in_use)):
                 self._judge(rollout, latest, cluster)
-        revisions.write(plan, self._revisions, self._because, valid=self._valid)
+
+    def record(self) -> None:
+        if self._revisions is None or (latest := self._revisions.latest) is None:
+            return
+        plan, record = self._plan, self._revisions
+        self._revisions = None
+        if latest.failure and not latest.restored_at and plan.refusals:
+            # `Stalled` hides `Reconciling`, where a refused write is otherwise reported.
+            message = f"revision {latest.rollback_to} is not back yet: {plan.refusals[0]}"
+            plan.stalls.insert(0, Reason("RollbackFailed", message))
+            plan.record_event("RollbackFailed", message, key=latest.number)
+        revisions.write(plan, record, self._because, valid=self._valid)
 
     def _judge(self, rollout: Rollout, revision: Revision, cluster: RayCluster) -> None:
         plan, since = self._plan, revision.serving_at
@@ -106,7 +120,7 @@ class Release:
             plan.stalls.append(Reason("ReleaseFailing", message))
             plan.record_event("ReleaseFailing", message, key=revision.number)
         else:
-            plan.wait("ReleaseAnalyzing", f"revision {revision.number} serves; its requests are being counted")
+            plan.wait("ReleaseAnalyzing", f"revision {revision.number} serves, but {found.waiting}")
 
     def _fail(self, revision: Revision, failure: Failure) -> None:
         assert self._revisions
@@ -122,18 +136,7 @@ class Release:
         self._revisions, number = record, good.number if good else None
         because = f"revision {revision.number} is rolled back to revision {number}: {failure.summary}"
         self._update(revision, because, failure=failure, rollback_to=number)
-
-    def _follow_rollback(self, revision: Revision, *, serving: bool) -> None:
-        plan = self._plan
-        if revision.restored_at:
-            return
-        if serving:
-            self._update(revision, f"revision {revision.rollback_to} serves again", restored_at=plan.now)
-        elif plan.refusals:
-            # `Stalled` hides `Reconciling`, where a refused write is otherwise reported.
-            message = f"revision {revision.rollback_to} is not back yet: {plan.refusals[0]}"
-            plan.stalls.insert(0, Reason("RollbackFailed", message))
-            plan.record_event("RollbackFailed", message, key=revision.number)
+        self.has_just_failed = True
 
     def _update(self, revision: Revision, because: str, **fields: object) -> Revision:
         assert self._revisions

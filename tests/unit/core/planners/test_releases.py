@@ -212,6 +212,11 @@ RETIRING = cluster("old", annotations=PROMOTED | {"rayledger.io/retire-at": ago(
         [with_record(NEW_IMAGE, under_way(NEW_IMAGE), abort="2"), *SERVING, NEW, head("new"), NEW_RUNS],
         [RECORD],
     ),
+    row(
+        "a release that fails is not sent in the same pass, which would hold up its rollback",
+        [with_record(EDITED, under_way(EDITED), abort="2"), *SERVING],
+        [RECORD],
+    ),
     Row(
         "an abort of another revision does nothing",
         [with_record(EDITED, under_way(EDITED), abort="1"), *SERVING],
