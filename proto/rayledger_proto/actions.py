@@ -145,6 +145,15 @@ class StopJob(RayAction):
     job_id: str
 
 
+class CloseConnections(RayAction):
+    """Runs a Ray job that has Serve's proxies end their present connections, each after its next response."""
+
+    do: Literal["close-connections"] = "close-connections"
+    job_id: str
+    addresses: tuple[str, ...] = ()
+    """Those of the pods whose proxies are meant. Empty for all."""
+
+
 Action = Annotated[
     Create
     | CreatePods
@@ -155,6 +164,7 @@ Action = Annotated[
     | Announce
     | SubmitServeConfig
     | SubmitJob
-    | StopJob,
+    | StopJob
+    | CloseConnections,
     Field(discriminator="do"),
 ]

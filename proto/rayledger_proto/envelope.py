@@ -9,6 +9,7 @@ from pydantic import SerializeAsAny, ValidationError
 from rayledger_proto.base import Model, Payload, Position, Time
 from rayledger_proto.decisions import Acted, Checkpoint, Decided, Lagged, TermBegan
 from rayledger_proto.deliveries import DeliveryAttempted
+from rayledger_proto.drains import DrainProbed
 from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import IncidentChanged
 from rayledger_proto.inspections import ClusterInspected, RayLogsInspected, ServeInspected
@@ -28,6 +29,7 @@ PAYLOADS: dict[str, type[Payload]] = {
         HeadProbed,
         JobProbed,
         RequestsProbed,
+        DrainProbed,
         ContainerCaptured,
         ServeInspected,
         ClusterInspected,

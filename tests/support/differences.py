@@ -2,6 +2,7 @@
 
 import re
 
+from rayledger_core.builders.termination import DRAIN_TIMEOUT
 from rayledger_core.ray import labels
 
 USUAL_PORTS = {"client": 10001, "dashboard": 8265, "gcs-server": 6379, "serve": 8000}
@@ -10,6 +11,8 @@ MARKS = (labels.KUBERAY_VERSION, labels.RECREATE_HASH, labels.TEMPLATE)
 
 def without_known_differences(theirs, ours):
     """Edits and returns both. Whatever still differs is not on the page."""
+    if "containers" in ours["spec"]:
+        _stop_as_theirs(theirs["spec"], ours["spec"], head=ours["labels"][labels.NODE_TYPE] == "head")
     for obj in (theirs, ours):
         obj["annotations"] = {key: text for key, text in obj["annotations"].items() if key not in MARKS}
         if "containers" in obj["spec"]:
@@ -24,6 +27,20 @@ def without_known_differences(theirs, ours):
             if port["name"] in declared or USUAL_PORTS.get(port["name"]) != port["port"]
         ]
     return theirs, ours
+
+
+def _stop_as_theirs(theirs, ours, *, head):
+    """Undoes what lets Ray drain, but only where KubeRay's pod shows that the user set nothing."""
+    their_ray, ray = theirs["containers"][0], ours["containers"][0]
+    ray["args"] = [arg.replace("}; exec ray start", "}; ray start") for arg in ray.get("args", ())]
+    if not head and (theirs["terminationGracePeriodSeconds"], ours["terminationGracePeriodSeconds"]) == (30, 40):
+        ours["terminationGracePeriodSeconds"] = 30
+    if all(each["name"] != DRAIN_TIMEOUT for each in their_ray["env"]):
+        ray["env"] = [each for each in ray["env"] if each["name"] != DRAIN_TIMEOUT]
+    if "preStop" not in their_ray.get("lifecycle", {}) and ray.get("lifecycle", {}).pop("preStop", None):
+        assert ray["args"] == their_ray.get("args", []), "only a command of the user's own needs the hook"
+        if not ray["lifecycle"]:
+            del ray["lifecycle"]
 
 
 def _tidy_pod(pod):

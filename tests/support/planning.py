@@ -164,6 +164,9 @@ def describe(action):
             return f"delete {' '.join(map(str, action.targets))}"
         case "patch-metadata" if "finalizers" in action.metadata:
             return "add finalizer" if action.metadata["finalizers"][-1:] not in ([], ["orphan"]) else "remove finalizer"
+        case "patch-metadata" if len(action.metadata) > 1:
+            verb = "drain" if action.metadata["annotations"]["rayledger.io/draining-since"] else "keep"
+            return f"{verb} {action.target} serve={action.metadata['labels']['ray.io/serve']}"
         case "patch-metadata":
             ((section, values),) = action.metadata.items()
             keys = ["-" * (value is None) + key.rpartition("/")[2] for key, value in values.items()]

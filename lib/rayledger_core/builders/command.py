@@ -1,5 +1,7 @@
 """The `ray start` command line."""
 
+import re
+
 from rayledger_core.builders import containers
 from rayledger_core.kube import nested
 from rayledger_core.ray import resources
@@ -48,11 +50,14 @@ def _flags(params: dict[str, str]) -> str:
     return " ".join(flags)
 
 
-def install(container: Json, start: str, policy: Policy) -> None:
-    """Makes the container run its own command, if any, and then Ray."""
+def install(container: Json, start: str, policy: Policy) -> bool:
+    """Makes the container run its own command, if any, and then Ray. Returns whether Ray will be its main process."""
     own = " ".join([*container.get("command", []), *container.get("args", [])])
     if "ray start" in own:
-        return
-    script = f"ulimit -n ${{RAY_START_ULIMIT_OPEN_FILES:-65536}}; {start}"
+        return False
+    # Without `exec`, some shells stay as the main process, and SIGTERM goes no further. A trap needs its shell.
+    replaces_shell = not re.search(r"\btrap\s", own)
+    script = f"ulimit -n ${{RAY_START_ULIMIT_OPEN_FILES:-65536}}; {'exec ' * replaces_shell}{start}"
     container["command"] = containers.shell(policy)
     container["args"] = [f"{own} && {script}" if own.strip() else script]
+    return replaces_shell

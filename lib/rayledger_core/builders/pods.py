@@ -1,6 +1,16 @@
 """Head and worker pods: the user's template, with what Ray needs added to it."""
 
-from rayledger_core.builders import auth, autoscaler, command, containers, metadata, probes, redis, wait_gcs
+from rayledger_core.builders import (
+    auth,
+    autoscaler,
+    command,
+    containers,
+    metadata,
+    probes,
+    redis,
+    termination,
+    wait_gcs,
+)
 from rayledger_core.kube import nested, quantities
 from rayledger_core.ray import labels, names
 from rayledger_core.ray.model import ClusterSpec, GroupSpec, RayManifest
@@ -98,19 +108,21 @@ def _labels(cluster: Json, group_spec: GroupSpec, policy: Policy, identity: dict
 def _configure_ray(
     cluster: Json, group_spec: GroupSpec, pod: Json, policy: Policy, start: str, *, gcs_host: str
 ) -> None:
-    """Adds what heads and workers share: the command, variables, shared memory, metrics port and probes."""
+    """Adds what heads and workers share: the command, variables, shared memory, metrics port, grace and probes."""
     pod_spec, ray = pod["spec"], pod["spec"]["containers"][0]
     spec = ClusterSpec.at(cluster, "spec")
     serving = RayManifest(cluster).creator_kind == "RayService"
-    if pod["metadata"]["annotations"].get(labels.OVERWRITE_COMMAND, "").lower() != "true":
-        command.install(ray, start, policy)
+    head = pod["metadata"]["labels"][labels.NODE_TYPE] == labels.HEAD
+    overwritten = pod["metadata"]["annotations"].get(labels.OVERWRITE_COMMAND, "").lower() == "true"
+    if overwritten or not command.install(ray, start, policy):
+        termination.add_stop_hook(ray)
     for init in pod_spec.get("initContainers", []):
         containers.force_env(init, _head_variables(cluster, policy))
     _add_env(ray, start, gcs_host, spec.gcs_port, serving=serving)
     _add_shared_memory(pod_spec, ray, group_spec)
     _add_metrics_port(ray, group_spec)
+    termination.fit_grace_period(pod_spec, ray, head=head)
     if policy.inject_probes:
-        head = pod["metadata"]["labels"][labels.NODE_TYPE] == labels.HEAD
         probes.add(ray, spec, group_spec, head=head, serving=serving)
 
 

@@ -64,6 +64,8 @@ class PlanBuilder(Generic[Owner_co]):
         """What is under way, or is being retried. It becomes the `Reconciling` condition."""
         self.refusals: list[str] = []
         """The errors of the writes that are being retried."""
+        self.drains: list[Reason] = []
+        """Why old clusters are still there. It becomes the `Draining` condition, for which kstatus does not wait."""
         self.hold_observed_generation = False
         """Set while a lagging `observedGeneration` is the only sign of an edit that no operator has acted on."""
         self.starting = False

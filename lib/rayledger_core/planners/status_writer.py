@@ -47,7 +47,8 @@ def write(plan: PlanBuilder[RayObject], fields: Json, conditions: Conditions) ->
         if reasons := [*plan.stalls, *plan.waits]:
             desired["message"] = desired.get("message") or reasons[0].message[:MESSAGE_LENGTH]
     else:
-        desired["conditions"] = _merge_conditions(plan, conditions | _kstatus_conditions(plan)) or None
+        draining = {"Draining": _true_if(plan.drains[:3])}
+        desired["conditions"] = _merge_conditions(plan, conditions | _kstatus_conditions(plan) | draining) or None
         timestamp = {"lastUpdateTime": format_time(plan.now)}
     current = {key: value for key, value in owner.status.items() if key in desired}
     if not (patch := _merge_patch(current, desired, pruned)):

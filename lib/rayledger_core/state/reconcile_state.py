@@ -79,7 +79,7 @@ class Submission(Model):
 
 
 class PendingRayAction(Model):
-    """The last action of a lane that was handed to the prober, for a job."""
+    """The last action of a lane that was handed to the prober, other than a Serve config."""
 
     decision: str
     index: int
@@ -162,7 +162,7 @@ class ReconcileState(BaseModel):
                 pending = PendingRayAction(
                     decision=decision, index=index, at=decided.basis.now, count=count, expires_at=action.expires_at
                 )
-                _put(self.ray_actions, action.lane, pending, limit=4)
+                _put(self.ray_actions, action.lane, pending)
             else:
                 steps[index] = ExpectedAction(
                     lane=action.lane, noun=action.noun, do=action.do, digest=action_digest(action)

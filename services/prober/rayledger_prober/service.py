@@ -6,6 +6,7 @@ from contextlib import aclosing, suppress
 
 from rayledger_core.state import Pod, View
 from rayledger_prober.action_queue import ActionQueue
+from rayledger_prober.connections.closer import ConnectionCloser
 from rayledger_prober.context import ProberContext, open_context
 from rayledger_prober.head_poller import HeadPollers
 from rayledger_prober.jobs.poller import JobPollers
@@ -14,7 +15,7 @@ from rayledger_prober.logs.incidents import IncidentLogs
 from rayledger_prober.poller import report
 from rayledger_prober.requests.poller import RequestPollers
 from rayledger_prober.shards import Shard
-from rayledger_proto.actions import SubmitServeConfig
+from rayledger_proto.actions import CloseConnections, SubmitServeConfig
 from rayledger_proto.decisions import Acted, Decided, TermBegan
 from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
@@ -66,6 +67,7 @@ class _ProberLoop:
         self._heads = HeadPollers(context, bus, self._shard)
         self._jobs = JobPollers(context, bus, self._shard, self._heads.inspect_now)
         self._requests = RequestPollers(context, bus, self._shard)
+        self._closer = ConnectionCloser(context, bus)
 
     async def run(self) -> None:
         await until_answered(self._bus, "read the stream", self._find_start)
@@ -76,6 +78,7 @@ class _ProberLoop:
             await self._jobs.close()
             await self._incident_logs.close()
             await self._requests.close()
+            await self._closer.close()
 
     async def _find_start(self) -> None:
         self._view.position = (await self._bus.stream()).head
@@ -124,6 +127,8 @@ class _ProberLoop:
         for queued in self._actions.take_due():
             if isinstance(queued.action, SubmitServeConfig):
                 await self._heads.assign(queued.action.cluster.uid, queued)
+            elif isinstance(queued.action, CloseConnections):
+                self._closer.start(queued, queued.action)
             else:
                 await self._jobs.assign(queued.owner.uid, queued)
 

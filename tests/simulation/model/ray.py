@@ -136,6 +136,9 @@ class Ray:
         id, entrypoint = request["submission_id"], request["entrypoint"]
         if id in self.jobs:
             return 500, f"ValueError: Job with submission_id {id} already exists."
+        if id.startswith("rayledger-close-connections-"):
+            self.jobs[id] = Job(entrypoint, self.now, self.now + 7, "SUCCEEDED")
+            return 200, {"submission_id": id}
         seconds, code = re.fullmatch(r"sleep (\d+); exit (\d+)", entrypoint).groups()
         self.jobs[id] = Job(entrypoint, self.now, self.now + int(seconds), "FAILED" if int(code) else "SUCCEEDED")
         self.world.invariants.job_starts(id, self.jobs[id])

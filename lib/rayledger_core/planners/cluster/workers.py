@@ -5,10 +5,11 @@ from itertools import chain, count, islice
 
 from rayledger_core.planners.cluster import head, pods
 from rayledger_core.planners.cluster.desired_spec import DesiredSpec
+from rayledger_core.planners.cluster.worker_drain import WorkerDrain
 from rayledger_core.planners.plan_builder import MAX_PODS, PlanBuilder
 from rayledger_core.ray import labels, names
 from rayledger_core.ray.model import WorkerGroup
-from rayledger_core.state import Pod, RayCluster
+from rayledger_core.state import Pod, RayCluster, drains
 from rayledger_proto.actions import PodSlot
 
 Replica = list[Pod]
@@ -23,18 +24,21 @@ def reconcile(plan: PlanBuilder[RayCluster], desired: DesiredSpec) -> None:
     for pod in plan.objects.pods(plan.owner):
         if pod.is_worker and not pod.deleted_at:
             by_group[pod.group].append(pod)
+    drain = WorkerDrain(plan)
     for group in desired.groups:
-        _reconcile_group(plan, desired, group, by_group.pop(group.name, []))
+        _reconcile_group(plan, desired, group, by_group.pop(group.name, []), drain)
     for name, members in by_group.items():
-        _delete(plan, [members], f"removed/{name}", f"group {name} is no longer in the spec")
+        drain.delete([[pod] for pod in members], f"removed/{name}", f"group {name} is no longer in the spec")
+    drain.reconcile()
 
 
 def _reconcile_group(
-    plan: PlanBuilder[RayCluster], desired: DesiredSpec, group: WorkerGroup, members: list[Pod]
+    plan: PlanBuilder[RayCluster], desired: DesiredSpec, group: WorkerGroup, members: list[Pod], drain: WorkerDrain
 ) -> None:
     named, dead, incomplete, live = _classify(group, members)
-    _delete(plan, named, f"named/{group.name}", "named in workersToDelete")
-    _delete(plan, incomplete, f"broken/{group.name}", f"a replica of {group.name} must have {group.hosts} pods")
+    drain.delete(named, f"named/{group.name}", "named in workersToDelete")
+    because = f"a replica of {group.name} must have {group.hosts} pods"
+    plan.delete(chain.from_iterable(incomplete), lane=f"broken/{group.name}", noun="WorkerPod", because=because)
     pods.delete_dead(plan, group.name, [pod for each in dead for pod in sorted(each, key=lambda pod: not pod.dead)])
 
     size = group.wanted_replicas
@@ -45,9 +49,9 @@ def _reconcile_group(
     elif (surplus := len(live) - size) > 0:
         # Only the autoscaler knows which workers are idle.
         if group.suspended or plan.policy.random_pod_delete or not desired.spec.autoscaling:
-            _delete(plan, sorted(live, key=_deletion_order)[:surplus], f"surplus/{group.name}", because)
+            drain.delete(sorted(live, key=_deletion_order)[:surplus], f"surplus/{group.name}", because)
     else:
-        _replace_outdated(plan, desired, group, live)
+        _replace_outdated(plan, desired, group, live, drain)
 
 
 def _classify(group: WorkerGroup, members: list[Pod]) -> tuple[list[Replica], ...]:
@@ -79,19 +83,21 @@ def _replicas(group: WorkerGroup, members: list[Pod]) -> list[Replica]:
     return list(replicas.values())
 
 
-def _deletion_order(replica: Replica) -> tuple[bool, bool, float, int]:
-    """Pending first, then unready, then newest."""
+def _deletion_order(replica: Replica) -> tuple[bool, bool, bool, float, int]:
+    """Those that are being drained first, then pending, then unready, then newest."""
     started, ready = all(pod.phase != "Pending" for pod in replica), all(pod.ready for pod in replica)
-    return started, ready, -replica[0].created.timestamp(), -_replica_index(replica[0])
+    return (
+        not any(map(drains.mark_of_worker, replica)),
+        started,
+        ready,
+        -replica[0].created.timestamp(),
+        -_replica_index(replica[0]),
+    )
 
 
 def _replica_index(pod: Pod) -> int:
     text = pod.labels.get(labels.REPLICA_INDEX, "")
     return int(text) if text.isdecimal() else -1
-
-
-def _delete(plan: PlanBuilder[RayCluster], replicas: list[Replica], lane: str, because: str) -> None:
-    plan.delete(chain.from_iterable(replicas), lane=lane, noun="WorkerPod", because=because)
 
 
 def _scale_up(
@@ -127,7 +133,7 @@ def _slots(plan: PlanBuilder[RayCluster], group: WorkerGroup, index: int) -> lis
 
 
 def _replace_outdated(
-    plan: PlanBuilder[RayCluster], desired: DesiredSpec, group: WorkerGroup, replicas: list[Replica]
+    plan: PlanBuilder[RayCluster], desired: DesiredSpec, group: WorkerGroup, replicas: list[Replica], drain: WorkerDrain
 ) -> None:
     """Replaces replicas whose template has changed, if the cluster asks for that."""
     max_unavailable = desired.manifest.rolling_update
@@ -142,7 +148,7 @@ def _replace_outdated(
         up = [replica for replica in replicas if all(_is_available(plan, pod) for pod in replica)]
         allowed = max(0, int(max_unavailable) - (group.wanted_replicas - len(up)))
         outdated = [each for each in outdated if each not in up] + [each for each in outdated if each in up][:allowed]
-    _delete(plan, outdated, f"roll/{group.name}", f"the template of {group.name} changed")
+    drain.delete(outdated, f"roll/{group.name}", f"the template of {group.name} changed")
 
 
 def _is_available(plan: PlanBuilder[RayCluster], pod: Pod) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from rayledger_core.kube.text import detail, duration
 from rayledger_core.reports.timeline.decisions import DecisionTimeline, with_outcome
+from rayledger_core.reports.timeline.drains import describe_drain
 from rayledger_core.reports.timeline.entries import Entry, Line, Origin
 from rayledger_core.reports.timeline.heads import HeadTimeline
 from rayledger_core.reports.timeline.incidents import IncidentTimeline, describe_delivery
@@ -20,6 +21,7 @@ from rayledger_core.state.coverage import is_in_gap, is_only_noticed
 from rayledger_proto.base import Payload, Position, Ref
 from rayledger_proto.decisions import Acted, Decided
 from rayledger_proto.deliveries import DeliveryAttempted
+from rayledger_proto.drains import DrainProbed
 from rayledger_proto.envelope import Stored
 from rayledger_proto.gaps import Gap
 from rayledger_proto.incidents import IncidentChanged
@@ -62,6 +64,7 @@ class TimelineBuilder:
             ClusterInspected: ("ray", lambda data, at: inside[data.cluster.uid].describe_state(data, at.event.time)),
             RayLogsInspected: ("ray", lambda data, at: inside[data.cluster.uid].describe_logs(data, at.event.time)),
             RequestsProbed: ("ray", lambda data, _: requests[data.cluster.uid].describe(data.period)),
+            DrainProbed: ("ray", describe_drain),
             ContainerCaptured: ("other", describe_capture),
             Decided: ("decision", decisions.describe_decision),
             Acted: ("decision", decisions.describe_outcome),

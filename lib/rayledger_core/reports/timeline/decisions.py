@@ -10,6 +10,7 @@ from rayledger_core.reports.timeline.observations import KubernetesTimeline
 from rayledger_proto.actions import (
     Action,
     Announce,
+    CloseConnections,
     Create,
     CreatePods,
     Delete,
@@ -95,6 +96,9 @@ def describe_action(action: Action) -> str:
             return f"submit job {action.job_id} to {action.cluster}"
         case StopJob():
             return f"stop job {action.job_id} on {action.cluster}"
+        case CloseConnections():
+            where = f"{some(action.addresses, 3)} in " if action.addresses else ""
+            return f"close the kept-alive connections to {where}{action.cluster}"
         case CreatePods():
             return f"create {counted(len(action.pods), 'pod')} in group {action.group}"
         case Create() | Update():

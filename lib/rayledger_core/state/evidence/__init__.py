@@ -6,6 +6,7 @@ A new source needs its event in `rayledger_proto`, a collector in the prober, a 
 from typing import Any
 
 from rayledger_core.state.evidence.container_captures import ContainerCaptures
+from rayledger_core.state.evidence.drain_probes import DrainProbes
 from rayledger_core.state.evidence.head_probes import HeadProbes
 from rayledger_core.state.evidence.inspections import ClusterInspections, RayLogInspections, ServeInspections
 from rayledger_core.state.evidence.job_probes import JobProbes
@@ -17,6 +18,7 @@ _TABLE: tuple[EvidenceSource[Any], ...] = (
     HeadProbes(),
     JobProbes(),
     RequestProbes(),
+    DrainProbes(),
     ContainerCaptures(),
     ServeInspections(),
     ClusterInspections(),

@@ -9,6 +9,7 @@ import structlog
 from rayledger_core.state import RayCluster, RayService, View
 from rayledger_prober.context import ProberContext
 from rayledger_prober.poller import PAUSE_AFTER_ERROR
+from rayledger_prober.requests.drain_watch import DrainWatch
 from rayledger_prober.requests.scraper import Scraper
 from rayledger_prober.requests.summarizer import Summarizer
 from rayledger_prober.shards import Shard
@@ -32,6 +33,7 @@ class RequestPoller:
         self._round_seconds = PAUSES_A_ROUND * context.settings.probe_seconds
         self._scraper = Scraper(context)
         self.summarizer = Summarizer(now())
+        self.drains = DrainWatch()
         self._circumstances: dict[str, object] = {}
 
     async def run(self) -> None:
@@ -44,7 +46,7 @@ class RequestPoller:
             except Exception:
                 log.exception("reading request metrics failed", cluster=self._cluster.name)
                 await asyncio.sleep(PAUSE_AFTER_ERROR)
-            length = self._round_seconds * (1 if self.summarizer.has_traffic else 2)
+            length = self._round_seconds * (1 if self.summarizer.has_traffic or self.drains.active else 2)
             await asyncio.sleep(max(length - (time.monotonic() - began), length / 5))
 
     async def flush(self) -> None:
@@ -59,6 +61,8 @@ class RequestPoller:
             self._circumstances = circumstances
             self.summarizer.cluster_changed(now())
         await self._publish(self.summarizer.add(await self._scraper.sample(cluster)))
+        if drains := self.drains.news(self._view, cluster, self._scraper.activities(cluster), now()):
+            await self._bus.publish(self._bus.event(drains))
 
     async def _publish(self, periods: list[RequestPeriod]) -> None:
         for period in periods:
@@ -104,6 +108,7 @@ class RequestPollers:
     def republish(self) -> None:
         for poller, _ in self._running.values():
             poller.summarizer.republish()
+            poller.drains.republish()
 
     async def close(self) -> None:
         await cancel(*(task for _, task in self._running.values()))

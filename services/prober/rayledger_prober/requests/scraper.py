@@ -9,6 +9,7 @@ from rayledger_core.builders.command import METRICS_PORT
 from rayledger_core.kube import nested
 from rayledger_core.state import Pod, RayCluster
 from rayledger_prober.context import ProberContext
+from rayledger_prober.requests.activity import Activity
 from rayledger_prober.requests.counters import Periods, PodCounters
 from rayledger_prober.requests.exposition import Key, read_series
 from rayledger_prober.targets import is_on_lost_node
@@ -31,6 +32,7 @@ TOKEN_RETRY = timedelta(seconds=15)
 @dataclass
 class _Source:
     counters: PodCounters
+    activity: Activity = field(default_factory=Activity)
     asked_at: datetime | None = None
     was_read: bool = False
     failures: int = 0
@@ -77,6 +79,16 @@ class Scraper:
         found = {"lost": lost, "unread": dict(unread[:UNREAD_NAMED]), "pods": len(readable)}
         return self._periods.of(values, since, self._until).model_copy(update=found)
 
+    def activities(self, cluster: RayCluster) -> dict[Pod, Activity]:
+        """Of every pod that may have requests, including any that `sample` does not read."""
+        view, found = self._context.view, {}
+        for pod in view.objects.pods(cluster):
+            runs = pod.phase == "Running" and pod.ray and pod.ray.running_since and (pod.is_head or pod.is_worker)
+            if runs and not is_on_lost_node(view, pod):
+                source = self._sources.get((pod.uid, pod.restarts))
+                found[pod] = source.activity if source else Activity()
+        return found
+
     def _runs_ray(self, pod: Pod) -> bool:
         """Otherwise its address may be another pod's by now. Every operator declares the port in the pods it makes."""
         running = pod.phase == "Running" and pod.ip and pod.ray and pod.ray.running_since and "metrics" in pod.ray.ports
@@ -94,12 +106,18 @@ class Scraper:
             source.token = Token(problem=source.token.problem)
             if error.failure in ("timeout", "unreachable"):
                 source.token_read_at = None
+            source.activity.problem = str(error)
             # A pod that is starting has no metrics yet.
             if source.was_read or pod.ready:
                 source.failures, source.problem = source.failures + 1, str(error)
             return Counter()
         source.was_read, source.failures = True, 0
-        return source.counters.advance(scraped, now())
+        risen = source.counters.advance(scraped, now())
+        source.activity.add(scraped, risen, source.counters.gauges, now())
+        # Serve always has something to show on the head, unless Ray's metrics are turned off.
+        if pod.is_head and b"ray_serve_" not in reply.body:
+            source.activity.problem = "its metrics say nothing of Serve"
+        return risen
 
     async def _get(self, address: Address, source: _Source) -> Reply:
         """Ray 2.61 guards its metrics with its token. A pod is sent only its own, once Ray has asked for it."""

@@ -184,7 +184,7 @@ def switched(retire_in=None, endpoints=1):
     ),
     Row("the old one gets a deadline", switched(), ["annotate raycluster/old retire-at"]),
     Row("is kept until then", switched(retire_in=30), [], wakes_in=30),
-    Row("and is then deleted", switched(retire_in=0), ["delete raycluster/old"]),
+    Row("and is then deleted, if it has no pods", switched(retire_in=0), ["delete raycluster/old"]),
     Row(
         "but not while the new one has no endpoint",
         switched(retire_in=0, endpoints=0),

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
+from rayledger_core.planners.draining import drain_deadline
 from rayledger_core.planners.plan_builder import PlanBuilder, Reason, annotate
 from rayledger_core.planners.service import analysis, capacity
 from rayledger_core.planners.service.canary import replicas, steps
 from rayledger_core.planners.service.canary.share import Share
 from rayledger_core.planners.service.canary.steps import Seen, Split, Wait
 from rayledger_core.planners.service.desired import Desired
-from rayledger_core.planners.service.retirement import drain_deadline
 from rayledger_core.planners.service.serve_record import ServeRecord
 from rayledger_core.planners.service.traffic import is_ready_for_traffic
 from rayledger_core.ray import labels

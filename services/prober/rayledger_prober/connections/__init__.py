@@ -1,0 +1,1 @@
+"""Moves kept-alive clients off the pods that no longer get the traffic."""
