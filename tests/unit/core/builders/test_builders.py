@@ -86,7 +86,8 @@ def test_a_worker_starts_ray_with_its_limits_and_the_heads_address():
     params = {"log-color": "false", "verbose": "True", "quiet": "false", "node-ip-address": "$IP"}
     pod = worker(plain_cluster({f"{HEAD}/rayStartParams/port": "7000", f"{GROUP}/rayStartParams": params}))
     assert ray(pod)["args"] == [
-        "ulimit -n ${RAY_START_ULIMIT_OPEN_FILES:-65536}; exec ray start --address=ray-head-svc.ml.svc.cluster.local:7000 "
+        "ulimit -n ${RAY_START_ULIMIT_OPEN_FILES:-65536}; exec ray start "
+        "--address=ray-head-svc.ml.svc.cluster.local:7000 "
         "--block --dashboard-agent-listen-port=52365 --log-color=false --memory=1000000000 --metrics-export-port=8080 "
         "--node-ip-address=$IP --num-cpus=1 --verbose"
     ]
