@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from rayledger_core.reports.postmortem import PostmortemData, episode_of
+from rayledger_core.reports.revisions import RevisionReport
 from rayledger_core.reports.timeline import with_gaps
 from rayledger_core.state.coverage import as_unconfirmed
 from rayledger_proto.envelope import Stored
@@ -11,8 +12,10 @@ from rayledger_query import incident_evidence, pagination
 from rayledger_query.incident_evidence import LEAD, TAIL
 from rayledger_query.incidents import find_incident, is_cause_or_effect, recorded_incidents
 from rayledger_query.ledger import EventQuery, ObjectQuery, RecordedObject
+from rayledger_query.lookup import ObjectSelector
 from rayledger_query.reader import LedgerReader
 from rayledger_query.reliability import QueryResult
+from rayledger_query.revisions import revisions
 from rayledger_query.timeline import family_entries
 from rayledger_query.times import TimeRange, readable
 from rayledger_runtime.errors import UserError
@@ -38,6 +41,7 @@ def postmortem(reader: LedgerReader, incident_id: str, asked: TimeRange) -> Post
     named = list(reader.objects(ObjectQuery(kind=owner.kind, namespace=owner.namespace, name=owner.name)))
     itself = next((each for each in named if each.uid == owner.uid), None)
     gaps, events = reader.gaps_and_silence(times), _events(reader, incident, roots, times)
+    released = _revisions(reader, roots[0]) if roots and roots[0].kind == "RayService" and not incident.shared else []
     policy, reliability = reader.policy(episode.detected), reader.reliability([owner.namespace])
     data = PostmortemData(
         incident=as_unconfirmed(incident, reliability.blind),
@@ -48,6 +52,7 @@ def postmortem(reader: LedgerReader, incident_id: str, asked: TimeRange) -> Post
         events=events,
         entries=with_gaps(entries, gaps),
         edit=(edit[0].decode(), edit[1].decode()) if edit else None,
+        revisions=released,
         gaps=[gap for _, gap in gaps],
         policy=policy,
         first_seen=itself.first_seen if itself else None,
@@ -61,6 +66,10 @@ def postmortem(reader: LedgerReader, incident_id: str, asked: TimeRange) -> Post
         damaged=reliability.damaged,
     )
     return Postmortem(data, reliability=reliability)
+
+
+def _revisions(reader: LedgerReader, service: RecordedObject) -> list[RevisionReport]:
+    return revisions(reader, ObjectSelector(service.kind, service.name, [service.namespace], service.uid)).revisions
 
 
 def _is_related(other: Incident, incident: Incident) -> bool:

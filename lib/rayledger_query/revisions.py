@@ -116,7 +116,8 @@ class RevisionFollower:
         ]
         gone = [each for each in members if last and each.gone_position and each.gone_position <= last]
         streams = [stream for each in members for stream in self._streams(reader, each, last)]
-        for each in heapq.merge(*streams, sorted(missing_members(gone)), key=lambda each: each.position):
+        missing = sorted(missing_members(gone), key=lambda each: each.position)
+        for each in heapq.merge(*streams, missing, key=lambda each: each.position):
             if isinstance(each, Stored):
                 self._tracker.apply(each)
             else:
@@ -138,7 +139,8 @@ def caveats(head: LedgerHead, root: RecordedObject, reports: Sequence[RevisionRe
     if head.is_behind:
         yield f"The store is {head.lag} events behind, so the latest are not shown."
     if (whole := head.whole_since) and root.first_seen < whole:
-        yield f"Of the time before {readable(whole)} only incidents' evidence is kept, so revisions and requests may be missing."
+        kept = f"Of the time before {readable(whole)}, only incidents' evidence is kept"
+        yield f"{kept}, so revisions and requests may be missing."
     if reports and reports[0].found:
         yield f"The ledger first saw it at {readable(reports[0].started_at)}, and has nothing of earlier revisions."
     numbers = {each.number for each in reports if each.number and each.recorded}

@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from rayledger_core.reports.timeline import Entry, MissingObject, build_timeline, collapse, with_gaps
+from rayledger_proto.observations import ObjectObserved
 from rayledger_query.ledger import EventQuery, LedgerHead, ObjectQuery, RecordedObject
 from rayledger_query.lookup import ObjectSelector, find_objects, require_recorded
 from rayledger_query.reader import LedgerReader
@@ -56,7 +57,10 @@ def family_entries(reader: LedgerReader, root: RecordedObject, times: TimeRange)
     start = reader.snapshot(times.since - READ_BEFORE) if times.since else None
     missing = missing_members(reader.objects(ObjectQuery(family=root.uid)))
     query = EventQuery(family=root.uid, first=start and start.began, until=times.until and times.until + READ_AFTER)
-    return [entry for entry in build_timeline(reader.events(query), missing) if times.overlaps(entry.time, entry.time)]
+    versions = EventQuery(uid=root.uid, type=ObjectObserved.event_type, last=start and start.began)
+    recalled = reader.events(versions) if start and root.kind == "RayService" else ()
+    entries = build_timeline(reader.events(query), missing, recalled)
+    return [entry for entry in entries if times.overlaps(entry.time, entry.time)]
 
 
 def missing_members(members: Iterable[RecordedObject]) -> list[MissingObject]:

@@ -29,6 +29,8 @@ class ObjectObserved(Payload):
     """Its controller or, for a Kubernetes Event, the object that it is about."""
     manager: str = ""
     """The field manager that last wrote anything but its status."""
+    annotators: dict[str, str] | None = None
+    """The field manager that set each annotation by which people steer rayledger, such as `rayledger.io/abort`."""
     kuberay_wrote_at: Time | None = None
     """When KubeRay's field manager last changed it, status included, by the API server's clock."""
     body: Json

@@ -21,6 +21,7 @@ from rayledger_storage.tables import REVISION, metadata
 from tests.support import http
 from tests.support.ledger import STREAM, Story, append, observed, ref, running_store, snapshot, soon
 from tests.support.ports import free_port
+from tests.support.release_stories import aborted
 
 SERVICE, CLUSTER, POD = ref("RayService", "chat"), ref("RayCluster", "chat-a"), ref("Pod", "chat-a-head")
 
@@ -287,3 +288,17 @@ async def test_an_unusable_database_is_one_line_without_the_password(url, tmp_pa
         await append(url.format(port=free_port(), folder=tmp_path), [])
     assert "hunter2" not in str(refusal.value)
     assert "\n" not in str(refusal.value)
+
+
+async def test_the_api_answers_with_a_services_revisions(bus, settings):
+    story = aborted()
+    await publish(bus, *(stored.event.data for stored in story.events))
+    async with running_store(**settings) as store:
+        await store.holds(len(story.events))
+        answer = await store.get("revisions", namespace="ml", name="chat", limit=1)
+        [revision] = answer["revisions"]
+        assert (revision["number"], revision["phase"], answer["rollout"]["revision"]) == (2, "RolledBack", 2)
+        path = "serveConfigV2.applications[chat].import_path"
+        assert revision["changes"] == [{"path": path, "old": "chat:v1", "new": "chat:v2"}]
+        assert "did you mean chat" in (await store.get("revisions", 404, namespace="ml", name="chatt"))["error"]
+        assert "parameter namespace" in (await store.get("revisions", 400, name="chat"))["error"]

@@ -20,7 +20,6 @@ from rayledger_proto.observations import ObjectObserved
 from rayledger_runtime.errors import UserError
 from rayledger_runtime.kube import ApiError, Kube, Unreachable, path_of
 
-OPERATOR_MANAGER = "rayledger"
 """The reconciler's field manager, which the API server takes from its user agent."""
 REQUEST_SECONDS = 10
 LONGEST_MANAGER = 128
@@ -68,7 +67,7 @@ class ServiceState:
 
         The record of revisions cannot tell, since it stays when the service is handed back to KubeRay.
         """
-        ours, theirs = self._last_write(OPERATOR_MANAGER), self._last_write(labels.KUBERAY_MANAGER)
+        ours, theirs = self._last_write(labels.OUR_MANAGER), self._last_write(labels.KUBERAY_MANAGER)
         if self.service.spec.managed_elsewhere or (theirs and (ours is None or theirs > ours)):
             return False
         if ours or self.revisions.latest:

@@ -49,6 +49,7 @@ OUR_VERSION = "rayledger"
 
 KUBERAY_MANAGER = "kuberay-operator"
 """KubeRay's field manager, which the API server takes from its user agent."""
+OUR_MANAGER = "rayledger"
 
 # Our annotations
 PREFIX = "rayledger.io/"
@@ -75,6 +76,8 @@ GATEWAY = "rayledger.io/gateway"
 CAPACITY = "rayledger.io/capacity"
 TRAFFIC = "rayledger.io/traffic"
 ATTACHMENT = "rayledger.io/attachment"
+CONTROLS = (PAUSED, AUTO_ROLLBACK, ROLLOUT_PAUSED, ABORT, RETRY, PROMOTE, DRAIN_DEADLINE, UPGRADE_DEADLINE, GATEWAY)
+"""Those by which people steer a RayService. The ledger records who set each."""
 PASSED_TO_CLUSTERS = (DISRUPTION_BUDGET, ROLLING_UPDATE)
 """Our annotations that a RayService or a RayJob copies to its RayCluster. It keeps the others to itself."""
 

@@ -48,6 +48,7 @@ class KubeObject:
         self.owner_uid = observed.owner_uid
         self.manager = observed.manager
         self.kuberay_wrote_at = observed.kuberay_wrote_at
+        self.annotators = observed.annotators or {}
         self.body = observed.body
         self.fingerprints = observed.fingerprints
         self.serve: ServeSummary | None = observed.serve

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from rayledger_core.diagnosis.health import WORST_FIRST, Health
 from rayledger_core.kube import diffs
-from rayledger_core.kube.nested import mapping
+from rayledger_core.kube.nested import annotation, mapping
+from rayledger_core.ray import labels
 from rayledger_core.reports.lanes import Lane
 from rayledger_core.reports.timeline import Entry
 from rayledger_proto.actions import Action
@@ -41,6 +42,8 @@ class VersionDiff(NamedTuple):
     lines: list[str]
     paths: list[str]
     """What changed since `before`: a unified diff, and the fields' names."""
+    recorded: bool = False
+    """Whether rayledger's record of the revisions changed too, which they leave out."""
 
 
 class DecisionDetail(NamedTuple):
@@ -100,15 +103,21 @@ def _body(stored: Stored) -> Json:
 async def _diff(ledger: AsyncLedger, stored: Stored, uid: str) -> VersionDiff:
     body, query = _body(stored), EventQuery(uid=uid, type=stored.event.type, after=stored.position, limit=4)
     before = await _first_different(ledger, query.model_copy(update={"order": "newest"}), body)
-    old, new = _without_version(_body(before) if before else body), _without_version(body)
+    earlier = _body(before) if before else body
+    old, new = _comparable(earlier), _comparable(body)
+    recorded = annotation(earlier, labels.REVISIONS) != annotation(body, labels.REVISIONS)
     # Comparing two large objects takes long enough to hold up the event loop.
     lines = (await asyncio.to_thread(diffs.unified, old, new, "", "")).split("\n")[2:]
-    return VersionDiff(before, await _first_different(ledger, query, body), lines, diffs.changed_paths(old, new))
+    after = await _first_different(ledger, query, body)
+    return VersionDiff(before, after, lines, diffs.changed_paths(old, new), recorded)
 
 
-def _without_version(body: Json) -> Json:
-    """The resourceVersion would be in every diff."""
+def _comparable(body: Json) -> Json:
+    """The resourceVersion would be in every diff, and the record of revisions is nobody's edit."""
     metadata = {field: value for field, value in mapping(body, "metadata").items() if field != "resourceVersion"}
+    annotations = mapping(metadata.pop("annotations", None))
+    if others := {key: value for key, value in annotations.items() if key != labels.REVISIONS}:
+        metadata["annotations"] = others
     return body | {"metadata": metadata} if metadata else body
 
 

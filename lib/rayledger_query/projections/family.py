@@ -6,6 +6,7 @@ from datetime import datetime
 from rayledger_core.diagnosis.health import Health, HealthReason, reported_health
 from rayledger_core.reports.lanes import NOT_RECORDED, Lanes
 from rayledger_core.reports.request_counts import RequestCount
+from rayledger_core.reports.revisions import RevisionTracker
 from rayledger_core.reports.timeline import Entry, MissingObject, TimelineBuilder
 from rayledger_core.state.objects import RayObject
 from rayledger_proto.base import Position
@@ -40,6 +41,10 @@ class FamilyProjection:
     @property
     def entries(self) -> list[Entry]:
         return self._timeline.entries
+
+    @property
+    def revisions(self) -> RevisionTracker:
+        return self._timeline.revisions
 
     def entries_at(self, position: Position) -> list[Entry]:
         return [entry for entry in self.entries if entry.position == position]

@@ -10,6 +10,7 @@ from typing import Self
 from rayledger_core.diagnosis.health import WORST_FIRST, Health, HealthReason
 from rayledger_core.reports.lanes import Lane
 from rayledger_core.reports.request_counts import RequestCount
+from rayledger_core.reports.revisions import RevisionReport, RolloutState, TrafficSplit
 from rayledger_core.reports.timeline import Entry, collapse, with_gaps
 from rayledger_core.reports.times import Calendar
 from rayledger_core.state.coverage import as_unconfirmed
@@ -27,6 +28,7 @@ from rayledger_query.projections.family import FamilyProjection
 from rayledger_query.projections.incidents import IncidentProjection, time_around
 from rayledger_query.projections.overview import ObjectHealth, OverviewProjection
 from rayledger_query.reliability import QueryResult, Reliability
+from rayledger_query.revisions import caveats
 from rayledger_query.times import TimeRange
 
 MOST_EVIDENCE = 40
@@ -68,6 +70,9 @@ class FamilyHistory:
     gaps: list[tuple[Position, Gap]]
     now: datetime
     requests: tuple[RequestCount, ...] = ()
+    revisions: tuple[RevisionReport, ...] = ()
+    splits: tuple[TrafficSplit, ...] = ()
+    rollout: RolloutState | None = None
 
     def entries_in(self, times: TimeRange, *, verbose: bool) -> list[Entry]:
         return [it for it in self.entries if times.overlaps(it.time, it.time) and (verbose or it.tone != "routine")]
@@ -171,7 +176,8 @@ class LiveQueries:
         reliability, coverage = await _reliability(context, log)
         if not root.gone_at:
             health = _qualified(health, reliability, why_state_is_unknown(context.head, coverage, parent or root))
-        return ObjectDetail(root, health, parent, namesakes, history, selected, reliability=reliability)
+        notes = list(caveats(context.head, root, history.revisions)) if history.revisions else []
+        return ObjectDetail(root, health, parent, namesakes, history, selected, reliability=reliability, notes=notes)
 
     async def incident(self, context: QueryContext, id: str) -> IncidentDetail | None:
         log = await self._incident_log(context)
@@ -244,6 +250,9 @@ def _history(context: QueryContext, family: FamilyProjection, log: IncidentProje
         log.gaps.with_silence(context.freshness, context.head.position),
         context.now,
         tuple(family.requests),
+        tuple(family.revisions.reports()),
+        tuple(family.revisions.splits),
+        family.revisions.rollout(),
     )
 
 

@@ -130,6 +130,7 @@ class Transformer:
             version=metadata["resourceVersion"],
             owner_uid=self._owner_index.owner_of(obj),
             manager=_manager(metadata),
+            annotators=_annotators(metadata) or None,
             kuberay_wrote_at=_kuberay_wrote_at(metadata),
             body=body,
             fingerprints=hashes,
@@ -156,6 +157,18 @@ def _too_deep(value: object) -> bool:
 def _kuberay_wrote_at(metadata: Json) -> datetime | None:
     theirs = (each for each in metadata.get("managedFields") or () if each.get("manager") == labels.KUBERAY_MANAGER)
     return max(filter(None, (parse_time(each.get("time")) for each in theirs)), default=None)
+
+
+def _annotators(metadata: Json) -> dict[str, str]:
+    """Managers that apply the same value share it, and the first of them is the one that changed it."""
+    keys = [key for key in labels.CONTROLS if key in (metadata.get("annotations") or ())]
+    writers = sorted(metadata.get("managedFields") or (), key=lambda each: each.get("time", "")) if keys else []
+    return {
+        key: str(each.get("manager", ""))
+        for each in reversed(writers)
+        for key in keys
+        if f"f:{key}" in nested.mapping(each, "fieldsV1", "f:metadata", "f:annotations")
+    }
 
 
 def _manager(metadata: Json) -> str:

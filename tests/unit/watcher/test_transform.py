@@ -65,6 +65,16 @@ def test_the_manager_is_whoever_last_wrote_the_spec():
     assert "managedFields" not in observed.body["metadata"]
 
 
+def test_a_control_annotation_is_put_down_to_whoever_set_it():
+    def owning(manager, time, key):
+        return {"manager": manager, "time": time, "fieldsV1": {"f:metadata": {"f:annotations": {f"f:{key}": {}}}}}
+
+    annotations = {"rayledger.io/abort": "3", "rayledger.io/revisions": "{}"}
+    managed = [owning("ann", "1", "rayledger.io/abort"), owning("rayledger", "2", "rayledger.io/revisions")]
+    [observed] = transformer().observe("added", live(ray_cluster(), annotations=annotations, managedFields=managed))
+    assert observed.annotators == {"rayledger.io/abort": "ann"}
+
+
 def owned_by(uid):
     return [{"uid": uid, "controller": True}]
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
+from rayledger_core.reports.revisions import RevisionReport
 from rayledger_core.reports.timeline import Entry
 from rayledger_core.state.coverage import CoverageGap
 from rayledger_proto.envelope import Stored
@@ -55,6 +56,8 @@ class PostmortemData:
     entries: Sequence[Entry]
     edit: tuple[Stored, Stored] | None
     """The versions before and after the last change of spec."""
+    revisions: Sequence[RevisionReport]
+    """All those of the RayService, if the incident is about one."""
     gaps: Sequence[Gap]
     policy: Policy | None
     first_seen: datetime | None

@@ -8,6 +8,7 @@ from rayledger_core.reports.postmortem import record
 from rayledger_core.reports.postmortem.data import PostmortemData
 from rayledger_core.reports.postmortem.markdown import block, bullets, code, numbered, table, text
 from rayledger_core.reports.postmortem.record import between
+from rayledger_core.reports.postmortem.releases import releases
 from rayledger_core.reports.postmortem.requests import request_figures
 from rayledger_proto.incidents import Claim, Incident
 
@@ -21,6 +22,7 @@ def render_postmortem(data: PostmortemData) -> str:
     for title, section in (
         ("Impact", _impact),
         ("Causal chain", _causes),
+        ("The release", releases),
         ("The spec change before it", record.spec_change),
         ("What the operator decided", record.decisions),
         ("Timeline", record.timeline),
@@ -29,7 +31,8 @@ def render_postmortem(data: PostmortemData) -> str:
         ("Remedy and prevention", _advice),
         ("Source", _source),
     ):
-        blocks += [f"## {title}", *section(data)]
+        if content := list(section(data)):
+            blocks += [f"## {title}", *content]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 

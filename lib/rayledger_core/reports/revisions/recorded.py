@@ -12,7 +12,6 @@ from rayledger_core.reports.revisions.records import RevisionReport
 from rayledger_core.state.objects import RayCluster, RayService
 from rayledger_core.state.revisions import Revision, Revisions
 from rayledger_core.state.rollout import BuiltFrom, Rollout
-from rayledger_proto.base import Json
 
 PROGRESS = (
     *("phase", "serving_at", "passed_at", "failed_at", "restored_at", "ended_at"),
@@ -24,8 +23,8 @@ class RecordedRevisions:
     def __init__(self, known: KnownRevisions) -> None:
         self._known = known
         self._text = ""
-        self._specs: dict[int, Json] = {}
-        """By generation."""
+        self._edits: dict[int, RayService] = {}
+        """The first version of each generation."""
         self._by_start: dict[tuple[int, datetime], Known] = {}
         """A record that is lost counts from 1 again, so the number alone does not tell revisions apart."""
 
@@ -36,7 +35,7 @@ class RecordedRevisions:
 
     def observe(self, service: RayService) -> None:
         if not service.omitted:
-            self._specs.setdefault(service.generation, service.spec)
+            self._edits.setdefault(service.generation, service)
         text, before = service.annotations.get(labels.REVISIONS, ""), self._text
         self._text = text
         if text != before and (record := Revisions.on(service)).uid == service.uid:
@@ -49,7 +48,8 @@ class RecordedRevisions:
     def _add(self, service: RayService, revision: Revision) -> Known:
         known = self._known.latest
         if known is None or known.record or not _is_same(known, revision):
-            seen = {"position": service.position, "changes": self._changes(revision)}
+            edit = service if revision.retry_of else self._edits.get(revision.generation, service)
+            seen = {"position": edit.position, "changes": self._changes(revision)}
             report = RevisionReport.of(revision).model_copy(update=seen)
             if report.changes and not report.retry_of:
                 report = report.model_copy(update={"changed": tuple(each.path for each in report.changes)})
@@ -64,9 +64,9 @@ class RecordedRevisions:
     def _changes(self, revision: Revision) -> tuple[Change, ...] | None:
         previous = self._known.numbered(revision.number - 1)
         if previous and previous.record:
-            old = self._specs.get(min(max(previous.record.stored, previous.record.generation), revision.generation))
-            if old is not None and (new := self._specs.get(revision.generation)) is not None:
-                return tuple(spec_changes(old, new))
+            old = self._edits.get(min(max(previous.record.stored, previous.record.generation), revision.generation))
+            if old is not None and (new := self._edits.get(revision.generation)) is not None:
+                return tuple(spec_changes(old.spec, new.spec))
         return () if revision.number == revision.generation == 1 else None
 
     def follow(self, latest: Known, rollout: Rollout, time: datetime) -> None:

@@ -42,7 +42,7 @@ class RevisionReport(Model):
     generation: int
     phase: Phase = "Progressing"
     position: Annotated[Position, PlainSerializer(str, when_used="json")] | None = None
-    """Of the first event that shows it."""
+    """Of its edit or, if that was not seen, of the first event that shows it."""
     found: bool = False
     """Whether it began while nothing was watching, so that `started_at` is only when it was first seen."""
     started_at: Time
@@ -54,7 +54,7 @@ class RevisionReport(Model):
     failure: str = ""
     """What went wrong, as a clause."""
     error: str = ""
-    """Ray's own words, which are log data."""
+    """Ray's or the kubelet's own words, which are log data."""
     rollback_to: int | None = None
     retry_of: int | None = None
     manager: str = ""

@@ -7,13 +7,10 @@ from datetime import datetime, timedelta
 from math import inf
 from typing import NamedTuple
 
-from rayledger_core.ray.requests import Figures, figures_of
+from rayledger_core.ray.requests import EXPORT_LAG, Figures, figures_of
 from rayledger_core.reports.revisions.known import Known, Run
 from rayledger_core.reports.revisions.records import Served
 from rayledger_proto.requests import RequestsProbed
-
-EXPORT_DELAY = timedelta(seconds=10)
-"""A request may have ended this long before the period in which Ray reports it."""
 
 
 class Period(NamedTuple):
@@ -80,7 +77,7 @@ def served_by(periods: Iterable[Period], runs: Mapping[str, Sequence[Run]]) -> d
 
 def _parts(period: Period, runs: Sequence[Run]) -> dict[Known, float]:
     """Each revision's part of the time. The last figures of a cluster can come after its deletion."""
-    since, seconds = period.since - EXPORT_DELAY, defaultdict[Known, float](float)
+    since, seconds = period.since - EXPORT_LAG, defaultdict[Known, float](float)
     runs = [run for run in runs if run.revision]
     for run, until in zip(runs, [*(each.since for each in runs[1:]), period.until], strict=False):
         if run.revision and (overlap := min(until, period.until) - max(run.since, since)) > timedelta(0):

@@ -155,8 +155,8 @@ class RevisionTracker:
 
 
 def _fullest(known: Known, in_ledger: Served | None) -> Served | None:
-    """The record's own counts outlast a ledger that was pruned or lost."""
+    """The record's own counts outlast a ledger that was pruned or lost, but they end when the revision fails."""
     counts = known.report.requests
-    if counts and in_ledger and counts.total > in_ledger.total:
+    if counts and in_ledger and counts.total > in_ledger.total and counts.failed >= in_ledger.failed:
         return in_ledger.model_copy(update={"total": counts.total, "failed": counts.failed, "estimated": False})
     return in_ledger or counts

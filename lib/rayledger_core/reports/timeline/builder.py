@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from rayledger_core.kube.text import detail, duration
+from rayledger_core.reports.revisions import RevisionTracker
 from rayledger_core.reports.timeline.decisions import DecisionTimeline, with_outcome
 from rayledger_core.reports.timeline.drains import describe_drain
 from rayledger_core.reports.timeline.entries import Entry, Line, Origin
@@ -17,6 +18,7 @@ from rayledger_core.reports.timeline.jobs import JobTimeline
 from rayledger_core.reports.timeline.observations import KubernetesTimeline
 from rayledger_core.reports.timeline.pods import describe_capture
 from rayledger_core.reports.timeline.requests import RequestTimeline
+from rayledger_core.reports.timeline.revisions import RevisionTimeline
 from rayledger_core.state.coverage import is_in_gap, is_only_noticed
 from rayledger_proto.base import Payload, Position, Ref
 from rayledger_proto.decisions import Acted, Decided
@@ -55,6 +57,8 @@ class TimelineBuilder:
         inside: defaultdict[str, InspectionTimeline] = defaultdict(InspectionTimeline)
         requests: defaultdict[str, RequestTimeline] = defaultdict(RequestTimeline)
         decisions = DecisionTimeline(self._objects)
+        self.revisions = RevisionTracker()
+        self._revisions = RevisionTimeline(self.revisions)
         # A new event type needs one row here. Without it, its events are routine entries that name only the type.
         self.sources: dict[type[Payload], tuple[Origin, Describe]] = {
             ObjectObserved: ("kubernetes", self._objects.describe),
@@ -86,18 +90,29 @@ class TimelineBuilder:
             if line.action_index is not None:
                 self._decision_entries[event.id, line.action_index] = len(self.entries), entry
             self.entries.append(entry)
+        turns = self._revisions.describe(stored)
+        self.entries += [_entry(line, event.time, stored.position, None, "revision") for line in turns]
         if isinstance(data, Acted) and (known := self._decision_entries.get((data.decision, data.index))):
             index, entry = known
             self.entries[index] = with_outcome(entry, data)
 
+    def recall(self, stored: Stored) -> None:
+        """Takes a version of a RayService from before the timeline begins, so that revisions keep their numbers."""
+        self._revisions.recall(stored)
+
     def apply_missing(self, missing: MissingObject) -> None:
+        self.revisions.remove(missing.object, missing.time, missing.position)
         line = self._objects.describe_missing(missing.object)
         self.entries.append(_entry(line, missing.time, missing.position, missing.object, "kubernetes"))
 
 
-def build_timeline(events: Iterable[Stored], missing: Iterable[MissingObject] = ()) -> list[Entry]:
+def build_timeline(
+    events: Iterable[Stored], missing: Iterable[MissingObject] = (), recalled: Iterable[Stored] = ()
+) -> list[Entry]:
     """Every entry, including the routine ones, in the ledger's order."""
     builder = TimelineBuilder()
+    for stored in recalled:
+        builder.recall(stored)
     waiting = sorted(missing, key=lambda each: each.position, reverse=True)
     for stored in events:
         while waiting and waiting[-1].position < stored.position:

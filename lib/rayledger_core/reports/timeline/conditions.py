@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from rayledger_core.kube.text import detail
 from rayledger_core.reports.timeline.entries import Line, Tone
 from rayledger_core.state.objects import KubeObject, StatusCondition
+from rayledger_core.state.revisions import ROLLED_BACK
 
 REDUNDANT = (
     *("Ready", "HeadPodReady", "RayClusterProvisioned", "AppsRunning", "Reconciling", "UpgradeInProgress"),
@@ -21,7 +22,18 @@ def describe(old: KubeObject, new: KubeObject) -> Iterator[Line]:
         before = old.condition(condition.type)
         if (before.status, before.reason) != (condition.status, condition.reason):
             flipped = (before.status == "True") != (condition.status == "True")
-            yield (_in_words(new, condition) if flipped else None) or _literally(condition, flipped)
+            if condition.type == "Draining":
+                yield _draining(condition)
+            else:
+                yield (_in_words(new, condition) if flipped else None) or _literally(condition, flipped)
+
+
+def _draining(condition: StatusCondition) -> Line:
+    """The start of the deletion delay has an entry from the cluster, and the end has the decision to delete it."""
+    if condition.status != "True":
+        return Line("condition-changed", "Nothing is draining", "routine")
+    tone: Tone = "routine" if condition.reason == "DeletionDelay" else "change"
+    return Line("drain-waiting", f"Draining{detail(condition.message)}", tone)
 
 
 def _in_words(obj: KubeObject, condition: StatusCondition) -> Line | None:
@@ -42,6 +54,9 @@ def _in_words(obj: KubeObject, condition: StatusCondition) -> Line | None:
 def _literally(condition: StatusCondition, flipped: bool) -> Line:
     name, status, reason = condition.type, condition.status, condition.reason
     text = f"{name} is {status}{f' ({reason})' if reason else ''}{detail(condition.message)}"
+    # The revision's failure has an entry of its own.
+    if reason == ROLLED_BACK:
+        return Line("condition-changed", text, "routine")
     bad = any(word in reason for word in FAILURE_WORDS) and name not in REDUNDANT
     if bad or (name in FAILURE_CONDITIONS and status == "True"):
         return Line("condition-changed", text, "trouble")

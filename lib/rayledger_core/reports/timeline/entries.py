@@ -9,7 +9,7 @@ from rayledger_proto.base import Position, Ref
 from rayledger_proto.decisions import Outcome
 
 Tone = Literal["routine", "change", "trouble", "recovery"]
-Origin = Literal["kubernetes", "ray", "decision", "incident", "other"]
+Origin = Literal["kubernetes", "ray", "decision", "incident", "revision", "other"]
 
 NOTICEABLE_DELAY = timedelta(seconds=30)
 

@@ -8,6 +8,7 @@ from rayledger_core.kube.text import brief, detail
 from rayledger_core.kube.timestamps import parse_time
 from rayledger_core.reports.timeline.entries import Line, Tone, earlier
 from rayledger_core.state.objects import KubeObject
+from rayledger_core.state.revisions import ROLLED_BACK
 from rayledger_proto.base import Ref
 
 PROBE_KILL = re.compile(r"Container (\S+) failed (liveness|startup) probe")
@@ -45,6 +46,7 @@ def describe(event: KubeObject, time: datetime) -> Line:
             "probe-kill", f"Container {kill[0]} failed its {kill[1]} probe, and is killed{when}", "trouble", about
         )
     reason, message = string(body, "reason", default="Event"), brief(body.get("message"))
-    redundant = reason in SHOWN_IN_POD_STATUS and re.match(SHOWN_IN_POD_STATUS[reason], message)
+    in_status = reason in SHOWN_IN_POD_STATUS and re.match(SHOWN_IN_POD_STATUS[reason], message)
+    redundant = in_status or reason == ROLLED_BACK
     tone: Tone = "trouble" if (body.get("type") == "Warning" or reason in NOTABLE) and not redundant else "routine"
     return Line("kubernetes-event", f"Event {reason}{detail(message)}{when}", tone, about)

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from rayledger_core.kube.diffs import Change
 from rayledger_core.kube.text import counted, detail, some, value
 from rayledger_core.ray import labels
 from rayledger_core.ray.spec_changes import describe_change, spec_changes
-from rayledger_core.reports.timeline import conditions
+from rayledger_core.reports.timeline import annotations, conditions
 from rayledger_core.reports.timeline.entries import Line, Tone
 from rayledger_core.state.objects import EndpointSlice, KubeObject, RayCluster, RayJob, RayService, Service
 
 FAILED = ("Failed", "ValidationFailed")
+OPERATORS = ("", labels.OUR_MANAGER, labels.KUBERAY_MANAGER)
 
 
 def describe(old: KubeObject, new: KubeObject) -> Iterator[Line]:
@@ -39,9 +39,13 @@ def _edits(old: KubeObject, new: KubeObject) -> Iterator[Line]:
     if cluster and cluster != was_selected:
         yield Line("traffic-switched", f"Service was pointed at cluster {cluster}{by}")
     elif edits := spec_changes(old.spec, new.spec):
-        yield Line("spec-changed", f"Spec edited{by}: {some(map(describe_change, edits), 6, '; ')}")
-    if (paused := new.annotations.get(labels.PAUSED)) != old.annotations.get(labels.PAUSED):
-        yield Line("metadata-changed", f"Annotated{by}: {describe_change(Change(labels.PAUSED, None, paused))}")
+        # The shares of the traffic have entries of their own, but those do not name a person who sets them.
+        is_step = (
+            new.kind == "HTTPRoute" and new.manager in OPERATORS and all(".backendRefs" in it.path for it in edits)
+        )
+        text = f"Spec edited{by}: {some(map(describe_change, edits), 6, '; ')}"
+        yield Line("spec-changed", text, "routine" if is_step else "change")
+    yield from annotations.describe(old, new)
 
 
 def _rollout(old: RayService, new: RayService) -> Iterator[Line]:

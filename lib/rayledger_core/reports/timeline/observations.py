@@ -6,6 +6,7 @@ from datetime import datetime
 from rayledger_core.kube.diffs import changed_paths
 from rayledger_core.kube.text import detail, duration, some
 from rayledger_core.kube.timestamps import EPOCH
+from rayledger_core.ray import labels
 from rayledger_core.reports.timeline import kube_events, objects, pods
 from rayledger_core.reports.timeline.entries import Line, Tone, earlier
 from rayledger_core.state.objects import KubeObject, Pod, RayObject, read
@@ -44,6 +45,8 @@ class KubernetesTimeline:
         if data.change == "listed":
             return [Line("listed", "Listed in a snapshot", "routine")]
         fields = [path for path in changed_paths(old and old.body, new.body) if path != "metadata.resourceVersion"]
+        if fields == [f"metadata.annotations.{labels.REVISIONS}"]:
+            return [Line("revisions-recorded", "rayledger brought its record of the revisions up to date", "routine")]
         return [Line("updated", f"Updated{detail(some(fields))}", "routine")]
 
     def describe_missing(self, ref: Ref) -> Line:

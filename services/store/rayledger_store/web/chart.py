@@ -15,6 +15,7 @@ from rayledger_query.projections.queries import FamilyHistory
 from rayledger_query.times import TimeRange
 from rayledger_store.web import shapes
 from rayledger_store.web.request_series import RequestSeries, request_series
+from rayledger_store.web.revision_series import Band, revision_bars, traffic_bands
 from rayledger_store.web.shapes import Bar, Mark, ReplicaSeries
 from rayledger_store.web.window import Window
 
@@ -56,6 +57,7 @@ class Row:
     marks: list[Mark] = field(default_factory=list)
     replicas: ReplicaSeries | None = None
     requests: RequestSeries | None = None
+    bands: list[Band] = field(default_factory=list)
     left_out: int = 0
 
 
@@ -82,7 +84,8 @@ def draw(family: FamilyHistory, params: ChartParams) -> Chart:
     top += layout.marks_row("decisions", "Decisions")
     clusters = layout.clusters()
     kept = clusters if params.everything else clusters[-MOST_CLUSTERS:]
-    own = [*layout.section(family.uid), *_request_row(family, params), *layout.marks_row("others", "Other objects")]
+    own = [*layout.section(family.uid), *layout.revision_rows(), *_request_row(family, params)]
+    own += layout.marks_row("others", "Other objects")
     sections = [top, own, *(list(layout.section(cluster.key)) for cluster in kept)]
     return Chart(params.window, [rows for rows in sections if rows], gap_bars, len(clusters) - len(kept))
 
@@ -112,6 +115,7 @@ class _Layout:
     def __init__(self, family: FamilyHistory, params: ChartParams) -> None:
         self._family, self._params = family, params
         self._lanes = family.lanes
+        self._has_releases = len(family.revisions) > 1 or any(len(split.parts) > 1 for split in family.splits)
         self._sections: defaultdict[str, list[Lane]] = defaultdict(list)
         for lane in self._lanes.values():
             if params.covers(lane.spans[0].start, lane.end):
@@ -131,6 +135,8 @@ class _Layout:
             return "incidents"
         if entry.origin == "decision":
             return "decisions"
+        if entry.origin == "revision" and self._has_releases:
+            return "revisions"
         if entry.origin == "ray" and ray_key(uid) in self._lanes:
             app = self._lanes.get(app_key(uid, entry.app))
             return app.key if app and self._params.covers(app.spans[0].start, app.end) else ray_key(uid)
@@ -144,6 +150,16 @@ class _Layout:
         """A row of marks that belong to no lane, if there are any."""
         marks = shapes.marks(self._entries[role], self._params.window, self._params.event)
         return [Row(role, label, marks=marks)] if marks else []
+
+    def revision_rows(self) -> Iterator[Row]:
+        family, window, now = self._family, self._params.window, self._params.now
+        if not self._has_releases:
+            return
+        if bars := revision_bars(family.revisions, window, now):
+            marks = shapes.marks(self._entries["revisions"], window, self._params.event)
+            yield Row("revisions", "Revisions", bars=bars, marks=marks)
+        if bands := traffic_bands(family.splits, family.revisions, window, now):
+            yield Row("traffic", "Traffic by revision", bands=bands)
 
     def section(self, key: str) -> Iterator[Row]:
         lanes = self._sections.get(key, [])
