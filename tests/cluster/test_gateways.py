@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from rayledger_core.builders import gateway, updates
+from rayledger_core.builders import gateway, services, updates
 from rayledger_core.state.objects import read
 from rayledger_proto.base import Position, Ref
 from rayledger_proto.observations import ObjectObserved
@@ -13,6 +13,7 @@ from tests.support.accounts import kubeconfig
 from tests.support.building import edited
 from tests.support.gateways import backends, incremental
 from tests.support.kube import condition
+from tests.support.kuberay import KubeRay
 from tests.support.manifests import ray_service, sleeping_cluster
 from tests.support.waiting import eventually
 
@@ -51,7 +52,8 @@ def keep(kube, built):
             return kube.request("PUT", kube.path(kind, name), updates.applied(live, built, {})).json()
         return kube.request("POST", kube.path(kind), built).json()
 
-    assert updates.up_to_date(written := eventually(write), built)
+    written = eventually(write)
+    assert updates.up_to_date(written, built)
     return typed(written)
 
 
@@ -118,3 +120,31 @@ def test_the_operator_says_on_the_service_that_its_gateway_is_refused(kube, trae
     kube.patch("Gateway", "chat-gateway", [{"op": "add", "path": "/spec/listeners/-", "value": unserved}])
     eventually(lambda: condition(kube.get("RayService", "chat"), "Stalled")["reason"] == "GatewayNotAccepted")
     assert len(kube.get("Gateway", "chat-gateway")["spec"]["listeners"]) == 2
+
+
+def test_kuberays_objects_are_what_we_would_make(kube, traefik, supervise, tmp_path):
+    operator = KubeRay(tmp_path, kube.namespace)
+    traefik()
+    supervise(operator)
+    head = "spec/rayClusterConfig/headGroupSpec/template/spec"
+    never_starts = {f"{head}/schedulingGates": [{"name": "test"}]}
+    ports = {f"{head}/containers/0/ports": [{"name": "serve", "containerPort": 8000}]}
+    owner = kube.apply(edited(ray_service("chat"), incremental() | never_starts | ports))
+    [cluster] = eventually(lambda: kube.list("RayCluster"))
+    name = cluster["metadata"]["name"]
+
+    def route_once_it_is_active():
+        roles = {"activeServiceStatus": {"rayClusterName": name}, "pendingServiceStatus": None}
+        kube.patch("RayService", "chat", {"status": roles}, "status")
+        return kube.get("HTTPRoute", "chat-httproute")
+
+    route = eventually(route_once_it_is_active, interval=2)
+    assert typed(route).weights() == {name: 100}
+    ours = gateway.http_route(owner, backends=[{"cluster": name, "port": 8000, "weight": 100}])
+    assert updates.applied(route, ours, {})["spec"] == route["spec"]
+    theirs = kube.get("Gateway", "chat-gateway")
+    assert updates.applied(theirs, gateway.gateway(owner), {})["spec"] == theirs["spec"]
+    front = eventually(lambda: kube.get("Service", f"{name}-serve-svc"))
+    assert updates.up_to_date(front, made := services.cluster_serve_service(cluster))
+    assert front["metadata"]["ownerReferences"] == made["metadata"]["ownerReferences"]
+    eventually(lambda: acceptance(kube).accepted)

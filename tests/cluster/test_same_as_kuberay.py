@@ -9,7 +9,7 @@ import pytest
 from rayledger_core.kube import nested
 from rayledger_core.kube.diffs import changes
 from rayledger_core.ray.kinds import RAY_KINDS
-from rayledger_core.ray.model import RayManifest
+from rayledger_core.ray.model import RayManifest, ServiceSpec
 from rayledger_core.ray.validation import validate
 from tests.support.differences import without_known_differences
 from tests.support.kube import name_of
@@ -23,6 +23,8 @@ def samples():
     """Those that rayledger supports and that make a cluster, renamed so that they can share a namespace."""
     found = [each for file in kuberay_samples() for each in read_manifests(file)]
     ours = [each for each in found if each["kind"] in ("RayCluster", "RayService", "RayJob")]
+    # test_gateways.py compares what is made for an incremental upgrade.
+    ours = [each for each in ours if not ServiceSpec.at(each, "spec").incremental]
     usable = [
         each
         for each in ours

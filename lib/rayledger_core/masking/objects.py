@@ -37,6 +37,7 @@ _OUR_STATE = frozenset(
 _LABELS = frozenset({"labels", "matchLabels", "selector"})
 _ONE_VARIABLE = re.compile(r"([A-Z_][A-Z0-9_]*)=(.*)", re.DOTALL)
 _MESSAGES = frozenset({"message", "note"})
+_HTTP_LISTS = ("headers", "queryParams", "set", "add")
 _DEEPEST = 120
 # Writing text inside text doubles its quotes, so each level can double the size. Two are usual: a tool's copy of an
 # object, and the Serve config in that.
@@ -279,6 +280,19 @@ class _JsonMasker:
             )
         return self.user_data(value, depth)
 
+    def http_values(self, value: Any, depth: int) -> Any:
+        """A part of an HTTPRoute. A header or a query parameter of any name may carry a shared secret."""
+        if isinstance(value, list):
+            return self._each(value, depth, _JsonMasker.http_values)
+        if not isinstance(value, dict) or depth > _DEEPEST:
+            return self.fields(value, depth)
+        taken = {
+            name: self.http_values(value[name], depth + 1) for name in _HTTP_LISTS if isinstance(value.get(name), list)
+        }
+        if "name" in value and "value" in value:
+            taken["value"] = self.secret(value["value"], depth)
+        return self.fields({name: item for name, item in value.items() if name not in taken}, depth) | taken
+
     def serve_config(self, value: Any, depth: int) -> Any:
         return self._embedded(value, depth, _JsonMasker.fields, yamltext.dump)
 
@@ -341,6 +355,7 @@ _RULES: dict[str, Rule] = {
     "env_vars": _JsonMasker.env,
     "redisAddress": _JsonMasker.address,
     "redisPassword": _JsonMasker.credential,
+    **dict.fromkeys(("matches", "requestHeaderModifier", "responseHeaderModifier"), _JsonMasker.http_values),
     "serveConfigV2": _JsonMasker.serve_config,
     "runtimeEnvYAML": _JsonMasker.runtime_env,
     **dict.fromkeys(

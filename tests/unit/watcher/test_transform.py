@@ -120,3 +120,17 @@ def test_an_owner_in_another_namespace_is_no_owner():
     assert (pod.owner_uid, pod.body["status"]["message"]) == ("", "a-good-guess")
     [about] = watcher.observe("added", event(1) | {"metadata": event(1)["metadata"] | {"namespace": "other"}})
     assert about.owner_uid == ""
+
+
+def test_a_route_is_recorded_by_its_owner_alone_and_without_its_header_values():
+    pair, path = [{"name": "X-Origin-Verify", "value": "zq7hunter2"}], {"type": "PathPrefix", "value": "/v1"}
+    rule = {
+        "matches": [{"path": path, "headers": pair, "queryParams": pair}],
+        "filters": [{"requestHeaderModifier": {"set": pair}}, {"responseHeaderModifier": {"add": pair}}],
+    }
+    route = {"kind": "HTTPRoute", "spec": {"rules": [rule]}}
+    assert transformer().observe("added", live(route)) == []
+    owner = {"apiVersion": "ray.io/v1", "uid": "RayService", "controller": True}
+    [observed] = transformer().observe("added", live(route, ownerReferences=[owner]))
+    assert observed.body["spec"]["rules"][0]["matches"][0]["path"] == path
+    assert "zq7" not in observed.model_dump_json()

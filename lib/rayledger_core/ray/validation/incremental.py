@@ -29,6 +29,12 @@ def check(service: RayManifest) -> Problems:
         yield invalid(
             "spec.rayClusterConfig.enableInTreeAutoscaling", f"must be true for an incremental upgrade: {why}"
         )
+    if any(nested.string(port, "name").startswith("serve-") for port in service.cluster_spec.head.ray_container.ports):
+        yield warning(
+            "spec.rayClusterConfig.headGroupSpec.template.spec.containers[0].ports",
+            "has a further Serve port, such as gRPC's, but an incremental upgrade routes only HTTP on the port serve; "
+            "other traffic stays on the old cluster while that shrinks",
+        )
     if written[_OPTIONS] is None:
         yield invalid(_OPTIONS, "is required for an incremental upgrade")
         return

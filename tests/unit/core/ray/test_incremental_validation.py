@@ -59,6 +59,12 @@ def test_a_bad_option_is_named(options, field):
     assert found(incremental(**options)) == [("invalid", f"{OPTIONS}.{field}")]
 
 
+def test_a_grpc_port_is_warned_of():
+    ports = [{"name": "serve", "containerPort": 8000}, {"name": "serve-grpc", "containerPort": 9000}]
+    changes = incremental() | {"spec/rayClusterConfig/headGroupSpec/template/spec/containers/0/ports": ports}
+    assert found(changes) == [("warning", "spec.rayClusterConfig.headGroupSpec.template.spec.containers[0].ports")]
+
+
 def test_it_needs_its_options_and_the_autoscaler():
     assert found({"spec/upgradeStrategy": {"type": "NewClusterWithIncrementalUpgrade"}}) == [
         ("invalid", "spec.rayClusterConfig.enableInTreeAutoscaling"),
