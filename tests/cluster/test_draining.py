@@ -8,7 +8,7 @@ import pytest
 from tests.support.kube import condition, name_of
 from tests.support.ray import dashboard, head_pod, worker_pods
 from tests.support.release_app import release_code, release_service
-from tests.support.serving import PATIENCE, assert_replays, cluster_name
+from tests.support.serving import PATIENCE, answer, assert_replays, cluster_name
 from tests.support.steady_client import KEPT, STREAM, SteadyClient, serve_url
 from tests.support.waiting import eventually
 
@@ -35,6 +35,7 @@ def test_a_release_moves_kept_alive_clients_and_cuts_no_stream(kube, rayledger, 
     ledger = rayledger()
     kube.apply(release_code(), release("v1"))
     await_apps(kube)
+    eventually(lambda: answer(kube, ""))
     old = cluster_name(kube)
     with SteadyClient(serve_url(kube), rate=1, kept=2, streams=4, stream_seconds=60) as client:
         kube.apply(release("v2"))
@@ -96,7 +97,6 @@ def test_a_worker_is_drained_and_sigterm_reaches_ray_whatever_the_command(kube, 
         # Ray's handler exits with 1. A SIGKILL gives 137.
         assert eventually(lambda: exit_code(serving), PATIENCE) == 1
         assert kube.events(reason="DrainDeadlineExceeded") == []
-        print([(each["reason"], each["message"]) for each in kube.events() if each["type"] == "Warning"])
     finally:
         kube.delete("rayservice", "ray")
         eventually(lambda: not kube.list("raycluster"))

@@ -29,7 +29,7 @@ def report_deadline(
 ) -> None:
     message = (
         f"{doomed.name} is deleted at its drain deadline of {duration(limit)}, though {drains.describe(drain)}. "
-        f"Requests that are open on it may be cut. The RayService's annotation {labels.DRAIN_DEADLINE} sets the deadline."
+        f"Requests that are open on it may be cut. {labels.DRAIN_DEADLINE} on the RayService sets the deadline."
     )
     plan.record_event("DrainDeadlineExceeded", message, key=doomed.uid)
 

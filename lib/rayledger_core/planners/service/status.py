@@ -28,6 +28,7 @@ _NORMAL_WHILE_STARTING = (
     "HeadPodTerminating",
     "WorkersMissing",
     "WorkersNotReady",
+    "DrainingWorkers",
 )
 
 
