@@ -29,6 +29,12 @@ def service(config=None, *, version=QUICK_RAY, workers=0, quick_probes=True):
     return manifest
 
 
+def without_rollback(manifest):
+    """For a bad edit that is left in force, as it is under KubeRay."""
+    manifest["metadata"].setdefault("annotations", {})["rayledger.io/auto-rollback"] = "false"
+    return manifest
+
+
 def cluster(*, version=QUICK_RAY, workers=0, quick_probes=True):
     return ray_cluster(version=version, workers=workers, quick_probes=quick_probes)
 

@@ -13,6 +13,7 @@ from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.state import HeadProbe, KubeObject, Pod, RayCluster, RayJob, RayObject, RayService, Service, View
 from rayledger_core.state.history.records import Edit, History, Inspection, LogTail, TerminationRecord, Timestamped
 from rayledger_core.state.history.terminations import is_down
+from rayledger_core.state.revisions import Revisions, wanted_apps
 from rayledger_core.state.rollout import Rollout
 from rayledger_core.state.serve import is_unbuilt, serve_state, serves
 from rayledger_proto.base import Ref
@@ -114,6 +115,15 @@ class OwnerContext:
     def rollout(self) -> Rollout | None:
         """Only a RayService has one."""
         return Rollout.of(self.view.objects, self.service) if self.service else None
+
+    @cached_property
+    def revisions(self) -> Revisions:
+        """Empty unless rayledger is the operator of a RayService."""
+        return Revisions.of(self.view.objects, self.service) if self.service and self.managed else Revisions()
+
+    @cached_property
+    def wanted_apps(self) -> tuple[str, ...] | None:
+        return wanted_apps(self.service) if self.service else None
 
     @property
     def active_name(self) -> str:
@@ -280,11 +290,11 @@ class ClusterContext:
     @cached_property
     def apps(self) -> tuple[str, ...]:
         """The apps that should run here. During a rollout, the spec names only those of the pending cluster."""
-        config = self.owner.obj.serve
-        if config and not config.error and not (self.active and self.owner.pending_name):
-            return config.apps
+        wanted = self.owner.wanted_apps
+        if wanted is not None and not (self.active and self.owner.pending_name):
+            return wanted
         served = tuple(sorted(name for name, app in self.history.apps.items() if app.serving_since))
-        return served or (config.apps if config else ())
+        return served or wanted or ()
 
     def serves(self, name: str) -> bool:
         """Whether the app could answer a request, going by its replicas."""

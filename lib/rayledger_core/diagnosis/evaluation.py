@@ -15,6 +15,7 @@ from rayledger_core.diagnosis.request_impact import SYMPTOMS, with_requests
 from rayledger_core.diagnosis.root_cause import Diagnosis, describe_error, diagnose, run_rules
 from rayledger_core.diagnosis.rules.diagnosis_failures import DIAGNOSIS_FAILED, global_rule_failed, owner_rule_failed
 from rayledger_core.diagnosis.rules.namespaces import NAMESPACE_LOST
+from rayledger_core.diagnosis.rules.rollbacks import RELEASE_ROLLED_BACK
 from rayledger_core.diagnosis.timer import Timer
 from rayledger_core.state import KubeObject, RayObject, View
 from rayledger_core.state.history import SHARED
@@ -160,6 +161,8 @@ def _stays_open(owner: OwnerContext, diagnosis: Diagnosis, incident: Incident) -
     """Whether an incident stays open even if no rule finds it now. It is resolved only on evidence that it is over."""
     if diagnosis.errors or incident.key == diagnosis.root_cause:
         return True
+    if diagnosis.folded.get(incident.key) == RELEASE_ROLLED_BACK.key(owner.obj.uid):
+        return False
     undecided = incident.key in (each.kind.key(owner.obj.uid, each.detail) for each in diagnosis.inconclusive)
     if incident.severity != "critical":
         return undecided

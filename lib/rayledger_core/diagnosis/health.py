@@ -24,6 +24,7 @@ from rayledger_core.diagnosis.timer import Timer
 from rayledger_core.kube.text import brief, some
 from rayledger_core.ray.requests import describe, figures_of
 from rayledger_core.state import KubeObject, RayCluster, RayJob, RayObject, RayService, View
+from rayledger_core.state.revisions import wanted_apps
 from rayledger_core.state.serve import FAILED, is_unbuilt, serves
 from rayledger_proto.incidents import Claim, Incident
 from rayledger_proto.policy import Policy
@@ -360,7 +361,7 @@ def _with_apps(health: Health, service: RayService, serve: ServeState) -> Health
         absent = (
             Health("DOWN", HealthReason.APP_MISSING) if deployed else Health("STARTING", HealthReason.APP_NOT_DEPLOYED)
         )
-        apps = dict.fromkeys(service.serve.apps, absent) | apps
+        apps = dict.fromkeys(wanted_apps(service) or (), absent) | apps
     ranked = tuple(sorted(apps.items(), key=lambda item: WORST_FIRST.index(item[1].level)))
     if ranked and health.state == "OK" and (worst := ranked[0][1].state) in ("DOWN", "DEGRADED"):
         failed = worst == "DEGRADED" and ranked[0][1].phase in FAILED

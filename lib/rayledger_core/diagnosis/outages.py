@@ -95,7 +95,7 @@ def _no_cluster(owner: OwnerContext) -> Outage | None:
     lost = owner.history.cluster_lost
     if lost is None or lost.pod.name != owner.active_name:
         return _no_endpoints(owner, None)
-    wanted = owner.obj.serve.apps if owner.obj.serve else ()
+    wanted = owner.wanted_apps or ()
     return Outage(lost.at, wanted, (seen(f"No cluster has served since {clock(lost.at)}.", lost, at=lost.at),))
 
 

@@ -6,9 +6,9 @@ from itertools import takewhile
 
 from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import OwnerContext
-from rayledger_core.diagnosis.requests import Requests
+from rayledger_core.diagnosis.requests import Requests, Window
 from rayledger_core.kube.text import clock, sentence
-from rayledger_core.ray.requests import Figures, failed_of, figures_of, rate
+from rayledger_core.ray.requests import EXPORT_LAG, Figures, failed_of, figures_of, rate
 from rayledger_proto.incidents import Claim, Incident, IncidentRequests
 from rayledger_proto.requests import RequestPeriod
 
@@ -37,6 +37,10 @@ def with_requests(owner: OwnerContext, incident: Incident, old: Incident | None,
         since, last = _failing_since(owner) or since, None
     counts = _counts(owner, incident, since, last, route_is_cut=route_is_cut)
     settled = old is not None and (old.state, old.severity) == (incident.state, incident.severity)
+    end = _counted_until(owner, incident)
+    # What a rollback cost is final soon after it, and is then told exactly.
+    if end and last and counts.failed > last.failed and owner.timer.passed(end, EXPORT_LAG.total_seconds()):
+        settled = False
     # A symptom's numbers move with the sentences of its rule.
     grown = (
         old and last and (incident.impact != old.impact if incident.kind in SYMPTOMS else _has_doubled(last, counts))
@@ -55,6 +59,14 @@ def with_requests(owner: OwnerContext, incident: Incident, old: Incident | None,
     return incident.model_copy(update={"requests": counts, "impact": impact, "evidence": evidence})
 
 
+def _counted_until(owner: OwnerContext, incident: Incident) -> datetime | None:
+    """A rollback's incident stays open while the good revision serves, whose requests are not its impact."""
+    if incident.kind != "ReleaseRolledBack" or (incident.state, incident.severity) == ("open", "critical"):
+        return None
+    restored_at = next((each.restored_at for each in reversed(owner.revisions.items) if each.failure), None)
+    return restored_at + EXPORT_LAG if restored_at else None
+
+
 def _failing_since(owner: OwnerContext) -> datetime | None:
     periods = (each.period for each in reversed(Requests.of(owner).records))
     failing = takewhile(lambda each: figures_of([each]).failed_share >= HARMLESS_SHARE, periods)
@@ -65,11 +77,12 @@ def _counts(
     owner: OwnerContext, incident: Incident, since: datetime, last: IncidentRequests | None, *, route_is_cut: bool
 ) -> IncidentRequests:
     requests = Requests.of(owner)
-    window = requests.since(since)
+    later, end = requests.since(since).records, _counted_until(owner, incident)
+    window = Window(tuple(each for each in later if end is None or each.period.since < end))
     figures, cluster = window.figures, owner.active
     no_proxy = cluster is None or cluster.head_up_since is None
     cut_off = owner.outage is not None and (no_proxy or not owner.outage.apps or not figures.failed)
-    before = [each.period for each in requests.records if each not in window.records]
+    before = [each.period for each in requests.records if each not in later]
     return IncidentRequests(
         since=since,
         until=max([since, *(each.period.until for each in window.records if each.period.apps)]),

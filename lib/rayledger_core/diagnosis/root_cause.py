@@ -11,10 +11,12 @@ from rayledger_core.diagnosis.findings import Finding, Findings, Inconclusive
 from rayledger_core.diagnosis.kinds import OWNER_RULES
 from rayledger_core.diagnosis.provenance import credit_status, not_allowed
 from rayledger_core.diagnosis.reasoning.deepening import deepened
+from rayledger_core.diagnosis.release_causes import with_release
 from rayledger_core.diagnosis.request_causes import explanation_of, follows_past_outage, is_part_of, merged
 from rayledger_core.diagnosis.request_impact import SYMPTOMS
 from rayledger_core.diagnosis.rules.nodes import NODE_LOST, node_behind_outage
 from rayledger_core.diagnosis.rules.regression import SERVE_REGRESSED, unexplained_outage
+from rayledger_core.diagnosis.rules.rollbacks import RELEASE_ROLLED_BACK
 from rayledger_core.diagnosis.rules.unexplained import unexplained_trouble
 from rayledger_core.kube.text import brief, duration
 from rayledger_core.masking import scrub
@@ -33,7 +35,7 @@ class Diagnosis:
     root_cause: str = ""
     """The key of the incident that explains the outage."""
     folded: dict[str, str] = field(default_factory=dict)
-    """By the key of each finding about requests that was left out, the key of the one that explains it."""
+    """By the key of each symptom that was left out, the key of the finding that explains it."""
 
 
 def run_rules(rules: Iterable[Callable[[], Findings]]) -> Diagnosis:
@@ -61,6 +63,7 @@ def diagnose(owner: OwnerContext) -> Diagnosis:
         _choose_root_cause(owner, owner.outage, diagnosis)
     _fold_request_findings(owner, diagnosis)
     _reason(owner, diagnosis)
+    _fold_into_rollback(owner, diagnosis)
     withheld = not_allowed(owner)
     diagnosis.findings = [_with_provenance(owner, each, withheld) for each in diagnosis.findings]
     return diagnosis
@@ -152,6 +155,18 @@ def _fold_request_findings(owner: OwnerContext, diagnosis: Diagnosis) -> None:
     diagnosis.findings = [*others, *unexplained]
     if critical := next((each for each in others if each.severity == "critical"), None):
         diagnosis.root_cause = diagnosis.root_cause or critical.kind.key(owner.obj.uid, critical.detail)
+
+
+def _fold_into_rollback(owner: OwnerContext, diagnosis: Diagnosis) -> None:
+    release = with_release(owner, diagnosis.findings, diagnosis.root_cause)
+    key = RELEASE_ROLLED_BACK.key(owner.obj.uid)
+    diagnosis.findings = release.findings
+    if diagnosis.root_cause in release.keys or (release.into and diagnosis.root_cause == key):
+        diagnosis.root_cause = ""
+    if release.into:
+        diagnosis.folded = {each: key if into in release.keys else into for each, into in diagnosis.folded.items()}
+        diagnosis.folded |= dict.fromkeys(release.keys, key)
+        diagnosis.root_cause = diagnosis.root_cause or (key if release.into.severity == "critical" else "")
 
 
 def _caused_by(key: str, findings: list[Finding]) -> list[Finding]:

@@ -42,6 +42,10 @@ def timeline_command(target: Ref, *flags: str) -> str:
     return " ".join([f"rayledger timeline {target} -n {target.namespace}", *flags])
 
 
+def rollout_command(verb: str, target: Ref) -> str:
+    return f"rayledger rollout {verb} {target} -n {target.namespace}"
+
+
 def qualified_names(objects: Iterable[KubeObject]) -> list[str]:
     return [f"{each.ref.namespace}/{each.ref}" for each in objects]
 

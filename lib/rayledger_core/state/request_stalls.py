@@ -49,7 +49,7 @@ class Stall:
     def harmful(self) -> bool:
         if not self._lasts(SHORTEST_SECONDS):
             return False
-        waiting = [_waiting(each, self.app) for each in self.records]
+        waiting = [waiting_in(each, self.app) for each in self.records]
         growing = waiting[0] < waiting[-1] == max(waiting)
         if self._queued >= LONG_QUEUE:
             # A single burst can straddle two exports, but not three.
@@ -61,7 +61,7 @@ class Stall:
     def suspicious(self) -> bool:
         if self._queued:
             return self._lasts(SHORT_QUEUE_SECONDS)
-        return self._was_busy and _waiting(self.records[-1], self.app) > 1 and self._lasts(NO_QUEUE_SECONDS)
+        return self._was_busy and waiting_in(self.records[-1], self.app) > 1 and self._lasts(NO_QUEUE_SECONDS)
 
     @property
     def _queued(self) -> int:
@@ -93,9 +93,9 @@ def stall_of(records: Sequence[RequestRecord], app: str, cluster: str) -> Stall 
     silent = list(takewhile(lambda each: not has_answers(each.period, app), reversed(records)))
     own = [each for each in reversed(silent) if each.cluster == cluster]
     # Requests that waited before a time when none did are another matter.
-    while own and not _waiting(own[-1], app):
+    while own and not waiting_in(own[-1], app):
         own.pop()
-    waiting = list(takewhile(lambda each: _waiting(each, app), reversed(own)))[::-1]
+    waiting = list(takewhile(lambda each: waiting_in(each, app), reversed(own)))[::-1]
     if not waiting:
         return None
     last = next(each for each in silent if each.cluster == cluster)
@@ -108,6 +108,6 @@ def _loads(record: RequestRecord, app: str) -> list[DeploymentLoad]:
     return [load for load in loads if load.app == app and (load.queued or load.running)]
 
 
-def _waiting(record: RequestRecord, app: str) -> int:
+def waiting_in(record: RequestRecord, app: str) -> int:
     """A request that one deployment passes to another is in both."""
     return max((load.queued + load.running for load in _loads(record, app)), default=0)

@@ -126,6 +126,15 @@ class Revisions(Model):
     def latest(self) -> Revision | None:
         return self.items[-1] if self.items else None
 
+    def in_place_of_spec(self, service: RayService) -> Revision | None:
+        """The revision that is meant to run although the spec names another, after a rollback or during a pause."""
+        latest = self.latest
+        if latest is None or (service.kuberay_wrote_at and service.kuberay_wrote_at > latest.started_at):
+            return None
+        if latest.failure:
+            return self.numbered(latest.rollback_to)
+        return latest if is_paused(service) and not latest.is_spec_of(service) else None
+
     def numbered(self, number: int | None) -> Revision | None:
         return next((each for each in self.items if each.number == number), None)
 
@@ -136,6 +145,13 @@ class Revisions(Model):
 
     def annotation(self) -> dict[str, str]:
         return {labels.REVISIONS: self.model_dump_json(exclude_defaults=True)}
+
+
+def wanted_apps(service: RayService) -> tuple[str, ...] | None:
+    """Those that are meant to run. None if the config cannot be read."""
+    if held := Revisions.among(service.uid, [service]).in_place_of_spec(service):
+        return held.apps
+    return service.serve.apps if service.serve and not service.serve.error else None
 
 
 def rolls_back_by_itself(service: KubeObject) -> bool:

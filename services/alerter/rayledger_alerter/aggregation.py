@@ -194,9 +194,12 @@ class Aggregator:
 
     def _update(self, state: AlertState, now: datetime) -> None:
         before, members = state.alert, self._members(state)
-        active = [each for each in members if not self._settled(each, now)]
+        contained = [each for each in members if self._is_no_longer_for(state.receiver, each)]
+        active = [each for each in members if not self._settled(each, now) and each not in contained]
         if members:
             alert = self._compose(state.receiver, active or members, before.labels)
+            if contained and not active:
+                alert = alert.model_copy(update={"ended_at": now, "ending": "recovered"})
             state.alert = alert.model_copy(update={"since": min(before.since, alert.since)})
         if state.alert != before or len(active) != len(state.episodes):
             self.changed_states.add(state.key)
@@ -205,6 +208,9 @@ class Aggregator:
             self._queue(state, "resolved", now)
         elif _is_worth_an_update(before, state.alert):
             self._queue(state, "updated", now)
+
+    def _is_no_longer_for(self, receiver: str, episode: EpisodeState) -> bool:
+        return episode.is_contained and receiver not in receivers_of(episode.primary, self.config)
 
     def _compose(self, receiver: str, members: list[EpisodeState], labels: dict[str, str]) -> Alert:
         """Describes the earliest cause that is still open, whether or not that is routed to the same receiver."""

@@ -42,6 +42,11 @@ class EpisodeState(BaseModel):
     def cause(self) -> str | None:
         return self.primary.superseded_by or self.primary.caused_by
 
+    @property
+    def is_contained(self) -> bool:
+        """A rollback stays open until someone edits the spec, which must not page once callers are answered."""
+        return self.primary.kind == "ReleaseRolledBack" and self.primary.severity != "critical" and not self.ended
+
     def settles_at(self, settle: timedelta) -> datetime | None:
         return self.ended and self.ended + (max(settle, HANDOVER) if self.primary.ending == "superseded" else settle)
 
@@ -52,6 +57,8 @@ class EpisodeState(BaseModel):
         self.ids = [*(each for each in self.ids if each != incident.id), incident.id][-MAX_IDS:]
         self.ended = None if self.primary.state == "open" else self.ended or time
         self.severity = max(self.severity, incident.severity, key=SEVERITY_RANK.__getitem__)
+        if self.is_contained:
+            self.severity = self.primary.severity
 
 
 class Message(Model):

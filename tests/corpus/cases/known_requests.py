@@ -15,7 +15,7 @@ from tests.corpus.shop import (
     steady_traffic,
 )
 from tests.corpus.steps import set_env
-from tests.corpus.workloads import code, head_group, serve_config, service
+from tests.corpus.workloads import code, head_group, serve_config, service, without_rollback
 from tests.support.kube import name_of
 from tests.support.ray import worker_pods
 
@@ -64,7 +64,7 @@ def handler_hangs(scene):
     advice=["ServeAppFailed"],
 )
 def import_path_misspelt(scene):
-    open_shop(scene, version="2.61.0")
+    open_shop(scene, without_rollback(service(version="2.61.0")))
     traffic = steady_traffic(scene, timeout=30)
     scene.fault_begins()
     reconfigure(scene, shop_config("shopp:app"))
@@ -85,7 +85,7 @@ def import_path_misspelt(scene):
     pages=True,
 )
 def constructor_raises_after_a_failed_edit(scene):
-    open_shop(scene)
+    open_shop(scene, without_rollback(service()))
     traffic = steady_traffic(scene, seconds=10)
     reconfigure(scene, shop_config("shopp:app"))
     await_app(scene, "DEPLOY_FAILED", "shopp")
@@ -106,7 +106,7 @@ def constructor_raises_after_a_failed_edit(scene):
 )
 def new_fault_after_a_memory_kill(scene):
     set_env(head_group(manifest := service()), RAY_memory_usage_threshold=0.5)
-    open_shop(scene, manifest)
+    open_shop(scene, without_rollback(manifest))
     first = scene.call("/?pid").text
     with suppress(OSError):
         scene.call("/?cache=2000", timeout=60)

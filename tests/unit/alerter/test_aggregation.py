@@ -70,6 +70,20 @@ def test_getting_worse_pages_and_getting_milder_does_not():
     assert [(each.message.alert.severity, each.pages) for each in messages] == [("warning", True), ("critical", True)]
 
 
+def test_a_rollback_stops_paging_once_it_is_a_warning_and_pages_if_it_gets_worse():
+    down, back = (incident("r1", kind="ReleaseRolledBack", severity=each) for each in ("critical", "warning"))
+    settings = config("pager", "chat", routes=[{"to": ["pager"], "severity": ["critical"]}, {"to": ["chat"]}])
+    messages = sent((0, down), (30, back), (500, down), settings=settings)
+    by_receiver = {
+        name: [(each.message.change, each.message.alert.severity) for each in messages if each.receiver == name]
+        for name in ("pager", "chat")
+    }
+    assert by_receiver == {
+        "pager": [("firing", "critical"), ("resolved", "warning"), ("firing", "critical")],
+        "chat": [("firing", "critical"), ("updated", "warning"), ("updated", "critical")],
+    }
+
+
 def test_flaps_are_one_alert():
     flaps = [incident(f"f{n}", key="same", episode="f0") for n in range(10)]
     timed = [pair for n, each in enumerate(flaps) for pair in ((n * 40, each), (n * 40 + 10, ended(each)))]

@@ -8,6 +8,7 @@ from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, I
 from rayledger_core.diagnosis.kube_events import KubeEvent, events_about
 from rayledger_core.diagnosis.outages import may_serve_old_version
 from rayledger_core.diagnosis.replica_failures import ongoing_series
+from rayledger_core.diagnosis.rules.rollbacks import how_to_revert
 from rayledger_core.diagnosis.rules.serve_recovery import absent_apps, recovery_of
 from rayledger_core.diagnosis.termination_impact import EFFECT_WINDOW, lost_serve_state
 from rayledger_core.diagnosis.termination_text import unready_workers
@@ -171,7 +172,7 @@ def app_failed(cluster: ClusterContext) -> Findings:
         cause=(*edit, *(_rays_explanation(cluster, each, broken[each]) for each in names[:3])),
         stuck=(inferred("Ray has given up, and tries again only when it is sent a config."),) if gave_up else (),
         effects=unready_workers(cluster.not_ready_workers, "because no Serve replica runs there"),
-        remedy=_remedy(app, edited=bool(edit), down=bool(down)),
+        remedy=_remedy(app, edited=bool(edit), down=bool(down)) + (how_to_revert(cluster.owner) if edit else ""),
         vague_step=sentence(_fix(app)),
         command=kubectl("describe", cluster.owner.ref),
         prevention="Try a config with `serve run` in the same image, and retry passing faults in the constructor.",

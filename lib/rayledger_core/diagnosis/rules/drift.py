@@ -25,7 +25,7 @@ OBSERVATION_DELAY = timedelta(seconds=10)
 @SPEC_NOT_APPLIED.owner_rule(priority=340)
 def service_edit_ignored(owner: OwnerContext) -> Findings:
     cluster, edit = owner.active, owner.last_edit("base", "group", "soft")
-    if not (owner.is_service and cluster):
+    if not (owner.service and cluster) or owner.revisions.in_place_of_spec(owner.service):
         return
     if owner.pending_name or owner.blocker:
         yield Inconclusive(SPEC_NOT_APPLIED, "cluster")
@@ -34,6 +34,8 @@ def service_edit_ignored(owner: OwnerContext) -> Findings:
     # Admission webhooks also make a cluster differ from its service, so only an edit that we saw counts.
     unapplied = edit and edit.at > cluster.obj.created and _differs(owner, cluster, edit)
     since = edit.at if edit else cluster.obj.created
+    # A release that was held back or is tried again begins later than its edit.
+    since = max(since, latest.started_at) if (latest := owner.revisions.latest) else since
     if not ((bounds or unapplied) and _overdue(owner, "cluster", since) and owner.obj.usable):
         return
     difference = (

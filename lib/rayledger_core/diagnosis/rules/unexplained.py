@@ -14,11 +14,13 @@ from rayledger_core.diagnosis.findings import Finding, IncidentKind, Inconclusiv
 from rayledger_core.diagnosis.progress import DEPLOY_SECONDS, STUCK_SECONDS, startup_of
 from rayledger_core.diagnosis.reasoning.in_ray import absent_from_ray
 from rayledger_core.diagnosis.reasoning.walk import CLOCK_SLACK, anomalies_of, is_complaint, walk
+from rayledger_core.diagnosis.rules.rollbacks import RELEASE_ROLLED_BACK
 from rayledger_core.diagnosis.termination_impact import EFFECT_WINDOW, independent_terminations, series_of
 from rayledger_core.diagnosis.text import name_apps, name_workers, timeline_command
 from rayledger_core.kube.text import clock, sentence
 from rayledger_core.kube.timestamps import EPOCH
-from rayledger_core.state import KubeObject
+from rayledger_core.state import KubeObject, RayService
+from rayledger_core.state.revisions import is_paused
 from rayledger_proto.base import Ref
 
 UNEXPLAINED = IncidentKind("Unexplained", severities=("warning",), last_resort=True)
@@ -76,7 +78,8 @@ def _has_other_incident(owner: OwnerContext) -> bool:
     edit = owner.last_edit()
     own = (each for each in owner.open_incidents.values() if not (edit and edit.at > each.opened_at))
     shared = (each for each in owner.shared_incidents if each.owner.kind == "Node" and owner.ref in each.affected)
-    if any(each.severity != "info" and each.kind != UNEXPLAINED.name for each in (*own, *shared)):
+    unrelated = (UNEXPLAINED.name, RELEASE_ROLLED_BACK.name)
+    if any(each.severity != "info" and each.kind not in unrelated for each in (*own, *shared)):
         owner.timer.look_again_in(SUSPICIOUS_SECONDS)
         return True
     return not (owner.is_open(UNEXPLAINED.name) or owner.timer.passed(_last_recovery(owner), SUSPICIOUS_SECONDS))
@@ -205,6 +208,10 @@ def _last_change(owner: OwnerContext, obj: KubeObject) -> datetime:
     return max([obj.created, started or obj.created, *transitions, *(each.at for each in records)])
 
 
+def _moves_in_its_own_time(service: RayService) -> bool:
+    return service.spec.incremental or is_paused(service)
+
+
 def _of_apps(cluster: ClusterContext, up: datetime) -> Iterator[_Trouble]:
     if cluster.serve is None:
         if cluster.owner.active is None:
@@ -215,6 +222,8 @@ def _of_apps(cluster: ClusterContext, up: datetime) -> Iterator[_Trouble]:
         patience = DEPLOY_SECONDS if any(each.serving_since for each in records.values()) else STUCK_SECONDS
         what = f"the deployment of {name_apps(sorted(waiting))} has not finished"
         yield _Trouble(what, max(up, min(waiting.values())), Concern.APPS, patience)
+    elif cluster.owner.rolling_out and cluster.owner.service and _moves_in_its_own_time(cluster.owner.service):
+        return
     elif records and cluster.all_serving and not cluster.active:
         since = max(each.changed.at for each in records.values())
         what = f"the apps of {cluster.name} run, but it has not been given the traffic"

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import CausalRole, ClusterContext, OwnerContext
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
+from rayledger_core.diagnosis.rules.rollbacks import how_to_revert
 from rayledger_core.diagnosis.text import kubectl, name_apps
 from rayledger_core.kube import durations
 from rayledger_core.kube.text import clock, duration, some
@@ -36,7 +37,7 @@ def upgrade_stalled(owner: OwnerContext) -> Findings:
             impact=(seen(f"{traffic}, and both clusters hold resources.", owner.obj),),
             cause=(seen(f"{new.name} was created at {clock(new.obj.created)}. {_state(new)}", new.obj, new.probe),),
             unknown=("What it waits for. No known fault fits.",),
-            remedy="See how far the new cluster has come. To give up on it, revert the edit.",
+            remedy=f"See how far the new cluster has come. To give up on it, revert the edit.{how_to_revert(owner)}",
             command=kubectl("describe", owner.ref),
             prevention=f"If it is only slow, say so with the annotation {labels.UPGRADE_DEADLINE}.",
             affected=(new.ref,),

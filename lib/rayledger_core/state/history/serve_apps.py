@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from rayledger_core.state.history.records import AppHistory, History, PastOutage, Timestamped
 from rayledger_core.state.objects import Pod, RayService
+from rayledger_core.state.revisions import wanted_apps
 from rayledger_core.state.serve import awaits_replica, cannot_start, is_unbuilt, serve_state, serves
 from rayledger_proto.probes import HeadProbed, ServeApp
 
@@ -27,8 +28,7 @@ def record(history: History, answer: HeadProbed, service: RayService, head: Pod 
         return
     history.has_served = history.has_served or any(map(serves, state.apps.values()))
     # While the operator reports another cluster as pending, the spec's applications are meant for that one.
-    config = service.serve if service.status.reported_pending.cluster_name in ("", answer.cluster.name) else None
-    wanted = config.apps if config and not config.error else None
+    wanted = wanted_apps(service) if service.status.reported_pending.cluster_name in ("", answer.cluster.name) else None
     for name in sorted(history.apps.keys() | state.apps.keys())[:APPS_KEPT]:
         if name not in state.apps and wanted is not None and name not in wanted:
             del history.apps[name]

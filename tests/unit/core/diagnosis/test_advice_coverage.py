@@ -7,6 +7,7 @@ from tests.corpus.labels import all_cases
 from tests.support.programs import CHECKOUT
 
 SCENES = "tests/unit/core/diagnosis/test_advice_on_scenes.py"
+ROLLBACKS = "tests/unit/core/diagnosis/test_rollbacks.py"
 SIMULATION = "tests/simulation/test_leases.py"
 
 ON_A_STAND_IN = {
@@ -15,6 +16,7 @@ ON_A_STAND_IN = {
     "NamespaceLost": (SIMULATION, "test_a_lost_namespace_is_reported_and_the_other_managed_also_after_a_restart"),
     "NodeLost": (SCENES, "test_deleting_a_lost_node_releases_its_pods"),
     "OperatorDegraded": (SCENES, "test_removing_the_object_that_crashes_the_operator"),
+    "ReleaseRolledBack": (ROLLBACKS, "test_it_stays_open_until_the_spec_is_fixed_or_retried"),
     "ReplicasFight": (SCENES, "test_leaving_the_replica_count_to_one_writer"),
     "RouteNotAccepted": ("tests/unit/core/diagnosis/test_gateways.py", "test_admitting_a_refused_route"),
     "SecondOperator": (SIMULATION, "test_a_stand_down_lasts_until_a_restart"),

@@ -26,7 +26,7 @@ NOTICED_WITHIN = timedelta(seconds=3)
 """Kubernetes may report the end of a pod this long after Ray has missed its replicas."""
 AFTER_A_LOST_POD = timedelta(minutes=2)
 LOSSES = 2
-FITS_WAIT = timedelta(seconds=10)
+FITS_WAIT, PENDING_WAIT = timedelta(seconds=10), timedelta(minutes=2)
 _NODE_DIED = re.compile(r"its node has died|its node was terminated|NodeDiedError")
 
 
@@ -82,8 +82,13 @@ def _does_not_fit(candidate: Candidate, name: str, app: ServeApp) -> Failure | N
     waiting = (each for each in app.deployments.values() if awaits_replica(each))
     if effect is None or all(any(pod.fits(each.resources) for pod in pods) for each in waiting):
         return None
-    # A group that the same edit adds may not have reached the cluster yet.
-    if not candidate.plan.is_due(effect + FITS_WAIT) or len(spec.groups) < len(candidate.revision.cluster.groups):
+    # A replica that has run fits, whatever the manifest says. A group that the same edit adds may be on its way.
+    has_run = (candidate.history.apps[name].awaited_until or effect) > effect
+    if has_run or len(spec.groups) < len(candidate.revision.cluster.groups):
+        return None
+    if not candidate.plan.is_due(
+        effect + (FITS_WAIT if candidate.cluster is candidate.rollout.active else PENDING_WAIT)
+    ):
         return None
     return candidate.failure(REPLICAS_DO_NOT_FIT, app=name, since=effect)
 

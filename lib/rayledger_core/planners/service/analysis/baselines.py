@@ -18,7 +18,7 @@ from rayledger_core.planners.service.analysis.past import Past, replica_losses, 
 from rayledger_core.state import RayService
 from rayledger_core.state.history.records import History, RequestRecord
 from rayledger_core.state.release_failures import Baseline, RequestCounts
-from rayledger_core.state.request_stalls import stall_of
+from rayledger_core.state.request_stalls import LONG_QUEUE, stall_of, waiting_in
 from rayledger_core.state.revisions import Revisions
 from rayledger_core.state.rollout import Rollout
 from rayledger_core.state.serve import FAILED
@@ -76,10 +76,9 @@ def usual_of(samples: Sequence[Sample], past: Past) -> RequestCounts:
     steady = [each for each in samples if each.counts.share < MOST or each.counts.failed < 3] or samples
     own = total(each for each in steady if past.good_since and each.record.period.until > past.good_since)
     usual, end = own if own.total >= ENOUGH else total(steady), samples[-1].record.period.until
-    for span in (RECENT, LATEST):
-        lately = total(each for each in samples if end - each.record.period.until < span)
-        usual = lately if is_worse(lately, usual, LIKELY) else usual
-    return usual
+    spans = (RECENT, LATEST, LATEST / 2)
+    lately = (total(each for each in samples if end - each.record.period.until < span) for span in spans)
+    return max([usual, *(each for each in lately if is_worse(each, usual, LIKELY))], key=lambda each: each.share)
 
 
 def was_failing(records: Sequence[RequestRecord], endpoint: Endpoint, samples: Sequence[Sample]) -> bool:
@@ -87,6 +86,12 @@ def was_failing(records: Sequence[RequestRecord], endpoint: Endpoint, samples: S
     stall = stall_of(records, endpoint.app, records[-1].cluster) if records else None
     if stall and (stall.harmful or stall.suspicious):
         return True
+    *before, waiting = [waiting_in(each, endpoint.app) for each in records] or [0]
+    return waiting >= max(LONG_QUEUE, 3 * max(before, default=waiting)) or began_to_fail(samples)
+
+
+def began_to_fail(samples: Sequence[Sample]) -> bool:
+    """Whether the last period shows a rise, or that most requests fail."""
     if not samples or (last := samples[-1].counts).failed < 2:
         return False
     end = samples[-1].record.period.since

@@ -8,6 +8,7 @@ from rayledger_core.planners.plan_builder import PlanBuilder
 from rayledger_core.planners.service.analysis.baselines import is_unhealthy
 from rayledger_core.planners.service.analysis.past import Past
 from rayledger_core.planners.service.serve_record import SentConfig, ServeRecord
+from rayledger_core.ray.model.service import INCREMENTAL
 from rayledger_core.state import Pod, RayCluster, RayService
 from rayledger_core.state.history.records import History, RequestRecord
 from rayledger_core.state.history.terminations import is_down
@@ -45,8 +46,10 @@ class Candidate:
     @cached_property
     def is_new_cluster(self) -> bool:
         """Whether the release brought this cluster, and did not only change its Serve config."""
-        if self.previous is None:
+        if self.previous is None or self.cluster is not self.rollout.active:
             return self.cluster is not self.rollout.active
+        if self.revision.strategy == INCREMENTAL and self.previous.config_id != self.revision.config_id:
+            return True
         return not self.previous.cluster.can_become(self.revision.cluster)
 
     @cached_property

@@ -46,7 +46,7 @@ def obstacle(candidate: Candidate, since: datetime) -> str:
         return ""
     if not plan.is_due(since + IDLE_AFTER):
         return "its requests are being counted"
-    return "" if (own and figures_of(own).total) or (latest and latest.apps) else _of_silence(candidate, since)
+    return "" if figures_of(own).total or (latest and latest.apps) else _of_silence(candidate, since)
 
 
 def _probed_since(candidate: Candidate) -> datetime:
@@ -61,7 +61,7 @@ def _of_endpoint(comparison: Comparison, since: datetime) -> str:
     records = [each for each in comparison.records if each.period.until >= since + EXPORT_INTERVAL]
     samples = samples_of(records, endpoint)
     counts = total(samples[-LATEST_PERIODS:] or samples_of(candidate.records[-1:], endpoint))
-    if usual is None:
+    if usual is None or (comparison.only_errors and counts.failed):
         # A passing fault on the old side must not let a bad canary through.
         held = counts.share >= MOST and candidate.cluster is not candidate.rollout.active
         both = f'requests to app "{endpoint.app}" fail, and the old cluster is no measure of them'

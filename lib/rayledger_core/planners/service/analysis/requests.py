@@ -1,13 +1,13 @@
 """Fails a release whose requests fail or hang clearly more than they did without it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from math import sqrt
 
 from rayledger_core.planners.plan_builder import PlanBuilder
-from rayledger_core.planners.service.analysis.baselines import usual_of, was_failing
+from rayledger_core.planners.service.analysis.baselines import began_to_fail, usual_of, was_failing
 from rayledger_core.planners.service.analysis.candidate import EXPORT_INTERVAL, Candidate
 from rayledger_core.planners.service.analysis.counts import (
     CERTAIN,
@@ -27,7 +27,7 @@ from rayledger_core.ray.requests import EXPORT_LAG, figures_of, has_answers
 from rayledger_core.state import RayService
 from rayledger_core.state.history.records import AppHistory, RequestRecord
 from rayledger_core.state.release_failures import REQUESTS_FAIL, REQUESTS_HANG, Failure, RequestCounts
-from rayledger_core.state.request_stalls import is_quick, stall_of
+from rayledger_core.state.request_stalls import is_quick, stall_of, waiting_in
 from rayledger_core.state.revisions import Revision
 
 FEWEST_USUAL = 20
@@ -43,8 +43,7 @@ FEWEST_WAITING = 3
 def failure(candidate: Candidate) -> Failure | None:
     if candidate.is_losing_a_node:
         return None
-    judged = (each.failing(each.usual) or each.hanging() for each in comparisons(candidate) if each.usual is not None)
-    return next(filter(None, judged), None)
+    return next(filter(None, (each.failure() for each in comparisons(candidate))), None)
 
 
 def comparisons(candidate: Candidate) -> Iterator["Comparison"]:
@@ -52,7 +51,9 @@ def comparisons(candidate: Candidate) -> Iterator["Comparison"]:
     for endpoint in endpoints_in(candidate.service_records):
         effect = candidate.took_effect(endpoint.app) if endpoint.app in candidate.apps else None
         if effect:
-            yield Comparison(candidate, endpoint, effect)
+            whole = Comparison(candidate, endpoint, effect)
+            # Requests that were timing out, as a build on a busy node can make them, are no excuse for errors.
+            yield whole if whole.usual is not None else replace(whole, only_errors=True)
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,16 @@ class Comparison:
     candidate: Candidate
     endpoint: Endpoint
     effect: datetime
+    only_errors: bool = False
+    """Whether requests that were refused or got no answer are left out of the failures."""
+
+    def samples(self, records: Sequence[RequestRecord]) -> list[Sample]:
+        return [each.only_errors if self.only_errors else each for each in samples_of(records, self.endpoint)]
+
+    def failure(self) -> Failure | None:
+        if self.usual is None:
+            return None
+        return self._failing(self.usual) or (None if self.only_errors else self._hanging())
 
     @property
     def _app(self) -> AppHistory:
@@ -84,7 +95,7 @@ class Comparison:
     @cached_property
     def usual(self) -> RequestCounts | None:
         """None if there is nothing sound to compare with."""
-        candidate, samples = self.candidate, samples_of(self._without, self.endpoint)
+        candidate, samples = self.candidate, self.samples(self._without)
         baseline, key = candidate.revision.baseline, self.endpoint.key
         usual, stored = usual_of(samples, candidate.past), baseline.requests.get(key, RequestCounts())
         # The ledger has lost what the baseline was made from.
@@ -92,7 +103,8 @@ class Comparison:
             if key in baseline.failing:
                 return None
             usual = max(usual, stored, key=lambda each: each.share if each.total >= FEWEST_USUAL else -1)
-        if was_failing(self._without, self.endpoint, samples) or self._began_earlier(samples):
+        failing = began_to_fail(samples) if self.only_errors else was_failing(self._without, self.endpoint, samples)
+        if failing or self._began_earlier(samples):
             return None
         if usual.total < FEWEST_USUAL and baseline.unmeasured:
             whole = candidate.previous.requests if candidate.previous and len(candidate.revision.apps) == 1 else None
@@ -111,7 +123,7 @@ class Comparison:
         rate, errors = _rate(before[-3:]), 0
         for each in first:
             errors, until = errors + each.errors, each.record.period.until
-            if not was_failing((), self.endpoint, [*before, each.only_errors]):
+            if not began_to_fail([sample.only_errors for sample in (*before, each)]):
                 continue
             possible = rate * (until - self.effect).total_seconds()
             # Callers that are refused at once may call faster.
@@ -155,19 +167,28 @@ class Comparison:
         return [each for each in self._later if self._is_after_replacement(each) and not self._is_disturbed(each)]
 
     @cached_property
-    def _samples(self) -> list[Sample]:
+    def _evidence(self) -> list[Sample]:
         """With only those failures that can be held against the release."""
         found = []
-        for each in samples_of(self._later, self.endpoint):
-            period, replaced = each.record.period, self._replaced_at
-            if replaced is None or self._is_disturbed(each.record):
+        for each in self.samples(self._later):
+            if self._is_disturbed(each.record):
                 continue
-            if self._is_after_replacement(each.record) and not period.unread:
+            if self._is_after_replacement(each.record) and not each.record.period.unread:
                 found.append(each.only_errors if self._lacked_capacity(each) else each)
-            # A third of its requests, at least, came after the replicas did.
-            elif period.until >= replaced + EXPORT_LAG and each.errors >= NEARLY_ALL * each.counts.total:
+            elif self._errors_are_the_codes(each):
                 found.append(each.only_errors)
         return found
+
+    def _errors_are_the_codes(self, sample: Sample) -> bool:
+        """For a period that holds the replacement of a replica, or lacks the figures of some pods."""
+        period, replaced = sample.record.period, self._replaced_at
+        if replaced is None or period.until <= replaced:
+            return False
+        # On a new cluster no replica is stopped under its callers.
+        if self.candidate.is_new_cluster and not (self._app.replica_losses or period.unread):
+            return True
+        # A third of its requests, at least, came after the replicas did.
+        return period.until >= replaced + EXPORT_LAG and sample.errors >= NEARLY_ALL * sample.counts.total
 
     def _lacked_capacity(self, sample: Sample) -> bool:
         """Whether too few replicas, or more callers than ever, may be why its requests were refused or timed out."""
@@ -186,17 +207,17 @@ class Comparison:
     def _was_quick(self) -> bool:
         return is_quick(figures_of((each.period for each in self._without), (self.endpoint.app,)))
 
-    def with_running(self, samples: Sequence[Sample]) -> RequestCounts:
+    def _with_running(self, samples: Sequence[Sample]) -> RequestCounts:
         """Slow successes end after quick failures do, so those that still run count as successes."""
         loads = samples[-1].record.period.deployments if samples and not self._was_quick else ()
         running = max((load.running for load in loads if load.app == self.endpoint.app), default=0)
         return RequestCounts.sum([total(samples), RequestCounts(total=running)])
 
-    def failing(self, usual: RequestCounts) -> Failure | None:
-        samples = self._samples
+    def _failing(self, usual: RequestCounts) -> Failure | None:
+        samples = self._evidence
         for start in range(len(samples)):
             run = samples[start:]
-            counts, unanswered = self.with_running(run), 2 * sum(each.unanswered for each in run) > total(run).failed
+            counts, unanswered = self._with_running(run), 2 * sum(each.unanswered for each in run) > total(run).failed
             if counts.failed < (FEWEST_UNANSWERED if unanswered else FEWEST_FAILED):
                 continue
             if is_clearly_worse(counts, usual) and _lasts(run, counts, usual, first=start == 0):
@@ -206,7 +227,7 @@ class Comparison:
                 return self.candidate.failure(reason, app=self.endpoint.app, since=since, requests=counts, usual=usual)
         return None
 
-    def hanging(self) -> Failure | None:
+    def _hanging(self) -> Failure | None:
         """For callers that wait without end, whose requests are never counted."""
         name, app, candidate = self.endpoint.app, self._app, self.candidate
         if app.status != "RUNNING" or app.running_since is None:
@@ -218,7 +239,7 @@ class Comparison:
         # Answers that stop with the release are no stream's.
         answers = [each.period.until for each in self._without if has_answers(each.period, name)]
         stopped = self._was_quick and answers[-1] > candidate.revision.started_at - SILENCE
-        waiting = max(load.queued + load.running for load in stall.loads)
+        waiting = waiting_in(stall.records[-1], name)
         silent = not any(has_answers(each.period, name) for each in own) and stall.seconds >= SILENCE.total_seconds()
         if (stall.harmful or (stopped and silent and waiting >= FEWEST_WAITING)) and self._old_side_is_in(
             stall.records[0]
