@@ -237,8 +237,7 @@ def _ask(
         if dry_run != DryRun.client:
             controls.send(live, state, request, dry_run=dry_run == DryRun.server)
         if dry_run == DryRun.none:
-            [(key, value)] = request.annotations.items()
-            written = f"{live} {'now has' if value else 'no longer has'} the annotation {key}"
+            written = f"{live} now has the annotation {request.annotation}={request.value}"
             effect = controls.await_acknowledgement(live, state.service.uid, request.acknowledgement, patience, written)
     _report(live, output, request.done, effect, dry_run, revision=request.revision)
 

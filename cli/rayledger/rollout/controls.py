@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from rayledger.rollout.live import LiveService, ServiceState, Unavailable
@@ -25,7 +25,8 @@ class Request:
     done: str
     """As in `rayservice/chat paused`."""
     acknowledgement: Acknowledgement
-    annotations: dict[str, str | None] = field(default_factory=dict)
+    annotation: str
+    value: str
     revision: int | None = None
 
 
@@ -77,12 +78,12 @@ def pause(state: ServiceState) -> Request:
         paused = labels.ROLLOUT_PAUSED in now.revisions.acknowledged
         return "no release starts and no traffic moves until `rayledger rollout resume`" if paused else None
 
-    return Request("paused", acknowledgement, {labels.ROLLOUT_PAUSED: "true"})
+    return Request("paused", acknowledgement, labels.ROLLOUT_PAUSED, "true")
 
 
 def resume(state: ServiceState) -> Request:
     service = state.service
-    if labels.ROLLOUT_PAUSED not in service.annotations and labels.ROLLOUT_PAUSED not in state.revisions.acknowledged:
+    if not is_paused(service) and labels.ROLLOUT_PAUSED not in state.revisions.acknowledged:
         other = service.annotations.get(labels.PAUSED) == "true"
         raise refusal(
             f"{service.ref} is not paused", f"to end {labels.PAUSED}, remove that annotation" if other else ""
@@ -91,7 +92,8 @@ def resume(state: ServiceState) -> Request:
     def acknowledgement(now: ServiceState) -> str | None:
         return None if labels.ROLLOUT_PAUSED in now.revisions.acknowledged else ""
 
-    return Request("resumed", acknowledgement, {labels.ROLLOUT_PAUSED: None})
+    # Kubernetes would keep no author for an annotation that was removed.
+    return Request("resumed", acknowledgement, labels.ROLLOUT_PAUSED, "false")
 
 
 def promote(state: ServiceState, *, full: bool) -> Request:
@@ -116,7 +118,7 @@ def promote(state: ServiceState, *, full: bool) -> Request:
             raise refusal(f"revision {number} has failed meanwhile: {revision.failure.summary}")
         return f"revision {number} {skipped}" if now.revisions.acknowledged.get(labels.PROMOTE) == value else None
 
-    return Request("promoted", acknowledgement, {labels.PROMOTE: value}, number)
+    return Request("promoted", acknowledgement, labels.PROMOTE, value, number)
 
 
 def abort(state: ServiceState, now: datetime) -> Request:
@@ -139,7 +141,7 @@ def abort(state: ServiceState, now: datetime) -> Request:
         _still_latest(seen, number, "aborted")
         return None
 
-    return Request("aborted", acknowledgement, {labels.ABORT: str(number)}, number)
+    return Request("aborted", acknowledgement, labels.ABORT, str(number), number)
 
 
 def retry(state: ServiceState) -> Request:
@@ -158,7 +160,7 @@ def retry(state: ServiceState) -> Request:
         _still_latest(now, number, "retried")
         return None
 
-    return Request("retried", acknowledgement, {labels.RETRY: str(number)}, number)
+    return Request("retried", acknowledgement, labels.RETRY, str(number), number)
 
 
 def _still_latest(state: ServiceState, number: int, done: str) -> Revision:
@@ -169,7 +171,7 @@ def _still_latest(state: ServiceState, number: int, done: str) -> Revision:
 
 def send(live: LiveService, state: ServiceState, request: Request, *, dry_run: bool) -> None:
     """The UID keeps it from another object of the same name, and the revision's number from another release."""
-    patch = {"metadata": {"uid": state.service.uid, "annotations": request.annotations}}
+    patch = {"metadata": {"uid": state.service.uid, "annotations": {request.annotation: request.value}}}
     live.patch(patch, live.manager(MANAGER), dry_run=dry_run)
 
 

@@ -68,7 +68,7 @@ class Readings:
         if state.service.uid != self._uid or state.service.deleted_at:
             return Reading(DELETED)
         if state.managed is not False:
-            return _of_managed(state)
+            return reading_of(state)
         return self._of_ledger(sources.reader_for_unmanaged(), sources.target_of(sources.live), state.service)
 
     def _of_ledger(self, opened: LedgerReader, target: ObjectSelector, live: RayService | None) -> Reading:
@@ -116,7 +116,7 @@ def _is_recorded(reader: LedgerReader, target: ObjectSelector, live: RayService)
         return False
 
 
-def _of_managed(state: ServiceState) -> Reading:
+def reading_of(state: ServiceState) -> Reading:
     record = state.revisions
     failures = {each.number: found for each in record.items if (found := failure_of(each, state.service))}
     latest = record.latest.number if record.latest else 0
