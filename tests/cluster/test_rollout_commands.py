@@ -134,7 +134,7 @@ def test_a_pipeline_learns_of_a_bad_release_and_a_person_takes_it_from_there(kub
             (4, "Complete", "rayledger-undo/kubernetes-super-admin"),
         ]
         assert "env_vars.DB changed (masked)" in rollout("history", CHAT, *source).out
-    assert "DB: '[masked]'" in rollout("history", CHAT, "--revision=2").out
+    assert "DB: [masked]" in rollout("history", CHAT, "--revision=2").out
     assert ROLLED_OUT in rollout("status", CHAT, "--ledger", export).out
 
 
@@ -177,9 +177,7 @@ def test_few_rights_are_enough_and_a_missing_one_is_named(kube, rayledger, apply
         accounts.account(kube, name, only_chat | {"verbs": verbs})
         users[name] = {"KUBECONFIG": str(accounts.kubeconfig(kube, name, tmp_path))}
     viewer, editor = users.values()
-    seen = rollout("status", CHAT, env=viewer)
-    assert ROLLED_OUT in seen.out
-    assert "may not list rayclusters" in seen.err
+    assert ROLLED_OUT in rollout("status", CHAT, env=viewer).out
     assert "may not get rayservices" in rollout("status", "rayservice/other", env=viewer, code=1).err
 
     # This head is never scheduled, so the release stays under way.

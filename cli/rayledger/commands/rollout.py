@@ -95,11 +95,6 @@ def status(
             if isinstance(reading, Unavailable):
                 printer.trouble(reading.problem)
                 continue
-            if not reading.sees_draining:
-                refusal = sources.live.forbidden("list", "RayCluster")
-                if drained:
-                    raise refusal
-                printer.note_once(f"Draining is not shown: {refusal.problem}.")
             if reading.history:
                 for text in lasting_warnings(reading.history.reliability):
                     printer.note_once(text)

@@ -8,7 +8,7 @@ from datetime import timedelta
 
 from rayledger.rollout.progress import ClusterProgress, Progress
 from rayledger.terminal import Colour, note, say, say_for_now
-from rayledger_core.kube.text import duration, some
+from rayledger_core.kube.text import duration
 from rayledger_query.times import rfc3339
 from rayledger_runtime.clock import now
 
@@ -75,8 +75,8 @@ def describe(progress: Progress) -> str:
             parts.append(f"capacity: old {old.capacity_percent}%, new {new.capacity_percent}%")
     if (requests := progress.requests) and requests.total:
         parts.append(f"requests: {requests.failed:,} of {requests.total:,} failed")
-    if unmentioned := [name for name in progress.draining if name not in progress.message]:
-        parts.append(f"draining: {some(unmentioned)}")
+    if progress.draining:
+        parts.append(f"draining: {progress.draining}")
     return " | ".join(parts)
 
 

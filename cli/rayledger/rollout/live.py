@@ -49,12 +49,12 @@ class ServiceState:
     """A RayService at one moment."""
 
     service: RayService
-    clusters: tuple[RayCluster, ...] | None = None
-    """Only their metadata is known. None if they could not be listed."""
+    clusters: tuple[RayCluster, ...] = ()
+    """Their metadata, which is read only if an edit has dropped the service's own record of revisions."""
 
     @cached_property
     def revisions(self) -> Revisions:
-        return Revisions.among(self.service.uid, [self.service, *(self.clusters or ())])
+        return Revisions.among(self.service.uid, [self.service, *self.clusters])
 
     @property
     def observed(self) -> bool:
@@ -99,7 +99,6 @@ class LiveService:
         self.namespace, self.name = namespace, name
         self._runner, self._kube = runner, kube
         self._path = path_of("RayService", namespace, name)
-        self._may_list_clusters = True
 
     def __str__(self) -> str:
         return f"rayservice/{self.name}"
@@ -107,22 +106,17 @@ class LiveService:
     def read(self, timeout: float = REQUEST_SECONDS) -> ServiceState:
         if (body := self._request("GET", "get", "RayService", self._path, timeout=timeout)) is None:
             raise self._not_found()
-        return ServiceState(service := as_service(body), self._clusters(service, timeout))
+        state = ServiceState(as_service(body))
+        if state.managed and state.revisions.latest is None:
+            with suppress(Forbidden):
+                return ServiceState(state.service, self._clusters(timeout))
+        return state
 
-    def _clusters(self, service: RayService, timeout: float) -> tuple[RayCluster, ...] | None:
-        if not self._may_list_clusters:
-            return None
+    def _clusters(self, timeout: float) -> tuple[RayCluster, ...]:
         path = path_of("RayCluster", self.namespace)
-        own = {"labelSelector": f"{labels.ORIGIN_KIND}=RayService,{labels.ORIGIN_NAME}={self.name[:63].rstrip('.-')}"}
-        try:
-            found = self._request(
-                "GET", "list", "RayCluster", path, params=own, headers=_ONLY_METADATA, timeout=timeout
-            )
-        except Forbidden:
-            self._may_list_clusters = False
-            return None
-        items = (each for each in nested.sequence(found, "items") if _is_owned(each, service))
-        return tuple(RayCluster(_observation("RayCluster", each), _NOWHERE) for each in items)
+        params = {"labelSelector": f"{labels.ORIGIN_KIND}=RayService"}
+        found = self._request("GET", "list", "RayCluster", path, params=params, headers=_ONLY_METADATA, timeout=timeout)
+        return tuple(RayCluster(_observation("RayCluster", each), _NOWHERE) for each in nested.sequence(found, "items"))
 
     def stored_spec(self, service: RayService, revision: Revision) -> Json | None:
         """None if its Secret is gone, or holds something else."""
@@ -148,10 +142,6 @@ class LiveService:
                 return f"{program}/{user}".encode()[:LONGEST_MANAGER].decode(errors="ignore")
         return program
 
-    def forbidden(self, verb: str, kind: str) -> Forbidden:
-        problem = f"you may not {verb} {KINDS[kind].resource} in namespace {self.namespace}"
-        return Forbidden(problem, "ask for that right", exit_code=1)
-
     def _not_found(self) -> NotFound:
         return NotFound(f"there is no {self} in namespace {self.namespace}", "check -n and --context", exit_code=1)
 
@@ -173,13 +163,9 @@ class LiveService:
             return Conflict(f"{self} has changed meanwhile", "look at it, and try again", exit_code=1)
         # An admission policy answers 403 too.
         if error.status == 403 and f"cannot {verb} resource" in str(error):
-            return self.forbidden(verb, kind)
+            problem = f"you may not {verb} {KINDS[kind].resource} in namespace {self.namespace}"
+            return Forbidden(problem, "ask for that right", exit_code=1)
         return UserError(f"the API server refused to {verb} {KINDS[kind].resource}: {scrub(str(error))}", exit_code=1)
-
-
-def _is_owned(cluster: Json, service: RayService) -> bool:
-    owners = nested.sequence(cluster, "metadata", "ownerReferences")
-    return not owners or any(nested.string(each, "uid") == service.uid for each in owners)
 
 
 @contextmanager

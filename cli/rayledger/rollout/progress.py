@@ -18,7 +18,7 @@ ROLLBACK_FAILED = "RollbackFailed"
 @dataclass(frozen=True)
 class ClusterProgress:
     name: str
-    role: Literal["active", "pending", "draining"]
+    role: Literal["active", "pending"]
     traffic_percent: int | None = None
     capacity_percent: int | None = None
 
@@ -35,11 +35,9 @@ class Progress:
     """Ray's own words."""
     requests: RequestCounts | None = None
     clusters: tuple[ClusterProgress, ...] = ()
+    draining: str = ""
+    """What the old clusters are kept for. Empty if none is left."""
     may_fail_until: datetime | None = None
-
-    @property
-    def draining(self) -> list[str]:
-        return [each.name for each in self.clusters if each.role == "draining"]
 
 
 SUSPENDED = Progress("failed", "Suspended", "it is suspended")
@@ -56,7 +54,7 @@ def progress_of(state: ServiceState) -> Progress:
         found = failure_of(latest, service) or _of_revision(service, latest)
     else:
         found = _not_begun(service)
-    return replace(found, clusters=_clusters_of(state))
+    return replace(found, clusters=_clusters_of(service), draining=_message_of(service, "Draining"))
 
 
 def unobserved(service: RayService) -> Progress:
@@ -74,7 +72,7 @@ def _not_begun(service: RayService) -> Progress:
         return Progress("pending", "Paused", f"the edit waits while the service has the annotation {labels.PAUSED}")
     if is_paused(service):
         return Progress("pending", "Paused", "the edit waits for `rayledger rollout resume`")
-    return Progress("pending", "Pending", _waits_for(service) or "waiting for the release to begin")
+    return Progress("pending", "Pending", _message_of(service, "Reconciling") or "waiting for the release to begin")
 
 
 def failure_of(revision: Revision, service: RayService) -> Progress | None:
@@ -92,7 +90,7 @@ def failure_of(revision: Revision, service: RayService) -> Progress | None:
 
 
 def _of_revision(service: RayService, revision: Revision) -> Progress:
-    known = Progress("pending", revision.phase, _waits_for(service), revision.number, requests=revision.requests)
+    known = Progress("pending", revision.phase, _message_of(service, "Reconciling"), revision.number, requests=revision.requests)
     if stall := _stall(service):
         return replace(stall, revision=revision.number, requests=revision.requests)
     if revision.phase != "Complete":
@@ -113,8 +111,8 @@ def _stall(service: RayService) -> Progress | None:
     return Progress("failed", "Stalled", f"{stalled.reason}: {stalled.message}")
 
 
-def _waits_for(service: RayService) -> str:
-    return service.condition("Reconciling").message if service.holds("Reconciling") else ""
+def _message_of(service: RayService, condition: str) -> str:
+    return service.condition(condition).message if service.holds(condition) else ""
 
 
 def why_not_serving(service: RayService) -> str:
@@ -126,8 +124,8 @@ def why_not_serving(service: RayService) -> str:
     return f"{pending} does not have all the traffic yet" if pending else ""
 
 
-def _clusters_of(state: ServiceState) -> tuple[ClusterProgress, ...]:
-    active, pending = state.service.status.reported_active, state.service.status.reported_pending
+def _clusters_of(service: RayService) -> tuple[ClusterProgress, ...]:
+    active, pending = service.status.reported_active, service.status.reported_pending
     found = []
     if active.cluster_name:
         share = 100 if active.traffic_routed_percent is None else active.traffic_routed_percent
@@ -135,9 +133,4 @@ def _clusters_of(state: ServiceState) -> tuple[ClusterProgress, ...]:
     if pending.cluster_name:
         share = pending.traffic_routed_percent or 0
         found.append(ClusterProgress(pending.cluster_name, "pending", share, pending.target_capacity))
-    for cluster in state.clusters or ():
-        in_use = cluster.name in (active.cluster_name, pending.cluster_name)
-        has_served = labels.RETIRE_AT in cluster.annotations or labels.PROMOTED_AT in cluster.annotations
-        if has_served and not in_use and not cluster.deleted_at:
-            found.append(ClusterProgress(cluster.name, "draining"))
     return tuple(found)

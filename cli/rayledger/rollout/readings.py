@@ -14,7 +14,7 @@ from rayledger.rollout.progress import (
     why_not_serving,
 )
 from rayledger.rollout.sources import Sources
-from rayledger_core.kube.text import brief
+from rayledger_core.kube.text import brief, some
 from rayledger_core.reports.revisions import RevisionReport
 from rayledger_core.state import RayService
 from rayledger_core.state.release_failures import RequestCounts
@@ -37,7 +37,6 @@ class Reading:
     """The number of the last revision that has begun."""
     failures: Mapping[int, Progress] = field(default_factory=dict)
     """Of each revision that has failed, by its number."""
-    sees_draining: bool = True
     history: RevisionHistory | None = None
     """Set if the ledger was read."""
 
@@ -120,7 +119,7 @@ def reading_of(state: ServiceState) -> Reading:
     record = state.revisions
     failures = {each.number: found for each in record.items if (found := failure_of(each, state.service))}
     latest = record.latest.number if record.latest else 0
-    return Reading(progress_of(state), latest, failures, state.clusters is not None)
+    return Reading(progress_of(state), latest, failures)
 
 
 def _of_history(history: RevisionHistory) -> Progress:
@@ -129,8 +128,8 @@ def _of_history(history: RevisionHistory) -> Progress:
         return DELETED
     latest = history.revisions[-1] if history.revisions else None
     if latest and latest.recorded:
-        found = progress_of(ServiceState(service))
-    elif latest is None or rollout is None or not rollout.observed:
+        return progress_of(ServiceState(service))
+    if latest is None or rollout is None or not rollout.observed:
         found = unobserved(service)
     elif service.spec.suspend:
         found = SUSPENDED
@@ -138,13 +137,14 @@ def _of_history(history: RevisionHistory) -> Progress:
         found = _of_report(latest, rollout.waiting_for)
         if found.outcome == "succeeded" and (trouble := why_not_serving(service)):
             found = replace(found, outcome="pending", phase="Degraded", message=trouble)
-    clusters = (
-        ClusterProgress(each.name, "draining")
-        if each.role == "retiring"
-        else ClusterProgress(each.name, each.role, each.percent, each.target_capacity)
-        for each in (rollout.clusters if rollout else ())
-    )
-    return replace(found, clusters=tuple(clusters))
+    clusters = rollout.clusters if rollout else ()
+    in_use = [
+        ClusterProgress(each.name, each.role, each.percent, each.target_capacity)
+        for each in clusters
+        if each.role != "retiring"
+    ]
+    old = some(each.name for each in clusters if each.role == "retiring")
+    return replace(found, clusters=tuple(in_use), draining=old and f"the operator has yet to delete {old}")
 
 
 def _of_report(report: RevisionReport, waiting_for: str) -> Progress:

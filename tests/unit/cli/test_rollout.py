@@ -155,6 +155,12 @@ def test_the_timeout_holds_with_and_without_answers(last_of):
     assert last_of(UNDER_WAY, watch=False) == ("pending", "Progressing", 2, 0)
 
 
+def test_draining_is_waited_for_only_on_request(last_of):
+    draining = state(revision(2, **SERVED), conditions=[condition("Draining", "WaitingForRequests")])
+    assert last_of(draining, COMPLETE) == ("succeeded", "Complete", 2, 0)
+    assert last_of(draining, COMPLETE, drained=True) == ("succeeded", "Complete", 2, 1)
+
+
 def abort(seen):
     return controls.abort(seen, NOW)
 
