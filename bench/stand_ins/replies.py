@@ -22,6 +22,7 @@ def serve_details(address: str, config: Json) -> Json:
         "proxies": {ID: _actor(address, "SERVE_PROXY_ACTOR") | {"status": "HEALTHY"}},
         "applications": apps,
         "applied_config_id": config.get("config_id"),
+        "target_capacity": config.get("target_capacity"),
     }
 
 

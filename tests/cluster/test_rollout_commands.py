@@ -75,6 +75,8 @@ def chat(import_path="one:app", *, password=PASSWORD, **head):
     manifest = ray_service("chat", quick_probes=False)
     app = {"name": "chat", "import_path": import_path, "runtime_env": {"env_vars": {"DB": password}}}
     manifest["spec"] |= {"serveConfigV2": yaml.safe_dump({"applications": [app]}), "rayClusterDeletionDelaySeconds": 5}
+    # A stand-in has no metrics, so it is never seen to be drained.
+    manifest["metadata"]["annotations"] = {labels.DRAIN_DEADLINE: "1s"}
     cluster = manifest["spec"]["rayClusterConfig"]
     del cluster["workerGroupSpecs"]
     cluster["headGroupSpec"]["template"]["spec"] |= {"nodeName": NODE, **head}
@@ -142,7 +144,7 @@ def test_a_pipeline_learns_of_a_bad_release_and_a_person_takes_it_from_there(kub
 def test_an_undo_is_exact_and_the_next_apply_is_too(kube, rayledger, apply, rollout, flags):
     rayledger()
     first, second = chat(hostname="first"), chat("two:app", priorityClassName="system-node-critical")
-    second["metadata"]["annotations"] = {"argocd.argoproj.io/tracking-id": "chat:ray.io/RayService:ml/chat"}
+    second["metadata"]["annotations"] |= {"argocd.argoproj.io/tracking-id": "chat:ray.io/RayService:ml/chat"}
     apply(first, *flags)
     rollout("status", CHAT)
     original = kube.get("rayservice", "chat")["spec"]

@@ -100,7 +100,7 @@ def _of_revision(service: RayService, revision: Revision) -> Progress:
         return replace(known, phase="Degraded", message=known.message or trouble)
     can_fail = revision.serving_at and revision.may_fail(revision.serving_at)
     until = revision.serving_at + ROLLBACK_WINDOW if revision.serving_at and can_fail else None
-    return replace(known, outcome="succeeded", may_fail_until=until)
+    return replace(known, outcome="succeeded", message="", may_fail_until=until)
 
 
 def _stall(service: RayService) -> Progress | None:
