@@ -90,7 +90,9 @@ def failure_of(revision: Revision, service: RayService) -> Progress | None:
 
 
 def _of_revision(service: RayService, revision: Revision) -> Progress:
-    known = Progress("pending", revision.phase, _message_of(service, "Reconciling"), revision.number, requests=revision.requests)
+    known = Progress(
+        "pending", revision.phase, _message_of(service, "Reconciling"), revision.number, requests=revision.requests
+    )
     if stall := _stall(service):
         return replace(stall, revision=revision.number, requests=revision.requests)
     if revision.phase != "Complete":

@@ -45,7 +45,9 @@ def body(app, **metadata):
 def revision(number, app=None, **fields):
     service = as_service(body(app or f"v{number}"))
     facts = {"cluster": BuiltFrom.of(service), "config_id": service.serve.config_id, "apps": service.serve.apps}
-    return Revision(number=number, generation=number, slot=number, started_at=LONG_AGO, **facts, **{"stored": 1} | fields)
+    return Revision(
+        number=number, generation=number, slot=number, started_at=LONG_AGO, **facts, **{"stored": 1} | fields
+    )
 
 
 def condition(type, reason, status="True", message=""):

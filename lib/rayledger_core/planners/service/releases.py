@@ -120,7 +120,7 @@ class Release:
             plan.stalls.append(Reason("ReleaseFailing", message))
             plan.record_event("ReleaseFailing", message, key=revision.number)
         else:
-            plan.wait("ReleaseAnalyzing", f"revision {revision.number} serves, but {found.waiting}")
+            plan.wait("ReleaseAnalyzing", f"revision {revision.number} serves, but {found.waiting}{found.so_far}")
 
     def _fail(self, revision: Revision, failure: Failure) -> None:
         assert self._revisions

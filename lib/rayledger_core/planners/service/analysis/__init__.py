@@ -8,7 +8,7 @@ from rayledger_core.planners.service.analysis import apps, passing, pods, reques
 from rayledger_core.planners.service.analysis.baselines import baseline
 from rayledger_core.planners.service.analysis.candidate import Candidate
 from rayledger_core.planners.service.analysis.counts import all_requests
-from rayledger_core.ray.requests import EXPORT_LAG
+from rayledger_core.ray.requests import EXPORT_LAG, failed_of
 from rayledger_core.state import RayCluster, RayService
 from rayledger_core.state.release_failures import Failure, RequestCounts
 from rayledger_core.state.revisions import Revision
@@ -25,6 +25,12 @@ class Analysis:
     requests: RequestCounts | None = None
     waiting: str = ""
     """Why it has neither passed nor failed, as a clause that does not change with time."""
+
+    @property
+    def so_far(self) -> str:
+        """To end the message of a wait with, which is where `rollout status` gets a release's figures from."""
+        counts = self.requests
+        return f" (so far, {failed_of(counts.failed, counts.total)})" if counts and counts.total else ""
 
 
 def analyze(
