@@ -75,6 +75,9 @@ def rollout_without_edit(owner: OwnerContext) -> Findings:
     if not owner.rolling_out:
         return
     old, new = (cluster.obj for cluster in owner.clusters)
+    # Our incremental upgrades also make a cluster for a new Serve config, and for taking one back.
+    if labels.CAPACITY in new.annotations or labels.TRAFFIC in new.annotations:
+        return
     edit = owner.last_edit("base", "group")
     if _spec_hashes(old) != _spec_hashes(new) or not _spec_hashes(old) or (edit and edit.at > old.created):
         return

@@ -121,12 +121,14 @@ def _reason_to_send(head: ServeHead, config: ConfigRef) -> SendReason | None:
         return _reason_to_resize(head.sizing, last)
     if head.record.intent:
         return SendReason("unconfirmed", "the last submission was not confirmed", pause)
-    if last.echoed and head.serve.config_id != config.config_id:
+    other_capacity = last.target_capacity not in (None, head.serve.target_capacity)
+    if other_capacity or (last.echoed and head.serve.config_id != config.config_id):
         return SendReason("other-config", "Ray runs another config", pause)
-    if last.target_capacity not in (None, head.serve.target_capacity):
-        return SendReason("other-config", "Ray runs at another capacity", pause)
+    return _reason_to_retry(head, config, 0 if restarted else last.retries)
+
+
+def _reason_to_retry(head: ServeHead, config: ConfigRef, retries: int) -> SendReason | None:
     failed = [name for name in config.apps if head.serve.apps[name].status == "DEPLOY_FAILED"]
-    retries = 0 if restarted else last.retries
     if failed and retries < RETRIES:
         because = f"retry {retries + 1} of {RETRIES} for the failed apps: {', '.join(failed)}"
         return SendReason("apps-failed", because, backoff(retries + 1, 20, 600))

@@ -196,9 +196,9 @@ def _cluster_status(plan: PlanBuilder[RayService], rollout: Rollout, cluster: Ra
         # Unknown is not absent, so the last known statuses stay; `AppsRunning` says that they are old.
         apps = plan.owner.status.report_on(cluster.name).apps
     status = {"rayClusterName": cluster.name, "rayClusterStatus": cluster.status, "applicationStatuses": apps or None}
-    return status | (
-        _share_status(plan.owner, rollout, cluster) if plan.owner.spec.incremental or rollout.route else {}
-    )
+    if plan.owner.spec.incremental or rollout.route:
+        return status | _share_status(plan.owner, rollout, cluster)
+    return status
 
 
 def _share_status(service: RayService, rollout: Rollout, cluster: RayCluster) -> Json:

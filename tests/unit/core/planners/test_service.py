@@ -50,7 +50,7 @@ def sent(changes=None, seconds_ago=HOUR, **fields):
 
 def cluster(name, changes=None, *, age=HOUR, annotations=None, **record):
     """One that the planner made for the service after these changes."""
-    (create,) = plan_row(Row("", [service(changes)], []))[0].actions
+    (create,) = (each for each in plan_row(Row("", [service(changes)], []))[0].actions if each.lane == "cluster")
     obj = built("service-cluster", service(changes), **create.recipe.params | {"name": name})
     obj["metadata"]["creationTimestamp"] = ago(age)
     obj["metadata"]["annotations"] |= (annotations or {}) | {"rayledger.io/serve": json.dumps(record)}

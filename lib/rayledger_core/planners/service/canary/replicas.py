@@ -46,15 +46,16 @@ def share_served(plan: PlanBuilder[RayService], cluster: RayCluster) -> int:
     return int(percent if part >= 0.5 and not growing else percent * part)
 
 
-def has_idle_workers(plan: PlanBuilder[RayService], cluster: RayCluster) -> bool:
-    """Whether the autoscaler has yet to remove workers after its capacity was lowered. Unknown counts as yes."""
+def is_still_shrinking(plan: PlanBuilder[RayService], cluster: RayCluster) -> bool:
+    """Whether Ray has yet to take a lowered capacity, or to remove the workers that it frees. Unknown counts as yes."""
     wanted, serve = capacity.of(plan.owner, cluster), _serve(plan.view, cluster)
     workers = [pod for pod in plan.objects.pods(cluster) if pod.is_worker and not pod.dead]
-    if wanted.lowered_at is None or len(workers) * 100 <= wanted.workers * wanted.percent:
+    can_shrink = ServeRecord.on(cluster).last_sent is not None and not is_down(plan.view, cluster)
+    if can_shrink and not (serve and capacity.is_applied(plan, cluster, serve)):
+        return True
+    if len(workers) * 100 <= wanted.workers * wanted.percent:
         return False
     if serve is None or not _has_new_targets(serve):
-        return True
-    if ServeRecord.on(cluster).last_sent and not capacity.is_applied(plan, cluster, serve):
         return True
     busy = {ip for app in serve.apps.values() for each in app.deployments.values() for ip in each.replica_ips}
     for group in cluster.spec.groups:

@@ -55,7 +55,8 @@ class Upgrade:
             self._record(Share(percent=self._rollout.share(pending)), "it is wanted again")
             return Progress(in_steps=True)
         failure = desired.revision.failure if desired else None
-        if desired and target is not active and (self.share.rollback or (failure and target is pending)):
+        taking_over = self.share.rollback and target is None and not replicas.is_down(plan.view, pending)
+        if desired and (taking_over or (target is pending and (failure or self.share.rollback))):
             return self._roll_back(active, pending, desired)
         if desired and target is not pending:
             return self._roll_back(pending, active, desired)
@@ -117,7 +118,7 @@ class Upgrade:
             return Reason("StepInterval", f"{step}, for at least {interval.total_seconds():.0f} s")
         if found.passed:
             return None
-        return Reason("StepAnalyzing", f"{step}, until the results of its requests are known")
+        return Reason("StepAnalyzing", f"{step}; {found.waiting}")
 
     def _roll_back(self, source: RayCluster, target: RayCluster, desired: Desired) -> Progress:
         """The target is the pending cluster if the release failed after it had taken all the traffic."""
@@ -135,7 +136,10 @@ class Upgrade:
         reachable = not forward or self._rollout.ready_endpoints_of(target) > 0
         served = replicas.share_served(plan, target) if reachable else 0
         seen = Seen(self.share.is_settled(plan, self._rollout), served, freed=not holders)
-        change = steps.roll_back(self._split if forward else self._split.reversed(), seen, surge=self._surge)
+        split = self._split if forward else self._split.reversed()
+        change = steps.roll_back(split, seen, surge=self._surge)
+        if served and split.traffic < 100 and replicas.is_down(plan.view, source):
+            change = replace(split, traffic=100)
         if isinstance(change, Split):
             self._change(change if forward else change.reversed(), "in a rollback", patient=not failing)
         elif ServeRecord.on(target).last_sent is None and not forward and self._capacity[target].raised_at:
@@ -154,7 +158,7 @@ class Upgrade:
         plan = self._plan
         patience = drain_deadline(plan.owner) + WORKERS_MARGIN
         holding = {}
-        if (lowered_at := self._capacity[source].lowered_at) and replicas.has_idle_workers(plan, source):
+        if (lowered_at := self._capacity[source].lowered_at) and replicas.is_still_shrinking(plan, source):
             holding[source.name] = lowered_at + patience + replicas.idle_timeout(source)
         delay = timedelta(seconds=plan.owner.spec.deletion_delay_seconds)
         for cluster in self._rollout.retiring:
