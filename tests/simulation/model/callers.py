@@ -25,7 +25,7 @@ class Callers:
         self.calls = []
         self.connection: Proxy | None = None
         """Where the busy kept-alive connection leads. A Service's selector does not move it."""
-        self._world, self._ticks = world, 0
+        self._world, self._ticks, self._connected_at = world, 0, 0
         world.loop.call_outside(0.1, self._tick)
 
     def stop(self):
@@ -47,8 +47,13 @@ class Callers:
             self._call(self._connect(), STREAM_SECONDS)
         if self.kept_alive:
             # A Gateway chooses for each request.
-            if world.gateway.backends or not (self.connection and self.connection.alive):
-                self.connection = self._connect()
+            proxy = self.connection
+            if (
+                world.gateway.backends
+                or not (proxy and proxy.alive)
+                or self._connected_at < proxy.ray.closed_connections_at
+            ):
+                self.connection, self._connected_at = self._connect(), world.loop.seconds
             self._call(self.connection, QUICK_SECONDS)
         for proxy in world.kubelet.proxies():
             proxy.step()

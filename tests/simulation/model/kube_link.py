@@ -9,7 +9,7 @@ import orjson
 
 from rayledger_core.ray.kinds import KINDS
 from rayledger_runtime.kube import ApiError, Kube, Reply, Unreachable
-from tests.simulation.model.api_server import holds, label, uid_of
+from tests.simulation.model.api_server import label, uid_of
 
 KIND_BY_PLURAL = {resource.plural: kind for kind, resource in KINDS.items()}
 PATH = re.compile(r".*?/v1/(?:namespaces/([^/]+)/)?([^/]+)/?([^/]*)")
@@ -149,8 +149,9 @@ class KubeLink(Kube):
 
         def serve():
             pod = self._api.get("Pod", name)
-            if route == "/metrics" and pod and label(pod, "node-type") == "worker" and holds(pod, "Ready"):
-                return Reply(200, b"")
+            if route == "/metrics" and pod and label(pod, "node-type") == "worker":
+                runs = uid_of(pod) in map(uid_of, world.kubelet.running())
+                return Reply(200, b"") if runs else refusal(503, "error trying to reach service: dial tcp: refused")
             if ray is None or ray is not world.kubelet.ray_in(pod):
                 return refusal(503, "error trying to reach service: " + ("EOF" if ray else "dial tcp: refused"))
             if route == "/metrics":

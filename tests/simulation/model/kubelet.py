@@ -33,6 +33,10 @@ class Sandbox:
         return self.containers[self.pod["spec"]["containers"][0]["name"]]
 
 
+def _ip_of(pod):
+    return f"198.51.100.{int(uid_of(pod)[1:]) % 250 + 1}"
+
+
 class Kubelet:
     def __init__(self, world):
         self._world, self._api, self._sandboxes, self._redis = world, world.api, {}, {}
@@ -135,7 +139,7 @@ class Kubelet:
         ray = Ray(self._world, f"session_{uid_of(pod)}_{restarts}", version, label(pod, "cluster"), fault)
         tolerant = "RAY_REDIS_ADDRESS" in nested.env(main)
         sandbox.ray = self._redis.setdefault(owner_of(pod), ray) if tolerant else ray
-        sandbox.proxy = Proxy(sandbox.ray)
+        sandbox.proxy, sandbox.ray.head_ip = Proxy(sandbox.ray), _ip_of(pod)
         for container in sandbox.containers.values():
             container["ready"] = "running" in container["state"]
         self._after(0, 1, self._report, sandbox)
@@ -169,7 +173,7 @@ class Kubelet:
         status = {
             "phase": sandbox.phase,
             "reason": sandbox.reason,
-            "podIP": f"198.51.100.{int(uid_of(sandbox.pod)[1:]) % 250 + 1}",
+            "podIP": _ip_of(sandbox.pod),
             "containerStatuses": statuses,
             "conditions": [{"type": "Ready", "status": ready, "lastTransitionTime": since}],
         }

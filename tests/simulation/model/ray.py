@@ -40,6 +40,8 @@ class Ray:
     cluster: str = ""
     fault: str | None = None
     """That of every app, as if it were in the image."""
+    head_ip: str = ""
+    closed_connections_at: float = -1
     config: dict = field(default_factory=dict)
     apps: dict = field(default_factory=dict)
     jobs: dict = field(default_factory=dict)
@@ -103,7 +105,8 @@ class Ray:
             case "GET", ["serve", "applications"]:
                 apps = {name: app.details() for name, app in self.apps.items()}
                 echo = self.config.get("config_id") if self.echoes else None
-                return 200, {"applications": apps, "applied_config_id": echo, "target_capacity": self.capacity}
+                details = {"applications": apps, "proxies": self._proxies(), "target_capacity": self.capacity}
+                return 200, details | {"applied_config_id": echo}
             case "PUT", ["serve", "applications"]:
                 return self.deploy(body)
             case "POST", ["jobs"]:
@@ -113,6 +116,11 @@ class Ray:
                     self.jobs[id].cut_short(self.now, "STOPPED")
                 return 200, self.jobs[id].details(self.now)
         return 404, "not found"
+
+    def _proxies(self):
+        workers = (each.worker for app in self.apps.values() for each in app.replicas if each.worker)
+        ips = (self.head_ip, *(pod["status"]["podIP"] for pod in workers)) if self.config else ()
+        return {ip: {"node_ip": ip, "status": "HEALTHY"} for ip in ips}
 
     def deploy(self, config):
         """Every build that is under way starts again. Apps that run, and have not changed, go on running."""
@@ -138,11 +146,18 @@ class Ray:
             return 500, f"ValueError: Job with submission_id {id} already exists."
         if id.startswith("rayledger-close-connections-"):
             self.jobs[id] = Job(entrypoint, self.now, self.now + 7, "SUCCEEDED")
+            self.world.loop.call_outside(7, self._close_connections, self.jobs[id])
             return 200, {"submission_id": id}
         seconds, code = re.fullmatch(r"sleep (\d+); exit (\d+)", entrypoint).groups()
         self.jobs[id] = Job(entrypoint, self.now, self.now + int(seconds), "FAILED" if int(code) else "SUCCEEDED")
         self.world.invariants.job_starts(id, self.jobs[id])
         return 200, {"submission_id": id}
+
+    def _close_connections(self, job):
+        """The job names the pods whose connections it closes, unless it is all of them."""
+        named = re.findall(r"198\.51\.100\.\d+", job.entrypoint)
+        if job.result == "SUCCEEDED" and (not named or self.head_ip in named):
+            self.closed_connections_at = self.now
 
     def lose_head(self):
         for job in self.jobs.values():

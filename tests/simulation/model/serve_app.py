@@ -35,8 +35,8 @@ class Replica:
     killed_at: float = math.inf
     """Whatever it is still answering then is cut."""
 
-    def details(self, state):
-        return {"state": state, "node_ip": nested.at(self.worker, "status", "podIP")}
+    def details(self, state, head_ip):
+        return {"state": state, "node_ip": self.worker["status"]["podIP"] if self.worker else head_ip}
 
 
 def at_capacity(replicas, capacity):
@@ -206,6 +206,7 @@ class App:
         }
 
     def _deployment(self, app_status):
+        head_ip = self._ray.head_ip
         failed = "UNHEALTHY" if self._ray.version == "2.9.3" else "DEPLOY_FAILED"
         status = {"RUNNING": "HEALTHY", "DEPLOYING": "UPDATING", "DEPLOY_FAILED": failed}.get(app_status, app_status)
         return {
@@ -217,8 +218,12 @@ class App:
                 "ray_actor_options": self._option("ray_actor_options", {}),
             },
             "replicas": [
-                *(each.details("RUNNING" if each.running else "STARTING") for each in self.replicas),
-                *(each.details("STOPPING") for each in self._ray.still_stopping if each.code[0] == self._code[0]),
+                *(each.details("RUNNING" if each.running else "STARTING", head_ip) for each in self.replicas),
+                *(
+                    each.details("STOPPING", head_ip)
+                    for each in self._ray.still_stopping
+                    if each.code[0] == self._code[0]
+                ),
             ],
         }
 

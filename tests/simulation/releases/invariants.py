@@ -54,6 +54,12 @@ class ReleaseInvariants:
             if failure and "failure" not in before:
                 self.failures[number] += 1
                 is_bad = number in self.aborted or "BROKEN" in str(self.specs[revision["generation"]])
+                allowed = self._scenario.rollbacks
+                self._require(
+                    not is_bad or self.failures.total() <= allowed,
+                    "one rollback for each release",
+                    f"{number} fails too",
+                )
                 self._require(is_bad, "no good release is rolled back", f"revision {number}: {failure}")
 
     def _cluster_deleted(self, name):
@@ -62,6 +68,9 @@ class ReleaseInvariants:
         answering = sum(request.is_answering for proxy in proxies for request in proxy.open)
         is_due = self._world.loop.seconds >= self._had_traffic_at.get(name, 0) + self.drain_deadline
         self._require(is_due or not answering, "old clusters are drained", f"{name} has {answering} requests open")
+        callers = self._scenario.callers
+        is_busy = callers.kept_alive and callers.connection in proxies
+        self._require(not is_busy, "old clusters are drained", f"a kept-alive client is still on {name}")
 
     def _config_arrives(self, ray, config):
         scenario, is_bad = self._scenario, "BROKEN" in str(config)

@@ -28,6 +28,11 @@ def _nats_and_its_data(scenario):
     return True
 
 
+def _at_a_write(scenario):
+    scenario.world.crash_at.add(scenario.world.crash_points + scenario.random.randint(1, 6))
+    return True
+
+
 def _masking_key(scenario):
     scenario.world.note("a new masking key")
     scenario.world.masking_key += "+"
@@ -50,6 +55,7 @@ def _head(side):
 
 OF_RAYLEDGER = {
     **{name: _crash(name) for name in NAMES},
+    "a writer": _at_a_write,
     "NATS": _nats,
     "NATS and its data": _nats_and_its_data,
     "masking key": _masking_key,

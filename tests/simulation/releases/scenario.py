@@ -36,7 +36,8 @@ class ReleaseScenario(Scenario):
         self.way, self.releases = way, 0
         super().__init__(world)
         self.must_serve = self.manifest["spec"]
-        self.faults = set()
+        self.may_lose_requests = way == IN_PLACE
+        """In place, Serve stops a replica before it starts the next."""
         self.rollbacks = 0
         """How many there must have been in the end."""
         self.callers = Callers(world)
@@ -72,9 +73,13 @@ class ReleaseScenario(Scenario):
         spec["serveConfigV2"] = json.dumps({"applications": [app]})
         return manifest
 
-    def serve(self, *, deletion_delay=3, rate=8, errors=0.0, streams=False, kept_alive=False):
+    def serve(self, *, step=25, deletion_delay=3, rate=8, errors=0.0, streams=False, kept_alive=False):
         """Creates the service, and lets its first revision serve for a while."""
         self.manifest["spec"]["rayClusterDeletionDelaySeconds"] = deletion_delay
+        if self.way == CANARY:
+            self.manifest["spec"]["upgradeStrategy"]["clusterUpgradeOptions"] = CANARY_OPTIONS | {
+                "stepSizePercent": step
+            }
         self.begin()
         self.until(lambda: not self.why_not_converged() and self.callers.can_connect)
         callers = self.callers
@@ -85,14 +90,13 @@ class ReleaseScenario(Scenario):
     def release(self, fault=None, *, in_image=False):
         """A bad one is expected to be taken back, and a good one to serve."""
         self.releases += 1
-        self.faults.add(fault)
+        self.may_lose_requests |= fault not in (None, "start", "import")
         spec = self._manifest(fault, in_image=in_image)["spec"]
+        self.rollbacks += bool(fault)
         self.apply(
             {key: spec[key] for key in ("serveConfigV2", "rayClusterConfig")}, f"release {self.releases}, {fault}"
         )
-        if fault:
-            self.rollbacks += 1
-        else:
+        if not fault:
             self.must_serve = self.manifest["spec"]
 
     def apply(self, spec, text):

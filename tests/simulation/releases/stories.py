@@ -20,7 +20,7 @@ def story(*ways):
 
 @story(*EVERY_WAY)
 def good(service):
-    service.serve(errors=0.02, streams=service.way != IN_PLACE)
+    service.serve(step=50, errors=0.02, streams=service.way != IN_PLACE)
     service.release()
 
 
@@ -32,7 +32,16 @@ def idle(service):
 
 @story(NEW_CLUSTER, CANARY)
 def kept_alive(service):
-    service.serve(kept_alive=True)
+    service.serve(step=50, kept_alive=True)
+    service.release()
+
+
+@story(NEW_CLUSTER)
+def streams_outlast_the_deadline(service):
+    service.serve(streams=True)
+    service.annotate(labels.DRAIN_DEADLINE, "5s")
+    service.check.drain_deadline, service.may_lose_requests = 5, True
+    service.annotate(labels.AUTO_ROLLBACK, "false")
     service.release()
 
 
@@ -69,7 +78,7 @@ def loses_its_replicas(service):
 
 @story(NEW_CLUSTER, CANARY)
 def fails_once_the_old_cluster_is_gone(service):
-    service.serve()
+    service.serve(step=50)
     service.release("late")
     service.until(lambda: not service.api.get("RayCluster", service.old))
     service.world.inject("late faults", math.inf)
@@ -77,7 +86,7 @@ def fails_once_the_old_cluster_is_gone(service):
 
 @story(*EVERY_WAY)
 def paused(service):
-    service.serve()
+    service.serve(step=50)
     if service.way == CANARY:
         service.release()
         service.until("stepping")
@@ -119,7 +128,7 @@ def aborted(service):
 
 @story(*EVERY_WAY)
 def aborted_and_retried(service):
-    service.serve()
+    service.serve(step=50)
     _abort(service)
     service.until("rolled back")
     service.annotate(labels.RETRY, service.latest["number"])
@@ -158,7 +167,7 @@ def reverted_after_its_rollback(service):
 
 @story(*EVERY_WAY)
 def third_spec_midway(service):
-    service.serve()
+    service.serve(step=50)
     service.release()
     service.until("stepping" if service.way == CANARY else "deploying")
     service.release()
@@ -166,7 +175,7 @@ def third_spec_midway(service):
 
 @story(*EVERY_WAY)
 def fixed_during_its_rollback(service):
-    service.serve()
+    service.serve(step=50)
     service.release("error")
     service.until(lambda: "failure" in service.latest)
     service.release()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from rayledger_core.state.revisions import ROLLBACK_WINDOW
 from tests.simulation.gap_invariants import await_gaps_closed
 from tests.simulation.releases.kills import HEADS, Killer
-from tests.simulation.releases.scenario import IN_PLACE, ReleaseScenario
+from tests.simulation.releases.scenario import ReleaseScenario
 from tests.simulation.releases.stories import STORIES
 from tests.simulation.trial import audit, await_convergence, replay
 from tests.simulation.world import World
@@ -44,15 +44,14 @@ class Trial:
         # An incident ends only once requests have succeeded again.
         world.run(SETTLES_SECONDS)
         scenario.until(lambda: not (world.longest_remaining or scenario.why_not_converged()))
-        world.run(SETTLES_SECONDS if self.victim else ROLLBACK_WINDOW.total_seconds())
+        world.run(0 if self.victim else ROLLBACK_WINDOW.total_seconds())
+        world.crash_at.clear()
         self._require_no_loss(scenario)
         scenario.callers.stop()
         await_gaps_closed(world)
         await_convergence(scenario)
 
     def _require_no_loss(self, scenario):
-        """Serve itself stops a replica before it starts the next, and a dead head answers nothing."""
-        answered_badly = scenario.faults - {None, "start", "import"}
-        if scenario.way != IN_PLACE and self.victim not in HEADS and not answered_badly:
+        if not scenario.may_lose_requests and self.victim not in HEADS:
             failed = scenario.callers.failed()
             scenario.world.invariants.require(not failed, "no request is lost", f"{len(failed)}, first {failed[:1]}")
