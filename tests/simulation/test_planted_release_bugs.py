@@ -1,6 +1,5 @@
 """Each test plants a bug in the handling of releases, and shows that a story names it, and nothing else first."""
 
-import re
 from dataclasses import replace
 from datetime import timedelta
 
@@ -74,9 +73,7 @@ def ignoring_a_pause(plant):
 
 
 def publishing_the_records_plain_digests(plant):
-    patterns = keyed_digests._IN_ANNOTATION | {
-        labels.REVISIONS: re.compile(r'("soft":"|"base":"|"config_id":")([0-9a-f]{16})(?=")')
-    }
+    patterns = {name: each for name, each in keyed_digests._IN_ANNOTATION.items() if name != labels.REVISIONS}
     plant(keyed_digests, "_IN_ANNOTATION", patterns)
 
 

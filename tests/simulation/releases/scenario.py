@@ -65,7 +65,7 @@ class ReleaseScenario(Scenario):
         app = {"name": APP, "import_path": f"app_{APP}:app", "runtime_env": {"env_vars": variables}}
         if self.way == CANARY:
             app["deployments"] = [{"name": "reply", "num_replicas": 2, "ray_actor_options": {"num_gpus": 1}}]
-            workers = [group(replicas=2, version=self.version, minReplicas=2)]
+            workers = [group(replicas=2, version=self.version, minReplicas=2, rayStartParams={"num-gpus": "1"})]
             cluster |= {"enableInTreeAutoscaling": True, "workerGroupSpecs": workers}
             cluster["autoscalerOptions"] = {"idleTimeoutSeconds": 10}
             strategy = {"type": "NewClusterWithIncrementalUpgrade", "clusterUpgradeOptions": CANARY_OPTIONS}

@@ -200,8 +200,11 @@ class Comparison:
             return False
         if app.under_replicated_since or (app.replicated_at and since < app.replicated_at):
             return True
-        before = samples_of(self._without, self.endpoint)[-3:]
-        return answered > 1.2 * _rate(before) * max(_seconds([sample]), EXPORT_INTERVAL.total_seconds())
+        return answered > 1.2 * self._rate_before * max(_seconds([sample]), EXPORT_INTERVAL.total_seconds())
+
+    @cached_property
+    def _rate_before(self) -> float:
+        return _rate(samples_of(self._without, self.endpoint)[-3:])
 
     @cached_property
     def _was_quick(self) -> bool:
