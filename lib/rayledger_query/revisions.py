@@ -141,7 +141,7 @@ def caveats(head: LedgerHead, root: RecordedObject, reports: Sequence[RevisionRe
     if (whole := head.whole_since) and root.first_seen < whole:
         kept = f"Of the time before {readable(whole)}, only incidents' evidence is kept"
         yield f"{kept}, so revisions and requests may be missing."
-    if reports and reports[0].found:
+    if reports and reports[0].found and reports[0].generation > 1:
         yield f"The ledger first saw it at {readable(reports[0].started_at)}, and has nothing of earlier revisions."
     numbers = {each.number for each in reports if each.number and each.recorded}
     if lost := max(numbers, default=0) - len(numbers):

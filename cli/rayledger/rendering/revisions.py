@@ -1,18 +1,13 @@
 """A RayService's revisions, as a table, one in full, or JSON."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
-
-import orjson
 
 from rayledger.rendering.reliability import reliability_json, say_warnings
 from rayledger.rollout.history import History
 from rayledger.terminal import Colour, say
 from rayledger_core.kube.diffs import Change, as_yaml
 from rayledger_core.kube.text import brief, sentence
-from rayledger_core.masking.names import PLACEHOLDER
-from rayledger_core.masking.text import SCRUBBED
-from rayledger_core.ray.spec_changes import describe_change
+from rayledger_core.ray.spec_changes import summarize_change, without_digests
 from rayledger_core.reports.revisions import RevisionReport
 from rayledger_proto.base import Json
 from rayledger_query.times import readable
@@ -81,19 +76,7 @@ def _causes(report: RevisionReport) -> Iterator[str]:
 def _changes(report: RevisionReport) -> list[str]:
     if report.changes is None:
         return [f"{path} changed" for path in report.changed]
-    return [_described(each) for each in report.changes]
-
-
-def _described(change: Change) -> str:
-    """Two digests say no more than that the value differs."""
-    hidden = Change(change.path, *_without_digests([change.old, change.new]))
-    if hidden != change and hidden.old == hidden.new:
-        return f"{change.path} changed (masked)"
-    return describe_change(hidden)
-
-
-def _without_digests(value: Any) -> Any:
-    return orjson.loads(PLACEHOLDER.sub(SCRUBBED, orjson.dumps(value).decode()))
+    return [summarize_change(each) for each in report.changes]
 
 
 def _failure(report: RevisionReport) -> Iterator[str]:
@@ -105,7 +88,7 @@ def _failure(report: RevisionReport) -> Iterator[str]:
 
 def print_changes(changes: Sequence[Change]) -> None:
     for change in changes:
-        say(f"  {_described(change)}")
+        say(f"  {summarize_change(change)}")
 
 
 def print_revision(history: History, report: RevisionReport) -> None:
@@ -132,12 +115,12 @@ def print_revision(history: History, report: RevisionReport) -> None:
             say(f"{'' if index else label:<{LABEL_WIDTH}} {text}")
     if spec := history.specs.get(report.number or 0):
         say("Spec, with secrets masked")
-        for text in as_yaml(_without_digests(spec)).splitlines():
+        for text in as_yaml(without_digests(spec)).splitlines():
             say(f"  {text}")
 
 
 def change_json(change: Change) -> Json:
-    return dict(_without_digests(change._asdict()))
+    return dict(without_digests(change._asdict()))
 
 
 def history_json(history: History, chosen: RevisionReport | None) -> Json | list[Json]:
@@ -155,5 +138,5 @@ def history_json(history: History, chosen: RevisionReport | None) -> Json | list
         }
 
     if chosen:
-        return as_json(chosen) | {"spec": _without_digests(history.specs.get(chosen.number or 0))}
+        return as_json(chosen) | {"spec": without_digests(history.specs.get(chosen.number or 0))}
     return [as_json(each) for each in history.revisions]

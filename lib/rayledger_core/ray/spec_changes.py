@@ -8,6 +8,8 @@ from typing import Any
 from rayledger_core.kube import quantities, yamltext
 from rayledger_core.kube.diffs import Change, changes, same
 from rayledger_core.kube.text import value
+from rayledger_core.masking.names import PLACEHOLDER
+from rayledger_core.masking.text import SCRUBBED
 from rayledger_proto.base import Json
 
 YAML_FIELDS = ("serveConfigV2", "runtimeEnvYAML")
@@ -57,6 +59,22 @@ def describe_change(change: Change) -> str:
         # Only the type differs, which matters in a Serve config.
         old, new = (json.dumps(each, default=str) for each in (change.old, change.new))
     return f"{change.path} {old} -> {new}"
+
+
+def summarize_change(change: Change) -> str:
+    """For a list of changes. Two digests say no more than that a masked value differs, so they are left out."""
+    hidden = Change(change.path, without_digests(change.old), without_digests(change.new))
+    if hidden != change and hidden.old == hidden.new:
+        return f"{change.path} changed (masked)"
+    return describe_change(hidden)
+
+
+def without_digests(item: Any) -> Any:
+    if isinstance(item, list):
+        return [without_digests(each) for each in item]
+    if isinstance(item, dict):
+        return {key: without_digests(each) for key, each in item.items()}
+    return PLACEHOLDER.sub(SCRUBBED, item) if isinstance(item, str) else item
 
 
 def _is_short(item: Any) -> bool:

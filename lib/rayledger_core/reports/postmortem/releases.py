@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from rayledger_core.kube.text import brief, sentence, some, utc
-from rayledger_core.ray.spec_changes import describe_change
+from rayledger_core.ray.spec_changes import summarize_change
 from rayledger_core.reports.postmortem.data import PostmortemData
 from rayledger_core.reports.postmortem.markdown import code, table, text
 from rayledger_core.reports.postmortem.record import between
 from rayledger_core.reports.revisions import RevisionReport
 
 MOST_ROWS = 10
+BEFORE_SHOWN = 2
 CHANGES_SHOWN = 4
 
 
@@ -20,11 +21,11 @@ def releases(data: PostmortemData) -> Iterator[str]:
     indexes = [index for index, each in enumerate(revisions) if _is_release(index, each) and _concerns(each, data)]
     if not indexes:
         return
-    # The one that it replaced, for comparison.
-    first = max(0, indexes[0] - 1)
-    shown = revisions[first : indexes[-1] + 1]
-    if begun := [revisions[index] for index in indexes if revisions[index].started_at <= detected]:
-        yield from _story(begun[-1], data.episode.started)
+    begun = [index for index in indexes if revisions[index].started_at <= detected]
+    if begun:
+        yield from _story(revisions[begun[-1]], data.episode.started)
+    # With the one before, for comparison.
+    shown = revisions[max(0, (begun[-BEFORE_SHOWN:] or indexes)[0] - 1) : indexes[-1] + 1]
     yield table(("Revision", "Began", "By", "Changed", "Outcome", "Requests"), map(_row, shown[:MOST_ROWS]))
     if shown[MOST_ROWS:]:
         yield f"{len(shown) - MOST_ROWS} more followed; `rayledger rollout history` lists them."
@@ -56,7 +57,7 @@ def _story(revision: RevisionReport, started: datetime) -> Iterator[str]:
 
 
 def _row(revision: RevisionReport) -> Sequence[str]:
-    changed = [describe_change(each) for each in revision.changes] if revision.changes else revision.changed
+    changed = [summarize_change(each) for each in revision.changes] if revision.changes else revision.changed
     what = f"retry of {revision.retry_of}" if revision.retry_of else some(map(code, changed), CHANGES_SHOWN)
     return [
         str(revision.number or ""),

@@ -1,5 +1,6 @@
 """Divides each cluster's requests among the revisions that it ran."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -78,7 +79,8 @@ def served_by(periods: Iterable[Period], runs: Mapping[str, Sequence[Run]]) -> d
 def _parts(period: Period, runs: Sequence[Run]) -> dict[Known, float]:
     """Each revision's part of the time. The last figures of a cluster can come after its deletion."""
     since, seconds = period.since - EXPORT_LAG, defaultdict[Known, float](float)
-    runs = [run for run in runs if run.revision]
+    first = max(0, bisect_right(runs, since, key=lambda run: run.since) - 2)
+    runs = [run for run in runs[first : bisect_right(runs, period.until, key=lambda run: run.since)] if run.revision]
     for run, until in zip(runs, [*(each.since for each in runs[1:]), period.until], strict=False):
         if run.revision and (overlap := min(until, period.until) - max(run.since, since)) > timedelta(0):
             seconds[run.revision] += overlap.total_seconds()

@@ -45,11 +45,12 @@ class RevisionTracker:
         """The latest version that has its spec."""
         self._periods: list[Period] = []
 
-    def apply(self, stored: Stored) -> None:
+    def apply(self, stored: Stored) -> bool:
+        """Returns whether the event may have changed a revision or the shares. Most are about pods."""
         time = stored.event.time
         with suppress(*UNREADABLE):
             match data := stored.event.data:
-                case ObjectObserved(change="deleted"):
+                case ObjectObserved(change="deleted") if data.ref.kind in KINDS:
                     self.remove(data.ref, time, stored.position)
                 case ObjectObserved() if data.ref.kind in KINDS:
                     self._objects.put(obj := read(data, stored.position))
@@ -61,6 +62,9 @@ class RevisionTracker:
                     self._follow(time, stored.position)
                 case RequestsProbed() if (period := Period.of(data)).total:
                     self._periods.append(period)
+                case _:
+                    return False
+        return True
 
     def remove(self, ref: Ref, time: datetime, position: Position) -> None:
         if self._objects.get(ref.uid) is None:

@@ -55,7 +55,7 @@ def _literally(condition: StatusCondition, flipped: bool) -> Line:
     name, status, reason = condition.type, condition.status, condition.reason
     text = f"{name} is {status}{f' ({reason})' if reason else ''}{detail(condition.message)}"
     # The revision's failure has an entry of its own.
-    if reason == ROLLED_BACK:
+    if reason == ROLLED_BACK or (name, reason) == ("RollbackInProgress", "ReleaseFailed"):
         return Line("condition-changed", text, "routine")
     bad = any(word in reason for word in FAILURE_WORDS) and name not in REDUNDANT
     if bad or (name in FAILURE_CONDITIONS and status == "True"):

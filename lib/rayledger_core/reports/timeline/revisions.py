@@ -30,7 +30,8 @@ class RevisionTimeline:
 
     def describe(self, stored: Stored) -> list[Line]:
         tracker, told, before = self._tracker, self._told, self._split
-        tracker.apply(stored)
+        if not tracker.apply(stored):
+            return []
         self._told = [each.report for each in tracker.known.items]
         self._split = tracker.splits[-1] if tracker.splits else None
         # What the first version of a RayService says had happened already.
@@ -71,8 +72,8 @@ def _turns(old: RevisionReport | None, known: Known, time: datetime, *, whole: b
     elif new.recorded and old.number != new.number:
         yield Line("revision-numbered", f"rayledger numbers the revisions from here on, and this is {new.name}")
     if new.serving_at and not (old and old.serving_at):
-        text = f"{name} has all the traffic, {duration(new.serving_at - new.started_at)} after it began"
-        text = f"{name} has all the traffic" if new.found else text + earlier(new.serving_at, time)
+        text = f"{name} is rolled out, {duration(new.serving_at - new.started_at)} after it began"
+        text = f"{name} is rolled out" if new.found else text + earlier(new.serving_at, time)
         yield Line("revision-serving", text, tone("recovery"))
     if new.passed_at and not (old and old.passed_at):
         counts = detail(failed_of(new.requests.failed, new.requests.total)) if new.requests else ""

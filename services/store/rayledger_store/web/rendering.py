@@ -12,7 +12,7 @@ from rayledger_core.diagnosis.health import app_health
 from rayledger_core.kube.diffs import as_yaml
 from rayledger_core.kube.text import COLOUR, brief, counted, duration, sentence, value
 from rayledger_core.ray.kinds import RAY_KINDS
-from rayledger_core.ray.spec_changes import describe_change
+from rayledger_core.ray.spec_changes import summarize_change
 from rayledger_core.reports.timeline.decisions import describe_action, is_bookkeeping
 from rayledger_proto.decisions import Decided
 from rayledger_proto.gaps import Gap
@@ -74,7 +74,7 @@ ENVIRONMENT.filters |= {
     "brief": brief,
     "sentence": sentence,
     "value": value,
-    "describe_change": describe_change,
+    "summarize_change": summarize_change,
     "yaml": as_yaml,
     "around": Window.around,
     "began": began,

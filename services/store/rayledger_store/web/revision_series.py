@@ -63,14 +63,15 @@ def traffic_bands(
     """The newer revision is at the bottom, so that a canary grows upwards."""
     bands: list[Band] = []
     edge = -1.0
+    served = (index for index, each in enumerate(revisions) if each.shares and not each.failed_at)
+    tints: dict[int | None, str] = {index: f"tint-{rank % TINTS}" for rank, index in enumerate(served)}
     for split, end in zip(splits, [*(each.time for each in splits[1:]), None], strict=False):
         if not window.overlaps(split.time, end or now) or (end and window.x(end) < edge):
             continue
         y, total = 0.0, sum(part.percent for part in split.parts)
         for part in split.parts:
             revision = None if part.revision is None else revisions[part.revision]
-            tint = "unknown" if part.revision is None else f"tint-{part.revision % TINTS}"
-            level = "bad" if revision and revision.failed_at else tint
+            level = "bad" if revision and revision.failed_at else tints.get(part.revision, "unknown")
             where = f"{revision.name} on {part.cluster}" if revision else f"cluster {part.cluster}"
             bar = shapes.bar(window, now, level, f"{part.percent}% to {where}", split.time, end, split.position)
             height = round(HEIGHT * part.percent / total, 1)

@@ -104,7 +104,7 @@ def test_kuberays_incremental_upgrade_has_its_shares_and_requests():
         "Revision 2 began",
         "Traffic is split: 75% to revision 1 (chat-a), 25% to revision 2 (chat-b)",
         "All traffic goes to revision 2 (chat-b)",
-        "Revision 2 has all the traffic, 1m38s after it began",
+        "Revision 2 is rolled out, 1m38s after it began",
     ]
     assert len(told(story, "spec-changed")) == 1
     by_hand = story.route({"chat-a": 5, "chat-b": 100}, manager="kubectl-edit")
