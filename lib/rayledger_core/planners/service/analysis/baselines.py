@@ -10,6 +10,7 @@ from rayledger_core.planners.service.analysis.counts import (
     Endpoint,
     Sample,
     endpoints_in,
+    is_higher,
     is_worse,
     samples_of,
     total,
@@ -78,7 +79,7 @@ def usual_of(samples: Sequence[Sample], past: Past) -> RequestCounts:
     usual, end = own if own.total >= ENOUGH else total(steady), samples[-1].record.period.until
     spans = (RECENT, LATEST, LATEST / 2)
     lately = (total(each for each in samples if end - each.record.period.until < span) for span in spans)
-    return max([usual, *(each for each in lately if is_worse(each, usual, LIKELY))], key=lambda each: each.share)
+    return max([usual, *(each for each in lately if is_higher(each, usual, LIKELY))], key=lambda each: each.share)
 
 
 def was_failing(records: Sequence[RequestRecord], endpoint: Endpoint, samples: Sequence[Sample]) -> bool:

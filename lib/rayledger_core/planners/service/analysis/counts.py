@@ -85,6 +85,9 @@ def too_many(usual: RequestCounts) -> float:
 
 def is_worse(counts: RequestCounts, usual: RequestCounts, surprise: float) -> bool:
     """By enough to matter, and by more than chance explains."""
-    if counts.share < too_many(usual):
-        return False
-    return log_likelihood_ratio(counts.failed, counts.total, usual.failed, usual.total) >= surprise
+    return counts.share >= too_many(usual) and is_higher(counts, usual, surprise)
+
+
+def is_higher(counts: RequestCounts, usual: RequestCounts, surprise: float) -> bool:
+    ratio = log_likelihood_ratio(counts.failed, counts.total, usual.failed, usual.total)
+    return counts.share > usual.share and ratio >= surprise
