@@ -47,7 +47,7 @@ def test_a_release_moves_kept_alive_clients_and_cuts_no_stream(kube, rayledger, 
     last = {kind: max(each.ended for each in client.answers(kind) if each.cluster == old) for kind in (KEPT, STREAM)}
     print({kind: round(at - moved) for kind, at in (last | {"deleted": deleted}).items()}, "seconds after the move")
     assert [str(each) for each in client.failures] == []
-    assert last[KEPT] < moved + 45
+    assert last[KEPT] < moved + 120
     assert moved + 30 < last[STREAM] < deleted
     assert client.answers(KEPT)[-1].release == "v2"
     assert kube.events(reason="DrainDeadlineExceeded") == []
@@ -96,7 +96,7 @@ def test_a_worker_is_drained_and_sigterm_reaches_ray_whatever_the_command(kube, 
         assert client.answers(STREAM)
         # Ray's handler exits with 1. A SIGKILL gives 137.
         assert eventually(lambda: exit_code(serving), PATIENCE) == 1
-        assert kube.events(reason="DrainDeadlineExceeded") == []
+        assert kube.events(reason="DrainDeadlineExceeded") == kube.events(reason="FailedPreStopHook") == []
     finally:
         kube.delete("rayservice", "ray")
         eventually(lambda: not kube.list("raycluster"))

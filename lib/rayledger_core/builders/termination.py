@@ -14,15 +14,18 @@ STOPPING_SECONDS = 5
 """What Ray needs after its drain, to stop its processes."""
 
 # Bash builtins only. It looks at this container's processes alone, even if the pod shares the node's.
+# It waits only if the main process catches SIGTERM: a hook that ends with its container is reported as failed.
 _SIGNAL_RAY = (
+    "while read -r k v; do [[ $k == SigCgt: ]] && caught=${v: -4}; done </proc/1/status; "
     "for p in /proc/[0-9]*; do [[ $p != /proc/1 && $p/ns/mnt -ef /proc/self/ns/mnt ]] || continue; "
     "{ read -rd '' a; read -rd '' b; read -rd '' c; } <$p/cmdline && [[ ${b##*/} == ray && $c == start ]] && "
-    "kill -TERM ${p##*/} && while [[ -e $p/exe ]]; do sleep 0.2; done; done 2>/dev/null; exit 0"
+    "kill -TERM ${p##*/} && while (( 16#$caught & 16384 )) && [[ -e $p/exe ]]; do sleep 0.2; done; "
+    "done 2>/dev/null; exit 0"
 )
 
 
 def add_stop_hook(ray: Json) -> None:
-    """For a command that is the user's: a shell does not pass SIGTERM on, so the hook sends it and waits for Ray."""
+    """For a command that is the user's: a shell does not pass SIGTERM on, so the hook sends it to Ray."""
     if not nested.at(ray, "lifecycle", "preStop"):
         hook = {"exec": {"command": ["bash", "-c", _SIGNAL_RAY]}}
         ray["lifecycle"] = nested.mapping(ray, "lifecycle") | {"preStop": hook}

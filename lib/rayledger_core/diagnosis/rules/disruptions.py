@@ -95,6 +95,8 @@ def removed_while_busy(cluster: ClusterContext) -> Findings:
 
 
 def _left_a_shortfall(cluster: ClusterContext, end: TerminationRecord) -> bool:
+    if end.drained and not end.reason:
+        return False
     if end.head:
         durable = cluster.active and end.was_ready and cluster.obj.keeps_gcs_state
         return durable and is_ongoing(cluster, end, UNGRACEFUL_DISRUPTION)

@@ -85,6 +85,8 @@ class TerminationRecord(Timestamped):
     """The Serve applications that had replicas in the pod."""
     node_fault: str = ""
     """A `NodeFault`, if that is why it ended."""
+    drained: bool = False
+    """Whether rayledger had begun to drain it."""
 
 
 class LogTail(Timestamped):

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from rayledger_core.kube import nested
 from rayledger_core.kube.timestamps import EPOCH
+from rayledger_core.ray import labels
 from rayledger_core.state.cache import Cache
 from rayledger_core.state.history.records import History, NodeFault, TerminationRecord, Timestamped
 from rayledger_core.state.objects import Container, KubeObject, Pod, Termination
@@ -158,6 +159,7 @@ def _build_record(
             "group": pod.group,
             "node": pod.node,
             "was_ready": bool(before and before.ready),
+            "drained": labels.DRAINING_SINCE in pod.annotations,
             "serve_apps": sorted(name for name, app in history.apps.items() if ip in app.ips),
             **details,
         }

@@ -224,6 +224,17 @@ def test_a_missing_app_is_found_at_first_sight_if_the_head_has_had_a_config():
     assert only(fresh).kind == "ServeAppsMissing"
 
 
+@pytest.mark.parametrize(("drained", "expected"), [(False, ["UngracefulDisruption"]), (True, [])])
+def test_a_drained_worker_that_leaves_a_replica_is_no_disruption(drained, expected):
+    world = World().serve()
+    marks = {"rayledger.io/draining-since": "2026-01-01T00:00:00Z"} if drained else {}
+    world.change("chat-a-worker", lambda pod: pod["metadata"].update(annotations=marks))
+    world.delete("chat-a-worker")
+    world.probe(hello=app(running=1, target=2))
+    world.wait(10)
+    assert [each.kind for each in world.incidents] == expected
+
+
 def test_a_termination_that_the_apps_recovered_from_is_not_blamed_for_the_next_outage():
     world = World().serve()
     world.delete("chat-a-worker")
