@@ -12,7 +12,6 @@ from bench.releases.service import Service, until
 from rayledger_core.state.revisions import ROLLBACK_WINDOW
 from tests.support.steady_client import KEPT, SHORT
 
-GATEWAY_CLASS = "traefik"
 GIVE_UP_SECONDS = 240
 """How long a bad release is watched if nothing takes it back."""
 CALM_SECONDS = 30
@@ -25,12 +24,12 @@ Figures = dict[str, float]
 
 class Case(NamedTuple):
     run: Callable[[Service], Awaitable[Figures]]
+    canary: bool = False
     with_kuberay: bool = True
 
 
-async def good(service: Service, *, canary: bool = False) -> Figures:
+async def good(service: Service) -> Figures:
     """On a new cluster, until the old one's pods are gone."""
-    service.gateway_class = GATEWAY_CLASS if canary else None
     await service.start()
     [old] = service.clusters()
     async with service.called() as client:
@@ -59,26 +58,25 @@ async def cannot_start_on_a_new_cluster(service: Service) -> Figures:
     return figures | ({"until the new cluster is gone, s": gone - applied} if removed else {})
 
 
-async def bad(service: Service, *, canary: bool = False, **fault: Any) -> Figures:
+async def bad(service: Service, **fault: Any) -> Figures:
     """In place or by canary, until callers have been served again for a while."""
-    service.gateway_class = GATEWAY_CLASS if canary else None
     await service.start()
     [old], shares = service.clusters(), [0.0]
     async with service.called() as client:
 
         def is_over() -> bool:
-            if canary:
+            if service.gateway:
                 shares.append(service.share_beside(old))
             return callers.has_served(client.results[:], CALM_SECONDS)
 
-        service.release("second", cluster="2" if canary else "1", **fault)
+        service.release("second", cluster="2" if service.gateway else "1", **fault)
         await until(lambda: is_over() or client.failures, GIVE_UP_SECONDS)
         served = await until(is_over, GIVE_UP_SECONDS) if client.failures else True
     figures = callers.counts(client.results) | {"rollbacks": len(service.rollbacks()), "serves again": served}
     if span := callers.outage(client.results):
         figures["failing for, s"] = span[1] - span[0]
         figures["failed meanwhile, %"] = callers.failed_percent(client.results, span)
-    return figures | ({"the route's highest share, %": max(shares)} if canary else {})
+    return figures | ({"the route's highest share, %": max(shares)} if service.gateway else {})
 
 
 async def many(service: Service, count: int, *, traffic: bool = True, errors: float = 0) -> Figures:
@@ -106,11 +104,11 @@ async def many(service: Service, count: int, *, traffic: bool = True, errors: fl
 
 CASES = {
     "good-cluster": Case(good),
-    "good-canary": Case(partial(good, canary=True)),
+    "good-canary": Case(good, canary=True),
     "no-start-cluster": Case(cannot_start_on_a_new_cluster),
     "no-start-in-place": Case(partial(bad, starts=False)),
     "500-in-place": Case(partial(bad, errors=1)),
-    "500-canary": Case(partial(bad, canary=True, errors=1)),
+    "500-canary": Case(partial(bad, errors=1), canary=True),
     "many-steady": Case(partial(many, count=7), with_kuberay=False),
     "many-idle": Case(partial(many, count=6, traffic=False), with_kuberay=False),
     "many-errors": Case(partial(many, count=7, errors=0.02), with_kuberay=False),

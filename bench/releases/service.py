@@ -15,6 +15,7 @@ from tests.support import http
 from tests.support.kube import Kube, is_ready, name_of
 from tests.support.release_app import release_code, release_service
 from tests.support.steady_client import SteadyClient, serve_url
+from tests.support.traefik import GATEWAY_CLASS, Traefik
 
 NAME = "ray"
 STEPS = {"maxSurgePercent": 50, "stepSizePercent": 25, "intervalSeconds": 10}
@@ -26,18 +27,18 @@ PATIENCE = 900
 class Service:
     kube: Kube
     folder: Path
-    gateway_class: str | None = None
+    gateway: Traefik | None
     """If it is set, releases are by canary."""
 
     def release(self, name: str, **options: Any) -> float:
         """Applies it, and returns the time. `options` are those of `release_service`."""
-        if self.gateway_class:
+        if self.gateway:
             # Two replicas, so that half the capacity is fewer than all.
             manifest = release_service(name, quick_probes=False, num_replicas=2, **options)
             manifest["spec"]["rayClusterConfig"]["enableInTreeAutoscaling"] = True
             manifest["spec"]["upgradeStrategy"] = {
                 "type": "NewClusterWithIncrementalUpgrade",
-                "clusterUpgradeOptions": STEPS | {"gatewayClassName": self.gateway_class},
+                "clusterUpgradeOptions": STEPS | {"gatewayClassName": GATEWAY_CLASS},
             }
         else:
             manifest = release_service(name, quick_probes=False, **options)
@@ -62,7 +63,7 @@ class Service:
             (self.folder / "requests.txt").write_text("".join(f"{result}\n" for result in client.results))
 
     def url(self) -> str:
-        url: str = serve_url(self.kube, NAME)
+        url: str = self.gateway.url if self.gateway else serve_url(self.kube, NAME)
         return url
 
     def get(self) -> Json:

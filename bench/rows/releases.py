@@ -22,6 +22,7 @@ from tests.support.kuberay import KubeRay
 from tests.support.manifests import RAY_VERSION
 from tests.support.namespaces import create_namespace, describe, remove_namespaces
 from tests.support.rayledger import Rayledger
+from tests.support.traefik import Traefik
 
 
 async def run(bench: Bench) -> None:
@@ -47,15 +48,17 @@ async def measure(bench: Bench, case: str, who: str) -> None:
     with ExitStack() as stack:
         stack.callback(sampling.cancel)
         kube = stack.enter_context(namespace(folder))
+        gateway = Traefik(folder, kube.namespace) if CASES[case].canary else None
         if who == DEFAULT:
             operator = KubeRay(folder, kube.namespace, program=bench.kuberay)
         else:
             operator = Rayledger(folder, kube.namespace, "--reach", "direct")
-        stack.callback(operator.kill)
-        await asyncio.to_thread(operator.start)
+        for process in filter(None, (gateway, operator)):
+            stack.callback(process.kill)
+            await asyncio.to_thread(process.start)
         print(f"  {time.strftime('%T')} {case} begins for {who}, in {kube.namespace}.", file=sys.stderr)
         try:
-            figures = await CASES[case].run(Service(kube, folder))
+            figures = await CASES[case].run(Service(kube, folder, gateway))
         finally:
             if who == OURS:
                 await asyncio.to_thread(operator.cli, "export", "-f", str(folder / "ledger.rayledger"))
