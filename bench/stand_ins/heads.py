@@ -23,6 +23,7 @@ JOBS = "/api/jobs/"
 class Head:
     config: Json = field(default_factory=dict)
     jobs: dict[str, Json] = field(default_factory=dict)
+    deployed_at: float = 0
     hung: bool = False
     lost_at: float | None = None
 
@@ -49,7 +50,7 @@ class Heads:
             self._deploy(head, await request.json())
             return web.Response()
         if path == APPLICATIONS:
-            return _json(replies.serve_details(address, head.config))
+            return _json(replies.serve_details(address, head.config, head.deployed_at))
         if path == JOBS:
             job = await request.json()
             head.jobs[job["submission_id"]] = replies.finished_job(job)
@@ -61,7 +62,7 @@ class Heads:
     def _deploy(self, head: Head, config: Json) -> None:
         if head.lost_at is not None:
             self._resends.append(time.monotonic() - head.lost_at)
-        head.config, head.lost_at = config, None
+        head.config, head.deployed_at, head.lost_at = config, time.time(), None
 
     def _control(self, order: str, address: str = "") -> list[float]:
         if order == "hang":

@@ -10,9 +10,9 @@ BROKEN = "broken:app"
 START_ERROR = "Traceback (most recent call last):\nRuntimeError: the model is missing"
 
 
-def serve_details(address: str, config: Json) -> Json:
+def serve_details(address: str, config: Json, deployed_at: float) -> Json:
     """As with Ray, no two replies are the same, since the controller's metrics move."""
-    apps = {each["name"]: _app(address, each) for each in config.get("applications", ())}
+    apps = {each["name"]: _app(address, each, deployed_at) for each in config.get("applications", ())}
     return {
         "controller_info": _actor(address, "SERVE_CONTROLLER_ACTOR"),
         "controller_health_metrics": {"timestamp": time.time(), "uptime_s": time.monotonic()},
@@ -31,7 +31,7 @@ def _actor(address: str, name: str) -> Json:
     return ids | {"node_ip": address, "actor_name": name, "log_file_path": f"/serve/{name}.log"}
 
 
-def _app(address: str, config: Json) -> Json:
+def _app(address: str, config: Json, deployed_at: float) -> Json:
     replica = _actor(address, "SERVE_REPLICA") | {"replica_id": ID[:8], "state": "RUNNING", "pid": 400}
     options = {"name": "reply", "num_replicas": 1, "ray_actor_options": {"num_cpus": 0.1}, "max_ongoing_requests": 5}
     deployment = {"name": "reply", "status": "HEALTHY", "message": "", "deployment_config": options}
@@ -40,7 +40,7 @@ def _app(address: str, config: Json) -> Json:
         "route_prefix": config.get("route_prefix"),
         "status": "RUNNING",
         "message": "",
-        "last_deployed_time_s": 1772373000.5,
+        "last_deployed_time_s": deployed_at,
         "source": "declarative",
         "deployed_app_config": config,
         "deployments": {"reply": deployment | {"target_num_replicas": 1, "replicas": [replica]}},

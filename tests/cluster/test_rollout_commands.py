@@ -13,12 +13,14 @@ from bench.stand_ins import StandIns, replies
 from bench.stand_ins.node import NAME as NODE
 from rayledger_core.ray import labels
 from tests.support import accounts
+from tests.support.kuberay import KubeRay
 from tests.support.manifests import ray_service
 from tests.support.programs import RAYLEDGER
 from tests.support.tcp_proxy import proxied_api
 from tests.support.waiting import eventually
 
-pytestmark = [pytest.mark.full]
+# The stand-ins add a Node, and take ports of the real one.
+pytestmark = [pytest.mark.full, pytest.mark.exclusive]
 
 CHAT = "rayservice/chat"
 PASSWORD = "hunter2-in-an-env-var"
@@ -193,7 +195,7 @@ def test_few_rights_are_enough_and_a_missing_one_is_named(kube, rayledger, apply
         assert "may not patch rayservices" in rollout("abort", CHAT, env=viewer, code=1).err
         assert "not waiting at a step" in rollout("promote", CHAT, env=editor, code=1).err
         assert "promoted" in rollout("promote", CHAT, "--full", env=editor).out
-        assert "aborted: revision 1" in rollout("abort", CHAT, env=editor).out
+        assert "goes back to revision 1" in rollout("abort", CHAT, env=editor).out
         proxy.mend()
         done = finished(following)
     assert done.code == 1
@@ -209,3 +211,18 @@ def test_few_rights_are_enough_and_a_missing_one_is_named(kube, rayledger, apply
     assert following.stdout.readline()
     kube.delete("rayservice", "chat")
     assert "it was deleted" in finished(following).err
+
+
+def test_beside_kuberay_the_ledger_answers_and_nothing_is_steered(kube, rayledger, supervise, apply, rollout, tmp_path):
+    supervise(KubeRay(tmp_path, kube.namespace))
+    store = "--server", rayledger(mode="observe").url
+    apply(chat())
+    assert ROLLED_OUT in rollout("status", CHAT, *store).out
+    assert "does not manage" in rollout("undo", CHAT, code=1).err
+    assert "only a ledger has its revisions" in rollout("status", CHAT, code=2).err
+
+    apply(chat(replies.BROKEN))
+    assert "revision 2 Failed" in rollout("status", CHAT, *store, code=1).out
+    apply(chat("two:app"))
+    assert "revision 3 Complete" in rollout("status", CHAT, *store).out
+    assert "import_path broken:app -> two:app" in rollout("history", CHAT, *store).out

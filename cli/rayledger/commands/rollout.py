@@ -105,8 +105,9 @@ def status(
 def _conclude(name: str, last: Progress, output: options.Format) -> None:
     if last.outcome == "failed":
         subject = f"revision {last.revision} of {name}" if last.revision else name
-        problem = f"{subject} did not roll out: {last.message}"
-        raise UserError(f"{problem}. Ray's error: {last.error}" if last.error else problem, exit_code=1)
+        if last.error:
+            note(f"Ray's error: {last.error}")
+        raise UserError(f"{subject} did not roll out: {last.message}", exit_code=1)
     if last.outcome == "succeeded" and output == options.Format.text:
         say(f"{name} successfully rolled out")
         if last.may_fail_until and last.may_fail_until > now():

@@ -9,6 +9,7 @@ from datetime import timedelta
 from rayledger.rollout.progress import ClusterProgress, Progress
 from rayledger.terminal import Colour, note, say, say_for_now
 from rayledger_core.kube.text import duration
+from rayledger_core.ray.requests import failed_of
 from rayledger_query.times import rfc3339
 from rayledger_runtime.clock import now
 
@@ -22,7 +23,7 @@ class ProgressPrinter:
     def __init__(self, *, as_json: bool) -> None:
         self._as_json = as_json
         self._began = time.monotonic()
-        self._shown: Progress | None = None
+        self._shown: Progress | str | None = None
         self._noted: set[str] = set()
         self._troubled = False
 
@@ -30,14 +31,14 @@ class ProgressPrinter:
         if self._troubled:
             self._troubled = False
             self._note("It answers again.")
-        if progress != self._shown:
-            self._shown = progress
+        if (shown := progress if self._as_json else describe(progress)) != self._shown:
+            self._shown = shown
             self.clear()
             if self._as_json:
                 print(json.dumps(_as_json(progress)))
             else:
-                colour = COLOURS.get(progress.outcome, "yellow" if progress.phase in ("Paused", "Degraded") else None)
-                say(f"{now().astimezone():%H:%M:%S} {describe(progress)}", colour)
+                colour = COLOURS.get(progress.outcome, "yellow" if progress.phase == "Paused" else None)
+                say(f"{now().astimezone():%H:%M:%S} {shown}", colour)
             sys.stdout.flush()
         self._tick(_bar(progress))
 
@@ -67,14 +68,16 @@ class ProgressPrinter:
 
 
 def describe(progress: Progress) -> str:
-    subject = f"revision {progress.revision} " if progress.revision else ""
-    parts = [f"{subject}{progress.phase}" + (f": {progress.message}" if progress.message else "")]
+    parts = [f"revision {progress.revision} {progress.phase}" if progress.revision else progress.phase]
     if (old := _in_role(progress, "active")) and (new := _in_role(progress, "pending")):
-        parts.append(f"traffic: old {old.traffic_percent}%, new {new.traffic_percent}%")
+        parts.append(f"traffic {old.traffic_percent}% old, {new.traffic_percent}% new")
         if old.capacity_percent is not None and new.capacity_percent is not None:
-            parts.append(f"capacity: old {old.capacity_percent}%, new {new.capacity_percent}%")
-    if (requests := progress.requests) and requests.total:
-        parts.append(f"requests: {requests.failed:,} of {requests.total:,} failed")
+            parts.append(f"capacity {old.capacity_percent}% old, {new.capacity_percent}% new")
+    if progress.message:
+        parts.append(progress.message)
+    # A failure's message has the figures that decided it.
+    if (requests := progress.requests) and requests.total and progress.outcome != "failed":
+        parts.append(failed_of(requests.failed, requests.total))
     if progress.draining:
         parts.append(f"draining: {progress.draining}")
     return " | ".join(parts)

@@ -36,7 +36,7 @@ def print_history(history: History) -> None:
         changes = _changes(report)
         more = [f"and {len(changes) - CHANGES_LISTED} more changes"] if changes[CHANGES_LISTED + 1 :] else []
         for text in (*_causes(report), *(changes[:CHANGES_LISTED] + more if more else changes), *_failure(report)):
-            say(f"{INDENT}{text}", "dim")
+            say(f"{INDENT}{text}")
 
 
 def _print_title(history: History) -> None:

@@ -136,8 +136,7 @@ def abort(state: ServiceState, now: datetime) -> Request:
     def acknowledgement(seen: ServiceState) -> str | None:
         revision = seen.revisions.numbered(number)
         if revision and revision.failure:
-            back = "serves again" if revision.restored_at else "is being brought back"
-            return f"revision {revision.rollback_to} {back}, and the spec still names revision {number}"
+            return f"it goes back to revision {revision.rollback_to}, and the spec still names revision {number}"
         _still_latest(seen, number, "aborted")
         return None
 

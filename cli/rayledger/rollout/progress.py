@@ -79,14 +79,17 @@ def failure_of(revision: Revision, service: RayService) -> Progress | None:
     if (failure := revision.failure) is None:
         return None
     stalled, back = service.condition("Stalled"), f"revision {revision.rollback_to}"
-    if revision.restored_at:
+    # After a canary, the last good revision serves before it has all the traffic back.
+    on_its_way = not revision.ended_at and service.status.reported_pending.traffic_routed_percent
+    phase = "RollingBack" if on_its_way else revision.phase
+    if phase == "RolledBack":
         sequel = f"; {back} serves again"
     elif revision.ended_at:
         sequel = ""
     else:
         sequel = f"; {stalled.message if stalled.reason == ROLLBACK_FAILED else f'going back to {back}'}"
     message = f"{failure.summary}{sequel}"
-    return Progress("failed", revision.phase, message, revision.number, brief(failure.error), revision.requests)
+    return Progress("failed", phase, message, revision.number, brief(failure.error), revision.requests)
 
 
 def _of_revision(service: RayService, revision: Revision) -> Progress:
@@ -99,7 +102,7 @@ def _of_revision(service: RayService, revision: Revision) -> Progress:
         held = is_paused(service) and revision.serving_at is None
         return replace(known, phase="Paused") if held else known
     if trouble := why_not_serving(service):
-        return replace(known, phase="Degraded", message=known.message or trouble)
+        return replace(known, phase="Waiting", message=known.message or trouble)
     can_fail = revision.serving_at and revision.may_fail(revision.serving_at)
     until = revision.serving_at + ROLLBACK_WINDOW if revision.serving_at and can_fail else None
     return replace(known, outcome="succeeded", message="", may_fail_until=until)

@@ -136,7 +136,7 @@ def _of_history(history: RevisionHistory) -> Progress:
     else:
         found = _of_report(latest, rollout.waiting_for)
         if found.outcome == "succeeded" and (trouble := why_not_serving(service)):
-            found = replace(found, outcome="pending", phase="Degraded", message=trouble)
+            found = replace(found, outcome="pending", phase="Waiting", message=trouble)
     clusters = rollout.clusters if rollout else ()
     in_use = [
         ClusterProgress(each.name, each.role, each.percent, each.target_capacity)

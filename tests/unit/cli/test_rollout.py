@@ -79,9 +79,10 @@ PHASES = {
     "an invalid edit": (state(app="v2", conditions=[condition("Stalled", "Invalid")]), "failed", "Stalled"),
     "under way": (UNDER_WAY, "pending", "Progressing"),
     "not yet passed": (state(revision(2, serving_at=NOW)), "pending", "Analyzing"),
-    "complete, and down since": (state(conditions=[condition("Ready", "Zero", "False")]), "pending", "Degraded"),
+    "complete, and down since": (state(conditions=[condition("Ready", "Zero", "False")]), "pending", "Waiting"),
     "complete, and stalled since": (state(conditions=[condition("Stalled", "AppFailed")]), "failed", "Stalled"),
     "rolled back": (TAKEN_BACK, "failed", "RolledBack"),
+    "a canary that still has traffic": (state(revision(2, **ROLLED_BACK), status=AT_A_STEP), "failed", "RollingBack"),
     "a retry that was not seen": (state(revision(2, **ROLLED_BACK), retry="2"), "pending", "Pending"),
     "a retry whose status is stale": (
         state(revision(2, **ROLLED_BACK), revision(3, "v2"), conditions=[condition("Stalled", "RolledBack")]),
@@ -103,8 +104,8 @@ def test_a_step_is_one_line():
     counted = revision(2, requests=RequestCounts(total=1200, failed=3))
     seen = state(counted, status=AT_A_STEP, conditions=[condition("Reconciling", "Step", message="it waits")])
     assert describe(progress_of(seen)) == (
-        "revision 2 Progressing: it waits | traffic: old 75%, new 25% | capacity: old 100%, new 50% "
-        "| requests: 3 of 1,200 failed"
+        "revision 2 Progressing | traffic 75% old, 25% new | capacity 100% old, 50% new | it waits "
+        "| 3 of 1,200 requests failed"
     )
 
 

@@ -115,10 +115,10 @@ class Upgrade:
             return None
         interval = timedelta(seconds=plan.owner.spec.upgrade_options.interval_seconds)
         if not plan.is_due(since + interval):
-            return Reason("StepInterval", f"{step}, for at least {interval.total_seconds():.0f} s")
+            return Reason("StepInterval", f"{step}, for at least {interval.total_seconds():.0f} s{found.so_far}")
         if found.passed:
             return None
-        return Reason("StepAnalyzing", f"{step}; {found.waiting}")
+        return Reason("StepAnalyzing", f"{step}; {found.waiting}{found.so_far}")
 
     def _roll_back(self, source: RayCluster, target: RayCluster, desired: Desired) -> Progress:
         """The target is the pending cluster if the release failed after it had taken all the traffic."""
