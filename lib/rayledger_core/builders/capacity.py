@@ -16,14 +16,13 @@ def resized_cluster(service: Json, cluster: Json, capacity: Capacity) -> Json:
 
 
 def at_capacity(cluster: Json, capacity: Capacity) -> Json:
-    """A group that `capacity` does not list is taken to be at its full size."""
-    spec = nested.copied(cluster["spec"])
-    full = {group.name: capacity.min_replicas.get(group.name, group.min_replicas) for group in ClusterSpec(spec).groups}
-    for group in spec.get("workerGroupSpecs", ()):
-        # Rounded down, since Ray's autoscaler adds whatever the replicas need.
-        group["minReplicas"] = full[group["groupName"]] * capacity.percent // 100
-        if capacity.percent < 100:
-            group["replicas"] = group["minReplicas"]
+    """Each group has its least size. An update takes that only for the groups that it is told to resize."""
+    spec, groups = nested.copied(cluster["spec"]), ClusterSpec.at(cluster, "spec").groups
+    for group in groups:
+        spec["workerGroupSpecs"][group.index] |= dict.fromkeys(
+            ("minReplicas", "replicas"), capacity.least_replicas(group)
+        )
+    full = {group.name: capacity.min_replicas.get(group.name, group.min_replicas) for group in groups}
     record = capacity.model_copy(update={"min_replicas": full}).annotation()
     annotations = nested.strings(cluster, "metadata", "annotations") | record
     return cluster | {"metadata": cluster["metadata"] | {"annotations": annotations}, "spec": spec}

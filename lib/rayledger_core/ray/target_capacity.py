@@ -6,6 +6,7 @@ from typing import Self
 from pydantic import Field, ValidationError
 
 from rayledger_core.ray import labels
+from rayledger_core.ray.model import WorkerGroup
 from rayledger_proto.base import Model, Time
 
 
@@ -28,6 +29,10 @@ class Capacity(Model):
             return cls.model_validate_json(annotations.get(labels.CAPACITY, ""))
         except ValidationError:
             return None
+
+    def least_replicas(self, group: WorkerGroup) -> int:
+        """Rounded down, since the autoscaler adds what Serve needs. A group that is not listed is at full size."""
+        return self.min_replicas.get(group.name, group.min_replicas) * self.percent // 100
 
     def annotation(self) -> dict[str, str]:
         return {labels.CAPACITY: self.model_dump_json(exclude_none=True)}

@@ -48,7 +48,9 @@ def resize(
         workers = before.workers or sum(pod.is_worker for pod in plan.objects.pods(cluster)) * 100 // before.percent
         seconds = int(shutdown.total_seconds()) if shutdown else None
         after = after.model_copy(update={"lowered_at": plan.now, "workers": workers, "shutdown_seconds": seconds})
-    resized = plan.build("resized-cluster", {"capacity": after.model_dump(mode="json")}, using=cluster)
+    too_small = [group.name for group in cluster.spec.groups if group.replicas < after.least_replicas(group)]
+    params = {"capacity": after.model_dump(mode="json"), "resize": too_small}
+    resized = plan.build("resized-cluster", params, using=cluster)
     plan.do(resized.update(cluster, lane=f"capacity/{cluster.name}", because=f"its capacity is {percent}%, {because}"))
 
 

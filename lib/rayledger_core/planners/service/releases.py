@@ -73,6 +73,7 @@ class Release:
             desired
             and target
             and target is rollout.active
+            and not rollout.share(rollout.pending)
             and rollout.ready_endpoints
             and is_ready_for_traffic(plan.view, target, desired.config)
         )

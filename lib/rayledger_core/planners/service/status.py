@@ -135,7 +135,10 @@ def _report(
     # Between the steps of an incremental upgrade, the pending cluster waits on purpose.
     awaited_since = progress.awaited_since if progress.in_steps else cluster.created
     if cluster is rollout.pending and awaited_since:
-        problem = problem or Reason("AwaitingEndpoint", "its apps run, but no pod is ready to take requests")
+        lack = (
+            "some replicas are missing" if rollout.ready_endpoints_of(cluster) else "no pod is ready to take requests"
+        )
+        problem = problem or Reason("AwaitingEndpoint", f"its apps run, but {lack}")
     resizing = progress.in_steps and cluster is rollout.active
     if problem is None or (resizing and problem.reason == "AppsDeploying"):
         return

@@ -7,12 +7,25 @@ import pytest
 from rayledger_core.builders import recipes, updates
 from rayledger_core.planners.service import analysis
 from rayledger_core.ray import labels
-from rayledger_core.state.release_failures import Failure
+from rayledger_core.state.release_failures import Baseline, Failure
 from rayledger_proto.policy import Policy
 from rayledger_proto.probes import ServeApp, ServeDeployment, ServeState
 from tests.simulation.manifests import serve_config
 from tests.support.building import edited
-from tests.support.planning import HOUR, NOW, Row, ago, built, check, head_probe, manifest, plan_row, pod, table
+from tests.support.planning import (
+    HOUR,
+    NOW,
+    Row,
+    ago,
+    built,
+    check,
+    conditions,
+    head_probe,
+    manifest,
+    plan_row,
+    pod,
+    table,
+)
 from tests.unit.core.planners.test_releases import before, good, revision, with_record
 from tests.unit.core.planners.test_service import CONFIG, NEW_CLUSTER, NEW_IMAGE, PROMOTED, cluster, head, sent, service
 
@@ -43,9 +56,9 @@ def verdict(monkeypatch):
     return found
 
 
-def upgrading(spec=V2, changes=None, **asked):
-    failure = asked.pop("failure", None)
-    items = good(1, V1, ended_at=before(600)), revision(2, V2, rollback_to=1, failure=failure, strategy=STRATEGY)
+def upgrading(spec=V2, changes=None, *, failure=None, unhealthy=(), **asked):
+    fields = {"failure": failure, "strategy": STRATEGY, "baseline": Baseline(unhealthy=unhealthy)}
+    items = good(1, V1, ended_at=before(600)), revision(2, V2, rollback_to=1, **fields)
     return with_record(spec | (changes or {}), items, **asked)
 
 
@@ -195,8 +208,7 @@ def test_the_steps(given, expected):
     ),
     Row(
         "suspension takes the route away",
-        [upgrading(changes={"spec/suspend": True, "status/conditions": [{"type": "Suspending", "status": "True"}]})]
-        + routed(25)[:2],
+        [upgrading(changes={"spec/suspend": True, "status/conditions": conditions(Suspending="")}), *routed(25)[:2]],
         ["delete httproute/ray-httproute", "delete gateway/ray-gateway"],
     ),
 )
@@ -239,8 +251,9 @@ def test_replicas_get_time_for_their_streams_before_any_is_stopped():
     assert submissions(upgrading(), *prepared, *rest) == [("old", OLD_CONFIG, 50, 600)]
 
 
-def test_the_new_cluster_grows_only_once_ray_has_shrunk_the_old_one():
-    assert changes(upgrading(), *old(50, at=100), *new(50, 50), *routed(50)) == {}
+@pytest.mark.parametrize("state", [{"at": 100}, {"running": 4, "workers": 4}])
+def test_the_new_cluster_grows_only_once_ray_has_shrunk_the_old_one(state):
+    assert changes(upgrading(), *old(50, **state), *new(50, 50), *routed(50)) == {}
 
 
 def test_the_least_number_of_workers_follows_the_capacity_down_and_up_again():
@@ -255,7 +268,7 @@ def test_the_least_number_of_workers_follows_the_capacity_down_and_up_again():
     [lower] = actions(upgrading(), *old(), *new(50, 50), *routed(50))
     assert bounds(old()[0], lower) == [2, 4]
     [restore] = actions(upgrading(V1), *old(50), *routed(old=100))
-    assert bounds(old(50)[0], restore)[0] == 4
+    assert bounds(old(50)[0], restore) == [4, 4]
 
 
 # KubeRay's traps
@@ -358,6 +371,25 @@ def test_a_rollback_leaves_no_requests_on_a_cluster_that_is_down():
     assert changes(upgrading(failure=FAILURE), *LATE_STEP, head("new", "unready")) == {"share": 0}
 
 
+def test_a_rollback_is_not_over_while_the_failed_release_has_traffic():
+    plan, _ = plan_row(Row("", [upgrading(failure=FAILURE), *LATE_STEP], [], records_revisions=True))
+    assert "revisions" not in {each.lane for each in plan.actions}
+
+
+def test_a_deployment_that_keeps_its_short_timeout_is_named_once_the_cluster_shrinks():
+    rest = old(50, accepted=sent(V1, target_capacity=50, shutdown_seconds=600))
+    short = ServeApp(status="RUNNING", deployments={"reply": ServeDeployment(status="HEALTHY", shutdown_seconds=20)})
+    probe = head_probe("old", proxy_healthy=True, serve=ServeState(apps={"chat": short}, target_capacity=50))
+    warning, *_ = actions(upgrading(), *LATE_STEP, *rest, probe)
+    assert warning.reason == "ShutdownTimeoutNotRaised" and "reply of app chat" in warning.because
+
+
+def test_an_app_that_was_broken_before_does_not_hold_a_rollback_up():
+    broken = ServeApp(status="UNHEALTHY", deployments={"reply": ServeDeployment(status="UNHEALTHY", target_replicas=1)})
+    probe = head_probe("old", proxy_healthy=True, serve=ServeState(apps=old()[2].serve.apps | {"rank": broken}))
+    assert changes(upgrading(failure=FAILURE, unhealthy=("rank",)), *FIRST_STEP, probe) == {"share": 0}
+
+
 def test_a_rollback_does_not_send_requests_to_a_cluster_that_is_down():
     assert changes(upgrading(V1), *FIRST_STEP, head("old", "unready")) == {}
 
@@ -400,7 +432,8 @@ def test_leaving_the_strategy_mid_way_ends_in_one_switch_at_full_size():
     check(Row("", [owner, *old(), *new(100, 50), *routed(50)], switch))
 
 
-def test_an_upgrade_that_kuberay_began_goes_on_from_its_status_and_route():
+def test_an_upgrade_that_kuberay_began_goes_on_from_its_status_and_route(monkeypatch):
+    monkeypatch.undo()
     reports = {
         "status/activeServiceStatus": {"rayClusterName": "old", "targetCapacity": 50},
         "status/pendingServiceStatus": {"rayClusterName": "new", "targetCapacity": 100},
@@ -411,3 +444,6 @@ def test_an_upgrade_that_kuberay_began_goes_on_from_its_status_and_route():
         theirs += [edited(adopted, {"metadata/annotations": adopted["metadata"]["annotations"] | PROMOTED}), *rest]
     assert changes(owner, *theirs, *routed(75)) == {"share": 75}
     assert submissions(owner, *theirs, *routed(75)) == [("new", NEW_CONFIG, None, None)]
+    theirs[5]["metadata"]["annotations"][labels.TRAFFIC] = json.dumps({"percent": 75, "routed_at": ago(60)})
+    theirs[5]["metadata"]["annotations"][labels.SERVE_RECORD] = json.dumps({"accepted": sent(V3)})
+    assert changes(owner, *theirs, *routed(75)) == {"share": 100}

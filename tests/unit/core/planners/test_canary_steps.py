@@ -45,7 +45,9 @@ def test_no_change_outruns_capacity_surge_or_evidence_and_both_ways_end(seed):
             if rng.random() < 0.03:
                 split, forward = split.reversed(), not forward
             served = rng.choice([split.target, split.target, rng.randint(0, split.target)])
-            seen = Seen(rng.random() < 0.8, served, rng.random() < 0.8, not forward or rng.random() < 0.8)
+            seen = Seen(
+                rng.random() < 0.8, served, not forward or rng.random() < 0.8, not forward or rng.random() < 0.8
+            )
             after = advance(split, seen, surge=surge, step=step) if forward else roll_back(split, seen, surge=surge)
             if after is Wait.DONE:
                 assert split.traffic == split.target == 100 and seen.routed and seen.passed

@@ -1,5 +1,6 @@
 """What a cluster can serve at its capacity, and whether it has given up the workers that it no longer needs."""
 
+from collections.abc import Collection, Iterable
 from datetime import timedelta
 
 from rayledger_core.kube import nested
@@ -9,7 +10,7 @@ from rayledger_core.planners.service.serve_record import ServeRecord
 from rayledger_core.ray import labels
 from rayledger_core.state import RayCluster, RayService, View
 from rayledger_core.state.serve import serves
-from rayledger_proto.probes import ServeState
+from rayledger_proto.probes import ServeApp, ServeState
 
 GROWS_WITHIN = timedelta(minutes=10)
 """A cluster that still lacks some replicas this long after its capacity was raised is not waiting for them to start."""
@@ -29,11 +30,14 @@ def is_ready(plan: PlanBuilder[RayService], cluster: RayCluster) -> bool:
     serve = _serve(plan.view, cluster)
     if serve is None or not capacity.is_applied(plan, cluster, serve) or is_down(plan.view, cluster):
         return False
-    return all(app.status == "RUNNING" for app in serve.apps.values()) and _running_part(serve) == 1
+    return all(app.status == "RUNNING" for app in serve.apps.values()) and _running_part(serve.apps.values()) == 1
 
 
-def share_served(plan: PlanBuilder[RayService], cluster: RayCluster) -> int:
-    """How much of the traffic a rollback can give it now. A few missing replicas must not keep a bad release alive."""
+def share_served(plan: PlanBuilder[RayService], cluster: RayCluster, unhealthy: Collection[str]) -> int:
+    """How much of the traffic a rollback can give it now.
+
+    A few missing replicas must not keep a bad release alive, nor may the apps that were `unhealthy` before it.
+    """
     wanted, serve = capacity.of(plan.owner, cluster), _serve(plan.view, cluster)
     if is_down(plan.view, cluster):
         return 0
@@ -42,7 +46,8 @@ def share_served(plan: PlanBuilder[RayService], cluster: RayCluster) -> int:
         return 0 if growing else wanted.percent
     if growing and not (capacity.is_applied(plan, cluster, serve) and _has_new_targets(serve)):
         return 0
-    percent, part = min(wanted.percent, serve.target_capacity or 100), _running_part(serve)
+    percent = min(wanted.percent, serve.target_capacity or 100)
+    part = _running_part(app for name, app in serve.apps.items() if name not in unhealthy)
     return int(percent if part >= 0.5 and not growing else percent * part)
 
 
@@ -57,7 +62,11 @@ def is_still_shrinking(plan: PlanBuilder[RayService], cluster: RayCluster) -> bo
         return False
     if serve is None or not _has_new_targets(serve):
         return True
-    busy = {ip for app in serve.apps.values() for each in app.deployments.values() for ip in each.replica_ips}
+    deployments = [each for app in serve.apps.values() for each in app.deployments.values()]
+    # Ray lowers a deployment's target a moment before it stops any replica.
+    if any(each.running_replicas > each.target_replicas for each in deployments):
+        return True
+    busy = {ip for each in deployments for ip in each.replica_ips}
     for group in cluster.spec.groups:
         pods = [pod for pod in workers if pod.group == group.name]
         # Of a replica that spans several hosts, only one is named.
@@ -70,10 +79,14 @@ def is_still_shrinking(plan: PlanBuilder[RayService], cluster: RayCluster) -> bo
 def stopping_early(plan: PlanBuilder[RayService], cluster: RayCluster) -> list[str]:
     """The deployments that were not given the longer shutdown timeout that the cluster's capacity was lowered with."""
     serve, sent = _serve(plan.view, cluster), ServeRecord.on(cluster).accepted
-    if not (serve and sent and sent.shutdown_seconds and sent.target_capacity is not None):
+    if not (serve and sent and sent.shutdown_seconds and capacity.is_applied(plan, cluster, serve)):
         return []
-    deployments = (each for app in serve.apps.values() for each in app.deployments.items())
-    return [name for name, each in deployments if 0 < (each.shutdown_seconds or 0) < sent.shutdown_seconds]
+    return [
+        f"{name} of app {app_name}"
+        for app_name, app in serve.apps.items()
+        for name, each in app.deployments.items()
+        if 0 < (each.shutdown_seconds or 0) < sent.shutdown_seconds
+    ]
 
 
 def idle_timeout(cluster: RayCluster) -> timedelta:
@@ -94,7 +107,7 @@ def _has_new_targets(serve: ServeState) -> bool:
     return all(any(each.status != "HEALTHY" for each in app.deployments.values()) for app in deploying)
 
 
-def _running_part(serve: ServeState) -> float:
+def _running_part(apps: Iterable[ServeApp]) -> float:
     """Of the deployment that lacks the most replicas."""
-    deployments = [each for app in serve.apps.values() for each in app.deployments.values() if each.target_replicas]
+    deployments = [each for app in apps for each in app.deployments.values() if each.target_replicas]
     return min((1, *(each.running_replicas / each.target_replicas for each in deployments)))

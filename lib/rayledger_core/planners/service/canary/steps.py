@@ -29,7 +29,7 @@ class Seen:
     """Whether the route is in force with this split."""
     served: int
     """The share for which the target has running replicas."""
-    freed: bool
+    freed: bool = True
     """Whether the workers that the source no longer needs are gone."""
     passed: bool = True
     """Whether the present step has lasted long enough, and its requests have gone well."""
@@ -61,14 +61,16 @@ def advance(split: Split, seen: Seen, *, surge: int, step: int) -> Split | Wait:
 
 
 def roll_back(split: Split, seen: Seen, *, surge: int) -> Split | Wait:
-    """The next change of a rollback, whose target takes at once whatever it has replicas for."""
+    """The next change of a rollback, whose target takes at once whatever it has replicas for.
+
+    It does not wait for the source's workers to go. Where room is short, the target's pods start as soon as they have.
+    """
     if (served := min(seen.served, split.target)) > split.traffic:
         return replace(split, traffic=served)
     if split.target < min(100, split.traffic + surge):
-        has_room = split.source + split.target < 100 + surge
-        if has_room and seen.freed:
+        if split.source + split.target < 100 + surge:
             return replace(split, target=min(100, 100 + surge - split.source))
-        return _grow(split, seen, surge) if seen.routed else Wait.ROUTE
+        return replace(split, source=max(surge, 100 - split.traffic)) if seen.routed else Wait.ROUTE
     if split.traffic < 100:
         return Wait.REPLICAS
     return Wait.DONE if seen.routed else Wait.ROUTE

@@ -1,5 +1,6 @@
 """One pass over an incremental upgrade: finds what the next change waits for, or makes it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
@@ -130,26 +131,25 @@ class Upgrade:
         if forward and not self.share.rollback:
             self._record(self.share.model_copy(update={"rollback": True}), "it is to take the traffic back")
             return Progress(rollback=reason, in_steps=True)
-        # While requests fail, the pods that the target needs are asked for at once, and start as soon as there is room.
-        failing = forward or (failure is not None and failure.reason != ABORTED)
-        holders = [] if failing else self._holding_workers(source)
         reachable = not forward or self._rollout.ready_endpoints_of(target) > 0
-        served = replicas.share_served(plan, target) if reachable else 0
-        seen = Seen(self.share.is_settled(plan, self._rollout), served, freed=not holders)
+        served = replicas.share_served(plan, target, desired.revision.baseline.unhealthy) if reachable else 0
+        seen = Seen(self.share.is_settled(plan, self._rollout), served)
         split = self._split if forward else self._split.reversed()
         change = steps.roll_back(split, seen, surge=self._surge)
         if served and split.traffic < 100 and replicas.is_down(plan.view, source):
             change = replace(split, traffic=100)
         if isinstance(change, Split):
-            self._change(change if forward else change.reversed(), "in a rollback", patient=not failing)
+            patient = failure is None or failure.reason == ABORTED
+            self._change(change if forward else change.reversed(), "in a rollback", patient=patient)
         elif ServeRecord.on(target).last_sent is None and not forward and self._capacity[target].raised_at:
             plan.stall(
                 "RollbackImpossible",
                 f"{target.name} was scaled down by another operator, and its Serve config is not known; "
                 f"restore the spec of {target.name} or that of {source.name}",
             )
-        else:
-            self._report(change, target, holders)
+        elif wait := self._report(change, target):
+            # A failed release is `Stalled`, which hides `Reconciling`.
+            reason = Reason(reason.reason, f"{reason.message}; {wait.message}")
         own = ServeRecord.on(target).accepted if forward and change is Wait.DONE else None
         return Progress(replace(desired, config=own, paused=False) if own else None, reason, in_steps=True)
 
@@ -184,16 +184,18 @@ class Upgrade:
         lane = f"traffic/{self._pending.name}"
         self._plan.do(annotate(self._pending, share.annotation() | revived, lane=lane, because=because))
 
-    def _report(self, wait: Wait, target: RayCluster, holders: list[str]) -> None:
-        plan, percent = self._plan, self._capacity[target].percent
-        if wait is Wait.ROUTE:
-            message = f"the Gateway has yet to give {self._pending.name} {self.share.percent}% of the traffic"
-            plan.wait("WaitingForGateway", message)
-        elif wait is Wait.REPLICAS:
-            plan.wait("WaitingForReplicas", f"{target.name} does not yet run its replicas at {percent}% capacity")
-        elif wait is Wait.WORKERS:
-            message = f"{target.name} grows once the workers that {' and '.join(holders)} can spare are gone"
-            plan.wait("WaitingForWorkers", message)
+    def _report(self, wait: Wait, target: RayCluster, holders: Sequence[str] = ()) -> Reason | None:
+        share, percent = self.share.percent, self._capacity[target].percent
+        reason = {
+            Wait.ROUTE: Reason("WaitingForGateway", f"{self._pending.name} is to have {share}% of the traffic"),
+            Wait.REPLICAS: Reason("WaitingForReplicas", f"{target.name} lacks replicas for {percent}% capacity"),
+            Wait.WORKERS: Reason(
+                "WaitingForWorkers", f"{target.name} grows once the spare workers of {' and '.join(holders)} are gone"
+            ),
+        }.get(wait)
+        if reason:
+            self._plan.waits.append(reason)
+        return reason
 
     def _warn_of_short_shutdown(self, cluster: RayCluster) -> None:
         if short := replicas.stopping_early(self._plan, cluster):
