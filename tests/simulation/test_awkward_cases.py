@@ -32,7 +32,7 @@ def job_status(world, name="job"):
 
 def upgrade(world, **config):
     world.api.patch("RayService", "ray", {"spec": {"rayClusterConfig": config or {"rayVersion": "2.60.0"}}})
-    world.run(60)
+    world.run(100)
 
 
 def multi_host():

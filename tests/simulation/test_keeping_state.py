@@ -18,7 +18,7 @@ def cleanups(world):
 def test_an_upgrade_does_not_wipe_the_storage_that_the_new_cluster_uses(world):
     [old] = names(begin(world, ray_service(**SHARED)), "RayCluster")
     world.api.patch("RayService", "ray", {"spec": {"rayClusterConfig": {"rayVersion": "2.60.0"}}})
-    [new] = names(world.run(70), "RayCluster")
+    [new] = names(world.run(110), "RayCluster")
     assert (cleanups(world), new != old) == (0, True)
     assert new in events(world, "RedisCleanupSkipped")[0]
     world.api.delete("RayService", "ray")

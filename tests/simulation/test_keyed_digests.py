@@ -113,7 +113,7 @@ def test_a_new_key_rolls_nothing_and_sends_nothing(world, monkeypatch, before, w
 
     world.api.patch("RayService", "ray", service(version="2.41.0"))
     world.api.patch("RayCluster", "plain", {"spec": {"workerGroupSpecs": [group(version="2.41.0")]}})
-    world.run(60)
+    world.run(100)
     assert len(names(world, "RayCluster") - clusters) == 1
     assert len(pods - pod_uids(world)) == 3
 

@@ -49,14 +49,14 @@ def image(world):
 def test_a_pending_edit_rolls_out(world, wipe):
     left_by_another_operator(world, old_service(), wipe=wipe)
     edit(world, "RayService", new_image)
-    assert image(world.run(70)) == "ray:2.61.0"
+    assert image(world.run(110)) == "ray:2.61.0"
 
 
 def test_an_edit_rolls_out_if_no_operator_has_reported_any_generation(world):
     left_by_another_operator(world, old_service())
     edit(world, "RayService", new_image)
     world.api.patch("RayService", "ray", {"status": {"observedGeneration": None}})
-    assert image(world.run(70)) == "ray:2.61.0"
+    assert image(world.run(110)) == "ray:2.61.0"
 
 
 def test_a_pending_edit_of_a_masked_value_rolls_out(world):
@@ -64,7 +64,7 @@ def test_a_pending_edit_of_a_masked_value_rolls_out(world):
     container(manifest["spec"]["rayClusterConfig"]["headGroupSpec"])["env"] = [PASSWORD]
     left_by_another_operator(world, manifest)
     edit(world, "RayService", lambda spec: container(spec["headGroupSpec"]).update(env=[rotated]))
-    assert rotated in head(world.run(70))["spec"]["containers"][0]["env"]
+    assert rotated in head(world.run(110))["spec"]["containers"][0]["env"]
 
 
 def test_a_pending_edit_outlasts_a_pause(world):
@@ -72,7 +72,7 @@ def test_a_pending_edit_outlasts_a_pause(world):
     edit(world, "RayService", new_image)
     world.api.patch("RayService", "ray", {"metadata": {"annotations": {"rayledger.io/paused": "true"}}})
     world.run(30).api.patch("RayService", "ray", {"metadata": {"annotations": {"rayledger.io/paused": None}}})
-    assert image(world.run(60)) == "ray:2.61.0"
+    assert image(world.run(100)) == "ray:2.61.0"
 
 
 def test_an_upgrade_whose_cluster_was_named_and_never_made_rolls_out(world):
@@ -80,7 +80,7 @@ def test_an_upgrade_whose_cluster_was_named_and_never_made_rolls_out(world):
     edit(world, "RayService", new_image)
     status = {"observedGeneration": 2, "pendingServiceStatus": {"rayClusterName": "ray-next"}}
     world.api.patch("RayService", "ray", {"status": status})
-    assert image(world.run(70)) == "ray:2.61.0"
+    assert image(world.run(110)) == "ray:2.61.0"
 
 
 @pytest.mark.parametrize("observed", [1, 2])

@@ -8,7 +8,7 @@ from rayledger_core.planners import status_writer
 from rayledger_core.planners.cluster import head
 from rayledger_core.planners.job import running, submitting
 from rayledger_core.planners.plan_builder import PlanBuilder
-from rayledger_core.planners.service import clusters, serve
+from rayledger_core.planners.service import retirement, serve
 from rayledger_core.ray import labels, names
 from rayledger_core.ray.model import RaySpec
 from rayledger_core.state import Pod, View, cache
@@ -73,14 +73,14 @@ def creating_a_head_on_the_word_of_a_stale_watch(plant):
 
 
 def retiring_the_old_cluster_once_the_new_one_is_ready(plant):
-    real = clusters.retire
+    real = retirement.retire
 
     def retire(plan, rollout):
         if rollout.active and rollout.pending and rollout.pending.status.state == "ready":
             plan.delete([rollout.active], lane="retire", noun="RayCluster", because="its successor is ready")
         real(plan, rollout)
 
-    plant(clusters, "retire", retire)
+    plant(retirement, "retire", retire)
 
 
 def deleting_a_head_that_has_restarted(plant):

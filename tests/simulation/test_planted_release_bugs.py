@@ -10,7 +10,7 @@ from rayledger_core.planners.service import analysis, releases, retirement, revi
 from rayledger_core.planners.service.analysis import requests
 from rayledger_core.planners.service.canary import steps
 from rayledger_core.planners.service.canary.upgrade import Upgrade
-from rayledger_core.ray import keyed_digests, labels
+from rayledger_core.ray import keyed_digests
 from rayledger_core.state import revisions as record
 from tests.simulation.invariants import Violation
 from tests.simulation.releases.trial import Trial
@@ -72,9 +72,8 @@ def ignoring_a_pause(plant):
     plant(releases, "is_paused", lambda _service: False)
 
 
-def publishing_the_records_plain_digests(plant):
-    patterns = {name: each for name, each in keyed_digests._IN_ANNOTATION.items() if name != labels.REVISIONS}
-    plant(keyed_digests, "_IN_ANNOTATION", patterns)
+def publishing_plain_digests(plant):
+    plant(keyed_digests, "keyed", lambda _key, *parts: parts)
 
 
 @pytest.mark.parametrize(
@@ -91,7 +90,7 @@ def publishing_the_records_plain_digests(plant):
         (stepping_by_the_clock_alone, "canary: answers 500", "a bad canary gets one step"),
         (sending_the_new_config_to_both_clusters, "new cluster: cannot start", "the old side keeps its config"),
         (ignoring_a_pause, "in place: paused", "a pause holds"),
-        (publishing_the_records_plain_digests, "in place: idle", "no secret is published"),
+        (publishing_plain_digests, "in place: idle", "no secret is published"),
     ],
 )
 def test_it_is_caught(bug, story, invariant, monkeypatch):

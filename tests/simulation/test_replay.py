@@ -8,7 +8,7 @@ import pytest
 from rayledger_core.diagnosis.evaluation import Evaluation
 from rayledger_core.engine import engine
 from rayledger_core.engine.replay import Replayer
-from rayledger_core.planners.service import clusters
+from rayledger_core.planners.service import retirement
 from rayledger_core.ray import labels
 from rayledger_proto.base import Payload
 from rayledger_proto.decisions import Lagged
@@ -30,14 +30,14 @@ def without_its_meaning(stored):
 
 
 def test_a_timer_that_the_recorded_code_ignored_is_one_difference(world, monkeypatch):
-    real = clusters.retire
+    real = retirement.retire
 
     def never_deleting(plan, rollout):
         if not any(labels.RETIRE_AT in cluster.annotations for cluster in rollout.retiring):
             real(plan, rollout)
 
     with monkeypatch.context() as old:
-        old.setattr(clusters, "retire", never_deleting)
+        old.setattr(retirement, "retire", never_deleting)
         service = world.api.create(ray_service())
         [first] = world.run(90).api.all("RayCluster")
         service = deepcopy(world.api.get("RayService", name_of(service)))
