@@ -48,7 +48,8 @@ def _path(attachment: Attachment) -> Json:
 
 def updated_gateway_spec(live: Json, built: Json) -> Json:
     """Once it exists, only its class is ours. Its listeners are the user's to add to, change or replace."""
-    return built["spec"] | nested.mapping(live, "spec") | nested.only(built["spec"], "gatewayClassName")
+    wanted = nested.mapping(built, "spec")
+    return wanted | nested.mapping(live, "spec") | nested.only(wanted, "gatewayClassName")
 
 
 def updated_route_spec(live: Json, built: Json) -> Json:

@@ -14,6 +14,7 @@ from rayledger_core.kube.timestamps import format_time
 from rayledger_core.planners.service.status import UPGRADE_DEADLINE
 from rayledger_core.ray import labels
 from rayledger_core.state import KubeObject, RayCluster
+from rayledger_core.state.revisions import is_paused
 
 UPGRADE_STALLED = IncidentKind("UpgradeStalled", last_resort=True, may_quote_logs=False)
 UPGRADE_CROSS_TALK = IncidentKind(
@@ -24,7 +25,7 @@ UPGRADE_CROSS_TALK = IncidentKind(
 @UPGRADE_STALLED.owner_rule(priority=380)
 def upgrade_stalled(owner: OwnerContext) -> Findings:
     """Only for a new cluster with which nothing else is found to be wrong."""
-    if not owner.rolling_out:
+    if not owner.rolling_out or (owner.managed and owner.service and is_paused(owner.service)):
         return
     old, new = owner.clusters
     deadline = _deadline(owner.obj)

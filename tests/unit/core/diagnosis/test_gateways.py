@@ -87,6 +87,13 @@ def test_an_upgrade_that_stops_between_steps_says_where_the_traffic_is():
     assert incident.kind == "UpgradeStalled" and "chat-b has 25% of the traffic" in incident.impact[0].text
 
 
+def test_an_upgrade_that_someone_paused_is_not_stalled():
+    step(world := upgrading(mode="manage"), 25)
+    world.change("chat", lambda obj: obj["metadata"].update(annotations={"rayledger.io/rollout-paused": "true"}))
+    world.wait(3600)
+    assert world.incidents == []
+
+
 def test_losing_every_endpoint_behind_the_route_is_an_outage_from_that_moment():
     step(world := upgrading(), 0)
     world.wait(60)
