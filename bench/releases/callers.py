@@ -14,26 +14,24 @@ def counts(results: list[Result]) -> dict[str, float]:
 
 
 def outage(results: list[Result]) -> tuple[float, float] | None:
-    """From when the first failed request was sent, until the first answer to one sent after the last that failed.
+    """From the first failure, until the first answer to a request sent after the last.
 
-    With no such answer it lasts as long as the run. A stream that was cut counts from the moment of the cut, and
-    only for the start, since others may be served while it is still open.
+    A request fails when it is sent, and a stream when it is cut. With no such answer it lasts as long as the run.
     """
-    failed = [each for each in results if each.error and not each.cut]
-    if not failed:
+    failures = [each.ended if each.cut else each.sent for each in results if each.error]
+    if not failures:
         return None
-    began = min(each.ended if each.cut else each.sent for each in results if each.error)
-    last = max(each.sent for each in failed)
+    last = max(failures)
     answered = [each.ended for each in results if not each.error and each.sent > last]
-    return began, min(answered, default=max(each.ended for each in results))
+    return min(failures), min(answered, default=max(each.ended for each in results))
 
 
 def has_served(results: list[Result], seconds: float) -> bool:
-    """Whether requests have failed, and then none for that long."""
+    """Whether no request has failed for that long."""
     span = outage(results)
-    return span is not None and max(each.ended for each in results) - span[1] >= seconds
+    return span is None or max(each.ended for each in results) - span[1] >= seconds
 
 
 def failed_percent(results: list[Result], span: tuple[float, float]) -> float:
     during = [each for each in results if span[0] <= each.sent < span[1]]
-    return 100 * sum(bool(each.error) for each in during) / len(during)
+    return 100 * sum(bool(each.error) for each in during) / max(1, len(during))

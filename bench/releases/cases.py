@@ -64,14 +64,17 @@ async def bad(service: Service, **fault: Any) -> Figures:
     [old], shares = service.clusters(), [0.0]
     async with service.called() as client:
 
-        def is_over() -> bool:
+        def is_taken_back() -> bool:
             if service.gateway:
                 shares.append(service.share_beside(old))
-            return callers.has_served(client.results[:], CALM_SECONDS)
+            return any(each.restored_at for each in service.revisions().items)
 
         service.release("second", cluster="2" if service.gateway else "1", **fault)
-        await until(lambda: is_over() or client.failures, GIVE_UP_SECONDS)
-        served = await until(is_over, GIVE_UP_SECONDS) if client.failures else True
+        await until(lambda: is_taken_back() or client.failures, GIVE_UP_SECONDS)
+        if await until(is_taken_back, GIVE_UP_SECONDS):
+            await asyncio.sleep(CALM_SECONDS)
+            await until(lambda: callers.has_served(client.results[:], CALM_SECONDS), GIVE_UP_SECONDS)
+    served = callers.has_served(client.results, CALM_SECONDS)
     figures = callers.counts(client.results) | {"rollbacks": len(service.rollbacks()), "serves again": served}
     if span := callers.outage(client.results):
         figures["failing for, s"] = span[1] - span[0]
