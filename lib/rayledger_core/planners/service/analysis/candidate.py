@@ -82,7 +82,9 @@ class Candidate:
 
     def has_callers(self, app: str) -> bool:
         period = self.latest_period(self.cluster)
-        return period is not None and any(each.app == app for each in (*period.apps, *period.deployments))
+        if period is None:
+            return False
+        return any(row.app == app for row in period.apps) or any(load.app == app for load in period.deployments)
 
     @cached_property
     def sent(self) -> SentConfig | None:

@@ -111,7 +111,7 @@ class Upgrade:
         step = f"{self._pending.name} has {share.percent}% of the traffic"
         found = analysis.analyze(plan, self._rollout, revision, self._pending, since)
         if found.failure:
-            return Reason(RELEASE_FAILING, f"revision {revision.number} is failing: {found.failure.summary}; {step}")
+            return Reason(RELEASE_FAILING, f"revision {revision.number} is failing: {found.failure.what}; {step}")
         if not share.percent:
             return None
         interval = timedelta(seconds=plan.owner.spec.upgrade_options.interval_seconds)
