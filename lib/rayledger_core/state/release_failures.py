@@ -11,6 +11,7 @@ BUILD_FAILED = "BuildFailed"
 REPLICAS_CANNOT_START = "ReplicasCannotStart"
 REPLICAS_DO_NOT_FIT = "ReplicasDoNotFit"
 REPLICAS_LOST = "ReplicasLost"
+PROGRESS_DEADLINE_EXCEEDED = "ProgressDeadlineExceeded"
 PODS_CRASH = "PodsCrash"
 IMAGE_MISSING = "ImageMissing"
 REQUESTS_FAIL = "RequestsFail"
@@ -22,6 +23,7 @@ _CLAUSES = {
     REPLICAS_CANNOT_START: "replicas of {app} cannot start",
     REPLICAS_DO_NOT_FIT: "replicas of {app} ask for more than any pod of the cluster has",
     REPLICAS_LOST: "{app} keeps losing its replicas",
+    PROGRESS_DEADLINE_EXCEEDED: "{app} had callers and still no replica at its deadline",
     PODS_CRASH: "{pods} keeps crashing",
     IMAGE_MISSING: "the image of {pods} does not exist",
     REQUESTS_FAIL: "requests to {app} fail",

@@ -78,9 +78,9 @@ def _ended(plan: PlanBuilder[RayService], revision: Revision) -> Revision:
 def _kept(revisions: Revisions) -> Revisions:
     good = [each for each in revisions.items if each.good][-GOOD_KEPT:]
     others = [each for each in revisions.items if not each.good][-OTHERS_KEPT:]
-    *older, last = sorted([*good, *others], key=lambda each: each.number) or [None]
+    kept = sorted([*good, *others], key=lambda each: each.number)
     # Only the last one's requests can still be judged.
-    items = [*(each.model_copy(update={"baseline": Baseline()}) for each in older if each), *filter(None, [last])]
+    items = [*(each.model_copy(update={"baseline": Baseline()}) for each in kept[:-1]), *kept[-1:]]
     return revisions.model_copy(update={"items": tuple(items)})
 
 

@@ -107,6 +107,18 @@ def test_a_slow_start_is_no_failure_whatever_callers_get_meanwhile(state, blip):
     assert stage.finish().verdict == "passed"
 
 
+@pytest.mark.parametrize(
+    ("way", "rate", "verdict"),
+    [(IN_PLACE, 1, "ProgressDeadlineExceeded"), (IN_PLACE, 0, "waiting"), (NEW_CLUSTER, 1, "waiting")],
+)
+def test_a_constructor_that_never_returns_fails_a_release_whose_callers_wait(way, rate, verdict):
+    stage = released(way, rate=rate)
+    stage.side.without_replica = HANGS
+    stage.ray(STARTING)
+    assert stage.run(580).verdict == "waiting"
+    assert stage.run(40).verdict == verdict
+
+
 @pytest.mark.parametrize(("asks", "verdict"), [({"GPU": 8}, "ReplicasDoNotFit"), ({"CPU": 0.5}, "waiting")])
 def test_a_replica_that_no_pod_can_ever_hold(asks, verdict):
     stage = released()

@@ -4,14 +4,17 @@ import re
 from datetime import datetime, timedelta
 
 from rayledger_core.kube.text import brief
+from rayledger_core.planners.plan_builder import duration_annotation
 from rayledger_core.planners.service.analysis.candidate import Candidate
 from rayledger_core.planners.service.analysis.counts import FEWEST_FAILED, LARGE_RISE
 from rayledger_core.planners.service.analysis.past import WITH_ITS_POD, ran_out_of_memory, replica_losses
+from rayledger_core.ray import labels
 from rayledger_core.ray.capacity import capacity_of
 from rayledger_core.ray.errors import innermost_error
 from rayledger_core.ray.requests import figures_of
 from rayledger_core.state.release_failures import (
     BUILD_FAILED,
+    PROGRESS_DEADLINE_EXCEEDED,
     REPLICAS_CANNOT_START,
     REPLICAS_DO_NOT_FIT,
     REPLICAS_LOST,
@@ -27,13 +30,14 @@ NOTICED_WITHIN = timedelta(seconds=3)
 AFTER_A_LOST_POD = timedelta(minutes=2)
 LOSSES = 2
 FITS_WAIT, PENDING_WAIT = timedelta(seconds=10), timedelta(minutes=2)
+PROGRESS_DEADLINE = timedelta(minutes=10)
 _NODE_DIED = re.compile(r"its node has died|its node was terminated|NodeDiedError")
 
 
 def failure(candidate: Candidate) -> Failure | None:
     if candidate.is_losing_a_node:
         return None
-    checks = (_cannot_start, _does_not_fit, _loses_replicas)
+    checks = (_cannot_start, _does_not_fit, _never_starts, _loses_replicas)
     return next(
         filter(None, (check(candidate, name, app) for name, app in candidate.apps.items() for check in checks)), None
     )
@@ -91,6 +95,19 @@ def _does_not_fit(candidate: Candidate, name: str, app: ServeApp) -> Failure | N
     ):
         return None
     return candidate.failure(REPLICAS_DO_NOT_FIT, app=name, since=effect)
+
+
+def _never_starts(candidate: Candidate, name: str, app: ServeApp) -> Failure | None:
+    """Ray sets a constructor no time limit. One that hangs cannot be told from a large model, except by waiting."""
+    plan, sent, effect = candidate.plan, candidate.sent, candidate.took_effect(name)
+    if not (sent and effect) or candidate.revision.serving_at or candidate.cluster is not candidate.rollout.active:
+        return None
+    if not (any(map(awaits_replica, app.deployments.values())) and candidate.has_callers(name)):
+        return None
+    deadline = max(duration_annotation(plan.owner, labels.UPGRADE_DEADLINE) or timedelta(), PROGRESS_DEADLINE)
+    if not plan.is_due(max(effect, sent.at) + deadline):
+        return None
+    return candidate.failure(PROGRESS_DEADLINE_EXCEEDED, app=name, since=effect)
 
 
 def _loses_replicas(candidate: Candidate, name: str, app: ServeApp) -> Failure | None:
