@@ -4,6 +4,7 @@ import pytest
 
 from rayledger.rollout.live import ServiceState, as_service
 from rayledger.rollout.progress import progress_of
+from tests.simulation.model.gateway import APPLIES_WITHIN, REPORTS_WITHIN
 from tests.simulation.releases.scenario import CANARY, IN_PLACE, NEW_CLUSTER, ReleaseScenario
 from tests.simulation.world import World
 
@@ -24,7 +25,7 @@ def test_it_ends_only_once_the_right_revision_has_all_the_traffic(way, fault):
         scenario.until(has_ended)
         assert (seen[-1].revision, seen[-1].phase) == (2, "RolledBack" if fault else "Complete")
         # A Gateway reports new weights a moment before it uses them.
-        world.run(3 if way == CANARY else 0)
+        world.run(REPORTS_WITHIN + APPLIES_WITHIN if way == CANARY else 0)
         [serving] = scenario.check.shares()
         assert (serving == scenario.old) == (bool(fault) or way == IN_PLACE)
         failed_before = len(scenario.callers.failed())
