@@ -1,12 +1,13 @@
 """The query behind `rollout status` and `rollout history`: a RayService's revisions, as far as they were seen."""
 
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from rayledger_core.kube.text import counted, duration
 from rayledger_core.reports.revisions import RevisionReport, RevisionTracker, RolloutState
 from rayledger_core.reports.revisions.tracker import KINDS
+from rayledger_core.reports.timeline import MissingObject
 from rayledger_core.state.objects import RayService
 from rayledger_proto.base import Json, Model, Position
 from rayledger_proto.envelope import Stored
@@ -117,7 +118,8 @@ class RevisionFollower:
         gone = [each for each in members if last and each.gone_position and each.gone_position <= last]
         streams = [stream for each in members for stream in self._streams(reader, each, last)]
         missing = sorted(missing_members(gone), key=lambda each: each.position)
-        for each in heapq.merge(*streams, missing, key=lambda each: each.position):
+        sources: list[Iterable[Stored | MissingObject]] = [*streams, missing]
+        for each in heapq.merge(*sources, key=lambda each: each.position):
             if isinstance(each, Stored):
                 self._tracker.apply(each)
             else:

@@ -8,8 +8,7 @@ from rayledger_core.kube.text import some
 from rayledger_core.ray import labels
 from rayledger_core.ray.keyed_digests import same_key
 from rayledger_core.ray.model.service import ReportedApp
-from rayledger_core.ray.spec_changes import spec_changes
-from rayledger_core.reports.revisions.known import Known, KnownRevisions, Roles
+from rayledger_core.reports.revisions.known import Known, KnownRevisions, Roles, changes_between
 from rayledger_core.reports.revisions.records import RevisionReport
 from rayledger_core.state.cache import Cache
 from rayledger_core.state.objects import RayCluster, RayService
@@ -53,7 +52,7 @@ class DerivedRevisions:
             # The masking key may have changed, and every digest with it.
             latest.cluster, latest.config_id = BuiltFrom.of(new), config_id
             return
-        changes = tuple(spec_changes(old.spec, new.spec)) if old else None if new.generation > 1 else ()
+        changes = changes_between(old, new) if old else None if new.generation > 1 else ()
         cause = new.annotations.get(labels.CHANGE_CAUSE, "")
         report = RevisionReport(
             number=(latest.report.number or 0) + 1 if latest else 1,
@@ -145,7 +144,7 @@ def _is_release(old: RayService, new: RayService) -> bool:
         return False
     if old.fingerprints and new.fingerprints and same_key(old.fingerprints, new.fingerprints):
         return old.serve != new.serve or not BuiltFrom.of(old).same_but_for_size(BuiltFrom.of(new))
-    paths = (change.path for change in spec_changes(old.spec, new.spec))
+    paths = (change.path for change in changes_between(old, new))
     return any(
         path.startswith(("serveConfigV2", "rayClusterConfig")) and not path.endswith("].replicas") for path in paths
     )

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from rayledger_core.kube.diffs import Change
+from rayledger_core.ray.keyed_digests import same_key
+from rayledger_core.ray.spec_changes import spec_changes, without_digests
 from rayledger_core.reports.revisions.records import RevisionReport
 from rayledger_core.state.objects import RayService
 from rayledger_core.state.revisions import Revision
@@ -45,6 +48,13 @@ class Roles(NamedTuple):
     def of(service: RayService, rollout: Rollout) -> "Roles":
         pending = rollout.pending.name if rollout.pending else service.status.reported_pending.cluster_name
         return Roles(rollout.active_name, "" if pending == rollout.active_name else pending)
+
+
+def changes_between(old: RayService, new: RayService) -> tuple[Change, ...]:
+    """Under another masking key every digest differs, which says nothing of the values."""
+    if same_key(old.fingerprints, new.fingerprints):
+        return tuple(spec_changes(old.spec, new.spec))
+    return tuple(spec_changes(without_digests(dict(old.spec)), without_digests(dict(new.spec))))
 
 
 class KnownRevisions:

@@ -6,12 +6,12 @@ from typing import Any
 from rayledger_core.kube.diffs import Change
 from rayledger_core.planners.service.serve_record import ServeRecord
 from rayledger_core.ray import labels
-from rayledger_core.ray.spec_changes import spec_changes
-from rayledger_core.reports.revisions.known import Known, KnownRevisions
+from rayledger_core.reports.revisions.known import Known, KnownRevisions, changes_between
 from rayledger_core.reports.revisions.records import RevisionReport
 from rayledger_core.state.objects import RayCluster, RayService
 from rayledger_core.state.revisions import Revision, Revisions
 from rayledger_core.state.rollout import BuiltFrom, Rollout
+from rayledger_proto.base import Position
 
 PROGRESS = (
     *("phase", "serving_at", "passed_at", "failed_at", "restored_at", "ended_at"),
@@ -24,7 +24,8 @@ class RecordedRevisions:
         self._known = known
         self._text = ""
         self._edits: dict[int, RayService] = {}
-        """The first version of each generation."""
+        """The last version of each generation, which has the latest masking key."""
+        self._edited_at: dict[int, Position] = {}
         self._by_start: dict[tuple[int, datetime], Known] = {}
         """A record that is lost counts from 1 again, so the number alone does not tell revisions apart."""
 
@@ -35,7 +36,8 @@ class RecordedRevisions:
 
     def observe(self, service: RayService) -> None:
         if not service.omitted:
-            self._edits.setdefault(service.generation, service)
+            self._edits[service.generation] = service
+            self._edited_at.setdefault(service.generation, service.position)
         text, before = service.annotations.get(labels.REVISIONS, ""), self._text
         self._text = text
         if text != before and (record := Revisions.on(service)).uid == service.uid:
@@ -48,8 +50,8 @@ class RecordedRevisions:
     def _add(self, service: RayService, revision: Revision) -> Known:
         known = self._known.latest
         if known is None or known.record or not _is_same(known, revision):
-            edit = service if revision.retry_of else self._edits.get(revision.generation, service)
-            seen = {"position": edit.position, "changes": self._changes(revision)}
+            edited_at = None if revision.retry_of else self._edited_at.get(revision.generation)
+            seen = {"position": edited_at or service.position, "changes": self._changes(revision)}
             report = RevisionReport.of(revision).model_copy(update=seen)
             if report.changes and not report.retry_of:
                 report = report.model_copy(update={"changed": tuple(each.path for each in report.changes)})
@@ -66,7 +68,7 @@ class RecordedRevisions:
         if previous and previous.record:
             old = self._edits.get(min(max(previous.record.stored, previous.record.generation), revision.generation))
             if old is not None and (new := self._edits.get(revision.generation)) is not None:
-                return tuple(spec_changes(old.spec, new.spec))
+                return changes_between(old, new)
         return () if revision.number == revision.generation == 1 else None
 
     def follow(self, latest: Known, rollout: Rollout, time: datetime) -> None:

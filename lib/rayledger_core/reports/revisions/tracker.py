@@ -146,7 +146,7 @@ class RevisionTracker:
             for each in (*rollout.in_use, *rollout.retiring)
         )
         # KubeRay writes no status for an edit that changes nothing else in it.
-        acted = latest.record is None and bool(latest.report.clusters)
+        acted = latest.record is None and bool(latest.report.clusters or latest.report.failure)
         derived = "" if latest.record else self._derived.waiting_for
         return RolloutState(
             revision=latest.report.number,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from rayledger_core.kube.text import counted, detail
+from rayledger_core.ray import labels
 from rayledger_core.reports.timeline.entries import Line, Tone, earlier
 from rayledger_core.state.objects import Container, Pod, Termination
 from rayledger_proto.envelope import Stored
@@ -39,6 +40,8 @@ class PodTimeline:
     def describe(self, old: Pod | None, new: Pod, deleted: bool, time: datetime) -> Iterator[Line]:
         if old is not None:
             yield from _placement(old, new)
+            if labels.DRAINING_SINCE in new.annotations and labels.DRAINING_SINCE not in old.annotations:
+                yield Line("pod-draining", f"{title(new)} is being drained")
         leaving = deleted or new.deleted_at is not None
         yield from self._removal(old, new, deleted)
         before = {each.name: each for each in (*old.init_containers, *old.containers)} if old else {}

@@ -11,7 +11,9 @@ from rayledger_core.reports.timeline import build_timeline, collapse
 from rayledger_proto.base import Position
 from rayledger_proto.envelope import Stored
 from tests.corpus import storage
+from tests.support.ledger import ref
 from tests.support.release_stories import Releases, aborted, canary
+from tests.support.stories import pod, serving
 
 
 def tracked(events):
@@ -164,6 +166,20 @@ def test_a_drain_is_told_once_for_each_thing_that_it_waits_for():
         "RayCluster is out of use, and is kept until 14:05:00Z or later",
         "Draining: chat-a has 3 requests open",
     ]
+
+
+def test_a_workers_drain_is_told_once():
+    worker, draining = ref("Pod", "worker"), {"annotations": {labels.DRAINING_SINCE: "2026-03-01T14:00:00Z"}}
+    story = serving().add(pod(worker, "added"), pod(worker, metadata=draining), pod(worker, metadata=draining))
+    assert told(story, "pod-draining") == ["Worker pod of group gpu is being drained"]
+
+
+def test_an_edit_under_a_new_masking_key_changes_no_masked_value():
+    story = Releases().edit(import_path=f"masked:{'a' * 12}")
+    story.settings, story.generation = story.settings | {"image": "ray:2", "import_path": f"masked:{'b' * 12}"}, 3
+    data = story.version("listed")
+    keyed = {"fingerprints": {name: f"keyed:other:{each}" for name, each in data.fingerprints.items()}}
+    assert {each.new for each in reports(story.add(data.model_copy(update=keyed)))[-1].changes} == {"ray:2"}
 
 
 @pytest.mark.parametrize("seed", range(10))
