@@ -8,8 +8,8 @@ import pytest
 from rayledger_core.diagnosis.evaluation import Evaluation
 from rayledger_core.engine import engine
 from rayledger_core.engine.replay import Replayer
+from rayledger_core.kube.text import clock
 from rayledger_core.planners.service import retirement
-from rayledger_core.ray import labels
 from rayledger_proto.base import Payload
 from rayledger_proto.decisions import Lagged
 from rayledger_proto.envelope import Stored
@@ -30,21 +30,19 @@ def without_its_meaning(stored):
 
 
 def test_a_timer_that_the_recorded_code_ignored_is_one_difference(world, monkeypatch):
-    real = retirement.retire
-
-    def never_deleting(plan, rollout):
-        if not any(labels.RETIRE_AT in cluster.annotations for cluster in rollout.retiring):
-            real(plan, rollout)
+    def never_deleting(plan, cluster, retire_at, _drain):
+        message = f"{cluster.name} is kept until {clock(retire_at)}, for its deletion delay"
+        retirement._report(plan, "DeletionDelay", message)
 
     with monkeypatch.context() as old:
-        old.setattr(retirement, "retire", never_deleting)
+        old.setattr(retirement, "_delete_once_drained", never_deleting)
         service = world.api.create(ray_service())
         [first] = world.run(90).api.all("RayCluster")
         service = deepcopy(world.api.get("RayService", name_of(service)))
         service["spec"]["rayClusterConfig"]["headGroupSpec"]["template"]["spec"]["containers"][0]["env"] = [
             {"name": "A", "value": "b"}
         ]
-        service["spec"]["rayClusterDeletionDelaySeconds"] = 60
+        service["spec"]["rayClusterDeletionDelaySeconds"] = 120
         world.api.replace(service)
         assert len(world.run(600).api.all("RayCluster")) == 2
         assert replayed(world).differences == []
