@@ -74,6 +74,10 @@ def crd_versions(kube):
     return {name_of(each): each["metadata"]["resourceVersion"] for each in listed}
 
 
+def ray_crds(kube):
+    return [name for name in crd_versions(kube) if name.endswith(".ray.io")]
+
+
 def assert_nothing_was_refused(ledger):
     for words in ("permissions violation", "forbidden", "nats refused", "traceback"):
         assert words not in ledger.log().lower()
@@ -206,9 +210,9 @@ def test_a_single_pod_manages_all_namespaces_with_its_own_crds_and_tls(kube, crd
     ledger.kube.apply(certificates(tmp_path / "tls", "DNS:localhost").secret("tls"))
     tls = {"tlsSecret": "tls"}
     ledger.install(mode="manage", singlePod=True, kuberayNamespace=ledger.kube.namespace, store=tls, nats=tls)
-    assert len(ledger.pods()) == 1 and len(crd_versions(kube)) == 3
+    assert len(ledger.pods()) == 1 and len(ray_crds(kube)) == 3
 
-    # Between them, these need every right that the chart grants.
+    # Between them, these need every right that the chart grants for clusters and jobs.
     cluster = sleeping_cluster("wide", workers=1)
     cluster["spec"] |= {
         "enableInTreeAutoscaling": True,
@@ -225,7 +229,7 @@ def test_a_single_pod_manages_all_namespaces_with_its_own_crds_and_tls(kube, crd
     assert_nothing_was_refused(ledger)
 
     ledger.uninstall()
-    assert kube.find("raycluster", "wide") and len(crd_versions(kube)) == 3
+    assert kube.find("raycluster", "wide") and len(ray_crds(kube)) == 3
 
 
 def nats_cluster(ledger, supervise, tls, folder):

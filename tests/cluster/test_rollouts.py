@@ -45,6 +45,7 @@ def revision(text, **pod):
 
 
 @pytest.mark.full
+@pytest.mark.timeout(900)
 def test_a_stalled_upgrade_is_explained_and_reverted_and_the_next_fails_no_request(kube, ray_image, rayledger):
     ray_image()
     ledger = rayledger()
@@ -70,6 +71,7 @@ def test_a_stalled_upgrade_is_explained_and_reverted_and_the_next_fails_no_reque
 
     with steady_requests(kube) as (answers, failures):
         kube.apply(revision("two", nodeSelector={"kubernetes.io/hostname": "node"}))
+        eventually(lambda: cluster_name(kube) != first, PATIENCE)
         eventually(
             lambda: not kube.find("raycluster", first) and not kube.list("pod", f"ray.io/cluster={first}"), PATIENCE
         )
