@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.simulation.invariants import Violation
 from tests.simulation.releases.kills import OF_RAYLEDGER
 from tests.simulation.releases.stories import STORIES
 from tests.simulation.releases.trial import Trial
@@ -34,16 +33,9 @@ QUICK = {
     ("canary: good", "old head", "resizing"),
 }
 
-KNOWN_FAULTS = {
-    ("in place: answers 500", "NATS and its data", ""): (
-        "with the ledger wiped just as it begins, the release has no baseline, and passes though every request fails"
-    ),
-}
-
 
 def marks(row):
-    known = [pytest.mark.xfail(reason=KNOWN_FAULTS[row], raises=Violation, strict=True)] if row in KNOWN_FAULTS else []
-    return known if row in QUICK else [*known, pytest.mark.full]
+    return [] if row in QUICK else [pytest.mark.full]
 
 
 def matrix():

@@ -52,8 +52,13 @@ class Release:
         if latest and is_paused(plan.owner):
             plan.wait("RolloutPaused", f"the edit waits while the service has the annotation {labels.ROLLOUT_PAUSED}")
             return record
-        record = revisions.start(plan, rollout, record)
+        before, record = record, revisions.start(plan, rollout, record)
         assert record.latest
+        in_place = not plan.owner.spec.incremental and record.latest.cluster_among(rollout.in_use[:1])
+        if record.latest.rollback_to is not None and in_place and analysis.is_baseline_due(plan, rollout):
+            plan.hold_observed_generation = True
+            plan.wait("AwaitingBaseline", "the edit waits up to 25 s for figures to compare its requests with")
+            return before
         self._because = f"revision {record.latest.number} begins"
         if record.latest.rollback_to is None:
             return record
@@ -113,11 +118,12 @@ class Release:
         elif since is None or revision.passed_at:
             return
         elif is_asked(plan.owner, labels.PROMOTE, revision) or (
-            not found.failure and (found.passed or plan.is_due(since + ANALYSIS_TIMEOUT))
+            not (found.failure or found.unexplained) and (found.passed or plan.is_due(since + ANALYSIS_TIMEOUT))
         ):
             self._update(revision, f"revision {revision.number} passed", passed_at=plan.now, requests=found.requests)
-        elif found.failure:
-            message = f"revision {revision.number} is failing, and is not rolled back: {found.failure.what}"
+        elif found.failure or (found.unexplained and plan.is_due(since + ANALYSIS_TIMEOUT)):
+            why = found.failure.what if found.failure else found.waiting
+            message = f"revision {revision.number} is failing, and is not rolled back: {why}"
             plan.stalls.append(Reason("ReleaseFailing", message))
             plan.record_event("ReleaseFailing", message, key=revision.number)
         else:

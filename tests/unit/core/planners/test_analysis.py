@@ -119,6 +119,16 @@ def test_a_constructor_that_never_returns_fails_a_release_whose_callers_wait(way
     assert stage.run(40).verdict == verdict
 
 
+@pytest.mark.parametrize(("after", "verdict"), [(ALL_FAIL, "waiting"), (None, "passed")])
+def test_a_release_whose_requests_fail_as_they_did_before_neither_fails_nor_passes(after, verdict):
+    stage = Stage(IN_PLACE).run(120)
+    stage.side.answers = ALL_FAIL
+    stage.run(30).release()
+    stage.serve(after)
+    assert stage.run(100).verdict == verdict
+    assert bool(stage.result.unexplained) == (verdict == "waiting")
+
+
 @pytest.mark.parametrize(("asks", "verdict"), [({"GPU": 8}, "ReplicasDoNotFit"), ({"CPU": 0.5}, "waiting")])
 def test_a_replica_that_no_pod_can_ever_hold(asks, verdict):
     stage = released()

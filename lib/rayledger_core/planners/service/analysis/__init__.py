@@ -5,7 +5,7 @@ from datetime import datetime
 
 from rayledger_core.planners.plan_builder import PlanBuilder
 from rayledger_core.planners.service.analysis import apps, passing, pods, requests
-from rayledger_core.planners.service.analysis.baselines import baseline
+from rayledger_core.planners.service.analysis.baselines import baseline, is_baseline_due
 from rayledger_core.planners.service.analysis.candidate import Candidate
 from rayledger_core.planners.service.analysis.counts import all_requests
 from rayledger_core.ray.requests import EXPORT_LAG, failed_of
@@ -14,7 +14,7 @@ from rayledger_core.state.release_failures import Failure, RequestCounts
 from rayledger_core.state.revisions import Revision
 from rayledger_core.state.rollout import Rollout
 
-__all__ = ["Analysis", "analyze", "analyze_ended", "baseline"]
+__all__ = ["Analysis", "analyze", "analyze_ended", "baseline", "is_baseline_due"]
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,9 @@ class Analysis:
     requests: RequestCounts | None = None
     waiting: str = ""
     """Why it has neither passed nor failed, as a clause that does not change with time."""
+
+    unexplained: Failure | None = None
+    """Most requests fail, and nothing shows whether they did before. It neither passes nor is rolled back."""
 
     @property
     def so_far(self) -> str:
@@ -41,6 +44,9 @@ def analyze(
     counted = all_requests(each for each in candidate.records if each.period.until > revision.started_at)
     if failure := pods.failure(candidate) or apps.failure(candidate) or requests.failure(candidate):
         return Analysis(failure=failure, requests=counted)
+    if cluster is rollout.active and (unexplained := requests.unexplained(candidate)):
+        waiting = f"{unexplained.what}, and nothing shows that they did better before"
+        return Analysis(requests=counted, waiting=waiting, unexplained=unexplained)
     waiting = passing.obstacle(candidate, since)
     return Analysis(passed=not waiting, requests=counted, waiting=waiting)
 

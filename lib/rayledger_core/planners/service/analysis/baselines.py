@@ -1,7 +1,7 @@
 """How the service was doing without the release."""
 
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from rayledger_core.planners.plan_builder import PlanBuilder
 from rayledger_core.planners.service.analysis.counts import (
@@ -16,7 +16,7 @@ from rayledger_core.planners.service.analysis.counts import (
     total,
 )
 from rayledger_core.planners.service.analysis.past import Past, replica_losses, went_with_a_pod
-from rayledger_core.state import RayService
+from rayledger_core.state import RayCluster, RayService
 from rayledger_core.state.history.records import History, RequestRecord
 from rayledger_core.state.release_failures import Baseline, RequestCounts
 from rayledger_core.state.request_stalls import LONG_QUEUE, stall_of, waiting_in
@@ -52,6 +52,19 @@ def baseline(plan: PlanBuilder[RayService], rollout: Rollout) -> Baseline:
         unhealthy=tuple(sorted(unhealthy)),
         unstable=tuple(sorted(unstable)),
     )
+
+
+def is_baseline_due(plan: PlanBuilder[RayService], rollout: Rollout) -> bool:
+    """Whether the first figures are still to come, as after a take-over or the loss of the ledger."""
+    view = plan.view
+    if rollout.active is None or view.history.of(plan.owner.uid).requests:
+        return False
+    return rollout.ready_endpoints > 0 and not plan.is_due(_watched_since(plan, rollout.active) + IDLE_AFTER)
+
+
+def _watched_since(plan: PlanBuilder[RayService], cluster: RayCluster) -> datetime:
+    answering = plan.view.history.of(cluster.uid).answering_since
+    return answering.at if answering else plan.view.complete_since
 
 
 def is_unhealthy(history: History, app: str) -> bool:

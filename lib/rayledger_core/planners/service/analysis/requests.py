@@ -46,6 +46,14 @@ def failure(candidate: Candidate) -> Failure | None:
     return next(filter(None, (each.failure() for each in comparisons(candidate))), None)
 
 
+def unexplained(candidate: Candidate) -> Failure | None:
+    for each in comparisons(candidate):
+        counts = total(samples_of(each.records[-2:], each.endpoint))
+        if each.usual is None and counts.share >= MOST and counts.failed >= FEWEST_FAILED:
+            return candidate.failure(REQUESTS_FAIL, app=each.endpoint.app, requests=counts)
+    return None
+
+
 def comparisons(candidate: Candidate) -> Iterator["Comparison"]:
     """One for each endpoint that the release changed."""
     for endpoint in endpoints_in(candidate.service_records):
@@ -288,15 +296,21 @@ def _rate(samples: Sequence[Sample]) -> float:
 def failure_of_ended(plan: PlanBuilder[RayService], revision: Revision, records: list[RequestRecord]) -> Failure | None:
     """For one that was replaced before it was judged. Little is known by now, so most requests must have failed."""
     baseline, serving_at = revision.baseline, revision.serving_at
-    if serving_at is None or revision.passed_at or baseline.unmeasured:
+    if serving_at is None or revision.passed_at:
         return None
     own = [each for each in records if each.period.until >= serving_at + EXPORT_INTERVAL]
     for endpoint in endpoints_in(own):
-        if endpoint.app not in revision.apps or endpoint.app in baseline.unhealthy or endpoint.key in baseline.failing:
+        if endpoint.app not in revision.apps or endpoint.app in baseline.unhealthy:
             continue
         counts = total(each.only_errors for each in samples_of(own, endpoint))
         usual = baseline.requests.get(endpoint.key, RequestCounts())
-        if counts.share >= MOST and counts.failed >= FEWEST_FAILED and is_clearly_worse(counts, usual):
+        # Whatever the cause, one that has only been seen to fail is nothing to go back to.
+        incomparable = baseline.unmeasured or endpoint.key in baseline.failing
+        if (
+            counts.share >= MOST
+            and counts.failed >= FEWEST_FAILED
+            and (incomparable or is_clearly_worse(counts, usual))
+        ):
             return Failure(
                 reason=REQUESTS_FAIL, at=plan.now, app=endpoint.app, since=serving_at, requests=counts, usual=usual
             )
