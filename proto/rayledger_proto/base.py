@@ -5,8 +5,17 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict
 
+
+def _in_utc(value: datetime) -> datetime:
+    try:
+        return value.astimezone(UTC)
+    except OverflowError:
+        # Only a ValueError becomes a ValidationError, which is what readers catch.
+        raise ValueError("the time is out of range") from None
+
+
 Json = dict[str, Any]
-Time = Annotated[datetime, AwareDatetime, AfterValidator(lambda value: value.astimezone(UTC))]
+Time = Annotated[datetime, AwareDatetime, AfterValidator(_in_utc)]
 
 
 class Model(BaseModel):

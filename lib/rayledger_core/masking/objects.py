@@ -270,7 +270,8 @@ class _JsonMasker:
 
     def _annotation(self, name: Any, value: Any, depth: int) -> Any:
         if name in _OUR_STATE:
-            return value
+            # In a tool's copy of the object, nothing keys its digests or outlines its errors.
+            return self.secret(value, depth) if self._embedding else value
         if is_secret_name(str(name).rpartition("/")[2]) or holds_digest(str(name), value):
             return self.secret(value, depth)
         # Deployment tools keep a copy of the whole object in an annotation of their own.

@@ -85,6 +85,9 @@ def rewrite_output(kind: str, obj: Json, rewrite: Rewrite) -> Json:
     if kind.startswith("Ray"):
         obj = _put(obj, "metadata", rewrite_metadata(obj.get("metadata"), rewrite))
         return _put(obj, "status", rewrite_ray_status(kind, obj.get("status"), rewrite))
+    if kind == "Ingress":
+        # KubeRay copies a RayService's annotations to its cluster, and that cluster's to the Ingress.
+        return _put(obj, "metadata", rewrite_metadata(obj.get("metadata"), rewrite))
     return obj
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Literal, Self
 
-from pydantic import ValidationError
+from pydantic import ValidationError, model_validator
 
 from rayledger_core.ray import labels
 from rayledger_core.state.cache import Cache
@@ -22,6 +22,8 @@ GOOD_KEPT = 10
 OTHERS_KEPT = 4
 ROLLED_BACK = "RolledBack"
 """The reason of the `Stalled` condition while the spec names a revision that failed."""
+_YEARS = range(1970, 9000)
+_LARGEST_COUNT = 2**63
 
 Phase = Literal["Progressing", "Analyzing", "Complete", "RollingBack", "RolledBack", "Failed", "Superseded"]
 
@@ -62,6 +64,20 @@ class Revision(Model):
     """When the next revision began."""
     requests: RequestCounts | None = None
     """Its requests until it passed or failed, or in up to a day before it ended."""
+
+    @model_validator(mode="after")
+    def _within_range(self) -> Self:
+        """Whoever may edit the RayService can write these, and no sum or share of them may overflow."""
+        times = [self.started_at, self.serving_at, self.passed_at, self.restored_at, self.ended_at]
+        counts = [self.requests]
+        if failure := self.failure:
+            times += [failure.at, failure.since]
+            counts += [failure.requests, failure.usual]
+        if any(each and each.year not in _YEARS for each in times):
+            raise ValueError("a time is out of range")
+        if any(each and max(abs(each.total), abs(each.failed)) > _LARGEST_COUNT for each in counts):
+            raise ValueError("a count is out of range")
+        return self
 
     @property
     def good(self) -> bool:
