@@ -101,6 +101,8 @@ class Tried:
     outcome: str
     seconds_ago: float = 0
     message: str = ""
+    reaches_ray: bool = True
+    """If not, the outcome is that of the first write in the lane, whose other actions are skipped."""
 
 
 @dataclass(frozen=True)
@@ -221,6 +223,8 @@ class _Ledger:
         for_ray = any(isinstance(action, RayAction) for action in actions)
         for index, action in enumerate(actions):
             outcome = tried.outcome if isinstance(action, RayAction) == for_ray else "done"
+            if not tried.reaches_ray:
+                outcome = "skipped" if any(each.lane == action.lane for each in actions[:index]) else tried.outcome
             if outcome != "unanswered":
                 result = {"outcome": outcome, "message": tried.message}
                 self.publish(Acted(decision=decision, index=index, owner=owner.ref, **result), then)

@@ -10,7 +10,7 @@ from rayledger.rollout.live import LiveService, ServiceState, Unavailable
 from rayledger_core.kube.text import duration
 from rayledger_core.ray import labels
 from rayledger_core.state import RayService
-from rayledger_core.state.revisions import ROLLBACK_WINDOW, Revision, is_paused
+from rayledger_core.state.revisions import Revision, is_paused
 from rayledger_runtime.errors import UserError
 
 MANAGER = "rayledger-rollout"
@@ -130,8 +130,6 @@ def abort(state: ServiceState, now: datetime) -> Request:
         raise refusal(f"there is nothing to abort: revision {number} is complete", undo)
     if latest.rollback_to is None:
         raise refusal(f"there is nothing to go back to: no good revision before {number} has other pods or apps")
-    if not latest.may_fail(now):
-        raise refusal(f"revision {number} has had all the traffic for over {duration(ROLLBACK_WINDOW)}", undo)
 
     def acknowledgement(seen: ServiceState) -> str | None:
         revision = seen.revisions.numbered(number)

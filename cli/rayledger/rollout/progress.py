@@ -9,7 +9,7 @@ from rayledger_core.kube.text import brief
 from rayledger_core.ray import labels
 from rayledger_core.state import RayService
 from rayledger_core.state.release_failures import RequestCounts
-from rayledger_core.state.revisions import ROLLBACK_WINDOW, ROLLED_BACK, Revision, is_asked, is_paused
+from rayledger_core.state.revisions import ROLLED_BACK, Revision, is_asked, is_paused
 
 Outcome = Literal["pending", "succeeded", "failed"]
 ROLLBACK_FAILED = "RollbackFailed"
@@ -104,7 +104,7 @@ def _of_revision(service: RayService, revision: Revision) -> Progress:
     if trouble := why_not_serving(service):
         return replace(known, phase="Waiting", message=known.message or trouble)
     can_fail = revision.serving_at and revision.may_fail(revision.serving_at)
-    until = revision.serving_at + ROLLBACK_WINDOW if revision.serving_at and can_fail else None
+    until = revision.window_ends_at if can_fail else None
     return replace(known, outcome="succeeded", message="", may_fail_until=until)
 
 

@@ -10,7 +10,7 @@ from rayledger_core.diagnosis.requests import Requests
 from rayledger_core.diagnosis.rules.rollbacks import RELEASE_ROLLED_BACK, rolled_back
 from rayledger_core.ray.requests import EXPORT_LAG
 from rayledger_core.state.release_failures import IMAGE_MISSING, PODS_CRASH, REPLICAS_LOST, Failure
-from rayledger_core.state.revisions import ROLLBACK_WINDOW, Revision, rolls_back_by_itself
+from rayledger_core.state.revisions import Revision, rolls_back_by_itself
 from rayledger_proto.incidents import Incident
 
 OF_APPS = (
@@ -59,7 +59,7 @@ def _can_wait(owner: OwnerContext, finding: Finding, latest: Revision) -> bool:
         over = before.restored_at or latest.serving_at or latest.started_at
         if finding.since < over and not owner.timer.passed(over, RESTORE_SECONDS):
             return True
-    in_window = latest.serving_at is None or finding.since < latest.serving_at + ROLLBACK_WINDOW
+    in_window = latest.window_ends_at is None or finding.since < latest.window_ends_at
     judged = latest.rollback_to is not None and rolls_back_by_itself(owner.obj) and in_window
     since_release = finding.since >= latest.started_at - timedelta(seconds=1)
     return judged and since_release and not owner.timer.passed(finding.since, VERDICT_SECONDS)

@@ -18,6 +18,8 @@ from rayledger_proto.base import Model, Time
 
 ROLLBACK_WINDOW = timedelta(minutes=5)
 """How long a revision can still fail once it has all the traffic."""
+ANALYSIS_TIMEOUT = timedelta(seconds=90)
+"""A revision whose apps run passes after this long, even if nothing can be learnt of its requests."""
 GOOD_KEPT = 10
 OTHERS_KEPT = 4
 ROLLED_BACK = "RolledBack"
@@ -56,6 +58,8 @@ class Revision(Model):
     started_at: Time
     serving_at: Time | None = None
     """When it first ran all its apps and had all the traffic."""
+    held_back: bool = False
+    """Whether it served without its cluster config, which the strategy None kept from being applied."""
     passed_at: Time | None = None
     failure: Failure | None = None
     restored_at: Time | None = None
@@ -92,9 +96,16 @@ class Revision(Model):
             return "Complete"
         return "Superseded" if self.ended_at else "Analyzing" if self.serving_at else "Progressing"
 
+    @property
+    def window_ends_at(self) -> datetime | None:
+        """Until when it can fail. None until it has passed, so that the time cannot run out while nobody watches."""
+        if self.serving_at is None or self.passed_at is None:
+            return None
+        return max(self.serving_at, self.passed_at - ANALYSIS_TIMEOUT) + ROLLBACK_WINDOW
+
     def may_fail(self, now: datetime) -> bool:
         """Whether it can still be rolled back, by itself or by an abort."""
-        in_window = self.serving_at is None or now < self.serving_at + ROLLBACK_WINDOW
+        in_window = self.window_ends_at is None or now < self.window_ends_at
         return self.rollback_to is not None and self.failure is None and self.ended_at is None and in_window
 
     def is_spec_of(self, service: RayService) -> bool:

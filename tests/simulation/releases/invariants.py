@@ -52,7 +52,7 @@ class ReleaseInvariants:
             self.revisions[number], failure = revision, revision.get("failure")
             self._require(failure or "failure" not in before, "one rollback for each release", f"{number} is back")
             if failure and "failure" not in before:
-                self.failures[number] += 1
+                self.failures[number] += "ended_at" not in revision
                 is_bad = number in self.aborted or "BROKEN" in str(self.specs[revision["generation"]])
                 allowed = self._scenario.rollbacks
                 self._require(

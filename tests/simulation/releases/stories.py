@@ -3,6 +3,8 @@
 import math
 
 from rayledger_core.ray import labels
+from rayledger_core.state.revisions import ROLLBACK_WINDOW
+from tests.simulation.processes import NAMES
 from tests.simulation.releases.scenario import CANARY, IN_PLACE, NEW_CLUSTER
 
 STORIES = {}
@@ -190,3 +192,22 @@ def replaced_with_kubectl(service):
     service.replace()
     service.until("rolled back")
     service.replace()
+
+
+@story(IN_PLACE, NEW_CLUSTER)
+def fails_while_rayledger_is_away(service):
+    service.serve()
+    service.release("error")
+    service.until("analyzing")
+    service.world.crash(*NAMES, seconds=ROLLBACK_WINDOW.total_seconds() + 30)
+
+
+@story(IN_PLACE)
+def two_bad_edits_in_a_row(service):
+    """The second fails before anything is known of the first, which therefore comes back."""
+    service.serve()
+    service.release("hang")
+    service.until("analyzing")
+    service.release("import")
+    service.rollbacks = 1
+    service.until(lambda: service.latest["number"] == 3 and service.latest["rollback_to"] == 1)

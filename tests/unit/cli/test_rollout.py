@@ -180,7 +180,7 @@ def promote(seen):
         (abort, COMPLETE, "revision 2 is complete"),
         (abort, TAKEN_BACK, "has failed already"),
         (abort, state(revision(2)), "nothing to go back to"),
-        (abort, state(revision(2, rollback_to=1, serving_at=LONG_AGO)), "rollout undo"),
+        (abort, state(revision(2, rollback_to=1, serving_at=LONG_AGO, passed_at=LONG_AGO)), "rollout undo"),
         (abort, state(revision(2, rollback_to=1), status={"observedGeneration": 6}), "has not seen the last edit"),
         (abort, state(revision(2, rollback_to=1), paused="true"), labels.PAUSED),
         (promote, COMPLETE, "nothing to promote"),

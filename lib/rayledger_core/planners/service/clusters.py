@@ -21,7 +21,7 @@ def reconcile(plan: PlanBuilder[RayService], rollout: Rollout, desired: Desired)
             _adopt(plan, cluster, rollout)
         return rollout, None
     # A replaced cluster that still runs it can take the traffic back at once.
-    standing_by = (each for each in rollout.retiring if rollout.active and _still_runs(plan, each, desired.config))
+    standing_by = (each for each in rollout.retiring if _still_runs(plan, each, desired.required))
     for cluster in filter(None, (rollout.active, *standing_by, rollout.pending)):
         built_from = BuiltFrom.recorded_on(cluster)
         if not (built_from and built_from.can_become(desired.cluster)):
@@ -33,7 +33,7 @@ def reconcile(plan: PlanBuilder[RayService], rollout: Rollout, desired: Desired)
         _update_in_place(plan, cluster, built_from, desired)
         _report_unconfirmed(plan, cluster)
         return _give_up_pending(plan, rollout) if cluster is rollout.active else rollout.with_pending(cluster), cluster
-    if rollout.active and not _upgrades_enabled(plan):
+    if rollout.active and not upgrades_enabled(plan):
         plan.stall(
             "SpecNotApplied",
             "spec.rayClusterConfig has changed in a way that needs a new cluster, and the upgrade strategy is None; "
@@ -69,7 +69,7 @@ def _still_runs(plan: PlanBuilder[RayService], cluster: RayCluster, config: Conf
     return bool(accepted and accepted.config_id == config.config_id and head and head.ready)
 
 
-def _upgrades_enabled(plan: PlanBuilder[RayService]) -> bool:
+def upgrades_enabled(plan: PlanBuilder[RayService]) -> bool:
     strategy = plan.owner.spec.upgrade_strategy
     return strategy != "None" if strategy else plan.policy.zero_downtime
 
@@ -130,7 +130,7 @@ def _pending_edit(plan: PlanBuilder[RayService], cluster: RayCluster, *, behind:
     if behind:
         return adoption.pending_edit_of_cluster(plan.view, service, cluster)
     # With upgrades off, KubeRay reports the generation of an edit that it does not apply.
-    ignored = service.generation > 1 and not _upgrades_enabled(plan) and adoption.lacks_part_of_spec(cluster, service)
+    ignored = service.generation > 1 and not upgrades_enabled(plan) and adoption.lacks_part_of_spec(cluster, service)
     return "yes" if ignored else "no"
 
 

@@ -25,6 +25,11 @@ class Desired:
     def rolling_back(self) -> bool:
         return self.revision.failure is not None
 
+    @property
+    def required(self) -> ConfigRef:
+        """What a cluster must run to take the traffic. A rollback waits for no app that was broken before."""
+        return self.config.without(self.revision.baseline.unhealthy if self.rolling_back else ())
+
 
 def desired_of(service: RayService, revisions: Revisions, *, valid: bool) -> Desired | None:
     """None if each cluster is to stay as it is."""
@@ -38,6 +43,8 @@ def desired_of(service: RayService, revisions: Revisions, *, valid: bool) -> Des
         back = replace(_stored(service, good), revision=latest)
         # Taking an appended group away would need a new cluster, and the callers cannot wait for one.
         appended = good.cluster.groups != latest.cluster.groups and good.cluster.can_become(latest.cluster)
+        # A canary has appended it to its own cluster only.
+        appended = appended and not service.spec.incremental
         return replace(own, config=back.config) if appended or own.cluster == back.cluster else back
     if not valid or (own.cluster_from and not latest.stored):
         return None

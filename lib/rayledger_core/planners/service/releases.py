@@ -3,21 +3,30 @@
 Each turn is recorded in one pass and acted on in the next, so a restart can neither lose a rollback nor repeat one.
 """
 
-from datetime import timedelta
+from datetime import datetime
 
 from rayledger_core.planners.plan_builder import PlanBuilder, Reason
 from rayledger_core.planners.service import analysis, revisions
 from rayledger_core.planners.service.desired import Desired, desired_of
+from rayledger_core.planners.service.serve_record import ConfigRef
 from rayledger_core.planners.service.traffic import is_ready_for_traffic
 from rayledger_core.ray import labels
 from rayledger_core.ray.keyed_digests import same_key
 from rayledger_core.state import RayCluster, RayService
 from rayledger_core.state.release_failures import ABORTED, Failure
-from rayledger_core.state.revisions import ROLLED_BACK, Revision, Revisions, is_asked, is_paused, rolls_back_by_itself
+from rayledger_core.state.revisions import (
+    ANALYSIS_TIMEOUT,
+    ROLLED_BACK,
+    Revision,
+    Revisions,
+    is_asked,
+    is_paused,
+    rolls_back_by_itself,
+)
 from rayledger_core.state.rollout import Rollout
 
-ANALYSIS_TIMEOUT = timedelta(seconds=90)
-"""A revision whose apps run passes after this long, even if nothing can be learnt of its requests."""
+REFUSALS = 5
+"""A record that the API server has refused this often must not keep a fix from going out. That takes 15 s."""
 PATHS_SHOWN = 2
 
 
@@ -63,9 +72,9 @@ class Release:
         if record.latest.rollback_to is None:
             return record
         failure = plan.reconcile_state.failures.get(revisions.LANE)
-        if failure and failure.outcome == "failed" and failure.generation == plan.owner.generation:
-            # A record that the API server refuses must not keep a fix from going out.
-            return record.with_revision(record.latest.model_copy(update={"rollback_to": None}))
+        refused = failure and failure.outcome == "failed" and failure.count - failure.stale >= REFUSALS
+        if failure and refused and failure.generation == plan.owner.generation:
+            return record
         revisions.write(plan, record, self._because, valid=True)
         return None
 
@@ -80,16 +89,22 @@ class Release:
             and target is rollout.active
             and not rollout.share(rollout.pending)
             and rollout.ready_endpoints
-            and is_ready_for_traffic(plan.view, target, desired.config)
+            and is_ready_for_traffic(plan.view, target, self._awaited(desired))
         )
         if latest.failure:
             if serving and not latest.restored_at:
                 self._update(latest, f"revision {latest.rollback_to} serves again", restored_at=plan.now)
+            elif target and rolls_back_by_itself(plan.owner):
+                self._judge_replacement(rollout, latest, latest.failure.at, target)
         elif latest.may_fail(plan.now) and is_asked(plan.owner, labels.ABORT, latest):
             self._fail(latest, Failure(reason=ABORTED, at=plan.now))
         else:
             if serving and latest.serving_at is None:
-                latest = self._update(latest, f"revision {latest.number} has the traffic", serving_at=plan.now)
+                because, held_back = (
+                    f"revision {latest.number} has the traffic",
+                    not latest.cluster_among(rollout.in_use),
+                )
+                latest = self._update(latest, because, serving_at=plan.now, held_back=held_back)
             if cluster := target or (None if desired else latest.cluster_among(rollout.in_use)):
                 self._judge(rollout, latest, cluster)
 
@@ -105,6 +120,14 @@ class Release:
             plan.record_event("RollbackFailed", message, key=latest.number)
         revisions.write(plan, record, self._because, valid=self._valid)
 
+    def _awaited(self, desired: Desired) -> ConfigRef:
+        """An app that was broken before, and that the release leaves as it was, may never run."""
+        assert self._revisions
+        latest = desired.revision
+        before = good.app_digests if (good := self._revisions.numbered(latest.rollback_to)) else {}
+        same = {name for name, digest in latest.app_digests.items() if before.get(name) == digest}
+        return desired.required.without(same.intersection(latest.baseline.unhealthy))
+
     def _judge(self, rollout: Rollout, revision: Revision, cluster: RayCluster) -> None:
         plan, since = self._plan, revision.serving_at
         may_fail = revision.may_fail(plan.now)
@@ -117,9 +140,7 @@ class Release:
             self._fail(revision.model_copy(update={"requests": found.requests}), found.failure)
         elif since is None or revision.passed_at:
             return
-        elif is_asked(plan.owner, labels.PROMOTE, revision) or (
-            not (found.failure or found.unexplained) and (found.passed or plan.is_due(since + ANALYSIS_TIMEOUT))
-        ):
+        elif is_asked(plan.owner, labels.PROMOTE, revision) or self._passes(found, since):
             self._update(revision, f"revision {revision.number} passed", passed_at=plan.now, requests=found.requests)
         elif found.failure or (found.unexplained and plan.is_due(since + ANALYSIS_TIMEOUT)):
             why = found.failure.what if found.failure else found.waiting
@@ -129,7 +150,30 @@ class Release:
         else:
             plan.wait("ReleaseAnalyzing", f"revision {revision.number} serves, but {found.waiting}{found.so_far}")
 
-    def _fail(self, revision: Revision, failure: Failure) -> None:
+    def _passes(self, found: analysis.Analysis, since: datetime) -> bool:
+        watched_since = max(since, self._plan.view.complete_since)
+        if found.failure or found.unexplained:
+            return False
+        return found.passed or self._plan.is_due(watched_since + ANALYSIS_TIMEOUT)
+
+    def _judge_replacement(self, rollout: Rollout, failed: Revision, failed_at: datetime, cluster: RayCluster) -> None:
+        """One that was replaced before it had passed gets its verdict when it comes back. It only goes further back."""
+        assert self._revisions
+        plan, back = self._plan, self._revisions.numbered(failed.rollback_to)
+        before = self._revisions.numbered(back.rollback_to) if back and not back.passed_at else None
+        if not (back and before and before.good):
+            return
+        # To the analysis it is a release that follows the failed one.
+        times = {"started_at": failed_at, "serving_at": failed.restored_at}
+        again = back.model_copy(update={"number": failed.number + 1, "baseline": failed.baseline, **times})
+        found = analysis.analyze(plan, rollout, again, cluster, failed.restored_at or failed_at)
+        if found.failure:
+            number = self._fail(back, found.failure).rollback_to
+            self._update(failed, self._because, rollback_to=number, restored_at=None)
+        elif failed.restored_at and self._passes(found, failed.restored_at):
+            self._update(back, f"revision {back.number} passed", passed_at=plan.now)
+
+    def _fail(self, revision: Revision, failure: Failure) -> Revision:
         assert self._revisions
         record = self._revisions
         good = record.numbered(revision.rollback_to)
@@ -142,8 +186,10 @@ class Release:
                 record = record.with_revision(each.model_copy(update={"failure": failure}))
         self._revisions, number = record, good.number if good else None
         because = f"revision {revision.number} is rolled back to revision {number}: {failure.summary}"
-        self._update(revision, because, failure=failure, rollback_to=number)
         self.has_just_failed = True
+        # Only a later change of the strategy is a reason to try again.
+        strategy = self._plan.owner.spec.upgrade_strategy
+        return self._update(revision, because, failure=failure, rollback_to=number, strategy=strategy)
 
     def _update(self, revision: Revision, because: str, **fields: object) -> Revision:
         assert self._revisions

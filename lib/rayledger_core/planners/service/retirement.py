@@ -104,7 +104,8 @@ def _stands_by_for(plan: PlanBuilder[RayService], cluster: RayCluster, revisions
     if not (latest and latest.serving_at and latest.phase == "Analyzing" and rolls_back_by_itself(plan.owner)):
         return None
     good = revisions.numbered(latest.rollback_to)
-    return latest if good and _runs(cluster, good) and not plan.is_due(latest.serving_at + ROLLBACK_WINDOW) else None
+    watched_since = max(latest.serving_at, plan.view.complete_since)
+    return latest if good and _runs(cluster, good) and not plan.is_due(watched_since + ROLLBACK_WINDOW) else None
 
 
 def _cannot_answer(view: View, cluster: RayCluster) -> bool:

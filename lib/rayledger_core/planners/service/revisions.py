@@ -5,6 +5,7 @@ from itertools import count
 
 from rayledger_core.planners.plan_builder import PlanBuilder, annotate
 from rayledger_core.planners.service import analysis
+from rayledger_core.planners.service.clusters import upgrades_enabled
 from rayledger_core.ray import labels, names, serve_config
 from rayledger_core.state import RayCluster, RayService
 from rayledger_core.state.release_failures import Baseline
@@ -28,6 +29,8 @@ def is_new_release(service: RayService, rollout: Rollout, latest: Revision) -> b
         scaled = latest.cluster.replicas != BuiltFrom.of(service).replicas
         return scaled or other_strategy or is_asked(service, labels.RETRY, latest)
     # The strategy None held its cluster config back until now.
+    if latest.held_back and rollout.active is None:
+        return True
     running = BuiltFrom.recorded_on(rollout.active) if rollout.active else None
     return other_strategy and running is not None and not running.can_become(latest.cluster)
 
@@ -56,7 +59,7 @@ def start(plan: PlanBuilder[RayService], rollout: Rollout, revisions: Revisions)
         return kept.with_revision(revision)
     seen = dict.fromkeys(path[:TEXT_LENGTH] for each in edits for path in each.paths)
     retried = previous.failure is not None and previous.is_spec_of(service)
-    rollback_to = _rollback_to(plan, kept, previous, revision)
+    rollback_to = _rollback_to(plan, rollout, kept, previous, revision)
     fields = {
         "changed": previous.changed if retried else tuple(seen)[:PATHS_KEPT] or _changed_fields(previous, revision),
         "retry_of": previous.number if retried else None,
@@ -94,7 +97,9 @@ def _changed_fields(previous: Revision, revision: Revision) -> tuple[str, ...]:
     return tuple(name for name in differs if differs[name])
 
 
-def _rollback_to(plan: PlanBuilder[RayService], kept: Revisions, previous: Revision, revision: Revision) -> int | None:
+def _rollback_to(
+    plan: PlanBuilder[RayService], rollout: Rollout, kept: Revisions, previous: Revision, revision: Revision
+) -> int | None:
     service = plan.owner
     # KubeRay may have run this spec for months since our last revision.
     handed_back = service.kuberay_wrote_at is not None and service.kuberay_wrote_at > previous.started_at
@@ -103,7 +108,9 @@ def _rollback_to(plan: PlanBuilder[RayService], kept: Revisions, previous: Revis
     # A change of replica bounds must not clear the release that it follows.
     if previous.may_fail(plan.now) and revision.runs_like(previous):
         return previous.rollback_to
-    good = next((each for each in reversed(kept.items) if each.good), None)
+    # One whose cluster config has never run is good only for as long as the cluster stays.
+    stays = rollout.active is not None and not upgrades_enabled(plan)
+    good = next((each for each in reversed(kept.items) if each.good and (stays or not each.held_back)), None)
     return None if good is None or revision.runs_like(good) else good.number
 
 

@@ -201,6 +201,14 @@ def _of_attempt(submission: Submission | None, attempt: int) -> Submission | Non
     return submission if submission and submission.attempt == attempt else None
 
 
+def _has_lost_its_revision(plan: PlanBuilder[RayService], lane: str, config: ConfigRef) -> bool:
+    """Whether it could not be copied from its revision's Secret. The cluster's own may still hold it."""
+    last = plan.reconcile_state.failures.get(lane)
+    return (
+        isinstance(config, StoredConfig) and last is not None and (last.step.do, last.outcome) == ("update", "failed")
+    )
+
+
 def _send(
     plan: PlanBuilder[RayService], cluster: RayCluster, head: ServeHead, config: ConfigRef, reason: SendReason
 ) -> None:
@@ -221,7 +229,7 @@ def _send(
     )
     steps: list[Action] = []
     # One that comes from the record is in the cluster's Secret already.
-    if not isinstance(config, SentConfig):
+    if not isinstance(config, SentConfig) and not _has_lost_its_revision(plan, lane, config):
         # The accepted config stays beside the new one, in case Ray refuses that.
         params = {"config_id": config.config_id, "keep": [record.accepted.config_id] if record.accepted else []}
         because = "the cluster keeps its config, which the service no longer holds during a rollout"

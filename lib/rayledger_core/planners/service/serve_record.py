@@ -1,5 +1,6 @@
 """What has been sent to a cluster's Serve controller. It is kept in an annotation, so that it outlives the ledger."""
 
+from collections.abc import Collection
 from typing import Self
 
 from pydantic import ValidationError
@@ -15,6 +16,11 @@ class ConfigRef(Model):
 
     config_id: str
     apps: tuple[str, ...]
+
+    def without(self, apps: Collection[str]) -> "ConfigRef":
+        """For asking whether the other apps run. If there are no others, none is left out."""
+        others = tuple(name for name in self.apps if name not in apps)
+        return ConfigRef(config_id=self.config_id, apps=others or self.apps)
 
 
 class StoredConfig(ConfigRef):

@@ -39,7 +39,7 @@ def _may_promote(plan: PlanBuilder[RayService], rollout: Rollout, cluster: RayCl
     if desired.paused and rollout.active and not is_asked(service, labels.PROMOTE, revision):
         plan.wait("RolloutPaused", f"traffic stays on {rollout.active.name} until the rollout is resumed or promoted")
         return False
-    return is_ready_for_traffic(plan.view, cluster, desired.config)
+    return is_ready_for_traffic(plan.view, cluster, desired.required)
 
 
 def is_ready_for_traffic(view: View, cluster: RayCluster, config: ConfigRef) -> bool:

@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -27,6 +28,7 @@ from tests.support.planning import (
     ago,
     check,
     check_output_is_masked,
+    describe,
     plan_row,
     table,
 )
@@ -52,6 +54,12 @@ EDITED = {"spec/serveConfigV2": serve_config("chat", "embed"), "metadata/generat
 RECORD = "annotate rayservice/ray revisions"
 STORE = "update Secret from revision"
 SEND = ["update Secret from serve-config", "annotate raycluster/old serve", "send config to old: new-config"]
+STEPS = "NewClusterWithIncrementalUpgrade"
+OPTIONS = {"gatewayClassName": "traefik", "stepSizePercent": 25, "intervalSeconds": 5}
+INCREMENTAL = {
+    "spec/upgradeStrategy": {"type": STEPS, "clusterUpgradeOptions": OPTIONS},
+    f"{CONFIG}/enableInTreeAutoscaling": True,
+}
 FAILURE = Failure(reason="Aborted", at=NOW, error=OUTPUT)
 
 
@@ -115,6 +123,7 @@ ON_NEW = [
     *traffic_to("new"),
 ]
 RETIRING = cluster("old", annotations=PROMOTED | {"rayledger.io/retire-at": ago(-30)}, accepted=sent())
+REFUSALS = [Tried("failed", seconds, "denied by a webhook") for seconds in (15, 14, 12, 8, 0)]
 
 
 @table(
@@ -132,8 +141,13 @@ RETIRING = cluster("old", annotations=PROMOTED | {"rayledger.io/retire-at": ago(
         {"Stalled": None, "Reconciling": None},
     ),
     row(
-        "a record that the API server refuses does not hold up the release",
-        [with_record(EDITED, [good()]), *SERVING, Tried("failed", message="exceeded quota")],
+        "one error of the API server does not send a release out unrecorded",
+        [with_record(EDITED, [good()]), *SERVING, Tried("failed", 2, "etcdserver: leader changed")],
+        [STORE, RECORD],
+    ),
+    row(
+        "a record that it keeps refusing does not hold up the release",
+        [with_record(EDITED, [good()]), *SERVING, *REFUSALS],
         SEND,
     ),
     Row("then the release goes out", [with_record(EDITED, under_way(EDITED)), *SERVING], SEND),
@@ -178,7 +192,15 @@ RETIRING = cluster("old", annotations=PROMOTED | {"rayledger.io/retire-at": ago(
         ["event RolledBack", "update Service from serve-service"],
     ),
     Row(
-        "which is not given up while Ray has yet to be asked",
+        "even if someone has deleted it",
+        [
+            with_record(NEW_IMAGE, under_way(NEW_IMAGE, failure=FAILURE)),
+            *(RETIRING, head("old"), ray_runs("old", chat="RUNNING"), *traffic_to("new", 0)),
+        ],
+        ["event RolledBack", "update Service from serve-service"],
+    ),
+    Row(
+        "the old one is not given up while Ray has yet to be asked",
         [with_record(NEW_IMAGE, under_way(NEW_IMAGE, failure=FAILURE)), RETIRING, head("old"), *ON_NEW],
         ["event RolledBack"],
     ),
@@ -251,6 +273,70 @@ def test_a_rollback_keeps_an_appended_group_and_so_needs_no_new_cluster():
     running = cluster("old", grown, annotations=PROMOTED, accepted=sent(grown))
     given = with_record(grown, under_way(grown, failure=FAILURE)), *RUNS_EDIT, running
     assert list(sources(*given)) == ["serve-config"]
+
+
+def test_a_canary_that_fails_does_not_leave_its_appended_group_on_the_old_cluster():
+    grown = EDITED | INCREMENTAL | {f"{CONFIG}/workerGroupSpecs": [group(), group() | {"groupName": "more"}]}
+    running = cluster("old", INCREMENTAL, annotations=PROMOTED, accepted=sent())
+    record = (
+        good(1, INCREMENTAL, ended_at=before(20)),
+        revision(2, grown, rollback_to=1, failure=FAILURE, strategy=STEPS),
+    )
+    plan, _ = plan_row(Row("", [with_record(grown, record), *SERVING, running], []))
+    assert "event RolledBack" in map(describe, plan.actions)
+    assert [each.because for each in plan.actions if each.lane == "cluster"] == []
+
+
+def test_a_strategy_that_changed_before_the_failure_is_no_reason_to_retry():
+    edit = EDITED | {"spec/upgradeStrategy": {"type": "NewCluster"}, "metadata/generation": 3}
+    items = recorded(with_record(edit, under_way(EDITED), abort="2"), *RUNS_EDIT).items
+    assert sources(with_record(edit, items), *RUNS_EDIT) == {"serve-config": (1, "ray-revision-slot-0")}
+
+
+def test_a_release_that_is_recorded_late_can_still_be_rolled_back():
+    refusals = [replace(each, seconds_ago=each.seconds_ago + 60) for each in REFUSALS]
+    assert recorded(with_record(NEW_IMAGE, [good()]), *SERVING, *refusals).latest.rollback_to == 1
+
+
+def test_the_clusters_own_copy_of_a_config_stands_in_for_a_revisions_secret_that_is_gone():
+    failed = with_record(EDITED, under_way(EDITED, failure=FAILURE))
+    gone = Tried("failed", 2, "secret/ray-revision-slot-0 no longer holds revision 1", reaches_ray=False)
+    for running in (RUNS_EDIT, [*SERVING, ray_runs("old", incarnation="second")]):
+        actions = plan_row(Row("", [failed, *running, gone], []))[0].actions
+        assert [each.do for each in actions if each.lane == "serve/old"] == ["patch-metadata", "submit-serve-config"]
+
+
+BOTH = {"spec/serveConfigV2": serve_config("chat", "embed")}
+ONE_BROKEN = {"baseline": Baseline(unhealthy=("embed",)), "app_digests": {"chat": "new", "embed": "same"}}
+
+
+@pytest.mark.parametrize(("embed", "phase"), [("same", "Analyzing"), ("other", "Progressing")])
+def test_an_app_that_was_broken_and_is_untouched_does_not_keep_a_release_open_for_ever(embed, phase):
+    edit = {"spec/serveConfigV2": serve_config("embed", "chat"), "metadata/generation": 2}
+    items = good(1, BOTH, app_digests={"chat": "old", "embed": embed}), revision(2, edit, rollback_to=1, **ONE_BROKEN)
+    running = old(accepted=sent(edit, 10)), ray_runs("old", chat="RUNNING", embed="UNHEALTHY")
+    assert recorded(with_record(edit, items, rollout_paused="true"), *SERVING, *running).latest.phase == phase
+
+
+def test_nor_does_it_keep_the_traffic_on_a_failed_cluster():
+    items = good(1, BOTH), revision(2, BOTH | NEW_IMAGE, rollback_to=1, failure=FAILURE, **ONE_BROKEN)
+    retiring = edited(RETIRING, {"metadata/annotations": old(accepted=sent(BOTH))["metadata"]["annotations"]})
+    retiring["metadata"]["annotations"][labels.RETIRE_AT] = ago(-30)
+    standing_by = retiring, head("old"), ray_runs("old", chat="RUNNING", embed="UNHEALTHY")
+    given = [with_record(BOTH | NEW_IMAGE, items), *standing_by, *ON_NEW]
+    check(Row("", given, ["event RolledBack", "update Service from serve-service", "event AppFailing"]))
+
+
+@pytest.mark.parametrize("strategy", ["None", "NewCluster"])
+def test_a_cluster_config_that_the_strategy_held_back_can_be_rolled_back_once_it_runs(strategy):
+    held = NEW_IMAGE | {"spec/upgradeStrategy": {"type": "None"}}
+    first, second = recorded(with_record(held, under_way(NEW_IMAGE, strategy="None")), *SERVING).items
+    items = first, second.model_copy(update={"serving_at": before(HOUR), "passed_at": before(HOUR)})
+    # Under None, someone has deleted the cluster.
+    objects = SERVING if strategy == "NewCluster" else []
+    latest = recorded(with_record(held | {"spec/upgradeStrategy": {"type": strategy}}, items), *objects).latest
+    assert (latest.number, latest.rollback_to) == (3, 1)
+    assert recorded(with_record(held | EDITED | {"metadata/generation": 3}, items), *SERVING).latest.rollback_to == 2
 
 
 @pytest.mark.parametrize(
