@@ -47,9 +47,10 @@ def _keep_serving(plan: PlanBuilder[RayService], rollout: Rollout) -> None:
         if plan.has_planned(revisions.LANE):
             return
     progress = canary.reconcile(plan, rollout, desired, target)
-    # Only the target gets the desired config. Any other cluster keeps its own, and is still healed.
+    # Only the target gets the desired config. Any other cluster keeps its own unless that is bad, and is still healed.
     for cluster in rollout.in_use:
-        serve.reconcile(plan, cluster, desired.config if desired and cluster is target else None)
+        config = desired.config if desired and cluster is target else release.config_of_outgoing(cluster)
+        serve.reconcile(plan, cluster, config)
         traffic.label_head(plan, cluster)
     for cluster in rollout.in_use:
         plan.restore_labels(cluster, origin_labels(service.body))

@@ -51,8 +51,12 @@ def desired_of(service: RayService, revisions: Revisions, *, valid: bool) -> Des
     return replace(own, paused=is_paused(service))
 
 
-def _stored(service: RayService, revision: Revision) -> Desired:
+def stored_config(service: RayService, revision: Revision) -> StoredConfig:
     source = StoredRevision(number=revision.number, secret=names.revision_secret(service.name, revision.slot))
+    return StoredConfig(config_id=revision.config_id, apps=revision.apps, revision=source)
+
+
+def _stored(service: RayService, revision: Revision) -> Desired:
     cluster = revision.cluster.model_copy(update={"annotations": BuiltFrom.passed_on_by(service)})
-    config = StoredConfig(config_id=revision.config_id, apps=revision.apps, revision=source)
-    return Desired(revision, cluster, config, source)
+    config = stored_config(service, revision)
+    return Desired(revision, cluster, config, config.revision)

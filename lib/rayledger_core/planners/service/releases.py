@@ -7,8 +7,8 @@ from datetime import datetime
 
 from rayledger_core.planners.plan_builder import PlanBuilder, Reason
 from rayledger_core.planners.service import analysis, revisions
-from rayledger_core.planners.service.desired import Desired, desired_of
-from rayledger_core.planners.service.serve_record import ConfigRef
+from rayledger_core.planners.service.desired import Desired, desired_of, stored_config
+from rayledger_core.planners.service.serve_record import ConfigRef, ServeRecord
 from rayledger_core.planners.service.traffic import is_ready_for_traffic
 from rayledger_core.ray import labels
 from rayledger_core.ray.keyed_digests import same_key
@@ -24,6 +24,7 @@ from rayledger_core.state.revisions import (
     rolls_back_by_itself,
 )
 from rayledger_core.state.rollout import Rollout
+from rayledger_core.state.serve import cannot_start
 
 REFUSALS = 5
 """A record that the API server has refused this often must not keep a fix from going out. That takes 15 s."""
@@ -107,6 +108,20 @@ class Release:
                 latest = self._update(latest, because, serving_at=plan.now, held_back=held_back)
             if cluster := target or (None if desired else latest.cluster_among(rollout.in_use)):
                 self._judge(rollout, latest, cluster)
+
+    def config_of_outgoing(self, cluster: RayCluster) -> ConfigRef | None:
+        """The last good config, if the cluster that is being replaced was left with a bad edit. Otherwise None."""
+        plan, record, sent = self._plan, self._revisions, ServeRecord.on(cluster).last_sent
+        if not (record and self.desired and sent and rolls_back_by_itself(plan.owner)) or plan.owner.spec.incremental:
+            return None
+        good = record.numbered(self.desired.revision.rollback_to)
+        if good is None or good.config_id == sent.config_id or not good.cluster_among([cluster]):
+            return None
+        edits = [each for each in record.items if each.number > good.number and each.config_id == sent.config_id]
+        probe = plan.view.probe(cluster)
+        apps = probe.answer.serve.apps.values() if probe and probe.answer.serve else ()
+        is_bad = any(each.failure or any(map(cannot_start, apps)) for each in edits)
+        return stored_config(plan.owner, good) if is_bad else None
 
     def record(self) -> None:
         if self._revisions is None or (latest := self._revisions.latest) is None:

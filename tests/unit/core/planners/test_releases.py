@@ -306,6 +306,18 @@ def test_the_clusters_own_copy_of_a_config_stands_in_for_a_revisions_secret_that
         assert [each.do for each in actions if each.lane == "serve/old"] == ["patch-metadata", "submit-serve-config"]
 
 
+@pytest.mark.parametrize(
+    ("embed", "second", "goes_back"),
+    [("DEPLOY_FAILED", {}, True), ("RUNNING", {"failure": FAILURE}, True), ("DEPLOYING", {}, False)],
+)
+def test_a_new_cluster_does_not_leave_the_old_one_with_a_bad_edit_from_just_before(embed, second, goes_back):
+    third = EDITED | NEW_IMAGE | {"metadata/generation": 3}
+    items = *under_way(EDITED, ended_at=before(5), **second), revision(3, third, rollback_to=1)
+    running = *RUNS_EDIT, ray_runs("old", chat="RUNNING", embed=embed), cluster("new", third, age=5)
+    expected = {"serve-config": (1, "ray-revision-slot-0")} if goes_back else {}
+    assert sources(with_record(third, items), *running) == expected
+
+
 BOTH = {"spec/serveConfigV2": serve_config("chat", "embed")}
 ONE_BROKEN = {"baseline": Baseline(unhealthy=("embed",)), "app_digests": {"chat": "new", "embed": "same"}}
 
