@@ -313,6 +313,19 @@ def test_a_rollback_follows_the_old_replicas_and_keeps_the_old_config(owner, giv
     assert all(config == OLD_CONFIG for name, config, *_ in submissions(owner, *given) if name == "old")
 
 
+@pytest.mark.parametrize(("status", "expected"), [("DEPLOY_FAILED", {"share": 25}), ("DEPLOYING", {})])
+def test_a_third_spec_does_not_wait_for_an_old_cluster_that_cannot_start(status, expected):
+    broken = head_probe("old", proxy_healthy=True, serve=ServeState(apps={"chat": ServeApp(status=status)}))
+    assert changes(upgrading(V3), *old(), broken, *new(50, 25), *routed(25)) == expected
+    assert changes(upgrading(V1), *old(), broken, *new(50, 25), *routed(25)) == {}
+
+
+def test_the_new_cluster_then_takes_the_traffic():
+    broken = head_probe("old", proxy_healthy=True, serve=ServeState(apps={"chat": ServeApp(status="DEPLOY_FAILED")}))
+    taking_over = new(50, marks={labels.TRAFFIC: '{"percent": 25, "rollback": true}'})
+    assert changes(upgrading(V3), *old(), broken, *taking_over, *routed(25)) == {"share": 100}
+
+
 def test_a_restarted_old_head_gets_its_own_config_at_its_own_capacity():
     empty = head_probe("old", incarnation="second", proxy_healthy=True, serve=ServeState())
     assert submissions(upgrading(), *LATE_STEP, empty) == [("old", OLD_CONFIG, 50, None)]

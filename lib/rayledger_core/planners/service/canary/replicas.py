@@ -9,7 +9,7 @@ from rayledger_core.planners.service import capacity
 from rayledger_core.planners.service.serve_record import ServeRecord
 from rayledger_core.ray import labels
 from rayledger_core.state import RayCluster, RayService, View
-from rayledger_core.state.serve import serves
+from rayledger_core.state.serve import cannot_start, serves
 from rayledger_proto.probes import ServeApp, ServeState
 
 GROWS_WITHIN = timedelta(minutes=10)
@@ -23,6 +23,12 @@ def is_down(view: View, cluster: RayCluster) -> bool:
         return True
     serve, sent = _serve(view, cluster), ServeRecord.on(cluster).last_sent
     return serve is not None and not any(serves(serve.apps.get(name)) for name in (sent.apps if sent else serve.apps))
+
+
+def is_broken(view: View, cluster: RayCluster) -> bool:
+    """Whether it is down because its apps cannot start, which no repair of its pods will end."""
+    serve = _serve(view, cluster)
+    return serve is not None and any(map(cannot_start, serve.apps.values())) and is_down(view, cluster)
 
 
 def is_ready(plan: PlanBuilder[RayService], cluster: RayCluster) -> bool:

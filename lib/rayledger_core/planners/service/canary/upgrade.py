@@ -56,7 +56,11 @@ class Upgrade:
             self._record(Share(percent=self._rollout.share(pending)), "it is wanted again")
             return Progress(in_steps=True)
         failure = desired.revision.failure if desired else None
-        taking_over = self.share.rollback and target is None and not replicas.is_down(plan.view, pending)
+        # A third spec would otherwise wait for ever for the traffic to go back.
+        no_way_back = self.share.percent > 0 and replicas.is_broken(plan.view, active)
+        taking_over = (
+            (self.share.rollback or no_way_back) and target is None and not replicas.is_down(plan.view, pending)
+        )
         if desired and (taking_over or (target is pending and (failure or self.share.rollback))):
             return self._roll_back(active, pending, desired)
         if desired and target is not pending:
