@@ -130,7 +130,8 @@ class Candidate:
         """The earliest that its new code or settings can have run. None while Ray has yet to build it."""
         start = self.revision.started_at
         if applied := [at for at in self.history.apps[app].applied if at >= start]:
-            return applied[0]
+            # A prober that waits for NATS reports late, and the snapshot that ends such a gap comes after its report.
+            return applied[0] if applied[0] > self.plan.view.complete_since else start
         return None if is_unbuilt(self.apps[app]) else start
 
     @cached_property

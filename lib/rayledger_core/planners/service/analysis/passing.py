@@ -62,10 +62,9 @@ def _of_endpoint(comparison: Comparison, since: datetime) -> str:
     samples = samples_of(records, endpoint)
     counts = total(samples[-LATEST_PERIODS:] or samples_of(candidate.records[-1:], endpoint))
     if usual is None or (comparison.only_errors and counts.failed):
-        # A passing fault on the old side must not let a bad canary through.
-        held = counts.share >= MOST and candidate.cluster is not candidate.rollout.active
-        both = f'requests to app "{endpoint.app}" fail, and the old cluster is no measure of them'
-        return both if held and not plan.is_due(since + LONGEST_WAIT) else ""
+        # Neither lost figures nor a passing fault on the old side must let a bad release through.
+        both = f'requests to app "{endpoint.app}" fail, and there is nothing to compare them with'
+        return both if counts.share >= MOST and not plan.is_due(since + LONGEST_WAIT) else ""
     suspect = counts.share >= too_many(usual)
     if suspect and (is_worse(counts, usual, LIKELY) or not plan.is_due(since + LONGEST_WAIT)):
         return f'more requests to app "{endpoint.app}" fail than before, though not yet clearly more'
