@@ -64,8 +64,10 @@ class Release:
             return record
         before, record = record, revisions.start(plan, rollout, record)
         assert record.latest
-        in_place = not plan.owner.spec.incremental and record.latest.cluster_among(rollout.in_use[:1])
-        if record.latest.rollback_to is not None and in_place and analysis.is_baseline_due(plan, rollout):
+        in_place = record.latest.cluster_among(rollout.in_use[:1])
+        figures_lost = latest and latest.serving_at and latest.serving_at < plan.view.complete_since
+        needs_baseline = not plan.owner.spec.incremental and (in_place or figures_lost)
+        if record.latest.rollback_to is not None and needs_baseline and analysis.is_baseline_due(plan, rollout):
             plan.hold_observed_generation = True
             plan.wait("AwaitingBaseline", "the edit waits up to 25 s for figures to compare its requests with")
             return before
