@@ -10,7 +10,9 @@ import pytest
 
 from rayledger.stores import open_reader
 from rayledger_core.engine import effects
+from rayledger_core.planners.service import revisions
 from rayledger_core.state import View
+from rayledger_proto.actions import CreatePods
 from rayledger_proto.decisions import Checkpoint
 from rayledger_proto.envelope import Unreadable
 from rayledger_query.ledger import EventQuery
@@ -91,8 +93,9 @@ def replayed(copies):
 
 
 def test_it_replays_with_no_difference_but_those_in_the_changelog(copies, monkeypatch):
-    """Today a bare exit code is not blamed on the user, and incidents have suspects and request figures."""
-    facts = effects._facts
+    """Today a bare exit code is not blamed on the user, incidents have suspects and request figures, a service keeps
+    revisions, and pods pass SIGTERM on to Ray."""
+    facts, dump = effects._facts, CreatePods.model_dump
 
     def as_the_release_had_them(incident, *, evidence=False):
         if incident.kind == "JobFailed":
@@ -101,7 +104,13 @@ def test_it_replays_with_no_difference_but_those_in_the_changelog(copies, monkey
         impact = tuple(claim for claim in incident.impact if not claim.text.startswith("No request has been counted"))
         return facts(incident.model_copy(update={"impact": impact, "requests": None}), evidence=evidence)
 
-    assert "-  blame: user\n+  blame: unknown" in replayed(copies)["details"][0]["diff"]
+    def without_digest(action, **options):
+        return dump(action.model_copy(update={"recipe": action.recipe.model_copy(update={"digest": ""})}), **options)
+
+    diffs = "\n".join(each["diff"] for each in replayed(copies)["details"])
+    assert all(part in diffs for part in ("-  blame: user\n+  blame: unknown", "revision 1 begins", "builder: pod"))
+    monkeypatch.setattr(revisions, "write", lambda *_, **__: None)
+    monkeypatch.setattr(CreatePods, "model_dump", without_digest)
     monkeypatch.setattr(effects, "_facts", as_the_release_had_them)
     assert replayed(copies)["details"] == []
 
