@@ -33,6 +33,7 @@ score: venv
 	@$(BIN)/python -m tests.corpus grade $(ARGS)
 
 bench: venv
+	@dev/install traefik >/dev/null
 	@dev/cluster build 2.61.0
 	@dev/cluster with dev/cluster exec $(BIN)/python -m bench $(ARGS)
 
