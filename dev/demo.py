@@ -1,4 +1,4 @@
-"""`make demo`: deploys a RayService, kills its head, and shows the recovery, the timeline and the replay."""
+"""`make demo`: a RayService loses its head and gets a bad release. Shows both recoveries, and the ledger of them."""
 
 import json
 import os
@@ -25,6 +25,21 @@ RAY = "2.61.0"
 SERVICE = "rayservice/hello"
 START_SECONDS = 900
 """Pulling Ray's image can take minutes."""
+BAD_CODE = """\
+from ray import serve
+
+
+@serve.deployment(name="hello", ray_actor_options={"num_cpus": 0.1})
+class Hello:
+    def __init__(self):
+        self.greeting = open("/models/greeting.txt").read()
+
+    def __call__(self):
+        return self.greeting
+
+
+app = Hello.bind()
+"""
 
 
 class Failed(Exception):
@@ -103,6 +118,7 @@ class Demo:
 
     def deploy(self, mode: str) -> None:
         code, service = yaml.safe_load_all((CHECKOUT / "examples/rayservice.yaml").read_text())
+        code["data"]["hello_v2.py"] = BAD_CODE
         if mode == "observe":
             # KubeRay supplies the token that this Ray demands only when asked.
             service["spec"]["rayClusterConfig"]["authOptions"] = {"mode": "token"}
@@ -119,6 +135,22 @@ class Demo:
         print(done.stdout + done.stderr, end="", flush=True)
         if done.returncode:
             raise Failed(f"rayledger {arguments[0]} exited with {done.returncode}")
+
+    def release_bad_code(self) -> None:
+        config = self.kubectl("get", SERVICE, "-o", "jsonpath={.spec.serveConfigV2}")
+        patch = {"spec": {"serveConfigV2": config.replace("hello:app", "hello_v2:app")}}
+        self.kubectl("patch", SERVICE, "--type", "merge", "-p", json.dumps(patch))
+        print("changed the app's import_path to hello_v2:app, whose constructor reads a file that is not there")
+
+    def rollout(self, verb: str, *flags: str, expected: int = 0) -> None:
+        """Its output is not held back, since `status` shows progress."""
+        step(f"rayledger rollout {verb} {SERVICE}")
+        command = [RAYLEDGER, "rollout", verb, SERVICE, *flags, *self.scope, "--server", f"http://{self.address}"]
+        status = subprocess.run(command).returncode
+        if status != expected:
+            raise Failed(f"rayledger rollout {verb} exited with {status}")
+        if status:
+            print(f"it exited with {status}, which would stop a pipeline", flush=True)
 
     def follow(self, until: Callable[[], Any], seconds: int) -> None:
         """Prints what Kubernetes says of the head and the app, whenever that changes."""
@@ -148,9 +180,8 @@ class Demo:
 
     def answer(self) -> str:
         """Asked through the API server, which works from anywhere."""
-        return self.kubectl(
-            "get", "--raw", f"/api/v1/namespaces/{self.namespace}/services/hello-serve-svc:8000/proxy/", check=False
-        )
+        path = f"/api/v1/namespaces/{self.namespace}/services/hello-serve-svc:8000/proxy/"
+        return self.kubectl("get", "--raw", path, "--request-timeout=5s", check=False)
 
     def kill_head(self) -> None:
         name = self._head()["metadata"]["name"]
@@ -173,7 +204,17 @@ def run(context: str) -> None:
             demo.kill_head()
             demo.follow(lambda: demo.restarts() and demo.answer(), 300)
             print(f"the service answers again: {demo.answer()}")
+            if mode == "manage":
+                step("Releasing a change that cannot start")
+                demo.release_bad_code()
+                demo.rollout("status", "--timeout", "5m", expected=1)
+                step("The last good revision serves, though the spec still names the bad one")
+                demo.follow(demo.answer, 300)
+                print(f"the service answers: {demo.answer()}")
+            else:
+                print("no bad release follows, since KubeRay would not take it back")
             time.sleep(2)
+            demo.rollout("history")
             demo.show("timeline", SERVICE)
             demo.show("incidents")
             demo.show("replay")
