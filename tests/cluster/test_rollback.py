@@ -37,7 +37,7 @@ def test_a_release_that_cannot_start_is_taken_back_after_a_wiped_ledger_and_a_re
     first = rayledger()
     kube.apply(release_code(), release_service("v1", version=VERSION))
     eventually(lambda: phases(kube) == ["passed"], PATIENCE)
-    cluster = cluster_name(kube)
+    cluster = eventually(lambda: cluster_name(kube))
     eventually(lambda: kube.get("raycluster", cluster)["metadata"]["annotations"]["rayledger.io/revisions"])
     first.stop()
     shutil.rmtree(first.data_dir)
