@@ -42,6 +42,12 @@ def check_namespace(context: typer.Context, value: str | None) -> str | None:
     return ",".join(namespaces(given, context.params.get("all_namespaces", False))) or None
 
 
+def namespace_option(help: str, metavar: str = "NAME") -> object:
+    return typer.Option(
+        "--namespace", "-n", envvar="RAYLEDGER_NAMESPACE", callback=check_namespace, metavar=metavar, help=help
+    )
+
+
 Server = Annotated[
     str | None,
     typer.Option(
@@ -72,17 +78,7 @@ Installation = Annotated[
         help="Where several share a database.",
     ),
 ]
-Namespace = Annotated[
-    str | None,
-    typer.Option(
-        "--namespace",
-        "-n",
-        envvar="RAYLEDGER_NAMESPACE",
-        callback=check_namespace,
-        metavar="NAME",
-        help="Needed only if the name is in several.",
-    ),
-]
+Namespace = Annotated[str | None, namespace_option("Needed only if the name is in several.")]
 AllNamespaces = Annotated[
     bool,
     typer.Option(

@@ -10,7 +10,7 @@ import pytest
 from tests.simulation.faults import CHANGES, DISTURBANCES
 from tests.simulation.trial import try_seed
 
-SEEDS, BATCH = 500, 125
+SEEDS, QUICK_SEEDS, BATCH = 500, 250, 125
 LEDGER_DIGEST = """
 from rayledger_core.kube.digests import digest
 from tests.simulation.trial import try_seed
@@ -18,7 +18,9 @@ print(digest([each.event.encode().decode() for seed in range(3, 12) for each in 
 """
 
 
-@pytest.mark.parametrize("first", range(0, SEEDS, BATCH))
+@pytest.mark.parametrize(
+    "first", [pytest.param(each, marks=[pytest.mark.full] * (each >= QUICK_SEEDS)) for each in range(0, SEEDS, BATCH)]
+)
 def test_it_stays_safe_converges_goes_quiet_and_replays(first):
     faults = Counter()
     for seed in range(first, first + BATCH):

@@ -21,17 +21,7 @@ HEADINGS = ("ID", "STATE", "SEVERITY", "BEGAN", "LASTED", "NAMESPACE", "OBJECT",
 COLOURS: dict[str, Colour] = {"critical": "red", "warning": "yellow"}
 SHORTEST_SUMMARY = 40
 
-Namespace = Annotated[
-    str | None,
-    typer.Option(
-        "--namespace",
-        "-n",
-        envvar="RAYLEDGER_NAMESPACE",
-        metavar="NAME",
-        help="Default: all.",
-        callback=options.check_namespace,
-    ),
-]
+Namespace = Annotated[str | None, options.namespace_option("Default: all.")]
 
 
 def command(

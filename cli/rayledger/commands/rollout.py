@@ -34,17 +34,7 @@ class DryRun(StrEnum):
 
 
 Target = Annotated[list[str], typer.Argument(metavar="rayservice/NAME", help="Or `rayservice NAME`.")]
-Namespace = Annotated[
-    str | None,
-    typer.Option(
-        "--namespace",
-        "-n",
-        envvar="RAYLEDGER_NAMESPACE",
-        callback=options.check_namespace,
-        metavar="NAME",
-        help="Default: the context's.",
-    ),
-]
+Namespace = Annotated[str | None, options.namespace_option("Default: the context's.")]
 Context = Annotated[
     str | None,
     typer.Option(

@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Annotated
 
-import typer
-
 from rayledger import options
 from rayledger.stores import open_reader
 from rayledger.terminal import Colour, note, say
@@ -25,17 +23,7 @@ COLOURS: dict[Severity, Colour | None] = {"critical": "red", "warning": "yellow"
 
 
 def command(
-    namespace: Annotated[
-        str | None,
-        typer.Option(
-            "--namespace",
-            "-n",
-            envvar="RAYLEDGER_NAMESPACE",
-            callback=options.check_namespace,
-            metavar="NAME,...",
-            help="Default: all.",
-        ),
-    ] = None,
+    namespace: Annotated[str | None, options.namespace_option("Default: all.", "NAME,...")] = None,
     all_namespaces: options.AllNamespaces = False,
     since: options.Since = None,
     output: options.Output = options.Format.text,
