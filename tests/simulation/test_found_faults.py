@@ -6,7 +6,7 @@ from rayledger_proto.decisions import Acted, Decided, TermBegan
 from rayledger_proto.envelope import Stored
 from rayledger_proto.incidents import IncidentChanged
 from tests.simulation.manifests import group, ray_cluster, ray_job, ray_service, with_secret
-from tests.simulation.model.api_server import holds, label, name_of
+from tests.simulation.model.api_server import holds, label, leaving, name_of
 from tests.simulation.trial import replay, try_seed
 
 ONCE_FAILED = (522, 680, 724, 766, 914, 4694, 6802, 7205, 9557, 10203, 12463, 17287, 19484)
@@ -48,7 +48,7 @@ def test_the_removal_of_a_spare_head_is_not_blamed_for_an_outage(world):
     world.api.create(ray_service())
     [head] = world.run(30).api.all("Pod")
     world.api.create(head | {"metadata": head["metadata"] | {"name": "spare"}})
-    assert list(map(name_of, world.run(1).api.all("Pod"))) == [name_of(head)]
+    assert [name_of(pod) for pod in world.run(1).api.all("Pod") if not leaving(pod)] == [name_of(head)]
     world.kubelet.crash(head, 137, "OOMKilled")
     said = (each.event.data for each in world.run(30).nats.ledger)
     incidents = (each.incident for each in said if isinstance(each, IncidentChanged))
