@@ -42,7 +42,7 @@ def _keep_serving(plan: PlanBuilder[RayService], rollout: Rollout) -> None:
         rollout, target = clusters.reconcile(plan, rollout, desired)
     release.observe(rollout, target)
     if release.has_just_failed:
-        release.record()
+        release.record(first_on=rollout.active)
         # Sending the failed config once more would hold up the good one.
         if plan.has_planned(revisions.LANE):
             return

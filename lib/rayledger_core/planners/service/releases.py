@@ -125,7 +125,7 @@ class Release:
         is_bad = any(each.failure or any(map(cannot_start, apps)) for each in edits)
         return stored_config(plan.owner, good) if is_bad else None
 
-    def record(self) -> None:
+    def record(self, first_on: RayCluster | None = None) -> None:
         if self._revisions is None or (latest := self._revisions.latest) is None:
             return
         plan, record = self._plan, self._revisions
@@ -135,7 +135,7 @@ class Release:
             message = f"revision {latest.rollback_to} is not back yet: {plan.refusals[0]}"
             plan.stalls.insert(0, Reason("RollbackFailed", message))
             plan.record_event("RollbackFailed", message, key=latest.number)
-        revisions.write(plan, record, self._because, valid=self._valid)
+        revisions.write(plan, record, self._because, valid=self._valid, first_on=first_on)
 
     def _awaited(self, desired: Desired) -> ConfigRef:
         """An app that was broken before, and that the release leaves as it was, may never run."""
@@ -169,7 +169,7 @@ class Release:
 
     def _passes(self, found: analysis.Analysis, since: datetime) -> bool:
         watched_since = max(since, self._plan.view.complete_since)
-        if found.failure or found.unexplained:
+        if found.failure or found.unexplained or found.down:
             return False
         return found.passed or self._plan.is_due(watched_since + ANALYSIS_TIMEOUT)
 

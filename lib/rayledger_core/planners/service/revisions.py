@@ -18,6 +18,7 @@ SECRET_LANE = "revision-secret"
 COPY_LANE = "revisions-copy"
 PATHS_KEPT = 4
 TEXT_LENGTH = 200
+_WHY_COPIED = "the revisions must outlast an edit that drops the service's annotations"
 
 
 def is_new_release(service: RayService, rollout: Rollout, latest: Revision) -> bool:
@@ -123,8 +124,18 @@ def _baseline(plan: PlanBuilder[RayService], rollout: Rollout, previous: Revisio
     return analysis.baseline(plan, rollout)
 
 
-def write(plan: PlanBuilder[RayService], revisions: Revisions, because: str, *, valid: bool) -> None:
-    """Stores the latest revision's spec, if that is due, and then the record, if it differs from the RayService's."""
+def write(
+    plan: PlanBuilder[RayService],
+    revisions: Revisions,
+    because: str,
+    *,
+    valid: bool,
+    first_on: RayCluster | None = None,
+) -> None:
+    """Stores the latest revision's spec, if that is due, and then the record, if it differs from the RayService's.
+
+    With `first_on`, the copy is written before the record, so that no edit in between can lose what it says.
+    """
     service, needs = plan.owner, None
     latest = revisions.latest
     if latest and valid and latest.is_spec_of(service) and latest.stored != service.generation:
@@ -144,6 +155,8 @@ def write(plan: PlanBuilder[RayService], revisions: Revisions, because: str, *, 
     requests = (key for key in (labels.ABORT, labels.RETRY, labels.PROMOTE) if key in service.annotations)
     done = {key: None for key in requests if service.annotations[key].partition(":")[0] != str(latest.number)}
     record = revisions.model_copy(update={"sequence": revisions.sequence + 1}).annotation()
+    if first_on and not plan.is_paused(first_on):
+        plan.do(annotate(first_on, record, lane=COPY_LANE, because=_WHY_COPIED).model_copy(update={"needs": needs}))
     action = annotate(service, {**record, **done}, lane=LANE, because=because, if_unchanged=True)
     plan.do(action.model_copy(update={"needs": needs}))
 
@@ -160,5 +173,4 @@ def copy_to(plan: PlanBuilder[RayService], cluster: RayCluster | None) -> None:
     if cluster and quiet and not plan.is_paused(cluster) and record.uid == plan.owner.uid:
         copy = Revisions.on(cluster)
         if copy.uid != record.uid or copy.sequence < record.sequence:
-            because = "the revisions must outlast an edit that drops the service's annotations"
-            plan.do(annotate(cluster, record.annotation(), lane=COPY_LANE, because=because))
+            plan.do(annotate(cluster, record.annotation(), lane=COPY_LANE, because=_WHY_COPIED))

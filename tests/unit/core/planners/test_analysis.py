@@ -207,6 +207,13 @@ def test_a_second_lost_replica_fails_it(way):
     assert (stage.verdict, stage.failed_at) == ("ReplicasLost", 44)
 
 
+def test_an_app_that_loses_its_only_replica_and_gets_no_other():
+    stage = serving(rate=0).run(20)
+    stage.ray(UNHEALTHY)
+    assert stage.run(55).verdict == "waiting"
+    assert stage.run(10).verdict == "ReplicasLost"
+
+
 def test_one_lost_replica_does_not():
     stage = serving().run(20)
     stage.side.without_replica = "499"

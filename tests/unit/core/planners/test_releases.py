@@ -17,6 +17,7 @@ from rayledger_core.state.release_failures import Baseline, Failure
 from rayledger_core.state.revisions import Revision, Revisions
 from rayledger_core.state.rollout import BuiltFrom
 from rayledger_proto.policy import Policy
+from rayledger_proto.probes import ServeApp, ServeDeployment, ServeState
 from tests.simulation.manifests import group, serve_config
 from tests.support.building import edited
 from tests.support.planning import (
@@ -52,6 +53,7 @@ from tests.unit.core.planners.test_service import (
 
 EDITED = {"spec/serveConfigV2": serve_config("chat", "embed"), "metadata/generation": 2}
 RECORD = "annotate rayservice/ray revisions"
+COPY = "annotate raycluster/old revisions"
 STORE = "update Secret from revision"
 SEND = ["update Secret from serve-config", "annotate raycluster/old serve", "send config to old: new-config"]
 STEPS = "NewClusterWithIncrementalUpgrade"
@@ -137,7 +139,7 @@ REFUSALS = [Tried("failed", seconds, "denied by a webhook") for seconds in (15, 
     row(
         "the active cluster gets a copy of the record",
         [with_record(None, [good()]), *SERVING],
-        ["annotate raycluster/old revisions"],
+        [COPY],
         {"Stalled": None, "Reconciling": None},
     ),
     row(
@@ -232,12 +234,12 @@ REFUSALS = [Tried("failed", seconds, "denied by a webhook") for seconds in (15, 
     row(
         "an aborted cluster gets no traffic, even if it is ready",
         [with_record(NEW_IMAGE, under_way(NEW_IMAGE), abort="2"), *SERVING, NEW, head("new"), NEW_RUNS],
-        [RECORD],
+        [COPY, RECORD],
     ),
     row(
         "a release that fails is not sent in the same pass, which would hold up its rollback",
         [with_record(EDITED, under_way(EDITED), abort="2"), *SERVING],
-        [RECORD],
+        [COPY, RECORD],
     ),
     Row(
         "an abort of another revision does nothing",
@@ -364,6 +366,14 @@ def test_a_cluster_config_that_the_strategy_held_back_can_be_rolled_back_once_it
 def test_which_edits_are_releases_and_which_can_be_rolled_back(changes, number, rollback_to):
     latest = recorded(with_record(changes, [good()]), *SERVING).latest
     assert (latest.number, latest.rollback_to, latest.stored) == (number, rollback_to, 2)
+
+
+def test_a_release_whose_app_is_down_does_not_pass_for_want_of_figures():
+    failed = ServeApp(status="UNHEALTHY", deployments={"reply": ServeDeployment(status="UNHEALTHY")})
+    running = ray_runs("old", chat="RUNNING")
+    down = running.model_copy(update={"serve": ServeState(apps=running.serve.apps | {"embed": failed})})
+    given = [with_record(EDITED, under_way(EDITED, serving_at=before(100))), *RUNS_EDIT, down]
+    assert not any(each.lane == "revisions" for each in plan_row(row("", given, []))[0].actions)
 
 
 def test_a_release_names_its_change_and_its_cause():

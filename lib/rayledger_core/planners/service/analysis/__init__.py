@@ -13,6 +13,7 @@ from rayledger_core.state import RayCluster, RayService
 from rayledger_core.state.release_failures import Failure, RequestCounts
 from rayledger_core.state.revisions import Revision
 from rayledger_core.state.rollout import Rollout
+from rayledger_core.state.serve import FAILED
 
 __all__ = ["Analysis", "analyze", "analyze_ended", "baseline", "is_baseline_due"]
 
@@ -28,6 +29,8 @@ class Analysis:
 
     unexplained: Failure | None = None
     """Most requests fail, and nothing shows whether they did before. It neither passes nor is rolled back."""
+    down: bool = False
+    """Whether it waits while Ray says that one of its apps has failed. No time limit passes it then."""
 
     @property
     def so_far(self) -> str:
@@ -48,7 +51,8 @@ def analyze(
         waiting = f"{unexplained.what}, and nothing shows that they did better before"
         return Analysis(requests=counted, waiting=waiting, unexplained=unexplained)
     waiting = passing.obstacle(candidate, since)
-    return Analysis(passed=not waiting, requests=counted, waiting=waiting)
+    down = bool(waiting) and any(app.status in FAILED for app in candidate.apps.values())
+    return Analysis(passed=not waiting, requests=counted, waiting=waiting, down=down)
 
 
 def analyze_ended(plan: PlanBuilder[RayService], revision: Revision) -> Analysis:

@@ -29,6 +29,7 @@ NOTICED_WITHIN = timedelta(seconds=3)
 """Kubernetes may report the end of a pod this long after Ray has missed its replicas."""
 AFTER_A_LOST_POD = timedelta(minutes=2)
 LOSSES = 2
+BACK_WITHIN = timedelta(minutes=1)
 FITS_WAIT, PENDING_WAIT = timedelta(seconds=10), timedelta(minutes=2)
 PROGRESS_DEADLINE = timedelta(minutes=10)
 _NODE_DIED = re.compile(r"its node has died|its node was terminated|NodeDiedError")
@@ -117,9 +118,13 @@ def _loses_replicas(candidate: Candidate, name: str, app: ServeApp) -> Failure |
     losses = replica_losses(candidate.history, name)
     own = [at for at in losses if at > effect]
     others = [*(at for at in losses if at <= effect), *replica_losses(candidate.old_history, name)]
-    if len(own) < LOSSES or any(at > start and not candidate.past.is_tainted(at, at) for at in others):
+    if not own or any(at > start and not candidate.past.is_tainted(at, at) for at in others):
         return None
-    if not candidate.plan.is_due(own[LOSSES - 1] + NOTICED_WITHIN):
+    plan, down = candidate.plan, candidate.history.apps[name].down
+    repeated = len(own) >= LOSSES and plan.is_due(own[LOSSES - 1] + NOTICED_WITHIN)
+    # An outage that began later has another cause, such as a lost pod.
+    took_it_down = down is not None and app.status in FAILED and abs(down.at - own[-1]) <= NOTICED_WITHIN
+    if not (repeated or (took_it_down and plan.is_due(own[-1] + BACK_WITHIN))):
         return None
     return candidate.failure(REPLICAS_LOST, app=name, since=own[0], error=_why_lost(candidate, name, app, effect))
 
