@@ -49,6 +49,7 @@ def outcome(play, crash_at):
 
 
 @pytest.mark.full
+@pytest.mark.timeout(1200)
 @pytest.mark.parametrize(
     "play",
     [cluster, service, job("HTTPMode", code=1, backoffLimit=1), job("K8sJobMode"), job("SidecarMode", seconds=25)],

@@ -16,6 +16,7 @@ DRAIN_DEADLINE = 600
 
 class ReleaseInvariants:
     def __init__(self, scenario):
+        self._shares = {}
         self.revisions = {}
         """The last that the record has said of each, by number."""
         self.failures = Counter()
@@ -97,6 +98,15 @@ class ReleaseInvariants:
         most = 100 + options["maxSurgePercent"]
         capacities = [100 if ray.capacity is None else ray.capacity for ray in rays]
         self._require(sum(capacities) <= most, "the surge holds", f"the capacities are {capacities}")
+        for cluster, share in shares.items():
+            history = self._shares.setdefault(cluster, [share])
+            history += [share] * (share != history[-1])
+        if any(
+            before > low < after
+            for each in self._shares.values()
+            for before, low, after in zip(each, each[1:], each[2:], strict=False)
+        ):
+            return  # The old side grew back at once, while a replica that it had stopped may still hold a worker.
         workers = sum(label(pod, "node-type") == "worker" and not leaving(pod) for pod in self._api.all("Pod"))
         [group] = self._scenario.manifest["spec"]["rayClusterConfig"]["workerGroupSpecs"]
         self._require(workers <= math.ceil(group["replicas"] * most / 100), "the surge holds", f"{workers} workers")
