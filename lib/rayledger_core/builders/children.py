@@ -14,8 +14,10 @@ class ClusterChild:
     """Takes the RayCluster. None stands for an object that its spec does not ask for."""
     before_pods: bool = False
     """Created ahead of the head pod, and never updated. The others are kept up to date in every reconcile pass."""
-    prunes: str = ""
-    """The kind whose objects are deleted once `build` returns none of them."""
+    prunes: tuple[str, ...] = ()
+    """The kinds whose objects are deleted once `build` no longer returns them."""
+    holds_pods: bool = False
+    """Whether pods are created only once its objects exist."""
 
 
 CLUSTER_CHILDREN = (
@@ -23,22 +25,23 @@ CLUSTER_CHILDREN = (
     ClusterChild(lambda cluster, _: autoscaler.autoscaler_rbac(cluster), before_pods=True),
     # Services are not pruned, because running pods may still use an old name.
     ClusterChild(services.cluster_services),
-    ClusterChild(lambda cluster, policy: [ingress.cluster_ingress(cluster, policy)], prunes="Ingress"),
-    ClusterChild(lambda cluster, _: [budget.serving_budget(cluster)], prunes="PodDisruptionBudget"),
+    ClusterChild(lambda cluster, policy: [ingress.cluster_ingress(cluster, policy)], prunes=("Ingress",)),
+    ClusterChild(lambda cluster, _: [budget.serving_budget(cluster)], prunes=("PodDisruptionBudget",)),
 )
-PRUNED_KINDS = tuple(child.prunes for child in CLUSTER_CHILDREN if child.prunes)
+PRUNED_KINDS = tuple(kind for child in CLUSTER_CHILDREN for kind in child.prunes)
 
 
 def prerequisites(cluster: Json, policy: Policy) -> list[Json]:
     """The children that must exist before the head starts."""
-    return _build(cluster, policy, before_pods=True)
+    return [obj for _, obj in built_rows(cluster, policy, before_pods=True)]
 
 
 def cluster_children(cluster: Json, policy: Policy) -> list[Json]:
     """The children that are kept up to date."""
-    return _build(cluster, policy, before_pods=False)
+    return [obj for _, obj in built_rows(cluster, policy, before_pods=False)]
 
 
-def _build(cluster: Json, policy: Policy, *, before_pods: bool) -> list[Json]:
+def built_rows(cluster: Json, policy: Policy, *, before_pods: bool) -> list[tuple[ClusterChild, Json]]:
+    """Each object, with the row that it comes from."""
     rows = (child for child in CLUSTER_CHILDREN if child.before_pods == before_pods)
-    return [obj for child in rows for obj in child.build(cluster, policy) if obj]
+    return [(child, obj) for child in rows for obj in child.build(cluster, policy) if obj]

@@ -13,9 +13,19 @@ from rayledger_core.kube.digests import digest
 from rayledger_core.kube.durations import parse_duration
 from rayledger_core.ray import labels, names
 from rayledger_core.ray.validation import Problem
-from rayledger_core.state import KubeObject, RayCluster, RayObject, View
+from rayledger_core.state import KubeObject, RayCluster, RayObject, View, add_ons
 from rayledger_core.state.reconcile_state import ActionFailure, PendingRayAction, Submission
-from rayledger_proto.actions import Action, Announce, Create, Delete, PatchMetadata, Recipe, StoredRevision, Update
+from rayledger_proto.actions import (
+    Action,
+    Announce,
+    Create,
+    CreatePods,
+    Delete,
+    PatchMetadata,
+    Recipe,
+    StoredRevision,
+    Update,
+)
 from rayledger_proto.base import Json, Ref
 from rayledger_proto.policy import Policy
 
@@ -68,6 +78,8 @@ class PlanBuilder(Generic[Owner_co]):
         """Why old clusters are still there. It becomes the `Draining` condition, for which kstatus does not wait."""
         self.hold_observed_generation = False
         """Set while a lagging `observedGeneration` is the only sign of an edit that no operator has acted on."""
+        self.pods_wait_for: Reason | None = None
+        """What new pods need and lack. Meanwhile none is created, and no running one is replaced for an edit."""
         self.starting = False
         """Whether the owner is on its way up for the first time, with nothing wrong."""
 
@@ -88,9 +100,21 @@ class PlanBuilder(Generic[Owner_co]):
         if paused := self._paused_cluster(actions):
             self._report_pause(paused)
             return
+        if any(isinstance(action, CreatePods) for action in actions) and not self.may_create_pods():
+            return
         failure = self.report_last_failure(actions[0])
         if failure is None or self.is_due(_retry_at(failure)):
             self.actions += actions
+
+    def hold_pods(self, reason: str, message: str) -> None:
+        """The first reason counts. It is reported only if a pod is wanted."""
+        self.pods_wait_for = self.pods_wait_for or Reason(reason, message)
+
+    def may_create_pods(self) -> bool:
+        """If not, that is reported."""
+        if self.pods_wait_for and self.pods_wait_for not in self.waits:
+            self.waits.append(self.pods_wait_for)
+        return self.pods_wait_for is None
 
     def has_planned(self, lane: str) -> bool:
         return any(action.lane == lane for action in self.actions)
@@ -138,8 +162,7 @@ class PlanBuilder(Generic[Owner_co]):
     def action_to_match(self, desired: DesiredObject, because: str) -> Action | None:
         """The action that makes an object of a watched kind what it should be. None if it already is."""
         ref, lane = desired.ref, str(desired.ref)
-        if not self.view.covers(ref.kind, ref.namespace):
-            why = self.view.unseen_in(ref.namespace).get(ref.kind, "not watched")
+        if why := add_ons.why_unseen(self.view, ref.namespace, ref.kind):
             self.stall("MissingRight", f"cannot keep {ref}: {why}")
             return None
         live = self.objects.named(ref.kind, ref.namespace, ref.name)

@@ -1,7 +1,7 @@
 """Whether the Gateway API can carry a RayService's traffic, for the planner, the rules and `doctor` alike."""
 
 from rayledger_core.ray.attachment import Attachment
-from rayledger_core.ray.kinds import KINDS
+from rayledger_core.state import add_ons
 from rayledger_core.state.objects import Gateway, HTTPRoute, RayService
 from rayledger_core.state.rollout import Rollout
 from rayledger_core.state.view import View
@@ -17,10 +17,7 @@ def needed_kinds(service: RayService) -> tuple[str, ...]:
 
 def why_unseen(view: View, service: RayService) -> str:
     """Empty if the kinds that it needs are watched in its namespace."""
-    for kind in needed_kinds(service):
-        if not view.covers(kind, service.namespace):
-            return view.unseen_in(service.namespace).get(kind, f"{KINDS[kind].resource} are not watched")
-    return ""
+    return add_ons.why_unseen(view, service.namespace, *needed_kinds(service))
 
 
 def unaccepted(rollout: Rollout) -> Gateway | HTTPRoute | None:

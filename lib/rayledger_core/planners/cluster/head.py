@@ -43,7 +43,8 @@ def reconcile(plan: PlanBuilder[RayCluster], desired: DesiredSpec) -> None:
             _create(plan, desired)
     elif desired.recreates and desired.current and desired.is_outdated(present[0]):
         because = "the head's template changed, and upgradeStrategy is Recreate"
-        plan.delete(all_pods, lane=RECREATE_LANE, noun="Pod", because=because)
+        if plan.may_create_pods():
+            plan.delete(all_pods, lane=RECREATE_LANE, noun="Pod", because=because)
     elif desired.recreates:
         pods.adopt(plan, desired, present)
         _invalidate_kuberay_hash(plan, present[0])

@@ -141,7 +141,7 @@ def _replace_outdated(
         return
     pods.adopt(plan, desired, list(chain.from_iterable(replicas)))
     outdated = sorted((each for each in replicas if any(map(desired.is_outdated, each))), key=_deletion_order)
-    if not outdated:
+    if not outdated or not plan.may_create_pods():
         return
     plan.wait("RollingUpdate", f"{len(outdated)} replicas of {group.name} still run an earlier template")
     if max_unavailable:

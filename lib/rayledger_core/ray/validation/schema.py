@@ -40,6 +40,8 @@ _PORT = integer(1, 65535)
 _PROTOCOL = one_of("TCP", "UDP", "SCTP")
 _STRINGS = ListOf(STRING)
 _STRING_MAP = MapOf(STRING)
+_DNS_NAME = rf"(?=.{{1,253}}$){DNS_LABEL}(?:\.{DNS_LABEL})*"
+_OBJECT_NAME = matching("a name of lower-case letters, digits, '-' and '.'", f"(?:{_DNS_NAME})?")
 _LABEL_VALUE = matching(f"a string of {_LABEL_RULE}", f"(?:{_LABEL_NAME})?")
 _LABELS = MapOf(
     _LABEL_VALUE,
@@ -155,6 +157,16 @@ _AUTOSCALER = Record(
     }
 )
 _CREDENTIAL = Record({"value": STRING, "valueFrom": OBJECT})
+_GCS_STORAGE = Record(
+    {
+        "claimName": _OBJECT_NAME,
+        "size": QUANTITY,
+        "storageClassName": _OBJECT_NAME,
+        "accessModes": ListOf(one_of("ReadWriteOnce", "ReadWriteOncePod", "ReadWriteMany", "ReadOnlyMany")),
+        "subPath": STRING,
+        "deletionPolicy": one_of("DeleteWithCluster", "Retain"),
+    }
+)
 _FAULT_TOLERANCE = Record(
     {
         "backend": immutable(one_of("redis", "rocksdb")),
@@ -162,12 +174,22 @@ _FAULT_TOLERANCE = Record(
         "redisUsername": _CREDENTIAL,
         "redisPassword": _CREDENTIAL,
         "externalStorageNamespace": STRING,
-        "storage": OBJECT,
+        "storage": _GCS_STORAGE,
     }
 )
 _AUTH = Record(
     {"mode": in_crd(one_of("token", "disabled")), "secretName": in_crd(STRING), "enableK8sTokenAuth": in_crd(BOOLEAN)}
 )
+_POLICY_RULES: dict[str, Shape] = {"ingressRules": ListOf(OBJECT), "egressRules": ListOf(OBJECT)}
+_NETWORK_POLICY = Record(
+    {
+        "mode": one_of("DenyAll", "DenyAllIngress", "DenyAllEgress"),
+        **dict.fromkeys(("head", "worker"), Record(_POLICY_RULES)),
+        "workerGroups": ListOf(Record({"groupName": STRING, **_POLICY_RULES}, required=("groupName",))),
+    }
+)
+_COLLECTOR = Record({key: _SHARED_WITH_AUTOSCALER[key] for key in ("image", "imagePullPolicy", "resources", "env")})
+_IDLE_TERMINATION = Record({"timeoutSeconds": _COUNT, "policy": one_of("Suspend", "Delete")})
 _MANAGED_BY = immutable(one_of("ray.io/kuberay-operator", "kueue.x-k8s.io/multikueue"))
 
 CLUSTER_SPEC = Record(
@@ -184,16 +206,14 @@ CLUSTER_SPEC = Record(
         "suspend": in_crd(BOOLEAN),
         "managedBy": _MANAGED_BY,
         "tlsOptions": Record({"enabled": BOOLEAN}),
-        "networkPolicy": OBJECT,
-        "historyServerOptions": OBJECT,
-        "idleTerminationOptions": OBJECT,
+        "networkPolicy": _NETWORK_POLICY,
+        "historyServerOptions": Record({"collectorOptions": _COLLECTOR}),
+        "idleTerminationOptions": _IDLE_TERMINATION,
         "idleSuspend": BOOLEAN,
     },
     required=("headGroupSpec",),
 )
 _UPGRADE_TYPE = one_of("NewCluster", "None", "NewClusterWithIncrementalUpgrade")
-_DNS_NAME = rf"(?=.{{1,253}}$){DNS_LABEL}(?:\.{DNS_LABEL})*"
-_OBJECT_NAME = matching("a name of lower-case letters, digits, '-' and '.'", f"(?:{_DNS_NAME})?")
 _GATEWAY_REF = Record(
     {
         "name": _OBJECT_NAME,
