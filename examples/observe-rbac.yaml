@@ -16,7 +16,7 @@ metadata:
   name: rayledger-observe
 rules:
   - apiGroups: [ray.io]
-    resources: [rayclusters, rayservices, rayjobs]
+    resources: [rayclusters, rayservices, rayjobs, raycronjobs]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [pods, services, events]
@@ -43,6 +43,21 @@ rules:
     verbs: [list, watch]
   - apiGroups: [gateway.networking.k8s.io]
     resources: [gateways, httproutes]
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [list, watch]
+  - apiGroups: [cert-manager.io]
+    resources: [certificates, issuers]
+    verbs: [list, watch]
+  - apiGroups: [route.openshift.io]
+    resources: [routes]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io]
+    resources: [podgroups]
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -102,6 +102,7 @@ def why_state_is_unknown(head: LedgerHead, scope: WatchScope, root: RecordedObje
     if hidden := [kind for kind in _STATE_DEPENDS_ON.get(root.kind, ()) if not head.may_read(kind, namespace)]:
         return f"You may not list {hidden[0].lower()}s in {namespace}, so its state is hidden."
     may_have_hidden_owner = root.parent_uid and not (root.kind in RAY_KINDS and RAY_KINDS[root.kind].creates)
-    if may_have_hidden_owner and not all(head.may_read(kind, namespace) for kind in RAY_KINDS):
+    owners = (name for name, kind in RAY_KINDS.items() if not kind.add_on)
+    if may_have_hidden_owner and not all(head.may_read(kind, namespace) for kind in owners):
         return "You may not read the object that it belongs to, so its state is hidden."
     return ""

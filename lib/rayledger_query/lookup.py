@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import islice
 
-from rayledger_core.ray.kinds import KINDS, SPELLINGS
+from rayledger_core.ray.kinds import KINDS, kinds_spelled
 from rayledger_query.ledger import ObjectQuery, RecordedObject
 from rayledger_query.reader import LedgerReader
 from rayledger_query.times import TimeRange, readable
@@ -33,8 +33,9 @@ def parse_kind_and_name(words: list[str]) -> tuple[str, str]:
     kind, _, name = "/".join(words).partition("/")
     if not kind or not name or "/" in name or not (kind + name).isprintable():
         raise UserError(f"{' '.join(words)!r} does not name an object", "write KIND/NAME, such as rayservice/chat")
-    kind = kind.partition(".")[0]
-    return SPELLINGS.get(kind.lower(), kind), name
+    if len(meant := kinds_spelled(kind)) > 1:
+        raise UserError(f"several kinds are called {kind}", f"write {' or '.join(map(str.lower, meant))}")
+    return meant[0] if meant else kind.partition(".")[0], name
 
 
 def find_objects(reader: LedgerReader, target: ObjectSelector) -> list[RecordedObject]:
@@ -73,7 +74,8 @@ def _not_found(reader: LedgerReader, kind: str, name: str) -> UserError:
         return UserError(problem, f"it has {', '.join(names[:5])}{' and more' if len(names) > 5 else ''}")
     if kind in KINDS and not KINDS[kind].watched:
         return UserError(problem, "rayledger does not record that kind")
-    if kind not in KINDS and (near := get_close_matches(kind.lower(), SPELLINGS, 1)):
+    spellings = [word for each in KINDS.values() for word in each.spellings]
+    if kind not in KINDS and (near := get_close_matches(kind.lower(), spellings, 1)):
         return UserError(problem, f"did you mean the kind {near[0]}?")
     if (readable := reader.head().kinds) is not None and kind not in readable:
         return UserError(f"you may not list {KINDS[kind].resource if kind in KINDS else kind}", "ask for that right")

@@ -45,10 +45,10 @@ def test_the_charts_watcher_may_list_and_watch_exactly_the_watched_kinds(chart):
     assert listing == rights_to(WATCHED_KINDS.values(), "list", "watch")
 
 
-def test_the_charts_watcher_may_watch_the_crd_of_every_ray_kind(chart):
+def test_the_charts_watcher_may_watch_the_crd_of_every_ray_kind_but_the_add_ons(chart):
     rules = (rule for role in of_kind(chart, "ClusterRole") for rule in role["rules"])
     [rule] = [rule for rule in rules if rule["resources"] == ["customresourcedefinitions"] and "watch" in rule["verbs"]]
-    assert set(rule["resourceNames"]) == {kind.resource for kind in RAY_KINDS.values()}
+    assert set(rule["resourceNames"]) == {kind.resource for kind in RAY_KINDS.values() if not kind.add_on}
 
 
 def test_the_charts_prober_may_get_every_ray_kind(chart):

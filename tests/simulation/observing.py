@@ -5,13 +5,14 @@ import asyncio
 import orjson
 
 from rayledger_core.ray import serve_config
+from rayledger_core.ray.kinds import KINDS
 from rayledger_core.ray.spec_hashes import fingerprints
 from rayledger_core.state import View
 from rayledger_proto.gaps import Gap
 from rayledger_runtime.kube import ApiError, Reply
 from tests.simulation.manifests import ray_cluster
 from tests.simulation.model.api_server import label
-from tests.simulation.model.kube_link import KIND_BY_PLURAL, KubeLink
+from tests.simulation.model.kube_link import KubeLink
 
 
 def settled(world):
@@ -81,7 +82,7 @@ def slow_lists(monkeypatch, slow_kind, *, pages, seconds, failing=lambda: False)
     real, lists = KubeLink.request, []
 
     async def request(self, method, path, body=None, *, params=None, **options):
-        if (params or {}).get("limit", "1") == "1" or KIND_BY_PLURAL[path.rpartition("/")[2]] != slow_kind:
+        if (params or {}).get("limit", "1") == "1" or not path.endswith(f"/{KINDS[slow_kind].plural}"):
             return await real(self, method, path, body, params=params, **options)
         await asyncio.sleep(seconds)
         if failing():

@@ -9,25 +9,34 @@ from urllib.parse import urlencode
 
 import yaml
 
+from rayledger_core.ray.kinds import kind_of
 from tests.support import http
 from tests.support.node import STATE
 
 KINDS = {
-    "v1": "configmap event namespace node persistentvolume pod resourcequota secret service serviceaccount",
+    "v1": "configmap event namespace node persistentvolume persistentvolumeclaim pod resourcequota secret service"
+    " serviceaccount",
     "apiextensions.k8s.io/v1": "customresourcedefinition",
     "apps/v1": "deployment statefulset",
     "batch/v1": "job",
+    "cert-manager.io/v1": "certificate issuer",
     "coordination.k8s.io/v1": "lease",
     "discovery.k8s.io/v1": "endpointslice",
     "flowcontrol.apiserver.k8s.io/v1": "flowschema",
     "gateway.networking.k8s.io/v1": "gateway httproute",
     "networking.k8s.io/v1": "ingress networkpolicy",
     "policy/v1": "poddisruptionbudget",
-    "ray.io/v1": "raycluster rayjob rayservice",
+    "ray.io/v1": "raycluster raycronjob rayjob rayservice",
     "rbac.authorization.k8s.io/v1": "clusterrole clusterrolebinding role rolebinding",
+    "route.openshift.io/v1": "route",
+    "scheduling.volcano.sh/v1beta1": "podgroup.scheduling.volcano.sh",
+    "scheduling.x-k8s.io/v1alpha1": "podgroup.scheduling.x-k8s.io",
 }
 API_VERSIONS = {kind: version for version, kinds in KINDS.items() for kind in kinds.split()}
-PLURALS = {kind: f"{kind}s" for kind in API_VERSIONS} | {"ingress": "ingresses", "networkpolicy": "networkpolicies"}
+PLURALS = {kind: f"{kind.partition('.')[0]}s" for kind in API_VERSIONS} | {
+    "ingress": "ingresses",
+    "networkpolicy": "networkpolicies",
+}
 SINGULARS = {plural: kind for kind, plural in PLURALS.items()}
 CLUSTER_WIDE = {
     "clusterrole",
@@ -72,7 +81,7 @@ class Kube:
         """Create or update each by server-side apply, and return the last as stored."""
         headers = {"Content-Type": "application/apply-patch+yaml"}
         for manifest in manifests:
-            path = self.path(manifest["kind"], manifest["metadata"]["name"])
+            path = self.path(kind_of(manifest), manifest["metadata"]["name"])
             reply = self.request("PATCH", path, manifest, headers=headers, fieldManager="test", force="true")
         return reply.json()
 

@@ -11,7 +11,7 @@ from rayledger_core.builders import recipes
 from rayledger_core.masking.outlines import outline
 from rayledger_core.masking.output import rewrite_output, without_quoted_output
 from rayledger_core.planners import decide
-from rayledger_core.ray.kinds import WATCHED_KINDS
+from rayledger_core.ray.kinds import WATCHED_KINDS, kind_of
 from rayledger_core.ray.serve_config import summarize
 from rayledger_core.ray.spec_hashes import fingerprints
 from rayledger_core.state import View
@@ -231,7 +231,7 @@ class _Ledger:
 
 
 def _observed(body):
-    metadata, kind = body["metadata"], body["kind"]
+    metadata, kind = body["metadata"], kind_of(body)
     return ObjectObserved(
         change="modified",
         ref=Ref(kind=kind, namespace=metadata["namespace"], name=metadata["name"], uid=metadata["uid"]),

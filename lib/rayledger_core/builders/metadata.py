@@ -42,7 +42,7 @@ def child(
     }
     if annotations:
         metadata["annotations"] = annotations
-    return {"apiVersion": KINDS[kind].api_version, "kind": kind, "metadata": metadata}
+    return {**KINDS[kind].type_meta, "metadata": metadata}
 
 
 def inheritable(owner: Json, field: str) -> dict[str, str]:

@@ -12,6 +12,7 @@ from rayledger_core.builders import recipes, updates
 from rayledger_core.kube.digests import digest
 from rayledger_core.kube.durations import parse_duration
 from rayledger_core.ray import labels, names
+from rayledger_core.ray.kinds import kind_of
 from rayledger_core.ray.validation import Problem
 from rayledger_core.state import KubeObject, RayCluster, RayObject, View, add_ons
 from rayledger_core.state.reconcile_state import ActionFailure, PendingRayAction, Submission
@@ -140,7 +141,7 @@ class PlanBuilder(Generic[Owner_co]):
             params=inputs.params,
             digest=digest(body),
         )
-        return DesiredObject(Ref(kind=body["kind"], namespace=self.owner.namespace, name=names.of(body)), body, recipe)
+        return DesiredObject(Ref(kind=kind_of(body), namespace=self.owner.namespace, name=names.of(body)), body, recipe)
 
     def build_unseen(
         self,

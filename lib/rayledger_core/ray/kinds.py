@@ -6,10 +6,16 @@ RBAC files under deploy/ and examples/ are written by hand, and a test compares 
 
 from dataclasses import KW_ONLY, dataclass
 
+from rayledger_proto.base import Json
+
+VOLCANO_POD_GROUP = "PodGroup.scheduling.volcano.sh"
+PLUGINS_POD_GROUP = "PodGroup.scheduling.x-k8s.io"
+
 
 @dataclass(frozen=True)
 class Kind:
     name: str
+    """As in a `Ref`. Where several API groups have a kind of one name, it is `Kind.group`, as kubectl takes it."""
     api_version: str
     plural: str
     _: KW_ONLY
@@ -29,6 +35,16 @@ class Kind:
         return self.api_version.rpartition("/")[0]
 
     @property
+    def spellings(self) -> tuple[str, ...]:
+        """The lower-case words that kubectl takes for it."""
+        return self.type_meta["kind"].lower(), self.plural, *self.short_names
+
+    @property
+    def type_meta(self) -> dict[str, str]:
+        """The two fields by which an object says that it is of this kind."""
+        return {"apiVersion": self.api_version, "kind": self.name.partition(".")[0]}
+
+    @property
     def resource(self) -> str:
         """As kubectl and RBAC errors spell it: `pods`, `rayclusters.ray.io`."""
         return f"{self.plural}.{self.group}" if self.group else self.plural
@@ -36,7 +52,7 @@ class Kind:
 
 @dataclass(frozen=True, kw_only=True)
 class RayKind(Kind):
-    """A custom resource of ray.io. One that is not watched is known only to `rayledger check`."""
+    """A custom resource of ray.io."""
 
     watched: bool = True
     cluster_spec_path: tuple[str, ...]
@@ -56,17 +72,28 @@ class RayKind(Kind):
 
 @dataclass(frozen=True, kw_only=True)
 class ChildKind(Kind):
-    """A kind whose objects belong to a Ray object. They are recognized by their ray.io labels."""
+    """A kind whose objects belong to a Ray object. They are recognized by a ray.io label or owner."""
 
     watched: bool = True
     indirect: bool = False
     """Whether its owner is another child rather than a Ray object. A snapshot lists owners first."""
+    labelled: bool = False
+    """Whether both operators label each with its cluster's name, so that the API server can leave out all others."""
 
 
 _MANAGE = ("get", "create", "update", "delete")
 _MANAGE_PODS = ("get", "list", "create", "patch", "delete")
 _CREATE_ONCE = ("get", "create")
 _GATEWAY_API = "gateway.networking.k8s.io/v1"
+_CERT_MANAGER = "cert-manager.io/v1"
+
+
+def _add_on(name: str, api_version: str, plural: str, *short_names: str, labelled: bool = False) -> ChildKind:
+    return ChildKind(
+        name, api_version, plural, short_names=short_names, add_on=True, labelled=labelled, manage_verbs=_MANAGE
+    )
+
+
 _TABLE = (
     RayKind(
         "RayCluster",
@@ -90,7 +117,7 @@ _TABLE = (
         "RayJob",
         "ray.io/v1",
         "rayjobs",
-        manage_verbs=("get", "patch", "delete"),
+        manage_verbs=("get", "create", "patch", "delete"),
         cluster_spec_path=("spec", "rayClusterSpec"),
         job_spec_path=("spec",),
         creates="RayCluster",
@@ -99,7 +126,8 @@ _TABLE = (
         "RayCronJob",
         "ray.io/v1",
         "raycronjobs",
-        watched=False,
+        add_on=True,
+        manage_verbs=("get", "patch"),
         cluster_spec_path=("spec", "jobTemplate", "rayClusterSpec"),
         job_spec_path=("spec", "jobTemplate"),
         creates="RayJob",
@@ -110,8 +138,15 @@ _TABLE = (
     ChildKind("Job", "batch/v1", "jobs", manage_verbs=("get", "create", "delete")),
     ChildKind("Ingress", "networking.k8s.io/v1", "ingresses", short_names=("ing",), manage_verbs=_MANAGE),
     ChildKind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", short_names=("pdb",), manage_verbs=_MANAGE),
-    ChildKind("Gateway", _GATEWAY_API, "gateways", short_names=("gtw",), add_on=True, manage_verbs=_MANAGE),
-    ChildKind("HTTPRoute", _GATEWAY_API, "httproutes", add_on=True, manage_verbs=_MANAGE),
+    _add_on("Gateway", _GATEWAY_API, "gateways", "gtw"),
+    _add_on("HTTPRoute", _GATEWAY_API, "httproutes"),
+    _add_on("NetworkPolicy", "networking.k8s.io/v1", "networkpolicies", "netpol", labelled=True),
+    _add_on("PersistentVolumeClaim", "v1", "persistentvolumeclaims", "pvc", labelled=True),
+    _add_on("Certificate", _CERT_MANAGER, "certificates", "cert", "certs", labelled=True),
+    _add_on("Issuer", _CERT_MANAGER, "issuers", labelled=True),
+    _add_on("Route", "route.openshift.io/v1", "routes", labelled=True),
+    _add_on(VOLCANO_POD_GROUP, "scheduling.volcano.sh/v1beta1", "podgroups", "pg"),
+    _add_on(PLUGINS_POD_GROUP, "scheduling.x-k8s.io/v1alpha1", "podgroups", "pg", "pgs"),
     ChildKind("Secret", "v1", "secrets", watched=False, required=True, manage_verbs=("get", "create", "update")),
     ChildKind("ServiceAccount", "v1", "serviceaccounts", watched=False, manage_verbs=_CREATE_ONCE),
     ChildKind("Role", "rbac.authorization.k8s.io/v1", "roles", watched=False, manage_verbs=_CREATE_ONCE),
@@ -143,5 +178,16 @@ CHILD_KINDS = {kind.name: kind for kind in _TABLE if isinstance(kind, ChildKind)
 ALL_RAY_KINDS = {kind.name: kind for kind in _TABLE if isinstance(kind, RayKind)}
 RAY_KINDS = {kind.name: kind for kind in sorted(ALL_RAY_KINDS.values(), key=lambda kind: -kind.height) if kind.watched}
 """The Ray kinds that rayledger records and reconciles, each before those that it owns."""
-SPELLINGS = {word: kind.name for kind in _TABLE for word in (kind.name.lower(), kind.plural, *kind.short_names)}
-"""The lower-case words that kubectl takes for each kind."""
+
+
+def kind_of(obj: Json) -> str:
+    """The table's name for an object's kind."""
+    qualified = f"{obj['kind']}.{obj.get('apiVersion', '').rpartition('/')[0]}"
+    return qualified if qualified in KINDS else str(obj["kind"])
+
+
+def kinds_spelled(text: str) -> list[str]:
+    """The kinds that kubectl could take this for, such as `svc`, `rayjobs.ray.io` or `podgroup`."""
+    word, _, group = text.lower().partition(".")
+    named = [kind for kind in _TABLE if word in kind.spellings]
+    return [kind.name for kind in named if len(named) == 1 or kind.group.startswith(group)]

@@ -12,7 +12,7 @@ import aiohttp
 import orjson
 from yarl import URL
 
-from rayledger_core.ray.kinds import KINDS
+from rayledger_core.ray.kinds import KINDS, kind_of
 from rayledger_proto.base import Json
 from rayledger_runtime.errors import UserError, describe
 from rayledger_runtime.kube import credentials
@@ -216,11 +216,11 @@ class Kube:
         return None if reply.status == 404 else reply.checked()
 
     async def create(self, body: Json) -> Json:
-        path = path_of(body["kind"], body.get("metadata", {}).get("namespace", ""))
+        path = path_of(kind_of(body), body.get("metadata", {}).get("namespace", ""))
         return (await self.request("POST", path, body)).checked()
 
     async def replace(self, body: Json) -> Json:
-        path = path_of(body["kind"], body["metadata"].get("namespace", ""), body["metadata"]["name"])
+        path = path_of(kind_of(body), body["metadata"].get("namespace", ""), body["metadata"]["name"])
         return (await self.request("PUT", path, body)).checked()
 
     async def page(self, kind: str, namespace: str = "", token: str = "", **selectors: str) -> Page:
@@ -236,7 +236,7 @@ class Kube:
                 reply = await ask(orjson.loads(reply.body)["metadata"]["continue"])
         page = reply.checked()
         # List items lack these two fields, which watched objects have.
-        typed = {"apiVersion": KINDS[kind].api_version, "kind": kind}
+        typed: Json = KINDS[kind].type_meta
         items = [typed | item for item in page.get("items") or ()]
         return Page(items, page["metadata"]["resourceVersion"], page["metadata"].get("continue") or "")
 

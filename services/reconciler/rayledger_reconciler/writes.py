@@ -15,7 +15,7 @@ from rayledger_core.builders.metadata import head_labels
 from rayledger_core.masking import scrub
 from rayledger_core.planners.status_writer import dropped
 from rayledger_core.ray import labels
-from rayledger_core.ray.kinds import KINDS
+from rayledger_core.ray.kinds import KINDS, kind_of
 from rayledger_core.ray.spec_hashes import fingerprints
 from rayledger_proto import actions
 from rayledger_proto.base import Json, Ref
@@ -108,7 +108,7 @@ class KubeWriter:
 
     def _record_write(self, obj: Json) -> Json:
         metadata = obj["metadata"]
-        ref = Ref(kind=obj["kind"], namespace=metadata["namespace"], name=metadata["name"], uid=metadata["uid"])
+        ref = Ref(kind=kind_of(obj), namespace=metadata["namespace"], name=metadata["name"], uid=metadata["uid"])
         # Taking the last finalizer off deletes the object, and the watch never reports the version in the reply.
         gone = "deletionTimestamp" in metadata and not metadata.get("finalizers") and ref.kind != "Pod"
         self._written.append(Written(ref=ref, version="" if gone else metadata["resourceVersion"]))
@@ -123,12 +123,12 @@ class KubeWriter:
         except ApiError as error:
             if error.reason != "AlreadyExists":
                 raise
-            live = await self._kube.get(obj["kind"], obj["metadata"]["namespace"], obj["metadata"]["name"])
+            live = await self._kube.get(kind_of(obj), obj["metadata"]["namespace"], obj["metadata"]["name"])
             if live is None:
                 raise Stale("an object of that name has just been deleted") from None
             _require_ours(live, obj, may_share=token or obj["kind"] == "ServiceAccount")
             # The planner cannot know whether an object of an unwatched kind exists, so it always asks for those.
-            if KINDS[obj["kind"]].watched:
+            if KINDS[kind_of(obj)].watched:
                 raise Stale("it exists already") from None
 
     async def _create_pods(self, action: actions.CreatePods) -> None:

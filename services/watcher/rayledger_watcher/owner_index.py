@@ -8,7 +8,7 @@ from rayledger_core.kube import nested
 from rayledger_core.masking import secrets_in
 from rayledger_core.masking.references import SecretUse, referenced_secrets
 from rayledger_core.ray import labels
-from rayledger_core.ray.kinds import RAY_KINDS
+from rayledger_core.ray.kinds import PLUGINS_POD_GROUP, RAY_KINDS, kind_of
 from rayledger_core.ray.model import JobStatus
 from rayledger_core.state.objects import first_start
 from rayledger_proto.base import Json
@@ -73,8 +73,7 @@ class OwnerIndex:
         if obj["kind"] == "Event":
             uid, allowed = nested.string(obj, "involvedObject", "uid"), {_namespace(obj), ""}
         else:
-            controllers = (each for each in obj["metadata"].get("ownerReferences", ()) if each.get("controller"))
-            uid, allowed = next((each["uid"] for each in controllers), ""), {_namespace(obj)}
+            uid, allowed = _controller(obj), {_namespace(obj)}
         owner = self._entries.get(uid)
         return uid if owner is None or owner.name[1] in allowed else ""
 
@@ -113,6 +112,15 @@ class OwnerIndex:
                 found[uid] = entry
                 waiting += step(uid, entry)
         return found
+
+
+def _controller(obj: Json) -> str:
+    owners = obj["metadata"].get("ownerReferences", ())
+    controllers = [each for each in owners if each.get("controller")]
+    if kind_of(obj) == PLUGINS_POD_GROUP:
+        # KubeRay does not mark the cluster as this kind's controller.
+        controllers += [each for each in owners if each.get("kind") in RAY_KINDS]
+    return str(controllers[0]["uid"]) if controllers else ""
 
 
 def _links(entry: _Entry) -> list[str | ObjectKey]:

@@ -113,7 +113,8 @@ class Snapshot:
 
 def _describe(spec: WatchSpec, refused: WatchRefused, *, where: bool = True) -> str:
     if refused.status == 404:
-        return f"the cluster does not serve {KINDS[spec.kind].resource} at version v1"
+        kind = KINDS[spec.kind]
+        return f"the cluster does not serve {kind.resource} at version {kind.api_version.rpartition('/')[2]}"
     if refused.status != 403:
         return f"the API server fails to {refused.verb} {KINDS[spec.kind].resource} (HTTP {refused.status})"
     place = f" {rights.where(spec.namespace)}" if where else ""

@@ -12,7 +12,7 @@ from rayledger_core.kube.digests import digest
 from rayledger_core.kube.timestamps import parse_time
 from rayledger_core.masking import mask
 from rayledger_core.ray import keyed_digests, labels, serve_config
-from rayledger_core.ray.kinds import RAY_KINDS
+from rayledger_core.ray.kinds import RAY_KINDS, kind_of
 from rayledger_core.ray.spec_hashes import fingerprints
 from rayledger_proto.base import Json, Ref
 from rayledger_proto.observations import ObjectObserved
@@ -75,7 +75,7 @@ class Transformer:
         return [self._observation(change, obj), *early]
 
     def _is_relevant(self, obj: Json) -> bool:
-        if obj["kind"] in FILTERED_KINDS:
+        if kind_of(obj) in FILTERED_KINDS:
             owners = (nested.string(each, "apiVersion") for each in nested.sequence(obj, "metadata", "ownerReferences"))
             return any(each.startswith("ray.io/") for each in (*nested.mapping(obj, "metadata", "labels"), *owners))
         if obj["kind"] == "Namespace" and self._settings.namespace:
@@ -109,7 +109,7 @@ class Transformer:
         return [self._observation(change, event | {"message": nested.string(event, "message")})]
 
     def _observation(self, change: Change, obj: Json) -> ObjectObserved:
-        metadata, kind = obj["metadata"], obj["kind"]
+        metadata, kind = obj["metadata"], kind_of(obj)
         try:
             known = self._owner_index.secrets_of_owners(obj)
             sanitized = self._secrets.sanitize(obj, lambda: self._owner_index.secrets_of_workload(obj))

@@ -11,7 +11,7 @@ OPERATOR = "KubeRayOperator"
 OPERATOR_LABEL = labels.COMPONENT, "kuberay-operator"
 SUBMITTER_PODS = f"{labels.ORIGIN_KIND}=RayJob,!{labels.NODE_TYPE}"
 FILTERED_KINDS = {name: kind for name, kind in CHILD_KINDS.items() if kind.watched and name != "Pod"}
-"""A label selector cannot say "any ray.io label", so all objects of these kinds are watched, and we filter them."""
+"""A label selector cannot say "any ray.io label", so we filter these kinds ourselves."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +48,7 @@ def stages(settings: Settings) -> list[list[WatchSpec]]:
     definitions = [
         WatchSpec("CustomResourceDefinition", selectors={"fieldSelector": f"metadata.name={kind.resource}"})
         for kind in RAY_KINDS.values()
+        if not kind.add_on
     ]
     topmost, *owned = (each(*names) for _, names in groupby(RAY_KINDS, lambda name: RAY_KINDS[name].height))
     return [
@@ -55,7 +56,8 @@ def stages(settings: Settings) -> list[list[WatchSpec]]:
         *owned,
         [
             *each("Pod", labelSelector=labels.NODE_TYPE),
-            *each(*(name for name, kind in FILTERED_KINDS.items() if not kind.indirect)),
+            *each(*(name for name, kind in FILTERED_KINDS.items() if not (kind.indirect or kind.labelled))),
+            *each(*(name for name, kind in FILTERED_KINDS.items() if kind.labelled), labelSelector=labels.CLUSTER),
             operator("Deployment", "=".join(OPERATOR_LABEL)),
             # KubeRay's Helm chart puts that label on the pod alone.
             operator("Deployment", f"{labels.APP_NAME}=kuberay-operator", "!=".join(OPERATOR_LABEL)),

@@ -6,7 +6,7 @@ from collections import defaultdict
 from datetime import timedelta
 
 from rayledger_core.kube.timestamps import format_time
-from rayledger_core.ray.kinds import KINDS
+from rayledger_core.ray.kinds import KINDS, kind_of
 from rayledger_runtime.kube import ApiError
 
 NAMESPACE = "ml"
@@ -76,7 +76,7 @@ class ApiServer:
         return [obj for obj in self._objects[kind].values() if owner_of(obj) == uid_of(owner)]
 
     def create(self, obj):
-        kind, number = obj["kind"], next(self._numbers)
+        kind, number = kind_of(obj), next(self._numbers)
         if self.get(kind, name_of(obj)):
             raise ApiError(409, f'{KINDS[kind].resource} "{name_of(obj)}" already exists', "AlreadyExists")
         uid = f"{'u' if self.namespace == NAMESPACE else self.namespace}{number}"
@@ -90,7 +90,7 @@ class ApiServer:
         return self._store(None, obj)
 
     def replace(self, obj):
-        old = self._checked(obj["kind"], name_of(obj), obj["metadata"])
+        old = self._checked(kind_of(obj), name_of(obj), obj["metadata"])
         return self._store(old, obj | ({"status": old["status"]} if "status" in old else {}))
 
     def patch(self, kind, name, patch):
@@ -102,7 +102,7 @@ class ApiServer:
     def edit(self, obj, **patch):
         """Does nothing if that very object is gone."""
         if uid_of(obj) in self.by_uid:
-            self.patch(obj["kind"], name_of(obj), patch)
+            self.patch(kind_of(obj), name_of(obj), patch)
 
     def delete(self, kind, name, preconditions=None, *, force=False):
         """A pod that runs stays until the kubelet, or a user, forces it out."""
@@ -115,7 +115,7 @@ class ApiServer:
     def remove(self, obj, *, force=False):
         """Does nothing if that very object is gone."""
         if uid_of(obj) in self.by_uid:
-            self.delete(obj["kind"], name_of(obj), force=force)
+            self.delete(kind_of(obj), name_of(obj), force=force)
 
     def _checked(self, kind, name, expected):
         if (obj := self.get(kind, name)) is None:
@@ -125,7 +125,7 @@ class ApiServer:
         return obj
 
     def _store(self, old, obj):
-        kind, obj = obj["kind"], _defaulted(obj)
+        kind, obj = kind_of(obj), _defaulted(obj)
         if obj == old:
             return old
         self.version += 1

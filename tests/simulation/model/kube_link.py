@@ -11,8 +11,8 @@ from rayledger_core.ray.kinds import KINDS
 from rayledger_runtime.kube import ApiError, Kube, Reply, Unreachable
 from tests.simulation.model.api_server import label, uid_of
 
-KIND_BY_PLURAL = {resource.plural: kind for kind, resource in KINDS.items()}
-PATH = re.compile(r".*?/v1/(?:namespaces/([^/]+)/)?([^/]+)/?([^/]*)")
+KIND_BY_PATH = {(resource.api_version, resource.plural): kind for kind, resource in KINDS.items()}
+PATH = re.compile(r"/apis?/((?:[^/]+/)?v\d\w*)/(?:namespaces/([^/]+)/)?([^/]+)/?([^/]*)")
 LATENCY = 2
 """Seconds by which every reply is late, while that fault is on."""
 
@@ -58,8 +58,8 @@ class KubeLink(Kube):
         if path == "/version":
             return Reply(200, b"{}")
         world, random = self._world, self._world.random
-        namespace, plural, name = PATH.match(path).groups("")
-        kind = KIND_BY_PLURAL[plural]
+        version, namespace, plural, name = PATH.match(path).groups("")
+        kind = KIND_BY_PATH[version, plural]
         call = method, kind, namespace, name, orjson.loads(orjson.dumps(body)), params or {}
         if method != "GET" and kind == "Lease":
             self._process.lease_holders.add(body["spec"]["holderIdentity"])

@@ -33,13 +33,18 @@ subjects:
 
 {{/* A test compares these rules with the table of kinds in lib/rayledger_core/ray/kinds.py. */}}
 {{- define "rayledger.rules.watcher" -}}
-- {apiGroups: [ray.io], resources: [rayclusters, rayservices, rayjobs], verbs: [list, watch]}
+- {apiGroups: [ray.io], resources: [rayclusters, rayservices, rayjobs, raycronjobs], verbs: [list, watch]}
 - {apiGroups: [""], resources: [pods, services, events], verbs: [list, watch]}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
 - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
 - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 - {apiGroups: [gateway.networking.k8s.io], resources: [gateways, httproutes], verbs: [list, watch]}
+- {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch]}
+- {apiGroups: [cert-manager.io], resources: [certificates, issuers], verbs: [list, watch]}
+- {apiGroups: [route.openshift.io], resources: [routes], verbs: [list, watch]}
+- {apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
 {{- if or .Values.readTokens (eq .Values.mode "manage") }}
 # To remove their values from statuses and Events.
 - {apiGroups: [""], resources: [secrets], verbs: [get]}
@@ -53,7 +58,7 @@ subjects:
 {{- define "rayledger.rules.prober" -}}
 - {apiGroups: [""], resources: [pods], verbs: [get]}
 # To learn the secrets that it must scrub from Ray's answers and, in `manage`, what to send.
-- {apiGroups: [ray.io], resources: [rayclusters, rayservices, rayjobs], verbs: [get]}
+- {apiGroups: [ray.io], resources: [rayclusters, rayservices, rayjobs, raycronjobs], verbs: [get]}
 {{- if .Values.captureLogs }}
 - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 {{- end }}
@@ -65,11 +70,11 @@ subjects:
 {{- define "rayledger.rules.reconciler" -}}
 {{- if eq .Values.mode "manage" -}}
 - {apiGroups: [ray.io], resources: [rayclusters], verbs: [get, create, update, patch, delete]}
-- {apiGroups: [ray.io], resources: [rayservices], verbs: [get, patch]}
-- {apiGroups: [ray.io], resources: [rayjobs], verbs: [get, patch, delete]}
-- {apiGroups: [ray.io], resources: [rayclusters/status, rayservices/status, rayjobs/status], verbs: [patch]}
+- {apiGroups: [ray.io], resources: [rayservices, raycronjobs], verbs: [get, patch]}
+- {apiGroups: [ray.io], resources: [rayjobs], verbs: [get, create, patch, delete]}
+- {apiGroups: [ray.io], resources: [rayclusters/status, rayservices/status, rayjobs/status, raycronjobs/status], verbs: [patch]}
 # Needed where the permissions of owner references are enforced, as on OpenShift.
-- {apiGroups: [ray.io], resources: [rayclusters/finalizers, rayservices/finalizers, rayjobs/finalizers], verbs: [update]}
+- {apiGroups: [ray.io], resources: [rayclusters/finalizers, rayservices/finalizers, rayjobs/finalizers, raycronjobs/finalizers], verbs: [update]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, create, patch, delete]}
 - {apiGroups: [""], resources: [services], verbs: [get, create, update, delete]}
 - {apiGroups: [""], resources: [secrets], verbs: [get, create, update]}
@@ -78,6 +83,11 @@ subjects:
 - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [get, create, update, delete]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, create, update, delete]}
 - {apiGroups: [gateway.networking.k8s.io], resources: [gateways, httproutes], verbs: [get, create, update, delete]}
+- {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, create, update, delete]}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create, update, delete]}
+- {apiGroups: [cert-manager.io], resources: [certificates, issuers], verbs: [get, create, update, delete]}
+- {apiGroups: [route.openshift.io], resources: [routes], verbs: [get, create, update, delete]}
+- {apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io], resources: [podgroups], verbs: [get, create, update, delete]}
 # For Ray's autoscaler. Kubernetes lets an account grant only what it has itself.
 - {apiGroups: [""], resources: [serviceaccounts], verbs: [get, create]}
 - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [get, create]}
@@ -101,13 +111,18 @@ subjects:
 {{/* No pod runs as the reader. Administrators who have only a client certificate borrow its token. */}}
 {{- define "rayledger.rules.reader" -}}
 {{- if and .Values.store.discovery (eq .Values.store.auth "kubernetes") -}}
-- {apiGroups: [ray.io], resources: [rayclusters, rayservices, rayjobs], verbs: [list]}
+- {apiGroups: [ray.io], resources: [rayclusters, rayservices, rayjobs, raycronjobs], verbs: [list]}
 - {apiGroups: [""], resources: [pods, services, events], verbs: [list]}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
 - {apiGroups: [batch], resources: [jobs], verbs: [list]}
 - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
 - {apiGroups: [gateway.networking.k8s.io], resources: [gateways, httproutes], verbs: [list]}
+- {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list]}
+- {apiGroups: [cert-manager.io], resources: [certificates, issuers], verbs: [list]}
+- {apiGroups: [route.openshift.io], resources: [routes], verbs: [list]}
+- {apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io], resources: [podgroups], verbs: [list]}
 - {apiGroups: [apps], resources: [deployments], verbs: [list]}
 # The name that the store asks about, which no pod can have.
 - {apiGroups: [""], resources: [pods/log], resourceNames: ["rayledger:recorded"], verbs: [get]}
