@@ -160,3 +160,32 @@ def test_a_rayclusters_edit_that_its_pods_do_not_show_is_stalled(world):
     for pod in world.api.all("Pod"):
         world.api.remove(pod)
     assert stalled(world.run(30), "RayCluster") is None
+
+
+@pytest.mark.parametrize("wipe", [True, False])
+def test_a_cluster_that_another_operator_upgraded_is_not_taken_back_to_our_last_revision(world, wipe):
+    left_by_another_operator(world, old_service(), wipe=wipe)
+    for kind in ("RayService", "RayCluster"):
+        edit(world, kind, new_image)
+    world.api.patch("RayService", "ray", {"status": {"observedGeneration": 2}})
+    clusters = names(world, "RayCluster")
+    for _ in range(8):
+        assert names(world.run(5), "RayCluster") == clusters
+
+
+def test_nor_is_it_while_the_rollout_is_paused(world):
+    left_by_another_operator(world, old_service())
+    for kind in ("RayService", "RayCluster"):
+        edit(world, kind, new_image)
+    world.api.edit(only(world, "RayService"), metadata={"annotations": {"rayledger.io/rollout-paused": "true"}})
+    clusters = names(world, "RayCluster")
+    assert names(world.run(40), "RayCluster") == clusters
+
+
+def test_a_serve_config_that_another_operator_sent_does_not_wait_for_a_baseline(world):
+    left_by_another_operator(world, old_service())
+    service = only(world, "RayService")
+    world.api.edit(service, spec=service["spec"] | {"serveConfigV2": serve_config("a", "b")})
+    world.api.patch("RayService", "ray", {"status": {"observedGeneration": 2}})
+    for _ in range(30):
+        assert (condition(only(world.run(1), "RayService"), "Reconciling") or {}).get("reason") != "AwaitingBaseline"

@@ -5,6 +5,7 @@ Each turn is recorded in one pass and acted on in the next, so a restart can nei
 
 from datetime import datetime
 
+from rayledger_core.planners import adoption
 from rayledger_core.planners.plan_builder import PlanBuilder, Reason
 from rayledger_core.planners.service import analysis, revisions
 from rayledger_core.planners.service.desired import Desired, desired_of, stored_config
@@ -23,7 +24,7 @@ from rayledger_core.state.revisions import (
     is_paused,
     rolls_back_by_itself,
 )
-from rayledger_core.state.rollout import Rollout
+from rayledger_core.state.rollout import BuiltFrom, Rollout
 from rayledger_core.state.serve import cannot_start
 
 REFUSALS = 5
@@ -59,14 +60,17 @@ class Release:
         plan, latest = self._plan, record.latest
         if not self._valid or (latest and not revisions.is_new_release(plan.owner, rollout, latest)):
             return record
-        if latest and is_paused(plan.owner):
+        can_wait = not self._runs_already(rollout, record)
+        if latest and can_wait and is_paused(plan.owner):
             plan.wait("RolloutPaused", f"the edit waits while the service has the annotation {labels.ROLLOUT_PAUSED}")
             return record
         before, record = record, revisions.start(plan, rollout, record)
         assert record.latest
         in_place = record.latest.cluster_among(rollout.in_use[:1])
         figures_lost = latest and latest.serving_at and latest.serving_at < plan.view.complete_since
-        needs_baseline = not plan.owner.spec.incremental and (in_place or figures_lost)
+        # Waiting would undo an edit that another operator has sent to Ray.
+        applied = latest and not latest.is_spec_of(plan.owner) and not adoption.unobserved(plan.owner)
+        needs_baseline = can_wait and not (applied or plan.owner.spec.incremental) and (in_place or figures_lost)
         if record.latest.rollback_to is not None and needs_baseline and analysis.is_baseline_due(plan, rollout):
             plan.hold_observed_generation = True
             plan.wait("AwaitingBaseline", "the edit waits up to 25 s for figures to compare its requests with")
@@ -80,6 +84,14 @@ class Release:
             return record
         revisions.write(plan, record, self._because, valid=True)
         return None
+
+    def _runs_already(self, rollout: Rollout, record: Revisions) -> bool:
+        """Whether another operator has left a cluster for the spec, and none for the revision that we last wanted."""
+        recorded = desired_of(self._plan.owner, record, valid=True)
+        built = [each for cluster in rollout.in_use if (each := BuiltFrom.recorded_on(cluster))]
+        if recorded is None or any(each.can_become(recorded.cluster) for each in built):
+            return False
+        return any(each.can_become(BuiltFrom.of(self._plan.owner)) for each in built)
 
     def observe(self, rollout: Rollout, target: RayCluster | None) -> None:
         """`target` is the cluster that is to run what is desired, if that exists."""
