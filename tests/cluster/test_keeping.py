@@ -65,6 +65,6 @@ def test_a_cluster_that_is_to_be_kept_outlasts_the_loss_of_its_head(kube, rayled
     cluster = await_status(kube, "job", jobDeploymentStatus="Running")["rayClusterName"]
     [worker] = eventually(lambda: kube.pods("ray.io/node-type=worker"), PATIENCE)
     kube.delete("pod", name_of(head_pod(kube)), grace=0)
-    await_status(kube, "job", jobDeploymentStatus="Failed", reason="HeadLost")
+    await_status(kube, "job", jobDeploymentStatus="Failed", reason="AppFailed")
     eventually(lambda: kube.events("job", "ClusterKept"), PATIENCE)
     consistently(lambda: kube.find("raycluster", cluster) and kube.find("pod", name_of(worker)), 5)

@@ -130,7 +130,7 @@ def test_a_lost_head_is_a_failed_attempt_and_the_retry_gets_a_new_cluster(kube, 
     )
     eventually(lambda: runs(folder, "job") == 2)
     kube.delete("pod", name_of(head_pod(kube)), grace=0)
-    await_status(kube, "job", jobDeploymentStatus="Failed", jobStatus="FAILED", reason="HeadLost", failed=2)
+    await_status(kube, "job", jobDeploymentStatus="Failed", jobStatus="FAILED", reason="AppFailed", failed=2)
     eventually(lambda: kube.events("job", "ClusterKept"))
     assert runs(folder, "job") == 2
     assert first["rayClusterName"] in ledger.cli("timeline", "rayjob/job")
@@ -153,7 +153,7 @@ def test_http_mode_submits_once_though_reconciler_prober_and_head_are_killed(kub
 
     ledger.prober.start(wait=False)
     ledger.reconciler.start()
-    await_status(kube, "job", jobDeploymentStatus="Failed", reason="HeadLost", failed=1)
+    await_status(kube, "job", jobDeploymentStatus="Failed", reason="AppFailed", failed=1)
     eventually(lambda: kube.events("job", "ClusterKept"))
     assert runs(folder, "job") == 1
     assert_replays(ledger)

@@ -111,7 +111,8 @@ def test_a_sidecars_head_is_never_replaced_even_if_its_cluster_was_never_ready(w
     [head] = pods(begin(world, ray_job(seconds=100, **spec)), "head")
     world.api.remove(head)
     assert pods(world.run(20), "head") == []
-    assert job_status(world)["reason"] == "HeadLost"
+    assert job_status(world)["reason"] == "AppFailed"
+    assert job_status(world)["message"].startswith("HeadLost: the head is gone")
 
 
 def test_a_sidecar_that_never_starts_meets_the_pre_running_deadline(world):

@@ -94,7 +94,7 @@ ONLY_ON_SUCCESS = {"deletionRules": [{"policy": "DeleteCluster", "condition": {"
 def test_the_loss_of_the_head_deletes_a_cluster_only_if_the_job_asks_for_that(world, mode, spec, kept):
     begin(world, ray_job(seconds=500, submissionMode=mode, rayClusterSpec=cluster_spec(group()), **spec), seconds=20)
     world.kubelet.crash(head(world), 137, "OOMKilled")
-    assert only(world.run(40), "RayJob")["status"]["reason"] == "HeadLost"
+    assert only(world.run(40), "RayJob")["status"]["message"].startswith("HeadLost: ")
     assert bool(names(world, "RayCluster")) == kept
     assert any(label(pod, "node-type") == "worker" for pod in world.api.all("Pod")) == kept
 

@@ -119,7 +119,7 @@ class Row:
     policy: dict = field(default_factory=dict)
     unwatched: tuple[str, ...] = ()
     records_revisions: bool = False
-    """Whether the row is about writes to a RayService's revisions. Otherwise they are carried out first, unlisted."""
+    """Whether the row is about writes to revisions or failed attempts. Otherwise they come first, unlisted."""
 
 
 def table(*rows):
@@ -202,7 +202,7 @@ class _Ledger:
         if self.row.records_revisions:
             return plan
         for _ in range(4):
-            if not (record := next((each for each in plan.actions if each.lane == "revisions"), None)):
+            if not (record := next((each for each in plan.actions if each.lane in ("revisions", "failure")), None)):
                 return replace(plan, actions=tuple(each for each in plan.actions if "revision" not in each.lane))
             self.publish(_observed(_merged(self.owner.body, {"metadata": record.metadata})))
             plan = decide(self.view, self.owner, now, self.policy)

@@ -41,7 +41,6 @@ _OWN_MISTAKE = (
 )
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
 _GAVE_UP = {
-    "HeadLost": "its head was lost",
     "JobStatusCheckTimeoutExceeded": "the operator could not reach Ray",
     "JobDeploymentStatusTransitionGracePeriodExceeded": "the operator gave up waiting for it",
 }
@@ -57,8 +56,8 @@ def attribute_failure(attempt: FailedAttempt) -> Cause:
         return _deadline(attempt)
     if was_refused(failure) or (failure.reason == "SubmissionFailed" and attempt.never_ran):
         return _not_submitted(attempt)
-    if failure.reason in _GAVE_UP and not code:
-        return Cause(_GAVE_UP[failure.reason], "Read the timeline for what happened to the head.", "platform")
+    if (gave_up := "its head was lost" if failure.head_lost else _GAVE_UP.get(failure.reason)) and not code:
+        return Cause(gave_up, "Read the timeline for what happened to the head.", "platform")
     if number := _signal_of(code):
         return _signalled(attempt, number)
     errors = [*([attempt.lost_work.item.error] if attempt.lost_work else []), attempt.message]

@@ -73,7 +73,7 @@ class FailedAttempt:
         """A head that restarted before the job began took nothing with it."""
         began = self.state.started_at if self.state else None
         ends = (end for end in self.failure.terminations if end.head and (began is None or end.at >= began))
-        return next((end for end in ends if end.was_ready or self.failure.reason == "HeadLost"), None)
+        return next((end for end in ends if end.was_ready or self.failure.head_lost), None)
 
     @property
     def lost_pods(self) -> list[TerminationRecord]:

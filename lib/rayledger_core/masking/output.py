@@ -146,6 +146,8 @@ def _is_operators_message(status: Any) -> bool:
     unsubmitted = status.get("jobDeploymentStatus") in _BEFORE_SUBMISSION and not status.get("jobStatus")
     if status.get("reason") == "SubmissionFailed":
         return str(status.get("message")).startswith(_NOT_SUBMITTED)
+    if status.get("reason") == "AppFailed":
+        return str(status.get("message")).startswith("HeadLost: ")
     return unsubmitted or str(status.get("reason")) in _OPERATOR_REASONS
 
 

@@ -109,7 +109,7 @@ def _evidence(owner: OwnerContext, attempt: FailedAttempt, last: LastJobState | 
         name = f"actor {work.item.class_name}" if isinstance(work.item, DeadActor) else f"task {work.item.name}"
         claims.append(quoted(f"Just before, {name} failed", work.item.error, work))
     from_ray = last.state.message if last and last.state.status == "FAILED" else ""
-    if from_ray or (failure.job_status == "FAILED" and failure.reason == "AppFailed"):
+    if from_ray or (failure.job_status == "FAILED" and failure.reason == "AppFailed" and not failure.head_lost):
         said = quoted(
             "Ray says", from_ray or failure.message, last if from_ray else failure, pick=_first_line_and_error
         )

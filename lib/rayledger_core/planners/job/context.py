@@ -10,6 +10,7 @@ from rayledger_core.planners.job.attempt import ATTEMPT, Attempt
 from rayledger_core.planners.plan_builder import PlanBuilder, annotate
 from rayledger_core.ray.model import JobSpec, RayManifest
 from rayledger_core.state import KubeObject, Pod, RayCluster, RayJob, Termination
+from rayledger_core.state.failed_attempts import FAILED_ATTEMPTS, CountedFailure, FailedAttempts
 from rayledger_proto.base import Json
 from rayledger_proto.jobs import JobProbed
 
@@ -87,12 +88,21 @@ class JobContext:
         """The status fields that end this attempt, and retry the job if it may be."""
         failed = self.status.failed + 1
         fields = {"failed": failed, "reason": reason, "message": message or reason}
-        if reason == "HeadLost":
-            # Ray will never say so itself, and `RUNNING` would stay there for ever.
-            fields["jobStatus"] = "FAILED"
         if failed <= self.spec.backoff_limit and reason != "DeadlineExceeded":
             return fields | {"jobDeploymentStatus": "Retrying"}
         return fields | {"jobDeploymentStatus": "Failed", "endTime": format_time(self.plan.now)}
+
+    def lose_head(self, how: str) -> Json:
+        """KubeRay has no reason for a lost head but `AppFailed`, so the cause is recorded beside the status first."""
+        record, status = FailedAttempts.on(self.job), self.status
+        attempt = status.failed + 1
+        failure = CountedFailure(attempt=attempt, job_id=status.job_id, cluster=status.cluster_name, head_lost=True)
+        if record.find(attempt, self.job) != failure:
+            annotations = {FAILED_ATTEMPTS: record.plus(failure).model_dump_json()}
+            self.plan.do(annotate(self.job, annotations, lane="failure", because=how, if_unchanged=True))
+            return {}
+        # Ray will never say so itself, and `RUNNING` would stay there for ever.
+        return self.fail("AppFailed", f"HeadLost: {how}") | {"jobStatus": "FAILED"}
 
     def submitter_pods(self) -> list[Pod]:
         objects = self.plan.objects

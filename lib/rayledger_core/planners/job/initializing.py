@@ -35,7 +35,7 @@ def await_cluster(ctx: JobContext) -> Json:
         return _create_cluster(ctx)
     incarnation = _incarnation_if_ready(ctx, cluster)
     if head is None and labels.HAD_HEAD in cluster.annotations:
-        return ctx.fail("HeadLost", "the head is gone, and its sidecar may have run the job")
+        return ctx.lose_head("the head is gone, and its sidecar may have run the job")
     # A sidecar does not wait for us, so its job may be running or over by now.
     started = ctx.has_sidecar and head is not None
     if not started and (interrupted := interrupt_start(ctx)):
@@ -59,7 +59,7 @@ def await_job_id(ctx: JobContext) -> Json:
     ctx.plan.wait("Waiting", "submit the job, then write its id to spec.jobId")
     if interrupted := interrupt_start(ctx):
         return interrupted
-    return {} if ctx.cluster else ctx.fail("HeadLost", f"the cluster {ctx.status.cluster_name} was deleted")
+    return {} if ctx.cluster else ctx.lose_head(f"the cluster {ctx.status.cluster_name} was deleted")
 
 
 def await_resume(ctx: JobContext) -> Json:

@@ -29,7 +29,7 @@ def reconcile(ctx: JobContext) -> Json:
     if result := _result(ctx, state, lost=bool(lost)):
         return fields | _finish(ctx, state, result)
     if lost:
-        return fields | ctx.fail("HeadLost", lost)
+        return fields | ctx.lose_head(lost)
     if ctx.has_sidecar and ctx.head and ctx.head.phase == "Pending":
         stuck = trouble(ctx.head)
         ctx.plan.wait("HeadStarting", stuck.message if stuck else f"waiting for {ctx.head.name} to start")

@@ -29,7 +29,7 @@ def reconcile(ctx: JobContext) -> Json:
     if ctx.has_sidecar or ctx.submitter:
         return _await_submitter(ctx)
     if not attempt.incarnation:
-        return ctx.fail("HeadLost", "the head restarted, and may have run the job before that")
+        return ctx.lose_head("the head restarted, and may have run the job before that")
     return _submit_over_http(ctx, attempt) if ctx.spec.mode == "HTTPMode" else _create_submitter(ctx, attempt)
 
 

@@ -2,6 +2,7 @@
 
 from rayledger_core.kube import nested
 from rayledger_core.state.current import CurrentState
+from rayledger_core.state.failed_attempts import last_failure
 from rayledger_core.state.history.projection import HistoryProjection
 from rayledger_core.state.history.records import MESSAGE_KEPT, JobFailure, Timestamped
 from rayledger_core.state.objects import RayJob
@@ -40,6 +41,7 @@ def record(history: HistoryProjection, state: CurrentState, job: RayJob, when: T
         message=_both_ends(status.message),
         terminations=tuple(sorted(during, key=lambda each: (each.head, each.at), reverse=True)[:TERMINATIONS_KEPT]),
         refused=submission is not None and submission.outcome == "rejected",
+        counted=last_failure(job),
         obstacle=f"{obstacle.kind}: " * bool(obstacle.cause) + obstacle.summary if obstacle else "",
         obstacle_cause=_claims_of(obstacle) if obstacle and obstacle.output_separated else (),
         obstacle_remedy=obstacle.remedy if obstacle else "",

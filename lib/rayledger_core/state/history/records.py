@@ -10,6 +10,7 @@ from typing import Generic, Literal, TypeVar
 from pydantic import BaseModel
 
 from rayledger_core.state.coverage import is_only_noticed
+from rayledger_core.state.failed_attempts import CountedFailure
 from rayledger_core.state.restoring import stored_as
 from rayledger_proto.base import Model, Position, Ref, Time
 from rayledger_proto.envelope import Stored
@@ -219,10 +220,17 @@ class JobFailure(Timestamped):
     """Of its cluster's pods during the attempt, the head's first and then the latest."""
     refused: bool = False
     """Whether Ray rejected the submission."""
+    counted: CountedFailure | None = None
+    """What rayledger recorded of it on the job."""
     obstacle: str = ""
     """The incident that was open at the time."""
     obstacle_cause: tuple[Claim, ...] = ()
     obstacle_remedy: str = ""
+
+    @property
+    def head_lost(self) -> bool:
+        """Whether rayledger failed it for that. Old ledgers have it as the reason."""
+        return self.reason == "HeadLost" or (self.counted is not None and self.counted.head_lost)
 
 
 class Reported(Timestamped, Generic[T]):

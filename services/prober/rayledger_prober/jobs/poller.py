@@ -8,6 +8,7 @@ from contextlib import suppress
 import structlog
 
 from rayledger_core.state import RayJob
+from rayledger_core.state.failed_attempts import last_failure
 from rayledger_prober.context import ProberContext
 from rayledger_prober.dashboard import DashboardClient, HeadReplaced
 from rayledger_prober.jobs.actions import carry_out
@@ -119,7 +120,7 @@ class JobPollers(PollerManager[JobPoller]):
             return
         status = job.status
         if uid not in self._pollers:
-            if status.finished and status.job_status in ENDED and status.reason in ("", "AppFailed"):
+            if _ended_in_ray(job):
                 self._driver_logs.catch_up(job, target)
                 return
             head = DashboardClient(target.head, self._context)
@@ -129,3 +130,10 @@ class JobPollers(PollerManager[JobPoller]):
             poller.finished_at = time.monotonic()
             if poller.driver_log:
                 poller.driver_log.hurry()
+
+
+def _ended_in_ray(job: RayJob) -> bool:
+    """Whether its result is Ray's own. One that an operator gave up on may still run, and must then be stopped."""
+    status, failure = job.status, last_failure(job)
+    gave_up = status.reason not in ("", "AppFailed") or (failure is not None and failure.head_lost)
+    return status.finished and status.job_status in ENDED and not gave_up

@@ -84,6 +84,7 @@ def failed(reason):
     return {PHASE: "Failed", "reason": reason, "failed": 1}
 
 
+HEAD_LOST = failed("AppFailed") | {"jobStatus": "FAILED"}
 HEAD = pod("ray-head")
 READY = [cluster(), HEAD, head_probe("ray")]
 UNKNOWN_TO_RAY = ray_says()
@@ -133,7 +134,7 @@ FAULT_TOLERANT = cluster({"spec/gcsFaultToleranceOptions/redisAddress": "redis:6
         "so a head that came and went may have run the job",
         [job("Initializing", SIDECAR), cluster(annotations={"rayledger.io/had-head": "true"})],
         [],
-        failed("HeadLost"),
+        HEAD_LOST,
     ),
     Row(
         "a start has its own deadline",
@@ -154,7 +155,7 @@ FAULT_TOLERANT = cluster({"spec/gcsFaultToleranceOptions/redisAddress": "redis:6
         [],
         {PHASE: "Running", "jobId": "mine"},
     ),
-    Row("unless the cluster goes first", [job("Waiting", INTERACTIVE)], [], failed("HeadLost")),
+    Row("unless the cluster goes first", [job("Waiting", INTERACTIVE)], [], HEAD_LOST),
     Row(
         "what a late create made for an earlier attempt is deleted",
         [job("Initializing"), cluster(), cluster(name="earlier"), submitter(cluster="earlier")],
@@ -219,20 +220,20 @@ def test_submitting(row):
         [],
         {PHASE: "Running", "jobStatusCheckFailureStartTime": ago(HOUR)},
     ),
-    Row("a deleted cluster takes the job with it", running(RAN)[:1], [], failed("HeadLost") | {"jobStatus": "FAILED"}),
-    Row("so does a head that restarts", [*running(RAN), pod("ray-head", restarts=1)], [], failed("HeadLost")),
+    Row("a deleted cluster takes the job with it", running(RAN)[:1], [], HEAD_LOST),
+    Row("so does a head that restarts", [*running(RAN), pod("ray-head", restarts=1)], [], HEAD_LOST),
     Row(
         "with fault tolerance the next head is asked",
         [*running(RAN), FAULT_TOLERANT, pod("ray-head", restarts=1)],
         [],
         {PHASE: "Running"},
     ),
-    Row("a job that Ray has forgotten is lost", [*running(RAN), UNKNOWN_TO_RAY], [], failed("HeadLost")),
+    Row("a job that Ray has forgotten is lost", [*running(RAN), UNKNOWN_TO_RAY], [], HEAD_LOST),
     Row(
         "one that an earlier head may have run is not submitted again",
         [*running(HTTP), ray_says(incarnation="second")],
         [],
-        failed("HeadLost"),
+        HEAD_LOST,
     ),
     Row(
         "the deadline ends it",
