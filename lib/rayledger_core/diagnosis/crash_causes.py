@@ -2,10 +2,11 @@
 
 import re
 
+from rayledger_core.causes.error_classes import Cause, by_family, final_error, mentions
+from rayledger_core.causes.pod_settings import Group, explain_by_settings
 from rayledger_core.diagnosis.context import ClusterContext
-from rayledger_core.diagnosis.error_classes import Cause, by_family, final_error, mentions
 from rayledger_core.diagnosis.kube_events import events_about
-from rayledger_core.diagnosis.pod_settings import Group, explain_by_settings, group_named
+from rayledger_core.diagnosis.pod_settings import group_named
 from rayledger_core.kube.text import sentence, some, value
 from rayledger_core.masking.outlines import outline
 from rayledger_core.ray.errors import bearing_on_failure

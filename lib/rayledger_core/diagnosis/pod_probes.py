@@ -3,10 +3,10 @@
 import re
 
 from rayledger_core.builders.command import AGENT_PORT
+from rayledger_core.causes.pod_settings import Group
 from rayledger_core.diagnosis.claims import quoted
 from rayledger_core.diagnosis.context import ClusterContext, changed_at, running_since
 from rayledger_core.diagnosis.kube_events import KubeEvent, events_about
-from rayledger_core.diagnosis.pod_settings import Group
 from rayledger_core.kube import nested
 from rayledger_core.kube.text import brief
 from rayledger_core.state import Pod

@@ -9,8 +9,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from rayledger_core.causes.error_families import Family, family_of
 from rayledger_core.diagnosis.claims import Evidence, inferred
-from rayledger_core.diagnosis.error_families import Family, family_of
 from rayledger_core.kube import yamltext
 from rayledger_core.kube.text import value
 from rayledger_core.masking.names import PLACEHOLDER

@@ -8,12 +8,12 @@ from rayledger_core.diagnosis.context import CausalRole, ClusterContext, head_wa
 from rayledger_core.diagnosis.findings import IncidentKind
 from rayledger_core.diagnosis.kube_events import KubeEvent, events_about
 from rayledger_core.state.history.records import TerminationRecord
+from rayledger_core.state.history.terminations import EFFECT_WINDOW
 
 SETTLE_SECONDS = 30
 """Seconds that a restarted container must run before its termination counts as over."""
 REORDER_SECONDS = 2
 """A pod's deletion can be reported before that of the object that owned it."""
-EFFECT_WINDOW = timedelta(minutes=3)
 """How far apart a termination and its effect may be. Ray can take that long to give up on an unreachable node."""
 NOTICE_WINDOW = timedelta(seconds=60)
 """How long Serve can take to notice that a replica has died, and the prober to hear of it."""

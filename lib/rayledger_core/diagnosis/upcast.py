@@ -1,17 +1,11 @@
-"""Reads what earlier releases stored only as sentences. No other code may depend on rayledger's own wording."""
+"""Reads what earlier releases stored only as sentences. `JobFailure` reads its own, a layer down."""
 
 from typing import Any
 
 from rayledger_core.diagnosis.text import outline_line
 from rayledger_core.kube.text import sentence
-from rayledger_core.state.history.records import JobFailure
 from rayledger_proto.incidents import Claim, Incident
 from rayledger_proto.probes import HeadProbed
-
-
-def was_refused(failure: JobFailure) -> bool:
-    """Whether Ray refused the job. A record from an old checkpoint, or from a status alone, has only the message."""
-    return failure.refused or failure.message.startswith("Ray refused the job")
 
 
 def was_not_found(probe: HeadProbed) -> bool:

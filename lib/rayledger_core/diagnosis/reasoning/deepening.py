@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 
+from rayledger_core.causes.error_families import MISSING_FILE, MISSING_MODULE, family_of
 from rayledger_core.diagnosis.anomalies import Anomaly, Concern, Layer, Symptom, Weight
 from rayledger_core.diagnosis.claims import inferred
 from rayledger_core.diagnosis.context import ClusterContext, OwnerContext
-from rayledger_core.diagnosis.error_families import MISSING_FILE, MISSING_MODULE, family_of
 from rayledger_core.diagnosis.findings import Finding
 from rayledger_core.diagnosis.reasoning.walk import CLOCK_SLACK, LINK_WINDOW, anomalies_of, walk
 from rayledger_core.diagnosis.spec_fields import HEAD, SUBMITTER, Reading, fields_named, read_error

@@ -3,10 +3,10 @@
 import re
 from datetime import datetime
 
+from rayledger_core.causes.error_families import family_of
 from rayledger_core.diagnosis.anomalies import Anomalies, Anomaly, Concern, Layer, Weight
 from rayledger_core.diagnosis.claims import Evidence, quoted, seen
 from rayledger_core.diagnosis.context import ClusterContext, running_since
-from rayledger_core.diagnosis.error_families import family_of
 from rayledger_core.diagnosis.text import error_line, outline_line
 from rayledger_core.kube.text import brief, clock, sentence, some
 from rayledger_core.masking.outlines import OMITTED

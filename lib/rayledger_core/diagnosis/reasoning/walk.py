@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from datetime import timedelta
 
+from rayledger_core.causes.error_families import family_of
 from rayledger_core.diagnosis.anomalies import Anomalies, Anomaly, Layer, Symptom, Weight
 from rayledger_core.diagnosis.context import ClusterContext, OwnerContext
-from rayledger_core.diagnosis.error_families import family_of
 from rayledger_core.diagnosis.reasoning import in_kubernetes, in_ray, in_spec
 from rayledger_core.diagnosis.spec_fields import HEAD
 from rayledger_core.diagnosis.text import error_line

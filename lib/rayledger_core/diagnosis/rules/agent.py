@@ -1,10 +1,11 @@
 """Pods whose raylet is alive, but whose dashboard agent does not answer. The agent starts jobs, and answers probes."""
 
+from rayledger_core.causes.blame import AGENT_REMEDY
+from rayledger_core.causes.error_classes import NO_AGENT, mentions
+from rayledger_core.causes.pod_settings import Group
 from rayledger_core.diagnosis import submitters
-from rayledger_core.diagnosis.blame import AGENT_REMEDY
 from rayledger_core.diagnosis.claims import inferred, quoted, seen
 from rayledger_core.diagnosis.context import ClusterContext, changed_at, running_since
-from rayledger_core.diagnosis.error_classes import NO_AGENT, mentions
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, Inconclusive
 from rayledger_core.diagnosis.pod_probes import (
     READY_SECONDS,
@@ -16,7 +17,7 @@ from rayledger_core.diagnosis.pod_probes import (
     long_unready,
     probe_failure,
 )
-from rayledger_core.diagnosis.pod_settings import Group, after_editing, group_of
+from rayledger_core.diagnosis.pod_settings import after_editing, group_of
 from rayledger_core.diagnosis.text import kubectl
 from rayledger_core.kube import nested
 from rayledger_core.kube.text import some

@@ -10,12 +10,13 @@ from rayledger_core.diagnosis.outages import may_serve_old_version
 from rayledger_core.diagnosis.replica_failures import ongoing_series
 from rayledger_core.diagnosis.rules.rollbacks import how_to_revert
 from rayledger_core.diagnosis.rules.serve_recovery import absent_apps, recovery_of
-from rayledger_core.diagnosis.termination_impact import EFFECT_WINDOW, lost_serve_state
+from rayledger_core.diagnosis.termination_impact import lost_serve_state
 from rayledger_core.diagnosis.termination_text import unready_workers
 from rayledger_core.diagnosis.text import error_line, kubectl, name_apps, name_writer, outline_line
 from rayledger_core.kube.text import brief, clock, sentence
 from rayledger_core.planners.service.serve_record import ServeRecord
 from rayledger_core.state.history.records import AppHistory
+from rayledger_core.state.history.terminations import EFFECT_WINDOW
 from rayledger_core.state.serve import FAILED, is_unbuilt, lacks_replica
 from rayledger_proto.incidents import Claim
 from rayledger_proto.probes import ServeApp

@@ -1,11 +1,12 @@
 """Autoscalers that crash, or that do not add the pods that work waits for."""
 
+from rayledger_core.causes.error_classes import UNREACHABLE, UNRESOLVED, Cause, by_family, final_error, mentions
+from rayledger_core.causes.pod_settings import groups_of
 from rayledger_core.diagnosis.claims import inferred, quoted, seen
 from rayledger_core.diagnosis.context import CausalRole, ClusterContext
 from rayledger_core.diagnosis.crash_causes import last_words
-from rayledger_core.diagnosis.error_classes import UNREACHABLE, UNRESOLVED, Cause, by_family, final_error, mentions
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, Inconclusive
-from rayledger_core.diagnosis.pod_settings import after_editing, groups_of
+from rayledger_core.diagnosis.pod_settings import after_editing
 from rayledger_core.diagnosis.resource_demands import (
     demands_of,
     demands_unknown,

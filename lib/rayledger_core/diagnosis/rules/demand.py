@@ -3,10 +3,10 @@
 import math
 from dataclasses import replace
 
+from rayledger_core.causes.pod_settings import groups_of
 from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import CausalRole, ClusterContext
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, Inconclusive
-from rayledger_core.diagnosis.pod_settings import groups_of
 from rayledger_core.diagnosis.resource_demands import (
     ResourceDemand,
     bundles_of,

@@ -5,7 +5,6 @@ from rayledger_core.diagnosis.context import ClusterContext
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
 from rayledger_core.diagnosis.pod_settings import after_editing
 from rayledger_core.diagnosis.termination_impact import (
-    EFFECT_WINDOW,
     REORDER_SECONDS,
     causal_role,
     caused_outage,
@@ -24,6 +23,7 @@ from rayledger_core.diagnosis.termination_text import (
 from rayledger_core.diagnosis.text import kubectl, name_apps
 from rayledger_core.kube.text import brief, sentence
 from rayledger_core.state.history.records import TerminationRecord
+from rayledger_core.state.history.terminations import EFFECT_WINDOW
 from rayledger_core.state.serve import ACCESS_DENIED
 from rayledger_proto.base import Ref
 from rayledger_proto.incidents import Claim

@@ -7,7 +7,6 @@ from rayledger_core.diagnosis.context import CausalRole, ClusterContext, OwnerCo
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
 from rayledger_core.diagnosis.rules.serve_recovery import recovery_of
 from rayledger_core.diagnosis.termination_impact import (
-    EFFECT_WINDOW,
     REORDER_SECONDS,
     causal_role,
     caused_outage,
@@ -32,6 +31,7 @@ from rayledger_core.diagnosis.text import kubectl, name_apps, timeline_command
 from rayledger_core.kube.text import clock, sentence
 from rayledger_core.state import RayCluster
 from rayledger_core.state.history.records import TerminationRecord
+from rayledger_core.state.history.terminations import EFFECT_WINDOW
 from rayledger_proto.incidents import Claim
 
 HEAD_STATE_LOST = IncidentKind(

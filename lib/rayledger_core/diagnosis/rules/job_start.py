@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
+from rayledger_core.causes.blame import why_not_submitted
 from rayledger_core.diagnosis import submitters
-from rayledger_core.diagnosis.blame import why_not_submitted
 from rayledger_core.diagnosis.claims import inferred, quoted, seen
 from rayledger_core.diagnosis.context import OwnerContext
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind

@@ -1,12 +1,12 @@
 """RayJobs that fail, are failed by mistake, or run the wrong command."""
 
+from rayledger_core.causes.blame import attribute_failure
+from rayledger_core.causes.failed_attempt import FailedAttempt
+from rayledger_core.causes.pod_settings import groups_of
 from rayledger_core.diagnosis import submitters
-from rayledger_core.diagnosis.blame import attribute_failure
 from rayledger_core.diagnosis.claims import from_status, inferred, quoted, seen
 from rayledger_core.diagnosis.context import OwnerContext
-from rayledger_core.diagnosis.failed_attempt import FailedAttempt
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
-from rayledger_core.diagnosis.pod_settings import groups_of
 from rayledger_core.diagnosis.termination_text import job_termination_claim, why_no_log
 from rayledger_core.diagnosis.text import kubectl, timeline_command
 from rayledger_core.kube.text import brief, clock

@@ -10,7 +10,6 @@ from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
 from rayledger_core.diagnosis.global_context import GlobalContext
 from rayledger_core.diagnosis.rules.serve_recovery import recovery_of
 from rayledger_core.diagnosis.termination_impact import (
-    EFFECT_WINDOW,
     LOOP_WINDOW,
     caused_outage,
     is_ongoing,
@@ -21,7 +20,7 @@ from rayledger_core.kube.text import clock, counted, some
 from rayledger_core.state import Pod, View
 from rayledger_core.state.history import SHARED
 from rayledger_core.state.history.records import NodeFault, TerminationRecord
-from rayledger_core.state.history.terminations import node_fault
+from rayledger_core.state.history.terminations import EFFECT_WINDOW, node_fault
 from rayledger_proto.base import Ref
 from rayledger_proto.incidents import Claim
 from rayledger_proto.policy import Policy

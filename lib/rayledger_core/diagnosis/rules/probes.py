@@ -1,9 +1,10 @@
 """Pods that fail their Kubernetes probes while Ray is healthy."""
 
 from rayledger_core.builders.command import METRICS_PORT
+from rayledger_core.causes.error_classes import Cause, mentions
+from rayledger_core.causes.pod_settings import Group
 from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import ClusterContext, changed_at, running_since
-from rayledger_core.diagnosis.error_classes import Cause, mentions
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, Inconclusive
 from rayledger_core.diagnosis.kube_events import KubeEvent
 from rayledger_core.diagnosis.outages import ready_endpoints
@@ -20,7 +21,7 @@ from rayledger_core.diagnosis.pod_probes import (
     probe_name,
     written_probe,
 )
-from rayledger_core.diagnosis.pod_settings import Group, after_editing, group_named, group_of
+from rayledger_core.diagnosis.pod_settings import after_editing, group_named, group_of
 from rayledger_core.diagnosis.rules.agent import AGENT_UNAVAILABLE
 from rayledger_core.diagnosis.termination_impact import causal_role, liveness_kill, ongoing_terminations, series_of
 from rayledger_core.diagnosis.termination_text import (

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from rayledger_core.causes.error_families import UNANSWERED_HEALTH_CHECK
 from rayledger_core.diagnosis.claims import inferred, quoted, seen
 from rayledger_core.diagnosis.context import CausalRole, ClusterContext
-from rayledger_core.diagnosis.error_families import UNANSWERED_HEALTH_CHECK
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, Inconclusive
 from rayledger_core.diagnosis.replica_failures import FailureSeries, ongoing_series
 from rayledger_core.diagnosis.request_failures import HARMFUL_COUNT

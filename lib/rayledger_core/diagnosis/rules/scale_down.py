@@ -1,8 +1,8 @@
 """Idle workers that the autoscaler keeps. Ray means to do that, so it is only of note."""
 
+from rayledger_core.causes.error_classes import Cause
 from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import ClusterContext
-from rayledger_core.diagnosis.error_classes import Cause
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
 from rayledger_core.diagnosis.text import kubectl, name_workers
 from rayledger_core.kube import nested

@@ -4,10 +4,10 @@ from dataclasses import replace
 from datetime import timedelta
 
 from rayledger_core.builders import submitter, wait_gcs
+from rayledger_core.causes.error_classes import Cause
 from rayledger_core.diagnosis.claims import inferred, quoted, seen
 from rayledger_core.diagnosis.context import ClusterContext, OwnerContext, changed_at, running_since
 from rayledger_core.diagnosis.crash_causes import explain_crash, last_words, version_mismatch
-from rayledger_core.diagnosis.error_classes import Cause
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
 from rayledger_core.diagnosis.kube_events import events_about
 from rayledger_core.diagnosis.pod_settings import after_editing, group_named, group_of

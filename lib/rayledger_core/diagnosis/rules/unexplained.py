@@ -15,11 +15,12 @@ from rayledger_core.diagnosis.progress import DEPLOY_SECONDS, STUCK_SECONDS, sta
 from rayledger_core.diagnosis.reasoning.in_ray import absent_from_ray
 from rayledger_core.diagnosis.reasoning.walk import CLOCK_SLACK, anomalies_of, is_complaint, walk
 from rayledger_core.diagnosis.rules.rollbacks import RELEASE_ROLLED_BACK
-from rayledger_core.diagnosis.termination_impact import EFFECT_WINDOW, independent_terminations, series_of
+from rayledger_core.diagnosis.termination_impact import independent_terminations, series_of
 from rayledger_core.diagnosis.text import name_apps, name_workers, timeline_command
 from rayledger_core.kube.text import clock, sentence
 from rayledger_core.kube.timestamps import EPOCH
 from rayledger_core.state import KubeObject, RayService
+from rayledger_core.state.history.terminations import EFFECT_WINDOW
 from rayledger_core.state.revisions import is_paused
 from rayledger_proto.base import Ref
 

@@ -228,6 +228,11 @@ class JobFailure(Timestamped):
     obstacle_remedy: str = ""
 
     @property
+    def was_refused(self) -> bool:
+        """A record from an old checkpoint, or from a status alone, has that only in its message."""
+        return self.refused or self.message.startswith("Ray refused the job")
+
+    @property
     def head_lost(self) -> bool:
         """Whether rayledger failed it for that. Old ledgers have it as the reason."""
         return self.reason == "HeadLost" or (self.counted is not None and self.counted.head_lost)

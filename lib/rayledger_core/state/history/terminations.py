@@ -12,6 +12,8 @@ from rayledger_core.state.objects import Container, KubeObject, Pod, Termination
 
 TERMINATIONS_KEPT = 8
 """Of heads, and again of workers, so that a crowd of workers cannot push out their head's."""
+EFFECT_WINDOW = timedelta(minutes=3)
+"""How close in time a failure must be to a termination to count as its effect."""
 EVICTED_WITHIN = timedelta(seconds=60)
 STARTS_WITHIN = timedelta(minutes=5)
 

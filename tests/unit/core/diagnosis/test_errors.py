@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
+from rayledger_core.causes.error_families import FAMILIES, family_of
 from rayledger_core.diagnosis.claims import quoted
-from rayledger_core.diagnosis.error_families import FAMILIES, family_of
 from rayledger_core.diagnosis.spec_fields import HEAD, read_error
 from rayledger_core.diagnosis.text import error_line, outline_line
 from rayledger_core.masking.outlines import outline

@@ -4,10 +4,10 @@ from datetime import timedelta
 
 import pytest
 
-from rayledger_core.diagnosis.blame import attribute_failure, why_not_submitted
-from rayledger_core.diagnosis.error_families import family_of
-from rayledger_core.diagnosis.failed_attempt import FailedAttempt
-from rayledger_core.diagnosis.pod_settings import groups_of
+from rayledger_core.causes.blame import attribute_failure, why_not_submitted
+from rayledger_core.causes.error_families import family_of
+from rayledger_core.causes.failed_attempt import FailedAttempt
+from rayledger_core.causes.pod_settings import groups_of
 from rayledger_core.masking.outlines import outline
 from rayledger_core.ray.model import ClusterSpec
 from rayledger_core.state.history.records import Inspection, JobFailure, Reported, TerminationRecord

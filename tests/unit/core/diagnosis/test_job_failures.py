@@ -2,8 +2,8 @@
 
 import pytest
 
-from rayledger_core.diagnosis.blame import attribute_failure
-from rayledger_core.diagnosis.failed_attempt import FailedAttempt
+from rayledger_core.causes.blame import attribute_failure
+from rayledger_core.causes.failed_attempt import FailedAttempt
 from rayledger_core.state.history.records import JobFailure
 from rayledger_proto.base import Position
 from rayledger_proto.jobs import JobProbed, JobState

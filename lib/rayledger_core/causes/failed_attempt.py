@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
-from rayledger_core.diagnosis.error_classes import (
+from rayledger_core.causes.error_classes import (
     exception_type,
     final_error,
     mentions,
 )
-from rayledger_core.diagnosis.pod_settings import Group
-from rayledger_core.diagnosis.termination_impact import EFFECT_WINDOW
+from rayledger_core.causes.pod_settings import Group
 from rayledger_core.state.history.records import Inspection, JobFailure, Reported, TerminationRecord
+from rayledger_core.state.history.terminations import EFFECT_WINDOW
 from rayledger_proto.inspections import DeadActor, FailedTasks
 from rayledger_proto.jobs import JobState
 

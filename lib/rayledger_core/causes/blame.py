@@ -5,7 +5,7 @@ import signal
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rayledger_core.diagnosis.error_classes import (
+from rayledger_core.causes.error_classes import (
     NO_AGENT,
     UNREACHABLE,
     UNRESOLVED,
@@ -16,9 +16,8 @@ from rayledger_core.diagnosis.error_classes import (
     is_exception,
     mentions,
 )
-from rayledger_core.diagnosis.failed_attempt import LOST_WORK, NODE_LOST, WRAPPERS, FailedAttempt
-from rayledger_core.diagnosis.pod_settings import Group, explain_by_settings, memory_limits, missing_mount
-from rayledger_core.diagnosis.upcast import was_refused
+from rayledger_core.causes.failed_attempt import LOST_WORK, NODE_LOST, WRAPPERS, FailedAttempt
+from rayledger_core.causes.pod_settings import Group, explain_by_settings, memory_limits, missing_mount
 from rayledger_core.kube.text import sentence, some
 from rayledger_core.ray.errors import innermost_error
 from rayledger_core.state.history.records import TerminationRecord
@@ -54,7 +53,7 @@ def attribute_failure(attempt: FailedAttempt) -> Cause:
         return _lost_pod(attempt, attempt.lost_head)
     if failure.reason.endswith("DeadlineExceeded"):
         return _deadline(attempt)
-    if was_refused(failure) or (failure.reason == "SubmissionFailed" and attempt.never_ran):
+    if failure.was_refused or (failure.reason == "SubmissionFailed" and attempt.never_ran):
         return _not_submitted(attempt)
     if (gave_up := "its head was lost" if failure.head_lost else _GAVE_UP.get(failure.reason)) and not code:
         return Cause(gave_up, "Read the timeline for what happened to the head.", "platform")
@@ -96,7 +95,7 @@ def _not_submitted(attempt: FailedAttempt) -> Cause:
     failure = attempt.failure
     if cause := why_not_submitted(attempt.submitter_log or failure.message, oom_killed=attempt.submitter_oom_killed):
         return replace(cause, why=f"it was never submitted, because {cause.why}")
-    if was_refused(failure):
+    if failure.was_refused:
         return Cause("Ray refused it", "Correct what Ray's answer names in the RayJob's spec.", "user", exact=False)
     return Cause(
         "it could not be submitted", failure.obstacle_remedy or "Correct what the submitter's error names.", exact=False

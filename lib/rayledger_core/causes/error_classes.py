@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from rayledger_core.diagnosis.error_families import family_of
+from rayledger_core.causes.error_families import family_of
 from rayledger_core.kube.text import COLOUR
 from rayledger_core.masking.outlines import outline
 from rayledger_proto.incidents import Blame
