@@ -38,7 +38,9 @@ class Crds:
         return {name_of(item): item["metadata"] for item in items if name_of(item).endswith(".ray.io")}
 
     def _fingerprint(self, source):
-        return repr([source, *((metadata["uid"], metadata["generation"]) for metadata in self._present().values())])
+        """RayCronJob's CRD is an add-on, which a test may install beside others that are running."""
+        present = (metadata for name, metadata in self._present().items() if name != "raycronjobs.ray.io")
+        return repr([source, *((metadata["uid"], metadata["generation"]) for metadata in present)])
 
     def _install(self, definitions):
         kube, present = self._kube, self._present()
