@@ -5,7 +5,7 @@ SELECT := -m "not full"
 # Some machines set this, which would have every process that a test starts compile its libraries anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-full lint unit cluster-test score bench demo generate last-release venv constraints
+.PHONY: test test-full lint unit cluster-test kuberay-e2e score bench demo generate last-release venv constraints
 .NOTPARALLEL:
 
 test: lint unit cluster-test
@@ -28,6 +28,10 @@ cluster-test: venv
 	@for program in postgres helm monitoring traefik; do dev/install $$program >/dev/null || exit; done
 	@for image in $(IMAGES); do dev/cluster build $$image || exit; done
 	dev/cluster with dev/cluster exec $(BIN)/pytest tests/cluster -n 2 --maxschedchunk 1 --durations 10 $(SELECT) $(ARGS)
+
+kuberay-e2e: venv
+	$(if $(KUBERAY_SOURCE),,$(error Name a checkout of KubeRay 1.7.0: make kuberay-e2e KUBERAY_SOURCE=PATH))
+	@$(BIN)/python -m tests.kuberay_e2e --source "$(KUBERAY_SOURCE)" $(ARGS)
 
 score: venv
 	@$(BIN)/python -m tests.corpus grade $(ARGS)

@@ -89,6 +89,14 @@ nats_layer() {
   rm -rf "$1/rootfs"
 }
 
+network_tools_layer() {
+  local name
+  debian_rootfs "$1/rootfs" curl iptables
+  for name in iptables-legacy iptables-nft; do ln -s "../sbin/$name" "$1/rootfs/usr/bin/$name"; done
+  pack "$1" "$1/rootfs"
+  rm -rf "$1/rootfs"
+}
+
 pip_layer() { # pip_layer LAYER ARGUMENT…: what `pip install ARGUMENT…` adds to the Python layer
   local layer=$1 script; shift
   local site=$layer/rootfs/usr/local/lib/python3.11/site-packages
@@ -109,8 +117,8 @@ wheel_layer() { # Offline, since tests have no route out. Making .venv has put t
   pip_layer "$1" --offline --no-deps "$1"/*.whl
 }
 
-describe_image() { # describe_image IMAGE: builds what it lacks, and sets NAME, COMMAND and LAYERS
-  COMMAND='["sleep", "infinity"]'
+describe_image() { # describe_image IMAGE: builds what it lacks, and sets NAME, COMMAND, WORKDIR and LAYERS
+  COMMAND='["sleep", "infinity"]' WORKDIR=
   case $1 in
     busybox)
       NAME=busybox:1.36 LAYERS=("$CACHE/layers/busybox")
@@ -128,6 +136,15 @@ describe_image() { # describe_image IMAGE: builds what it lacks, and sets NAME, 
     nats)
       NAME=nats:debian LAYERS=("$CACHE/layers/nats")
       cached layers/nats nats_layer
+      ;;
+    network-tools)
+      NAME=local/network-tools:1 LAYERS=("$CACHE/layers/network-tools")
+      cached layers/network-tools network_tools_layer
+      ;;
+    kuberay-e2e) # Ray as KubeRay's suites expect it. Ray's layer comes last, so that its libraries win over Locust's.
+      describe_image 2.61.0
+      NAME=local/kuberay-e2e:2.61.0 WORKDIR=/home/ray LAYERS=("${LAYERS[0]}" "$CACHE/layers/locust-2.32.10" "${LAYERS[@]:1}")
+      cached layers/locust-2.32.10 pip_layer locust==2.32.10 tqdm
       ;;
     rayledger) # Its libraries. The wheel is built whenever the image is loaded.
       local libraries; libraries=layers/rayledger-$(cat "$CHECKOUT"/{pyproject.toml,constraints.txt} | cksum | tr ' ' -)
@@ -155,7 +172,8 @@ import_image() { # import_image NAME…: sends LAYERS to containerd, laid out as
   done
   cat >"$folder/config.json" <<JSON
 {"architecture": "$(dpkg --print-architecture)", "os": "linux",
- "config": {"Env": ["PATH=/usr/local/bin:/usr/bin:/bin", "RAY_USAGE_STATS_ENABLED=0"], "Cmd": $COMMAND},
+ "config": {"Env": ["PATH=/usr/local/bin:/usr/bin:/bin", "RAY_USAGE_STATS_ENABLED=0"], "Cmd": $COMMAND,
+            "WorkingDir": "${WORKDIR:-}"},
  "rootfs": {"type": "layers", "diff_ids": $(json_strings "${digests[@]}")}}
 JSON
   cat >"$folder/manifest.json" <<JSON

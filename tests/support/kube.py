@@ -62,7 +62,7 @@ class Kube:
         self.namespace = namespace
 
     def request(self, method, path, body=None, *, headers=None, **query):
-        server, tls = _credentials()
+        server, tls = credentials()
         url = f"{server}{path}?{urlencode({key: value for key, value in query.items() if value is not None})}"
         reply = http.request(url, method, body, headers=headers, timeout=60, tls=tls)
         if reply.status >= 300:
@@ -164,7 +164,7 @@ def _unless_missing(call):
 
 
 @functools.cache
-def _credentials():
+def credentials():
     config = yaml.safe_load((STATE / "admin.conf").read_text())
     user = config["users"][0]["user"]
     tls = ssl.create_default_context(cafile=STATE / "pki/ca.crt")

@@ -26,10 +26,10 @@ def remove_namespaces(slots):
     selector = f"{SLOT_LABEL} in ({','.join(map(str, slots))})"
     namespaces = Kube("default").request("GET", "/api/v1/namespaces", labelSelector=selector).json()["items"]
     for namespace in namespaces:
-        _remove(Kube(name_of(namespace)))
+        remove_namespace(Kube(name_of(namespace)))
 
 
-def _remove(kube):
+def remove_namespace(kube):
     kube.delete("namespace", kube.namespace)  # First, so that nothing can be created in it.
     for kind in ("rayservice", "rayjob", "raycluster", "job", "pod", "service", "secret", "configmap"):
         for item in _existing(kube, kind):

@@ -12,6 +12,7 @@ import orjson
 from rayledger_core.builders import capacity, children, cleanup, clusters, gateway, metadata, pods, services, submitter
 from rayledger_core.kube import nested
 from rayledger_core.ray import labels, names, serve_config, stored_revisions
+from rayledger_core.ray.model import ClusterSpec
 from rayledger_core.ray.target_capacity import Capacity
 from rayledger_proto.actions import PodSlot
 from rayledger_proto.base import Json
@@ -39,6 +40,9 @@ def build_pod(group: str, slot: PodSlot, inputs: BuildInputs) -> Json:
     cluster, policy = inputs.source, inputs.policy
     if group == labels.HEAD_GROUP:
         pod = pods.head_pod(cluster, policy, name=slot.name)
+        if ClusterSpec.at(cluster, "spec").upgrade_strategy == "Recreate":
+            # Only for those who watch it change. A returning KubeRay sees our version on the head, and restamps it.
+            _annotated(pod, {labels.RECREATE_HASH: inputs.params["template"]})
     else:
         pod = pods.worker_pod(cluster, policy, group=group, **slot.model_dump())
     return _annotated(pod, {labels.TEMPLATE: inputs.params["template"]})

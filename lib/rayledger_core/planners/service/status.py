@@ -53,7 +53,9 @@ def write(
     """`progress` is None if the service was not planned, because it is paused."""
     service = plan.owner
     if timed_out:
-        message = f"it did not start within {labels.INITIALIZING_TIMEOUT}; recreate it, or suspend and resume it"
+        # KubeRay's words come first, since scripts match them.
+        late = f"RayService failed to become ready within the configured timeout ({labels.INITIALIZING_TIMEOUT})"
+        message = f"{late}; recreate it, or suspend and resume it"
         plan.stall("RayServiceInitializingTimeout", message)
     problems = {cluster: _why_apps_are_down(plan.view, cluster) for cluster in rollout.in_use}
     # Each snapshot makes Ray's state unknown for a moment, which is no reason to write.

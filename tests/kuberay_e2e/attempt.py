@@ -1,0 +1,67 @@
+"""One run of a suite's program, with a rayledger for each namespace that it makes."""
+
+import asyncio
+import os
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from tests.kuberay_e2e import go_tests
+from tests.kuberay_e2e.downloads import stand_in_downloads
+from tests.kuberay_e2e.preparation import RAY_IMAGE
+from tests.kuberay_e2e.relay import relay
+from tests.support.kube import Kube
+from tests.support.manifests import RAY_VERSION
+from tests.support.namespaces import remove_namespace
+from tests.support.rayledger import Rayledger
+
+# The environment overrides these.
+SETTINGS = {
+    "KUBERAY_TEST_RAY_IMAGE": RAY_IMAGE,
+    "KUBERAY_TEST_RAY_VERSION": RAY_VERSION,
+    "KUBERAY_TEST_EMBEDDED_GCS_FT": "true",
+    "KUBERAY_TEST_TIMEOUT_SHORT": "2m",
+    "KUBERAY_TEST_TIMEOUT_MEDIUM": "4m",
+}
+
+
+async def attempt(suites, results_folder, name, flags):
+    """Whether it succeeded, and a new folder with its output, its pods' logs, and each rayledger's log and ledger."""
+    suite, test, *_ = name.split("/")
+    folder = Path(tempfile.mkdtemp(prefix=f"{test}-", dir=results_folder))
+    kubeconfig = folder / "kubeconfig"
+    env = SETTINGS | os.environ | {"KUBECONFIG": str(kubeconfig), "KUBERAY_TEST_OUTPUT_DIR": str(folder)}
+    namespaces = _Namespaces(suite, folder)
+    try:
+        async with relay(kubeconfig, lambda namespace: asyncio.to_thread(namespaces.prepare, namespace)):
+            with (folder / "output.log").open("w") as log:
+                command = [suites.program(suite), *go_tests.FLAGS, *flags]
+                go = await asyncio.create_subprocess_exec(
+                    *command, cwd=suites.folder(suite), env=env, stdout=log, stderr=log
+                )
+            try:
+                return await go.wait() == 0, folder
+            finally:
+                if go.returncode is None:
+                    go.kill()
+    finally:
+        await asyncio.to_thread(namespaces.close)
+
+
+class _Namespaces(ExitStack):
+    """A test has one namespace at a time, so a new one ends what served the last."""
+
+    def __init__(self, suite, folder):
+        super().__init__()
+        self._suite, self._folder = suite, folder
+
+    def prepare(self, namespace):
+        self.close()
+        kube, folder = Kube(namespace), self._folder / namespace
+        folder.mkdir()
+        self.callback(remove_namespace, kube)
+        if self._suite == "e2erayservice":
+            self.enter_context(stand_in_downloads(kube, folder))
+        rayledger = Rayledger(folder, namespace)
+        self.callback(rayledger.kill)
+        rayledger.start()

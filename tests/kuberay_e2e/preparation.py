@@ -1,0 +1,36 @@
+"""The images and CRDs that the suites expect a cluster to have."""
+
+import subprocess
+
+from tests.support import node
+from tests.support.kube import Kube
+from tests.support.waiting import eventually
+
+RAY_IMAGE = "local/kuberay-e2e:2.61.0"
+# For each image of `dev/cluster image`: its name, and the names in the suites that it stands in for.
+IMAGES = {
+    "kuberay-e2e": (RAY_IMAGE, "rayproject/ray:2.51.0", "rayproject/ray:2.52.0"),
+    "redis": ("library/redis:7", "library/redis:7.4", "library/redis:7.4.0"),
+    "network-tools": ("local/network-tools:1", "rancher/curl:latest", "istio/iptables:1.27-2026-02-26T19-02-11"),
+}
+
+
+def load_images():
+    for image, names in IMAGES.items():
+        node.cluster("image", image)
+        tag = ["ctr", "images", "tag", "--force", *(f"docker.io/{name}" for name in names)]
+        subprocess.run(tag, check=True, stdout=subprocess.DEVNULL)
+
+
+def install_crds(suites):
+    """Add those of the checkout that the cluster lacks. Other tests may be using those that it has."""
+    kube = Kube("default")
+
+    def served():
+        return kube.kubectl("api-resources", "--api-group=ray.io", "-o", "name").split()
+
+    files = (suites.operator / "config/crd/bases").glob("ray.io_*.yaml")
+    wanted = {f"{file.stem.removeprefix('ray.io_')}.ray.io": file for file in files}
+    for name in wanted.keys() - served():
+        kube.kubectl("apply", "--server-side", "-f", str(wanted[name]))
+        eventually(lambda name=name: name in served())
