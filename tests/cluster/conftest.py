@@ -12,6 +12,7 @@ from tests.support.namespaces import create_namespace, describe, remove_namespac
 from tests.support.rayledger import Rayledger, SplitRayledger
 from tests.support.traefik import Traefik
 from tests.support.turns import turn
+from tests.support.volumes import Provisioner
 from tests.support.waiting import eventually
 
 OUTSIDE = "cluster tests run inside the cluster: dev/cluster up && dev/cluster exec .venv/bin/pytest tests/cluster"
@@ -117,6 +118,12 @@ def supervise(crds, kube, evidence):
 def traefik(supervise, kube, tmp_path):
     """Starts Traefik for the test's namespace, and any others that are named. Call it before an operator."""
     return lambda *others: supervise(Traefik(tmp_path, kube.namespace, *others))
+
+
+@pytest.fixture
+def provisioner(supervise, kube, tmp_path):
+    """Starts a stand-in that gives a volume to each claim in the test's namespace."""
+    return lambda: supervise(Provisioner(tmp_path, kube.namespace))
 
 
 @pytest.fixture

@@ -44,7 +44,7 @@ def build_all(owner, policy=POLICY):
         cluster_ingress(cluster, policy),
         token_secret(cluster),
         serving_budget(cluster),
-        redis_cleanup_job(cluster, policy) if RayManifest(cluster).fault_tolerant else None,
+        redis_cleanup_job(cluster, policy) if RayManifest(cluster).uses_redis else None,
     ]
     return [each for each in built if each]
 

@@ -166,6 +166,8 @@ def describe(action):
             return f"delete {' '.join(map(str, action.targets))}"
         case "patch-metadata" if "finalizers" in action.metadata:
             return "add finalizer" if action.metadata["finalizers"][-1:] not in ([], ["orphan"]) else "remove finalizer"
+        case "patch-metadata" if "ownerReferences" in action.metadata:
+            return f"{'own' if action.metadata['ownerReferences'] else 'release'} {action.target}"
         case "patch-metadata" if len(action.metadata) > 1:
             verb = "drain" if action.metadata["annotations"]["rayledger.io/draining-since"] else "keep"
             return f"{verb} {action.target} serve={action.metadata['labels']['ray.io/serve']}"

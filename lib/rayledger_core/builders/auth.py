@@ -5,7 +5,7 @@ from enum import Enum, auto
 from rayledger_core.builders import containers, metadata
 from rayledger_core.kube import nested
 from rayledger_core.ray import labels, names
-from rayledger_core.ray.model import ClusterSpec
+from rayledger_core.ray.model import ClusterSpec, GroupSpec
 from rayledger_proto.base import Json
 
 KEY = "auth_token"
@@ -59,9 +59,9 @@ def configure(cluster: Json, pod: Json, container: Json) -> None:
             _offer_token(cluster, pod, container)
 
 
-def share_with_sidecar(spec: ClusterSpec, sidecar: Json) -> None:
-    """Passes on the settings that the user wrote for the head, without which GCS would refuse the sidecar."""
-    own = spec.head.ray_container.env
+def share_with_sidecar(group_spec: GroupSpec, sidecar: Json) -> None:
+    """Passes on the settings that the user wrote for Ray's container, without which Ray would refuse the sidecar."""
+    own = group_spec.ray_container.env
     containers.default_env(sidecar, [nested.copied(own[n]) for n in ("RAY_AUTH_MODE", "RAY_AUTH_TOKEN") if n in own])
 
 

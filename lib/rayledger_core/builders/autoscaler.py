@@ -9,7 +9,6 @@ from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 
 _RBAC = "rbac.authorization.k8s.io"
-_LOGS = "/tmp/ray"
 
 
 def add_sidecar(cluster: Json, pod: Json, policy: Policy) -> None:
@@ -19,8 +18,9 @@ def add_sidecar(cluster: Json, pod: Json, policy: Policy) -> None:
     pod["serviceAccountName"] = names.service_account(cluster)
     if version := spec.autoscaler_version:
         containers.force_env(ray, containers.variables(RAY_enable_autoscaler_v2=str(version == "v2").lower()))
-    _share_logs(pod, ray, sidecar)
-    auth.share_with_sidecar(spec, sidecar)
+    # The dashboard shows the autoscaler's log only if both containers see the same folder.
+    containers.share_logs(pod, ray, sidecar)
+    auth.share_with_sidecar(spec.head, sidecar)
     auth.configure(cluster, pod, sidecar)
 
 
@@ -53,16 +53,6 @@ def _start_command(spec: ClusterSpec) -> str:
     if port != GCS_PORT and spec.ray_at_least(GCS_ADDRESS_FLAG_SINCE):
         return f"{start} --gcs-address 127.0.0.1:{port}"
     return start
-
-
-def _share_logs(pod: Json, ray: Json, sidecar: Json) -> None:
-    """The dashboard shows the autoscaler's log only if both containers see the same folder."""
-    own = containers.mount_at(ray, _LOGS) or containers.mount_at(sidecar, _LOGS)
-    for container in (ray, sidecar):
-        if own is None:
-            containers.mount(pod, container, {"name": "ray-logs", "emptyDir": {}}, _LOGS)
-        elif not containers.mount_at(container, _LOGS):
-            container.setdefault("volumeMounts", []).append(dict(own))
 
 
 def autoscaler_rbac(cluster: Json) -> list[Json]:

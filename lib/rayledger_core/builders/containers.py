@@ -4,6 +4,8 @@ from rayledger_core.kube import nested
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 
+_LOGS = "/tmp/ray"
+
 
 def shell(policy: Policy) -> list[str]:
     return ["/bin/bash", "-cl" if policy.login_shell else "-c", "--"]
@@ -48,3 +50,13 @@ def mount(pod: Json, container: Json, volume: Json, path: str, **options: object
     volumes = pod.setdefault("volumes", [])
     if all(existing["name"] != volume["name"] for existing in volumes):
         volumes.append(volume)
+
+
+def share_logs(pod: Json, ray: Json, sidecar: Json) -> None:
+    """Gives both containers one /tmp/ray: the user's volume, if either has one there."""
+    own = mount_at(ray, _LOGS) or mount_at(sidecar, _LOGS)
+    for container in (ray, sidecar):
+        if own is None:
+            mount(pod, container, {"name": "ray-logs", "emptyDir": {}}, _LOGS)
+        elif not mount_at(container, _LOGS):
+            container.setdefault("volumeMounts", []).append(dict(own))

@@ -3,8 +3,10 @@
 from rayledger_core.builders import (
     auth,
     autoscaler,
+    collector,
     command,
     containers,
+    gcs_volume,
     metadata,
     probes,
     redis,
@@ -24,6 +26,7 @@ def head_pod(cluster: Json, policy: Policy, *, name: str) -> Json:
     auth.configure(cluster, pod_spec, pod_spec["containers"][0])
     if ClusterSpec.at(cluster, "spec").autoscaling:
         autoscaler.add_sidecar(cluster, pod_spec, policy)
+    collector.add_sidecar(cluster, ClusterSpec.at(cluster, "spec").head, pod_spec, policy, head=True)
     pod_spec["containers"] += nested.copied(policy.pod_defaults.head_sidecars)
     return pod
 
@@ -40,7 +43,9 @@ def base_head_pod(cluster: Json, policy: Policy, *, name: str) -> Json:
     containers.force_env(ray, containers.variables(RAY_USAGE_STATS_EXTRA_TAGS=tags))
     annotations[labels.KUBERAY_VERSION] = labels.OUR_VERSION
     annotations[labels.FT_ENABLED] = str(manifest.fault_tolerant).lower()
-    if manifest.fault_tolerant:
+    if spec.gcs_volume is not None:
+        gcs_volume.configure_head(cluster, spec.gcs_volume, pod["spec"], ray)
+    elif manifest.uses_redis:
         annotations[labels.STORAGE_NAMESPACE] = redis.storage_namespace(cluster)
         redis.configure_head(cluster, ray)
     return pod
@@ -75,6 +80,7 @@ def worker_pod(
     )
     if manifest.fault_tolerant:
         containers.default_env(ray, containers.variables(RAY_gcs_rpc_server_reconnect_timeout_s="600"))
+    collector.add_sidecar(cluster, group_spec, pod_spec, policy, head=False)
     pod_spec["containers"] += nested.copied(policy.pod_defaults.worker_sidecars)
     return pod
 

@@ -9,7 +9,18 @@ from dataclasses import dataclass
 
 import orjson
 
-from rayledger_core.builders import capacity, children, cleanup, clusters, gateway, metadata, pods, services, submitter
+from rayledger_core.builders import (
+    capacity,
+    children,
+    cleanup,
+    clusters,
+    gateway,
+    gcs_volume,
+    metadata,
+    pods,
+    services,
+    submitter,
+)
 from rayledger_core.kube import nested
 from rayledger_core.ray import labels, names, serve_config, stored_revisions
 from rayledger_core.ray.model import ClusterSpec
@@ -129,6 +140,7 @@ _BUILDERS: dict[str, Callable[[BuildInputs], Json]] = {
     "prerequisite": _one_of(children.prerequisites),
     "companion": _one_of(children.cluster_children),
     "kept-spec": _kept_spec_secret,
+    "gcs-claim": lambda inputs: gcs_volume.claim(inputs.source),
     "redis-cleanup": lambda inputs: cleanup.redis_cleanup_job(inputs.source, inputs.policy),
     "service-cluster": _service_cluster,
     "resized-cluster": _resized_cluster,

@@ -5,6 +5,7 @@ from rayledger_core.lint.findings import Findings, LintFinding
 from rayledger_core.lint.manifest import CONTAINER, CheckedManifest
 from rayledger_core.ray import images, labels
 from rayledger_core.ray.model.cluster import UNIFIED_HEALTH_SINCE
+from rayledger_core.ray.validation.gcs_volume import harm_of_one_claim
 
 _TOKEN_REQUIRED_SINCE = (2, 61, 0)
 _STORAGE_VARIABLE = "RAY_external_storage_namespace"
@@ -40,7 +41,7 @@ def authentication(manifest: CheckedManifest) -> Findings:
 
 def storage_namespace(manifest: CheckedManifest) -> Findings:
     upgrades = manifest.kind == "RayService" and nested.at(manifest.body, "spec", "upgradeStrategy", "type") != "None"
-    if not (upgrades and manifest.fault_tolerant):
+    if not (upgrades and manifest.uses_redis):
         return
     fields = [
         f"{manifest.head_field}.{CONTAINER}.env[{index}]"
@@ -53,6 +54,13 @@ def storage_namespace(manifest: CheckedManifest) -> Findings:
         fields.append(f"metadata.annotations[{labels.STORAGE_NAMESPACE}]")
     message = "fixes the storage namespace, so the old and new clusters of an upgrade share their state in Redis"
     yield from (LintFinding("storage-namespace-pinned", field, message) for field in fields)
+
+
+def gcs_claim(manifest: CheckedManifest) -> Findings:
+    volume = manifest.cluster_spec.gcs_volume
+    if volume and volume.claim_name and (harm := harm_of_one_claim(manifest)):
+        field = f"{manifest.cluster_field}.gcsFaultToleranceOptions.storage.claimName"
+        yield LintFinding("gcs-claim-shared", field, harm)
 
 
 def replicas(manifest: CheckedManifest) -> Findings:
@@ -68,4 +76,4 @@ def replicas(manifest: CheckedManifest) -> Findings:
             yield LintFinding("replicas-out-of-range", f"{field}.replicas", message)
 
 
-RULES = (versions, authentication, storage_namespace, replicas)
+RULES = (versions, authentication, storage_namespace, gcs_claim, replicas)

@@ -31,6 +31,7 @@ CODES = {
     "auth-mode-missing": Code("warning", "Set `authOptions.mode: token`."),
     "auth-token-missing": Code("warning", "Set `authOptions.mode: token`, or RAY_AUTH_MODE=disabled on every group."),
     "storage-namespace-pinned": Code("warning", "Remove it, so that each cluster gets a namespace of its own."),
+    "gcs-claim-shared": Code("warning", "Remove it, so that each cluster gets a claim of its own."),
     "replicas-pinned": Code("warning", "Remove `replicas`; use minReplicas for a floor."),
     "replicas-out-of-range": Code("warning", "Move `replicas` within the bounds, or widen them."),
     "ray-versions-differ": Code("error", "Use the same releases of Ray and Python in every group."),

@@ -35,7 +35,7 @@ _ORDINARY_NAMES = frozenset({"key", "keys", "Key", "PWD", "OLDPWD"})
 
 _SWITCHES = frozenset(
     "FQ_RAY_IP RAY_AUTH_MODE RAY_ENABLE_K8S_TOKEN_AUTH RAY_PORT RAY_REDIS_ADDRESS RAY_enable_autoscaler_v2 "  # noqa: SIM905
-    "RAY_external_storage_namespace".split()
+    "RAY_external_storage_namespace STORAGE_BACKEND AZURE_STORAGE_AUTH_MODE".split()
 )
 _SECRET_HINT = re.compile(
     r"pass|pw|secret|token|key|cred|auth|salt|pepper|seed|psk|pin|login|cookie|code", re.IGNORECASE

@@ -141,7 +141,16 @@ _TABLE = (
     _add_on("Gateway", _GATEWAY_API, "gateways", "gtw"),
     _add_on("HTTPRoute", _GATEWAY_API, "httproutes"),
     _add_on("NetworkPolicy", "networking.k8s.io/v1", "networkpolicies", "netpol", labelled=True),
-    _add_on("PersistentVolumeClaim", "v1", "persistentvolumeclaims", "pvc", labelled=True),
+    ChildKind(
+        "PersistentVolumeClaim",
+        "v1",
+        "persistentvolumeclaims",
+        short_names=("pvc",),
+        add_on=True,
+        labelled=True,
+        # No claim is deleted, but where owner references are policed, changing them takes that right.
+        manage_verbs=("get", "create", "patch", "delete"),
+    ),
     _add_on("Certificate", _CERT_MANAGER, "certificates", "cert", "certs", labelled=True),
     _add_on("Issuer", _CERT_MANAGER, "issuers", labelled=True),
     _add_on("Route", "route.openshift.io/v1", "routes", labelled=True),

@@ -17,6 +17,7 @@ from rayledger_proto.base import Json
 
 _PLACEMENT = ("tolerations", "schedulingGates")
 _POD_FIELDS = ("template", "rayStartParams", "resources", "labels", "numOfHosts")
+_CLAIM_FIELDS = ("size", "storageClassName", "accessModes", "deletionPolicy")
 _KEPT_METADATA = ("name", "namespace", "labels", "annotations", "finalizers")
 _STRING_MAPS = {"labels", "annotations", "nodeSelector", "matchLabels", "rayStartParams", "headServiceAnnotations"}
 _QUANTITY_MAPS = {"limits", "requests", "overhead"}
@@ -76,11 +77,14 @@ def _parts(obj: Json) -> dict[str, object]:
     head = spec.head
     workers = {group.name: _without(group, "replicas", "scaleStrategy") for group in spec.groups}
     rest = _without(spec, "suspend", "workerGroupSpecs")
+    deletion_policy = nested.string(spec.gcs_volume, "deletionPolicy")
     parts: dict[str, object] = {
-        "base": _without(rest, "upgradeStrategy") | {"headGroupSpec": _without_placement(head)},
+        "base": _without(_without_storage(rest, "deletionPolicy"), "upgradeStrategy")
+        | {"headGroupSpec": _without_placement(head)},
         "soft": [
             _updated_in_place(head),
             {name: soft for name, group in workers.items() if (soft := _updated_in_place(group))},
+            *([deletion_policy] if deletion_policy else []),
         ],
         "spec": [rest, list(workers.values())],
     }
@@ -106,6 +110,7 @@ def _inputs_of_every_pod(manifest: RayManifest, spec: ClusterSpec) -> list[objec
         spec.autoscaler_version == "v2",
         spec.ray_at_least(UNIFIED_HEALTH_SINCE),
         manifest.overwrites_command,
+        *([spec.collector] if spec.collector else []),
     ]
 
 
@@ -114,7 +119,7 @@ def _inputs_of_head(manifest: RayManifest, spec: ClusterSpec) -> list[object]:
     sidecar = _without(spec.autoscaler_options, "idleTimeoutSeconds", "upscalingMode")
     return [
         sidecar if spec.autoscaling else None,
-        spec.get("gcsFaultToleranceOptions"),
+        _without_storage(spec, *_CLAIM_FIELDS).get("gcsFaultToleranceOptions"),
         manifest.annotation(labels.STORAGE_NAMESPACE) if manifest.fault_tolerant else "",
     ]
 
@@ -128,6 +133,15 @@ def _updated_in_place(group: Json) -> Json:
 def _without_placement(group: Json) -> Json:
     template = nested.mapping(group, "template")
     return group | {"template": template | {"spec": _without(nested.mapping(template, "spec"), *_PLACEMENT)}}
+
+
+def _without_storage(spec: Json, *names: str) -> Json:
+    """Without these fields of `gcsFaultToleranceOptions.storage`."""
+    options = nested.mapping(spec, "gcsFaultToleranceOptions")
+    if "storage" not in options:
+        return spec
+    storage = _without(nested.mapping(options, "storage"), *names)
+    return spec | {"gcsFaultToleranceOptions": _without(options, "storage") | ({"storage": storage} if storage else {})}
 
 
 def _without(fields: Json, *names: str) -> Json:

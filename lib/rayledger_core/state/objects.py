@@ -14,6 +14,7 @@ from rayledger_core.kube.timestamps import EPOCH, parse_time
 from rayledger_core.masking.references import SecretUse, referenced_secrets
 from rayledger_core.ray import labels, model
 from rayledger_core.ray.attachment import Attachment, backend_cluster
+from rayledger_core.ray.model.gcs_volume import GcsStore
 from rayledger_core.ray.pod_specs import main_container
 from rayledger_core.ray.validation import Problem, validate
 from rayledger_proto.base import Json, Position, Ref
@@ -295,6 +296,7 @@ class Pod(KubeObject):
         self.secrets = SecretUse(referenced_secrets(spec), first_start(self.body))
         self.is_head = self.labels.get(labels.NODE_TYPE) == "head"
         self.is_worker = self.labels.get(labels.NODE_TYPE) == "worker"
+        self.gcs_store = GcsStore.mounted_by(spec, main) if self.is_head else None
         self.owning_cluster = _owner_name(self, "RayCluster")
         """Its name, by the owner reference and not by the label, which a stranger's pod may have too."""
         self.reason, self.message = nested.string(status, "reason"), nested.string(status, "message")
@@ -318,7 +320,11 @@ class Pod(KubeObject):
         """Ray has ended in this pod, and the kubelet will not start it again."""
         if self.phase in ("Failed", "Succeeded"):
             return True
-        return self.restart_policy == "Never" and self.ray is not None and self.ray.terminated is not None
+        # A sidecar keeps the pod Running.
+        end = self.ray.terminated if self.ray else None
+        return end is not None and (
+            self.restart_policy == "Never" or (self.restart_policy == "OnFailure" and not end.exit_code)
+        )
 
 
 def first_start(pod: Json) -> datetime | None:

@@ -2,7 +2,7 @@
 
 from rayledger_core.builders.metadata import head_labels
 from rayledger_core.planners import status_writer
-from rayledger_core.planners.cluster import children, finalize, head, status, workers
+from rayledger_core.planners.cluster import children, finalize, gcs_volume, head, status, workers
 from rayledger_core.planners.cluster.desired_spec import DesiredSpec
 from rayledger_core.planners.plan_builder import PlanBuilder
 from rayledger_core.ray import labels
@@ -25,12 +25,13 @@ def reconcile(plan: PlanBuilder[RayCluster]) -> None:
 def _reconcile_objects(plan: PlanBuilder[RayCluster], desired: DesiredSpec | None) -> None:
     """With no valid spec, a cluster can still be suspended."""
     cluster = plan.owner
-    needs_finalizer = desired and desired.manifest.fault_tolerant and plan.policy.redis_cleanup
+    needs_finalizer = desired and desired.manifest.uses_redis and plan.policy.redis_cleanup
     if needs_finalizer and labels.REDIS_CLEANUP_FINALIZER not in cluster.finalizers:
         plan.add_finalizer(labels.REDIS_CLEANUP_FINALIZER, "its data in Redis must not outlive it")
         return
     if desired:
         children.reconcile(plan, desired)
+        gcs_volume.reconcile(plan, desired)
     if status.should_suspend(cluster):
         # The condition is stored first, which makes a suspension finish even if the flag is flipped back.
         begun = cluster.holds(status.SUSPENDING) or cluster.holds(status.SUSPENDED)

@@ -1,4 +1,4 @@
-"""Deleting a fault-tolerant cluster: its data is cleared from Redis, unless another cluster uses it.
+"""Deleting a cluster that uses Redis: its data is cleared from there, unless another cluster uses it.
 
 Nothing can hold the deletion for long. Everything but Redis is left to Kubernetes' garbage collection.
 """
@@ -41,7 +41,7 @@ def _reason_to_give_up(plan: PlanBuilder[RayCluster], desired: DesiredSpec | Non
         return "its pods were asked to stay"
     if desired is None:
         return "its spec is invalid"
-    if not plan.policy.redis_cleanup or not desired.manifest.fault_tolerant:
+    if not plan.policy.redis_cleanup or not desired.manifest.uses_redis:
         return "clean-up has been switched off"
     if any(job.holds("Failed") or job.holds("FailureTarget") for job in plan.objects.children(cluster, "Job")):
         return "the clean-up Job failed"

@@ -83,7 +83,7 @@ def _blocks_successor(plan: PlanBuilder[RayCluster], desired: DesiredSpec, termi
         return True
     if terminating.dead or (terminating.ray and terminating.ray.terminated):
         return False
-    # Two heads that share Redis would corrupt each other's state.
+    # Two heads that share a store would corrupt each other's state.
     if desired.manifest.fault_tolerant:
         return True
     # A head on a lost node stays Terminating for ever.

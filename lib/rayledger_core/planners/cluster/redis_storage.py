@@ -53,10 +53,10 @@ def storage_of(manifest: RayManifest) -> RedisStorage | None:
     """As the head's container will have it: its own variables win over the options."""
     body, spec = manifest.body, manifest.cluster_spec
     head = spec.head.ray_container
-    if not manifest.fault_tolerant and _ADDRESS not in head.env:
+    if not manifest.uses_redis and _ADDRESS not in head.env:
         return None
     address = head.env_value(_ADDRESS) if _ADDRESS in head.env else spec.redis_address
-    namespace = storage_namespace(body | {"spec": spec}) if manifest.fault_tolerant else "default"
+    namespace = storage_namespace(body | {"spec": spec}) if manifest.uses_redis else "default"
     if _NAMESPACE in head.env:
         namespace = head.env_value(_NAMESPACE)
     private = namespace == nested.string(body, "metadata", "uid")

@@ -6,6 +6,7 @@ from functools import cached_property
 from rayledger_core.kube import nested
 from rayledger_core.kube.nested import TypedJson, boolean, field, integer, mapping, sequence, string, strings, timestamp
 from rayledger_core.ray.model.common import RaySpec, RayStatus
+from rayledger_core.ray.model.gcs_volume import GcsVolume
 from rayledger_proto.base import Json
 
 MAX_REPLICAS = 2**31 - 1
@@ -105,6 +106,13 @@ class ClusterSpec(RaySpec):
     auth_options = field(mapping, "authOptions")
     redis_address = field(string, "gcsFaultToleranceOptions", "redisAddress")
     storage_namespace = field(string, "gcsFaultToleranceOptions", "externalStorageNamespace")
+    collector = field(ContainerSpec.at, "historyServerOptions", "collectorOptions")
+
+    @property
+    def gcs_volume(self) -> GcsVolume | None:
+        """None unless GCS keeps its state in RocksDB. It is empty if every setting is left to its default."""
+        options = mapping(self, "gcsFaultToleranceOptions")
+        return GcsVolume.at(options, "storage") if options.get("backend") == "rocksdb" else None
 
     @cached_property
     def groups(self) -> list[WorkerGroup]:

@@ -38,18 +38,18 @@ class RayManifest:
 
     @property
     def fault_tolerant(self) -> bool:
-        """Whether GCS keeps its state in Redis."""
-        options = self.cluster_spec.get("gcsFaultToleranceOptions")
-        if isinstance(options, dict):
-            return options.get("backend") != "rocksdb"
-        return self.annotation(labels.FT_ENABLED).lower() == "true"
+        """Whether the operator gives GCS a store that outlasts the head: Redis, or a volume."""
+        has_options = isinstance(self.cluster_spec.get("gcsFaultToleranceOptions"), dict)
+        return has_options or self.annotation(labels.FT_ENABLED).lower() == "true"
+
+    @property
+    def uses_redis(self) -> bool:
+        return self.fault_tolerant and self.cluster_spec.gcs_volume is None
 
     @property
     def keeps_gcs_state(self) -> bool:
         """Whether GCS has any store that outlasts the head, including one that was set up by hand."""
-        spec = self.cluster_spec
-        configured = self.fault_tolerant or spec.get("gcsFaultToleranceOptions") is not None
-        return configured or "RAY_REDIS_ADDRESS" in spec.head.ray_container.env
+        return self.fault_tolerant or "RAY_REDIS_ADDRESS" in self.cluster_spec.head.ray_container.env
 
     @property
     def overwrites_command(self) -> bool:

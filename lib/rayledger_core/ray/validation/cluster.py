@@ -3,14 +3,12 @@
 from rayledger_core.kube import nested
 from rayledger_core.ray import labels
 from rayledger_core.ray.model import ClusterSpec, RayManifest
-from rayledger_core.ray.validation import autoscaling, groups
+from rayledger_core.ray.validation import autoscaling, collector, gcs_volume, groups
 from rayledger_core.ray.validation.problems import Problems, invalid, unsupported, warning
 
 _UNSUPPORTED = {
     ("tlsOptions", "enabled"): "mutual TLS through cert-manager",
     ("networkPolicy",): "generated NetworkPolicies",
-    ("historyServerOptions",): "the history server's collector",
-    ("gcsFaultToleranceOptions", "storage"): "GCS storage on a volume",
     ("idleTerminationOptions",): "idle termination",
     ("idleSuspend",): "idle termination",
 }
@@ -28,6 +26,8 @@ def check(manifest: RayManifest, path: str) -> Problems:
         yield invalid(f"{path}.authOptions.enableK8sTokenAuth", "is only for a RayCluster that stands alone")
     yield from groups.check(spec, path)
     yield from autoscaling.check(spec, path)
+    yield from collector.check(spec, path)
+    yield from gcs_volume.check(manifest, path)
     yield from _redis_options(manifest, path)
     yield from _redis_on_head(manifest, f"{path}.headGroupSpec")
     if "authOptions" in spec:
@@ -38,9 +38,7 @@ def _redis_options(manifest: RayManifest, path: str) -> Problems:
     options, path = manifest.cluster_spec.get("gcsFaultToleranceOptions"), f"{path}.gcsFaultToleranceOptions"
     if options is None:
         return
-    if options.get("backend") == "rocksdb":
-        yield unsupported(f"{path}.backend", "GCS storage on a volume")
-    elif not options.get("redisAddress"):
+    if manifest.uses_redis and not options.get("redisAddress"):
         yield invalid(f"{path}.redisAddress", "is required")
     for key in (labels.FT_ENABLED, labels.STORAGE_NAMESPACE):
         if manifest.annotation(key):
@@ -66,7 +64,8 @@ def _redis_on_head(manifest: RayManifest, path: str) -> Problems:
     places |= groups.env_paths(head, path)
     for name, option in replaced_by.items():
         if name in places:
-            yield invalid(places[name], f"must not set {name}; use gcsFaultToleranceOptions.{option}")
+            advice = f"use gcsFaultToleranceOptions.{option}" if spec.gcs_volume is None else "the backend is rocksdb"
+            yield invalid(places[name], f"must not set {name}; {advice}")
 
 
 def _auth(spec: ClusterSpec, path: str) -> Problems:

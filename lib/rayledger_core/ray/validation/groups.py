@@ -92,10 +92,10 @@ def _containers(pod: Json, path: str) -> Problems:
             taken.add(container["name"])
             if not container.get("image"):
                 yield warning(f"{where}.image", "is missing, so the pod is refused unless a webhook supplies one")
-            yield from _requests(container.get("resources", {}), f"{where}.resources")
+            yield from check_requests(container.get("resources", {}), f"{where}.resources")
 
 
-def _requests(resources: Json, path: str) -> Problems:
+def check_requests(resources: Json, path: str) -> Problems:
     for name, value in resources.get("requests", {}).items():
         request, limit = quantities.parse(value), quantities.parse(nested.at(resources, "limits", name))
         if request is not None and limit is not None and request > limit:

@@ -19,7 +19,7 @@ def check(service: RayManifest) -> Problems:
             yield warning(f"spec.{field}", "is deprecated and has no effect")
     yield from groups.check_custom_service(spec.get("serveService"), "spec.serveService")
     yield from _cluster_config(spec["rayClusterConfig"])
-    if service.fault_tolerant and strategy.get("type") != "None":
+    if service.uses_redis and strategy.get("type") != "None":
         yield from _shared_storage(service)
 
 

@@ -64,7 +64,7 @@ def test_every_sample_builds_or_names_what_is_unsupported():
             refused.add(file)
         else:
             assert build_all(stored(manifest))
-    features = ("embedded-gcs", "historyserver", "kai-", "mtls", "network-policy", "scheduler")
+    features = ("kai-", "mtls", "network-policy", "scheduler")
     assert all(any(feature in file for feature in features) for file in refused)
 
 

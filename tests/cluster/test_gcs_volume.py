@@ -1,0 +1,94 @@
+"""GCS storage on a volume. The volumes are folders of the node, from a stand-in provisioner."""
+
+import pytest
+
+from tests.support.clusters import await_ready
+from tests.support.kube import condition, name_of
+from tests.support.manifests import ray_service, sleeping_cluster
+from tests.support.ray import head_pod, serve_apps, worker_pods
+from tests.support.serving import PATIENCE, assert_replays, deploy, steady_requests
+from tests.support.waiting import consistently, eventually
+
+CLAIM = "persistentvolumeclaim"
+COUNT = """\
+import ray
+
+@ray.remote(num_cpus=0.1, max_restarts=0)
+class Counter:
+    count = 0
+
+    def next(self):
+        self.count += 1
+        return self.count
+
+ray.init(namespace="test", log_to_driver=False)
+counter = Counter.options(name="counter", lifetime="detached", get_if_exists=True).remote()
+print("count", ray.get(counter.next.remote()))
+"""
+
+
+def on_volume(manifest, **storage):
+    spec = manifest["spec"].get("rayClusterConfig", manifest["spec"])
+    spec["gcsFaultToleranceOptions"] = {"backend": "rocksdb", "storage": storage}
+    return manifest
+
+
+def owners(kube):
+    return [each["name"] for each in kube.get(CLAIM, "ray-gcs-pvc")["metadata"].get("ownerReferences", [])]
+
+
+def test_a_retained_claim_outlives_its_cluster_and_takes_one_head_at_a_time(kube, rayledger, provisioner):
+    provisioner()
+    ledger = rayledger()
+    kube.apply(on_volume(sleeping_cluster(), deletionPolicy="Retain"))
+    await_ready(kube, 0)
+    assert owners(kube) == []
+    kube.exec(head_pod(kube), "sh", "-c", "echo state >/data/gcs/kept")
+
+    kube.delete("raycluster", "ray")
+    kube.apply(on_volume(sleeping_cluster()), on_volume(sleeping_cluster("second"), claimName="ray-gcs-pvc"))
+    eventually(lambda: condition(kube.get("raycluster", "second"), "Stalled")["reason"] == "GcsStoreInUse")
+    await_ready(kube, 0)
+    assert kube.exec(head_pod(kube), "cat", "/data/gcs/kept") == "state\n"
+    assert "stays retained" in kube.events("ray", "ReusedPVC")[0]["message"]
+    assert owners(kube) == []
+
+    kube.delete("raycluster", "second")
+    kube.apply(on_volume(sleeping_cluster(), deletionPolicy="DeleteWithCluster"))
+    eventually(lambda: owners(kube) == ["ray"])
+    kube.delete("raycluster", "ray")
+    eventually(lambda: not kube.list(CLAIM))
+    assert_replays(ledger)
+
+
+@pytest.mark.full
+def test_an_actor_and_an_app_outlive_the_head(kube, ray_image, rayledger, provisioner):
+    ray_image()
+    provisioner()
+    ledger = rayledger()
+    service = on_volume(ray_service(workers=1))
+    service["spec"]["rayClusterConfig"]["headGroupSpec"]["rayStartParams"]["num-cpus"] = "0"
+    service["spec"]["excludeHeadPodFromServeSvc"] = True
+    deploy(kube, service)
+    head, [worker] = name_of(head_pod(kube)), worker_pods(kube)
+    sent_at = serve_apps(kube)["hello"]["last_deployed_time_s"]
+    assert "count 1" in kube.exec(head, "python", "-c", COUNT)
+
+    with steady_requests(kube) as (answers, failures):
+        kube.delete("pod", head)
+        eventually(lambda: name_of(head_pod(kube)) != head)
+        eventually(lambda: serve_apps(kube)["hello"]["status"] == "RUNNING", PATIENCE, interval=1)
+        eventually(lambda: condition(kube.get("rayservice", "ray"), "AppsRunning")["status"] == "True")
+        consistently(lambda: serve_apps(kube)["hello"]["last_deployed_time_s"] == sent_at, 6, interval=1)
+    assert "count 2" in kube.exec(head_pod(kube), "python", "-c", COUNT)
+    assert not failures
+    assert len(answers) > 50
+    assert kube.get("pod", name_of(worker))["status"]["containerStatuses"][0]["restartCount"] == 0
+    assert len(kube.events("ray", "UpdatedServeApplications")) == 1
+    print(len(answers), ledger.cli("incidents", exit_code=None))
+    assert ledger.json("incidents")["incidents"] == []
+
+    kube.delete("rayservice", "ray")
+    eventually(lambda: not kube.list("raycluster") and not kube.list(CLAIM), PATIENCE)
+    assert not kube.list("job")
+    assert_replays(ledger)
