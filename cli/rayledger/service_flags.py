@@ -22,7 +22,7 @@ _METAVARS = {
     "listen": "HOST:PORT",
     "dir": "FOLDER",
     "url": "URL",
-    "defaults": "JSON",
+    **dict.fromkeys(("defaults", "peers"), "JSON"),
 }
 
 
@@ -56,9 +56,9 @@ def _flag(name: str, field: FieldInfo) -> object:
         return Annotated[bool | None, typer.Option(f"--{flag}/--no-{flag}", help=f"{text} Default: {state}.")]
     if name == "namespace":
         return Annotated[list[str] | None, typer.Option("--namespace", "-n", metavar="NAME", help=text)]
-    if get_origin(field.annotation) is list:
+    if field.annotation == list[str]:
         return Annotated[list[str] | None, typer.Option(f"--{flag}", metavar="NAME", help=text)]
-    if field.default is not None and not isinstance(field.default, BaseModel):
+    if field.default is not None and not isinstance(field.default, BaseModel | list):
         text += f" Default: {field.default}."
     choices = "|".join(get_args(field.annotation)) if get_origin(field.annotation) is Literal else None
     by_type = (

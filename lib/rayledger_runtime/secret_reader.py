@@ -10,6 +10,7 @@ from datetime import datetime
 import structlog
 from cachetools import LRUCache
 
+from rayledger_core.ray import tls
 from rayledger_proto.base import Json
 from rayledger_runtime.kube import ApiError, Kube
 from rayledger_runtime.settings import Settings
@@ -21,6 +22,8 @@ MAX_CACHED = 1000
 MAX_CACHED_BYTES = 32 << 20
 MAX_VALUES = 500
 """For one Secret, including its earlier values."""
+REISSUED_VALUES = 16
+"""How many earlier values are kept of a Secret with the certificate of Ray's pods."""
 CONCURRENT_READS = 8
 READ_SECONDS = 4.0
 RETRY_SECONDS = 10.0
@@ -52,10 +55,13 @@ class _SecretHistory:
     def add(self, secret: Json) -> None:
         present = dict.fromkeys(base64.b64decode(value or "") for value in (secret.get("data") or {}).values())
         earlier = [value for value in self.values if value not in present]
+        # One of these is written for each new pod. It holds only a private key, which masking knows by its form too.
+        reissued = tls.is_secret_of_pods(secret)
+        earlier = earlier[-REISSUED_VALUES:] if reissued else earlier
         if len(earlier) + len(present) > MAX_VALUES:
             earlier, self.exists = [], False
         if not self.exists:
-            self.exists, self.known_from = True, _written_at(secret["metadata"])
+            self.exists, self.known_from = True, None if reissued else _written_at(secret["metadata"])
         self.values = dict.fromkeys(earlier) | present
 
     def weight(self) -> int:

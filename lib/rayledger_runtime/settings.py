@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, SecretStr, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from rayledger_core.ray.validation.network_policy import prober_peers
+from rayledger_proto.base import Json
 from rayledger_proto.policy import Mode, PodDefaults, Policy
 from rayledger_proto.subjects import DNS_LABEL, Subjects
 from rayledger_runtime.selectors import split_names
@@ -80,6 +82,8 @@ class Settings(BaseSettings):
     """Keys the digests that replace secrets. Default: a random key, kept in the data folder."""
     reach: Literal["auto", "direct", "proxy"] = "auto"
     """How to reach Ray heads: by pod address, or through the API server. `auto` is direct only inside a pod."""
+    prober_peers: Annotated[list[Json], NoDecode] = []
+    """JSON with the NetworkPolicy peers that those calls come from, which a cluster's networkPolicy then admits."""
     probe_seconds: float = Field(default=2, ge=0.2, le=60)
     """The pause between two looks at a settled Ray head."""
     shards: int = Field(default=1, ge=1, le=64)
@@ -136,6 +140,11 @@ class Settings(BaseSettings):
         if isinstance(value, str) and not value.strip():
             raise ValueError("it is empty; give it a value, or leave it out")
         return value
+
+    @field_validator("prober_peers", mode="before")
+    @classmethod
+    def _read_peers(cls, value: Any) -> list[Json]:
+        return prober_peers(value)
 
     @field_validator("cluster_name")
     @classmethod

@@ -59,6 +59,8 @@ class Policy(Model):
     max_deletes_per_minute: int = Field(default=600, ge=0)
     """For the whole installation. 0 means no limit."""
     pod_defaults: PodDefaults = PodDefaults()
+    prober_peers: list[Json] = []
+    """Where the prober's calls come from, as NetworkPolicy peers. Empty if that is not known."""
     rivals: tuple[Rival, ...] = ()
     """Conflicts with KubeRay, in whose namespaces nothing is planned. Not a setting: each one begins a new term."""
     unmanaged: tuple[Unmanaged, ...] = ()

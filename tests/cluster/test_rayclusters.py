@@ -76,15 +76,15 @@ def test_an_invalid_edit_is_reported_and_the_last_valid_spec_is_still_kept(kube,
 
 def test_what_is_not_supported_is_reported_and_harms_no_other(kube, rayledger):
     rayledger()
-    tls = sleeping_cluster("tls")
-    tls["spec"]["tlsOptions"] = {"enabled": True}
+    exposed = sleeping_cluster("exposed")
+    exposed["spec"]["headGroupSpec"]["headService"] = {"spec": {"externalIPs": ["192.0.2.1"]}}
     foreign = sleeping_cluster("foreign")
     foreign["spec"]["managedBy"] = "kueue.x-k8s.io/multikueue"
-    kube.apply(tls, foreign, sleeping_cluster())
+    kube.apply(exposed, foreign, sleeping_cluster())
     await_ready(kube, 0)
-    stalled = condition(cluster(kube, "tls"), "Stalled")
+    stalled = condition(cluster(kube, "exposed"), "Stalled")
     assert stalled["reason"] == "UnsupportedField"
-    assert "spec.tlsOptions" in stalled["message"]
+    assert "spec.externalIPs" in stalled["message"]
     assert "status" not in cluster(kube, "foreign")
     assert len(kube.pods()) == 1
 

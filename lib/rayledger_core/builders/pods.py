@@ -11,6 +11,7 @@ from rayledger_core.builders import (
     probes,
     redis,
     termination,
+    tls,
     wait_gcs,
 )
 from rayledger_core.kube import nested, quantities
@@ -27,12 +28,13 @@ def head_pod(cluster: Json, policy: Policy, *, name: str) -> Json:
     if ClusterSpec.at(cluster, "spec").autoscaling:
         autoscaler.add_sidecar(cluster, pod_spec, policy)
     collector.add_sidecar(cluster, ClusterSpec.at(cluster, "spec").head, pod_spec, policy, head=True)
+    tls.configure(cluster, pod_spec, policy, role=labels.HEAD)
     pod_spec["containers"] += nested.copied(policy.pod_defaults.head_sidecars)
     return pod
 
 
 def base_head_pod(cluster: Json, policy: Policy, *, name: str) -> Json:
-    """The head without its token or added sidecars, which depend on other objects."""
+    """The head without its token, certificate or added sidecars, which depend on other objects."""
     manifest, spec = RayManifest(cluster), ClusterSpec.at(cluster, "spec")
     group_spec = spec.head
     identity = metadata.head_selector(cluster, policy) | {labels.GROUP: labels.HEAD_GROUP}
@@ -81,6 +83,7 @@ def worker_pod(
     if manifest.fault_tolerant:
         containers.default_env(ray, containers.variables(RAY_gcs_rpc_server_reconnect_timeout_s="600"))
     collector.add_sidecar(cluster, group_spec, pod_spec, policy, head=False)
+    tls.configure(cluster, pod_spec, policy, role=labels.WORKER)
     pod_spec["containers"] += nested.copied(policy.pod_defaults.worker_sidecars)
     return pod
 

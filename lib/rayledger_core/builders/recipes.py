@@ -17,9 +17,11 @@ from rayledger_core.builders import (
     gateway,
     gcs_volume,
     metadata,
+    network_policies,
     pods,
     services,
     submitter,
+    tls,
 )
 from rayledger_core.kube import nested
 from rayledger_core.ray import labels, names, serve_config, stored_revisions
@@ -139,6 +141,10 @@ def _one_of(build_all: Callable[[Json, Policy], list[Json]]) -> Callable[[BuildI
 _BUILDERS: dict[str, Callable[[BuildInputs], Json]] = {
     "prerequisite": _one_of(children.prerequisites),
     "companion": _one_of(children.cluster_children),
+    "network-policy": _one_of(network_policies.network_policies),
+    "issuer": _one_of(lambda cluster, _: tls.issuers(cluster)),
+    "certificate": lambda inputs: tls.certificate(inputs.source, inputs.policy, **inputs.params),
+    tls.OWNED_SECRET: lambda inputs: tls.owned_secret(inputs.using),
     "kept-spec": _kept_spec_secret,
     "gcs-claim": lambda inputs: gcs_volume.claim(inputs.source),
     "redis-cleanup": lambda inputs: cleanup.redis_cleanup_job(inputs.source, inputs.policy),

@@ -21,6 +21,9 @@ def up_to_date(live: Json, built: Json) -> bool:
     spec, live_spec = built["spec"], nested.mapping(live, "spec")
     if not all(_is_subset(built["metadata"].get(field, {}), live["metadata"].get(field, {})) for field in _STRING_MAPS):
         return False
+    if built["kind"] == "NetworkPolicy":
+        # Any field that is added or left out changes who is admitted.
+        return bool(spec == live_spec)
     if merge := _MERGED.get(built["kind"]):
         return merge(live, built) == live_spec
     return all(

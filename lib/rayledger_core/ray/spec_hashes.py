@@ -22,7 +22,10 @@ _KEPT_METADATA = ("name", "namespace", "labels", "annotations", "finalizers")
 _STRING_MAPS = {"labels", "annotations", "nodeSelector", "matchLabels", "rayStartParams", "headServiceAnnotations"}
 _QUANTITY_MAPS = {"limits", "requests", "overhead"}
 _QUANTITIES = {"sizeLimit", "divisor", "size"}
-_MEANINGFUL_WHEN_EMPTY = {"gcsFaultToleranceOptions", "headService", "labelSelector", "namespaceSelector"}
+_MEANINGFUL_WHEN_EMPTY = {
+    *("gcsFaultToleranceOptions", "headService", "networkPolicy"),
+    *("labelSelector", "namespaceSelector", "podSelector"),
+}
 
 # Go omits these when they are zero or false, or treats them as absent. Elsewhere a zero is a choice: `runAsUser: 0`.
 _ZERO_IS_ABSENT = {
@@ -38,6 +41,7 @@ _DEFAULTS = {
     ("workerGroupSpecs", "numOfHosts"): 1,
     ("ports", "protocol"): "TCP",
     ("gcsFaultToleranceOptions", "backend"): "redis",
+    ("networkPolicy", "mode"): "DenyAll",
     ("azureDisk", "cachingMode"): "ReadWrite",
     ("azureDisk", "fsType"): "ext4",
     ("azureDisk", "kind"): "Shared",
@@ -111,6 +115,7 @@ def _inputs_of_every_pod(manifest: RayManifest, spec: ClusterSpec) -> list[objec
         spec.ray_at_least(UNIFIED_HEALTH_SINCE),
         manifest.overwrites_command,
         *([spec.collector] if spec.collector else []),
+        *(["tls"] if spec.tls else []),
     ]
 
 

@@ -12,10 +12,11 @@ from typing import NamedTuple, TypeVar
 
 from rayledger_core.builders import recipes, updates
 from rayledger_core.builders.metadata import head_labels
+from rayledger_core.builders.tls import OWNED_SECRET
 from rayledger_core.masking import scrub
 from rayledger_core.planners.status_writer import dropped
-from rayledger_core.ray import labels
-from rayledger_core.ray.kinds import KINDS, kind_of
+from rayledger_core.ray import labels, tls
+from rayledger_core.ray.kinds import CHILD_KINDS, KINDS, kind_of
 from rayledger_core.ray.spec_hashes import fingerprints
 from rayledger_proto import actions
 from rayledger_proto.base import Json, Ref
@@ -28,6 +29,7 @@ from rayledger_runtime.kube import ApiError, Kube, Unreachable, path_of
 
 T = TypeVar("T")
 
+POLICY_COLLISION = "NetworkPolicyNameCollision"
 MAX_BATCH = 32
 BULK_SECONDS = 10
 """A bulk action stops after this long, well before the planner times out on it. The next decision does the rest."""
@@ -42,6 +44,10 @@ class Result(NamedTuple):
 
 class Deferred(Exception):
     """The limit on deletes is reached."""
+
+
+class NameTaken(ApiError):
+    """Another's object has the name that ours needs."""
 
 
 class KubeWriter:
@@ -93,6 +99,8 @@ class KubeWriter:
                 await self._create(recipes.build(action.recipe.builder, await self._reader.build_inputs(action.recipe)))
             case actions.CreatePods():
                 await self._create_pods(action)
+            case actions.Update() if action.recipe.builder == OWNED_SECRET:
+                await self._own_secret(action)
             case actions.Update():
                 await self._update(action)
             case actions.PatchMetadata():
@@ -126,10 +134,23 @@ class KubeWriter:
             live = await self._kube.get(kind_of(obj), obj["metadata"]["namespace"], obj["metadata"]["name"])
             if live is None:
                 raise Stale("an object of that name has just been deleted") from None
-            _require_ours(live, obj, may_share=token or obj["kind"] == "ServiceAccount")
-            # The planner cannot know whether an object of an unwatched kind exists, so it always asks for those.
-            if KINDS[kind_of(obj)].watched:
-                raise Stale("it exists already") from None
+            await self._reuse(live, obj, may_share=token or obj["kind"] == "ServiceAccount")
+
+    async def _reuse(self, live: Json, built: Json, *, may_share: bool) -> None:
+        """For an object that was to be created, and turns out to exist."""
+        kind = CHILD_KINDS.get(kind_of(built))
+        try:
+            _require_ours(live, built, may_share=may_share)
+        except NameTaken as error:
+            if built["kind"] == "NetworkPolicy":
+                await self._recorder.record(self._reader.decided.owner, "Warning", POLICY_COLLISION, str(error))
+            raise
+        if kind and kind.labelled and labels.CLUSTER not in live["metadata"].get("labels", {}):
+            # Without that label it is not watched, so no other edit of it would be undone.
+            self._record_write(await self._kube.replace(updates.applied(live, built, {})))
+        # The planner cannot know whether an object of an unwatched kind exists, so it always asks for those.
+        elif KINDS[kind_of(built)].watched:
+            raise Stale("it exists already")
 
     async def _create_pods(self, action: actions.CreatePods) -> None:
         inputs = await self._reader.build_inputs(action.recipe)
@@ -166,6 +187,19 @@ class KubeWriter:
             self._record_write(await self._kube.create(built))
             return
         self._record_write(await self._kube.replace(updates.applied(live, built, action.recipe.params)))
+
+    async def _own_secret(self, action: actions.Update) -> None:
+        """Makes a Certificate an owner of the Secret that cert-manager has written for it, and changes nothing else."""
+        built = recipes.build(action.recipe.builder, await self._reader.build_inputs(action.recipe))
+        [owner], target = built["metadata"]["ownerReferences"], action.target
+        live = await self._kube.get(target.kind, target.namespace, target.name)
+        if live is None or tls.issued_for(live) != owner["name"]:
+            raise Stale(f"cert-manager has not written {target}")
+        owners = live["metadata"].get("ownerReferences", [])
+        if all(each["uid"] != owner["uid"] for each in owners):
+            live["metadata"]["ownerReferences"] = [*owners, owner]
+            live = await self._kube.replace(live)
+        self._record_write(live)
 
     async def _patch(self, target: Ref, subresource: str, patch: Json, planned_version: str | None) -> Json:
         # The API server refuses a patch that names another UID or version than the object has.
@@ -228,4 +262,4 @@ def _require_ours(live: Json, built: Json, *, may_share: bool = False) -> None:
     restored = not have and built["metadata"]["labels"].items() <= live["metadata"].get("labels", {}).items()
     if not restored and not (may_share and not have.get("apiVersion", "").startswith("ray.io/")):
         owner = f"{have['kind']} {have['name']}" if have else "someone else"
-        raise ApiError(409, f"{name} exists and belongs to {owner}; delete or rename it")
+        raise NameTaken(409, f"{name} exists and belongs to {owner}; delete or rename it")

@@ -115,10 +115,11 @@ def test_an_update_shows_its_fields_without_the_servers_defaults():
 
 def test_an_unsupported_field_blocks_and_is_named_once():
     service, cluster, *rest = serving()
-    service["spec"]["rayClusterConfig"]["tlsOptions"] = cluster["spec"]["tlsOptions"] = {"enabled": True}
+    for spec in (service["spec"]["rayClusterConfig"], cluster["spec"]):
+        spec["headGroupSpec"]["headService"] = {"spec": {"externalIPs": ["192.0.2.1"]}}
     report = plan([service, cluster, *rest], apps={"hello": app()})
     [blocker] = texts(report, "blocker")
-    assert blocker.startswith("spec.rayClusterConfig.tlsOptions")
+    assert blocker.startswith("spec.rayClusterConfig.headGroupSpec.headService.spec.externalIPs")
     assert not report.ok
 
 

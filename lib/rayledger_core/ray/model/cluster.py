@@ -104,6 +104,7 @@ class ClusterSpec(RaySpec):
     autoscaling = field(boolean, "enableInTreeAutoscaling")
     autoscaler_options = field(mapping, "autoscalerOptions")
     auth_options = field(mapping, "authOptions")
+    tls = field(boolean, "tlsOptions", "enabled")
     redis_address = field(string, "gcsFaultToleranceOptions", "redisAddress")
     storage_namespace = field(string, "gcsFaultToleranceOptions", "externalStorageNamespace")
     collector = field(ContainerSpec.at, "historyServerOptions", "collectorOptions")

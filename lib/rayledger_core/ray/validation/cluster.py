@@ -3,12 +3,10 @@
 from rayledger_core.kube import nested
 from rayledger_core.ray import labels
 from rayledger_core.ray.model import ClusterSpec, RayManifest
-from rayledger_core.ray.validation import autoscaling, collector, gcs_volume, groups
+from rayledger_core.ray.validation import autoscaling, collector, gcs_volume, groups, network_policy, tls
 from rayledger_core.ray.validation.problems import Problems, invalid, unsupported, warning
 
 _UNSUPPORTED = {
-    ("tlsOptions", "enabled"): "mutual TLS through cert-manager",
-    ("networkPolicy",): "generated NetworkPolicies",
     ("idleTerminationOptions",): "idle termination",
     ("idleSuspend",): "idle termination",
 }
@@ -28,6 +26,8 @@ def check(manifest: RayManifest, path: str) -> Problems:
     yield from autoscaling.check(spec, path)
     yield from collector.check(spec, path)
     yield from gcs_volume.check(manifest, path)
+    yield from tls.check(spec, path)
+    yield from network_policy.check(spec, path)
     yield from _redis_options(manifest, path)
     yield from _redis_on_head(manifest, f"{path}.headGroupSpec")
     if "authOptions" in spec:

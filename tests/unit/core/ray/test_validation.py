@@ -84,7 +84,7 @@ def test_group_names_are_unique():
     assert found(cluster) == [("invalid", "spec.workerGroupSpecs[1].groupName")]
 
 
-@pytest.mark.parametrize("field", ["networkPolicy", "idleTerminationOptions"])
+@pytest.mark.parametrize("field", ["idleTerminationOptions"])
 def test_what_we_do_not_build_is_reported_even_when_empty(field):
     assert found(plain_service({f"spec/{field}": {}})) == [("unsupported", f"spec.rayClusterConfig.{field}")]
 

@@ -1,0 +1,137 @@
+"""Mutual TLS on a real API server and kubelet. cert-manager is a stand-in, which issues real certificates."""
+
+import base64
+import json
+from datetime import timedelta
+
+import pytest
+import zstandard
+
+from rayledger_core.kube.timestamps import parse_time
+from tests.support.issuer import StandInIssuer, install_cert_manager_crds
+from tests.support.kube import condition, name_of
+from tests.support.manifests import ray_cluster, sleeping_cluster
+from tests.support.waiting import eventually
+
+HEAD, WORKER = "ray.io/node-type=head", "ray.io/node-type=worker"
+WAIT = "wait-for-tls-ip-san"
+TASK = """
+import ray
+ray.init()
+where = ray.remote(num_cpus=0, resources={"far": 1})(ray.util.get_node_ip_address)
+print("ran on", ray.get(where.remote(), timeout=120))
+"""
+CLIENT = """
+import grpc
+gcs = "127.0.0.1:6379"
+def read(name):
+    return open("/etc/ray/tls/" + name, "rb").read()
+channels = {
+    "with": grpc.ssl_channel_credentials(read("ca.crt"), read("tls.key"), read("tls.crt")),
+    "without": grpc.ssl_channel_credentials(read("ca.crt")),
+    "plain": None,
+}
+for name, credentials in channels.items():
+    channel = grpc.secure_channel(gcs, credentials) if credentials else grpc.insecure_channel(gcs)
+    try:
+        channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=20)
+        print(name, "OK")
+    except grpc.RpcError as error:
+        print(name, error.code().name)
+"""
+
+
+@pytest.fixture
+def issuer(supervise, kube, tmp_path):
+    install_cert_manager_crds()
+    return lambda **options: supervise(StandInIssuer(tmp_path, kube.namespace, **options))
+
+
+def with_tls(cluster):
+    cluster["spec"]["tlsOptions"] = {"enabled": True}
+    return cluster
+
+
+def tls_secrets(kube):
+    return [each for each in kube.list("secret") if each["type"] == "kubernetes.io/tls"]
+
+
+def are_owned(secrets):
+    return len(secrets) == 3 and all(each["metadata"].get("ownerReferences") for each in secrets)
+
+
+def test_pods_wait_for_their_certificates_and_no_key_is_left_behind(kube, rayledger, issuer):
+    rayledger()
+    kube.apply(with_tls(sleeping_cluster(workers=1)))
+    eventually(lambda: "has not answered" in condition(kube.get("raycluster", "ray"), "Reconciling").get("message", ""))
+    assert not kube.pods()
+
+    issuer()
+    eventually(lambda: len(kube.pods(ready=True)) == 2)
+    for role in ("head", "worker"):
+        [pod] = kube.pods(f"ray.io/node-type={role}")
+        listed = kube.get("certificate", f"ray-{role}-cert-ray")["spec"]["ipAddresses"]
+        assert set(listed) == {"127.0.0.1", pod["status"]["podIP"]}
+    eventually(lambda: are_owned(tls_secrets(kube)))
+    kube.delete("secret", "ray-worker-secret-ray")
+    eventually(lambda: are_owned(tls_secrets(kube)))
+
+    kube.delete("raycluster", "ray")
+    eventually(lambda: not tls_secrets(kube), 90)
+
+
+@pytest.mark.full
+def test_turning_tls_on_and_off_waits_for_a_new_head(kube, rayledger, issuer):
+    issuer()
+    rayledger()
+    kube.apply(sleeping_cluster(workers=1))
+    eventually(lambda: len(kube.pods(ready=True)) == 2)
+    for enabled in (True, False):
+        before = {name_of(pod) for pod in kube.pods()}
+        kube.patch("raycluster", "ray", {"spec": {"tlsOptions": {"enabled": enabled}}})
+        eventually(lambda: condition(kube.get("raycluster", "ray"), "Stalled").get("reason") == "TLSNotApplied")
+        eventually(lambda: are_owned(tls_secrets(kube)))
+        assert {name_of(pod) for pod in kube.pods()} == before
+
+        kube.delete("pod", name_of(kube.pods(HEAD)[0]))
+        eventually(lambda before=before: len({name_of(pod) for pod in kube.pods(ready=True)} - before) == 2)
+        assert [WAIT in json.dumps(pod["spec"]) for pod in kube.pods()] == [enabled] * 2
+    eventually(lambda: not (kube.list("certificate") or kube.list("issuer") or tls_secrets(kube)), 90)
+
+
+@pytest.mark.full
+def test_real_ray_runs_a_task_over_tls_and_refuses_a_client_without_the_certificate(
+    kube, rayledger, issuer, ray_image, tmp_path
+):
+    ray_image()
+    issuer()
+    ledger = rayledger("--capture-logs")
+    cluster = with_tls(ray_cluster(workers=0))
+    cluster["spec"] |= {"enableInTreeAutoscaling": True, "autoscalerOptions": {"version": "v2"}}
+    cluster["spec"]["workerGroupSpecs"][0]["resources"] = {"far": "1", "CPU": "1"}
+    kube.apply(cluster)
+    [head] = eventually(lambda: kube.pods(HEAD, ready=True), 240)
+    assert f"ready: the certificate lists {head['status']['podIP']}" in kube.logs(head, WAIT)
+
+    # Only the autoscaler, which talks to GCS too, can provide the worker.
+    kube.exec(head, "ray", "job", "submit", "--submission-id=far", "--no-wait", "--", "python", "-c", TASK)
+    [worker] = eventually(lambda: kube.pods(WORKER, ready=True), 300)
+    eventually(
+        lambda: f"ran on {worker['status']['podIP']}" in kube.exec(head, "ray", "job", "logs", "far"), 120, interval=5
+    )
+    for pod in kube.pods():
+        ended = pod["status"]["initContainerStatuses"][0]["state"]["terminated"]
+        waited = parse_time(ended["finishedAt"]) - parse_time(ended["startedAt"])
+        print(f"{name_of(pod)} waited {waited} for its certificate")
+        assert waited < timedelta(seconds=50), "the kubelet's own refresh takes a minute or more"
+
+    answers = kube.exec(head, "python", "-c", CLIENT, container="ray-head").splitlines()
+    assert answers == ["with OK", "without UNAVAILABLE", "plain UNAVAILABLE"]
+
+    ledger.cli("export", "-f", tmp_path / "history")
+    with zstandard.open(tmp_path / "history", "rt") as exported:
+        history = exported.read()
+    assert "ray-worker-cert-ray" in history and "PRIVATE KEY" not in history
+    for secret in tls_secrets(kube):
+        key = secret["data"]["tls.key"]
+        assert key[100:160] not in history and base64.b64decode(key).decode().splitlines()[5] not in history
