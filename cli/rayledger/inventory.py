@@ -4,14 +4,11 @@ import asyncio
 from contextlib import suppress
 
 from rayledger_core.engine.dry_run import DryRun
-from rayledger_core.ray import names
-from rayledger_core.ray.kinds import ALL_RAY_KINDS, RAY_KINDS
 from rayledger_core.state import RayJob, View
 from rayledger_prober.context import open_context
 from rayledger_prober.dashboard import DashboardClient, HeadReplaced
 from rayledger_prober.jobs.reading import JobTarget, job_target_of, read_job
 from rayledger_prober.one_shot import PROBE_SECONDS, probe_once
-from rayledger_proto.base import Ref
 from rayledger_proto.jobs import JobProbed
 from rayledger_query.takeover.plan import TakeoverPlan, plan_takeover
 from rayledger_reconciler.leases import holders
@@ -30,10 +27,10 @@ async def plan_live_cluster(settings: Settings) -> TakeoverPlan:
         run.apply(listed)
         run.apply(await probe_once(kube, settings, run.view))
         run.apply(await _probe_jobs(kube, settings, run.view))
-        unsupported, notes = await _list_unsupported(kube, settings)
+        notes = []
         with suppress(ApiError, UserError):
-            notes += [f"{holder} holds the Lease {lease}." for lease, holder in await holders(kube, settings)]
-    return plan_takeover(run, unsupported, notes)
+            notes = [f"{holder} holds the Lease {lease}." for lease, holder in await holders(kube, settings)]
+    return plan_takeover(run, notes)
 
 
 async def _probe_jobs(kube: Kube, settings: Settings, view: View) -> list[JobProbed]:
@@ -49,19 +46,3 @@ async def _probe_jobs(kube: Kube, settings: Settings, view: View) -> list[JobPro
 
         answers = await asyncio.gather(*map(probe, filter(None, (job_target_of(view, job) for job in running))))
     return list(filter(None, answers))
-
-
-async def _list_unsupported(kube: Kube, settings: Settings) -> tuple[list[Ref], list[str]]:
-    """The objects of Ray kinds that rayledger does not run, and a note for each kind that could not be listed."""
-    refs, notes = [], []
-    for kind in sorted(ALL_RAY_KINDS.keys() - RAY_KINDS.keys()):
-        try:
-            for namespace in settings.namespace or [""]:
-                refs += [
-                    Ref(kind=kind, namespace=names.namespace(each), name=names.of(each), uid=each["metadata"]["uid"])
-                    for each in await kube.all(kind, namespace)
-                ]
-        except ApiError as error:
-            if error.status != 404:
-                notes.append(f"Could not list {kind}, which rayledger does not run: {error}")
-    return refs, notes

@@ -110,6 +110,8 @@ class Settings(BaseSettings):
     """Start Ray from a login shell."""
     head_cluster_ip_service: bool = False
     """Give head Services a cluster IP instead of making them headless."""
+    ingress_on_openshift: bool = False
+    """On OpenShift, make an Ingress for enableIngress, and not a Route."""
     deterministic_head_pod_name: bool = False
     """Name head pods CLUSTER-head, without a suffix."""
     random_pod_delete: bool = False

@@ -106,6 +106,8 @@ class SnapshotEnded(Payload):
     """By namespace, the kinds that could not be listed and watched there. The empty name stands for the cluster."""
     lost_namespaces: dict[str, str] = {}
     """The namespaces in which a required kind could not be listed and watched, each with the reason."""
+    refusals: dict[str, int] = {}
+    """The HTTP status with which each unseen add-on kind was refused: 404 if the cluster lacks its CRD."""
 
     def hides(self, kind: str, namespace: str) -> bool:
         """Whether such an object may exist although it was not listed, by `unseen_in` and `lost_namespaces`."""

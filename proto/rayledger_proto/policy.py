@@ -50,6 +50,7 @@ class Policy(Model):
     inject_probes: bool = True
     login_shell: bool = False
     head_cluster_ip_service: bool = False
+    ingress_on_openshift: bool = False
     deterministic_head_pod_name: bool = False
     random_pod_delete: bool = False
     """Whether surplus workers of an autoscaled cluster are removed without waiting for Ray to name them."""

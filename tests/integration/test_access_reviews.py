@@ -55,4 +55,4 @@ async def test_every_right_in_a_confined_installations_namespaces_is_no_right_to
 async def test_the_number_of_reviews_is_bounded():
     recorded = ["ml", *(f"other-{number}" for number in range(99))]
     await permissions(tenant := Authorizer(ml=["*"]), recorded=recorded)
-    assert tenant.reviews == 2 + len(WATCHED_KINDS) + 4 * 100 + 18
+    assert tenant.reviews == 2 + len(WATCHED_KINDS) + 4 * 100 + 19

@@ -5,6 +5,7 @@ import random
 from collections import Counter
 from contextlib import contextmanager
 
+from rayledger_core.ray.kinds import kind_of
 from rayledger_runtime.bus.connection import BUS_ERRORS
 from rayledger_runtime.lease import DURATION, RETRY
 from tests.simulation.invariants import Invariants
@@ -38,7 +39,7 @@ class World:
         """That of the services which start from now on."""
         self.stray_400s = 0
         """How many of the next valid configs Serve refuses."""
-        self.api.listeners.append(lambda old, new: self.signals.send((new or old)["kind"]))
+        self.api.listeners.append(lambda old, new: self.signals.send(kind_of(new or old)))
         self.outages = []
         """When the watcher was cut off for long, as (since, until)."""
         self.log = []

@@ -24,6 +24,7 @@ KINDS = {
     "discovery.k8s.io/v1": "endpointslice",
     "flowcontrol.apiserver.k8s.io/v1": "flowschema",
     "gateway.networking.k8s.io/v1": "gateway httproute",
+    "kueue.x-k8s.io/v1beta2": "workload.kueue.x-k8s.io",
     "networking.k8s.io/v1": "ingress networkpolicy",
     "policy/v1": "poddisruptionbudget",
     "ray.io/v1": "raycluster raycronjob rayjob rayservice",

@@ -118,6 +118,8 @@ class Row:
     """Seconds until the next look, where the row is about that."""
     policy: dict = field(default_factory=dict)
     unwatched: tuple[str, ...] = ()
+    refusals: dict = field(default_factory=lambda: {"Route": 404})
+    """The HTTP status of each add-on that is not watched either. With Routes, the cluster is OpenShift."""
     records_revisions: bool = False
     """Whether the row is about writes to revisions or failed attempts. Otherwise they come first, unlisted."""
 
@@ -186,9 +188,10 @@ class _Ledger:
     def __init__(self, row):
         self.view, self.policy, self.uid = View(), Policy(**row.policy), row.given[0]["metadata"]["uid"]
         self.row = row
-        counts = Counter(dict.fromkeys(WATCHED_KINDS.keys() - set(row.unwatched), 0))
+        unseen = dict.fromkeys(row.unwatched, "forbidden") | {kind: f"HTTP {n}" for kind, n in row.refusals.items()}
+        counts = Counter(dict.fromkeys(WATCHED_KINDS.keys() - unseen.keys(), 0))
         self.publish(SnapshotBegan(snapshot="1", reason="test"))
-        self.publish(SnapshotEnded(snapshot="1", counts=counts, unseen=dict.fromkeys(row.unwatched, "forbidden")))
+        self.publish(SnapshotEnded(snapshot="1", counts=counts, unseen=unseen, refusals=row.refusals))
         for each in row.given:
             if isinstance(each, Tried):
                 self.attempt(each)

@@ -34,6 +34,11 @@ def _auth(spec: ClusterSpec) -> _Auth:
     return _Auth.MANUAL if any(name.startswith("RAY_AUTH_") for name in variables) else _Auth.UNSTATED
 
 
+def is_asked_for(spec: ClusterSpec) -> bool:
+    """Whether the manifest turns authentication on, or sets it up itself."""
+    return _auth(spec) not in (_Auth.DISABLED, _Auth.UNSTATED)
+
+
 def token_secret(cluster: Json) -> Json | None:
     """The Secret to generate, with the token left for the caller to fill in."""
     spec = ClusterSpec.at(cluster, "spec")

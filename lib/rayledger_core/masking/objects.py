@@ -294,6 +294,19 @@ class _JsonMasker:
             taken["value"] = self.secret(value["value"], depth)
         return self.fields({name: item for name, item in value.items() if name not in taken}, depth) | taken
 
+    def route_action(self, value: Any, depth: int) -> Any:
+        """What an OpenShift Route does to a header, whose name stands beside the action."""
+        header = value.get("set") if isinstance(value, dict) else None
+        if not isinstance(header, dict):
+            return self.fields(value, depth)
+        return self.fields(value | {"set": {}}, depth) | {"set": self.secret(header, depth + 1)}
+
+    def tls(self, value: Any, depth: int) -> Any:
+        """An OpenShift Route holds its private key in its spec."""
+        if not (isinstance(value, dict) and "key" in value):
+            return self.fields(value, depth)
+        return self.fields(value | {"key": ""}, depth) | {"key": self.secret(value["key"], depth + 1)}
+
     def serve_config(self, value: Any, depth: int) -> Any:
         return self._embedded(value, depth, _JsonMasker.fields, yamltext.dump)
 
@@ -357,6 +370,8 @@ _RULES: dict[str, Rule] = {
     "redisAddress": _JsonMasker.address,
     "redisPassword": _JsonMasker.credential,
     **dict.fromkeys(("matches", "requestHeaderModifier", "responseHeaderModifier"), _JsonMasker.http_values),
+    "action": _JsonMasker.route_action,
+    "tls": _JsonMasker.tls,
     "serveConfigV2": _JsonMasker.serve_config,
     "runtimeEnvYAML": _JsonMasker.runtime_env,
     **dict.fromkeys(

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import orjson
 
+from rayledger_core.kube import nested
 from rayledger_core.masking.outlines import OMITTED, outline
 from rayledger_proto.base import Json, Model
 
@@ -56,6 +57,8 @@ _PLAIN_EVENTS = re.compile(
     r"|ScalingReplicaSet|Ensur(?:ing|ed)LoadBalancer|SyncLoadBalancerFailed|Sync|NoPods|UnmanagedPods"
     r"|RayServiceInitializingTimeout|RollbackImpossible|RolledBack|RollbackFailed|ReleaseFailing"
 )
+# No controller of these kinds sees a workload's output.
+_RUN_NOTHING = ("Certificate", "Issuer", "NetworkPolicy", "PersistentVolumeClaim", "PodGroup", "Route")
 _RUNTIMES_ERROR = re.compile(r"OCI runtime|containerd task|Hook")
 
 
@@ -85,8 +88,8 @@ def rewrite_output(kind: str, obj: Json, rewrite: Rewrite) -> Json:
     if kind.startswith("Ray"):
         obj = _put(obj, "metadata", rewrite_metadata(obj.get("metadata"), rewrite))
         return _put(obj, "status", rewrite_ray_status(kind, obj.get("status"), rewrite))
-    if kind == "Ingress":
-        # KubeRay copies a RayService's annotations to its cluster, and that cluster's to the Ingress.
+    if kind in ("Ingress", "Route") or kind.startswith("PodGroup"):
+        # KubeRay copies a RayService's annotations to its cluster, and that cluster's to these.
         return _put(obj, "metadata", rewrite_metadata(obj.get("metadata"), rewrite))
     return obj
 
@@ -96,7 +99,8 @@ def _event(event: Json, rewrite: Rewrite) -> Json:
     for field in ("message", "note"):
         if isinstance(text := event.get(field), str):
             plain = _PLAIN_EVENTS.fullmatch(reason) and not (reason == "Failed" and _RUNTIMES_ERROR.search(text))
-            event = _put(event, field, _quoted(text, rewrite) if plain else rewrite(text))
+            runs_nothing = nested.string(event, "involvedObject", "kind") in _RUN_NOTHING
+            event = _put(event, field, _quoted(text, rewrite) if plain or runs_nothing else rewrite(text))
     return event
 
 

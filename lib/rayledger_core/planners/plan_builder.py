@@ -164,7 +164,7 @@ class PlanBuilder(Generic[Owner_co]):
         """The action that makes an object of a watched kind what it should be. None if it already is."""
         ref, lane = desired.ref, str(desired.ref)
         if why := add_ons.why_unseen(self.view, ref.namespace, ref.kind):
-            self.stall("MissingRight", f"cannot keep {ref}: {why}")
+            self.stall(add_ons.reason_unseen(self.view, ref.kind), f"cannot keep {ref}: {why}")
             return None
         live = self.objects.named(ref.kind, ref.namespace, ref.name)
         owner = self.objects.get(desired.body["metadata"]["ownerReferences"][0]["uid"]) or self.owner

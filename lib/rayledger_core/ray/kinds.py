@@ -10,6 +10,7 @@ from rayledger_proto.base import Json
 
 VOLCANO_POD_GROUP = "PodGroup.scheduling.volcano.sh"
 PLUGINS_POD_GROUP = "PodGroup.scheduling.x-k8s.io"
+KUEUE_WORKLOAD = "Workload.kueue.x-k8s.io"
 
 
 @dataclass(frozen=True)
@@ -156,6 +157,7 @@ _TABLE = (
     _add_on("Route", "route.openshift.io/v1", "routes", labelled=True),
     _add_on(VOLCANO_POD_GROUP, "scheduling.volcano.sh/v1beta1", "podgroups", "pg"),
     _add_on(PLUGINS_POD_GROUP, "scheduling.x-k8s.io/v1alpha1", "podgroups", "pg", "pgs"),
+    ChildKind(KUEUE_WORKLOAD, "kueue.x-k8s.io/v1beta2", "workloads", add_on=True),
     ChildKind("Secret", "v1", "secrets", watched=False, required=True, manage_verbs=("get", "create", "update")),
     ChildKind("ServiceAccount", "v1", "serviceaccounts", watched=False, manage_verbs=_CREATE_ONCE),
     ChildKind("Role", "rbac.authorization.k8s.io/v1", "roles", watched=False, manage_verbs=_CREATE_ONCE),

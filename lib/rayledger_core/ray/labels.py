@@ -76,6 +76,7 @@ GATEWAY = "rayledger.io/gateway"
 CAPACITY = "rayledger.io/capacity"
 TRAFFIC = "rayledger.io/traffic"
 ATTACHMENT = "rayledger.io/attachment"
+INGRESS_KIND = "rayledger.io/ingress-kind"
 CONTROLS = (PAUSED, AUTO_ROLLBACK, ROLLOUT_PAUSED, ABORT, RETRY, PROMOTE, DRAIN_DEADLINE, UPGRADE_DEADLINE, GATEWAY)
 """Those by which people steer a RayService. The ledger records who set each."""
 PASSED_TO_CLUSTERS = (DISRUPTION_BUDGET, ROLLING_UPDATE)

@@ -71,6 +71,10 @@ class View(CurrentState):
         """The kinds that are not watched there, each with the reason."""
         return self.unseen | self._coverage.unseen_in.get(namespace, {})
 
+    def refusal_of(self, kind: str) -> int | None:
+        """The HTTP status with which the watch of an add-on was refused, if it was anywhere."""
+        return self._coverage.refusals.get(kind)
+
     def set_coverage(self, ended: SnapshotEnded) -> None:
         """For a reader that applies only some of a snapshot's objects."""
         self._coverage = ended

@@ -8,13 +8,6 @@ from rayledger_core.state import RayJob, RayObject, RayService, View
 from rayledger_core.state.rollout import BuiltFrom, Rollout
 from rayledger_query.takeover.steps import PlanStep
 
-_ALTERNATIVES = {"RayCronJob": "use a CronJob instead"}
-
-
-def unsupported_kind(kind: str) -> PlanStep:
-    text = f"rayledger does not run {kind}s, so it would start no more jobs"
-    return PlanStep("blocker", text, _ALTERNATIVES.get(kind, ""))
-
 
 def blockers(view: View, owner: RayObject, *, zero_downtime: bool) -> Iterator[PlanStep]:
     problems = [f"spec: {owner.omitted}"] if owner.omitted else [str(each) for each in owner.problems if each.blocks]

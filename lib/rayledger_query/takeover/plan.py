@@ -6,13 +6,15 @@ from collections.abc import Iterable, Iterator
 from rayledger_core.diagnosis.context import top_owner
 from rayledger_core.engine.dry_run import DryRun
 from rayledger_core.ray.kinds import RAY_KINDS
-from rayledger_core.state import View
+from rayledger_core.state import View, add_ons
 from rayledger_proto.actions import Announce
 from rayledger_proto.base import Model, Ref
-from rayledger_query.takeover.blockers import blockers, unsupported_kind
+from rayledger_query.takeover.blockers import blockers
 from rayledger_query.takeover.steps import LEVELS, Level, PlanStep, step_of
 
 _INVALID_SPEC = ("UnsupportedField", *(f"Invalid{kind}Spec" for kind in RAY_KINDS))
+_CANNOT_ACT = ("PlannerError", "MissingCRD")
+"""A missing right is only a warning, since the account that asks for the plan is not the one that will act."""
 
 
 class ObjectPlan(Model):
@@ -32,9 +34,9 @@ class TakeoverPlan(Model):
     notes: list[str]
 
 
-def plan_takeover(run: DryRun, unsupported: Iterable[Ref] = (), notes: Iterable[str] = ()) -> TakeoverPlan:
-    """`run` must hold a complete view. `unsupported` are the Ray objects of kinds that rayledger does not run."""
-    steps = _steps_by_object(run) | {ref: [unsupported_kind(ref.kind)] for ref in unsupported}
+def plan_takeover(run: DryRun, notes: Iterable[str] = ()) -> TakeoverPlan:
+    """`run` must hold a complete view."""
+    steps = _steps_by_object(run)
     objects = [
         ObjectPlan(object=str(ref), namespace=ref.namespace, uid=ref.uid, steps=sorted(found, key=_rank))
         for ref, found in steps.items()
@@ -58,7 +60,7 @@ def _steps_by_object(run: DryRun) -> dict[Ref, list[PlanStep]]:
     blocked = {ref for ref, steps in found.items() if any(step.level == "blocker" for step in steps)}
     for owner, action in run.actions():
         ref, step = top_owner(view, owner).ref, step_of(view, owner, action, policy)
-        if isinstance(action, Announce) and action.reason in (*_INVALID_SPEC, "PlannerError"):
+        if isinstance(action, Announce) and action.reason in (*_INVALID_SPEC, *_CANNOT_ACT):
             # `blockers` has listed these field by field, and a cluster inherits those of its RayService or RayJob.
             if action.reason in _INVALID_SPEC and (ref == owner.ref or ref in blocked):
                 continue
@@ -72,7 +74,7 @@ def _coverage_notes(view: View) -> Iterator[str]:
     namespaces = view.snapshot.namespaces if view.snapshot else ()
     unseen = (each for namespace in namespaces or ("",) for each in view.unseen_in(namespace).items())
     for kind, why in dict.fromkeys(unseen):
-        if kind in RAY_KINDS or kind == "Job":
+        if (kind in RAY_KINDS or kind == "Job") and not add_ons.is_absent(view, kind):
             yield f"Could not list {kind}: {why}"
     for name, why in view.lost_namespaces.items():
         yield f"Could not look at the namespace {name}: {why}"

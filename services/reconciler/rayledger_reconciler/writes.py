@@ -146,8 +146,9 @@ class KubeWriter:
                 await self._recorder.record(self._reader.decided.owner, "Warning", POLICY_COLLISION, str(error))
             raise
         if kind and kind.labelled and labels.CLUSTER not in live["metadata"].get("labels", {}):
-            # Without that label it is not watched, so no other edit of it would be undone.
-            self._record_write(await self._kube.replace(updates.applied(live, built, {})))
+            # Without that label it is not watched, so its planner cannot see what else may need an update.
+            restored = built["metadata"]["labels"] | live["metadata"].get("labels", {})
+            self._record_write(await self._kube.replace(live | {"metadata": live["metadata"] | {"labels": restored}}))
         # The planner cannot know whether an object of an unwatched kind exists, so it always asks for those.
         elif KINDS[kind_of(built)].watched:
             raise Stale("it exists already")

@@ -116,7 +116,7 @@ class Reflector(Lister):
         """Of requests in a row."""
         self._version = ""
         self._versions: dict[str, str] = {}
-        """The resourceVersion of each object, by UID. Events are left out."""
+        """The resourceVersion of each recorded object, by UID. Events are left out."""
         self._changed_during_list: set[str] = set()
         """The UIDs that the watch has reported during the list. Their copies in later pages are out of date."""
         self._held: list[tuple[Change, Json]] | None = None if spec.kind == "Event" else []
@@ -152,7 +152,7 @@ class Reflector(Lister):
     def _still_current(self, page: Page) -> list[Json]:
         items = [obj for obj in page.items if obj["metadata"]["uid"] not in self._changed_during_list]
         if self.spec.kind != "Event":
-            self._versions |= _versions(items)
+            self._versions |= self._versions_of(items)
         return items
 
     async def _page(self, token: str = "") -> Page:
@@ -286,7 +286,7 @@ class Reflector(Lister):
             return
         if not self._listed.is_set():
             self._changed_during_list.add(uid)
-        if change == "deleted":
+        if change == "deleted" or not self._transformer.is_relevant(obj):
             self._versions.pop(uid, None)
         elif self.spec.kind != "Event":
             self._versions[uid] = version
@@ -310,31 +310,34 @@ class Reflector(Lister):
 
     async def _list_versions(self) -> dict[str, str]:
         page = await self._page()
-        self._version, versions = page.version, _versions(page.items)
+        self._version, versions = page.version, self._versions_of(page.items)
         while page.token:
             page = await self._page(page.token)
-            versions |= _versions(page.items)
+            versions |= self._versions_of(page.items)
         return versions
 
+    def _versions_of(self, objects: list[Json]) -> dict[str, str]:
+        recorded = (obj["metadata"] for obj in objects if self._transformer.is_relevant(obj))
+        return {metadata["uid"]: metadata["resourceVersion"] for metadata in recorded}
 
-async def is_allowed(kube: Kube, spec: WatchSpec) -> bool:
-    """Whether it can be listed and watched."""
+
+async def is_refusal_outdated(kube: Kube, spec: WatchSpec, refused: WatchRefused) -> bool:
+    """Whether it can be listed and watched now, or an add-on is refused for another reason than the recorded one.
+
+    RBAC is checked first, so that a CRD is missing shows only once the right is granted.
+    """
     try:
         page = await kube.page(spec.kind, spec.namespace, "", limit="1", **spec.selectors)
         async with aclosing(kube.watch(spec.kind, spec.namespace, page.version, seconds=1, **spec.selectors)) as watch:
             await anext(watch)
-    except ApiError:
-        return False
+    except ApiError as error:
+        return spec.add_on and error.status in (403, 404) and error.status != refused.status
     return True
 
 
 def _is_server_error(error: ApiError) -> bool:
     """The API server answers 429 for as long as it cannot fill its cache of a kind."""
     return error.status >= 500 or error.status == 429
-
-
-def _versions(objects: list[Json]) -> dict[str, str]:
-    return {obj["metadata"]["uid"]: obj["metadata"]["resourceVersion"] for obj in objects}
 
 
 def _is_before(version: str, other: str) -> bool:

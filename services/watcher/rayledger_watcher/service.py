@@ -25,7 +25,14 @@ from rayledger_watcher.heartbeat import Heartbeat
 from rayledger_watcher.masking_key import masking_key
 from rayledger_watcher.outbox import Outbox
 from rayledger_watcher.progress import Moment, WatchProgress
-from rayledger_watcher.reflector import WATCH_SECONDS, Reflector, WatchContext, WatchExpired, is_allowed
+from rayledger_watcher.reflector import (
+    WATCH_SECONDS,
+    Reflector,
+    WatchContext,
+    WatchExpired,
+    WatchRefused,
+    is_refusal_outdated,
+)
 from rayledger_watcher.same_cluster import SameClusterCheck
 from rayledger_watcher.snapshot import Snapshot
 from rayledger_watcher.transform import Transformer
@@ -163,13 +170,13 @@ class Watcher(BaseService):
             await self._await_permission(snapshot.worth_retrying())
             if refusal:
                 raise WatchExpired("what was refused can be watched again")
-            self._want_snapshot("what was refused can be watched again")
+            self._want_snapshot("a right or a CRD has changed")
 
-    async def _await_permission(self, refused: list[WatchSpec]) -> None:
+    async def _await_permission(self, refused: dict[WatchSpec, WatchRefused]) -> None:
         pause = 5
         while True:
             await asyncio.sleep(pause)
-            if any(await asyncio.gather(*(is_allowed(self._kube, spec) for spec in refused))):
+            if any(await asyncio.gather(*(is_refusal_outdated(self._kube, *each) for each in refused.items()))):
                 return
             pause = min(2 * pause, MAX_BACKOFF_SECONDS)
 

@@ -86,10 +86,10 @@ class Snapshot:
         remedy = "install KubeRay's CRDs, or ours with `rayledger crds | kubectl apply -f -`"
         return UserError(_describe(spec, refused), remedy)
 
-    def worth_retrying(self) -> list[WatchSpec]:
+    def worth_retrying(self) -> dict[WatchSpec, WatchRefused]:
         """The refused watches. A kind that the cluster does not serve is asked for in one namespace only."""
         absent = {spec.kind: spec for spec, refused in self.refused.items() if refused.status == 404 and spec.add_on}
-        return [spec for spec in self.refused if absent.get(spec.kind, spec) is spec]
+        return {spec: refused for spec, refused in self.refused.items() if absent.get(spec.kind, spec) is spec}
 
     def end_mark(self) -> SnapshotEnded:
         unseen: dict[str, str] = {}
@@ -102,8 +102,15 @@ class Snapshot:
         if self._operator_refusal and not self._operator_found:
             unseen[OPERATOR] = self._operator_refusal
         lost = {each.namespace: _describe(each, self.refused[each]) for each in reversed(self._required_refused())}
+        # Sorted, so that a kind's highest status comes last.
+        statuses = dict(sorted((spec.kind, refused.status) for spec, refused in self.refused.items() if spec.add_on))
         return SnapshotEnded(
-            snapshot=self.id, counts=dict(self._counts), unseen=unseen, unseen_in=unseen_in, lost_namespaces=lost
+            snapshot=self.id,
+            counts=dict(self._counts),
+            unseen=unseen,
+            unseen_in=unseen_in,
+            lost_namespaces=lost,
+            refusals=statuses,
         )
 
     def _required_refused(self) -> list[WatchSpec]:

@@ -19,7 +19,7 @@ from rayledger_proto.observations import ObjectObserved
 from rayledger_runtime.kube import Kube
 from rayledger_runtime.settings import Settings
 from rayledger_watcher.owner_index import OwnerIndex
-from rayledger_watcher.trimming import metadata_only, trim, without_spec
+from rayledger_watcher.trimming import metadata_only, trim, without_copied_templates, without_heartbeat, without_spec
 from rayledger_watcher.watch_specs import FILTERED_KINDS
 from rayledger_watcher.workload_secrets import WorkloadSecrets
 
@@ -60,12 +60,12 @@ class Transformer:
         uid = obj["metadata"]["uid"]
         if obj["kind"] == "Event":
             return self._event(change, obj)
-        if not self._is_relevant(obj):
+        if not self.is_relevant(obj):
             change = "deleted"
         if change == "deleted":
             return self._deleted(uid, obj)
-        trimmed = trim(obj)
-        version = digest(trimmed) if trimmed else obj["metadata"]["resourceVersion"]
+        substance = trim(obj) or without_heartbeat(obj)
+        version = digest(substance) if substance else obj["metadata"]["resourceVersion"]
         if self._published.get(uid) == version:
             return []
         self._published[uid] = version
@@ -74,7 +74,7 @@ class Transformer:
         early = [each for event in self._early_events.pop(uid, ()) for each in self._event("added", event)]
         return [self._observation(change, obj), *early]
 
-    def _is_relevant(self, obj: Json) -> bool:
+    def is_relevant(self, obj: Json) -> bool:
         if kind_of(obj) in FILTERED_KINDS:
             owners = (nested.string(each, "apiVersion") for each in nested.sequence(obj, "metadata", "ownerReferences"))
             return any(each.startswith("ray.io/") for each in (*nested.mapping(obj, "metadata", "labels"), *owners))
@@ -109,6 +109,7 @@ class Transformer:
         return [self._observation(change, event | {"message": nested.string(event, "message")})]
 
     def _observation(self, change: Change, obj: Json) -> ObjectObserved:
+        obj = without_copied_templates(obj)
         metadata, kind = obj["metadata"], kind_of(obj)
         try:
             known = self._owner_index.secrets_of_owners(obj)

@@ -2,6 +2,7 @@
 
 from rayledger_core.kube import nested
 from rayledger_core.ray import labels
+from rayledger_core.ray.kinds import KUEUE_WORKLOAD, VOLCANO_POD_GROUP, kind_of
 from rayledger_proto.base import Json
 
 _IDENTITY = ("name", "namespace", "uid", "creationTimestamp", "deletionTimestamp", "generation")
@@ -19,6 +20,25 @@ def trim(obj: Json) -> Json | None:
         case "CustomResourceDefinition":
             return _definition(obj)
     return None
+
+
+def without_copied_templates(obj: Json) -> Json:
+    """Kueue's Workload repeats its owner's pod templates."""
+    if kind_of(obj) != KUEUE_WORKLOAD:
+        return obj
+    sets = [nested.only(each, "name", "count", "minCount") for each in nested.sequence(obj, "spec", "podSets")]
+    return obj | {"spec": nested.mapping(obj, "spec") | {"podSets": sets}}
+
+
+def without_heartbeat(obj: Json) -> Json | None:
+    """Volcano stamps each PodGroup's conditions anew about once a minute. None for other kinds."""
+    if kind_of(obj) != VOLCANO_POD_GROUP:
+        return None
+    found = nested.sequence(obj, "status", "conditions")
+    conditions = [nested.only(each, "type", "status", "reason", "message") for each in found]
+    status = nested.mapping(obj, "status") | {"conditions": conditions}
+    metadata = obj["metadata"] | dict.fromkeys(("resourceVersion", "managedFields", "generation"))
+    return obj | {"metadata": metadata, "status": status}
 
 
 def metadata_only(obj: Json) -> Json:

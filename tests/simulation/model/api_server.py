@@ -58,6 +58,8 @@ class ApiServer:
         self.namespace = namespace
         self.version = 0
         self.by_uid = {}
+        self.replaced = {}
+        """By version, the object as it was before that change."""
         self.history = defaultdict(list)
         """By kind, every change as (version, type, object)."""
         self.listeners = []
@@ -139,6 +141,7 @@ class ApiServer:
         else:
             self._objects[kind][name_of(obj)] = self.by_uid[uid_of(obj)] = obj
         self.history[kind].append((self.version, "DELETED" if gone else "MODIFIED" if old else "ADDED", obj))
+        self.replaced[self.version] = old
         for listener in tuple(self.listeners):
             listener(old, None if gone else obj)
         return obj

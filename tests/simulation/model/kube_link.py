@@ -30,6 +30,15 @@ def selected(obj, selector):
     return True
 
 
+def as_selected(api, changes, selector):
+    """To a watch, an object that no longer matches its selector is deleted."""
+    for version, change, obj in changes:
+        if selected(obj, selector):
+            yield change, obj
+        elif (old := api.replaced[version]) and selected(old, selector):
+            yield "DELETED", old | {"metadata": old["metadata"] | {"resourceVersion": str(version)}}
+
+
 def refusal(status, message, reason=""):
     return Reply(status, orjson.dumps({"kind": "Status", "message": message, "reason": reason}))
 
@@ -201,8 +210,7 @@ class KubeLink(Kube):
             if world.remaining("expired watches") and index < len(history):
                 raise ApiError(410, "too old resource version")
             changes, index, over = history[index:], len(history), world.loop.seconds >= ends_at
-            for _, change, obj in changes:
-                if selected(obj, labelSelector):
-                    yield change, obj
+            for change in as_selected(api, changes, labelSelector):
+                yield change
             if over:
                 return

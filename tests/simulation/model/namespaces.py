@@ -15,6 +15,8 @@ class Namespaces:
         """By namespace, storage that holds only its Leases."""
         self.other = ApiServer(world.loop, OTHER)
         self.other.listeners.append(lambda old, new: world.signals.send(f"{OTHER}/{(new or old)['kind']}"))
+        self.refusals = {"Route": 404}
+        """The HTTP status with which each of these kinds is refused. With Routes, the cluster is OpenShift."""
         self.deleted, self.deleted_at = set(), {}
         for name in names:
             self.create(name)
@@ -58,6 +60,8 @@ class Namespaces:
     def admit(self, method, kind, namespace):
         if self.forbids(namespace):
             raise ApiError(403, f'{KINDS[kind].resource} is forbidden in the namespace "{namespace}"', "Forbidden")
+        if status := self.refusals.get(kind):
+            raise ApiError(status, f"{KINDS[kind].resource} are refused")
         if method == "POST" and namespace in self.deleted:
             if (left := self._world.api.get("Namespace", namespace)) and leaving(left):
                 refusal = f"unable to create new content in namespace {namespace} because it is being terminated"

@@ -12,7 +12,6 @@ from rayledger_core.builders.services import cluster_services, service_head_serv
 from rayledger_core.engine.dry_run import DryRun
 from rayledger_core.kube.timestamps import format_time
 from rayledger_core.ray import labels
-from rayledger_proto.base import Ref
 from rayledger_proto.observations import SnapshotBegan, SnapshotEnded
 from rayledger_proto.policy import Policy
 from rayledger_proto.probes import HeadProbed, ServeState
@@ -63,12 +62,14 @@ def serving():
     return [service, cluster, *rest, *map(stored, services)]
 
 
-def plan(objects, *, apps=None, **more):
+def plan(objects, *, apps=None, refusals=None, **more):
     """`apps` is what each head says that it runs; with None they are not asked."""
     transformer, run = Transformer(Settings(), b"key", 1 << 20), DryRun(START, POLICY)
     listed = [each for obj in objects for each in transformer.observe("listed", obj)]
     counts = dict.fromkeys(KINDS, 0) | Counter(each.ref.kind for each in listed)
-    run.apply([SnapshotBegan(snapshot="s", reason="test"), *listed, SnapshotEnded(snapshot="s", counts=counts)])
+    unseen = {kind: f"HTTP {status}" for kind, status in (refusals or {}).items()}
+    ended = SnapshotEnded(snapshot="s", counts=counts, unseen=unseen, refusals=refusals or {})
+    run.apply([SnapshotBegan(snapshot="s", reason="test"), *listed, ended])
     for cluster in run.view.objects.of_kind("RayCluster") if apps is not None else ():
         answer = {"restarts": 0, "route": "direct", "incarnation": "1", "serve": ServeState(apps=apps)}
         run.apply([HeadProbed(cluster=cluster.ref, head=run.view.objects.head(cluster).ref, **answer)])
@@ -166,17 +167,16 @@ def test_what_kueue_runs_elsewhere_is_left_out():
     assert plan([stored(cluster)]).objects == []
 
 
-def test_a_cron_job_blocks_and_the_json_says_so():
-    nightly = Ref(kind="RayCronJob", namespace="ml", name="nightly", uid="1")
-    step = {
-        "level": "blocker",
-        "text": "rayledger does not run RayCronJobs, so it would start no more jobs",
-        "because": "use a CronJob instead",
-        "details": [],
-    }
-    assert plan([], unsupported=[nightly], notes=["A note."]).model_dump(mode="json") == {
-        "ok": False,
-        "counts": {"blocker": 1, "delete": 0, "change": 0, "warning": 0, "bookkeeping": 0},
-        "objects": [{"object": "raycronjob/nightly", "namespace": "ml", "uid": "1", "steps": [step]}],
-        "notes": ["A note."],
-    }
+def test_a_missing_crd_blocks_and_the_json_says_so():
+    cluster = stored(edited(ray_cluster(), {"spec/headGroupSpec/enableIngress": True}))
+    cluster["metadata"]["annotations"] = {"rayledger.io/ingress-kind": "Route"}
+    report = plan([cluster], refusals={"Route": 404}, notes=["A note."]).model_dump(mode="json")
+    assert (report["ok"], report["counts"]["blocker"], report["notes"]) == (False, 1, ["A note."])
+    text = "raycluster/ray: cannot keep route/ray-head-route: HTTP 404"
+    assert report["objects"][0]["steps"][0] == {"level": "blocker", "text": text, "because": "", "details": []}
+    assert plan([cluster], refusals={"Route": 403}).ok
+
+
+def test_cron_jobs_are_missed_only_if_there_may_be_some():
+    assert plan([], refusals={"RayCronJob": 404}).notes == []
+    assert plan([], refusals={"RayCronJob": 403}).notes == ["Could not list RayCronJob: HTTP 403"]

@@ -45,6 +45,7 @@ subjects:
 - {apiGroups: [cert-manager.io], resources: [certificates, issuers], verbs: [list, watch]}
 - {apiGroups: [route.openshift.io], resources: [routes], verbs: [list, watch]}
 - {apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
+- {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch]}
 {{- if or .Values.readTokens (eq .Values.mode "manage") }}
 # To remove their values from statuses and Events.
 - {apiGroups: [""], resources: [secrets], verbs: [get]}
@@ -123,6 +124,7 @@ subjects:
 - {apiGroups: [cert-manager.io], resources: [certificates, issuers], verbs: [list]}
 - {apiGroups: [route.openshift.io], resources: [routes], verbs: [list]}
 - {apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io], resources: [podgroups], verbs: [list]}
+- {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list]}
 - {apiGroups: [apps], resources: [deployments], verbs: [list]}
 # The name that the store asks about, which no pod can have.
 - {apiGroups: [""], resources: [pods/log], resourceNames: ["rayledger:recorded"], verbs: [get]}

@@ -2,6 +2,7 @@
 
 from rayledger_core.builders.children import PRUNED_KINDS, built_rows
 from rayledger_core.masking import hides_secrets
+from rayledger_core.planners.cluster import route
 from rayledger_core.planners.cluster.desired_spec import DesiredSpec
 from rayledger_core.planners.plan_builder import PlanBuilder
 from rayledger_core.state import RayCluster
@@ -12,7 +13,10 @@ KEPT_SPEC = "kept-spec"
 
 def reconcile(plan: PlanBuilder[RayCluster], desired: DesiredSpec) -> None:
     wanted: set[tuple[str, str]] = set()
+    has_ingress = route.reconcile(plan, desired)
     for row, body in built_rows(desired.body, plan.policy, before_pods=False):
+        if body["kind"] == "Ingress" and not has_ingress:
+            continue
         child = desired.child(plan, "companion", body)
         wanted.add((child.ref.kind, child.ref.name))
         # The copy of the last valid spec lacks the sizes and annotations that the other kinds are built from.

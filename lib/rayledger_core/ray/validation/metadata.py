@@ -48,6 +48,7 @@ _ANNOTATIONS = {
     labels.DISRUPTION_BUDGET: shapes.text(
         "a count or a percentage, such as 1 or 25%", schema.COUNT_OR_PERCENTAGE.fullmatch
     ),
+    labels.INGRESS_KIND: shapes.matching("Ingress or Route", "Ingress|Route"),
     labels.ROLLING_UPDATE: shapes.matching("a positive count of workers", "[1-9][0-9]{0,8}"),
     labels.UPGRADE_DEADLINE: shapes.text(_DURATION, _is_positive_duration),
     labels.INITIALIZING_TIMEOUT: shapes.text(_DURATION, _is_timeout),

@@ -40,7 +40,8 @@ def _in_words(obj: KubeObject, condition: StatusCondition) -> Line | None:
     kind, name, holds = obj.kind, condition.type, condition.status == "True"
     if name in SUSPENDED:
         return Line("suspended" if holds else "resumed", f"{kind} {'is suspended' if holds else 'was resumed'}")
-    if name != "Ready" or (kind == "RayCluster" and obj.owner_uid):
+    # A Certificate is not ready for a moment after each new pod. If issuing fails, `Issuing` says so.
+    if name != "Ready" or (kind == "RayCluster" and obj.owner_uid) or kind == "Certificate":
         return None
     if holds:
         return Line("ready", f"{kind} is ready", "recovery")
@@ -60,4 +61,5 @@ def _literally(condition: StatusCondition, flipped: bool) -> Line:
     bad = any(word in reason for word in FAILURE_WORDS) and name not in REDUNDANT
     if bad or (name in FAILURE_CONDITIONS and status == "True"):
         return Line("condition-changed", text, "trouble")
-    return Line("condition-changed", text, "change" if flipped and name not in REDUNDANT else "routine")
+    notable = flipped and name not in (*REDUNDANT, "Issuing")
+    return Line("condition-changed", text, "change" if notable else "routine")

@@ -6,6 +6,7 @@ from datetime import datetime
 from rayledger_core.kube.nested import at, mapping, string
 from rayledger_core.kube.text import brief, detail
 from rayledger_core.kube.timestamps import parse_time
+from rayledger_core.ray.kinds import kind_of
 from rayledger_core.reports.timeline.entries import Line, Tone, earlier
 from rayledger_core.state.objects import KubeObject
 from rayledger_core.state.revisions import ROLLED_BACK
@@ -39,7 +40,8 @@ def probe_kill(event: KubeObject) -> tuple[str, str] | None:
 
 def describe(event: KubeObject, time: datetime) -> Line:
     body, involved = event.body, mapping(event.body.get("involvedObject"))
-    about = Ref(**{field: str(involved.get(field, "")) for field in Ref.model_fields}) if involved else None
+    fields = {field: str(involved.get(field, "")) for field in (*Ref.model_fields, "apiVersion")}
+    about = Ref(**fields | {"kind": kind_of(fields)}) if involved else None
     when = earlier(last_time(event), time)
     if kill := probe_kill(event):
         return Line(

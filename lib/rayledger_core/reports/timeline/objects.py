@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from rayledger_core.kube import nested
 from rayledger_core.kube.text import counted, detail, some, value
 from rayledger_core.ray import labels
+from rayledger_core.ray.kinds import CHILD_KINDS
 from rayledger_core.ray.spec_changes import describe_change, spec_changes
 from rayledger_core.reports.timeline import annotations, conditions
 from rayledger_core.reports.timeline.entries import Line, Tone
@@ -11,6 +13,8 @@ from rayledger_core.state.objects import EndpointSlice, KubeObject, RayCluster, 
 
 FAILED = ("Failed", "ValidationFailed")
 OPERATORS = ("", labels.OUR_MANAGER, labels.KUBERAY_MANAGER)
+FOLLOWS_OTHER_ENTRIES = {"HTTPRoute": ".backendRefs", "Certificate": "ipAddresses"}
+"""The shares of the traffic and the pods have entries of their own, so an operator's edits of these are routine."""
 
 
 def describe(old: KubeObject, new: KubeObject) -> Iterator[Line]:
@@ -31,6 +35,13 @@ def describe(old: KubeObject, new: KubeObject) -> Iterator[Line]:
         yield from _job_states(old, new)
     elif isinstance(old, EndpointSlice) and isinstance(new, EndpointSlice):
         yield from _endpoints(old, new)
+    elif (phase := _phase(new)) != _phase(old) and phase and new.kind in CHILD_KINDS:
+        yield Line("state-changed", f"{new.kind} is now {value(phase)}", "trouble" if phase == "Lost" else "change")
+
+
+def _phase(obj: KubeObject) -> str:
+    """That of a claim or a PodGroup."""
+    return nested.string(obj.body, "status", "phase")
 
 
 def _edits(old: KubeObject, new: KubeObject) -> Iterator[Line]:
@@ -39,10 +50,8 @@ def _edits(old: KubeObject, new: KubeObject) -> Iterator[Line]:
     if cluster and cluster != was_selected:
         yield Line("traffic-switched", f"Service was pointed at cluster {cluster}{by}")
     elif edits := spec_changes(old.spec, new.spec):
-        # The shares of the traffic have entries of their own, but those do not name a person who sets them.
-        is_step = (
-            new.kind == "HTTPRoute" and new.manager in OPERATORS and all(".backendRefs" in it.path for it in edits)
-        )
+        field = FOLLOWS_OTHER_ENTRIES.get(new.kind)
+        is_step = field and new.manager in OPERATORS and all(field in it.path for it in edits)
         text = f"Spec edited{by}: {some(map(describe_change, edits), 6, '; ')}"
         yield Line("spec-changed", text, "routine" if is_step else "change")
     yield from annotations.describe(old, new)

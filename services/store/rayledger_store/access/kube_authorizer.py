@@ -1,7 +1,7 @@
 """Asks the API server who a token belongs to (TokenReview), and what they may read (SubjectAccessReview).
 
-That takes 2 access reviews for an administrator. For anyone else it takes 26, with at most 4 more for each of the
-ledger's namespaces, and 18 more for each in which they may list Ray objects.
+That takes 2 access reviews for an administrator. For anyone else it takes 27, with at most 4 more for each of the
+ledger's namespaces, and 19 more for each in which they may list Ray objects.
 """
 
 import asyncio
