@@ -8,7 +8,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from rayledger_core.ray.validation.network_policy import prober_peers
 from rayledger_proto.base import Json
-from rayledger_proto.policy import Mode, PodDefaults, Policy
+from rayledger_proto.policy import BatchScheduler, Mode, PodDefaults, Policy
 from rayledger_proto.subjects import DNS_LABEL, Subjects
 from rayledger_runtime.selectors import split_names
 
@@ -122,6 +122,8 @@ class Settings(BaseSettings):
     """Roll a RayService with no upgradeStrategy out to a new cluster when its cluster config changes."""
     delete_finished_jobs: bool = False
     """Make shutdownAfterJobFinishes delete the RayJob itself, not only its cluster."""
+    batch_scheduler: BatchScheduler = "none"
+    """The scheduler of new clusters. A cluster that has pods keeps theirs."""
     max_deletes_per_minute: int = Field(default=600, ge=0)
     """The most objects that `manage` deletes in any minute; 0 lifts the cap."""
     pod_defaults: PodDefaults = PodDefaults()

@@ -7,6 +7,7 @@ from pydantic import Field
 from rayledger_proto.base import Json, Model, Ref, Time
 
 Mode = Literal["observe", "manage"]
+BatchScheduler = Literal["none", "volcano", "yunikorn", "kai-scheduler", "scheduler-plugins", "kubernetes-was"]
 UnmanagedReason = Literal["deleted", "forbidden", "taken", "unreachable"]
 
 
@@ -57,6 +58,7 @@ class Policy(Model):
     redis_cleanup: bool = True
     zero_downtime: bool = True
     delete_finished_jobs: bool = False
+    batch_scheduler: BatchScheduler = "none"
     max_deletes_per_minute: int = Field(default=600, ge=0)
     """For the whole installation. 0 means no limit."""
     pod_defaults: PodDefaults = PodDefaults()

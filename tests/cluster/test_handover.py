@@ -198,10 +198,10 @@ def test_plan_changes_nothing_and_exits_1_on_what_rayledger_lacks(kube, crds, su
     assert "1 deletion, 2 changes" in text
     assert versions() == before
 
-    kube.patch("raycluster", "ray", {"metadata": {"labels": {"volcano.sh/queue-name": "a"}}})
+    kube.patch("raycluster", "ray", {"metadata": {"annotations": {"rayledger.io/rolling-update": "a"}}})
     report = json.loads(plan(kube, "-o", "json", exit_code=1))
     assert (report["ok"], report["counts"]["blocker"]) == (False, 1)
-    assert "volcano.sh/queue-name" in report["objects"][0]["steps"][0]["text"]
+    assert "rayledger.io/rolling-update" in report["objects"][0]["steps"][0]["text"]
 
 
 @pytest.mark.exclusive

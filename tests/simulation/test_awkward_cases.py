@@ -1,7 +1,5 @@
 """Single scenarios on the stand-ins, each with only the fault that it names."""
 
-import pytest
-
 from rayledger_runtime.kube import Reply
 from tests.simulation.manifests import cluster_spec, group, ray_cluster, ray_job, ray_service
 from tests.simulation.model.api_server import label, name_of
@@ -63,12 +61,9 @@ def test_services_that_have_lost_their_owner_cause_no_loop(world):
     assert len(world.run(10).nats.ledger) == events
 
 
-@pytest.mark.parametrize(
-    "metadata", [{"annotations": {"rayledger.io/rolling-update": "true"}}, {"labels": {"volcano.sh/queue-name": "a"}}]
-)
-def test_a_cluster_with_invalid_metadata_is_still_healed(world, metadata):
+def test_a_cluster_with_invalid_metadata_is_still_healed(world):
     [old] = pods(begin(world, ray_cluster()), "head")
-    world.api.patch("RayCluster", "ray", {"metadata": metadata})
+    world.api.patch("RayCluster", "ray", {"metadata": {"annotations": {"rayledger.io/rolling-update": "true"}}})
     world.run(2).api.remove(old, force=True)
     assert len(pods(world.run(5), "head")) == 1
     assert condition(world.api.get("RayCluster", "ray"), "Stalled")

@@ -17,6 +17,8 @@ captureLogs: false
 readTokens: false
 # In `manage`, the namespace that holds KubeRay's leader Lease, or in which it will be created.
 kuberayNamespace: default
+# In `manage`, the scheduler of new clusters: none, volcano, yunikorn, kai-scheduler or scheduler-plugins.
+batchScheduler: none
 # Any other flag of `rayledger serve`, such as {retain-days: 90, retain-log-days: 7, retain-log-megabytes: 2048}.
 settings: {}
 

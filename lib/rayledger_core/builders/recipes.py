@@ -24,8 +24,10 @@ from rayledger_core.builders import (
     submitter,
     tls,
 )
+from rayledger_core.builders.batch_schedulers import pod_group, schedule, with_submitter_in_gang
 from rayledger_core.kube import nested
 from rayledger_core.ray import labels, names, serve_config, stored_revisions
+from rayledger_core.ray.batch_schedulers import SUBMITTER_GROUP
 from rayledger_core.ray.model import ClusterSpec
 from rayledger_core.ray.target_capacity import Capacity
 from rayledger_proto.actions import PodSlot
@@ -59,6 +61,7 @@ def build_pod(group: str, slot: PodSlot, inputs: BuildInputs) -> Json:
             _annotated(pod, {labels.RECREATE_HASH: inputs.params["template"]})
     else:
         pod = pods.worker_pod(cluster, policy, group=group, **slot.model_dump())
+    schedule(pod, cluster, cluster, group, inputs.params.get("scheduling"))
     return _annotated(pod, {labels.TEMPLATE: inputs.params["template"]})
 
 
@@ -115,8 +118,16 @@ def _resized_cluster(inputs: BuildInputs) -> Json:
     return capacity.resized_cluster(inputs.source, inputs.using, Capacity.model_validate(inputs.params["capacity"]))
 
 
+def _job_cluster(inputs: BuildInputs) -> Json:
+    cluster = clusters.job_cluster(inputs.source, inputs.policy, **inputs.params)
+    return with_submitter_in_gang(inputs.source, cluster, inputs.policy)
+
+
 def _submitter(inputs: BuildInputs) -> Json:
-    job = submitter.submitter_job(inputs.source, inputs.using, inputs.policy, **inputs.params)
+    params = dict(inputs.params)
+    scheduling = params.pop("scheduling", None)
+    job = submitter.submitter_job(inputs.source, inputs.using, inputs.policy, **params)
+    schedule(job["spec"]["template"], inputs.source, inputs.using, SUBMITTER_GROUP, scheduling)
     return _annotated(job, {SUBMITS_TO: nested.string(inputs.using, "metadata", "uid")})
 
 
@@ -152,7 +163,8 @@ _BUILDERS: dict[str, Callable[[BuildInputs], Json]] = {
     "redis-cleanup": lambda inputs: cleanup.redis_cleanup_job(inputs.source, inputs.policy),
     "service-cluster": _service_cluster,
     "resized-cluster": _resized_cluster,
-    "job-cluster": lambda inputs: clusters.job_cluster(inputs.source, inputs.policy, **inputs.params),
+    "job-cluster": _job_cluster,
+    "pod-group": lambda inputs: pod_group(inputs.source, inputs.using or inputs.source, **inputs.params),
     "submitter": _submitter,
     "without-workers": _without_workers,
     "serve-config": _serve_config,

@@ -20,7 +20,7 @@ def dashboard_address(cluster: Json, policy: Policy) -> str:
 
 
 def submitter_job(job: Json, cluster: Json, policy: Policy, *, job_id: str, incarnation: str) -> Json:
-    template = nested.copied(nested.mapping(job, "spec", "submitterPodTemplate")) or {"spec": _default_pod(cluster)}
+    template = nested.copied(nested.mapping(job, "spec", "submitterPodTemplate")) or {"spec": default_pod(cluster)}
     pod = template["spec"]
     container = pod["containers"][0]
     pod["restartPolicy"] = pod.get("restartPolicy") or "Never"
@@ -40,13 +40,13 @@ def submitter_job(job: Json, cluster: Json, policy: Policy, *, job_id: str, inca
 
 def add_sidecar(job: Json, cluster: Json, policy: Policy, *, job_id: str) -> None:
     pod = cluster["spec"]["headGroupSpec"]["template"]["spec"]
-    [container] = _default_pod(cluster)["containers"]
+    [container] = default_pod(cluster)["containers"]
     _configure_submitter(job, cluster, pod, container, policy, job_id, f"127.0.0.1:{dashboard_port(cluster)}")
     pod["containers"].append(container)
     pod["restartPolicy"] = "Never"
 
 
-def _default_pod(cluster: Json) -> Json:
+def default_pod(cluster: Json) -> Json:
     head = ClusterSpec.at(cluster, "spec").head
     ray = head.ray_container
     resources = {"requests": {"cpu": "500m", "memory": "200Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}}
@@ -67,7 +67,7 @@ def _configure_submitter(
         container["command"] = containers.shell(policy)
         container["args"] = ['exec python -c "$0"', SCRIPT]
     containers.force_env(container, containers.variables(**variables))
-    auth.share_with_sidecar(ClusterSpec.at(cluster, "spec"), container)
+    auth.share_with_sidecar(ClusterSpec.at(cluster, "spec").head, container)
     auth.configure(cluster, pod, container)
 
 

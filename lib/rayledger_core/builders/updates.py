@@ -1,6 +1,6 @@
 """Whether a live object needs an update, and how to make one without undoing what others have written."""
 
-from rayledger_core.builders import gateway
+from rayledger_core.builders import batch_schedulers, gateway
 from rayledger_core.kube import nested
 from rayledger_core.ray import labels
 from rayledger_core.ray.model import ClusterSpec
@@ -13,7 +13,11 @@ _DEFAULTED = ("ingressClassName",)
 # An extra entry in one of these changes its meaning, so they are compared exactly.
 _EXACT = ("selector", "tls")
 _REMOVED_UNLESS_BUILT = (*labels.PASSED_TO_CLUSTERS, labels.SPEC_HASH, labels.NUM_WORKER_GROUPS)
-_MERGED = {"Gateway": gateway.updated_gateway_spec, "HTTPRoute": gateway.updated_route_spec}
+_MERGED = {
+    "Gateway": gateway.updated_gateway_spec,
+    "HTTPRoute": gateway.updated_route_spec,
+    "PodGroup": batch_schedulers.updated_pod_group_spec,
+}
 """The kinds whose specs are shared with users."""
 
 

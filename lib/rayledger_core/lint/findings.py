@@ -21,6 +21,7 @@ CODES = {
     "invalid-serve-config": Code("error", "Correct the config; `serve build` writes a valid one to start from."),
     "spec-warning": Code("warning", "Correct or remove this field."),
     "unsupported": Code("note", "Nothing, under KubeRay. Remove it before you switch to `manage`."),
+    "needs-batch-scheduler": Code("note", "Nothing, if the operator has it. Otherwise pods are scheduled one by one."),
     "repeated-key": Code("warning", "Remove one of them or, between two objects, add `---`."),
     "old-api-version": Code("warning", "Write `apiVersion: ray.io/v1`."),
     "replica-fits-no-pod": Code("error", "Ask for less, or add a worker group whose pods are that large."),

@@ -14,7 +14,7 @@ from rayledger_core.kube.durations import parse_duration
 from rayledger_core.ray import labels, names
 from rayledger_core.ray.kinds import kind_of
 from rayledger_core.ray.validation import Problem
-from rayledger_core.state import KubeObject, RayCluster, RayObject, View, add_ons
+from rayledger_core.state import KubeObject, RayCluster, RayObject, View, add_ons, scheduling
 from rayledger_core.state.reconcile_state import ActionFailure, PendingRayAction, Submission
 from rayledger_proto.actions import (
     Action,
@@ -59,7 +59,7 @@ class DesiredObject:
 
     def update(self, live: KubeObject | None = None, *, lane: str, because: str) -> Update:
         """Leave out `live` for a kind that is not watched. It is then created if it is missing, with no Event."""
-        target, noun = (live.ref, live.kind) if live else (self.ref, "")
+        target, noun = (live.ref, self.body["kind"]) if live else (self.ref, "")
         return Update(lane=lane, noun=noun, because=because, target=target, recipe=self.recipe)
 
 
@@ -169,7 +169,7 @@ class PlanBuilder(Generic[Owner_co]):
         live = self.objects.named(ref.kind, ref.namespace, ref.name)
         owner = self.objects.get(desired.body["metadata"]["ownerReferences"][0]["uid"]) or self.owner
         if live is None or self.objects.parent(live) is not owner:
-            return desired.create(lane=lane, noun=ref.kind, because=f"{ref} does not exist")
+            return desired.create(lane=lane, noun=desired.body["kind"], because=f"{ref} does not exist")
         if updates.must_be_recreated(live.body, desired.body):
             because = "a headless Service cannot change its type"
             return Delete(lane=lane, noun=ref.kind, because=because, targets=(live.ref,))
@@ -234,6 +234,7 @@ class PlanBuilder(Generic[Owner_co]):
         """Whether the owner's spec can be acted on. Whatever is wrong with it is reported."""
         owner = self.owner
         problems = [Problem("spec", owner.omitted, "invalid")] if owner.omitted else owner.problems
+        problems = [*problems, *scheduling.refusals(self.view, owner, self.policy)]
         invalid, unsupported, warnings = (
             [str(each) for each in problems if each.level == level] for level in ("invalid", "unsupported", "warning")
         )

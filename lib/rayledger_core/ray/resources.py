@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 
 from rayledger_core.kube import nested, quantities
@@ -23,7 +23,7 @@ def desired_resources(spec: ClusterSpec) -> dict[str, str]:
     """The totals that a RayCluster's status reports. They follow `replicas` as written, as KubeRay's do."""
     pods: list[tuple[GroupSpec, int]] = [(spec.head, 1)]
     pods += [(group, max(0, group.replicas) * max(0, group.hosts)) for group in spec.groups if not group.suspended]
-    asked = [(name, (quantity, count)) for group, count in pods for name, quantity in _requests(group)]
+    asked = [(name, (quantity, count)) for group, count in pods for name, quantity in _requests(group.pod_spec)]
     return {
         "desiredCPU": quantities.total(term for name, term in asked if name == "cpu"),
         "desiredMemory": quantities.total(term for name, term in asked if name == "memory"),
@@ -32,8 +32,17 @@ def desired_resources(spec: ClusterSpec) -> dict[str, str]:
     }
 
 
-def _requests(group: GroupSpec) -> Iterator[tuple[str, object]]:
-    for container in nested.sequence(group.pod_spec, "containers"):
+def total_requests(pods: Iterable[tuple[Json, int]]) -> dict[str, str]:
+    """By resource, what so many pods of each spec ask for. Init containers do not count."""
+    terms: dict[str, list[tuple[object, int]]] = {}
+    for pod_spec, count in pods:
+        for name, quantity in _requests(pod_spec):
+            terms.setdefault(name, []).append((quantity, count))
+    return {name: quantities.total(terms[name]) for name in sorted(terms)}
+
+
+def _requests(pod_spec: Json) -> Iterator[tuple[str, object]]:
+    for container in nested.sequence(pod_spec, "containers"):
         resources = nested.copied(nested.mapping(container, "resources"))
         yield from (nested.mapping(resources, "limits") | nested.mapping(resources, "requests")).items()
 

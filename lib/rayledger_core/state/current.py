@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
+from rayledger_core.ray.kinds import VOLCANO_POD_GROUP
 from rayledger_core.state.cache import Cache
 from rayledger_core.state.objects import KubeObject
 from rayledger_core.state.reconcile_state import ReconcileState
@@ -80,9 +81,13 @@ class CurrentState:
     def mark_dirty(self, uid: str) -> None:
         """Marks the object, its ancestors, and the RayJobs that run on any of them."""
         self.dirty.add(uid)
-        for each in self.objects.owner_chain(obj) if (obj := self.objects.get(uid)) else ():
+        obj = self.objects.get(uid)
+        for each in self.objects.owner_chain(obj) if obj else ():
             self.dirty.add(each.uid)
             self.dirty.update(self.objects.jobs_on(each))
+        # The pods of a job's cluster wait for the job's PodGroup.
+        if obj and obj.kind == VOLCANO_POD_GROUP and (owner := self.objects.parent(obj)):
+            self.dirty.update(each.uid for each in self.objects.children(owner, "RayCluster"))
 
     def mark_owners_dirty(self) -> None:
         self.dirty.update(owner.uid for owner in self.objects.ray_objects())

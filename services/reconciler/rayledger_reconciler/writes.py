@@ -158,7 +158,7 @@ class KubeWriter:
         # The recipe's digest is keyed, and a kept spec may have missed the last valid edit.
         template = fingerprints(inputs.source).get(f"template/{action.group}", "")
         self._reader.other_digests.add(template)
-        inputs = replace(inputs, params={"template": template})
+        inputs = replace(inputs, params=inputs.params | {"template": template})
         if action.group == labels.HEAD_GROUP:
             await self._reader.require_no_head()
             if stripped := await self._reader.unlabelled_head():

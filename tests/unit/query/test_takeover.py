@@ -126,7 +126,7 @@ def test_an_unsupported_field_blocks_and_is_named_once():
 
 def test_a_fault_in_a_services_cluster_alone_blocks():
     service, cluster, *rest = serving()
-    cluster["metadata"]["labels"]["volcano.sh/queue-name"] = "added-by-a-webhook"
+    cluster["metadata"]["annotations"]["rayledger.io/rolling-update"] = "added-by-a-webhook"
     [blocker] = texts(plan([service, cluster, *rest]), "blocker")
     assert blocker.startswith("raycluster/chat-a: ")
 

@@ -48,6 +48,7 @@ readinessProbe:
 {{- $_ := merge $flags (dict "listen" "0.0.0.0:8470" "monitor-listen" "0.0.0.0:9470" "data-dir" "/data") -}}
 {{- $_ = merge $flags (dict "capture-logs" (toString $v.captureLogs) "read-tokens" (toString $v.readTokens)) -}}
 {{- $_ = set $flags "kuberay-namespace" $v.kuberayNamespace -}}
+{{- $_ = set $flags "batch-scheduler" ($v.batchScheduler | default "none") -}}
 {{- $_ = set $flags "nats-url" ($v.nats.url | default (printf "nats://%s:4222" $host)) -}}
 {{- $_ = set $flags "nats-user" (printf "%s-%s" $v.installation $component) -}}
 {{- $_ = merge $flags (dict "stream-replicas" $v.nats.streamReplicas "stream-max-megabytes" $v.nats.streamMegabytes) -}}

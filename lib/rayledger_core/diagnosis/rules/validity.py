@@ -6,7 +6,7 @@ from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
 from rayledger_core.diagnosis.kube_events import events_about
 from rayledger_core.diagnosis.text import kubectl, name_writer, timeline_command
 from rayledger_core.kube.text import brief, clock, sentence
-from rayledger_core.state import RayCluster, RayJob, RayObject
+from rayledger_core.state import RayCluster, RayJob, RayObject, scheduling
 from rayledger_proto.incidents import Claim
 
 INVALID_SPEC = IncidentKind(
@@ -57,6 +57,8 @@ def _faults(owner: OwnerContext) -> list[Claim]:
     # What rayledger does not support is no fault while KubeRay does the work.
     levels = ("invalid", "unsupported") if owner.managed else ("invalid",)
     problems = [] if obj.omitted else [str(each) for each in obj.problems if each.level in levels]
+    for each in (obj, *owner.all_clusters) if owner.managed else ():
+        problems += map(str, scheduling.refusals(owner.view, each, owner.policy))
     if obj.serve and obj.serve.error:
         problems.append(obj.serve.error)
     faults = [seen(problem, obj) for problem in dict.fromkeys(problems)]

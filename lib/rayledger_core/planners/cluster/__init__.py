@@ -1,7 +1,7 @@
 """The RayCluster planner."""
 
 from rayledger_core.builders.metadata import head_labels
-from rayledger_core.planners import status_writer
+from rayledger_core.planners import gangs, status_writer
 from rayledger_core.planners.cluster import children, finalize, gcs_volume, head, network_policies, status, tls, workers
 from rayledger_core.planners.cluster.desired_spec import DesiredSpec
 from rayledger_core.planners.plan_builder import PlanBuilder
@@ -34,6 +34,7 @@ def _reconcile_objects(plan: PlanBuilder[RayCluster], desired: DesiredSpec | Non
         gcs_volume.reconcile(plan, desired)
         network_policies.reconcile(plan, desired)
         tls.reconcile(plan, desired)
+        gangs.reconcile_cluster(plan)
     if status.should_suspend(cluster):
         # The condition is stored first, which makes a suspension finish even if the flag is flipped back.
         begun = cluster.holds(status.SUSPENDING) or cluster.holds(status.SUSPENDED)

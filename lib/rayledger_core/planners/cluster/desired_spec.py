@@ -9,6 +9,7 @@ from rayledger_core.ray import labels, names
 from rayledger_core.ray.keyed_digests import comparable
 from rayledger_core.ray.model import ClusterSpec, RayManifest, WorkerGroup
 from rayledger_core.state import Pod, RayCluster
+from rayledger_core.state.scheduling import recipe_params
 from rayledger_proto.actions import CreatePods, PodSlot
 from rayledger_proto.base import Json
 
@@ -70,7 +71,7 @@ class DesiredSpec:
     def create_pods(
         self, plan: PlanBuilder[RayCluster], group: str, slots: list[PodSlot], *, lane: str, because: str
     ) -> CreatePods:
-        params = {"template": self.template_hash(group)}
+        params = {"template": self.template_hash(group)} | recipe_params(plan.view, plan.owner, plan.owner, plan.policy)
         first = recipes.build_pod(group, slots[0], recipes.BuildInputs(self.body, params, plan.policy, {}))
         recipe = plan.build("pod", params, source=self.body, body=first).recipe
         noun = pod_noun(group)

@@ -1,7 +1,7 @@
 """A RayCluster's status."""
 
 from rayledger_core.kube.timestamps import format_time
-from rayledger_core.planners import status_writer
+from rayledger_core.planners import gangs, status_writer
 from rayledger_core.planners.cluster.desired_spec import DesiredSpec
 from rayledger_core.planners.cluster.pods import report_pending_edit, trouble
 from rayledger_core.planners.plan_builder import PlanBuilder, Reason
@@ -62,6 +62,7 @@ def write(plan: PlanBuilder[RayCluster], desired: DesiredSpec | None) -> None:
         SUSPENDED: Condition(suspended, SUSPENDED),
         "ReplicaFailure": _replica_failure(plan.waits),
         "Ready": None if suspended else ready,
+        gangs.MISMATCH: gangs.mismatch_condition(plan),
         "PodsOutdated": _pods_outdated(desired, pods) if desired else None,
     }
     status_writer.write(plan, fields, conditions)

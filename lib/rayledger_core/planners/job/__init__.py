@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from rayledger_core.planners import status_writer
+from rayledger_core.planners import gangs, status_writer
 from rayledger_core.planners.job import finished, initializing, running
 from rayledger_core.planners.job.context import JobContext
 from rayledger_core.planners.plan_builder import PlanBuilder
@@ -46,4 +46,5 @@ def _reconcile_phase(ctx: JobContext) -> Json:
         ctx.plan.stall("InvalidRayJobStatus", f"status.jobDeploymentStatus is {ctx.phase}, which is not a known state")
         return {}
     finished.delete_strays(ctx)
+    gangs.reconcile_job(ctx.plan)
     return ({"rayClusterStatus": ctx.cluster.status} if ctx.cluster else {}) | PHASES[ctx.phase](ctx)

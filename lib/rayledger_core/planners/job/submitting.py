@@ -7,6 +7,7 @@ from rayledger_core.planners.job.attempt import Attempt
 from rayledger_core.planners.job.context import JobContext
 from rayledger_core.planners.plan_builder import backoff, prober_timeout
 from rayledger_core.state.reconcile_state import submit_lane
+from rayledger_core.state.scheduling import recipe_params
 from rayledger_proto.actions import SubmitJob
 from rayledger_proto.base import Json
 
@@ -56,6 +57,7 @@ def _create_submitter(ctx: JobContext, attempt: Attempt) -> Json:
         return {}
     if plan.view.covers("Job", namespace):
         params = {"job_id": ctx.status.job_id, "incarnation": attempt.incarnation}
+        params |= recipe_params(plan.view, ctx.job, ctx.cluster, plan.policy)
         submitter = plan.build("submitter", params, using=ctx.cluster)
         plan.do(submitter.create(lane="submitter", noun="RayJobSubmitter", because="the cluster is ready"))
     else:

@@ -8,17 +8,8 @@ from rayledger_core.kube import durations, nested
 from rayledger_core.ray import labels, names
 from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.ray.validation import schema, shapes
-from rayledger_core.ray.validation.problems import Problems, invalid, unsupported, warning
+from rayledger_core.ray.validation.problems import Problems, invalid, warning
 from rayledger_proto.base import Json
-
-_SCHEDULER_LABELS = (
-    labels.GANG_SCHEDULING,
-    "ray.io/scheduler-name",
-    "ray.io/priority-class-name",
-    "volcano.sh/",
-    "yunikorn.apache.org/",
-    "kai.scheduler/",
-)
 
 
 def _is_duration(text: str, *, least: timedelta = timedelta(0)) -> bool:
@@ -68,9 +59,6 @@ _OF_SERVICES = (*_REQUESTS, labels.ROLLOUT_PAUSED, labels.AUTO_ROLLBACK, labels.
 def check(obj: Json) -> Problems:
     yield from _name(obj)
     yield from _annotations(nested.strings(obj, "metadata", "annotations"), obj["kind"])
-    for key, value in nested.strings(obj, "metadata", "labels").items():
-        if key.startswith(_SCHEDULER_LABELS) and (key, value.lower()) != (labels.GANG_SCHEDULING, "false"):
-            yield unsupported(f"metadata.labels[{key}]", "a batch scheduler")
 
 
 def _name(obj: Json) -> Problems:
