@@ -16,6 +16,7 @@ UNNAMED = "not recorded"
 _STATE_DEPENDS_ON = {
     "RayService": ("RayCluster", "Pod", "Service", "EndpointSlice"),
     "RayJob": ("RayCluster", "Pod"),
+    "RayCronJob": ("RayJob",),
     "RayCluster": ("Pod",),
 }
 """The other kinds that an object's state is worked out from."""

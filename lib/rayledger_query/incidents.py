@@ -9,7 +9,7 @@ from rayledger_core.state.coverage import as_unconfirmed
 from rayledger_proto.base import Position
 from rayledger_proto.envelope import Stored
 from rayledger_proto.incidents import Incident, IncidentChanged
-from rayledger_query.ledger import EventQuery
+from rayledger_query.ledger import EventQuery, ObjectQuery, RecordedObject
 from rayledger_query.lookup import ObjectSelector, find_objects, require_recorded
 from rayledger_query.reader import LedgerReader
 from rayledger_query.reliability import QueryResult
@@ -66,7 +66,8 @@ def list_incidents(
     found = [each for each in recorded_incidents(reader) if times.overlaps(began(each), each.resolved_at)]
     if target:
         named = find_objects(reader, target)
-        found = [each for each in found if concerns(each, {each.uid for each in named})]
+        uids = with_runs(reader, named)
+        found = [each for each in found if concerns(each, uids)]
         namespaces = [named[0].namespace] if named[0].namespace else []
     elif namespaces:
         found = [each for each in found if _in_namespaces(each, namespaces)]
@@ -108,6 +109,12 @@ def find_incident(incidents: Sequence[Incident], id: str) -> Incident:
 
 def began(incident: Incident) -> datetime:
     return min(incident.since or incident.opened_at, incident.opened_at)
+
+
+def with_runs(reader: LedgerReader, objects: Sequence[RecordedObject]) -> set[str]:
+    """Their UIDs, and those of the jobs of any RayCronJob among them, whose incidents are also its own."""
+    queries = (ObjectQuery(kind="RayJob", family=each.uid) for each in objects if each.kind == "RayCronJob")
+    return {each.uid for each in objects} | {job.uid for query in queries for job in reader.objects(query)}
 
 
 def concerns(incident: Incident, uids: Collection[str]) -> bool:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import top_owner
+from rayledger_core.diagnosis.cron_runs import current_runs
 from rayledger_core.diagnosis.evaluation import evaluate
 from rayledger_core.diagnosis.health import Health, HealthReason, health_of
 from rayledger_core.diagnosis.reasoning.notable import notable_facts
@@ -18,7 +19,7 @@ from rayledger_proto.incidents import Claim, Incident
 from rayledger_proto.observations import KubeCluster, ObjectObserved
 from rayledger_proto.policy import Policy
 from rayledger_query.freshness import why_state_is_unknown
-from rayledger_query.incidents import began, by_urgency, concerns, is_cause_or_effect, recorded_incidents
+from rayledger_query.incidents import began, by_urgency, concerns, is_cause_or_effect, recorded_incidents, with_runs
 from rayledger_query.ledger import EventQuery, LedgerHead, ObjectQuery, RecordedObject
 from rayledger_query.lookup import ObjectSelector, find_objects
 from rayledger_query.reader import LedgerReader
@@ -75,7 +76,8 @@ def explain_object(reader: LedgerReader, target: ObjectSelector, moment: Moment 
     named, at = find_objects(reader, target), reader.time_of(moment or reader.present())
     obj = next((each for each in reversed(named) if each.first_seen <= at), named[0])
     owners = _owner_chain(reader, obj)
-    own = [each for each in recorded_incidents(reader, moment) if concerns(each, {each.uid for each in owners})]
+    uids = with_runs(reader, owners)
+    own = [each for each in recorded_incidents(reader, moment) if concerns(each, uids)]
     in_full, earlier = _split_by_relevance(own, at, is_gone=obj.gone_at is not None and obj.gone_at <= at)
     reliability = reader.reliability([obj.namespace], at if moment else None)
     health = _health_if_absent(reader, obj, at) or _last_known_health(reader, owners[-1], own, at, reliability.blind)
@@ -102,8 +104,9 @@ def explain_without_history(
 ) -> Explanation:
     """From a view that was filled by one look at the cluster."""
     owner = top_owner(view, obj)
-    found = (incident for _, incident in evaluate(view, {owner.uid}, at, policy, one_shot=True).changes)
-    incidents = by_urgency(each for each in found if concerns(each, {obj.uid, owner.uid}))
+    uids = {owner.uid, *(job.uid for job in current_runs(view, owner))}
+    found = (incident for _, incident in evaluate(view, uids, at, policy, one_shot=True).changes)
+    incidents = by_urgency(each for each in found if concerns(each, {obj.uid, *uids}))
     health = _with_notable_facts(view, owner, at, policy, [each for each in incidents if not each.shared])
     return Explanation(obj.ref, at, health, incidents, reliability=Reliability(cluster, at))
 
@@ -130,7 +133,8 @@ def _split_by_relevance(own: list[Incident], at: datetime, *, is_gone: bool) -> 
 
 def _owner_chain(reader: LedgerReader, obj: RecordedObject) -> list[RecordedObject]:
     """The object and its Ray owners, upwards. Incidents belong to the topmost, whichever part is asked about."""
-    queries = (ObjectQuery(kind=kind, namespace=obj.namespace) for kind in RAY_KINDS if obj.parent_uid)
+    kinds = [kind for kind in RAY_KINDS if kind != "RayCronJob"]
+    queries = (ObjectQuery(kind=kind, namespace=obj.namespace) for kind in kinds if obj.parent_uid)
     owners = {each.uid: each for query in queries for each in reader.objects(query)}
     chain = [obj]
     while (parent := owners.get(chain[-1].parent_uid)) and parent not in chain:
@@ -176,7 +180,7 @@ def _health_at(reader: LedgerReader, root: RecordedObject, incidents: Sequence[I
     if (owner := view.objects.get(root.uid)) is None:
         return _unknown(seen("The ledger does not show how it was at that time."))
     # The view lacks an incident that has not changed since the snapshot.
-    own = (each for each in incidents if each.owner.uid == root.uid and not each.shared)
+    own = (each for each in incidents if (each.owner.uid == root.uid or root.kind == "RayCronJob") and not each.shared)
     still_open = [each for each in own if each.state == "open" and each.opened_at <= at]
     return _with_notable_facts(view, owner, at, reader.policy(at) or Policy(), still_open)
 

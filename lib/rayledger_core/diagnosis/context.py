@@ -13,6 +13,7 @@ from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.state import HeadProbe, KubeObject, Pod, RayCluster, RayJob, RayObject, RayService, Service, View
 from rayledger_core.state.history.records import Edit, History, Inspection, LogTail, TerminationRecord, Timestamped
 from rayledger_core.state.history.terminations import is_down
+from rayledger_core.state.objects import RayCronJob
 from rayledger_core.state.revisions import Revisions, wanted_apps
 from rayledger_core.state.rollout import Rollout
 from rayledger_core.state.serve import is_unbuilt, serve_state, serves
@@ -46,7 +47,7 @@ class CausalRole(Enum):
 
 @dataclass
 class OwnerContext:
-    """A RayService, a RayJob, or a RayCluster that belongs to neither."""
+    """A RayService, a RayJob, a RayCluster that belongs to neither, or a RayCronJob without its jobs."""
 
     view: View
     obj: RayObject
@@ -82,6 +83,10 @@ class OwnerContext:
     @property
     def job(self) -> RayJob | None:
         return self.obj if isinstance(self.obj, RayJob) else None
+
+    @property
+    def cron_job(self) -> RayCronJob | None:
+        return self.obj if isinstance(self.obj, RayCronJob) else None
 
     @property
     def is_service(self) -> bool:
@@ -336,8 +341,10 @@ def incident_key(kind: str, owner_uid: str, detail: str) -> str:
 
 
 def top_owner(view: View, obj: KubeObject) -> KubeObject:
-    """The topmost Ray object that this one belongs to, or else the object itself."""
-    return next((each for each in view.objects.owner_chain(obj)[::-1] if each.ref.kind in RAY_KINDS), obj)
+    """The topmost Ray object that this one belongs to, or else the object itself. A RayCronJob's jobs stand alone."""
+    chain = view.objects.owner_chain(obj)
+    owners = [each for each in chain if each.ref.kind in RAY_KINDS]
+    return next((each for each in owners[::-1] if not isinstance(each, RayCronJob)), owners[0] if owners else obj)
 
 
 def log_tail_of(history: History, end: TerminationRecord) -> LogTail | None:

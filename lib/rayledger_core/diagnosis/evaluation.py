@@ -5,6 +5,7 @@ from datetime import datetime
 from functools import partial
 
 from rayledger_core.diagnosis.context import OwnerContext, top_owner
+from rayledger_core.diagnosis.cron_runs import failure_among, later_run, with_earlier_failures
 from rayledger_core.diagnosis.findings import Findings, GlobalCheck, GlobalRule
 from rayledger_core.diagnosis.global_context import GlobalContext
 from rayledger_core.diagnosis.incident_tracker import MAX_AFFECTED, IncidentChange, IncidentTracker
@@ -43,7 +44,7 @@ def evaluate(view: View, dirty: set[str], now: datetime, policy: Policy, *, one_
         dirty = dirty | {each.uid for each in view.objects.ray_objects()}
     # An incident can come from a checkpoint, or from the ledger, after its owner has gone.
     ownerless = {uid for uid in view.history.incidents if not view.objects.get(uid)}
-    for uid in sorted((dirty | ownerless) - {SHARED}):
+    for uid in with_earlier_failures(view, (dirty | ownerless) - {SHARED}):
         obj = view.objects.get(uid, RayObject)
         if obj and top_owner(view, obj) is obj:
             evaluator.evaluate_owner(obj)
@@ -111,6 +112,10 @@ class _Evaluator:
         except Exception as error:
             diagnosis = Diagnosis(errors=[describe_error(error)])
         tracker = IncidentTracker(self.view, self.now, timer, owner.open_incidents, obj.ref, self.shared)
+        later = later_run(owner) if owner.open_incidents else None
+        if later and later.failed and (successor := failure_among(self._open_incidents(later.job.uid))):
+            tracker.shared = self.shared | {successor.key: successor}
+            diagnosis.folded |= dict.fromkeys(owner.open_incidents, successor.key)
         if not diagnosis.errors:
             tracker.doubt = partial(doubt_about, owner, diagnosis.findings)
             cut = any(each.cuts_route for each in diagnosis.findings)
@@ -136,6 +141,11 @@ class _Evaluator:
             self._add(uid, tracker.supersede_all(successor) if successor else [], timer)
         elif self.view.objects.get(uid) or owner.kind not in self.view.unseen_in(owner.namespace):
             self._add(uid, tracker.finish(owner_gone=True), timer)
+
+    def _open_incidents(self, uid: str) -> list[Incident]:
+        """Of one owner, as far as this evaluation has brought them."""
+        changed = {each.key: each for _, each in self.result.changes if each.owner.uid == uid}
+        return [each for each in (self.view.history.incidents.get(uid, {}) | changed).values() if each.state == "open"]
 
     def _add(self, key: str, changes: list[IncidentChange], timer: Timer) -> None:
         self.result.changes += changes

@@ -137,6 +137,8 @@ class IncidentKind:
     """Whether it is reported only if no other warning concerns the same objects."""
     ends_with_its_signs: bool = False
     """Whether it is over as soon as no rule finds it. Any other stays open until the object is seen to work."""
+    for_cron_jobs: bool = False
+    """Whether its owner rules run on a RayCronJob too, which has no cluster and no job of its own."""
     blocks_operator: Callable[[Incident], bool] = lambda _: False
     """Whether a shared incident of this kind keeps KubeRay from reconciling the objects that it affects."""
     may_quote_logs: bool = True

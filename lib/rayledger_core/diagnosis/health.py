@@ -14,6 +14,7 @@ from typing import Literal
 
 from rayledger_core.diagnosis.claims import seen
 from rayledger_core.diagnosis.context import OwnerContext
+from rayledger_core.diagnosis.cron_runs import describe_schedule, paused_by
 from rayledger_core.diagnosis.health_facts import current_job_state, facts_about
 from rayledger_core.diagnosis.outages import may_serve_old_version, with_outage
 from rayledger_core.diagnosis.progress import startup_of
@@ -21,9 +22,9 @@ from rayledger_core.diagnosis.provenance import not_allowed
 from rayledger_core.diagnosis.request_facts import request_facts
 from rayledger_core.diagnosis.requests import NEVER_USUAL, Requests
 from rayledger_core.diagnosis.timer import Timer
-from rayledger_core.kube.text import brief, some
+from rayledger_core.kube.text import brief, some, utc
 from rayledger_core.ray.requests import describe, figures_of
-from rayledger_core.state import KubeObject, RayCluster, RayJob, RayObject, RayService, View
+from rayledger_core.state import KubeObject, RayCluster, RayCronJob, RayJob, RayObject, RayService, View
 from rayledger_core.state.revisions import wanted_apps
 from rayledger_core.state.serve import FAILED, is_unbuilt, serves
 from rayledger_proto.incidents import Claim, Incident
@@ -64,6 +65,9 @@ class HealthReason(StrEnum):
     FAILED = "failed"
     STOPPED = "stopped"
     SUSPENDED = "suspended"
+    PAUSED = "paused"
+    SCHEDULED = "scheduled"
+    LAST_RUN_FAILED = "last run failed"
     DELETING = "deleting"
     DELETED = "deleted"
     UNCONFIRMED = "unconfirmed"
@@ -184,6 +188,8 @@ def health_of(view: View, obj: KubeObject, now: datetime, policy: Policy, incide
 
 
 def _state_of(owner: OwnerContext) -> tuple[HealthState, HealthReason]:
+    if owner.cron_job:
+        return _state_of_cron_job(owner, owner.cron_job)
     state, reason = _observed_state(owner)
     if state == "DOWN":
         return state, reason
@@ -195,6 +201,17 @@ def _state_of(owner: OwnerContext) -> tuple[HealthState, HealthReason]:
     if recent.figures.failed >= MIN_FAILED and recent.figures.failed_share >= MANY_FAILED + usual:
         return "DEGRADED", HealthReason.REQUESTS_FAILING
     return state, reason
+
+
+def _state_of_cron_job(owner: OwnerContext, cron_job: RayCronJob) -> tuple[HealthState, HealthReason]:
+    if paused_by(owner):
+        return "STOPPED", HealthReason.PAUSED
+    if cron_job.omitted and not owner.managed:
+        return "UNKNOWN", HealthReason.NOT_OBSERVED
+    if cron_job.spec.schedule is None or (owner.managed and not cron_job.usable):
+        return "DOWN", HealthReason.INVALID
+    last = owner.history.last_ended_run
+    return ("DEGRADED", HealthReason.LAST_RUN_FAILED) if last and last.failed else ("OK", HealthReason.SCHEDULED)
 
 
 def _why_stopped(owner: OwnerContext) -> HealthReason:
@@ -270,6 +287,8 @@ def status_health(obj: KubeObject) -> Health:
         return Health("STOPPED", HealthReason.DELETING)
     if not isinstance(obj, RayObject):
         return Health("UNKNOWN", HealthReason.NOT_A_RAY_OBJECT)
+    if isinstance(obj, RayCronJob):
+        return _cron_job_health(obj)
     if obj.status.unwritten:
         return Health("UNKNOWN", HealthReason.NO_STATUS)
     # A CRD that keeps unknown fields lets any shape through, and a field that read as absent could look healthy.
@@ -343,8 +362,23 @@ def _job_health(job: RayJob) -> Health:
     return Health(state, reason, phase=stage.lower(), job=(stage, result), message=message)
 
 
+def _cron_job_health(cron_job: RayCronJob) -> Health:
+    """KubeRay writes it no status until its first run, and never more than that run's time."""
+    if cron_job.omitted:
+        return Health("UNKNOWN", HealthReason.NOT_OBSERVED)
+    last = cron_job.status.last_schedule_time
+    message = f"{brief(describe_schedule(cron_job), 80)}; {f'last run {utc(last)}' if last else 'no run yet'}"
+    if cron_job.spec.suspend:
+        return Health("STOPPED", HealthReason.SUSPENDED, message=message)
+    if cron_job.spec.schedule is None or cron_job.holds("Stalled"):
+        return Health("DOWN", HealthReason.INVALID, message=brief(cron_job.condition("Stalled").message) or message)
+    if cron_job.condition("Reconciling").reason == "Paused":
+        return Health("STOPPED", HealthReason.PAUSED, message=message)
+    return Health("OK", HealthReason.SCHEDULED, message=message)
+
+
 def _with_probe(health: Health, obj: KubeObject, probe: HeadProbed | None) -> Health:
-    if health.level == "idle" or health.reason is HealthReason.UNREADABLE_STATUS:
+    if health.level == "idle" or health.reason is HealthReason.UNREADABLE_STATUS or isinstance(obj, RayCronJob):
         return health
     if probe is None:
         return unconfirmed(health, obj)

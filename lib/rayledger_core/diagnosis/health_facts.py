@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from rayledger_core.diagnosis.claims import from_status, inferred, seen
 from rayledger_core.diagnosis.context import ClusterContext, OwnerContext
+from rayledger_core.diagnosis.cron_runs import schedule_facts
 from rayledger_core.diagnosis.outages import ready_endpoints
 from rayledger_core.diagnosis.progress import startup_of
 from rayledger_core.diagnosis.provenance import credit_status
@@ -22,6 +23,8 @@ APPS_SHOWN = 10
 
 def facts_about(owner: OwnerContext) -> tuple[Claim, ...]:
     obj = owner.obj
+    if owner.cron_job:
+        return tuple(schedule_facts(owner, owner.cron_job))
     if owner.job and owner.ended and not obj.deleted_at:
         status = owner.job.status
         text = f"The job is {status.deployment_status}, and Ray last had it as {status.job_status or 'unknown'}."

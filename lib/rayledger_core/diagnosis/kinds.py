@@ -15,6 +15,7 @@ INCIDENT_KINDS: dict[str, IncidentKind] = {
 OWNER_RULES: list[OwnerRule] = sorted(
     (rule for kind in INCIDENT_KINDS.values() for rule in kind.owner_rules), key=lambda rule: rule.priority
 )
+CRON_JOB_RULES = [rule for kind in INCIDENT_KINDS.values() if kind.for_cron_jobs for rule in kind.owner_rules]
 GLOBAL_RULES: list[GlobalRule] = sorted(
     (rule for kind in INCIDENT_KINDS.values() for rule in kind.global_rules), key=lambda rule: rule.priority
 )

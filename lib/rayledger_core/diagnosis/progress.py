@@ -25,7 +25,7 @@ class Startup:
 
 def startup_of(owner: OwnerContext) -> Startup | None:
     """None if it runs, or is not meant to. A rollout is left to UpgradeStalled."""
-    if not owner.wanted:
+    if not owner.wanted or owner.cron_job:
         return None
     cluster = owner.active or next(iter(owner.clusters), None)
     if cluster and cluster.head_up_since is None:

@@ -10,6 +10,7 @@ from datetime import timedelta
 
 from rayledger_core.diagnosis.claims import seen
 from rayledger_core.diagnosis.context import ClusterContext, OwnerContext, running_since
+from rayledger_core.diagnosis.cron_runs import later_run
 from rayledger_core.diagnosis.findings import Finding
 from rayledger_core.diagnosis.global_context import GlobalContext
 from rayledger_core.diagnosis.health_facts import current_job_state
@@ -47,7 +48,7 @@ def has_gone(owner: OwnerContext) -> bool:
 
 def doubt_about(owner: OwnerContext, findings: Sequence[Finding], incident: Incident) -> Doubt | None:
     """`findings` are the faults that the owner has now."""
-    if incident.severity == "info" or kind_of(incident).ends_with_its_signs:
+    if incident.severity == "info" or kind_of(incident).ends_with_its_signs or owner.cron_job:
         return None
     # The end of an outage is itself evidence about the replicas and the route.
     reasons = _of_callers(owner) if incident.severity == "critical" else _of_owner(owner, findings, incident)
@@ -93,7 +94,9 @@ def _of_callers(owner: OwnerContext) -> Iterator[str]:
 def _of_owner(owner: OwnerContext, findings: Sequence[Finding], incident: Incident) -> Iterator[str]:
     if owner.ended:
         failure = owner.history.job_failure
-        if owner.job_stage == "Failed" and failure and incident.opened_at <= failure.at:
+        if later := later_run(owner):
+            yield from [NO_EVIDENCE] * later.failed
+        elif owner.job_stage == "Failed" and failure and incident.opened_at <= failure.at:
             yield "the job has failed"
         return
     clusters = _clusters(owner, incident)

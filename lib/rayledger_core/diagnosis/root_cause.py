@@ -8,7 +8,7 @@ from typing import Any
 
 from rayledger_core.diagnosis.context import CausalRole, Outage, OwnerContext
 from rayledger_core.diagnosis.findings import Finding, Findings, Inconclusive
-from rayledger_core.diagnosis.kinds import OWNER_RULES
+from rayledger_core.diagnosis.kinds import CRON_JOB_RULES, OWNER_RULES
 from rayledger_core.diagnosis.provenance import credit_status, not_allowed
 from rayledger_core.diagnosis.reasoning.deepening import deepened
 from rayledger_core.diagnosis.release_causes import with_release
@@ -57,6 +57,8 @@ def describe_error(error: Exception) -> str:
 
 
 def diagnose(owner: OwnerContext) -> Diagnosis:
+    if owner.cron_job:
+        return run_rules(partial(rule.check, owner) for rule in CRON_JOB_RULES)
     diagnosis = run_rules(partial(rule.check, owner) for rule in OWNER_RULES)
     diagnosis.findings = _without_symptoms(owner, diagnosis.findings)
     if owner.outage:

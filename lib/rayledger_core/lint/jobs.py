@@ -5,6 +5,7 @@ import re
 from rayledger_core.kube import nested
 from rayledger_core.lint.findings import Findings, LintFinding
 from rayledger_core.lint.manifest import CheckedManifest
+from rayledger_core.ray import labels
 
 _QUOTED = re.compile(r"""\\.|'[^']*+'|"(?:[^"\\]|\\.)*+"|(?<!\S)#[^\n]*+""", re.DOTALL)
 _OPERATOR = re.compile(r"&&|\|\||[;|&<>\n]")
@@ -61,4 +62,12 @@ def submitter_sidecars(manifest: CheckedManifest) -> Findings:
         yield LintFinding("submitter-sidecar", field, message)
 
 
-RULES = (entrypoint, submitter_sidecars, deletion_rules)
+def clusters_pile_up(manifest: CheckedManifest) -> Findings:
+    job = manifest.job_spec
+    cleans_up = job.shutdown or job.rules or manifest.annotation(labels.SUCCESSFUL_JOBS_LIMIT)
+    if manifest.kind == "RayCronJob" and manifest.cluster_spec and not (cleans_up or job.selected_cluster):
+        message = "leaves the cluster of every run in place, with its pods, after the job has ended"
+        yield LintFinding("clusters-pile-up", manifest.job_field, message)
+
+
+RULES = (clusters_pile_up, entrypoint, submitter_sidecars, deletion_rules)

@@ -21,12 +21,14 @@ def type_fields(obj: Json) -> Findings:
 
 
 def check(manifest: CheckedManifest) -> Findings:
-    if manifest.job_field:
+    if manifest.kind == "RayJob":
         yield from _job_cluster(manifest)
         yield from _runtime_env(manifest)
         return
     problems = validate(manifest.body)
     yield from (LintFinding(_CODES[problem.level], problem.field, problem.message) for problem in problems)
+    if manifest.job_field and all(each.field != f"{manifest.job_field}.runtimeEnvYAML" for each in problems):
+        yield from _runtime_env(manifest)
     has_spec = bool(nested.mapping(manifest.body, "spec"))
     if manifest.kind == "RayService" and has_spec and all(each.field != serve_config.FIELD for each in problems):
         yield from _serve_config(manifest)

@@ -11,7 +11,7 @@ from datetime import datetime
 from typing import Any
 
 from rayledger_core.masking import scrub
-from rayledger_core.planners import cluster, job, service, status_writer
+from rayledger_core.planners import cluster, cron_job, job, service, status_writer
 from rayledger_core.planners.plan_builder import PlanBuilder
 from rayledger_core.state import KubeObject, RayObject, View
 from rayledger_proto.actions import Action
@@ -21,6 +21,7 @@ PLANNERS: dict[str, Callable[[PlanBuilder[Any]], None]] = {
     "RayCluster": cluster.reconcile,
     "RayService": service.reconcile,
     "RayJob": job.reconcile,
+    "RayCronJob": cron_job.reconcile,
 }
 
 

@@ -255,8 +255,8 @@ class PlanBuilder(Generic[Owner_co]):
             self._report_pause(paused)
         return paused is not None
 
-    def is_paused(self, cluster: RayCluster) -> bool:
-        return _is_paused(cluster)
+    def is_paused(self, child: RayObject) -> bool:
+        return _is_paused(child)
 
     def _paused_cluster(self, actions: Iterable[Action]) -> KubeObject | None:
         """An owner that is not paused itself must still leave a paused cluster alone."""

@@ -31,7 +31,8 @@ Conditions = dict[str, Condition | None]
 def write(plan: PlanBuilder[RayObject], fields: Json, conditions: Conditions) -> None:
     """Sets the given top-level fields, where None removes one, and reports the plan's stalls and waits."""
     owner, pruned = plan.owner, plan.reconcile_state.pruned
-    if pruned:
+    # KubeRay's newest RayCronJob CRD keeps only `lastScheduleTime`.
+    if pruned and owner.kind != "RayCronJob":
         plan.record_event(
             "OutdatedCRD",
             f"the installed {owner.kind} CRD is old, and drops status.{', status.'.join(pruned[:8])}. "

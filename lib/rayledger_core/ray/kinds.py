@@ -132,6 +132,7 @@ _TABLE = (
         cluster_spec_path=("spec", "jobTemplate", "rayClusterSpec"),
         job_spec_path=("spec", "jobTemplate"),
         creates="RayJob",
+        max_name_length=36,
     ),
     ChildKind("Pod", "v1", "pods", short_names=("po",), required=True, manage_verbs=_MANAGE_PODS),
     ChildKind("Service", "v1", "services", short_names=("svc",), required=True, manage_verbs=_MANAGE),

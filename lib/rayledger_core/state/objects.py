@@ -114,7 +114,7 @@ class KubeObject:
 
 
 class RayObject(KubeObject, model.RayManifest):
-    """A RayCluster, RayService or RayJob."""
+    """A RayCluster, RayService, RayJob or RayCronJob."""
 
     @_parsed_once
     def spec(self) -> model.RaySpec:
@@ -158,6 +158,16 @@ class RayJob(RayObject):
     @_parsed_once
     def status(self) -> model.JobStatus:
         return model.JobStatus.at(self.body, "status")
+
+
+class RayCronJob(RayObject):
+    @_parsed_once
+    def spec(self) -> model.CronJobSpec:
+        return model.CronJobSpec.at(self.body, "spec")
+
+    @_parsed_once
+    def status(self) -> model.CronJobStatus:
+        return model.CronJobStatus.at(self.body, "status")
 
 
 class Service(KubeObject):
@@ -381,7 +391,8 @@ def _owner_name(obj: KubeObject, kind: str) -> str:
 
 
 _CLASSES = {
-    each.__name__: each for each in (RayCluster, RayService, RayJob, Pod, Service, EndpointSlice, Gateway, HTTPRoute)
+    each.__name__: each
+    for each in (RayCluster, RayService, RayJob, RayCronJob, Pod, Service, EndpointSlice, Gateway, HTTPRoute)
 }
 
 

@@ -262,7 +262,9 @@ def without_times(value: object) -> object:
     if isinstance(value, list):
         return [without_times(item) for item in value]
     if isinstance(value, dict):
-        return {key: without_times(item) for key, item in value.items() if not key.endswith(("Time", "Times"))}
+        # A tick comes from the schedule, and not from the clock.
+        kept = (key for key in value if key.endswith("ScheduleTime") or not key.endswith(("Time", "Times")))
+        return {key: without_times(value[key]) for key in kept}
     return value
 
 

@@ -21,8 +21,8 @@ from rayledger_query.projections.async_ledger import AsyncLedger
 
 MOST_FOLLOWED = 5000
 """With more new events than this, looking up each object's latest is quicker than reading them all."""
-SPEC_FIELDS = ("selector", "serveService")
-"""All that a `Rollout` needs of a spec, which is most of an object's size. Health needs none of it."""
+SPEC_FIELDS = ("selector", "serveService", "schedule", "timeZone", "suspend")
+"""All that a `Rollout` and a RayCronJob's health need of a spec, which is most of an object's size."""
 
 
 class ObjectHealth(NamedTuple):
@@ -64,14 +64,16 @@ class OverviewProjection:
         """Leaves out the objects that were deleted."""
         open_incidents: defaultdict[str, list[Incident]] = defaultdict(list)
         for incident in (each for each in incidents if each.state == "open"):
-            for uid in {ref.uid for ref in (incident.owner, *incident.affected)}:
+            uids = {ref.uid for ref in (incident.owner, *incident.affected)}
+            jobs = (self.owners[uid] for uid in uids & self.owners.keys() if self.owners[uid].kind == "RayJob")
+            for uid in uids | {job.parent_uid for job in jobs}:
                 open_incidents[uid].append(incident)
-        uids = {(each.parent_uid, each.name): each.uid for each in self._existing()}
+        by_name = {(each.parent_uid, each.name): each.uid for each in self._existing()}
         found = []
         for owner in self._existing():
             health = NOT_RECORDED
             if obj := self._objects.get(owner.uid):
-                cluster = uids.get((obj.uid, workload_cluster_name(self._objects, obj)), "")
+                cluster = by_name.get((obj.uid, workload_cluster_name(self._objects, obj)), "")
                 probe = self._probes.get(obj.uid) or self._probes.get(cluster)
                 health = reported_health(obj, probe, open_incidents[obj.uid], self._requests.get(cluster))
             found.append(ObjectHealth(owner, self.owners.get(owner.parent_uid), health, open_incidents[owner.uid]))

@@ -169,13 +169,15 @@ class LiveQueries:
                 return None
             selected = await event_detail(ledger, family, selection) if selection else None
             history = _history(context, family, log)
-            health = family.root_health([each for each in log.concerning({uid}) if each.state == "open"])
+            own = family.members if root.kind == "RayCronJob" else {uid}
+            health = family.root_health([each for each in log.concerning(own) if each.state == "open"])
         named = await ledger.objects(ObjectQuery(kind=root.kind, namespace=root.namespace, name=root.name))
         namesakes = sorted((each for each in named if each.uid != uid), key=lambda each: each.first_seen)
         parent = next(iter(await ledger.objects(ObjectQuery(uid=root.parent_uid))), None)
         reliability, coverage = await _reliability(context, log)
         if not root.gone_at:
-            health = _qualified(health, reliability, why_state_is_unknown(context.head, coverage, parent or root))
+            owner = parent if parent and parent.kind != "RayCronJob" else root
+            health = _qualified(health, reliability, why_state_is_unknown(context.head, coverage, owner))
         notes = list(caveats(context.head, root, history.revisions)) if history.revisions else []
         return ObjectDetail(root, health, parent, namesakes, history, selected, reliability=reliability, notes=notes)
 

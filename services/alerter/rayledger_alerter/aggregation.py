@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from rayledger_alerter.config import Config
 from rayledger_alerter.records import BLIND, SEVERITY_RANK, AlertState, EpisodeState, Message
 from rayledger_alerter.routing import receivers_of
-from rayledger_alerter.text import alert_labels, compose_alert, without_logs
+from rayledger_alerter.text import alert_labels, compose_alert, cron_job_of, without_logs
 from rayledger_core.diagnosis.log_data import without_output
 from rayledger_core.kube.digests import digest
 from rayledger_proto.base import Position
@@ -138,6 +138,11 @@ class Aggregator:
         # Causes that form a cycle have no earliest, and all of them must agree on one root.
         return min(chain, key=lambda each: each.id) if self._causal_chain(chain[-1])[1:] else chain[-1]
 
+    def _group(self, episode: EpisodeState) -> str:
+        """What the episodes of one alert share: a root cause, or a RayCronJob, whose every run may fail alike."""
+        root = self._root_cause(episode)
+        return f"{root.primary.owner.namespace}/{name}" if (name := cron_job_of(root.primary)) else root.id
+
     def _members(self, state: AlertState) -> list[EpisodeState]:
         return [self.episodes[each] for each in state.episodes if each in self.episodes]
 
@@ -146,7 +151,7 @@ class Aggregator:
         owed: defaultdict[tuple[str, str], list[EpisodeState]] = defaultdict(list)
         for episode in self.episodes.values():
             for receiver in sorted(episode.owed):
-                owed[receiver, self._root_cause(episode).id].append(episode)
+                owed[receiver, self._group(episode)].append(episode)
         if not owed:
             return
         covered = {(state.receiver, each) for state in self.states.values() for each in state.episodes}
@@ -154,11 +159,12 @@ class Aggregator:
             (state.receiver, cause): state
             for state in self.states.values()
             for member in self._members(state)
-            for cause in (self._root_cause(member).id, state.alert.id)
+            for cause in (self._group(member), state.alert.id)
         }
-        for (receiver, root), episodes in owed.items():
+        for (receiver, group), episodes in owed.items():
+            root = self._root_cause(min(episodes, key=lambda each: (each.began, each.id))).id
             new = [each for each in episodes if (receiver, each.id) not in covered]
-            if state := firing.get((receiver, root)):
+            if state := firing.get((receiver, group)):
                 state.episodes += [each.id for each in new]
             elif min(map(self._due, episodes)) <= now:
                 self._fire(receiver, root, new, now)

@@ -8,6 +8,7 @@ from urllib.parse import quote, urljoin, urlsplit
 from rayledger_alerter.config import Config
 from rayledger_alerter.records import BLIND
 from rayledger_core.diagnosis.log_data import without_output
+from rayledger_core.ray.labels import CRON_JOB
 from rayledger_core.ray.requests import failed_of
 from rayledger_proto.base import Ref
 from rayledger_proto.deliveries import Alert
@@ -30,10 +31,15 @@ def alert_labels(alert: str, incident: Incident, config: Config) -> dict[str, st
         "alert": alert,
         "cluster": config.cluster,
         "namespace": incident.owner.namespace,
-        "object": str(incident.owner),
+        "object": f"raycronjob/{name}" if (name := cron_job_of(incident)) else str(incident.owner),
         **{label_name(key): incident.labels.get(key, "") for key in config.copy_labels},
     }
-    return {name: value for name, value in labels.items() if value}
+    return {key: value for key, value in labels.items() if value}
+
+
+def cron_job_of(incident: Incident) -> str:
+    """The name of the RayCronJob whose job the incident is about, if there is one."""
+    return incident.labels.get(CRON_JOB, "") if incident.owner.kind == "RayJob" and not incident.shared else ""
 
 
 def describe_owner(owner: Ref) -> str:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
 
+from rayledger_core.diagnosis.context import top_owner
 from rayledger_core.kube.timestamps import EPOCH
 from rayledger_core.state import KubeObject, Pod, RayCluster, View
 from rayledger_prober.collectors.host import CollectorHost
@@ -38,7 +39,7 @@ async def probe_once(kube: Kube, settings: Settings, view: View) -> list[Payload
 
 async def inspect_once(kube: Kube, settings: Settings, view: View, obj: KubeObject) -> list[Payload]:
     """Looks inside the clusters that this object has or is part of. The view must hold their probes."""
-    top = view.objects.owner_chain(obj)[-1]
+    top = top_owner(view, obj)
     clusters = {
         view.objects.cluster_of(top),
         *view.objects.children(top, RayCluster),

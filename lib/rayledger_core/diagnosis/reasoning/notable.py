@@ -7,7 +7,7 @@ from rayledger_core.diagnosis.anomalies import Anomaly, Layer, Weight
 from rayledger_core.diagnosis.context import ClusterContext, OwnerContext
 from rayledger_core.diagnosis.reasoning.walk import anomalies_of, distinct
 from rayledger_core.diagnosis.timer import Timer
-from rayledger_core.state import KubeObject, RayObject, View
+from rayledger_core.state import KubeObject, RayCronJob, RayObject, View
 from rayledger_proto.incidents import Claim
 from rayledger_proto.policy import Policy
 
@@ -17,7 +17,7 @@ MAX_NOTABLE = 5
 
 def notable_facts(view: View, obj: KubeObject, now: datetime, policy: Policy) -> tuple[Claim, ...]:
     """The weightiest first, and of those the latest."""
-    if not isinstance(obj, RayObject):
+    if not isinstance(obj, RayObject) or isinstance(obj, RayCronJob):
         return ()
     owner = OwnerContext(view, obj, policy, Timer(now))
     clusters: Sequence[ClusterContext | None] = owner.clusters or [None] * owner.wanted

@@ -6,6 +6,7 @@ from rayledger_core.causes.pod_settings import groups_of
 from rayledger_core.diagnosis import submitters
 from rayledger_core.diagnosis.claims import from_status, inferred, quoted, seen
 from rayledger_core.diagnosis.context import OwnerContext
+from rayledger_core.diagnosis.cron_runs import later_run
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
 from rayledger_core.diagnosis.termination_text import job_termination_claim, why_no_log
 from rayledger_core.diagnosis.text import kubectl, timeline_command
@@ -14,6 +15,7 @@ from rayledger_core.masking.outlines import outline, outline_of_command
 from rayledger_core.masking.output import rewrite_output
 from rayledger_core.ray.errors import LONGEST_ERROR, innermost_error
 from rayledger_core.ray.resources import driver_resources
+from rayledger_core.state import RayCronJob
 from rayledger_core.state.history.records import MESSAGE_KEPT, JobFailure, LastJobState
 from rayledger_proto.incidents import Claim
 from rayledger_proto.inspections import DeadActor
@@ -31,9 +33,9 @@ _WHOSE = {"user": "the job's own code or settings", "platform": "the platform"}
 
 @JOB_FAILED.owner_rule(priority=10)
 def job_failed(owner: OwnerContext) -> Findings:
-    """Open for as long as a failed job exists, or until a retry completes."""
+    """Open for as long as a failed job exists, or until a retry completes or another run of its RayCronJob ends."""
     failure, last = owner.history.job_failure, owner.history.job
-    if failure is None or owner.job_stage == "Complete" or owner.obj.deleted_at:
+    if failure is None or owner.job_stage == "Complete" or owner.obj.deleted_at or later_run(owner):
         return
     last = last if last and (last.job_id, last.cluster) == (failure.job_id, failure.cluster) else None
     if last and failure.reason in _BY_THE_SUBMITTER and last.state.status != "FAILED" and not _lost_head(failure):
@@ -51,6 +53,8 @@ def job_failed(owner: OwnerContext) -> Findings:
         if attempt.never_ran
         else "Then create the RayJob again, if it is safe to run twice: it may have done part of its work."
     )
+    if cron_job := owner.view.objects.parent(owner.obj, RayCronJob):
+        again = f"Make any edit in the jobTemplate of {cron_job.ref}, which its next run is built from."
     yield Finding(
         kind=JOB_FAILED,
         detail=f"attempt {failure.attempt}",

@@ -10,7 +10,7 @@ from rayledger_core.state import RayCluster, RayJob, RayObject, scheduling
 from rayledger_proto.incidents import Claim
 
 INVALID_SPEC = IncidentKind(
-    "InvalidSpec", explains=("ServeAppsMissing",), may_quote_logs=False, ends_with_its_signs=True
+    "InvalidSpec", explains=("ServeAppsMissing",), may_quote_logs=False, ends_with_its_signs=True, for_cron_jobs=True
 )
 
 

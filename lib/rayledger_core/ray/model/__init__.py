@@ -7,6 +7,7 @@ For bare JSON, use `RayManifest(body)` or `JobStatus.at(body, "status")`.
 
 from rayledger_core.ray.model.cluster import ClusterSpec, ClusterStatus, ContainerSpec, GroupSpec, WorkerGroup
 from rayledger_core.ray.model.common import RaySpec, RayStatus
+from rayledger_core.ray.model.cron_job import CronJobSpec, CronJobStatus
 from rayledger_core.ray.model.job import DeletionRule, JobSpec, JobStatus
 from rayledger_core.ray.model.manifest import RayManifest
 from rayledger_core.ray.model.service import ServiceSpec, ServiceStatus
@@ -15,6 +16,8 @@ __all__ = [
     "ClusterSpec",
     "ClusterStatus",
     "ContainerSpec",
+    "CronJobSpec",
+    "CronJobStatus",
     "DeletionRule",
     "GroupSpec",
     "JobSpec",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rayledger_core.kube import nested
 from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.ray.model import RayManifest
-from rayledger_core.ray.validation import cluster, job, metadata, schema, service, shapes
+from rayledger_core.ray.validation import cluster, cron_job, job, metadata, schema, service, shapes
 from rayledger_core.ray.validation.problems import Problem, invalid
 from rayledger_proto.base import Json
 
@@ -34,8 +34,12 @@ def _problems(obj: Json) -> Iterator[Problem]:
     # The remaining rules assume that every field has the right type.
     if any(problem.blocks for problem in malformed):
         return
+    yield from cron_job.check(obj, _beyond_schema) if kind == "RayCronJob" else _beyond_schema(obj)
+
+
+def _beyond_schema(obj: Json) -> Iterator[Problem]:
     yield from metadata.check(obj)
-    manifest = RayManifest(obj)
+    manifest, kind = RayManifest(obj), obj["kind"]
     if rules := _RULES.get(kind):
         yield from rules(manifest)
     if manifest.cluster_spec:

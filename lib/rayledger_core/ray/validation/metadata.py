@@ -41,6 +41,10 @@ _ANNOTATIONS = {
     ),
     labels.INGRESS_KIND: shapes.matching("Ingress or Route", "Ingress|Route"),
     labels.ROLLING_UPDATE: shapes.matching("a positive count of workers", "[1-9][0-9]{0,8}"),
+    labels.CATCH_UP: shapes.text("a duration, such as 0s, 15m or 24h", _is_duration),
+    **dict.fromkeys(
+        (labels.SUCCESSFUL_JOBS_LIMIT, labels.FAILED_JOBS_LIMIT), shapes.matching("a count of jobs", "[0-9]{1,9}")
+    ),
     labels.UPGRADE_DEADLINE: shapes.text(_DURATION, _is_positive_duration),
     labels.INITIALIZING_TIMEOUT: shapes.text(_DURATION, _is_timeout),
 }
@@ -57,11 +61,11 @@ _OF_SERVICES = (*_REQUESTS, labels.ROLLOUT_PAUSED, labels.AUTO_ROLLBACK, labels.
 
 
 def check(obj: Json) -> Problems:
-    yield from _name(obj)
-    yield from _annotations(nested.strings(obj, "metadata", "annotations"), obj["kind"])
+    yield from check_name(obj)
+    yield from check_annotations(nested.strings(obj, "metadata", "annotations"), obj["kind"])
 
 
-def _name(obj: Json) -> Problems:
+def check_name(obj: Json) -> Problems:
     prefix, longest = nested.string(obj, "metadata", "generateName"), RAY_KINDS[obj["kind"]].max_name_length
     name = names.of(obj) or (prefix and prefix + names.suffix())
     if len(name) > longest or not re.fullmatch(f"(?=[a-z]){schema.DNS_LABEL}", name):
@@ -71,11 +75,13 @@ def _name(obj: Json) -> Problems:
         yield warning("metadata.name", "has over 50 characters, so its Secret and Role are named by the last 50 only")
 
 
-def _annotations(annotations: dict[str, str], kind: str) -> Problems:
+def check_annotations(annotations: dict[str, str], kind: str) -> Problems:
     for key, value in annotations.items():
         path = f"metadata.annotations[{key}]"
         if key in _OF_SERVICES and kind != "RayService":
             yield warning(path, "has an effect only on a RayService")
+        elif key in labels.OF_CRON_JOBS and kind != "RayCronJob":
+            yield warning(path, "has an effect only on a RayCronJob")
         elif key in _REQUESTS and not _REQUESTS[key].accepts(value):
             yield warning(path, f"has no effect, as it must be {_REQUESTS[key].expected}")
         elif key in _ANNOTATIONS:

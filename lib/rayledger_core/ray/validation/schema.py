@@ -296,6 +296,15 @@ _JOB_SPEC = Record(
         "managedBy": _MANAGED_BY,
     }
 )
+_CRON_JOB_SPEC = Record(
+    {
+        "schedule": in_crd(STRING),
+        "timeZone": in_crd(matching("the name of a time zone, or left out for UTC", "(?s).+"), minLength=1),
+        "suspend": in_crd(BOOLEAN),
+        "jobTemplate": in_crd(_JOB_SPEC),
+    },
+    required=("schedule", "jobTemplate"),
+)
 
 _CONDITION = Record(
     {
@@ -363,6 +372,18 @@ SCHEMAS = {
             _column("start time", "startTime"),
             _column("end time", "endTime"),
             _AGE,
+        ],
+    ),
+    "RayCronJob": KindSchema(
+        _CRON_JOB_SPEC,
+        _STATUS,
+        [
+            {"name": "schedule", "type": "string", "jsonPath": ".spec.schedule"},
+            {"name": "timezone", "type": "string", "jsonPath": ".spec.timeZone"},
+            _column("last schedule", "lastScheduleTime", "date"),
+            _AGE,
+            {"name": "suspend", "type": "boolean", "jsonPath": ".spec.suspend"},
+            _column("next schedule", "nextScheduleTime", wide=True),
         ],
     ),
 }

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from rayledger_core.kube import nested
-from rayledger_core.kube.text import counted, detail, some, value
+from rayledger_core.kube.text import counted, detail, some, utc, value
 from rayledger_core.ray import labels
+from rayledger_core.ray.cron_jobs import job_name
 from rayledger_core.ray.kinds import CHILD_KINDS
 from rayledger_core.ray.spec_changes import describe_change, spec_changes
 from rayledger_core.reports.timeline import annotations, conditions
 from rayledger_core.reports.timeline.entries import Line, Tone
-from rayledger_core.state.objects import EndpointSlice, KubeObject, RayCluster, RayJob, RayService, Service
+from rayledger_core.state.objects import EndpointSlice, KubeObject, RayCluster, RayCronJob, RayJob, RayService, Service
 
 FAILED = ("Failed", "ValidationFailed")
 OPERATORS = ("", labels.OUR_MANAGER, labels.KUBERAY_MANAGER)
@@ -33,6 +34,9 @@ def describe(old: KubeObject, new: KubeObject) -> Iterator[Line]:
         yield from _state(new, old.status.state, new.status.state)
     elif isinstance(old, RayJob) and isinstance(new, RayJob):
         yield from _job_states(old, new)
+    elif isinstance(old, RayCronJob) and isinstance(new, RayCronJob):
+        if (tick := new.status.last_schedule_time) and tick != old.status.last_schedule_time:
+            yield Line("run-scheduled", f"The run of {utc(tick)} is rayjob/{job_name(new.name, tick)}", "routine")
     elif isinstance(old, EndpointSlice) and isinstance(new, EndpointSlice):
         yield from _endpoints(old, new)
     elif (phase := _phase(new)) != _phase(old) and phase and new.kind in CHILD_KINDS:

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from rayledger_core.ray import names
 from rayledger_core.state.cache import Cache
 from rayledger_core.state.current import CurrentState
-from rayledger_core.state.history import edits, job_failures, serve_apps, terminations
+from rayledger_core.state.history import cron_jobs, edits, job_failures, serve_apps, terminations
 from rayledger_core.state.history.projection import OPERATOR, HistoryProjection
 from rayledger_core.state.history.records import ERRORS_KEPT_FOR, TerminationRecord, Timestamped
 from rayledger_core.state.objects import (
@@ -15,6 +15,7 @@ from rayledger_core.state.objects import (
     KubeObject,
     Pod,
     RayCluster,
+    RayCronJob,
     RayJob,
     RayObject,
     RayService,
@@ -163,13 +164,16 @@ def _record_terminations(history: HistoryProjection, objects: Cache, key: str, e
 
 
 def _ray_object_changed(history: HistoryProjection, state: CurrentState, obj: RayObject, when: Timestamped) -> None:
-    history.set_flag("unattended", obj.uid, obj.status.unwritten and not isinstance(obj, RayJob))
+    history.set_flag("unattended", obj.uid, obj.status.unwritten and not isinstance(obj, RayJob | RayCronJob))
     if isinstance(obj, RayCluster):
         history.set_flag("conditionless", obj.uid, "head" in obj.status and "conditions" not in obj.status)
         if obj.deleted_at:
             _cluster_leaving(history, state.objects, obj, when)
     if isinstance(obj, RayJob):
         job_failures.record(history, state, obj, when)
+        cron_jobs.job_changed(history, state, obj, when)
+    if isinstance(obj, RayCronJob):
+        cron_jobs.changed(history, state, obj, when)
     if before := state.objects.get(obj.uid, RayObject):
         edits.record(history.for_update(obj.uid), before, obj, when)
     else:

@@ -238,6 +238,13 @@ class JobFailure(Timestamped):
         return self.reason == "HeadLost" or (self.counted is not None and self.counted.head_lost)
 
 
+class EndedRun(Timestamped):
+    """A RayCronJob's job that succeeded or failed."""
+
+    job: Ref
+    failed: bool
+
+
 class Reported(Timestamped, Generic[T]):
     """Something that Ray reported. `at` is when it first did, which may be well after it happened."""
 
@@ -345,6 +352,10 @@ class History(BaseModel):
 
     job: LastJobState | None = None
     job_failure: JobFailure | None = None
+
+    last_ended_run: EndedRun | None = None
+    schedule_changed: Timestamped | None = None
+    """When a RayCronJob was first seen, or last changed in any way."""
 
     inspections: list[Inspection] = []
     """Of a top-level object's latest clusters. They are kept here because a job's cluster is soon gone."""

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import structlog
 
+from rayledger_core.diagnosis.context import top_owner
 from rayledger_core.state import View
 from rayledger_prober.targets import HeadTarget
 from rayledger_proto.base import Payload
@@ -55,8 +56,8 @@ class Reporter:
     def event(self, kind: type[E], **found: Any) -> E:
         target = self._target
         cluster = self._view.objects.get(target.cluster.uid)
-        owners = self._view.objects.owner_chain(cluster)[1:] if cluster else []
-        owner_uid = owners[-1].uid if owners else ""
+        owner = top_owner(self._view, cluster) if cluster else None
+        owner_uid = owner.uid if owner and owner is not cluster else ""
         return kind(cluster=target.cluster, owner_uid=owner_uid, head=target.head, restarts=target.restarts, **found)
 
     async def serve(self, serve: ServeInspected) -> None:

@@ -19,6 +19,7 @@ ON_A_STAND_IN = {
     "ReleaseRolledBack": (ROLLBACKS, "test_it_stays_open_until_the_spec_is_fixed_or_retried"),
     "ReplicasFight": (SCENES, "test_leaving_the_replica_count_to_one_writer"),
     "RouteNotAccepted": ("tests/unit/core/diagnosis/test_gateways.py", "test_admitting_a_refused_route"),
+    "RunOverdue": ("tests/simulation/test_cron_jobs.py", "test_freeing_the_quota_that_keeps_a_run_from_starting"),
     "SecondOperator": (SIMULATION, "test_a_stand_down_lasts_until_a_restart"),
     "ServeRegressed": (SCENES, "test_mending_the_first_suspect_of_an_outage_that_no_kind_fits"),
     "SubmitterMisread": (SCENES, "test_asking_ray_about_a_job_whose_submitter_ended"),

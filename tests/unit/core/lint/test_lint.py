@@ -31,7 +31,10 @@ def make(kind, edits):
         "RayCluster": cluster,
         "RayService": {"serveConfigV2": config(), "rayClusterConfig": cluster},
         "RayJob": {"entrypoint": "python a.py", "rayClusterSpec": cluster},
-        "RayCronJob": {"jobTemplate": {"entrypoint": "python a.py", "rayClusterSpec": cluster}},
+        "RayCronJob": {
+            "schedule": "@daily",
+            "jobTemplate": {"entrypoint": "python a.py", "rayClusterSpec": cluster, "shutdownAfterJobFinishes": True},
+        },
     }.get(kind, {})
     obj = {"apiVersion": "ray.io/v1" if spec else "v1", "kind": kind, "metadata": {"name": "a"}, "spec": spec}
     for path, value in edits.items():
@@ -76,6 +79,8 @@ FAULTY = [
     ("invalid-spec", "RayJob", {"spec.rayClusterSpec": None}),
     ("invalid-spec", "RayJob", {"spec.runtimeEnvYAML": "pip: ["}),
     ("invalid-spec", "RayJob", {"spec.runtimeEnvYAML": "env_vars: {A: 1}"}),
+    ("invalid-spec", "RayCronJob", {"spec.schedule": "@reboot"}),
+    ("clusters-pile-up", "RayCronJob", {"spec.jobTemplate.shutdownAfterJobFinishes": False}),
     ("invalid-spec", "RayCronJob", {"spec.jobTemplate.rayClusterSpec.headGroupSpec": {}}),
     ("invalid-serve-config", "RayService", {"spec.serveConfigV2": "applications: [{}]"}),
     ("invalid-serve-config", "RayService", {"spec.serveConfigV2": "applications: [{import_path: a, route_prefix: a}]"}),

@@ -9,7 +9,7 @@ from tests.support.building import HEAD, POLICY, plain_cluster
 
 
 def test_every_ray_kind_has_a_schema_and_a_planner():
-    assert set(RAY_KINDS) == set(SCHEMAS) | {"RayCronJob"} and set(SCHEMAS) == set(PLANNERS)
+    assert set(RAY_KINDS) == set(SCHEMAS) == set(PLANNERS)
 
 
 def test_a_ray_kind_comes_before_the_kind_that_it_creates():
