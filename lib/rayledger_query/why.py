@@ -19,6 +19,7 @@ from rayledger_proto.incidents import Claim, Incident
 from rayledger_proto.observations import KubeCluster, ObjectObserved
 from rayledger_proto.policy import Policy
 from rayledger_query.freshness import why_state_is_unknown
+from rayledger_query.idle_deletion import deletion_for_idleness
 from rayledger_query.incidents import began, by_urgency, concerns, is_cause_or_effect, recorded_incidents, with_runs
 from rayledger_query.ledger import EventQuery, LedgerHead, ObjectQuery, RecordedObject
 from rayledger_query.lookup import ObjectSelector, find_objects
@@ -147,10 +148,13 @@ def _health_if_absent(reader: LedgerReader, obj: RecordedObject, at: datetime) -
         gaps = (gap for _, gap in reader.gaps.overlapping(obj.gone_at, obj.gone_at))
         last = reader.latest(EventQuery(uid=obj.uid, type=ObjectObserved.event_type))
         noticed_late = is_in_gap(obj.gone_at, gaps) or (last and is_only_noticed(last.event.data))
+        cause = tuple(deletion_for_idleness(reader, obj))
         if obj.gone_how == "deleted" and not noticed_late:
-            return Health("DELETED", HealthReason.DELETED, facts=(seen(f"It was deleted at {dated(obj.gone_at)}."),))
+            return Health(
+                "DELETED", HealthReason.DELETED, facts=(seen(f"It was deleted at {dated(obj.gone_at)}."), *cause)
+            )
         text = f"It was found to be gone at {dated(obj.gone_at)}. That is only when it was noticed."
-        return Health("DELETED", HealthReason.DELETED, facts=(inferred(text),))
+        return Health("DELETED", HealthReason.DELETED, facts=(inferred(text), *cause))
     if at < obj.first_seen:
         return _unknown(seen(f"Its record begins at {dated(obj.first_seen)}."))
     return None

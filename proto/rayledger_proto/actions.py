@@ -81,6 +81,8 @@ class PatchMetadata(BaseAction):
     """A JSON merge patch."""
     version: str | None = None
     """If set, the patch applies only at this resourceVersion."""
+    spec: Json | None = None
+    """A JSON merge patch of the spec, for a field that must change in the same write."""
 
 
 class PatchStatus(BaseAction):
@@ -96,6 +98,8 @@ class Delete(BaseAction):
     targets: tuple[Ref, ...]
     version: str | None = None
     """If set, there is one target, which is deleted only while it has this `resourceVersion`."""
+    expires_at: Time | None = None
+    """If set, what justifies it is out of date by then, and no delete is sent afterwards."""
 
 
 class Announce(BaseAction):

@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 import orjson
 from pydantic import SerializeAsAny, ValidationError
 
+from rayledger_proto.activity import ActivityProbed
 from rayledger_proto.base import Model, Payload, Position, Time
 from rayledger_proto.decisions import Acted, Checkpoint, Decided, Lagged, TermBegan
 from rayledger_proto.deliveries import DeliveryAttempted
@@ -30,6 +31,7 @@ PAYLOADS: dict[str, type[Payload]] = {
         JobProbed,
         RequestsProbed,
         DrainProbed,
+        ActivityProbed,
         ContainerCaptured,
         ServeInspected,
         ClusterInspected,

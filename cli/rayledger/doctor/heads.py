@@ -29,7 +29,11 @@ def check_heads(view: View, probes: Sequence[HeadProbed], settings: Settings) ->
     for failure, group in sorted(by_failure.items()):
         yield _finding(failure, group, settings)
     probed = {probe.cluster.uid for probe in probes}
-    if names := tuple(_name(each.ref) for each in clusters if each.uid not in probed and not each.spec.suspend):
+    if names := tuple(
+        _name(each.ref)
+        for each in clusters
+        if each.uid not in probed and not (each.spec.suspend or each.status.state == "suspended")
+    ):
         remedy = "see `rayledger why raycluster/NAME -n NAMESPACE`"
         yield CheckResult("heads", "warning", f"no head is running for {some(names)}", remedy, names)
 

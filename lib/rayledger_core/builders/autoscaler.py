@@ -1,14 +1,24 @@
 """Ray's autoscaler: its sidecar on the head, and its rights."""
 
+import shlex
+
 from rayledger_core.builders import auth, containers, metadata
 from rayledger_core.kube import nested
 from rayledger_core.ray import labels, names
+from rayledger_core.ray.idle_termination import OPTIONS
 from rayledger_core.ray.model import ClusterSpec
 from rayledger_core.ray.model.cluster import GCS_ADDRESS_FLAG_SINCE, GCS_PORT
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 
 _RBAC = "rbac.authorization.k8s.io"
+_RAY_WITHOUT_IDLE_OPTIONS = """\
+import contextlib
+with contextlib.suppress(ImportError):
+    from ray.autoscaler.v2.instance_manager.cloud_providers.kuberay import cloud_provider
+    cloud_provider.IDLE_TERMINATION_OPTIONS_KEY = "rayledger judges idleness"
+from ray.scripts.scripts import main
+main()"""
 
 
 def add_sidecar(cluster: Json, pod: Json, policy: Policy) -> None:
@@ -32,7 +42,7 @@ def _sidecar(spec: ClusterSpec, ray: Json, policy: Policy) -> Json:
         "image": ray.get("image", ""),
         "imagePullPolicy": "IfNotPresent",
         "command": containers.shell(policy),
-        "args": [start],
+        "args": [_without_idle_termination(start) if OPTIONS in spec else start],
         "resources": options.get("resources", containers.fixed_resources("500m", "512Mi")),
         "env": [
             containers.label_variable("RAY_CLUSTER_NAME", labels.CLUSTER),
@@ -53,6 +63,11 @@ def _start_command(spec: ClusterSpec) -> str:
     if port != GCS_PORT and spec.ray_at_least(GCS_ADDRESS_FLAG_SINCE):
         return f"{start} --gcs-address 127.0.0.1:{port}"
     return start
+
+
+def _without_idle_termination(start: str) -> str:
+    """Ray has no setting for this, and would try every few seconds to end a cluster that only serves."""
+    return f"python -c {shlex.quote(_RAY_WITHOUT_IDLE_OPTIONS)} {start.removeprefix('ray ')}"
 
 
 def autoscaler_rbac(cluster: Json) -> list[Json]:

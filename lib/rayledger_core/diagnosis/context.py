@@ -9,8 +9,20 @@ from enum import Enum, auto
 from functools import cached_property
 
 from rayledger_core.diagnosis.timer import Timer
+from rayledger_core.ray.idle_termination import IdlePeriod
 from rayledger_core.ray.kinds import RAY_KINDS
-from rayledger_core.state import HeadProbe, KubeObject, Pod, RayCluster, RayJob, RayObject, RayService, Service, View
+from rayledger_core.state import (
+    HeadProbe,
+    KubeObject,
+    Pod,
+    RayCluster,
+    RayJob,
+    RayObject,
+    RayService,
+    Service,
+    View,
+    idleness,
+)
 from rayledger_core.state.history.records import Edit, History, Inspection, LogTail, TerminationRecord, Timestamped
 from rayledger_core.state.history.terminations import is_down
 from rayledger_core.state.objects import RayCronJob
@@ -113,8 +125,14 @@ class OwnerContext:
         # Its owner has gone, and the garbage collector will delete it.
         orphaned = obj.owner_uid and isinstance(obj, RayCluster) and obj.creator_kind != "RayCluster"
         namespace = self.view.objects.named("Namespace", "", obj.ref.namespace)
-        stopped = obj.deleted_at or obj.spec.suspend or (namespace and namespace.deleted_at)
+        stopped = obj.deleted_at or obj.spec.suspend or self.idle_suspension or (namespace and namespace.deleted_at)
         return not (stopped or self.ended or orphaned or obj.spec.managed_elsewhere)
+
+    @cached_property
+    def idle_suspension(self) -> IdlePeriod | None:
+        """It lasts until the planner has removed the annotation, even if a reason to resume is there already."""
+        period = idleness.recorded_period(self.obj) if self.managed else None
+        return period if period and self.view.objects.head(self.obj) is None else None
 
     @cached_property
     def rollout(self) -> Rollout | None:

@@ -220,7 +220,7 @@ def _why_stopped(owner: OwnerContext) -> HealthReason:
     if owner.job and owner.ended:
         failed = owner.job.status.deployment_status == "Failed"
         return HealthReason.FAILED if failed else _JOB_RESULTS.get(owner.job.status.job_status, HealthReason.STOPPED)
-    return HealthReason.SUSPENDED if owner.obj.spec.suspend else HealthReason.STOPPED
+    return HealthReason.SUSPENDED if owner.obj.spec.suspend or owner.idle_suspension else HealthReason.STOPPED
 
 
 def _observed_state(owner: OwnerContext) -> tuple[HealthState, HealthReason]:

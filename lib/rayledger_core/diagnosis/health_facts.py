@@ -6,6 +6,7 @@ from datetime import timedelta
 from rayledger_core.diagnosis.claims import from_status, inferred, seen
 from rayledger_core.diagnosis.context import ClusterContext, OwnerContext
 from rayledger_core.diagnosis.cron_runs import schedule_facts
+from rayledger_core.diagnosis.idle_facts import idle_facts
 from rayledger_core.diagnosis.outages import ready_endpoints
 from rayledger_core.diagnosis.progress import startup_of
 from rayledger_core.diagnosis.provenance import credit_status
@@ -31,11 +32,12 @@ def facts_about(owner: OwnerContext) -> tuple[Claim, ...]:
         return (from_status(seen(text, obj), obj),)
     if not owner.wanted:
         why = "being deleted" if obj.deleted_at else "suspended" if obj.spec.suspend else "not run here any more"
-        return (seen(f"It is {why}.", obj),)
+        return tuple(idle_facts(owner)) or (seen(f"It is {why}.", obj),)
     facts = [
         *credit_status(owner, owner.outage.impact if owner.outage else ()),
         *_startup_facts(owner),
         *request_facts(owner),
+        *idle_facts(owner),
         *(fact for cluster in owner.clusters for fact in _cluster_facts(cluster)),
         *(_job_facts(owner, owner.job) if owner.job else ()),
     ]

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from rayledger_core.kube import nested
-from rayledger_core.lint import batch_schedulers, capacity, cluster, dumps, jobs, network, validity
+from rayledger_core.lint import batch_schedulers, capacity, cluster, dumps, idle_termination, jobs, network, validity
 from rayledger_core.lint.findings import CODES, LintFinding
 from rayledger_core.lint.manifest import CheckedManifest, is_ray_object
 from rayledger_core.masking import scrub, secrets_in
@@ -12,7 +12,15 @@ from rayledger_proto.base import Json
 
 __all__ = ["CODES", "LintFinding", "check", "concerns_ray"]
 
-_RULES = (*capacity.RULES, *cluster.RULES, *network.RULES, *jobs.RULES, *batch_schedulers.RULES, *dumps.RULES)
+_RULES = (
+    *capacity.RULES,
+    *cluster.RULES,
+    *network.RULES,
+    *jobs.RULES,
+    *batch_schedulers.RULES,
+    *idle_termination.RULES,
+    *dumps.RULES,
+)
 _LONGEST_MESSAGE = 400
 
 

@@ -16,6 +16,7 @@ OF_CLUSTERS = timedelta(minutes=10)
 """Counted from the end of the deletion delay."""
 OF_WORKERS = timedelta(minutes=5)
 LONGEST = timedelta(days=7)
+JOB_PREFIX = "rayledger-close-connections-"
 
 
 def drain_deadline(service: RayService, default: timedelta = OF_CLUSTERS) -> timedelta:
@@ -63,7 +64,7 @@ def close_connections(
             because="kept-alive clients would stay there",
             cluster=cluster.ref,
             head=head.ref,
-            job_id=f"rayledger-close-connections-{plan.name_suffix(lane)}",
+            job_id=JOB_PREFIX + plan.name_suffix(lane),
             addresses=tuple(pod.ip for pod in pods),
             expires_at=plan.now + prober_timeout(last),
         )

@@ -5,7 +5,7 @@ from rayledger_core.kube import nested
 from rayledger_core.planners.plan_builder import DesiredObject, PlanBuilder
 from rayledger_core.planners.status_writer import Condition
 from rayledger_core.ray.batch_schedulers import PLUGINS, VOLCANO, Scheduler, pod_group_name
-from rayledger_core.state import RayCluster, RayJob, RayObject, add_ons, scheduling
+from rayledger_core.state import RayCluster, RayJob, RayObject, add_ons, idleness, scheduling
 from rayledger_proto.base import Json
 
 MISMATCH = "BatchSchedulerMismatch"
@@ -58,7 +58,8 @@ def _needs_pod_group(plan: PlanBuilder[RayObject], scheduler: Scheduler, cluster
 
 def _params(plan: PlanBuilder[RayObject], scheduler: Scheduler, cluster: RayCluster) -> Json:
     """Volcano would go on reserving a suspended cluster's quota. scheduler-plugins reserves none."""
-    empty = scheduler is VOLCANO and cluster.spec.suspend and not plan.objects.pods(cluster)
+    suspended = cluster.spec.suspend or idleness.suspension(plan.objects, cluster) is not None
+    empty = scheduler is VOLCANO and suspended and not plan.objects.pods(cluster)
     return {"scheduler": scheduler.name, "empty": empty}
 
 

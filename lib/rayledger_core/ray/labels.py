@@ -84,6 +84,9 @@ SUCCESSFUL_JOBS_LIMIT = "rayledger.io/successful-jobs-history-limit"
 FAILED_JOBS_LIMIT = "rayledger.io/failed-jobs-history-limit"
 FOLLOWED_SCHEDULE = "rayledger.io/followed-schedule"
 OF_CRON_JOBS = (CATCH_UP, SUCCESSFUL_JOBS_LIMIT, FAILED_JOBS_LIMIT, FOLLOWED_SCHEDULE)
+IDLE_TIMEOUT = "rayledger.io/idle-timeout"
+IDLE_POLICY = "rayledger.io/idle-policy"
+IDLE_SUSPENDED = "rayledger.io/idle-suspended"
 CONTROLS = (PAUSED, AUTO_ROLLBACK, ROLLOUT_PAUSED, ABORT, RETRY, PROMOTE, DRAIN_DEADLINE, UPGRADE_DEADLINE, GATEWAY)
 """Those by which people steer a RayService. The ledger records who set each."""
 PASSED_TO_CLUSTERS = (DISRUPTION_BUDGET, ROLLING_UPDATE)
@@ -91,5 +94,6 @@ PASSED_TO_CLUSTERS = (DISRUPTION_BUDGET, ROLLING_UPDATE)
 
 # Finalizers
 REDIS_CLEANUP_FINALIZER = "ray.io/gcs-ft-redis-cleanup-finalizer"
+IDLE_CLEANUP_FINALIZER = "ray.io/idle-termination-cleanup-finalizer"
 SERVICE_FINALIZER = "ray.io/rayservice-finalizer"
 JOB_FINALIZER = "ray.io/rayjob-finalizer"

@@ -80,7 +80,7 @@ def _parts(obj: Json) -> dict[str, object]:
     spec = ClusterSpec(_normalized(_known_fields(manifest.cluster_spec, schema.CLUSTER_SPEC), ""))
     head = spec.head
     workers = {group.name: _without(group, "replicas", "scaleStrategy") for group in spec.groups}
-    rest = _without(spec, "suspend", "workerGroupSpecs")
+    rest = _without(spec, "suspend", "workerGroupSpecs", "idleTerminationOptions", "idleSuspend")
     deletion_policy = nested.string(spec.gcs_volume, "deletionPolicy")
     parts: dict[str, object] = {
         "base": _without(_without_storage(rest, "deletionPolicy"), "upgradeStrategy")

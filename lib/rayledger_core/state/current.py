@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from rayledger_core.ray.kinds import VOLCANO_POD_GROUP
 from rayledger_core.state.cache import Cache
-from rayledger_core.state.objects import KubeObject
+from rayledger_core.state.objects import KubeObject, RayCluster, RayJob
 from rayledger_core.state.reconcile_state import ReconcileState
 from rayledger_proto.base import Payload, Position
 from rayledger_proto.jobs import JobProbed
@@ -79,7 +79,7 @@ class CurrentState:
         return None
 
     def mark_dirty(self, uid: str) -> None:
-        """Marks the object, its ancestors, and the RayJobs that run on any of them."""
+        """Marks the object, its ancestors, and the RayJobs that run on any of them. A RayJob marks what it selects."""
         self.dirty.add(uid)
         obj = self.objects.get(uid)
         for each in self.objects.owner_chain(obj) if obj else ():
@@ -88,6 +88,8 @@ class CurrentState:
         # The pods of a job's cluster wait for the job's PodGroup.
         if obj and obj.kind == VOLCANO_POD_GROUP and (owner := self.objects.parent(obj)):
             self.dirty.update(each.uid for each in self.objects.children(owner, "RayCluster"))
+        if isinstance(obj, RayJob) and (on := self.objects.named(RayCluster, obj.namespace, obj.spec.selected_cluster)):
+            self.dirty.add(on.uid)
 
     def mark_owners_dirty(self) -> None:
         self.dirty.update(owner.uid for owner in self.objects.ray_objects())

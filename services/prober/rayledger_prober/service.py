@@ -6,6 +6,7 @@ from contextlib import aclosing, suppress
 
 from rayledger_core.state import Pod, View
 from rayledger_prober.action_queue import ActionQueue
+from rayledger_prober.activity.poller import ActivityPollers
 from rayledger_prober.connections.closer import ConnectionCloser
 from rayledger_prober.context import ProberContext, open_context
 from rayledger_prober.head_poller import HeadPollers
@@ -67,6 +68,7 @@ class _ProberLoop:
         self._heads = HeadPollers(context, bus, self._shard)
         self._jobs = JobPollers(context, bus, self._shard, self._heads.inspect_now)
         self._requests = RequestPollers(context, bus, self._shard)
+        self._activity = ActivityPollers(context, bus, self._shard)
         self._closer = ConnectionCloser(context, bus)
 
     async def run(self) -> None:
@@ -78,6 +80,7 @@ class _ProberLoop:
             await self._jobs.close()
             await self._incident_logs.close()
             await self._requests.close()
+            await self._activity.close()
             await self._closer.close()
 
     async def _find_start(self) -> None:
@@ -98,6 +101,7 @@ class _ProberLoop:
 
     def _apply(self, stored: Stored) -> None:
         require_own_snapshot(stored.event.data, self._cluster)
+        self._activity.notice_gaps(stored)
         self._view.apply(stored)
         match data := stored.event.data:
             case ObjectObserved() if data.ref.kind == "Pod":
@@ -107,6 +111,7 @@ class _ProberLoop:
                 self._heads.republish()
                 self._jobs.republish()
                 self._requests.republish()
+                self._activity.republish()
             case Decided() if self._context.settings.mode == "manage":
                 self._actions.decided(stored.event.id, data)
             case IncidentChanged():
@@ -122,6 +127,7 @@ class _ProberLoop:
             await self._heads.update(uid)
             await self._jobs.update(uid)
             await self._requests.update(uid)
+            await self._activity.update(uid)
             if self._view.objects.get(uid) is None:
                 self._context.maskers.pop(uid, None)
         for queued in self._actions.take_due():

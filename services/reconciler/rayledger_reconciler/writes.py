@@ -25,6 +25,7 @@ from rayledger_reconciler.delete_rate_limiter import DeleteRateLimiter
 from rayledger_reconciler.event_recorder import EventRecorder
 from rayledger_reconciler.live_reader import LiveReader, Stale, controller_of
 from rayledger_reconciler.plain_digests import with_plain_digests
+from rayledger_runtime.clock import now
 from rayledger_runtime.kube import ApiError, Kube, Unreachable, path_of
 
 T = TypeVar("T")
@@ -104,12 +105,15 @@ class KubeWriter:
             case actions.Update():
                 await self._update(action)
             case actions.PatchMetadata():
-                await self._patch(action.target, "", {"metadata": action.metadata}, action.version)
+                patch = {"metadata": action.metadata} | ({"spec": action.spec} if action.spec else {})
+                await self._patch(action.target, "", patch, action.version)
             case actions.PatchStatus():
                 stored = await self._patch(action.target, "/status", {"status": action.status}, action.version)
                 self._pruned = dropped(action.status, stored.get("status", {}))
             case actions.Delete():
                 await self._reader.owner()
+                if action.expires_at and now() >= action.expires_at:
+                    raise Stale("it expired before it could be sent")
                 await self._in_bulk(action.targets, partial(self._delete, version=action.version))
             case actions.Announce():
                 await self._recorder.record(self._reader.decided.owner, action.type, action.reason, action.because)

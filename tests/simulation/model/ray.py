@@ -5,9 +5,11 @@ A config with an app named `refused` gets 400. A job's entrypoint is `sleep SECO
 
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from tests.simulation.model.api_server import holds, label, leaving, uid_of
 from tests.simulation.model.serve_app import EPOCH, App
+from tests.simulation.model.users import Users
 
 
 @dataclass
@@ -47,6 +49,10 @@ class Ray:
     jobs: dict = field(default_factory=dict)
     stopping: list = field(default_factory=list)
     """The replicas that Serve has told to stop."""
+
+    @cached_property
+    def users(self):
+        return Users(self)
 
     @property
     def now(self):
@@ -115,7 +121,7 @@ class Ray:
                 if stop:
                     self.jobs[id].cut_short(self.now, "STOPPED")
                 return 200, self.jobs[id].details(self.now)
-        return 404, "not found"
+        return self.users.answer(path) if method == "GET" else (404, "not found")
 
     def _proxies(self):
         workers = (each.worker for app in self.apps.values() for each in app.replicas if each.worker)

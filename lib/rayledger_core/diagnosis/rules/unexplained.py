@@ -203,7 +203,7 @@ def _of_conditions(obj: KubeObject) -> Iterator[_Trouble]:
 def _last_change(owner: OwnerContext, obj: KubeObject) -> datetime:
     """A wait for the operator begins again with each of these."""
     history = owner.history
-    records = filter(None, (*history.edits, history.cluster_lost, history.job_failure))
+    records = filter(None, (*history.edits, history.resumed, history.cluster_lost, history.job_failure))
     transitions = filter(None, (each.last_transition_time for each in obj.conditions))
     started = owner.job.status.start_time if owner.job else None
     return max([obj.created, started or obj.created, *transitions, *(each.at for each in records)])

@@ -26,7 +26,7 @@ def reconcile(plan: PlanBuilder[RayCluster], desired: DesiredSpec) -> None:
     store, head = volume.store(plan.owner.name), plan.objects.head(plan.owner)
     obstacle = _use_named_claim(plan, volume, head) if volume.claim_name else _keep_claim(plan, desired, volume)
     # Workers do not mount the store, so they go on being made for a head that stays.
-    if should_suspend(plan.owner) or (head and not (desired.recreates and desired.is_outdated(head))):
+    if should_suspend(plan) or (head and not (desired.recreates and desired.is_outdated(head))):
         return
     if obstacle := obstacle or _other_user(plan, store):
         plan.hold_pods(obstacle.reason, obstacle.message)

@@ -2,13 +2,14 @@
 
 from rayledger_core.kube.timestamps import format_time
 from rayledger_core.planners import gangs, status_writer
+from rayledger_core.planners.cluster import idle_termination
 from rayledger_core.planners.cluster.desired_spec import DesiredSpec
 from rayledger_core.planners.cluster.pods import report_pending_edit, trouble
 from rayledger_core.planners.plan_builder import PlanBuilder, Reason
 from rayledger_core.planners.status_writer import Condition, Conditions
 from rayledger_core.ray import labels, names, resources
 from rayledger_core.ray.model.cluster import MAX_REPLICAS
-from rayledger_core.state import Pod, RayCluster, Service
+from rayledger_core.state import Pod, RayCluster, Service, idleness
 from rayledger_proto.base import Json
 
 SUSPENDING = "RayClusterSuspending"
@@ -24,8 +25,9 @@ _REPLICA_FAILURES = {
 """KubeRay's reasons for the `ReplicaFailure` condition, by the reason of our failed action."""
 
 
-def should_suspend(cluster: RayCluster) -> bool:
-    return cluster.spec.suspend or cluster.holds(SUSPENDING)
+def should_suspend(plan: PlanBuilder[RayCluster]) -> bool:
+    cluster = plan.owner
+    return cluster.spec.suspend or cluster.holds(SUSPENDING) or idleness.suspension(plan.objects, cluster) is not None
 
 
 def write(plan: PlanBuilder[RayCluster], desired: DesiredSpec | None) -> None:
@@ -34,7 +36,7 @@ def write(plan: PlanBuilder[RayCluster], desired: DesiredSpec | None) -> None:
     workers = [pod for pod in pods if pod.is_worker and not pod.deleted_at]
     if desired:
         report_pending_edit(plan, desired, pods)
-    suspend = should_suspend(cluster)
+    suspend = should_suspend(plan)
     suspending, suspended = suspend and bool(pods), suspend and not pods
     unready = Reason("Suspending") if suspend else _why_unready(plan, desired, head, workers)
     if suspending:
@@ -65,7 +67,7 @@ def write(plan: PlanBuilder[RayCluster], desired: DesiredSpec | None) -> None:
         gangs.MISMATCH: gangs.mismatch_condition(plan),
         "PodsOutdated": _pods_outdated(desired, pods) if desired else None,
     }
-    status_writer.write(plan, fields, conditions)
+    status_writer.write(plan, fields, conditions | idle_termination.conditions(plan))
 
 
 def _why_unready(

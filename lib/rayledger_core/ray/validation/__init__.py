@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rayledger_core.kube import nested
 from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.ray.model import RayManifest
-from rayledger_core.ray.validation import cluster, cron_job, job, metadata, schema, service, shapes
+from rayledger_core.ray.validation import cluster, cron_job, idle_termination, job, metadata, schema, service, shapes
 from rayledger_core.ray.validation.problems import Problem, invalid
 from rayledger_proto.base import Json
 
@@ -42,5 +42,6 @@ def _beyond_schema(obj: Json) -> Iterator[Problem]:
     manifest, kind = RayManifest(obj), obj["kind"]
     if rules := _RULES.get(kind):
         yield from rules(manifest)
+    yield from idle_termination.check(manifest, ".".join(RAY_KINDS[kind].cluster_spec_path))
     if manifest.cluster_spec:
         yield from cluster.check(manifest, ".".join(RAY_KINDS[kind].cluster_spec_path))

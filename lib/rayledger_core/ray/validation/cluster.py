@@ -4,19 +4,11 @@ from rayledger_core.kube import nested
 from rayledger_core.ray import labels
 from rayledger_core.ray.model import ClusterSpec, RayManifest
 from rayledger_core.ray.validation import autoscaling, collector, gcs_volume, groups, network_policy, tls
-from rayledger_core.ray.validation.problems import Problems, invalid, unsupported, warning
-
-_UNSUPPORTED = {
-    ("idleTerminationOptions",): "idle termination",
-    ("idleSuspend",): "idle termination",
-}
+from rayledger_core.ray.validation.problems import Problems, invalid, warning
 
 
 def check(manifest: RayManifest, path: str) -> Problems:
     spec = manifest.cluster_spec
-    for field, feature in _UNSUPPORTED.items():
-        if nested.at(spec, *field) not in (None, False):
-            yield unsupported(".".join((path, *field)), feature)
     has_parent = manifest.kind != "RayCluster" or manifest.creator_kind != "RayCluster"
     if has_parent and spec.upgrade_strategy:
         yield invalid(f"{path}.upgradeStrategy.type", "is only for a RayCluster that stands alone")

@@ -45,6 +45,8 @@ _ANNOTATIONS = {
     **dict.fromkeys(
         (labels.SUCCESSFUL_JOBS_LIMIT, labels.FAILED_JOBS_LIMIT), shapes.matching("a count of jobs", "[0-9]{1,9}")
     ),
+    labels.IDLE_TIMEOUT: shapes.text(_DURATION, _is_positive_duration),
+    labels.IDLE_POLICY: shapes.one_of("Suspend", "Delete"),
     labels.UPGRADE_DEADLINE: shapes.text(_DURATION, _is_positive_duration),
     labels.INITIALIZING_TIMEOUT: shapes.text(_DURATION, _is_timeout),
 }

@@ -189,7 +189,9 @@ _NETWORK_POLICY = Record(
     }
 )
 _COLLECTOR = Record({key: _SHARED_WITH_AUTOSCALER[key] for key in ("image", "imagePullPolicy", "resources", "env")})
-_IDLE_TERMINATION = Record({"timeoutSeconds": _COUNT, "policy": one_of("Suspend", "Delete")})
+_IDLE_TERMINATION = Record(
+    {"timeoutSeconds": integer(1), "policy": one_of("Suspend", "Delete")}, required=("timeoutSeconds",)
+)
 _MANAGED_BY = immutable(one_of("ray.io/kuberay-operator", "kueue.x-k8s.io/multikueue"))
 
 CLUSTER_SPEC = Record(

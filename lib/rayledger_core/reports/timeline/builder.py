@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from rayledger_core.kube.text import detail, duration
 from rayledger_core.reports.revisions import RevisionTracker
+from rayledger_core.reports.timeline.activity import ActivityTimeline
 from rayledger_core.reports.timeline.decisions import DecisionTimeline, with_outcome
 from rayledger_core.reports.timeline.drains import describe_drain
 from rayledger_core.reports.timeline.entries import Entry, Line, Origin
@@ -20,6 +21,7 @@ from rayledger_core.reports.timeline.pods import describe_capture
 from rayledger_core.reports.timeline.requests import RequestTimeline
 from rayledger_core.reports.timeline.revisions import RevisionTimeline
 from rayledger_core.state.coverage import is_in_gap, is_only_noticed
+from rayledger_proto.activity import ActivityProbed
 from rayledger_proto.base import Payload, Position, Ref
 from rayledger_proto.decisions import Acted, Decided
 from rayledger_proto.deliveries import DeliveryAttempted
@@ -69,6 +71,7 @@ class TimelineBuilder:
             RayLogsInspected: ("ray", lambda data, at: inside[data.cluster.uid].describe_logs(data, at.event.time)),
             RequestsProbed: ("ray", lambda data, _: requests[data.cluster.uid].describe(data.period)),
             DrainProbed: ("ray", describe_drain),
+            ActivityProbed: ("ray", ActivityTimeline().describe),
             ContainerCaptured: ("other", describe_capture),
             Decided: ("decision", decisions.describe_decision),
             Acted: ("decision", decisions.describe_outcome),

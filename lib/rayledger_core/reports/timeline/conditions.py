@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from rayledger_core.kube.text import detail
+from rayledger_core.ray import labels
 from rayledger_core.reports.timeline.entries import Line, Tone
 from rayledger_core.state.objects import KubeObject, StatusCondition
 from rayledger_core.state.revisions import ROLLED_BACK
 
 REDUNDANT = (
     *("Ready", "HeadPodReady", "RayClusterProvisioned", "AppsRunning", "Reconciling", "UpgradeInProgress"),
-    *("Suspending", "RayClusterSuspending", "SuccessCriteriaMet", "FailureTarget"),
+    *("Suspending", "RayClusterSuspending", "SuccessCriteriaMet", "FailureTarget", "Idle"),
 )
 SUSPENDED = ("Suspended", "RayClusterSuspended")
 FAILURE_CONDITIONS = ("Stalled", "ReplicaFailure", "Failed")
@@ -45,7 +46,7 @@ def _in_words(obj: KubeObject, condition: StatusCondition) -> Line | None:
         return None
     if holds:
         return Line("ready", f"{kind} is ready", "recovery")
-    expected = obj.spec.get("suspend") or obj.deleted_at
+    expected = obj.spec.get("suspend") or obj.deleted_at or labels.IDLE_SUSPENDED in obj.annotations
     # A cluster is also not ready while it merely grows.
     tone: Tone = "routine" if expected else "change" if kind == "RayCluster" else "trouble"
     why = PLAIN_REASONS.get(condition.reason, condition.message or condition.reason)

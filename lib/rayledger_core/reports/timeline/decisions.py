@@ -7,6 +7,7 @@ from rayledger_core.kube.diffs import changed_paths
 from rayledger_core.kube.text import counted, detail, some
 from rayledger_core.reports.timeline.entries import Entry, Line
 from rayledger_core.reports.timeline.observations import KubernetesTimeline
+from rayledger_core.state import idleness
 from rayledger_proto.actions import (
     Action,
     Announce,
@@ -104,7 +105,8 @@ def describe_action(action: Action) -> str:
         case Create() | Update():
             return f"{'update' if isinstance(action, Update) and action.target.uid else 'create'} {action.target}"
         case Delete():
-            return f"delete {some(map(str, action.targets), 3)}"
+            suspends = action.lane == idleness.LANE and action.targets[0].kind == "Pod"
+            return f"{'suspend the cluster, and ' * suspends}delete {some(map(str, action.targets), 3)}"
         case PatchMetadata():
             fields = changed_paths({field: {} for field in action.metadata}, action.metadata)
             return f"change {some(fields) or 'the metadata'} of {action.target}"

@@ -31,7 +31,12 @@ class KubernetesTimeline:
         old, new = self._latest.pop(data.ref.uid, None), read(data, stored.position)
         if data.change != "deleted":
             self._latest[new.uid] = new
-        if data.change == "deleted" or new.deleted_at or new.spec.get("suspend"):
+        if (
+            data.change == "deleted"
+            or new.deleted_at
+            or new.spec.get("suspend")
+            or labels.IDLE_SUSPENDED in new.annotations
+        ):
             self.pods.stopping_owners.add(new.uid)
         else:
             self.pods.stopping_owners.discard(new.uid)

@@ -5,6 +5,7 @@ A new source needs its event in `rayledger_proto`, a collector in the prober, a 
 
 from typing import Any
 
+from rayledger_core.state.evidence.activity_probes import ActivityProbes
 from rayledger_core.state.evidence.container_captures import ContainerCaptures
 from rayledger_core.state.evidence.drain_probes import DrainProbes
 from rayledger_core.state.evidence.head_probes import HeadProbes
@@ -19,6 +20,7 @@ _TABLE: tuple[EvidenceSource[Any], ...] = (
     JobProbes(),
     RequestProbes(),
     DrainProbes(),
+    ActivityProbes(),
     ContainerCaptures(),
     ServeInspections(),
     ClusterInspections(),

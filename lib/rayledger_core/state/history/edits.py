@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from rayledger_core.kube.diffs import changed_paths
-from rayledger_core.ray import serve_config
+from rayledger_core.ray import labels, serve_config
 from rayledger_core.ray.keyed_digests import same_key
 from rayledger_core.state.history.records import Edit, History, Scaling, Timestamped
 from rayledger_core.state.objects import RayCluster, RayObject
@@ -15,6 +15,8 @@ PATHS_KEPT = 6
 
 
 def record(history: History, before: RayObject, after: RayObject, when: Timestamped) -> None:
+    if isinstance(after, RayCluster) and _is_suspended(before) and not _is_suspended(after):
+        history.resumed = when
     if before.generation == after.generation or after.deleted_at:
         return
     history.planner_error, history.planner_failed = "", None
@@ -33,6 +35,10 @@ def record(history: History, before: RayObject, after: RayObject, when: Timestam
         paths = tuple(changed_paths(_with_parsed_config(before), _with_parsed_config(after))[:PATHS_KEPT])
         edit = Edit(**dict(when), manager=after.manager, generation=after.generation, paths=paths, parts=tuple(parts))
         history.edits = [*history.edits, edit][-EDITS_KEPT:]
+
+
+def _is_suspended(cluster: RayObject) -> bool:
+    return cluster.spec.suspend or labels.IDLE_SUSPENDED in cluster.annotations
 
 
 def _with_parsed_config(obj: RayObject) -> Json:

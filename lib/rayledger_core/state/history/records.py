@@ -320,6 +320,8 @@ class History(BaseModel):
     log_tails: list[LogTail] = []
     edits: list[Edit] = []
     scalings: list[Scaling] = []
+    resumed: Timestamped | None = None
+    """When a suspended RayCluster was last asked to run again."""
     planner_error: str = ""
     planner_failed: Timestamped | None = None
 

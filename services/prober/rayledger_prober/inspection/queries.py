@@ -31,6 +31,7 @@ def _listing(resource: str, *filters: str, limit: int = MAX_ROWS, detail: bool =
 NODES = _listing("nodes", limit=5000)
 DEAD_ACTORS = _listing("actors", "state = DEAD")
 LIVE_ACTORS = _listing("actors", "state != DEAD", limit=2000)
+ACTOR_NAMES = _listing("actors", "state != DEAD", detail=False)
 FAILED_TASKS = _listing("tasks", "state = FAILED")
 OPEN_TASKS = _listing("tasks", "state != FINISHED", "state != FAILED")
 CRASHED_WORKERS = _listing("workers", "exit_type != INTENDED_SYSTEM_EXIT", "is_alive = false")

@@ -84,11 +84,6 @@ def test_group_names_are_unique():
     assert found(cluster) == [("invalid", "spec.workerGroupSpecs[1].groupName")]
 
 
-@pytest.mark.parametrize("field", ["idleTerminationOptions"])
-def test_what_we_do_not_build_is_reported_even_when_empty(field):
-    assert found(plain_service({f"spec/{field}": {}})) == [("unsupported", f"spec.rayClusterConfig.{field}")]
-
-
 def test_a_misspelt_field_gets_a_suggestion():
     (problem,) = validate(plain_cluster({f"{GROUP}/maxReplica": 3}))
     assert (problem.level, problem.field) == ("warning", f"{IN_GROUP}.maxReplica")

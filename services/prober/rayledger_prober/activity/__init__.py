@@ -1,0 +1,1 @@
+"""Finding out whether a cluster that asks for idle termination is in use."""
