@@ -23,11 +23,11 @@ RESYNC_SECONDS = 20
 LONG_REST_SECONDS = 900
 
 
-def try_seed(seed, watch=lambda world: None):
+def try_seed(seed, watch=lambda world: None, scenario_class=None):
     """Raises a Violation. `watch` is handed the world before anything happens in it."""
     with World.running(seed, **SCOPES[seed % len(SCOPES)]) as world:
         watch(world)
-        scenario = SCENARIOS[seed % len(SCENARIOS)](world)
+        scenario = (scenario_class or SCENARIOS[seed % len(SCENARIOS)])(world)
         run_faults(scenario)
         await_convergence(scenario)
         audit(world)

@@ -124,18 +124,35 @@ def _job_cluster(inputs: BuildInputs) -> Json:
     return with_submitter_in_gang(inputs.source, cluster, inputs.policy)
 
 
+def submits_to(cluster_uid: str, reused_for: int) -> str:
+    """Tells the submitters of a job's attempts apart, also where they share a cluster."""
+    return f"{cluster_uid}/{reused_for}" if reused_for else cluster_uid
+
+
 def _submitter(inputs: BuildInputs) -> Json:
     params = dict(inputs.params)
     scheduling = params.pop("scheduling", None)
+    made_for = submits_to(nested.string(inputs.using, "metadata", "uid"), params.pop("reused_for", 0))
     job = submitter.submitter_job(inputs.source, inputs.using, inputs.policy, **params)
     schedule(job["spec"]["template"], inputs.source, inputs.using, SUBMITTER_GROUP, scheduling)
-    return _annotated(job, {SUBMITS_TO: nested.string(inputs.using, "metadata", "uid")})
+    return _annotated(job, {SUBMITS_TO: made_for})
 
 
 def _without_workers(inputs: BuildInputs) -> Json:
-    spec = nested.copied(inputs.using["spec"])
-    for group in spec.get("workerGroupSpecs", ()):
+    cluster = _copy_of_job_cluster(inputs)
+    for group in cluster["spec"].get("workerGroupSpecs", ()):
         group["suspend"] = True
+    return cluster
+
+
+def _without_submitter_restarts(inputs: BuildInputs) -> Json:
+    cluster = _copy_of_job_cluster(inputs)
+    submitter.remove_restart_rules(cluster)
+    return cluster
+
+
+def _copy_of_job_cluster(inputs: BuildInputs) -> Json:
+    spec = nested.copied(inputs.using["spec"])
     annotations = nested.strings(inputs.using, "metadata", "annotations")
     return metadata.child(inputs.source, "RayCluster", names.of(inputs.using), {}, annotations) | {"spec": spec}
 
@@ -169,6 +186,7 @@ _BUILDERS: dict[str, Callable[[BuildInputs], Json]] = {
     "scheduled-job": lambda inputs: cron_jobs.scheduled_job(inputs.source, **inputs.params),
     "submitter": _submitter,
     "without-workers": _without_workers,
+    "without-submitter-restarts": _without_submitter_restarts,
     "serve-config": _serve_config,
     "cluster-serve-service": lambda inputs: services.cluster_serve_service(inputs.using),
     "gateway": lambda inputs: gateway.gateway(inputs.source),

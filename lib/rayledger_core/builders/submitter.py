@@ -4,15 +4,17 @@ import json
 
 from rayledger_core.builders import auth, containers, metadata
 from rayledger_core.builders.services import dashboard_port
-from rayledger_core.builders.submitter_script import LOST, SCRIPT
+from rayledger_core.builders.submitter_script import LOST, RESTARTABLE_SCRIPT, SCRIPT, STATE_FOLDER
 from rayledger_core.kube import nested
 from rayledger_core.ray import labels, names
 from rayledger_core.ray.model import ClusterSpec, JobSpec
+from rayledger_core.ray.model.retries import submitter_restarts
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 
 NAME = "ray-job-submitter"
 BACKOFF_LIMIT = 2
+_RUN_PYTHON = 'exec python -c "$0"'
 
 
 def dashboard_address(cluster: Json, policy: Policy) -> str:
@@ -42,8 +44,33 @@ def add_sidecar(job: Json, cluster: Json, policy: Policy, *, job_id: str) -> Non
     pod = cluster["spec"]["headGroupSpec"]["template"]["spec"]
     [container] = default_pod(cluster)["containers"]
     _configure_submitter(job, cluster, pod, container, policy, job_id, f"127.0.0.1:{dashboard_port(cluster)}")
+    if restarts := submitter_restarts(job):
+        _allow_restarts(pod, container, restarts)
     pod["containers"].append(container)
     pod["restartPolicy"] = "Never"
+
+
+def _allow_restarts(pod: Json, container: Json, restarts: int) -> None:
+    """Rules and not `OnFailure`, under which a submitter that has given up would be restarted for ever."""
+    rule = {"action": "Restart", "exitCodes": {"operator": "NotIn", "values": [0, LOST]}}
+    container |= {"restartPolicy": "Never", "restartPolicyRules": [rule], "args": [_RUN_PYTHON, RESTARTABLE_SCRIPT]}
+    containers.force_env(container, containers.variables(RAYLEDGER_RESTARTS=str(restarts)))
+    containers.mount(pod, container, {"name": NAME, "emptyDir": {}}, STATE_FOLDER)
+
+
+def has_restart_rules(cluster: Json) -> bool:
+    return any("restartPolicy" in each for each in _sidecars(cluster))
+
+
+def remove_restart_rules(cluster: Json) -> None:
+    for container in _sidecars(cluster):
+        container.pop("restartPolicy", None)
+        container.pop("restartPolicyRules", None)
+
+
+def _sidecars(cluster: Json) -> list[Json]:
+    listed = nested.sequence(cluster, "spec", "headGroupSpec", "template", "spec", "containers")
+    return [each for each in listed if nested.string(each, "name") == NAME]
 
 
 def default_pod(cluster: Json) -> Json:
@@ -65,7 +92,7 @@ def _configure_submitter(
         # The request never passes through a shell. Its variable's name makes the watcher mask all of it.
         variables["RAYLEDGER_SECRET_REQUEST"] = _literal(json.dumps(JobSpec.at(job, "spec").submission(job_id)))
         container["command"] = containers.shell(policy)
-        container["args"] = ['exec python -c "$0"', SCRIPT]
+        container["args"] = [_RUN_PYTHON, SCRIPT]
     containers.force_env(container, containers.variables(**variables))
     auth.share_with_sidecar(ClusterSpec.at(cluster, "spec").head, container)
     auth.configure(cluster, pod, container)

@@ -1,12 +1,17 @@
 """The program of a job's submitter. It runs on the Python and the Ray of the user's image."""
 
+from textwrap import indent
+
 LOST = 42
 """The exit code which means that a retry could run the job twice."""
 
 RESULT_PREFIX = "ray job "
 """The termination message is this prefix and the job's final status, so that the status outlives the head."""
 
-SCRIPT = f"""\
+STATE_FOLDER = "/var/run/ray-job-submitter"
+"""A volume, in which a sidecar leaves what its next run must know."""
+
+_DEFINITIONS = f"""\
 import asyncio, json, os, sys, time, urllib.error, urllib.parse, urllib.request
 
 address, job = "http://" + os.environ["RAY_DASHBOARD_ADDRESS"], os.environ["RAY_JOB_SUBMISSION_ID"]
@@ -46,11 +51,21 @@ def give_up(why):
     sys.exit({LOST})
 
 
+"""
+_COUNT_THE_RUN = f"""\
+with open("{STATE_FOLDER}/runs", "a") as runs:
+    runs.write(".")
+if os.path.getsize("{STATE_FOLDER}/runs") > int(os.environ["RAYLEDGER_RESTARTS"]) + 1:
+    give_up("it has used up its restarts")
+"""
+_CONNECT = """\
 os.environ.pop("RAY_ADDRESS", None)
 from ray.job_submission import JobSubmissionClient
 
 get("/api/version")
 client = JobSubmissionClient(address, headers=headers)
+"""
+_SUBMIT = """\
 for pause in (1, 2, 4, 8, None):
     if state() is not None:
         break
@@ -65,6 +80,15 @@ for pause in (1, 2, 4, 8, None):
             raise
         say("Ray answered with an error; trying again")
         time.sleep(pause)
+"""
+# Ray refuses an id that it knows, but a job that has ended can be deleted from Ray.
+_SUBMIT_IN_ONE_RUN_ONLY = f"""\
+if not os.path.exists("{STATE_FOLDER}/submitting"):
+    open("{STATE_FOLDER}/submitting", "w").close()
+{indent(_SUBMIT, "    ")}elif state() is None:
+    give_up("an earlier run may have submitted the job, and Ray does not know it")
+"""
+_FOLLOW = f"""\
 printed = 0
 
 
@@ -95,3 +119,7 @@ try:
 except Exception as error:
     say("could not finish: " + type(error).__name__)
 """
+
+SCRIPT = _DEFINITIONS + _CONNECT + _SUBMIT + _FOLLOW
+RESTARTABLE_SCRIPT = _DEFINITIONS + _COUNT_THE_RUN + _CONNECT + _SUBMIT_IN_ONE_RUN_ONLY + _FOLLOW
+"""For a sidecar that the kubelet restarts, which it does without a limit."""

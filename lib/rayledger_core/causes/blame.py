@@ -1,5 +1,6 @@
 """Why an attempt of a job failed, and whose fault that was: the user's, the platform's, or unknown."""
 
+import builtins
 import re
 import signal
 from collections.abc import Sequence
@@ -43,6 +44,9 @@ _GAVE_UP = {
     "JobStatusCheckTimeoutExceeded": "the operator could not reach Ray",
     "JobDeploymentStatusTransitionGracePeriodExceeded": "the operator gave up waiting for it",
 }
+_OUTLIVE_A_WORKER = "Let the job outlive a worker: set max_retries on its tasks and max_restarts on its actors."
+_OF_CAPACITY = ("PodUnschedulable", "NodeLost", "PodEvicted", "UngracefulDisruption")
+"""The incidents that hold up a start for reasons that pass. An image that cannot be pulled may be a typing error."""
 _READ_THE_LOG = "Read the driver's log and the timeline."
 _FIND_THE_CRASH = "Find the library in the stack of the crash, and check that it suits the image and the node's CPU."
 
@@ -57,7 +61,29 @@ def attribute_failure(attempt: FailedAttempt) -> Cause:
         return _not_submitted(attempt)
     if (gave_up := "its head was lost" if failure.head_lost else _GAVE_UP.get(failure.reason)) and not code:
         return Cause(gave_up, "Read the timeline for what happened to the head.", "platform")
-    if number := _signal_of(code):
+    cause = _of_the_driver(attempt)
+    # Such as a collective that fails because its peer is gone, which names no exception of Ray's.
+    unexplained = cause.counts_as == "unknown" or (cause.counts_as == "user" and _may_be_a_lost_peer(attempt))
+    killed_elsewhere = _signal_of(code) == signal.SIGKILL and not attempt.driver_on_head
+    return ((unexplained or killed_elsewhere) and _disruption(attempt)) or cause
+
+
+def _may_be_a_lost_peer(attempt: FailedAttempt) -> bool:
+    """Libraries raise RuntimeError, or a class of their own."""
+    error = final_error(attempt.lost_work.item.error) if attempt.lost_work else attempt.error
+    raised = exception_type(error)
+    return not attempt.never_ran and is_exception(error) and (raised == "RuntimeError" or raised not in vars(builtins))
+
+
+def _disruption(attempt: FailedAttempt) -> Cause | None:
+    if attempt.disrupted_worker:
+        return _lost_pod(attempt, attempt.disrupted_worker)
+    fault = attempt.failure.node_fault
+    return Cause(f"it lost a worker, whose node {fault}", _OUTLIVE_A_WORKER, "platform") if fault else None
+
+
+def _of_the_driver(attempt: FailedAttempt) -> Cause:
+    if number := _signal_of(attempt.exit_code):
         return _signalled(attempt, number)
     errors = [*([attempt.lost_work.item.error] if attempt.lost_work else []), attempt.message]
     found = [cause for error in errors if (cause := _by_error(attempt, error))]
@@ -67,7 +93,8 @@ def attribute_failure(attempt: FailedAttempt) -> Cause:
 def why_not_submitted(error: str, *, oom_killed: bool = False) -> Cause | None:
     """From a submitter's log, or from Ray's answer to a submission."""
     if oom_killed:
-        return Cause("its submitter ran out of memory", "Raise the memory limit in spec.submitterPodTemplate.")
+        remedy = "Raise the memory limit in spec.submitterPodTemplate."
+        return Cause("its submitter ran out of memory", remedy, retried_as="memory")
     error = final_error(error)
     if mentions(NO_AGENT, error):
         return Cause("Ray's dashboard agent, which starts jobs, is not available", AGENT_REMEDY, "platform")
@@ -108,9 +135,8 @@ def _deadline(attempt: FailedAttempt) -> Cause:
     why = f"it {'had not started by' if attempt.never_ran else 'ran past'} its deadline ({name})"
     if not failure.obstacle:
         return Cause(why, f"Raise spec.{name} if the job needs longer. The timeline shows where the time went.")
-    return Cause(
-        why, failure.obstacle_remedy or "Fix what held it up.", "unknown" if failure.job_status else "platform"
-    )
+    remedy, passes = failure.obstacle_remedy or "Fix what held it up.", failure.obstacle_kind in _OF_CAPACITY
+    return Cause(why, remedy, "unknown" if failure.job_status else "platform", retried_as=None if passes else "unknown")
 
 
 def _lost_pod(attempt: FailedAttempt, end: TerminationRecord) -> Cause:
@@ -118,19 +144,17 @@ def _lost_pod(attempt: FailedAttempt, end: TerminationRecord) -> Cause:
     if end.reason == "OOMKilled":
         groups = [each for each in attempt.groups if each.worker_group == ("" if end.head else end.group)]
         why = f"{lost}, which ran out of memory and was OOMKilled (limit {end.memory_limit or 'none'})"
-        return Cause(why, _more_memory(groups), "platform", whose=MEMORY)
+        return Cause(why, _more_memory(groups), "platform", whose=MEMORY, retried_as="memory")
     if end.how == "evicted":
         remedy = "Raise the limit, or relieve the node, that the kubelet's message names."
         return Cause(f"{lost}, which the kubelet evicted", remedy, "platform")
-    survive = (
-        "Set spec.backoffLimit, so that the job is retried on a new cluster."
-        if end.head
-        else "Let the job outlive a worker: set max_retries on its tasks and max_restarts on its actors."
-    )
+    survive = "Set spec.backoffLimit, so that the job is retried on a new cluster." if end.head else _OUTLIVE_A_WORKER
     if end.how == "deleted" or end.node_fault:
         how = f"whose node {end.node_fault}" if end.node_fault else "whose pod was deleted"
         return Cause(f"{lost}, {how}", survive, "platform")
-    return Cause(f"{lost}, which exited with code {end.exit_code}", f"Read that pod's last log. {survive}", "platform")
+    why, remedy = f"{lost}, which exited with code {end.exit_code}", f"Read that pod's last log. {survive}"
+    # A head that exits as it starts most likely has a bad command or setting.
+    return Cause(why, remedy, "platform", retried_as=None if end.was_ready or attempt.state else "unknown")
 
 
 def _signal_of(code: int | None) -> int:
@@ -165,6 +189,7 @@ def _probably_out_of_memory(what: str, groups: Sequence[Group]) -> Cause:
         _more_memory(groups),
         setting=f"The memory limit is {memory_limits(groups)}.",
         whose=f"most likely {MEMORY}",
+        retried_as="memory",
     )
 
 
@@ -184,6 +209,7 @@ def _by_error(attempt: FailedAttempt, text: str) -> Cause | None:
             "platform",
             f"The memory limit is {memory_limits(attempt.groups)}.",
             MEMORY,
+            retried_as="memory",
         )
     if attempt.lost_pods and mentions(LOST_WORK, error):
         return _lost_pod(attempt, attempt.lost_pods[0])
@@ -191,7 +217,8 @@ def _by_error(attempt: FailedAttempt, text: str) -> Cause | None:
         return _probably_out_of_memory("a process that it started was killed with SIGKILL", groups)
     if mentions(r"(?<![a-z])MemoryError|cannot allocate memory", error):
         setting = f"The memory limit is {memory_limits(groups)}."
-        return Cause("it ran out of memory: an allocation failed", _more_memory(groups), setting=setting, whose=MEMORY)
+        why = "it ran out of memory: an allocation failed"
+        return Cause(why, _more_memory(groups), setting=setting, whose=MEMORY, retried_as="memory")
     if mentions(_OWN_MISTAKE, error) and (mistake := by_family(error)):
         return replace(mistake, blame="user")
     return (

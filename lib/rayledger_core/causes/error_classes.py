@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from rayledger_core.causes.error_families import family_of
 from rayledger_core.kube.text import COLOUR
 from rayledger_core.masking.outlines import outline
+from rayledger_core.ray.model.retries import FailureCause
 from rayledger_proto.incidents import Blame
 
 
@@ -23,6 +24,12 @@ class Cause:
     """Where the fault lies, if that can be said more exactly than by `blame`."""
     exact: bool = True
     """False if it goes only by the error's family or type, so that the spec's fields are still worth searching."""
+    retried_as: FailureCause | None = None
+    """Set where `blame` would mislead a retry: a pod's settings or limits fail the next attempt in the same way."""
+
+    @property
+    def counts_as(self) -> FailureCause:
+        return self.retried_as or self.blame
 
 
 LAST_LINES = 5
@@ -69,4 +76,5 @@ def by_family(error: str) -> Cause | None:
         return None
     first, _, rest = family.meaning.removesuffix(".").partition(" ")
     why = f"{first if first.startswith(('Ray', 'GCS', 'TLS', 'Python')) else first.lower()} {rest}"
-    return Cause(why, family.remedy, whose="most likely how the pod is set up" * family.of_platform, exact=False)
+    whose = "most likely how the pod is set up" * family.of_platform
+    return Cause(why, family.remedy, whose=whose, exact=False, retried_as="memory" if family.of_memory else None)

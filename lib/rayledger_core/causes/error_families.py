@@ -20,6 +20,7 @@ class Family(NamedTuple):
     """Whether the fault is in how the pod is set up, and not in the code that met it."""
     unless: str = ""
     """Phrases that show the error to be of another family."""
+    of_memory: bool = False
 
 
 # Ray follows these words with a list of what might have happened.
@@ -80,6 +81,7 @@ FAMILIES = (
         r"num_gpus$|max_ongoing_requests$",
         "The GPU's memory is full.",
         "Use smaller batches or a smaller model, or put fewer processes on each GPU.",
+        of_memory=True,
     ),
     Family(
         "found no nvidia driver|no cuda gpus are available|libcuda",
@@ -99,6 +101,7 @@ FAMILIES = (
         r"limits\.memory$|RAY_memory_usage_threshold",
         "The pod ran out of memory.",
         "Raise the pod's memory limit, or run less in it at once.",
+        of_memory=True,
     ),
     Family(
         "address already in use|is trying to use a port number",

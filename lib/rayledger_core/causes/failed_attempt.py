@@ -5,13 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
+from typing import Self
 
+from rayledger_core.causes import submitters
 from rayledger_core.causes.error_classes import (
     exception_type,
     final_error,
     mentions,
 )
-from rayledger_core.causes.pod_settings import Group
+from rayledger_core.causes.pod_settings import Group, groups_of
+from rayledger_core.ray.resources import driver_resources
+from rayledger_core.state import RayCluster, RayObject, View
 from rayledger_core.state.history.records import Inspection, JobFailure, Reported, TerminationRecord
 from rayledger_core.state.history.terminations import EFFECT_WINDOW
 from rayledger_proto.inspections import DeadActor, FailedTasks
@@ -41,6 +45,23 @@ class FailedAttempt:
     inspection: Inspection = field(default_factory=Inspection)
     submitter_log: str = ""
     submitter_oom_killed: bool = False
+
+    @classmethod
+    def of(cls, view: View, job: RayObject, failure: JobFailure) -> Self:
+        objects, spec, last = view.objects, job.job_spec, view.history.of(job.uid).job
+        holder = (objects.cluster_of(job) if spec.selected_cluster else None) or job
+        # A cluster's inspections are kept with its owner, since a job's own cluster is soon gone.
+        cluster = objects.named(RayCluster, job.namespace, failure.cluster)
+        keeper = (objects.parent(cluster, RayObject) or cluster) if cluster else job
+        return cls(
+            failure,
+            last.state if last and (last.job_id, last.cluster) == (failure.job_id, failure.cluster) else None,
+            groups_of(holder.cluster_spec, holder.ref.kind) if holder.cluster_spec else (),
+            driver_on_head=not driver_resources(spec),
+            inspection=view.history.of(keeper.uid).inspection(failure.cluster),
+            submitter_log=submitters.last_error(view, job),
+            submitter_oom_killed=submitters.was_oom_killed(view, job),
+        )
 
     @cached_property
     def message(self) -> str:
@@ -81,6 +102,12 @@ class FailedAttempt:
         workers = [end for end in self.failure.terminations if not end.head and self._is_recent(end.at)]
         return [*filter(None, [self.lost_head]), *sorted(workers, key=lambda end: end.reason != "OOMKilled")]
 
+    @property
+    def disrupted_worker(self) -> TerminationRecord | None:
+        """One that was just evicted, preempted or lost with its node. A plain deletion may be a scale-down."""
+        ended = (end for end in self.lost_pods if not end.head and end.how != "exited")
+        return next((end for end in ended if end.reason or end.node_fault), None)
+
     @cached_property
     def lost_work(self) -> Reported[FailedTasks] | Reported[DeadActor] | None:
         """The task or actor that failed last before the job did, if the job's own error may stand for its error."""
@@ -120,4 +147,7 @@ class FailedAttempt:
         return self.driver_groups if from_the_top and not remote else self.groups
 
     def _is_recent(self, at: datetime) -> bool:
+        """On a reused cluster, what came before this attempt's start belongs to the last one."""
+        if self.state and self.state.started_at and at < self.state.started_at.replace(microsecond=0):
+            return False
         return self.ended - EFFECT_WINDOW <= at <= max(self.ended, self.failure.at)

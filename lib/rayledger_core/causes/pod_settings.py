@@ -99,6 +99,7 @@ def missing_mount(error: str, groups: Sequence[Group]) -> Cause | None:
                 f"Mount {absent[0]} in {lacking.ray_field}.volumeMounts too, or ship the files in `working_dir`.",
                 setting=sentence(f"{having.name} mounts {absent[0]}, and {lacking.name} does not"),
                 whose=POD_SETTINGS,
+                retried_as="user",
             )
     return None
 
@@ -140,7 +141,7 @@ def _read_only(error: str, groups: Sequence[Group]) -> Cause:
         elif not path and nested.boolean(group.spec.ray_container, "securityContext", "readOnlyRootFilesystem"):
             setting = f"{group.name} has readOnlyRootFilesystem: true ({group.ray_field}.securityContext)"
         if setting:
-            return Cause(why, remedy, "platform", sentence(setting), POD_SETTINGS)
+            return Cause(why, remedy, "platform", sentence(setting), POD_SETTINGS, retried_as="user")
     return Cause(why, remedy)
 
 
@@ -154,13 +155,13 @@ def _denied(error: str, groups: Sequence[Group]) -> Cause:
             if mentions("uid not found", error):
                 remedy = "Set the variables USER and HOME in the container, or run as the image's own user."
                 why = f"the pod runs as UID {user}, which the image has no account for"
-                return Cause(why, remedy, "platform", setting, POD_SETTINGS)
+                return Cause(why, remedy, "platform", setting, POD_SETTINGS, retried_as="user")
             remedy = (
                 f"{_mount_a_volume(error)}. Or use another path, or run as the image's own user. "
                 "For a volume that is already there, set securityContext.fsGroup."
             )
             why = f"the pod runs as UID {user}, which may not write to or use {place}"
-            return Cause(why, remedy, "platform", setting, POD_SETTINGS)
+            return Cause(why, remedy, "platform", setting, POD_SETTINGS, retried_as="user")
     remedy = (
         "Check the owner and mode of that path. A script must be executable, and a volume may need "
         "securityContext.fsGroup."

@@ -14,7 +14,6 @@ SETTLE_SECONDS = 30
 """Seconds that a restarted container must run before its termination counts as over."""
 REORDER_SECONDS = 2
 """A pod's deletion can be reported before that of the object that owned it."""
-"""How far apart a termination and its effect may be. Ray can take that long to give up on an unreachable node."""
 NOTICE_WINDOW = timedelta(seconds=60)
 """How long Serve can take to notice that a replica has died, and the prober to hear of it."""
 CLOCK_SKEW = timedelta(seconds=2)

@@ -48,6 +48,7 @@ CODES = {
     "clusters-pile-up": Code("warning", "Set `shutdownAfterJobFinishes: true` in it."),
     "idle-options-pruned": Code("note", "Use the annotations rayledger.io/idle-timeout and idle-policy, or our CRDs."),
     "idle-suspend-pinned": Code("warning", "Remove it; use `suspend` to suspend the cluster yourself."),
+    "retry-strategy-pruned": Code("note", "Use the annotation rayledger.io/retry-cluster-strategy, or our CRDs."),
     "crd-outdated": Code("warning", "Apply the CRDs of your operator's release by hand; Helm never upgrades them."),
     "app-failed": Code("error", "Correct the cause, then change serveConfigV2 so that it is sent again."),
     "app-missing": Code("error", "See whether the head restarted. Any edit of serveConfigV2 makes KubeRay resend it."),

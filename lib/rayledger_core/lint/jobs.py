@@ -6,6 +6,7 @@ from rayledger_core.kube import nested
 from rayledger_core.lint.findings import Findings, LintFinding
 from rayledger_core.lint.manifest import CheckedManifest
 from rayledger_core.ray import labels
+from rayledger_core.ray.model.retries import CLUSTER_STRATEGY, REUSE
 
 _QUOTED = re.compile(r"""\\.|'[^']*+'|"(?:[^"\\]|\\.)*+"|(?<!\S)#[^\n]*+""", re.DOTALL)
 _OPERATOR = re.compile(r"&&|\|\||[;|&<>\n]")
@@ -70,4 +71,10 @@ def clusters_pile_up(manifest: CheckedManifest) -> Findings:
         yield LintFinding("clusters-pile-up", manifest.job_field, message)
 
 
-RULES = (clusters_pile_up, entrypoint, submitter_sidecars, deletion_rules)
+def retry_strategy(manifest: CheckedManifest) -> Findings:
+    if manifest.job_spec.retry_cluster_strategy == REUSE and not manifest.annotation(CLUSTER_STRATEGY):
+        message = "is dropped by KubeRay's CRD, and every retry then gets a new cluster"
+        yield LintFinding("retry-strategy-pruned", f"{manifest.job_field}.retryRayClusterStrategy", message)
+
+
+RULES = (clusters_pile_up, entrypoint, submitter_sidecars, deletion_rules, retry_strategy)

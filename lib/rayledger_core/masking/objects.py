@@ -32,7 +32,16 @@ _KEPT_MAPPINGS = frozenset(
 # The planners write these themselves, from what is masked already, and must read them back whole.
 _OUR_STATE = frozenset(
     f"rayledger.io/{name}"
-    for name in ("attachment", "attempt", "built-from", "revisions", "serve", "template", "unconfirmed-spec")
+    for name in (
+        "attachment",
+        "attempt",
+        "built-from",
+        "failed-attempts",
+        "revisions",
+        "serve",
+        "template",
+        "unconfirmed-spec",
+    )
 )
 _LABELS = frozenset({"labels", "matchLabels", "selector"})
 _ONE_VARIABLE = re.compile(r"([A-Z_][A-Z0-9_]*)=(.*)", re.DOTALL)

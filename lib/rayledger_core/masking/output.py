@@ -42,6 +42,7 @@ _NOT_SUBMITTED = (
     "Ray has not heard",
     "the submitter",
 )
+_COUNTED = re.compile(r"Attempt \d+ failed \(cause: ")
 _BEFORE_SUBMISSION = ("Initializing", "Waiting", "ValidationFailed")
 # Events that speak of objects, images, volumes and nodes. One with any other reason may quote a workload.
 _PLAIN_EVENTS = re.compile(
@@ -55,6 +56,7 @@ _PLAIN_EVENTS = re.compile(
     r"|TriggeredScaleUp|NotTriggerScaleUp|FailedScaleUp|ScaleDown\w*|Nominated|Disruption\w+|Unconsolidatable"
     r"|Completed|BackoffLimitExceeded|Suspended|Resumed|Stopped|Admitted|QuotaReserved|FinishedWorkload"
     r"|ScalingReplicaSet|Ensur(?:ing|ed)LoadBalancer|SyncLoadBalancerFailed|Sync|NoPods|UnmanagedPods"
+    r"|AttemptFailed|Cluster(?:Not)?Reused|SubmitterRestartUnsupported"
     r"|RayServiceInitializingTimeout|RollbackImpossible|RolledBack|RollbackFailed|ReleaseFailing"
 )
 # No controller of these kinds sees a workload's output.
@@ -148,6 +150,8 @@ def _is_operators_message(status: Any) -> bool:
     if not isinstance(status, dict):
         return False
     unsubmitted = status.get("jobDeploymentStatus") in _BEFORE_SUBMISSION and not status.get("jobStatus")
+    if status.get("reason") and _COUNTED.match(str(status.get("message"))):
+        return True
     if status.get("reason") == "SubmissionFailed":
         return str(status.get("message")).startswith(_NOT_SUBMITTED)
     if status.get("reason") == "AppFailed":

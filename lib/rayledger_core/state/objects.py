@@ -275,6 +275,8 @@ class Container:
     waiting_message: str
     terminated: Termination | None
     last_terminated: Termination | None
+    restarts_alone: bool = False
+    """Whether it has a restart policy or rules of its own, by which the kubelet starts it again after a failure."""
 
 
 class Pod(KubeObject):
@@ -369,6 +371,7 @@ def _container(spec: Json, status: Json, init: bool) -> Container:
         waiting_message=state.get("waiting", {}).get("message", ""),
         terminated=_termination(state),
         last_terminated=_termination(status.get("lastState", {})),
+        restarts_alone=spec.get("restartPolicy", "Never") != "Never" or bool(spec.get("restartPolicyRules")),
     )
 
 

@@ -1,6 +1,7 @@
 """A stand-in for a Ray head: its dashboard's API, Serve's controller and the job manager.
 
-A config with an app named `refused` gets 400. A job's entrypoint is `sleep SECONDS; exit CODE`.
+A config with an app named `refused` gets 400. A job's entrypoint is `sleep SECONDS; exit CODE`, and
+one that exits with 3 has a syntax error.
 """
 
 import re
@@ -18,16 +19,19 @@ class Job:
     started_at: float
     ends_at: float
     result: str
+    error: str = ""
 
     def status(self, now):
         return self.result if now >= self.ends_at else "RUNNING"
 
-    def cut_short(self, now, result):
+    def cut_short(self, now, result, error=""):
         if now < self.ends_at:
-            self.ends_at, self.result = now, result
+            self.ends_at, self.result, self.error = now, result, error
 
     def details(self, now):
         ended = {"end_time": int((EPOCH + self.ends_at) * 1000)} if now >= self.ends_at else {}
+        if ended and self.error and self.result == "FAILED":
+            ended["message"] = f"Job entrypoint command failed with exit code 1, last available logs:\n{self.error}"
         started = int((EPOCH + self.started_at) * 1000)
         return {"status": self.status(now), "entrypoint": self.entrypoint, "start_time": started, **ended}
 
@@ -156,6 +160,7 @@ class Ray:
             return 200, {"submission_id": id}
         seconds, code = re.fullmatch(r"sleep (\d+); exit (\d+)", entrypoint).groups()
         self.jobs[id] = Job(entrypoint, self.now, self.now + int(seconds), "FAILED" if int(code) else "SUCCEEDED")
+        self.jobs[id].error = "SyntaxError: invalid syntax" if code == "3" else ""
         self.world.invariants.job_starts(id, self.jobs[id])
         return 200, {"submission_id": id}
 

@@ -1,7 +1,12 @@
 """A RayJob that succeeds or fails, is retried, suspended and cleaned up after."""
 
+import json
+from collections import Counter
+
 from rayledger_core.kube import nested
-from tests.simulation.manifests import ray_cluster, ray_job
+from rayledger_core.ray.model.retries import BACKOFF_LIMITS, CAUSES, CLUSTER_STRATEGY, REUSE, STRATEGIES
+from rayledger_core.state.failed_attempts import FAILED_ATTEMPTS, LATEST_KEPT
+from tests.simulation.manifests import cluster_spec, group, ray_cluster, ray_job
 from tests.simulation.model.api_server import label, name_of, uid_of
 from tests.simulation.scenarios.scenario import REDIS, Scenario
 
@@ -59,5 +64,39 @@ class JobScenario(Scenario):
             yield f"no run has {status.get('jobStatus')}"
         if len(runs) > failed + (state == "Complete") + self.world.invariants.suspensions[uid_of(job)]:
             yield f"it ran {len(runs)} times, and counts {failed} failures"
-        if failed > spec.get("backoffLimit", 0) + 1:
+        yield from self.miscounts(job, failed)
+
+    def miscounts(self, job, failed):
+        if failed > job["spec"].get("backoffLimit", 0) + 1:
             yield f"it has failed {failed} times"
+
+
+class RetriedJobScenario(JobScenario):
+    """It has limits by cause, and mostly asks to keep its cluster."""
+
+    def first_manifest(self):
+        random, mode = self.random, self.random.choice(("HTTPMode", "K8sJobMode", "K8sJobMode", "SidecarMode"))
+        self.version = "2.61.0"
+        self.limits = {cause: random.randrange(4) for cause in random.sample(CAUSES, random.randint(1, 3))}
+        cluster = cluster_spec(*[group()] * random.randrange(2), **random.choice(({}, {}, REDIS)))
+        spec = {"rayClusterSpec": cluster, "backoffLimit": random.randrange(3), "shutdownAfterJobFinishes": True}
+        spec |= random.choice(({}, {"jobId": "fixed"}))
+        job = ray_job(seconds=random.choice((2, 8, 20)), code=random.choice((0, 1, 3, 3)), submissionMode=mode, **spec)
+        job["metadata"]["annotations"] = {
+            BACKOFF_LIMITS: ",".join(f"{cause}={limit}" for cause, limit in self.limits.items()),
+            CLUSTER_STRATEGY: random.choice((REUSE, *STRATEGIES)),
+        }
+        return job
+
+    def miscounts(self, job, failed):
+        """Works the limits out afresh from the recorded causes."""
+        record = json.loads(nested.annotation(job, FAILED_ATTEMPTS) or '{"latest": [], "counts": {}}')
+        causes = [each["cause"] for each in record["latest"]]
+        if len(causes) < LATEST_KEPT and Counter(causes) != record["counts"]:
+            yield f"it counts {record['counts']} for {causes}"
+        retried = causes[: failed - (job["status"]["jobDeploymentStatus"] == "Failed")] if failed else []
+        for limit, used in Counter(cause if cause in self.limits else "backoffLimit" for cause in retried).items():
+            if used > (self.limits | {"backoffLimit": self.manifest["spec"]["backoffLimit"]})[limit]:
+                yield f"it was retried {used} times under {limit}"
+        if failed > len(causes) + 1 and len(causes) < LATEST_KEPT:
+            yield f"it has failed {failed} times, and recorded {causes}"

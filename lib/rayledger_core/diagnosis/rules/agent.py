@@ -1,9 +1,9 @@
 """Pods whose raylet is alive, but whose dashboard agent does not answer. The agent starts jobs, and answers probes."""
 
+from rayledger_core.causes import submitters
 from rayledger_core.causes.blame import AGENT_REMEDY
 from rayledger_core.causes.error_classes import NO_AGENT, mentions
 from rayledger_core.causes.pod_settings import Group
-from rayledger_core.diagnosis import submitters
 from rayledger_core.diagnosis.claims import inferred, quoted, seen
 from rayledger_core.diagnosis.context import ClusterContext, changed_at, running_since
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, Inconclusive
@@ -18,6 +18,7 @@ from rayledger_core.diagnosis.pod_probes import (
     probe_failure,
 )
 from rayledger_core.diagnosis.pod_settings import after_editing, group_of
+from rayledger_core.diagnosis.submitters import failure_claims
 from rayledger_core.diagnosis.text import kubectl
 from rayledger_core.kube import nested
 from rayledger_core.kube.text import some
@@ -108,8 +109,8 @@ def _refuses_jobs(cluster: ClusterContext) -> tuple[Claim, ...]:
     owner = cluster.owner
     if not owner.job or owner.job.status.job_status or owner.history.job:
         return ()
-    if mentions(NO_AGENT, submitters.last_error(owner)):
-        return submitters.failure_claims(owner)
+    if mentions(NO_AGENT, submitters.last_error(owner.view, owner.obj)):
+        return failure_claims(owner)
     submission = owner.view.reconcile_state(owner.job).job_submission(cluster.name)
     if submission and submission.count > 2 and mentions(NO_AGENT, submission.message):
         return (quoted("The last submission failed", submission.message, owner.job),)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
+from rayledger_core.causes.submitters import submitter_pods
 from rayledger_core.diagnosis.claims import Evidence, seen
 from rayledger_core.diagnosis.context import CausalRole, ClusterContext, OwnerContext, changed_at
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
 from rayledger_core.diagnosis.kube_events import KubeEvent, events_about
-from rayledger_core.diagnosis.submitters import submitter_pods
 from rayledger_core.diagnosis.text import kubectl
 from rayledger_core.kube.text import brief, sentence
 from rayledger_core.state import KubeObject
@@ -79,7 +79,9 @@ def _refusals(owner: OwnerContext) -> Iterator[RejectedCreate]:
 
 def _refusals_of_submitter(owner: OwnerContext) -> Iterator[RejectedCreate]:
     """Its pod is made by Kubernetes' Job controller, whoever the operator is."""
-    for job in owner.view.objects.children(owner.obj, "Job") if owner.job and not submitter_pods(owner) else ():
+    for job in (
+        owner.view.objects.children(owner.obj, "Job") if owner.job and not submitter_pods(owner.view, owner.obj) else ()
+    ):
         if found := events_about(owner.view, job, "FailedCreate"):
             yield RejectedCreate(job, found[0].message, min(each.first for each in found), found[0])
 

@@ -2,11 +2,12 @@
 
 from datetime import datetime
 
+from rayledger_core.causes import submitters
 from rayledger_core.causes.blame import why_not_submitted
-from rayledger_core.diagnosis import submitters
 from rayledger_core.diagnosis.claims import inferred, quoted, seen
 from rayledger_core.diagnosis.context import OwnerContext
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
+from rayledger_core.diagnosis.submitters import failure_claims
 from rayledger_core.diagnosis.termination_text import why_no_log
 from rayledger_core.diagnosis.text import kubectl, timeline_command
 from rayledger_core.kube.text import brief, clock, sentence, some
@@ -28,7 +29,7 @@ def not_submitted(owner: OwnerContext) -> Findings:
     job, cluster = owner.job, _cluster_at_work(owner)
     if not (job and cluster) or _status_in_ray(owner, job) or job.spec.mode == "InteractiveMode":
         return
-    runs, pods = submitters.failed_runs(owner), submitters.submitter_pods(owner)
+    runs, pods = submitters.failed_runs(owner.view, owner.obj), submitters.submitter_pods(owner.view, owner.obj)
     if runs:
         since = runs[0].end.finished or runs[0].pod.created
     elif (waiting := _submitting_since(owner, job, cluster)) is None:
@@ -39,7 +40,10 @@ def not_submitted(owner: OwnerContext) -> Findings:
         return
     submission = owner.view.reconcile_state(job).job_submission(cluster.name)
     answer = submission.message if submission else ""
-    cause = why_not_submitted(submitters.last_error(owner) or answer, oom_killed=submitters.was_oom_killed(owner))
+    cause = why_not_submitted(
+        submitters.last_error(owner.view, owner.obj) or answer,
+        oom_killed=submitters.was_oom_killed(owner.view, owner.obj),
+    )
     if runs or pods or job.spec.mode == "SidecarMode":
         what, remedy = f"its submitter {'fails' if runs else 'is still trying'}", "Read the submitter's log."
     else:
@@ -52,7 +56,7 @@ def not_submitted(owner: OwnerContext) -> Findings:
         summary=f"The job has not been submitted: {cause.why if cause else what}.",
         impact=(seen(f"The job has not started, and cluster {cluster.name} waits for it.", job),),
         cause=(
-            *submitters.failure_claims(owner),
+            *failure_claims(owner),
             *([quoted("The last submission failed", answer, job, pick=brief)] if answer else []),
             seen(f"Nothing shows that Ray has the job {job.status.job_id}.", job, owner.view.job_probes.get(job.uid)),
         ),
@@ -121,7 +125,7 @@ def _status_in_ray(owner: OwnerContext, job: RayJob) -> str:
 
 def _submitting_since(owner: OwnerContext, job: RayJob, cluster: RayCluster) -> datetime | None:
     """None while the submitter's pod has yet to start, which has a rule of its own."""
-    if pods := submitters.submitter_pods(owner):
+    if pods := submitters.submitter_pods(owner.view, owner.obj):
         return pods[-1].ray.running_since if pods[-1].ray else None
     ready = (pod.condition("Ready").last_transition_time for pod in owner.view.objects.pods(cluster))
     return max(filter(None, [job.status.start_time or job.created, *ready]))

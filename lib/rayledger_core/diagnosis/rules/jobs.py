@@ -1,21 +1,22 @@
 """RayJobs that fail, are failed by mistake, or run the wrong command."""
 
+from rayledger_core.causes import submitters
 from rayledger_core.causes.blame import attribute_failure
 from rayledger_core.causes.failed_attempt import FailedAttempt
-from rayledger_core.causes.pod_settings import groups_of
-from rayledger_core.diagnosis import submitters
 from rayledger_core.diagnosis.claims import from_status, inferred, quoted, seen
 from rayledger_core.diagnosis.context import OwnerContext
 from rayledger_core.diagnosis.cron_runs import later_run
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
+from rayledger_core.diagnosis.submitters import failure_claims
 from rayledger_core.diagnosis.termination_text import job_termination_claim, why_no_log
 from rayledger_core.diagnosis.text import kubectl, timeline_command
 from rayledger_core.kube.text import brief, clock
 from rayledger_core.masking.outlines import outline, outline_of_command
 from rayledger_core.masking.output import rewrite_output
 from rayledger_core.ray.errors import LONGEST_ERROR, innermost_error
-from rayledger_core.ray.resources import driver_resources
+from rayledger_core.ray.model.retries import BACKOFF_LIMITS
 from rayledger_core.state import RayCronJob
+from rayledger_core.state.failed_attempts import CountedFailure
 from rayledger_core.state.history.records import MESSAGE_KEPT, JobFailure, LastJobState
 from rayledger_proto.incidents import Claim
 from rayledger_proto.inspections import DeadActor
@@ -42,11 +43,11 @@ def job_failed(owner: OwnerContext) -> Findings:
         if owner.timer.observed_for(failure.at, PROBE_DELAY_SECONDS):
             yield _misread(owner, failure, last)
         return
-    attempt = _attempt(owner, failure, last)
+    attempt = FailedAttempt.of(owner.view, owner.obj, failure)
     cause = attribute_failure(attempt)
     outcome = "The job failed" if failure.final else f"Attempt {failure.attempt} failed, and is being retried"
     unsubmitted = failure.reason == "SubmissionFailed" and attempt.never_ran
-    of_submitter = submitters.failure_claims(owner) if unsubmitted else ()
+    of_submitter = failure_claims(owner) if unsubmitted else ()
     whose = cause.whose or _WHOSE.get(cause.blame)
     again = (
         "The job never started, so it is safe to create the RayJob again."
@@ -67,37 +68,30 @@ def job_failed(owner: OwnerContext) -> Findings:
         cause=(
             *{each.text: each for each in (*_evidence(owner, attempt, last), *of_submitter)}.values(),
             *([seen(cause.setting, owner.obj)] if cause.setting else []),
+            *([seen(_how_counted(failure.counted), failure)] if failure.counted else []),
             *([inferred(f"The fault is: {whose}.", failure, last)] if whose else []),
         ),
-        not_allowed=why_no_log(owner.policy, None) if unsubmitted and submitters.failed_runs(owner) else (),
+        not_allowed=why_no_log(owner.policy, None)
+        if unsubmitted and submitters.failed_runs(owner.view, owner.obj)
+        else (),
         remedy=f"{cause.remedy} {again}" if failure.final else f"Wait for the retry. If it fails too: {cause.remedy}",
         command=_log_command(owner, attempt),
-        prevention="Set backoffLimit, and have the job save checkpoints."
+        prevention=f"Set backoffLimit or {BACKOFF_LIMITS}, and have the job save checkpoints."
         if attempt.lost_pods and cause.blame == "platform"
         else "",
         affected=(owner.ref, *(end.pod for end in failure.terminations)),
     )
 
 
-def _attempt(owner: OwnerContext, failure: JobFailure, last: LastJobState | None) -> FailedAttempt:
-    spec = owner.obj.job_spec
-    holder = (owner.view.objects.cluster_of(owner.obj) if spec.selected_cluster else None) or owner.obj
-    return FailedAttempt(
-        failure,
-        last.state if last else None,
-        groups_of(holder.cluster_spec, holder.ref.kind) if holder.cluster_spec else (),
-        driver_on_head=not driver_resources(spec),
-        inspection=owner.inspection(failure.cluster),
-        submitter_log=submitters.last_error(owner),
-        submitter_oom_killed=submitters.was_oom_killed(owner),
-    )
+def _how_counted(counted: CountedFailure) -> str:
+    return f"Attempt {counted.attempt} was counted under the cause `{counted.cause}`: {counted.outlook}."
 
 
 def _log_command(owner: OwnerContext, attempt: FailedAttempt) -> str:
     saved_whole = owner.managed or owner.policy.capture_logs or owner.policy.read_tokens
     if saved_whole and not attempt.never_ran:
         return f"rayledger logs {owner.ref} -n {owner.ref.namespace}"
-    pods = submitters.submitter_pods(owner)
+    pods = submitters.submitter_pods(owner.view, owner.obj)
     return kubectl("logs", pods[-1].ref) if pods else timeline_command(owner.ref)
 
 

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from rayledger_core.builders import submitter, wait_gcs
 from rayledger_core.causes.error_classes import Cause
+from rayledger_core.causes.submitters import submitter_pods
 from rayledger_core.diagnosis.claims import inferred, quoted, seen
 from rayledger_core.diagnosis.context import ClusterContext, OwnerContext, changed_at, running_since
 from rayledger_core.diagnosis.crash_causes import explain_crash, last_words, version_mismatch
@@ -13,7 +14,6 @@ from rayledger_core.diagnosis.kube_events import events_about
 from rayledger_core.diagnosis.pod_settings import after_editing, group_named, group_of
 from rayledger_core.diagnosis.rules.scheduling import POD_UNSCHEDULABLE
 from rayledger_core.diagnosis.rules.version_skew import VERSION_SKEW
-from rayledger_core.diagnosis.submitters import submitter_pods
 from rayledger_core.diagnosis.termination_impact import (
     BAD_COMMAND,
     caused_by_head_loss,
@@ -204,7 +204,7 @@ def _holds_up(cluster: ClusterContext, pod: Pod, container: Container) -> bool:
 
 @POD_CANNOT_START.owner_rule(priority=430)
 def submitter_stuck(owner: OwnerContext) -> Findings:
-    for pod in submitter_pods(owner) if owner.job_stage == "Running" and owner.wanted else ():
+    for pod in submitter_pods(owner.view, owner.obj) if owner.job_stage == "Running" and owner.wanted else ():
         waiting = pod.phase == "Pending" and trouble(pod)
         if waiting and owner.timer.passed(pod.created, SUBMITTER_START_SECONDS):
             yield Finding(

@@ -1,9 +1,9 @@
 """Submitter pods that run on after their job has ended."""
 
+from rayledger_core.causes.submitters import submitter_pods
 from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import OwnerContext
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
-from rayledger_core.diagnosis.submitters import submitter_pods
 from rayledger_core.diagnosis.text import kubectl
 from rayledger_core.kube.text import clock, some
 from rayledger_proto.jobs import ENDED
@@ -22,7 +22,7 @@ def submitter_still_running(owner: OwnerContext) -> Findings:
     if job is None or job.deleted_at or not (job.status.finished or job.status.job_status in ENDED):
         return
     ended = job.status.ray_end_time or job.status.end_time
-    for pod in submitter_pods(owner):
+    for pod in submitter_pods(owner.view, owner.obj):
         running = [each for each in pod.containers if each.running_since]
         since = ended or (pod.ray.terminated.finished if pod.ray and pod.ray.terminated else None)
         if not (running and since and owner.timer.passed(since, EXIT_SECONDS)):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from rayledger_core.planners import gangs, status_writer
-from rayledger_core.planners.job import finished, initializing, running
+from rayledger_core.planners.job import finished, initializing, retrying, running, sidecar
 from rayledger_core.planners.job.context import JobContext
 from rayledger_core.planners.plan_builder import PlanBuilder
 from rayledger_core.ray import labels
@@ -17,7 +17,7 @@ PHASES: dict[str, Callable[[JobContext], Json]] = {
     "Waiting": initializing.await_job_id,
     "Running": running.reconcile,
     "Suspending": finished.release_cluster,
-    "Retrying": finished.release_cluster,
+    "Retrying": retrying.reconcile,
     "Suspended": initializing.await_resume,
     "Complete": finished.clean_up,
     "Failed": finished.clean_up,
@@ -47,4 +47,6 @@ def _reconcile_phase(ctx: JobContext) -> Json:
         return {}
     finished.delete_strays(ctx)
     gangs.reconcile_job(ctx.plan)
+    if ctx.phase in ("Initializing", "Running"):
+        sidecar.do_without_restarts(ctx)
     return ({"rayClusterStatus": ctx.cluster.status} if ctx.cluster else {}) | PHASES[ctx.phase](ctx)

@@ -22,6 +22,17 @@ class Attempt(Model):
     at: Time
     has_submitter: bool = False
     """Once the submitter Job has existed, it is never made again."""
+    reused_for: int = 0
+    """The number of this attempt, if an earlier one ran on the same cluster."""
+    cluster_spec: str = ""
+    """A digest of the job's `rayClusterSpec` when its cluster was new, if that cluster may be reused."""
+
+    @property
+    def text(self) -> str:
+        """A job that reuses no cluster writes what it always did, so that old ledgers replay the same."""
+        return self.model_dump_json(
+            exclude={name for name in ("reused_for", "cluster_spec") if not getattr(self, name)}
+        )
 
     @classmethod
     def on(cls, job: RayJob) -> Self | None:

@@ -4,14 +4,14 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from rayledger_core.builders import submitter
-from rayledger_core.builders.recipes import SUBMITS_TO
-from rayledger_core.kube.timestamps import format_time
+from rayledger_core.builders.recipes import SUBMITS_TO, submits_to
+from rayledger_core.builders.submitter_script import LOST
+from rayledger_core.kube.digests import digest
 from rayledger_core.planners.job.attempt import ATTEMPT, Attempt
 from rayledger_core.planners.plan_builder import PlanBuilder, annotate
-from rayledger_core.ray.model import JobSpec, RayManifest
-from rayledger_core.state import KubeObject, Pod, RayCluster, RayJob, Termination
-from rayledger_core.state.failed_attempts import FAILED_ATTEMPTS, CountedFailure, FailedAttempts
-from rayledger_proto.base import Json
+from rayledger_core.ray.model import RayManifest
+from rayledger_core.ray.model.retries import RetryPolicy, submitter_restarts
+from rayledger_core.state import Container, KubeObject, Pod, RayCluster, RayJob, Termination
 from rayledger_proto.jobs import JobProbed
 
 
@@ -29,12 +29,10 @@ class JobContext:
         self.has_valid_spec = valid or last_valid is not None
         """Whether `spec` is a valid one. If not, the job is only followed: no deadline, retry or clean-up is read."""
         # An invalid edit changes nothing for a job that has begun.
-        if valid:
-            self.spec = job.spec
-        elif last_valid:
-            self.spec = RayManifest(last_valid.body).job_spec
-        else:
-            self.spec = JobSpec(submissionMode=job.spec.mode)
+        unknown = {"kind": job.kind, "spec": {"submissionMode": job.spec.mode}}
+        self.manifest = RayManifest(job.body if valid else last_valid.body if last_valid else unknown)
+        self.spec = self.manifest.job_spec
+        self.retry_policy = RetryPolicy.of(self.manifest.body, self.spec)
         self.has_sidecar = self.spec.mode == "SidecarMode"
         self.attempt = Attempt.on(job)
         self.own_clusters = objects.children(job, RayCluster)
@@ -50,10 +48,12 @@ class JobContext:
 
     def _is_of_an_earlier_attempt(self, submitter: KubeObject) -> bool:
         """One that another operator made does not say, and is taken to be this attempt's."""
-        if (cluster_uid := submitter.annotations.get(SUBMITS_TO)) is None:
+        if (made_for := submitter.annotations.get(SUBMITS_TO)) is None:
             return False
         if self.phase == "Running":
-            return self.cluster is not None and self.cluster.uid != cluster_uid and not self.spec.selected_cluster
+            if self.cluster is None or self.spec.selected_cluster:
+                return False
+            return made_for != submits_to(self.cluster.uid, self.attempt.reused_for if self.attempt else 0)
         return self.phase in ("Suspended", "Initializing")
 
     @property
@@ -63,11 +63,16 @@ class JobContext:
         current = probe and head and (probe.answer.head.uid, probe.answer.restarts) == (head.uid, head.restarts)
         return probe.answer if probe and current and not probe.answer.failure else None
 
+    @property
+    def cluster_spec_digest(self) -> str:
+        return digest(self.manifest.cluster_spec)
+
     def record_attempt(self, attempt: Attempt, because: str) -> None:
-        annotations = {ATTEMPT: attempt.model_dump_json()}
+        annotations = {ATTEMPT: attempt.text}
         self.plan.do(annotate(self.job, annotations, lane="attempt", because=because, if_unchanged=True))
 
     def bind_to_head(self, cluster: RayCluster, head: Pod, incarnation: str) -> None:
+        reuses = self.retry_policy.reuses_cluster
         attempt = Attempt(
             job_uid=self.job.uid,
             cluster=cluster.name,
@@ -76,6 +81,8 @@ class JobContext:
             restarts=head.restarts,
             incarnation=incarnation,
             at=self.plan.now,
+            reused_for=self.attempt.reused_for if self.attempt else 0,
+            cluster_spec=self.attempt.cluster_spec if self.attempt else self.cluster_spec_digest * reuses,
         )
         self.record_attempt(attempt, "the job may be given to this head, and to no other")
 
@@ -84,26 +91,6 @@ class JobContext:
         start = self.status.start_time
         return bool(seconds and start and self.plan.is_due(start + timedelta(seconds=seconds)))
 
-    def fail(self, reason: str, message: str) -> Json:
-        """The status fields that end this attempt, and retry the job if it may be."""
-        failed = self.status.failed + 1
-        fields = {"failed": failed, "reason": reason, "message": message or reason}
-        if failed <= self.spec.backoff_limit and reason != "DeadlineExceeded":
-            return fields | {"jobDeploymentStatus": "Retrying"}
-        return fields | {"jobDeploymentStatus": "Failed", "endTime": format_time(self.plan.now)}
-
-    def lose_head(self, how: str) -> Json:
-        """KubeRay has no reason for a lost head but `AppFailed`, so the cause is recorded beside the status first."""
-        record, status = FailedAttempts.on(self.job), self.status
-        attempt = status.failed + 1
-        failure = CountedFailure(attempt=attempt, job_id=status.job_id, cluster=status.cluster_name, head_lost=True)
-        if record.find(attempt, self.job) != failure:
-            annotations = {FAILED_ATTEMPTS: record.plus(failure).model_dump_json()}
-            self.plan.do(annotate(self.job, annotations, lane="failure", because=how, if_unchanged=True))
-            return {}
-        # Ray will never say so itself, and `RUNNING` would stay there for ever.
-        return self.fail("AppFailed", f"HeadLost: {how}") | {"jobStatus": "FAILED"}
-
     def submitter_pods(self) -> list[Pod]:
         objects = self.plan.objects
         if self.has_sidecar:
@@ -111,12 +98,21 @@ class JobContext:
         return sorted(objects.children(self.submitter, Pod), key=lambda pod: pod.created) if self.submitter else []
 
     def submitter_exits(self) -> list[Termination]:
-        return [
-            container.terminated
-            for pod in self.submitter_pods()
-            for container in pod.containers
-            if container.terminated and (container.name == submitter.NAME if self.has_sidecar else container is pod.ray)
-        ]
+        """Of a sidecar, only the exit after which it does not run again."""
+        if self.has_sidecar:
+            return list(filter(None, map(self._last_exit, self.sidecars())))
+        return [pod.ray.terminated for pod in self.submitter_pods() if pod.ray and pod.ray.terminated]
+
+    def sidecars(self) -> list[Container]:
+        return [each for pod in self.submitter_pods() for each in pod.containers if each.name == submitter.NAME]
+
+    def _last_exit(self, sidecar: Container) -> Termination | None:
+        if not sidecar.restarts_alone:
+            return sidecar.terminated
+        # The kubelet has no limit. One that KubeRay made has no annotation, and gets KubeRay's.
+        limit = submitter_restarts(self.manifest.body) or submitter.BACKOFF_LIMIT
+        end = sidecar.terminated or (sidecar.last_terminated if sidecar.waiting else None)
+        return end if end and (end.exit_code in (0, LOST) or sidecar.restarts >= limit) else None
 
     def submitter_end(self) -> SubmitterEnd | None:
         """When and how the submitter stopped for good, if it has."""

@@ -13,10 +13,8 @@ from rayledger_proto.jobs import ENDED
 
 STOP_LANE = "stop"
 STOP_TIMEOUT = timedelta(seconds=10)
-_FIELDS_OF_ONE_ATTEMPT = (
-    *("jobId", "rayClusterName", "dashboardURL", "jobStatus", "reason", "message", "rayJobInfo", "rayClusterStatus"),
-    "jobStatusCheckFailureStartTime",
-)
+FIELDS_OF_ONE_RUN = ("jobId", "jobStatus", "reason", "message", "rayJobInfo", "jobStatusCheckFailureStartTime")
+_FIELDS_OF_ONE_ATTEMPT = (*FIELDS_OF_ONE_RUN, "rayClusterName", "dashboardURL", "rayClusterStatus")
 
 
 def release_cluster(ctx: JobContext) -> Json:

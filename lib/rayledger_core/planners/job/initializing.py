@@ -3,12 +3,11 @@
 from rayledger_core.builders.submitter import dashboard_address
 from rayledger_core.kube.timestamps import format_time
 from rayledger_core.planners.job.context import JobContext
+from rayledger_core.planners.job.failing import SUSPENDING, fail, lose_head
 from rayledger_core.ray import labels
 from rayledger_core.state import RayCluster
 from rayledger_proto.actions import Create
 from rayledger_proto.base import Json
-
-SUSPENDING = {"jobDeploymentStatus": "Suspending", "message": None}
 
 
 def begin_attempt(ctx: JobContext) -> Json:
@@ -35,10 +34,10 @@ def await_cluster(ctx: JobContext) -> Json:
         return _create_cluster(ctx)
     incarnation = _incarnation_if_ready(ctx, cluster)
     if head is None and labels.HAD_HEAD in cluster.annotations:
-        return ctx.lose_head("the head is gone, and its sidecar may have run the job")
+        return lose_head(ctx, "the head is gone, and its sidecar may have run the job")
     # A sidecar does not wait for us, so its job may be running or over by now.
     started = ctx.has_sidecar and head is not None
-    if not started and (interrupted := interrupt_start(ctx)):
+    if not started and (interrupted := interrupt_start(ctx)) is not None:
         return interrupted
     if head is None or not (started or incarnation):
         return {"message": None}
@@ -57,9 +56,9 @@ def await_job_id(ctx: JobContext) -> Json:
     if ctx.spec.job_id and not ctx.spec.suspend:
         return {"jobDeploymentStatus": "Running", "jobId": ctx.spec.job_id, "message": None}
     ctx.plan.wait("Waiting", "submit the job, then write its id to spec.jobId")
-    if interrupted := interrupt_start(ctx):
+    if (interrupted := interrupt_start(ctx)) is not None:
         return interrupted
-    return {} if ctx.cluster else ctx.lose_head(f"the cluster {ctx.status.cluster_name} was deleted")
+    return {} if ctx.cluster else lose_head(ctx, f"the cluster {ctx.status.cluster_name} was deleted")
 
 
 def await_resume(ctx: JobContext) -> Json:
@@ -76,7 +75,7 @@ def interrupt_start(ctx: JobContext) -> Json | None:
         ("PreRunningDeadlineExceeded", "preRunningDeadlineSeconds", ctx.spec.pre_running_deadline),
     ):
         if ctx.deadline_passed(seconds):
-            return ctx.fail(reason, f"it had not started after {field} ({seconds}){waiting_for}")
+            return fail(ctx, reason, f"it had not started after {field} ({seconds}){waiting_for}")
     return None
 
 
@@ -93,7 +92,7 @@ def _create_cluster(ctx: JobContext) -> Json:
         create = cluster.create(lane="cluster", noun="RayCluster", because=because)
         # Reported now, so that a missed deadline can give it as the reason.
         plan.report_last_failure(create)
-    if interrupted := interrupt_start(ctx):
+    if (interrupted := interrupt_start(ctx)) is not None:
         return interrupted
     if create:
         plan.do(create)

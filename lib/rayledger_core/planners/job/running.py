@@ -8,7 +8,8 @@ from rayledger_core.kube.timestamps import format_time
 from rayledger_core.planners.cluster.pods import trouble
 from rayledger_core.planners.job import submitting
 from rayledger_core.planners.job.context import JobContext
-from rayledger_core.planners.job.initializing import SUSPENDING, interrupt_start
+from rayledger_core.planners.job.failing import SUSPENDING, fail, lose_head
+from rayledger_core.planners.job.initializing import interrupt_start
 from rayledger_core.ray import labels
 from rayledger_core.state import Pod, RayCluster
 from rayledger_proto.base import Json
@@ -29,16 +30,16 @@ def reconcile(ctx: JobContext) -> Json:
     if result := _result(ctx, state, lost=bool(lost)):
         return fields | _finish(ctx, state, result)
     if lost:
-        return fields | ctx.lose_head(lost)
+        return fields | lose_head(ctx, lost)
     if ctx.has_sidecar and ctx.head and ctx.head.phase == "Pending":
         stuck = trouble(ctx.head)
         ctx.plan.wait("HeadStarting", stuck.message if stuck else f"waiting for {ctx.head.name} to start")
-        return fields | (interrupt_start(ctx) or {"message": None})
+        return fields | {"message": None} | (interrupt_start(ctx) or {})
     if _may_interrupt(ctx):
         if ctx.spec.suspend:
             return SUSPENDING
         if ctx.deadline_passed(deadline := ctx.spec.active_deadline):
-            return fields | ctx.fail("DeadlineExceeded", f"it ran past activeDeadlineSeconds ({deadline})")
+            return fields | fail(ctx, "DeadlineExceeded", f"it ran past activeDeadlineSeconds ({deadline})")
     if ctx.cluster:
         _keep_labels_and_service(ctx, ctx.cluster)
     _adopt(ctx)
@@ -68,7 +69,7 @@ def _finish(ctx: JobContext, state: JobState | None, result: str) -> Json:
         return {"jobStatus": result}
     fields = {"jobStatus": result, "jobStatusCheckFailureStartTime": None}
     if result == "FAILED":
-        return fields | ctx.fail("AppFailed", (state.message if state else "") or ctx.status.message)
+        return fields | fail(ctx, "AppFailed", (state.message if state else "") or ctx.status.message)
     succeeded = ctx.status.succeeded + (result == "SUCCEEDED")
     return fields | {"jobDeploymentStatus": "Complete", "succeeded": succeeded, "endTime": format_time(plan.now)}
 

@@ -54,6 +54,7 @@ class JobSpec(RaySpec):
     job_id = field(string, "jobId")
     selected_cluster = field(string, "clusterSelector", labels.CLUSTER)
     backoff_limit = field(integer, "backoffLimit")
+    retry_cluster_strategy = field(string, "retryRayClusterStrategy")
     active_deadline = field(integer, "activeDeadlineSeconds")
     pre_running_deadline = field(integer, "preRunningDeadlineSeconds")
     shutdown = field(boolean, "shutdownAfterJobFinishes")

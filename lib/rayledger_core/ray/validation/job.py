@@ -5,7 +5,7 @@ from itertools import combinations
 
 from rayledger_core.kube import nested, yamltext
 from rayledger_core.ray import labels
-from rayledger_core.ray.model import ClusterSpec, JobSpec, RayManifest
+from rayledger_core.ray.model import ClusterSpec, JobSpec, RayManifest, retries
 from rayledger_core.ray.model.job import DELETION_POLICIES
 from rayledger_core.ray.validation.problems import Problems, invalid, warning
 from rayledger_proto.base import Json
@@ -18,6 +18,8 @@ def check(job: RayManifest) -> Problems:
     yield from _request(spec)
     yield from _cluster(spec)
     yield from _mode(spec)
+    yield from _retries(job)
+    yield from _submitter_restarts(job)
     for field, asked in (("suspend", spec.suspend), ("ttlSecondsAfterFinished", spec.ttl)):
         has_policies = field != "suspend" and nested.at(spec, "deletionStrategy", "onSuccess")
         if asked and not spec.shutdown and not has_policies:
@@ -73,6 +75,47 @@ def _mode(spec: JobSpec) -> Problems:
         yield invalid("spec.rayClusterSpec.headGroupSpec.template.spec.restartPolicy", "must be Never in SidecarMode")
     if nested.string(spec, "submitterPodTemplate", "spec", "restartPolicy") == "Always":
         yield invalid("spec.submitterPodTemplate.spec.restartPolicy", "must be Never or OnFailure")
+
+
+def _retries(job: RayManifest) -> Problems:
+    spec, annotations = job.job_spec, nested.strings(job.body, "metadata", "annotations")
+    limits: dict[retries.FailureCause, int] = {}
+    path = f"metadata.annotations[{retries.BACKOFF_LIMITS}]"
+    if retries.BACKOFF_LIMITS in annotations:
+        try:
+            limits = retries.parse_limits(annotations[retries.BACKOFF_LIMITS])
+        except ValueError as error:
+            yield invalid(path, str(error))
+            return
+    if any(limits.values()) and spec.selected_cluster:
+        yield invalid(path, "needs a cluster of the job's own, so it cannot go with a clusterSelector")
+    elif any(limits.values()) and spec.mode == "InteractiveMode":
+        yield invalid(path, "must allow no retry in InteractiveMode, where nobody would submit it")
+    elif spec.backoff_limit and len(limits) == len(retries.CAUSES):
+        yield warning("spec.backoffLimit", f"has no effect, as {retries.BACKOFF_LIMITS} names every cause")
+    yield from _cluster_strategy(job, may_retry=bool(spec.backoff_limit or any(limits.values())))
+
+
+def _cluster_strategy(job: RayManifest, *, may_retry: bool) -> Problems:
+    spec, annotated = job.job_spec, job.annotation(retries.CLUSTER_STRATEGY)
+    path = f"metadata.annotations[{retries.CLUSTER_STRATEGY}]" if annotated else "spec.retryRayClusterStrategy"
+    strategy = annotated or spec.retry_cluster_strategy
+    if strategy not in ("", *retries.STRATEGIES):
+        yield invalid(path, f"must be {' or '.join(retries.STRATEGIES)}")
+    elif spec.retry_cluster_strategy not in ("", strategy):
+        yield invalid(path, "contradicts spec.retryRayClusterStrategy")
+    elif strategy == retries.REUSE and not may_retry:
+        yield warning(path, f"has no effect without spec.backoffLimit or {retries.BACKOFF_LIMITS}")
+    elif strategy == retries.REUSE and spec.mode == "SidecarMode":
+        yield warning(path, "has no effect in SidecarMode, where the head's pod submits one job and no other")
+
+
+def _submitter_restarts(job: RayManifest) -> Problems:
+    text, path = job.annotation(retries.SUBMITTER_RESTARTS), f"metadata.annotations[{retries.SUBMITTER_RESTARTS}]"
+    if text and not retries.COUNT.fullmatch(text):
+        yield invalid(path, 'must be a count from 0 to 999999, such as "2"')
+    elif text and job.job_spec.mode != "SidecarMode":
+        yield warning(path, "is only for SidecarMode; K8sJobMode has spec.submitterConfig.backoffLimit")
 
 
 def _strategy(strategy: Json, spec: JobSpec) -> Problems:

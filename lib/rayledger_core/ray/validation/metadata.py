@@ -7,6 +7,7 @@ from datetime import timedelta
 from rayledger_core.kube import durations, nested
 from rayledger_core.ray import labels, names
 from rayledger_core.ray.kinds import RAY_KINDS
+from rayledger_core.ray.model import retries
 from rayledger_core.ray.validation import schema, shapes
 from rayledger_core.ray.validation.problems import Problems, invalid, warning
 from rayledger_proto.base import Json
@@ -60,6 +61,7 @@ _REQUESTS = {
 }
 """A mistyped one is only a warning, since it must not stop the release that it was meant for from being watched."""
 _OF_SERVICES = (*_REQUESTS, labels.ROLLOUT_PAUSED, labels.AUTO_ROLLBACK, labels.GATEWAY)
+_OF_JOBS = (retries.BACKOFF_LIMITS, retries.CLUSTER_STRATEGY, retries.SUBMITTER_RESTARTS)
 
 
 def check(obj: Json) -> Problems:
@@ -84,6 +86,8 @@ def check_annotations(annotations: dict[str, str], kind: str) -> Problems:
             yield warning(path, "has an effect only on a RayService")
         elif key in labels.OF_CRON_JOBS and kind != "RayCronJob":
             yield warning(path, "has an effect only on a RayCronJob")
+        elif key in _OF_JOBS:
+            yield from () if kind in ("RayJob", "RayCronJob") else [warning(path, "has an effect only on a RayJob")]
         elif key in _REQUESTS and not _REQUESTS[key].accepts(value):
             yield warning(path, f"has no effect, as it must be {_REQUESTS[key].expected}")
         elif key in _ANNOTATIONS:
@@ -97,7 +101,9 @@ def check_annotations(annotations: dict[str, str], kind: str) -> Problems:
 def _misspelt(key: str) -> str:
     """Only near misses are reported, because we keep state of our own under the same prefix."""
     known = [
-        name.removeprefix(labels.PREFIX) for name in (*_ANNOTATIONS, *_OF_SERVICES) if name.startswith(labels.PREFIX)
+        name.removeprefix(labels.PREFIX)
+        for name in (*_ANNOTATIONS, *_OF_SERVICES, *_OF_JOBS)
+        if name.startswith(labels.PREFIX)
     ]
     close = difflib.get_close_matches(key.removeprefix(labels.PREFIX), known, n=1, cutoff=0.85)
     return labels.PREFIX + close[0] if close else ""

@@ -284,6 +284,7 @@ _JOB_SPEC = Record(
         "activeDeadlineSeconds": in_crd(integer(1)),
         "preRunningDeadlineSeconds": in_crd(integer(1), minimum=1),
         "backoffLimit": in_crd(_COUNT, default=0),
+        "retryRayClusterStrategy": one_of("RecreateRayCluster", "ReuseRayCluster"),
         "ttlSecondsAfterFinished": in_crd(_COUNT, default=0),
         "shutdownAfterJobFinishes": in_crd(BOOLEAN),
         "suspend": in_crd(BOOLEAN),

@@ -1,10 +1,12 @@
 """Records how a RayJob's attempt failed. It is kept with the job, since each attempt's cluster is soon gone."""
 
 from rayledger_core.kube import nested
+from rayledger_core.ray.model import JobStatus
 from rayledger_core.state.current import CurrentState
-from rayledger_core.state.failed_attempts import last_failure
+from rayledger_core.state.failed_attempts import CountedFailure, last_failure
 from rayledger_core.state.history.projection import HistoryProjection
 from rayledger_core.state.history.records import MESSAGE_KEPT, JobFailure, Timestamped
+from rayledger_core.state.history.terminations import is_down, node_fault
 from rayledger_core.state.objects import RayJob
 from rayledger_proto.incidents import Claim, Incident
 
@@ -13,13 +15,29 @@ CLAIMS_KEPT = 3
 
 
 def record(history: HistoryProjection, state: CurrentState, job: RayJob, when: Timestamped) -> None:
-    status = job.status
-    if status.deployment_status not in ("Failed", "Retrying"):
+    if job.status.deployment_status not in ("Failed", "Retrying"):
         return
-    own, cluster = history.for_update(job.uid), state.objects.cluster_of(job)
-    attempt, final = nested.integer(status, "failed", default=1), status.deployment_status == "Failed"
-    if own.job_failure and (own.job_failure.attempt, own.job_failure.final) == (attempt, final):
-        return
+    own = history.for_update(job.uid)
+    if not own.job_failure or (own.job_failure.attempt, own.job_failure.final) != _attempt_and_finality(job.status):
+        own.job_failure = describe(history, state, job, job.status, when, last_failure(job))
+
+
+def _attempt_and_finality(status: JobStatus) -> tuple[int, bool]:
+    return nested.integer(status, "failed", default=1), status.deployment_status == "Failed"
+
+
+def describe(
+    history: HistoryProjection,
+    state: CurrentState,
+    job: RayJob,
+    status: JobStatus,
+    when: Timestamped,
+    counted: CountedFailure | None,
+) -> JobFailure:
+    """The failure that `status` reports. The planner asks before it writes that status."""
+    cluster, (attempt, final) = state.objects.cluster_of(job), _attempt_and_finality(status)
+    workers = (pod for pod in state.objects.pods(cluster) if pod.is_worker) if cluster else ()
+    nodes = (state.objects.named("Node", "", pod.node) for pod in workers)
     start, end = status.start_time or job.created, status.end_time or when.at
     terminations = history.of(cluster.uid).terminations if cluster else []
     during = [each for each in terminations if each.main and start <= each.at <= max(end, when.at)]
@@ -29,7 +47,7 @@ def record(history: HistoryProjection, state: CurrentState, job: RayJob, when: T
     # Unexplained has only suspects, which add nothing to a failure that Ray has explained.
     obstacle = next((each for each in causes if each.cause or (each.suspects and status.job_status != "FAILED")), None)
     submission = state.reconcile_state(job).job_submission(status.cluster_name)
-    own.job_failure = JobFailure(
+    return JobFailure(
         at=end,
         position=when.position,
         attempt=attempt,
@@ -38,10 +56,12 @@ def record(history: HistoryProjection, state: CurrentState, job: RayJob, when: T
         cluster=status.cluster_name,
         job_status=status.job_status,
         reason=status.reason,
-        message=_both_ends(status.message),
+        message=_both_ends(status.message.removeprefix(counted.before("") if counted else "")),
         terminations=tuple(sorted(during, key=lambda each: (each.head, each.at), reverse=True)[:TERMINATIONS_KEPT]),
         refused=submission is not None and submission.outcome == "rejected",
-        counted=last_failure(job),
+        counted=counted,
+        node_fault=next((node_fault(node) for node in nodes if is_down(node)), ""),
+        obstacle_kind=obstacle.kind if obstacle else "",
         obstacle=f"{obstacle.kind}: " * bool(obstacle.cause) + obstacle.summary if obstacle else "",
         obstacle_cause=_claims_of(obstacle) if obstacle and obstacle.output_separated else (),
         obstacle_remedy=obstacle.remedy if obstacle else "",

@@ -222,6 +222,9 @@ class JobFailure(Timestamped):
     """Whether Ray rejected the submission."""
     counted: CountedFailure | None = None
     """What rayledger recorded of it on the job."""
+    node_fault: str = ""
+    """A `NodeFault`, if a worker's node was down, which Kubernetes reports minutes before it ends the pod."""
+    obstacle_kind: str = ""
     obstacle: str = ""
     """The incident that was open at the time."""
     obstacle_cause: tuple[Claim, ...] = ()

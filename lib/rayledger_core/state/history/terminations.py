@@ -13,7 +13,7 @@ from rayledger_core.state.objects import Container, KubeObject, Pod, Termination
 TERMINATIONS_KEPT = 8
 """Of heads, and again of workers, so that a crowd of workers cannot push out their head's."""
 EFFECT_WINDOW = timedelta(minutes=3)
-"""How close in time a failure must be to a termination to count as its effect."""
+"""How far apart a termination and its effect may be. Ray can take that long to give up on an unreachable node."""
 EVICTED_WITHIN = timedelta(seconds=60)
 STARTS_WITHIN = timedelta(minutes=5)
 

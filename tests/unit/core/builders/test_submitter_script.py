@@ -6,11 +6,13 @@ import sys
 import time
 import urllib.error
 import urllib.request
+from contextlib import ExitStack
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from rayledger_core.builders.submitter_script import LOST, SCRIPT
+from rayledger_core.builders.submitter_script import LOST, RESTARTABLE_SCRIPT, SCRIPT, STATE_FOLDER
 
 REFUSAL = RuntimeError("Request failed with status code 400: the agent's reply was cut short")
 
@@ -82,3 +84,43 @@ def test_a_persistent_error_fails_the_submitter(ray):
     with pytest.raises(RuntimeError, match="cut short"):
         run(ray, refusals=100)
     assert ray.tries == 5
+
+
+@pytest.fixture
+def start_sidecar(ray, monkeypatch, tmp_path):
+    """Runs a sidecar that may be restarted twice, and returns its exit code."""
+    monkeypatch.setenv("RAYLEDGER_RESTARTS", "2")
+    monkeypatch.delenv("RAYLEDGER_INCARNATION")
+    script = RESTARTABLE_SCRIPT.replace(STATE_FOLDER, str(tmp_path)).replace("/dev/", f"{tmp_path}/")
+
+    def start():
+        return exit_code(script)
+
+    return start
+
+
+def exit_code(script):
+    with ExitStack() as files:
+        try:
+            exec(script, {"open": lambda path, mode: files.enter_context(Path(path).open(mode))})
+        except SystemExit as stopped:
+            return stopped.code
+    return 0
+
+
+def test_a_restarted_sidecar_follows_the_job_that_it_submitted_until_its_restarts_are_used_up(ray, start_sidecar):
+    assert [start_sidecar() for _ in range(4)] == [0, 0, 0, LOST]
+    assert ray.tries == 1
+
+
+def test_a_restarted_sidecar_does_not_submit_a_job_that_ray_has_forgotten(ray, start_sidecar):
+    start_sidecar()
+    ray.known = False
+    assert (start_sidecar(), ray.tries) == (LOST, 1)
+
+
+def test_a_sidecar_that_died_before_ray_was_up_submits_in_its_next_run(ray, start_sidecar):
+    ray.open = lambda *_, **__: sys.exit(137)
+    assert start_sidecar() == 137
+    del ray.open
+    assert (start_sidecar(), ray.tries) == (0, 1)

@@ -113,6 +113,7 @@ FAULTY = [
     ("port-mismatch", "RayService", {f"{HEAD}.rayStartParams.dashboard-port": "9000"}),
     ("port-mismatch", "RayService", ports(serve=9000, dashboard=8265)),
     ("port-taken", "RayService", {f"{HEAD}.template.spec.initContainers": [EXPORTER]}),
+    ("retry-strategy-pruned", "RayJob", {"spec.retryRayClusterStrategy": "ReuseRayCluster", "spec.backoffLimit": 1}),
     ("submitter-sidecar", "RayJob", {"spec.submitterPodTemplate": {"spec": {"containers": [SUBMITTER, MESH]}}}),
     ("port-mismatch", "RayService", serving(top={"http_options": {"port": 9000}})),
     ("listens-on-loopback", "RayService", serving(top={"http_options": {"host": "127.0.0.1"}})),

@@ -35,6 +35,7 @@ SHUTDOWN = {"spec/shutdownAfterJobFinishes": True}
 SUSPEND = SHUTDOWN | {"spec/suspend": True}
 INVALID = {"spec/backoffLimit": -1, "metadata/generation": 2}
 RAN = {"status/jobStatus": "RUNNING"}
+ANNOUNCES_FAILURE = "event AttemptFailed"
 RECORDS_ATTEMPT = "annotate rayjob/train attempt"
 
 
@@ -133,7 +134,7 @@ FAULT_TOLERANT = cluster({"spec/gcsFaultToleranceOptions/redisAddress": "redis:6
     Row(
         "so a head that came and went may have run the job",
         [job("Initializing", SIDECAR), cluster(annotations={"rayledger.io/had-head": "true"})],
-        [],
+        [ANNOUNCES_FAILURE],
         HEAD_LOST,
     ),
     Row(
@@ -155,7 +156,7 @@ FAULT_TOLERANT = cluster({"spec/gcsFaultToleranceOptions/redisAddress": "redis:6
         [],
         {PHASE: "Running", "jobId": "mine"},
     ),
-    Row("unless the cluster goes first", [job("Waiting", INTERACTIVE)], [], HEAD_LOST),
+    Row("unless the cluster goes first", [job("Waiting", INTERACTIVE)], [ANNOUNCES_FAILURE], HEAD_LOST),
     Row(
         "what a late create made for an earlier attempt is deleted",
         [job("Initializing"), cluster(), cluster(name="earlier"), submitter(cluster="earlier")],
@@ -220,19 +221,19 @@ def test_submitting(row):
         [],
         {PHASE: "Running", "jobStatusCheckFailureStartTime": ago(HOUR)},
     ),
-    Row("a deleted cluster takes the job with it", running(RAN)[:1], [], HEAD_LOST),
-    Row("so does a head that restarts", [*running(RAN), pod("ray-head", restarts=1)], [], HEAD_LOST),
+    Row("a deleted cluster takes the job with it", running(RAN)[:1], [ANNOUNCES_FAILURE], HEAD_LOST),
+    Row("so does a head that restarts", [*running(RAN), pod("ray-head", restarts=1)], [ANNOUNCES_FAILURE], HEAD_LOST),
     Row(
         "with fault tolerance the next head is asked",
         [*running(RAN), FAULT_TOLERANT, pod("ray-head", restarts=1)],
         [],
         {PHASE: "Running"},
     ),
-    Row("a job that Ray has forgotten is lost", [*running(RAN), UNKNOWN_TO_RAY], [], HEAD_LOST),
+    Row("a job that Ray has forgotten is lost", [*running(RAN), UNKNOWN_TO_RAY], [ANNOUNCES_FAILURE], HEAD_LOST),
     Row(
         "one that an earlier head may have run is not submitted again",
         [*running(HTTP), ray_says(incarnation="second")],
-        [],
+        [ANNOUNCES_FAILURE],
         HEAD_LOST,
     ),
     Row(
@@ -299,6 +300,7 @@ ONE_RETRY = {"spec/backoffLimit": 1}
         {PHASE: None, "jobId": None, "rayClusterName": None, "jobStatus": None, "failed": 1},
     ),
     Row("suspension is stored first", [*running(SUSPEND), ray_says("RUNNING")], [], {PHASE: "Suspending"}),
+    Row("a head that goes meanwhile is no failure", running(SUSPEND | RAN)[:2], [], {PHASE: "Suspending"}),
     Row("also before the job has started", [job("Initializing", SUSPEND)], [], {PHASE: "Suspending"}),
     Row("and finishes even if the flag is flipped back", [job("Suspending"), cluster()], ["delete raycluster/ray"]),
     Row("it is suspended once all is gone", [job("Suspending", SUSPEND)], [], {PHASE: "Suspended", "jobId": None}),
