@@ -10,10 +10,12 @@ from tests.kuberay_e2e import go_tests
 from tests.kuberay_e2e.downloads import stand_in_downloads
 from tests.kuberay_e2e.preparation import RAY_IMAGE
 from tests.kuberay_e2e.relay import relay
+from tests.support.issuer import StandInIssuer
 from tests.support.kube import Kube
 from tests.support.manifests import RAY_VERSION
 from tests.support.namespaces import remove_namespace
 from tests.support.rayledger import Rayledger
+from tests.support.volumes import Provisioner
 
 # The environment overrides these.
 SETTINGS = {
@@ -23,6 +25,8 @@ SETTINGS = {
     "KUBERAY_TEST_TIMEOUT_SHORT": "2m",
     "KUBERAY_TEST_TIMEOUT_MEDIUM": "4m",
 }
+# By the start of the names of the tests that need them.
+STAND_INS = {"e2e/TestRayClusterTLS": StandInIssuer, "e2e/TestRayClusterEmbeddedGCS": Provisioner}
 
 
 async def attempt(suites, results_folder, name, flags):
@@ -31,7 +35,7 @@ async def attempt(suites, results_folder, name, flags):
     folder = Path(tempfile.mkdtemp(prefix=f"{test}-", dir=results_folder))
     kubeconfig = folder / "kubeconfig"
     env = SETTINGS | os.environ | {"KUBECONFIG": str(kubeconfig), "KUBERAY_TEST_OUTPUT_DIR": str(folder)}
-    namespaces = _Namespaces(suite, folder)
+    namespaces = _Namespaces(name, folder)
     try:
         async with relay(kubeconfig, lambda namespace: asyncio.to_thread(namespaces.prepare, namespace)):
             with (folder / "output.log").open("w") as log:
@@ -51,17 +55,18 @@ async def attempt(suites, results_folder, name, flags):
 class _Namespaces(ExitStack):
     """A test has one namespace at a time, so a new one ends what served the last."""
 
-    def __init__(self, suite, folder):
+    def __init__(self, name, folder):
         super().__init__()
-        self._suite, self._folder = suite, folder
+        self._name, self._folder = name, folder
 
     def prepare(self, namespace):
         self.close()
         kube, folder = Kube(namespace), self._folder / namespace
         folder.mkdir()
         self.callback(remove_namespace, kube)
-        if self._suite == "e2erayservice":
+        if self._name.startswith("e2erayservice/"):
             self.enter_context(stand_in_downloads(kube, folder))
-        rayledger = Rayledger(folder, namespace)
-        self.callback(rayledger.kill)
-        rayledger.start()
+        stand_ins = [stand_in for start, stand_in in STAND_INS.items() if self._name.startswith(start)]
+        for process in (kind(folder, namespace) for kind in (*stand_ins, Rayledger)):
+            self.callback(process.kill)
+            process.start()

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from tests.support import node
+from tests.support import issuer, node
 from tests.support.kube import Kube
 from tests.support.waiting import eventually
 
@@ -24,6 +24,9 @@ def load_images():
 
 def install_crds(suites):
     """Add those of the checkout that the cluster lacks. Other tests may be using those that it has."""
+    # Without cert-manager's, the cases of mutual TLS skip themselves, which their results then say.
+    if issuer.CRDS.is_dir():
+        issuer.install_cert_manager_crds()
     kube = Kube("default")
 
     def served():
