@@ -45,8 +45,10 @@ def log_chunks(ledger: Ledger, query: LogQuery) -> Iterator[LogChunk]:
 
 
 def root_of(ledger: Ledger, uid: str) -> RecordedObject | None:
-    """The object's topmost recorded owner, or the object itself."""
+    """The object's topmost recorded owner, or the object itself. A RayCronJob's jobs stand alone."""
     chain: dict[str, RecordedObject] = {}
     while uid and uid not in chain and (found := ledger.objects(ObjectQuery(uid=uid)).objects):
+        if chain and found[0].kind == "RayCronJob":
+            break
         chain[uid], uid = found[0], found[0].parent_uid
     return next(reversed(chain.values()), None)

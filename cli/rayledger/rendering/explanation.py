@@ -70,6 +70,7 @@ def print_explanation(answer: Explanation) -> None:
         say()
     if answer.health and trouble:
         _claims("Requests", answer.health.request_facts)
+        _claims("Runs", answer.health.facts if answer.about.kind == "RayCronJob" else ())
     _lines("Gaps", _gaps(answer))
     _lines("Earlier" if answer.health else "Related", map(_one_line, answer.other_incidents))
     if answer.head:

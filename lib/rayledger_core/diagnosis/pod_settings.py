@@ -2,6 +2,7 @@
 
 from rayledger_core.causes.pod_settings import Group, groups_of
 from rayledger_core.diagnosis.context import ClusterContext
+from rayledger_core.ray import labels
 from rayledger_core.ray.model import GroupSpec
 from rayledger_core.state import Pod, RayObject
 
@@ -19,6 +20,8 @@ def group_of(cluster: ClusterContext, pod: Pod) -> Group:
 
 def after_editing(owner: RayObject, *, head: bool) -> str:
     """What it takes for an edit of a pod template to reach the pods."""
+    if owner.ref.kind == "RayJob" and (cron_job := owner.labels.get(labels.CRON_JOB)):
+        return f"Make the edit in the jobTemplate of raycronjob/{cron_job}, which its next run is built from."
     if owner.ref.kind == "RayJob":
         return "After an edit, delete the RayJob and create it again, which starts the job from the beginning."
     if owner.ref.kind == "RayService":

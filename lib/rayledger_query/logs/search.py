@@ -115,6 +115,10 @@ class LogSearch:
         head, wanted = self._ledger.head(), self._wanted
         if head.log_namespaces is not None and self.target.namespace not in head.log_namespaces:
             return f"you may not get pods/log in {self.target.namespace}"
+        if self.target.kind == "RayCronJob":
+            runs = pagination.objects(self._ledger, ObjectQuery(kind="RayJob", family=self.target.uid))
+            last = max(runs, key=lambda job: job.name, default=None)
+            return f"logs are kept with each of its jobs, and the latest is {last.ref}" if last else "it has not run"
         if held := [log for log in self._logs.values() if self._is_of_target(log)]:
             if wanted.source:
                 names = {log.name if log.source == "container" else log.source for log in held}

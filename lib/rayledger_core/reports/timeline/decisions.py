@@ -81,7 +81,7 @@ def with_outcome(decision: Entry, acted: Acted) -> Entry:
 def is_bookkeeping(action: Action) -> bool:
     """Whether the action leaves the workload as it is."""
     if isinstance(action, Create | Update):
-        return action.target.kind not in ("RayCluster", "Service", "Job")
+        return action.target.kind not in ("RayCluster", "RayJob", "Service", "Job")
     return isinstance(action, PatchStatus | PatchMetadata | Announce)
 
 
