@@ -53,9 +53,7 @@ def test_an_evicted_head_is_retried_and_a_syntax_error_is_not(world, mode):
     start(world, "platform=2,user=0", backoffLimit=5, submissionMode=mode)
     world.kubelet.evict(pods(world, "head")[0])
     assert outcome(world.run(40)) == ("Running", 1)
-    assert {(each.kind, each.severity) for each in incidents(world) if each.severity != "info"} <= {
-        ("PodEvicted", "warning")
-    }
+    assert {each.severity for each in incidents(world)} == {"info"}
     driver_raises(world, "SyntaxError: invalid syntax")
     assert (outcome(world.run(30)), causes(world)) == (("Failed", 2), ["platform", "user"])
     first, second = events(world, "AttemptFailed")
@@ -66,6 +64,17 @@ def test_an_evicted_head_is_retried_and_a_syntax_error_is_not(world, mode):
     assert (final.severity, final.blame) == ("warning", "user")
     assert "counted under the cause `user`: no retry left" in str(final.cause)
     replay(world)
+
+
+def test_only_the_loss_that_no_retry_covers_is_a_warning(world):
+    start(world, "platform=1", REUSE)
+    world.kubelet.evict(pods(world, "worker")[0])
+    driver_raises(world, LOST_PEER)
+    assert outcome(world.run(60)) == ("Running", 1)
+    assert {each.severity for each in incidents(world)} == {"info"}
+    world.api.remove(pods(world, "head")[0])
+    assert outcome(world.run(20)) == ("Failed", 2)
+    assert ("JobFailed", "warning") in {(each.kind, each.severity) for each in open_incidents(world)}
 
 
 def test_the_counts_outlast_the_ledger(world):

@@ -14,6 +14,7 @@ from rayledger_core.diagnosis.reasoning.deepening import deepened
 from rayledger_core.diagnosis.release_causes import with_release
 from rayledger_core.diagnosis.request_causes import explanation_of, follows_past_outage, is_part_of, merged
 from rayledger_core.diagnosis.request_impact import SYMPTOMS
+from rayledger_core.diagnosis.retried_jobs import with_retries_in_mind
 from rayledger_core.diagnosis.rules.nodes import NODE_LOST, node_behind_outage
 from rayledger_core.diagnosis.rules.regression import SERVE_REGRESSED, unexplained_outage
 from rayledger_core.diagnosis.rules.rollbacks import RELEASE_ROLLED_BACK
@@ -66,6 +67,7 @@ def diagnose(owner: OwnerContext) -> Diagnosis:
     _fold_request_findings(owner, diagnosis)
     _reason(owner, diagnosis)
     _fold_into_rollback(owner, diagnosis)
+    diagnosis.findings = with_retries_in_mind(owner, diagnosis.findings)
     withheld = not_allowed(owner)
     diagnosis.findings = [_with_provenance(owner, each, withheld) for each in diagnosis.findings]
     return diagnosis
