@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 
 from tests.support import node
+from tests.support.add_on_crds import install_crds
 from tests.support.crds import DEFAULT, Crds
+from tests.support.issuer import StandInIssuer
 from tests.support.kube import Kube
 from tests.support.manifests import RAY_VERSION
 from tests.support.namespaces import create_namespace, describe, remove_namespaces
@@ -124,6 +126,13 @@ def traefik(supervise, kube, tmp_path):
 def provisioner(supervise, kube, tmp_path):
     """Starts a stand-in that gives a volume to each claim in the test's namespace."""
     return lambda: supervise(Provisioner(tmp_path, kube.namespace))
+
+
+@pytest.fixture
+def issuer(supervise, kube, tmp_path):
+    """Installs cert-manager's CRDs, and when called, starts a stand-in for it in the test's namespace."""
+    install_crds("cert-manager")
+    return lambda: supervise(StandInIssuer(tmp_path, kube.namespace))
 
 
 @pytest.fixture

@@ -8,10 +8,12 @@ import pytest
 import zstandard
 
 from rayledger_core.kube.timestamps import parse_time
-from tests.support.issuer import StandInIssuer, install_cert_manager_crds
 from tests.support.kube import condition, name_of
+from tests.support.kuberay import KubeRay
 from tests.support.manifests import ray_cluster, sleeping_cluster
-from tests.support.waiting import eventually
+from tests.support.network import DNS_RULE
+from tests.support.serving import assert_replays
+from tests.support.waiting import consistently, eventually
 
 HEAD, WORKER = "ray.io/node-type=head", "ray.io/node-type=worker"
 WAIT = "wait-for-tls-ip-san"
@@ -41,12 +43,6 @@ for name, credentials in channels.items():
 """
 
 
-@pytest.fixture
-def issuer(supervise, kube, tmp_path):
-    install_cert_manager_crds()
-    return lambda **options: supervise(StandInIssuer(tmp_path, kube.namespace, **options))
-
-
 def with_tls(cluster):
     cluster["spec"]["tlsOptions"] = {"enabled": True}
     return cluster
@@ -61,10 +57,11 @@ def are_owned(secrets):
 
 
 def test_pods_wait_for_their_certificates_and_no_key_is_left_behind(kube, rayledger, issuer):
-    rayledger()
+    ledger = rayledger()
     kube.apply(with_tls(sleeping_cluster(workers=1)))
     eventually(lambda: "has not answered" in condition(kube.get("raycluster", "ray"), "Reconciling").get("message", ""))
     assert not kube.pods()
+    assert "cert-manager has not answered" in ledger.cli("why", "raycluster/ray", exit_code=None)
 
     issuer()
     eventually(lambda: len(kube.pods(ready=True)) == 2)
@@ -97,6 +94,53 @@ def test_turning_tls_on_and_off_waits_for_a_new_head(kube, rayledger, issuer):
         eventually(lambda before=before: len({name_of(pod) for pod in kube.pods(ready=True)} - before) == 2)
         assert [WAIT in json.dumps(pod["spec"]) for pod in kube.pods()] == [enabled] * 2
     eventually(lambda: not (kube.list("certificate") or kube.list("issuer") or tls_secrets(kube)), 90)
+
+
+@pytest.mark.full
+def test_a_hand_over_in_either_direction_changes_nothing(kube, rayledger, issuer, supervise, tmp_path):
+    def state():
+        objects = (each for kind in ("certificate", "issuer", "networkpolicy") for each in kube.list(kind))
+        pods = {pod["metadata"]["uid"] for pod in kube.list("pod")}
+        return pods, {name_of(each): (each["metadata"]["uid"], each["metadata"]["generation"]) for each in objects}
+
+    def isolated(name):
+        cluster = with_tls(sleeping_cluster(name, workers=1))
+        cluster["spec"]["networkPolicy"] = {"worker": {"egressRules": [DNS_RULE]}}
+        return cluster
+
+    issuer()
+    ledger = rayledger()
+    kube.apply(isolated("ours"))
+    eventually(
+        lambda: len(kube.pods(ready=True)) == 2 and all("certificate-expires" in json.dumps(pod) for pod in kube.pods())
+    )
+    ours = state()
+    assert ledger.stop() == 0
+
+    gates = "--feature-gates=RayClusterMTLS=true,RayClusterNetworkPolicy=true"
+    kuberay = supervise(KubeRay(tmp_path, kube.namespace, gates))
+    eventually(
+        lambda: [each for each in kube.events("ours", "MTLSPKIReady") if each["reportingInstance"] != "rayledger"]
+    )
+    consistently(lambda: state() == ours, 5)
+
+    # The stand-in for Ray has no openssl, so KubeRay's pods stay in init. Its objects are complete by then.
+    kube.apply(isolated("theirs"))
+    eventually(
+        lambda: all(
+            len(kube.get("certificate", f"ray-{role}-cert-theirs")["spec"]["ipAddresses"]) == 2
+            for role in ("head", "worker")
+        ),
+        180,
+    )
+    both = state()
+    assert kuberay.stop() == 0
+    ledger = rayledger()
+    eventually(
+        lambda: [each for each in kube.events("theirs", "MTLSPKIReady") if each["reportingInstance"] == "rayledger"]
+    )
+    consistently(lambda: state() == both, 5)
+    assert_replays(ledger)
 
 
 @pytest.mark.full

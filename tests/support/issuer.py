@@ -4,16 +4,14 @@
 
 It installs cert-manager's CRDs, and serves all namespaces if none is named. Like cert-manager, it issues again when a
 Certificate's spec changes, its Secret goes or its renewal is due, each time with a new key, and it leaves Secrets
-without an owner. Unlike it, it polls, has no webhook, makes no CertificateRequests and accepts durations under an hour.
+without an owner. Unlike it, it polls, has no webhook and makes no CertificateRequests.
 """
 
 import base64
 import ipaddress
-import os
 import sys
 import time
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -22,13 +20,11 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from rayledger_core.kube.durations import parse_duration
 from rayledger_core.kube.timestamps import format_time
+from tests.support.add_on_crds import install_crds
 from tests.support.kube import Kube, condition, name_of
-from tests.support.kuberay import read_manifests
 from tests.support.process import Process
-from tests.support.programs import CHECKOUT, unavailable
-from tests.support.waiting import eventually
+from tests.support.programs import CHECKOUT
 
-CRDS = Path(os.environ.get("CERT_MANAGER_CRDS") or CHECKOUT.parent / "shared/crds/cert-manager")
 SERVING = "the stand-in issuer is serving"
 POLL_SECONDS = 0.5
 _SECRET_LABEL = "controller.cert-manager.io/fao"
@@ -36,37 +32,24 @@ _PEM = serialization.Encoding.PEM
 _EXTENDED_USAGES = {"server auth": ExtendedKeyUsageOID.SERVER_AUTH, "client auth": ExtendedKeyUsageOID.CLIENT_AUTH}
 
 
-def install_cert_manager_crds():
-    """Without their files the test is skipped, or in CI fails."""
-    if not CRDS.is_dir():
-        unavailable("needs cert-manager's CRDs: set CERT_MANAGER_CRDS (see docs/development.md)")
-    kube, kind = Kube("default"), "customresourcedefinition"
-    for file in sorted(CRDS.glob("*.yaml*")):
-        [crd] = read_manifests(file)
-        if not kube.find(kind, name_of(crd)):
-            kube.apply(crd)
-        eventually(lambda crd=crd: condition(kube.get(kind, name_of(crd)), "Established").get("status") == "True")
-
-
 class StandInIssuer(Process):
-    """Start it before an operator. `lifetime`, such as "10m", replaces the duration of certificates that are no CA."""
+    """Start it before an operator."""
 
-    def __init__(self, folder, *namespaces, lifetime=""):
-        install_cert_manager_crds()
-        command, env = [sys.executable, "-m", __name__, *namespaces], os.environ | {"ISSUER_LIFETIME": lifetime}
-        super().__init__(command, folder / "issuer.log", cwd=CHECKOUT, env=env)
+    def __init__(self, folder, *namespaces):
+        install_crds("cert-manager")
+        super().__init__([sys.executable, "-m", __name__, *namespaces], folder / "issuer.log", cwd=CHECKOUT)
 
     def is_ready(self):
         return SERVING in self.log()
 
 
-def issue(spec, signer, now, lifetime=""):
+def issue(spec, signer, now):
     """The data of a Certificate's Secret. `signer` is that of the CA's, or None to sign with the new key."""
     key = rsa.generate_private_key(65537, spec.get("privateKey", {}).get("size", 2048))
     is_ca, usages = spec.get("isCA", False), spec.get("usages", ["digital signature", "key encipherment"])
     subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, spec["commonName"])] if "commonName" in spec else [])
     authority = x509.load_pem_x509_certificate(signer["tls.crt"]) if signer else None
-    duration = parse_duration(lifetime if lifetime and not is_ca else spec.get("duration", "2160h"))
+    duration = parse_duration(spec.get("duration", "2160h"))
     builder = x509.CertificateBuilder(
         issuer_name=authority.subject if authority else subject,
         subject_name=subject,
@@ -151,7 +134,7 @@ def _reconcile_certificate(kube, certificate, issuers, secrets):
             conditions = {"Ready": (False, *why), "Issuing": (True, *why)}
             _write_status(kube, certificate, conditions, **_dates(spec, secrets.get(place)))
             return
-        secrets[place] = issue(spec, signer, now, os.environ.get("ISSUER_LIFETIME", ""))
+        secrets[place] = issue(spec, signer, now)
         kube.apply(_secret(certificate, secrets[place]))
         revision = (revision or 0) + 1
         print(f"issued {kube.namespace}/{name_of(certificate)} for {spec.get('ipAddresses', [])}", flush=True)
@@ -203,13 +186,11 @@ def _write_status(kube, obj, conditions, **fields):
         written.append(entry | {"lastTransitionTime": changed, "observedGeneration": obj["metadata"]["generation"]})
     wanted = {"conditions": written, **fields}
     if any(status.get(key) != value for key, value in wanted.items()):
-        kube.patch(
-            "issuer" if "issuerRef" not in obj["spec"] else "certificate", name_of(obj), {"status": wanted}, "status"
-        )
+        kube.patch(obj["kind"], name_of(obj), {"status": wanted}, "status")
 
 
 def main(namespaces):
-    install_cert_manager_crds()
+    install_crds("cert-manager")
     print(SERVING, *namespaces or ["all namespaces"], flush=True)
     while True:
         for namespace in namespaces or [""]:

@@ -22,8 +22,8 @@ for tool in base64 od; do
 done
 [[ $POD_IP ]] || { say "the pod has no address"; exit 1; }
 if [[ $POD_IP == *:* ]]; then
-  colons=${POD_IP//[^:]} zeros=:0:0:0:0:0:0:0:0
-  full=${POD_IP/::/${zeros:0:16-2*${#colons}}:} wanted=' 87 10'
+  written=(${POD_IP//:/ }) zeros=:0:0:0:0:0:0:0:0
+  full=${POD_IP/::/${zeros:2*${#written[@]}}:} wanted=' 87 10'
   for part in ${full//:/ }; do printf -v wanted '%s %02x %02x' "$wanted" $((16#$part >> 8)) $((16#$part & 255)); done
 else
   printf -v wanted ' 87 04 %02x %02x %02x %02x' ${POD_IP//./ }

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
+from rayledger_core.diagnosis.certificate_waits import certificate_facts
 from rayledger_core.diagnosis.claims import from_status, inferred, seen
 from rayledger_core.diagnosis.context import ClusterContext, OwnerContext
 from rayledger_core.diagnosis.cron_runs import schedule_facts
 from rayledger_core.diagnosis.idle_facts import idle_facts
+from rayledger_core.diagnosis.network_policies import network_facts
 from rayledger_core.diagnosis.outages import ready_endpoints
 from rayledger_core.diagnosis.progress import startup_of
 from rayledger_core.diagnosis.provenance import credit_status
@@ -98,6 +100,7 @@ def _cluster_facts(cluster: ClusterContext) -> Iterator[Claim]:
         yield seen("Ray has not answered yet.")
     if cluster.probe and cluster.probe.answer.failure:
         yield seen(f"Ray gave no answer when asked ({cluster.probe.answer.failure}).", cluster.probe)
+    yield from (*certificate_facts(cluster), *network_facts(cluster))
     for name in cluster.apps[:APPS_SHOWN] if cluster.serve else ():
         text, obj = f'App "{name}" {_app(cluster, name)}.', cluster.owner.obj
         yield from_status(seen(text, obj), obj) if cluster.apps_from_status else seen(text, cluster.probe)

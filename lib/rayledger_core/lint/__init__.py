@@ -3,7 +3,17 @@
 from dataclasses import replace
 
 from rayledger_core.kube import nested
-from rayledger_core.lint import batch_schedulers, capacity, cluster, dumps, idle_termination, jobs, network, validity
+from rayledger_core.lint import (
+    batch_schedulers,
+    capacity,
+    cluster,
+    dumps,
+    idle_termination,
+    jobs,
+    network,
+    network_policies,
+    validity,
+)
 from rayledger_core.lint.findings import CODES, LintFinding
 from rayledger_core.lint.manifest import CheckedManifest, is_ray_object
 from rayledger_core.masking import scrub, secrets_in
@@ -16,6 +26,7 @@ _RULES = (
     *capacity.RULES,
     *cluster.RULES,
     *network.RULES,
+    *network_policies.RULES,
     *jobs.RULES,
     *batch_schedulers.RULES,
     *idle_termination.RULES,

@@ -42,6 +42,8 @@ CODES = {
     "port-taken": Code("warning", "Move that container to another port, or move Ray's in rayStartParams."),
     "listens-on-loopback": Code("warning", "Use 0.0.0.0, or leave it out."),
     "cluster-dns-off": Code("warning", "Use ClusterFirst or, with hostNetwork, ClusterFirstWithHostNet."),
+    "network-policy-blocks": Code("warning", "Add that rule, unless another NetworkPolicy in the namespace has it."),
+    "network-policy-bypassed": Code("warning", "Remove hostNetwork, or admit the nodes' addresses with an ipBlock."),
     "entrypoint-split": Code("warning", "Wrap the command in `bash -c '...'`, or move it into a script."),
     "submitter-sidecar": Code("warning", "Move it to initContainers, with `restartPolicy: Always`."),
     "deletion-rule-gap": Code("warning", "Add a rule for that ending; `jobDeploymentStatus: Failed` covers failures."),

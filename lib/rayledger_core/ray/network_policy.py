@@ -74,6 +74,26 @@ def opening(rules: Iterable[Json], port: int, protocol: str = "TCP", *, on: Grou
     return [rule for rule in rules if not (ports := nested.sequence(rule, "ports")) or any(map(covers, ports))]
 
 
+def leaving(rules: Iterable[Json], port: int, protocol: str = "TCP") -> list[Json]:
+    """The egress rules that open a port towards anything but the pods of a Ray cluster."""
+
+    def to_others(peer: object) -> bool:
+        return labels.CLUSTER not in nested.strings(peer, "podSelector", "matchLabels")
+
+    opened = opening(rules, port, protocol)
+    return [rule for rule in opened if not (peers := nested.sequence(rule, "to")) or any(map(to_others, peers))]
+
+
+def may_admit_neighbour(rule: Json, namespace: str, pod_labels: dict[str, str]) -> bool:
+    """False if an ingress rule surely leaves out a pod with these labels in the policy's own namespace."""
+
+    def may_match(peer: object) -> bool:
+        elsewhere = _contradicts(nested.strings(peer, "namespaceSelector", "matchLabels"), {NAMESPACE_NAME: namespace})
+        return not elsewhere and nested.strings(peer, "podSelector", "matchLabels").items() <= pod_labels.items()
+
+    return not (peers := nested.sequence(rule, "from")) or any(map(may_match, peers))
+
+
 def may_admit(rule: Json, namespace: str, sources: list[Json]) -> bool:
     """False if an ingress rule in that namespace surely leaves out these peers, or if none is given, all outsiders."""
     peers = nested.sequence(rule, "from")

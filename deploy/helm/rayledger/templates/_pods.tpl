@@ -74,12 +74,10 @@ readinessProbe:
 {{- if and (eq $component "reconciler") (eq $v.mode "observe") (gt (int $v.reconciler.replicas) 1) -}}
 {{- $_ = set $flags "lease-namespace" $root.Release.Namespace -}}
 {{- end -}}
-{{- if ne (toString $v.settings.reach) "proxy" -}}
 {{- /* Both selectors are in one peer, so the same labels on a pod in another namespace gain it nothing. */ -}}
 {{- $prober := include "rayledger.selector" (list $root (include "rayledger.host" (list $root "prober"))) | fromYaml -}}
 {{- $home := dict "kubernetes.io/metadata.name" $root.Release.Namespace -}}
 {{- $_ = set $flags "prober-peers" (list (dict "namespaceSelector" (dict "matchLabels" $home) "podSelector" (dict "matchLabels" $prober))) -}}
-{{- end -}}
 {{- toJson (mergeOverwrite (dict "log-format" "json" "nats-wait-seconds" 300) $flags $v.settings) -}}
 {{- end -}}
 

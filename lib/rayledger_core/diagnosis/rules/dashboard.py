@@ -1,5 +1,8 @@
 """Heads that are ready, but whose dashboard does not answer."""
 
+from dataclasses import replace
+
+from rayledger_core.diagnosis import network_policies
 from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import ClusterContext
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, Inconclusive
@@ -10,7 +13,7 @@ from rayledger_core.diagnosis.text import kubectl, qualified_names
 from rayledger_core.diagnosis.upcast import was_not_found
 from rayledger_core.kube.text import brief, clock, counted, sentence, some
 from rayledger_core.ray.model.cluster import DASHBOARD_PORT
-from rayledger_core.state import KubeObject
+from rayledger_core.state import KubeObject, RayCluster
 
 DASHBOARD_UNREACHABLE = IncidentKind(
     "DashboardUnreachable",
@@ -44,7 +47,7 @@ def dashboard_unreachable(cluster: ClusterContext) -> Findings:
     host = head.spec.start_params.get("dashboard-host", "")
     local = f"{head.field}.rayStartParams has dashboard-host: {host}" if host in _LOOPBACK and not too_old else ""
     route = "through the API server's proxy" if probe.answer.route == "proxy" else "at its pod address"
-    yield Finding(
+    finding = Finding(
         kind=VERSION_SKEW if too_old else DASHBOARD_UNREACHABLE,
         detail="api" if too_old else "",
         since=max(up, failing.at),
@@ -70,6 +73,28 @@ def dashboard_unreachable(cluster: ClusterContext) -> Findings:
         command=kubectl("exec", cluster.head.ref, "--", _health_check_command(cluster)),
         prevention="" if too_old else "Keep dashboard-host at 0.0.0.0, and keep work off the head.",
         affected=(cluster.ref, cluster.head.ref),
+    )
+    yield finding if local or probe.answer.failure == "error" else _behind_policy(cluster, finding)
+
+
+def _behind_policy(cluster: ClusterContext, finding: Finding) -> Finding:
+    """A NetworkPolicy that keeps rayledger out is no fault of Ray's, and harms only what needs an operator."""
+    view, owner = cluster.view, cluster.owner
+    if (barrier := network_policies.to_dashboard(view, cluster.obj, owner.policy)) is None:
+        return finding
+    finding = replace(finding, cause=(barrier.claim, *finding.cause), error_read=True, prevention="")
+    if not network_policies.locks_out(view, cluster.obj, owner.policy):
+        return replace(finding, remedy=f"Ask the dashboard from inside the pod. If it answers there: {barrier.remedy}")
+    held_up = owner.obj is not cluster.obj and (owner.managed or barrier.shuts_out_all)
+    harm = "The operator cannot deploy or follow its work." if held_up else "Nothing shows a fault in Ray."
+    return replace(
+        finding,
+        severity="warning" if held_up else "info",
+        summary=f"{barrier.policy.ref} keeps rayledger from the head's dashboard.",
+        impact=(inferred(f"The state of Ray is unknown. {harm}", barrier.policy),),
+        unknown=(),
+        remedy=barrier.remedy,
+        command=kubectl("describe", barrier.policy.ref),
     )
 
 
@@ -112,6 +137,12 @@ def _all_unreachable(context: GlobalContext, failing: list[KubeObject]) -> list[
     if len(failing) < 2 or any(probe.answer.failure in (None, "unauthorized") for probe in view.probes.values()):
         return []
     ready = [cluster for cluster in failing if (head := view.objects.head(cluster)) and head.ready]
+    # Those behind a NetworkPolicy each have a cause of their own.
+    ready = [
+        each
+        for each in ready
+        if not (isinstance(each, RayCluster) and network_policies.locks_out(view, each, context.policy))
+    ]
     times = [record.at for cluster in ready if (record := view.history.of(cluster.uid).failing_since)]
     return ready if len(times) > 1 and context.timer.observed_for(min(times), ANSWER_SECONDS) else []
 

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from rayledger_core.causes import submitters
 from rayledger_core.causes.blame import why_not_submitted
+from rayledger_core.diagnosis import network_policies
 from rayledger_core.diagnosis.claims import inferred, quoted, seen
 from rayledger_core.diagnosis.context import OwnerContext
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
@@ -48,6 +49,8 @@ def not_submitted(owner: OwnerContext) -> Findings:
         what, remedy = f"its submitter {'fails' if runs else 'is still trying'}", "Read the submitter's log."
     else:
         what, remedy = "the operator has not managed to", "Check that the operator reaches the head's dashboard."
+    if barrier := network_policies.to_submitter(owner.view, cluster, pods[-1]) if pods and not cause else None:
+        what, remedy = f"{barrier.policy.ref} does not admit its submitter", barrier.remedy
     pod = runs[-1].pod if runs else pods[-1] if pods else None
     container = runs[-1].container if runs else pod.ray if pod else None
     yield Finding(
@@ -56,6 +59,7 @@ def not_submitted(owner: OwnerContext) -> Findings:
         summary=f"The job has not been submitted: {cause.why if cause else what}.",
         impact=(seen(f"The job has not started, and cluster {cluster.name} waits for it.", job),),
         cause=(
+            *([barrier.claim] if barrier else []),
             *failure_claims(owner),
             *([quoted("The last submission failed", answer, job, pick=brief)] if answer else []),
             seen(f"Nothing shows that Ray has the job {job.status.job_id}.", job, owner.view.job_probes.get(job.uid)),

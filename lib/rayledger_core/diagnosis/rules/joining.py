@@ -3,6 +3,7 @@
 import re
 from datetime import datetime
 
+from rayledger_core.diagnosis import network_policies
 from rayledger_core.diagnosis.claims import inferred, quoted, seen
 from rayledger_core.diagnosis.context import ClusterContext, running_since
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, Inconclusive
@@ -59,6 +60,8 @@ def cannot_join(cluster: ClusterContext) -> Findings:
     pod, port = pods[0], cluster.obj.spec.gcs_port
     host = pod.head_host or names.head_host(cluster.obj.body, cluster.owner.policy.cluster_domain)
     step, clues = _failing_step(cluster, pod, host)
+    if barrier := network_policies.to_dns(cluster, pod) if step in ("", "name") else None:
+        step, clues = "name", (barrier.claim, *clues)
     if step in ("", "health") and (difference := _version_difference(cluster, pod)):
         yield _other_version(cluster, [each for each in pods if each.group == pod.group], difference, clues)
         return
@@ -82,10 +85,10 @@ def cannot_join(cluster: ClusterContext) -> Findings:
         unknown=() if step else ("Which step fails: the name, the connection or GCS's health.",),
         not_allowed=why_no_log(cluster.owner.policy, _init_log(cluster, pod)),
         error_read=bool(step),
-        remedy=f"{_REMEDIES[step]} {after_editing(cluster.owner.obj, head=False)}",
+        remedy=barrier.remedy if barrier else f"{_REMEDIES[step]} {after_editing(cluster.owner.obj, head=False)}",
         command=kubectl("exec", pod.ref, "-c", INIT_CONTAINER, "--", _check_command(step, host, port)),
         prevention="Leave dnsPolicy at ClusterFirst; with hostNetwork, use ClusterFirstWithHostNet."
-        if step == "name"
+        if step == "name" and not barrier
         else "",
         affected=(cluster.ref, *(each.ref for each in pods)),
     )

@@ -37,6 +37,7 @@ from rayledger_core.masking.outlines import outline
 from rayledger_core.masking.output import rewrite_output
 from rayledger_core.planners.cluster.pods import trouble
 from rayledger_core.planners.plan_builder import Reason
+from rayledger_core.ray import tls
 from rayledger_core.state import Container, KubeObject, Pod
 from rayledger_core.state.history.records import TerminationRecord
 from rayledger_proto.incidents import Claim
@@ -53,6 +54,8 @@ INIT_NOTED_SECONDS = 90
 INIT_SECONDS = 180
 _IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError")
 _CONFIG = ("CreateContainerConfigError", "CreateContainerError")
+_OWN_WAITS = (wait_gcs.NAME, tls.WAIT_CONTAINER)
+"""These have rules of their own."""
 _SETUP = ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
 
 
@@ -167,7 +170,7 @@ def init_never_ends(cluster: ClusterContext) -> Findings:
         (pod, each, each.running_since)
         for pod in cluster.pods
         for each in pod.init_containers
-        if pod.phase == "Pending" and each.running_since and each.name != wait_gcs.NAME and not each.ready
+        if pod.phase == "Pending" and each.running_since and each.name not in _OWN_WAITS and not each.ready
     ]
     # A native sidecar runs for ever too, and so do the workers' own waits for a head that is not up.
     held = [each for each in held if _holds_up(cluster, each[0], each[1])]

@@ -12,25 +12,31 @@ KIND = "NetworkPolicy"
 
 def reconcile(plan: PlanBuilder[RayCluster], desired: DesiredSpec) -> None:
     cluster, built = plan.owner, network_policies(desired.body, plan.policy)
-    live = [obj for obj in plan.objects.children(cluster, KIND) if not obj.deleted_at]
-    existing, needed = {obj.name for obj in live}, {names.of(body) for body in built}
+    live = {obj.name: obj for obj in plan.objects.children(cluster, KIND) if not obj.deleted_at}
+    needed = {names.of(body) for body in built}
     for body in built:
         policy = desired.child(plan, "network-policy", body)
-        plan.create_or_update(policy)
-        if policy.ref.name not in existing:
+        found = live.get(policy.ref.name)
+        # One with no owner is ours, restored from a backup, only if it has all our labels.
+        foreign = found and not found.owner_uid and not body["metadata"]["labels"].items() <= found.labels.items()
+        if foreign:
+            plan.do(policy.create(lane=str(policy.ref), noun=KIND, because=f"{policy.ref} is not the cluster's own"))
+        else:
+            plan.create_or_update(policy)
+        if foreign or not found:
             plan.hold_pods("WaitingForNetworkPolicy", f"pods are created once {policy.ref} exists")
     if built:
         # The pods of a removed group may take minutes to drain and stop.
         needed |= {network_policy.name(cluster.name, pod.group) for pod in plan.objects.pods(cluster)}
         _warn_if_prober_is_locked_out(plan, desired)
     if desired.current:
-        unwanted = (obj for obj in live if obj.owner_uid == cluster.uid and obj.name not in needed)
+        unwanted = (obj for obj in live.values() if obj.owner_uid == cluster.uid and obj.name not in needed)
         plan.delete(unwanted, lane=f"unwanted/{KIND}", noun=KIND, because="the spec no longer asks for it")
 
 
 def _warn_if_prober_is_locked_out(plan: PlanBuilder[RayCluster], desired: DesiredSpec) -> None:
     asked, port = NetworkPolicySpec.of(desired.spec), network_policy.dashboard_port(desired.spec)
-    if not (asked and asked.denies("ingress")) or plan.policy.prober_peers:
+    if asked is None or not asked.denies("ingress") or plan.policy.prober_peers:
         return
     rules = network_policy.opening(asked.rules(labels.HEAD_GROUP, "ingress"), port, on=desired.spec.head)
     if not any(network_policy.may_admit(rule, plan.owner.namespace, []) for rule in rules):

@@ -28,7 +28,8 @@ def reconcile(plan: PlanBuilder[RayCluster], desired: DesiredSpec) -> None:
 def _keep_certificates(plan: PlanBuilder[RayCluster], desired: DesiredSpec, secured: list[Pod]) -> None:
     if why := add_ons.why_unseen(plan.view, plan.owner.namespace, *tls.KINDS):
         if desired.spec.tls:
-            plan.stall("CertManagerUnavailable", f"tlsOptions needs cert-manager: {why}")
+            unseen = next(kind for kind in tls.KINDS if not plan.view.covers(kind, plan.owner.namespace))
+            plan.stall(add_ons.reason_unseen(plan.view, unseen), f"tlsOptions needs cert-manager: {why}")
             plan.hold_pods(WAITING, "pods are created once cert-manager has issued their certificates")
         return
     for issuer in builders.issuers(desired.body):

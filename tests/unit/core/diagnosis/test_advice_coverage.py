@@ -7,10 +7,13 @@ from tests.corpus.labels import all_cases
 from tests.support.programs import CHECKOUT
 
 SCENES = "tests/unit/core/diagnosis/test_advice_on_scenes.py"
+CERTIFICATES = "tests/unit/core/diagnosis/test_certificates.py"
 ROLLBACKS = "tests/unit/core/diagnosis/test_rollbacks.py"
 SIMULATION = "tests/simulation/test_leases.py"
 
 ON_A_STAND_IN = {
+    "CertificateExpiring": (CERTIFICATES, "test_replacing_the_pods_whose_certificate_is_about_to_expire"),
+    "CertificateNotIssued": (CERTIFICATES, "test_starting_cert_manager"),
     "DiagnosisFailed": (SCENES, "test_reporting_a_rule_that_raises_and_running_the_fix"),
     "EntrypointMangled": (SCENES, "test_putting_a_mangled_entrypoint_in_a_script"),
     "NamespaceLost": (SIMULATION, "test_a_lost_namespace_is_reported_and_the_other_managed_also_after_a_restart"),
