@@ -6,7 +6,7 @@ import yaml
 from rayledger.crds import render
 from rayledger_core.ray import names
 from rayledger_core.ray.spec_hashes import fingerprints
-from rayledger_core.ray.validation import validate
+from tests.support.add_on_crds import install_crds
 from tests.support.building import build_all, featureful_cluster, ray_samples, stored
 from tests.support.kube import ApiError, condition
 from tests.support.waiting import eventually
@@ -29,10 +29,9 @@ def create_account(kube, pod):
 
 
 def test_the_api_server_accepts_all_that_is_built_from_the_samples(kube, crds):
+    install_crds("cert-manager")
     refusals = []
     for file, manifest in [*ray_samples(), ("featureful", featureful_cluster())]:
-        if any(problem.blocks for problem in validate(manifest)):
-            continue
         for built in build_all(stored(manifest, kube.namespace)):
             if built["kind"] == "Pod":
                 create_account(kube, built)
@@ -72,5 +71,4 @@ def test_a_sample_has_the_same_fingerprints_under_kuberays_crds_and_ours(kube, c
         manifest["metadata"]["namespace"] = kube.namespace
         theirs = dry_run(kube, manifest | {"apiVersion": "ray.io/v1"}, strict=False)
         ours = dry_run(kube, manifest | {"apiVersion": f"{own_group}/v1"})
-        if not any(problem.blocks for problem in validate(manifest)):
-            assert fingerprints(theirs) == fingerprints(ours) == fingerprints(manifest), file
+        assert fingerprints(theirs) == fingerprints(ours) == fingerprints(manifest), file

@@ -1,15 +1,21 @@
 """Builds every object that a manifest stands for."""
 
+from rayledger_core.builders import tls
 from rayledger_core.builders.auth import token_secret
 from rayledger_core.builders.autoscaler import autoscaler_rbac
+from rayledger_core.builders.batch_schedulers import pod_group
 from rayledger_core.builders.budget import serving_budget
 from rayledger_core.builders.cleanup import redis_cleanup_job
 from rayledger_core.builders.clusters import service_cluster
+from rayledger_core.builders.gcs_volume import claim
 from rayledger_core.builders.ingress import cluster_ingress
+from rayledger_core.builders.network_policies import network_policies
 from rayledger_core.builders.pods import head_pod, worker_pod
 from rayledger_core.builders.services import cluster_services, service_head_service, service_serve_service
 from rayledger_core.ray import names
+from rayledger_core.ray.batch_schedulers import SCHEDULERS
 from rayledger_core.ray.model import RayManifest
+from rayledger_core.ray.tls import ROLES
 from rayledger_proto.policy import Policy
 from tests.support.kuberay import kuberay_samples, read_manifests
 
@@ -43,10 +49,23 @@ def build_all(owner, policy=POLICY):
         *autoscaler_rbac(cluster),
         cluster_ingress(cluster, policy),
         token_secret(cluster),
+        *_of_add_ons(cluster, policy),
         serving_budget(cluster),
         redis_cleanup_job(cluster, policy) if RayManifest(cluster).uses_redis else None,
     ]
     return [each for each in built if each]
+
+
+def _of_add_ons(cluster, policy):
+    spec, scheduler = RayManifest(cluster).cluster_spec, SCHEDULERS.get(policy.batch_scheduler)
+    yield from network_policies(cluster, policy)
+    if spec.tls:
+        yield from tls.issuers(cluster)
+        yield from (tls.certificate(cluster, policy, role=role) for role in ROLES)
+    if spec.gcs_volume is not None and not spec.gcs_volume.claim_name:
+        yield claim(cluster)
+    if scheduler and scheduler.pod_group_kind:
+        yield pod_group(cluster, cluster, scheduler=scheduler.name)
 
 
 def _worker(cluster, group, policy):

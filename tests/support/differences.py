@@ -1,4 +1,4 @@
-"""The ways in which our pods and Services may differ from KubeRay's, each a row of docs/compatibility.md."""
+"""The ways in which our objects may differ from KubeRay's, each a row of docs/compatibility.md."""
 
 import re
 
@@ -9,7 +9,7 @@ USUAL_PORTS = {"client": 10001, "dashboard": 8265, "gcs-server": 6379, "serve": 
 MARKS = (labels.KUBERAY_VERSION, labels.RECREATE_HASH, labels.TEMPLATE)
 
 
-def without_known_differences(theirs, ours):
+def without_known_differences(kind, theirs, ours):
     """Edits and returns both. Whatever still differs is not on the page."""
     if "containers" in ours["spec"]:
         _stop_as_theirs(theirs["spec"], ours["spec"], head=ours["labels"][labels.NODE_TYPE] == "head")
@@ -17,9 +17,9 @@ def without_known_differences(theirs, ours):
         obj["annotations"] = {key: text for key, text in obj["annotations"].items() if key not in MARKS}
         if "containers" in obj["spec"]:
             _tidy_pod(obj["spec"])
-        else:
+        elif kind == "service":
             _sort(obj["spec"], "ports")
-    if ours["labels"].get(labels.NODE_TYPE) == "head" and "containers" not in ours["spec"]:
+    if ours["labels"].get(labels.NODE_TYPE) == "head" and kind == "service":
         declared = {port["name"] for port in theirs["spec"]["ports"]}
         ours["spec"]["ports"] = [
             port

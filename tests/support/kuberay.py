@@ -65,6 +65,12 @@ def kuberay_samples():
     return sorted((kuberay_data() / "samples").glob("*.yaml"))
 
 
+def scheduler_of(sample):
+    """The --batch-scheduler that a sample's file is written for, if any."""
+    known = {"volcano": "volcano", "yunikorn": "yunikorn", "kai-": "kai-scheduler", "plugins": "scheduler-plugins"}
+    return next((scheduler for word, scheduler in known.items() if word in sample.name), None)
+
+
 def read_manifests(file):
     data = file.read_bytes()
     return parse_manifests(gzip.decompress(data) if file.suffix == ".gz" else data)

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from rayledger.doctor import access, gateways, heads, installed
+from rayledger.doctor import access, add_ons, gateways, heads, installed
 from rayledger.doctor.results import CheckResult, from_error
 from rayledger_core.kube import nested
 from rayledger_core.state import View
@@ -57,6 +57,7 @@ async def _check(kube: Kube, cluster: KubeCluster, settings: Settings) -> AsyncI
         *installed.check_crds(view, settings.mode),
         installed.check_operator(view, settings.mode),
         *await gateways.check_gateways(kube, view, settings),
+        *await add_ons.check_add_ons(kube, view, settings),
         *heads.check_heads(view, probes, settings),
         *heads.check_versions(view, probes),
     ):

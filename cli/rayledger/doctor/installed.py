@@ -16,11 +16,15 @@ CRD = "CustomResourceDefinition"
 _RELEASE = re.compile(r":(v?(\d{1,3})\.(\d{1,3})[\w.-]*)(?:@|$)")
 
 
-async def missing_crds(kube: Kube) -> CheckResult | None:
+async def served_ray_kinds(kube: Kube) -> set[str]:
     """Uses API discovery, which needs no RBAC right."""
     reply = await kube.request("GET", f"/apis/{RAY_KINDS['RayCluster'].api_version}")
     resources = [] if reply.status == 404 else nested.sequence(reply.checked(), "resources")
-    served = {nested.string(resource, "kind") for resource in resources}
+    return {nested.string(resource, "kind") for resource in resources}
+
+
+async def missing_crds(kube: Kube) -> CheckResult | None:
+    served = await served_ray_kinds(kube)
     required = sorted(name for name, kind in RAY_KINDS.items() if kind.required)
     if missing := [RAY_KINDS[name].resource for name in required if name not in served]:
         remedy = "install KubeRay 1.0 or later, or run `rayledger crds | kubectl apply -f -`"

@@ -151,7 +151,7 @@ _TABLE = (
         add_on=True,
         labelled=True,
         # No claim is deleted, but where owner references are policed, changing them takes that right.
-        manage_verbs=("get", "create", "patch", "delete"),
+        manage_verbs=(*_MANAGE, "patch"),
     ),
     _add_on("Certificate", _CERT_MANAGER, "certificates", "cert", "certs", labelled=True),
     _add_on("Issuer", _CERT_MANAGER, "issuers", labelled=True),

@@ -7,7 +7,6 @@ from typer.testing import CliRunner
 
 from rayledger.commands.check import command
 from rayledger_runtime.errors import UserError
-from tests.support.kuberay import kuberay_samples
 from tests.support.outages import run as run_command
 from tests.support.programs import CHECKOUT
 
@@ -153,12 +152,6 @@ def test_nothing_to_check_is_said():
 def test_the_input_cannot_steer_the_terminal():
     result = run("-f", "-", stdin=GOOD.replace("name: chat", r'name: "\e[2J\x9b\u202e\nx"'))
     assert r"rayservice/\x1b[2J\x9b\u202e\nx" in result.stdout
-
-
-def test_kuberays_samples_have_no_errors():
-    result = run("-o", "json", *kuberay_samples())
-    assert result.exit_code == 0, result.output
-    assert json.loads(result.stdout)["checked"] >= len(kuberay_samples())
 
 
 @pytest.mark.parametrize(

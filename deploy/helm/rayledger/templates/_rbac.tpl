@@ -85,7 +85,7 @@ subjects:
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, create, update, delete]}
 - {apiGroups: [gateway.networking.k8s.io], resources: [gateways, httproutes], verbs: [get, create, update, delete]}
 - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, create, update, delete]}
-- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create, patch, delete]}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create, update, patch, delete]}
 - {apiGroups: [cert-manager.io], resources: [certificates, issuers], verbs: [get, create, update, delete]}
 - {apiGroups: [route.openshift.io], resources: [routes], verbs: [get, create, update, delete]}
 - {apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io], resources: [podgroups], verbs: [get, create, update, delete]}

@@ -11,7 +11,6 @@ from rayledger_core.builders.ingress import cluster_ingress
 from rayledger_core.builders.pods import head_pod, worker_pod
 from rayledger_core.builders.services import cluster_services, service_serve_service
 from rayledger_core.kube import nested
-from rayledger_core.ray.validation import validate
 from rayledger_proto.policy import PodDefaults, Policy
 from tests.support.building import (
     ANNOTATIONS,
@@ -24,8 +23,6 @@ from tests.support.building import (
     featureful_cluster,
     plain_cluster,
     plain_service,
-    ray_samples,
-    stored,
 )
 
 
@@ -52,20 +49,6 @@ def ports(service):
 def gcs_clients(cluster):
     """The containers that must authenticate to GCS."""
     return [*head(cluster)["spec"]["containers"], ray(worker(cluster)), *worker(cluster)["spec"]["initContainers"]]
-
-
-def test_every_sample_builds_or_names_what_is_unsupported():
-    samples = ray_samples()
-    refused = set()
-    for file, manifest in samples:
-        blocking = [problem for problem in validate(manifest) if problem.blocks]
-        assert all(problem.level == "unsupported" and problem.field for problem in blocking), file
-        if blocking:
-            refused.add(file)
-        else:
-            assert build_all(stored(manifest))
-    features = ("kai-", "mtls", "network-policy", "scheduler")
-    assert all(any(feature in file for feature in features) for file in refused)
 
 
 def test_results_share_nothing_with_their_inputs():
