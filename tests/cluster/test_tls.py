@@ -2,12 +2,14 @@
 
 import base64
 import json
+import shlex
 from datetime import timedelta
 
 import pytest
 import zstandard
 
 from rayledger_core.kube.timestamps import parse_time
+from tests.support.jobs import job_status, ray_job, submitter_pods
 from tests.support.kube import condition, name_of
 from tests.support.kuberay import KubeRay
 from tests.support.manifests import ray_cluster, sleeping_cluster
@@ -21,7 +23,7 @@ TASK = """
 import ray
 ray.init()
 where = ray.remote(num_cpus=0, resources={"far": 1})(ray.util.get_node_ip_address)
-print("ran on", ray.get(where.remote(), timeout=120))
+print("ran on", ray.get(where.remote(), timeout=400))
 """
 CLIENT = """
 import grpc
@@ -144,26 +146,30 @@ def test_a_hand_over_in_either_direction_changes_nothing(kube, rayledger, issuer
 
 
 @pytest.mark.full
+@pytest.mark.timeout(900)
 def test_real_ray_runs_a_task_over_tls_and_refuses_a_client_without_the_certificate(
     kube, rayledger, issuer, ray_image, tmp_path
 ):
     ray_image()
     issuer()
-    ledger = rayledger("--capture-logs")
+    ledger = rayledger()
     cluster = with_tls(ray_cluster(workers=0))
-    cluster["spec"] |= {"enableInTreeAutoscaling": True, "autoscalerOptions": {"version": "v2"}}
+    cluster["spec"] |= {
+        "enableInTreeAutoscaling": True,
+        "autoscalerOptions": {"version": "v2", "idleTimeoutSeconds": 600},
+    }
     cluster["spec"]["workerGroupSpecs"][0]["resources"] = {"far": "1", "CPU": "1"}
     kube.apply(cluster)
     [head] = eventually(lambda: kube.pods(HEAD, ready=True), 240)
     assert f"ready: the certificate lists {head['status']['podIP']}" in kube.logs(head, WAIT)
 
-    # Only the autoscaler, which talks to GCS too, can provide the worker.
-    kube.exec(head, "ray", "job", "submit", "--submission-id=far", "--no-wait", "--", "python", "-c", TASK)
-    [worker] = eventually(lambda: kube.pods(WORKER, ready=True), 300)
-    eventually(
-        lambda: f"ran on {worker['status']['podIP']}" in kube.exec(head, "ray", "job", "logs", "far"), 120, interval=5
-    )
-    for pod in kube.pods():
+    # Only the autoscaler, which talks to GCS too, can provide the worker. The submitter needs no certificate.
+    kube.apply(ray_job("far", shlex.join(["python", "-c", TASK])))
+    eventually(lambda: job_status(kube, "far")["jobDeploymentStatus"] in ("Complete", "Failed"), 480, interval=2)
+    [worker], submitter = kube.pods(WORKER), submitter_pods(kube, "far")[-1]
+    assert f"ran on {worker['status']['podIP']}" in kube.logs(submitter)
+    assert "tls" not in json.dumps(submitter["spec"]["volumes"])
+    for pod in (head, worker):
         ended = pod["status"]["initContainerStatuses"][0]["state"]["terminated"]
         waited = parse_time(ended["finishedAt"]) - parse_time(ended["startedAt"])
         print(f"{name_of(pod)} waited {waited} for its certificate")
@@ -172,7 +178,9 @@ def test_real_ray_runs_a_task_over_tls_and_refuses_a_client_without_the_certific
     answers = kube.exec(head, "python", "-c", CLIENT, container="ray-head").splitlines()
     assert answers == ["with OK", "without UNAVAILABLE", "plain UNAVAILABLE"]
 
-    ledger.cli("export", "-f", tmp_path / "history")
+    # The pods' Secrets have changed since they started, which must not reduce their logs to outlines.
+    eventually(lambda: "ran on" in ledger.cli("logs", "rayjob/far", exit_code=None), interval=3)
+    ledger.cli("export", "--logs", "-f", tmp_path / "history")
     with zstandard.open(tmp_path / "history", "rt") as exported:
         history = exported.read()
     assert "ray-worker-cert-ray" in history and "PRIVATE KEY" not in history

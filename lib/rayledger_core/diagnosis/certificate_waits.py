@@ -7,7 +7,7 @@ from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import ClusterContext
 from rayledger_core.diagnosis.kube_events import events_about
 from rayledger_core.diagnosis.text import kubectl
-from rayledger_core.kube.text import sentence
+from rayledger_core.kube.text import detail, sentence
 from rayledger_core.ray import labels, tls
 from rayledger_core.state import Pod, add_ons, certificates
 from rayledger_core.state.certificates import Obstacle
@@ -38,7 +38,7 @@ def certificate_wait(cluster: ClusterContext) -> CertificateWait | None:
     started = ((each.running_since, pod) for pod in cluster.pods if (each := certificates.wait_container(pod)))
     waiting = sorted(((at, pod) for at, pod in started if at), key=lambda each: each[0])
     pods = tuple(pod for _, pod in waiting)
-    if not (pods or _lacks_pods(cluster)):
+    if not (pods or _lacks_pods(cluster)) or tls.is_set_up_by_hand(cluster.obj.spec):
         return None
     since = waiting[0][0] if waiting else _pods_wanted_since(cluster)
     if why := add_ons.why_unseen(cluster.view, cluster.ref.namespace, *tls.KINDS):
@@ -47,7 +47,8 @@ def certificate_wait(cluster: ClusterContext) -> CertificateWait | None:
         # KubeRay creates no pod while either certificate is being issued again, and rayledger does.
         holds_up = pods or not (cluster.owner.managed and _has_been_issued(cluster, role))
         if holds_up and (obstacle := certificates.obstacle(cluster.view.objects, cluster.obj, role)):
-            return _obstructed(cluster, obstacle, since, pods)
+            refused = obstacle.obj is None and cluster.owner.is_open("CreateRejected")
+            return None if refused else _obstructed(cluster, obstacle, since, pods)
     return _undelivered(cluster, since, pods) if pods else None
 
 
@@ -120,6 +121,8 @@ def _undelivered(cluster: ClusterContext, since: datetime, pods: tuple[Pod, ...]
         command = kubectl("logs", pod.ref, "-c", tls.WAIT_CONTAINER)
     else:
         why = f"the operator has not added {pod.ip}, the address of {pod.name}, to {ref}"
+        if failure := cluster.view.reconcile_state(cluster.obj).failures.get(str(ref)):
+            why += detail(failure.error)
         remedy = "Check that the operator runs and may update certificates, and that cert-manager's webhook answers."
         command = kubectl("describe", cluster.ref)
     cause = (seen(sentence(why), pod, issued.obj if issued else None),)

@@ -2,6 +2,7 @@
 
 from rayledger_core.kube import nested
 from rayledger_core.ray import labels, names
+from rayledger_core.ray.model import ClusterSpec
 from rayledger_proto.base import Json
 
 KINDS = ("Certificate", "Issuer")
@@ -39,6 +40,14 @@ def secret(cluster: Json, role: str) -> str:
     if role == AUTHORITY:
         return f"{names.of(cluster)}-ca-secret-{nested.string(cluster, 'metadata', 'uid')[:8]}"
     return f"ray-{role}-secret-{names.of(cluster)}"
+
+
+def is_set_up_by_hand(spec: ClusterSpec) -> bool:
+    """Whether templates that do not use `tlsOptions` have their own init container of that name."""
+    declared = (
+        each for group in (spec.head, *spec.groups) for each in nested.sequence(group.pod_spec, "initContainers")
+    )
+    return not spec.tls and any(nested.string(each, "name") == WAIT_CONTAINER for each in declared)
 
 
 def issued_for(stored: Json) -> str:

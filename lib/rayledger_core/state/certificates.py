@@ -131,5 +131,7 @@ def expiry(objects: Cache, cluster: RayCluster, pod: Pod) -> datetime | None:
 
 def expiries(objects: Cache, cluster: RayCluster) -> list[tuple[datetime, Pod]]:
     """Of the pods that are meant to go on running, the earliest first."""
+    if of(objects, cluster, labels.HEAD) is None:
+        return []
     pods = (pod for pod in objects.pods(cluster) if not (pod.deleted_at or pod.dead))
     return sorted(((at, pod) for pod in pods if (at := expiry(objects, cluster, pod))), key=lambda each: each[0])

@@ -11,7 +11,9 @@ from rayledger_core.kube import quantities
 from rayledger_core.kube.text import clock, counted, sentence, some
 from rayledger_core.ray import labels
 from rayledger_core.ray.model import GroupSpec
+from rayledger_core.ray.tls import is_set_up_by_hand
 from rayledger_core.state import Pod
+from rayledger_core.state.certificates import uses_tls
 from rayledger_core.state.history.records import Edit
 from rayledger_proto.incidents import Claim
 
@@ -87,6 +89,10 @@ def group_left_behind(cluster: ClusterContext) -> Findings:
 
 @SPEC_NOT_APPLIED.cluster_rule(priority=360)
 def pods_run_an_old_template(cluster: ClusterContext) -> Findings:
+    head, spec = cluster.head, cluster.obj.spec
+    if head and uses_tls(head) != spec.tls and cluster.obj.usable and not is_set_up_by_hand(spec):
+        yield from _tls_not_applied(cluster, head)
+        return
     edited = cluster.history.edits or (cluster.timer.one_shot and cluster.obj.generation > 1)
     stale = list(_stale_pods(cluster)) if edited and not cluster.obj.rolling_update else []
     if not stale:
@@ -105,6 +111,23 @@ def pods_run_an_old_template(cluster: ClusterContext) -> Findings:
         prevention="Use upgradeStrategy.type: Recreate where losing running work is acceptable.",
         affected=(cluster.ref, *(each.ref for each, _, _ in stale)),
     )
+
+
+def _tls_not_applied(cluster: ClusterContext, head: Pod) -> Findings:
+    """Unlike other edits, this one cannot reach the workers first."""
+    edit, how = cluster.owner.last_edit(), "on" if cluster.obj.spec.tls else "off"
+    if _overdue(cluster.owner, "pods", since := edit.at if edit else head.created):
+        yield Finding(
+            kind=SPEC_NOT_APPLIED,
+            detail="pods",
+            since=since,
+            summary=f"TLS is {how} in the spec, but not in the head that runs.",
+            impact=(inferred("No new worker can join, and those that run go on as before.", head),),
+            cause=(*_edited(edit), seen(f"{head.name} was made before TLS was turned {how}.", head, cluster.obj)),
+            remedy="Delete the head and its workers together, which ends all jobs. Or undo the edit.",
+            command=f"kubectl -n {head.namespace} get pods -l {labels.CLUSTER}={cluster.name}",
+            affected=(cluster.ref, head.ref),
+        )
 
 
 def orphaned_pods(cluster: ClusterContext) -> list[Pod]:

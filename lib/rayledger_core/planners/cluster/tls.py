@@ -16,7 +16,7 @@ def reconcile(plan: PlanBuilder[RayCluster], desired: DesiredSpec) -> None:
     # A terminating pod still starts processes, and each reads the certificate anew.
     pods = [pod for pod in plan.objects.pods(plan.owner) if not pod.dead]
     secured = [pod for pod in pods if uses_tls(pod)]
-    if desired.spec.tls or secured:
+    if desired.spec.tls or (secured and not tls.is_set_up_by_hand(desired.spec)):
         _keep_certificates(plan, desired, secured)
         _follow_edit(plan, desired, pods)
     elif desired.current:

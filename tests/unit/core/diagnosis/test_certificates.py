@@ -153,3 +153,14 @@ def test_a_certificate_that_is_not_renewed_is_named_first():
     world.wait(91 * DAY)
     incident = only_incident(world, "CertificateExpiring")
     assert "may have expired" in incident.summary and incident.remedy.startswith("See why cert-manager has not renewed")
+
+
+@both_modes
+def test_turning_it_off_under_running_pods_asks_for_the_head_first(mode):
+    world = running(mode)
+    world.wait(600)
+    world.change("ray", lambda obj: edited(obj, {"spec/tlsOptions": {}, "status/observedGeneration": 2}), spec=True)
+    world.wait(600)
+    incident = only_incident(world, "SpecNotApplied")
+    assert incident.summary == "TLS is off in the spec, but not in the head that runs."
+    assert incident.remedy.startswith("Delete the head")

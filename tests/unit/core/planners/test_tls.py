@@ -7,7 +7,7 @@ from rayledger_core.ray.spec_hashes import fingerprints
 from tests.simulation.manifests import cluster_spec, group
 from tests.support.building import GROUP, edited
 from tests.support.planning import DELETED, HOUR, NOW, Row, Tried, ago, built, check, manifest, plan_row, pod, table
-from tests.support.tls import TLS, chain, issued, says, with_init
+from tests.support.tls import TLS, WAIT, chain, issued, says, with_init
 
 DAY = 24 * HOUR
 HEAD_IP, WORKER_IP = "192.0.2.1", "192.0.2.2"
@@ -168,7 +168,12 @@ UNANSWERED = {"metadata/generation": 2}
         [OWN, OWN, OWN, "event TLSNotApplied"],
     ),
     Row(
-        "and go after them",
+        "an init container of that name in the user's own template asks for nothing",
+        [*cluster({"spec/headGroupSpec/template/spec/initContainers": [{"name": WAIT}]}), secured("ray-head")],
+        [],
+    ),
+    Row(
+        "the certificates go after the last pod that used them",
         [*cluster({}), *certificates(), plain_head()],
         [
             "delete certificate/ray-ca-certificate-ray certificate/ray-head-cert-ray certificate/ray-worker-cert-ray",
