@@ -126,7 +126,8 @@ class Invariants:
         if obj["kind"] == "RayCluster" and owner["kind"] == "RayService":
             fronts = (each for each in self._api.children(owner, "Service") if label(each, "serve"))
             selected = any(each["spec"]["selector"]["ray.io/cluster"] == name_of(obj) for each in fronts)
-            self.require(not selected, "no serving cluster is deleted", what)
+            evicted = _is_stopping(obj) or owner["spec"]["rayClusterConfig"].get("suspend")
+            self.require(evicted or not selected, "no serving cluster is deleted", what)
         if obj["kind"] == "Pod" and self._world.kubelet.ray_in(obj):
             recreates = nested.at(owner, "spec", "upgradeStrategy", "type") == "Recreate"
             born = obj["metadata"]["creationTimestamp"]

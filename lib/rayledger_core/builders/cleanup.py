@@ -3,7 +3,7 @@
 import shlex
 
 from rayledger_core.builders import containers, metadata, pods
-from rayledger_core.ray import labels, names
+from rayledger_core.ray import kueue, labels, names
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 
@@ -45,5 +45,9 @@ def redis_cleanup_job(cluster: Json, policy: Policy) -> Json:
         "metadata": {"labels": dict(job_labels), "annotations": head["metadata"]["annotations"]},
         "spec": head["spec"] | {"containers": [container], "restartPolicy": "Never"},
     }
+    # Kueue lifts its gates only from the pods that a Workload counts.
+    gates = template["spec"].pop("schedulingGates", ())
+    if others := [gate for gate in gates if not gate["name"].startswith(kueue.PREFIX)]:
+        template["spec"]["schedulingGates"] = others
     job = metadata.child(cluster, "Job", name, job_labels)
     return job | {"spec": {"backoffLimit": 0, "activeDeadlineSeconds": 300, "template": template}}

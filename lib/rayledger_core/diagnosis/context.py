@@ -26,6 +26,7 @@ from rayledger_core.state import (
 from rayledger_core.state.history.records import Edit, History, Inspection, LogTail, TerminationRecord, Timestamped
 from rayledger_core.state.history.terminations import is_down
 from rayledger_core.state.objects import RayCronJob
+from rayledger_core.state.queues import placed_at
 from rayledger_core.state.revisions import Revisions, wanted_apps
 from rayledger_core.state.rollout import Rollout
 from rayledger_core.state.serve import is_unbuilt, serve_state, serves
@@ -390,4 +391,6 @@ def running_since(pod: Pod) -> datetime | None:
 
 
 def changed_at(obj: KubeObject, condition: str) -> datetime:
-    return obj.condition(condition).last_transition_time or obj.created
+    """A pod that has just left a queue has no condition of the kubelet's yet."""
+    placed = placed_at(obj) if isinstance(obj, Pod) else None
+    return obj.condition(condition).last_transition_time or placed or obj.created

@@ -19,12 +19,14 @@ from rayledger_core.diagnosis.health_facts import current_job_state, facts_about
 from rayledger_core.diagnosis.outages import may_serve_old_version, with_outage
 from rayledger_core.diagnosis.progress import startup_of
 from rayledger_core.diagnosis.provenance import not_allowed
+from rayledger_core.diagnosis.queue_waits import waits_of
 from rayledger_core.diagnosis.request_facts import request_facts
 from rayledger_core.diagnosis.requests import NEVER_USUAL, Requests
 from rayledger_core.diagnosis.timer import Timer
 from rayledger_core.kube.text import brief, some, utc
+from rayledger_core.ray import kueue
 from rayledger_core.ray.requests import describe, figures_of
-from rayledger_core.state import KubeObject, RayCluster, RayCronJob, RayJob, RayObject, RayService, View
+from rayledger_core.state import KubeObject, RayCluster, RayCronJob, RayJob, RayObject, RayService, View, queues
 from rayledger_core.state.revisions import wanted_apps
 from rayledger_core.state.serve import FAILED, is_unbuilt, serves
 from rayledger_proto.incidents import Claim, Incident
@@ -46,6 +48,7 @@ class HealthReason(StrEnum):
 
     READY = "ready"
     STARTING = "starting"
+    QUEUED = "queued"
     STUCK = "stuck"
     AWAITING_WORKERS = "awaiting workers"
     UPGRADING = "upgrading"
@@ -179,7 +182,7 @@ def health_of(view: View, obj: KubeObject, now: datetime, policy: Policy, incide
         fact = seen("No open incident concerns it. Only Ray objects have a state of their own.")
         return Health("UNKNOWN", HealthReason.NOT_A_RAY_OBJECT, facts=(fact,))
     owner = with_outage(OwnerContext(view, obj, policy, Timer(now)))
-    if not owner.wanted:
+    if not owner.wanted and not waits_of(owner):
         return Health("STOPPED", _why_stopped(owner), facts=facts_about(owner))
     health = Health(*_state_of(owner), facts=facts_about(owner), not_allowed=not_allowed(owner))
     if Requests.of(owner).has_traffic:
@@ -193,6 +196,8 @@ def _state_of(owner: OwnerContext) -> tuple[HealthState, HealthReason]:
     state, reason = _observed_state(owner)
     if state == "DOWN":
         return state, reason
+    if state == "STARTING" and waits_of(owner):
+        return state, HealthReason.QUEUED
     if (startup := startup_of(owner)) and startup.is_stuck(owner):
         return "DOWN" if owner.outage else "DEGRADED", HealthReason.STUCK
     requests = Requests.of(owner)
@@ -289,6 +294,8 @@ def status_health(obj: KubeObject) -> Health:
         return Health("UNKNOWN", HealthReason.NOT_A_RAY_OBJECT)
     if isinstance(obj, RayCronJob):
         return _cron_job_health(obj)
+    if kueue.QUEUE in obj.labels and queues.awaits_admission(obj) and not obj.holds("Ready"):
+        return Health("STARTING", HealthReason.QUEUED)
     if obj.status.unwritten:
         return Health("UNKNOWN", HealthReason.NO_STATUS)
     # A CRD that keeps unknown fields lets any shape through, and a field that read as absent could look healthy.
@@ -331,6 +338,8 @@ def _service_health(service: RayService) -> Health:
     if service.holds("Ready") or (not ready and service.status.service_status == "Running"):
         upgrading = service.holds("UpgradeInProgress")
         return Health("UPDATING", HealthReason.UPGRADING) if upgrading else Health("OK", HealthReason.READY)
+    if ready.reason == queues.QUEUED:
+        return Health("STARTING", HealthReason.QUEUED)
     if ready.reason in ("", "Initializing"):
         return Health("STARTING", HealthReason.STARTING)
     return Health("DOWN", HealthReason.NOT_READY, message=brief(ready.message or ready.reason))

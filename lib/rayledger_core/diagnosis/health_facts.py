@@ -12,6 +12,7 @@ from rayledger_core.diagnosis.network_policies import network_facts
 from rayledger_core.diagnosis.outages import ready_endpoints
 from rayledger_core.diagnosis.progress import startup_of
 from rayledger_core.diagnosis.provenance import credit_status
+from rayledger_core.diagnosis.queue_waits import queue_facts
 from rayledger_core.diagnosis.request_facts import request_facts
 from rayledger_core.diagnosis.termination_impact import caused_by_head_loss
 from rayledger_core.diagnosis.termination_text import how_it_ended, name_terminated
@@ -35,9 +36,10 @@ def facts_about(owner: OwnerContext) -> tuple[Claim, ...]:
         return (*_earlier_attempts(owner.job), from_status(seen(text, obj), obj))
     if not owner.wanted:
         why = "being deleted" if obj.deleted_at else "suspended" if obj.spec.suspend else "not run here any more"
-        return tuple(idle_facts(owner)) or (seen(f"It is {why}.", obj),)
+        return (*queue_facts(owner), *idle_facts(owner)) or (seen(f"It is {why}.", obj),)
     facts = [
         *credit_status(owner, owner.outage.impact if owner.outage else ()),
+        *queue_facts(owner),
         *_startup_facts(owner),
         *request_facts(owner),
         *idle_facts(owner),

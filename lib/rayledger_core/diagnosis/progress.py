@@ -1,9 +1,10 @@
 """Whether something that should run is still starting, and when that has taken too long."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from rayledger_core.diagnosis.context import ClusterContext, OwnerContext, changed_at
+from rayledger_core.diagnosis.queue_waits import after_queue, waits_of
 from rayledger_core.state import KubeObject
 
 STUCK_SECONDS = 600
@@ -24,9 +25,13 @@ class Startup:
 
 
 def startup_of(owner: OwnerContext) -> Startup | None:
-    """None if it runs, or is not meant to. A rollout is left to UpgradeStalled."""
-    if not owner.wanted or owner.cron_job:
+    """None if it runs, is not meant to, or waits in a queue. A rollout is left to UpgradeStalled."""
+    if not owner.wanted or owner.cron_job or (startup := _startup(owner)) is None or waits_of(owner):
         return None
+    return replace(startup, since=after_queue(owner, startup.since))
+
+
+def _startup(owner: OwnerContext) -> Startup | None:
     cluster = owner.active or next(iter(owner.clusters), None)
     if cluster and cluster.head_up_since is None:
         return Startup(_head_awaited_since(cluster), "its head to be ready")

@@ -16,8 +16,10 @@ from rayledger_core.diagnosis.global_context import GlobalContext
 from rayledger_core.diagnosis.health_facts import current_job_state
 from rayledger_core.diagnosis.kinds import kind_of
 from rayledger_core.diagnosis.outages import ready_endpoints
+from rayledger_core.diagnosis.queue_waits import waits_of
 from rayledger_core.diagnosis.request_impact import HARMLESS_SHARE
 from rayledger_core.diagnosis.requests import Requests, Window
+from rayledger_core.diagnosis.rules.queues import STUCK_IN_QUEUE
 from rayledger_core.ray.requests import EXPORT_LAG
 from rayledger_core.state import Pod, RayObject
 from rayledger_core.state.serve import ACCESS_DENIED
@@ -43,7 +45,7 @@ def has_gone(owner: OwnerContext) -> bool:
     """Whether it was deleted, suspended or stopped, so that nothing can show any more that it works."""
     if owner.job and owner.ended and not owner.obj.deleted_at:
         return owner.job.status.job_status == "STOPPED" and owner.job_stage == "Complete"
-    return not owner.wanted
+    return not (owner.wanted or (owner.is_open(STUCK_IN_QUEUE.name) and waits_of(owner)))
 
 
 def doubt_about(owner: OwnerContext, findings: Sequence[Finding], incident: Incident) -> Doubt | None:

@@ -12,7 +12,14 @@ from rayledger_core.ray.requests import EXPORT_LAG
 
 LOSSES = ("OutOfMemory", "PodEvicted", "UngracefulDisruption", "GcsStoreFault")
 """Kinds that take replicas or proxies away, with the requests that those held."""
-SHORTAGES = ("InfeasibleDemand", "AutoscalerStalled", "PodUnschedulable", "PodCannotStart", "WorkerCannotJoin")
+SHORTAGES = (
+    "InfeasibleDemand",
+    "AutoscalerStalled",
+    "PodUnschedulable",
+    "StuckInQueue",
+    "PodCannotStart",
+    "WorkerCannotJoin",
+)
 """Kinds that keep an app from getting the replicas that it wants."""
 LOSS_TO_FAILURE = timedelta(seconds=45)
 

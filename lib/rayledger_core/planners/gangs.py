@@ -5,8 +5,9 @@ from rayledger_core.kube import nested
 from rayledger_core.planners.plan_builder import DesiredObject, PlanBuilder
 from rayledger_core.planners.status_writer import Condition
 from rayledger_core.ray.batch_schedulers import PLUGINS, VOLCANO, Scheduler, pod_group_name
-from rayledger_core.state import RayCluster, RayJob, RayObject, add_ons, idleness, scheduling
+from rayledger_core.state import RayCluster, RayJob, RayObject, add_ons, idleness, queues, scheduling
 from rayledger_proto.base import Json
+from rayledger_proto.jobs import ENDED
 
 MISMATCH = "BatchSchedulerMismatch"
 
@@ -42,6 +43,13 @@ def reconcile_job(plan: PlanBuilder[RayJob]) -> None:
         _delete_unused(plan, VOLCANO, clusters)
     elif scheduling.pod_group_of(plan.view, VOLCANO, job):
         _keep(plan, VOLCANO, plan.build("pod-group", {"scheduler": VOLCANO.name, "empty": True}))
+
+
+def was_evicted(plan: PlanBuilder[RayJob], cluster: RayCluster | None) -> bool:
+    """Kueue may suspend a job's cluster before the job, and never resumes it. That is no failed attempt."""
+    status = plan.owner.status
+    under_way = status.deployment_status in ("Initializing", "Waiting", "Running") and status.job_status not in ENDED
+    return bool(under_way and cluster and cluster.spec.suspend and queues.is_under_kueue(plan.view, plan.owner))
 
 
 def mismatch_condition(plan: PlanBuilder[RayCluster]) -> Condition | None:

@@ -10,6 +10,7 @@ import zlib
 import orjson
 
 from rayledger_core.kube import nested
+from rayledger_core.ray import kueue
 from rayledger_proto.base import Json
 
 RELEASED_FIELDS = ("rayClusterConfig", "serveConfigV2")
@@ -36,9 +37,10 @@ def spec_in(secret: Json | None, number: int, service_uid: str) -> Json | None:
 
 
 def restored(spec: Json, stored: Json) -> Json:
-    """`spec` with the stored cluster config and Serve config. Whether it is suspended, as Kueue writes it, stays."""
+    """`spec` with the stored cluster config and Serve config. What Kueue has written stays as it is now."""
     cluster = {key: value for key, value in stored["rayClusterConfig"].items() if key != "suspend"}
-    cluster |= nested.only(nested.mapping(spec, "rayClusterConfig"), "suspend")
+    present = nested.mapping(spec, "rayClusterConfig")
+    cluster = kueue.with_admission_of(cluster, present) | nested.only(present, "suspend")
     return spec | nested.only(stored, *RELEASED_FIELDS) | {"rayClusterConfig": cluster}
 
 

@@ -37,6 +37,10 @@ class Revision(Model):
     generation: int
     """That of the RayService when the release began."""
     cluster: BuiltFrom
+    unadmitted: str = ""
+    """Under Kueue, the digest of its masked cluster config without what Kueue writes."""
+    queued: bool = False
+    """Whether Kueue has suspended the service, and has yet to admit it again."""
     config_id: str
     apps: tuple[str, ...]
     app_digests: dict[str, str] = {}

@@ -60,6 +60,10 @@ class Kubelet:
     def running(self):
         return [each.pod for each in self._sandboxes.values() if each.containers and "running" in each.main["state"]]
 
+    def release(self, pod):
+        """Starts one that was held back."""
+        self._start(self._sandboxes[uid_of(pod)])
+
     def crash(self, pod, code=1, reason="Error"):
         sandbox = self._sandboxes[uid_of(pod)]
         self._end(sandbox, sandbox.main, code, reason)
@@ -169,13 +173,15 @@ class Kubelet:
         statuses = [dict(each) for each in sandbox.containers.values()]
         ready = str(all(each["ready"] for each in statuses))
         before = nested.sequence(self._api.by_uid[uid_of(sandbox.pod)], "status", "conditions")
-        since = before[0]["lastTransitionTime"] if before and before[0]["status"] == ready else self._stamp()
+        same = [each for each in before if (each["type"], each["status"]) == ("Ready", ready)]
+        since = same[0]["lastTransitionTime"] if same else self._stamp()
+        placed = [each for each in before if each["type"] == "PodScheduled"]
         status = {
             "phase": sandbox.phase,
             "reason": sandbox.reason,
             "podIP": _ip_of(sandbox.pod),
             "containerStatuses": statuses,
-            "conditions": [{"type": "Ready", "status": ready, "lastTransitionTime": since}],
+            "conditions": [{"type": "Ready", "status": ready, "lastTransitionTime": since}, *placed],
         }
         self._api.edit(sandbox.pod, status=status)
 

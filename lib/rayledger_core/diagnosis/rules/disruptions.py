@@ -34,7 +34,8 @@ UNGRACEFUL_DISRUPTION = IncidentKind("UngracefulDisruption")
 
 @POD_EVICTED.cluster_rule(priority=120)
 def evicted_by_the_kubelet(cluster: ClusterContext) -> Findings:
-    if not (ends := ongoing_terminations(cluster, POD_EVICTED, lambda end: end.how == "evicted")):
+    # YuniKorn fails the pods that it rejects, which never had a node.
+    if not (ends := ongoing_terminations(cluster, POD_EVICTED, lambda end: end.how == "evicted" and bool(end.node))):
         return
     end = ends[-1]
     own_limit = "exceeds" in end.message and "node was low" not in end.message

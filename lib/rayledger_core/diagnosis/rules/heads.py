@@ -5,6 +5,7 @@ from dataclasses import replace
 from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import CausalRole, ClusterContext, OwnerContext, head_was_replaced
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
+from rayledger_core.diagnosis.rules.queues import STUCK_IN_QUEUE
 from rayledger_core.diagnosis.rules.serve_recovery import recovery_of
 from rayledger_core.diagnosis.termination_impact import (
     REORDER_SECONDS,
@@ -29,7 +30,7 @@ from rayledger_core.diagnosis.termination_text import (
 )
 from rayledger_core.diagnosis.text import kubectl, name_apps, timeline_command
 from rayledger_core.kube.text import clock, sentence
-from rayledger_core.state import RayCluster
+from rayledger_core.state import RayCluster, queues
 from rayledger_core.state.history.records import TerminationRecord
 from rayledger_core.state.history.terminations import EFFECT_WINDOW
 from rayledger_proto.incidents import Claim
@@ -111,7 +112,8 @@ def service_lost_its_head(cluster: ClusterContext) -> Findings:
 @HEAD_STATE_LOST.owner_rule(priority=40)
 def service_lost_its_cluster(owner: OwnerContext) -> Findings:
     lost = owner.history.cluster_lost
-    gone = owner.outage and not owner.active
+    evicted = owner.is_open(STUCK_IN_QUEUE.name) or queues.admission_wait(owner.view, owner.obj)
+    gone = owner.outage and not owner.active and not evicted
     if gone and lost and lost.pod.name == owner.active_name and owner.timer.observed_for(lost.at, REORDER_SECONDS):
         yield Finding(
             kind=HEAD_STATE_LOST,

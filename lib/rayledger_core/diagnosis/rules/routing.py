@@ -9,6 +9,7 @@ from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, I
 from rayledger_core.diagnosis.kube_events import events_about
 from rayledger_core.diagnosis.outages import misdirected_ports, ready_endpoints
 from rayledger_core.diagnosis.rules.creation import refused_services
+from rayledger_core.diagnosis.rules.queues import STUCK_IN_QUEUE
 from rayledger_core.diagnosis.serve_address import serve_address
 from rayledger_core.diagnosis.termination_text import unready_workers
 from rayledger_core.diagnosis.text import kubectl, name_writer
@@ -35,7 +36,8 @@ def serve_service_misses(cluster: ClusterContext) -> Findings:
         return
     if (address := serve_address(cluster)) and not address.reachable:
         return
-    cut_off = owner.outage if owner.outage and not owner.outage.apps else None
+    # After an eviction the endpoints have long been gone, and the new cluster's take a moment to appear.
+    cut_off = owner.outage if owner.outage and not (owner.outage.apps or owner.is_open(STUCK_IN_QUEUE.name)) else None
     since = cut_off.since if cut_off else _unrouted_since(cluster)
     if not cut_off and not cluster.timer.observed_for(since, ROUTING_SECONDS):
         return

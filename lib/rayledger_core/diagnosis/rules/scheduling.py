@@ -7,6 +7,7 @@ from rayledger_core.diagnosis.context import ClusterContext, changed_at
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
 from rayledger_core.diagnosis.kube_events import events_about
 from rayledger_core.diagnosis.pod_settings import after_editing, group_of
+from rayledger_core.diagnosis.queue_waits import wait_of
 from rayledger_core.diagnosis.termination_text import impact_of_missing_pods, unready_workers
 from rayledger_core.diagnosis.text import kubectl
 from rayledger_core.kube import nested
@@ -40,6 +41,9 @@ _NODE_FOR_EACH_POD = "fargate-scheduler"
 def unschedulable(cluster: ClusterContext) -> Findings:
     if not (unplaced := [pod for pod in cluster.pods if not pod.node]):
         return
+    if wait := wait_of(cluster):
+        queued = set(wait.pods)
+        unplaced = [pod for pod in unplaced if pod not in queued]
     scaled_up = _last_scale_ups(cluster)
     if not (pods := [pod for pod in unplaced if _overdue(cluster, pod, scaled_up.get(pod.group))]):
         return

@@ -12,6 +12,7 @@ from rayledger_core.diagnosis.claims import seen
 from rayledger_core.diagnosis.context import ClusterContext, OwnerContext, changed_at, running_since
 from rayledger_core.diagnosis.findings import Finding, IncidentKind, Inconclusive
 from rayledger_core.diagnosis.progress import DEPLOY_SECONDS, STUCK_SECONDS, startup_of
+from rayledger_core.diagnosis.queue_waits import after_queue, waits_of
 from rayledger_core.diagnosis.reasoning.in_ray import absent_from_ray
 from rayledger_core.diagnosis.reasoning.walk import CLOCK_SLACK, anomalies_of, is_complaint, walk
 from rayledger_core.diagnosis.rules.rollbacks import RELEASE_ROLLED_BACK
@@ -57,7 +58,7 @@ def unexplained_trouble(owner: OwnerContext) -> Finding | Inconclusive | None:
         return Inconclusive(UNEXPLAINED)
     newest_first: list[ClusterContext | None] = [*owner.clusters[::-1]]
     for cluster in newest_first or [None]:
-        for trouble in _of_cluster(cluster) if cluster else _without_cluster(owner):
+        for trouble in _apart_from_queues(owner, _of_cluster(cluster) if cluster else _without_cluster(owner)):
             if _is_overdue(owner, cluster, trouble) and not _has_other_incident(owner):
                 return Finding(
                     kind=UNEXPLAINED,
@@ -72,6 +73,18 @@ def unexplained_trouble(owner: OwnerContext) -> Finding | Inconclusive | None:
                     affected=(*([cluster.ref] if cluster else ()), owner.ref, *trouble.affected),
                 )
     return None
+
+
+def _apart_from_queues(owner: OwnerContext, troubles: Iterator[_Trouble]) -> Iterator[_Trouble]:
+    """Pods that wait in a queue are no trouble, and neither are the apps and the work that wait for them."""
+    for trouble in troubles:
+        if trouble.concern is Concern.ANY or not (trouble.patience or trouble.needs_a_fault):
+            yield trouble
+        elif trouble.affected:
+            if not any(pod.ref in trouble.affected for _, wait in waits_of(owner) for pod in wait.pods):
+                yield trouble
+        elif not waits_of(owner):
+            yield trouble._replace(since=after_queue(owner, trouble.since))
 
 
 def _has_other_incident(owner: OwnerContext) -> bool:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import CausalRole, ClusterContext, OwnerContext
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
+from rayledger_core.diagnosis.queue_waits import after_queue, wait_of
 from rayledger_core.diagnosis.rules.rollbacks import how_to_revert
 from rayledger_core.diagnosis.text import kubectl, name_apps
 from rayledger_core.kube import durations
@@ -30,7 +31,8 @@ def upgrade_stalled(owner: OwnerContext) -> Findings:
     old, new = owner.clusters
     deadline = _deadline(owner.obj)
     traffic = owner.traffic_split or f"{old.name} still has the traffic"
-    if owner.timer.passed(_next_step_due(owner) or new.obj.created, deadline.total_seconds()):
+    since = after_queue(owner, _next_step_due(owner) or new.obj.created)
+    if not wait_of(new) and owner.timer.passed(since, deadline.total_seconds()):
         yield Finding(
             kind=UPGRADE_STALLED,
             since=new.obj.created,

@@ -49,4 +49,6 @@ def _reconcile_phase(ctx: JobContext) -> Json:
     gangs.reconcile_job(ctx.plan)
     if ctx.phase in ("Initializing", "Running"):
         sidecar.do_without_restarts(ctx)
+    if gangs.was_evicted(ctx.plan, ctx.cluster):
+        return initializing.SUSPENDING
     return ({"rayClusterStatus": ctx.cluster.status} if ctx.cluster else {}) | PHASES[ctx.phase](ctx)

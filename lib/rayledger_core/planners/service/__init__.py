@@ -3,7 +3,17 @@
 from rayledger_core.builders.metadata import origin_labels
 from rayledger_core.planners import adoption, status_writer
 from rayledger_core.planners.plan_builder import PlanBuilder
-from rayledger_core.planners.service import canary, clusters, retirement, revisions, serve, status, suspension, traffic
+from rayledger_core.planners.service import (
+    admission,
+    canary,
+    clusters,
+    retirement,
+    revisions,
+    serve,
+    status,
+    suspension,
+    traffic,
+)
 from rayledger_core.planners.service.releases import Release
 from rayledger_core.ray import labels
 from rayledger_core.state import RayCluster, RayService
@@ -32,9 +42,12 @@ def _keep_serving(plan: PlanBuilder[RayService], rollout: Rollout) -> None:
     service, summary = plan.owner, plan.owner.serve
     assert summary is not None or service.omitted
     valid = plan.check_valid(summary.error if summary else "")
+    if admission.give_up_clusters(plan):
+        status.write(plan, rollout.abandon(), canary.Progress(), invalid=not valid)
+        return
     timed_out = status.initializing_timed_out(plan, rollout)
 
-    release = Release(plan, rollout, valid=valid and not timed_out)
+    release = Release(plan, rollout, valid=valid and not timed_out and not admission.is_suspended(plan))
     desired, target = release.desired, None
     if timed_out:
         rollout = rollout.abandon()

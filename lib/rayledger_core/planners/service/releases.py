@@ -7,7 +7,7 @@ from datetime import datetime
 
 from rayledger_core.planners import adoption
 from rayledger_core.planners.plan_builder import PlanBuilder, Reason
-from rayledger_core.planners.service import analysis, revisions
+from rayledger_core.planners.service import admission, analysis, revisions
 from rayledger_core.planners.service.desired import Desired, desired_of, stored_config
 from rayledger_core.planners.service.serve_record import ConfigRef, ServeRecord
 from rayledger_core.planners.service.traffic import is_ready_for_traffic
@@ -50,7 +50,8 @@ class Release:
         if not all(same_key(service.fingerprints, cluster.fingerprints) for cluster in clusters):
             plan.wait("MaskingKeyChanged", "the service and its cluster were observed under different masking keys")
             return
-        self._revisions = self._with_new_release(rollout, Revisions.of(plan.objects, service))
+        record = admission.as_admitted(service, Revisions.of(plan.objects, service))
+        self._revisions = self._with_new_release(rollout, record)
         if self._revisions:
             self.desired = desired_of(service, self._revisions, valid=valid)
             if (latest := self._revisions.latest) and latest.failure:

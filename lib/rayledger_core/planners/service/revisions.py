@@ -6,7 +6,7 @@ from itertools import count
 from rayledger_core.planners.plan_builder import PlanBuilder, annotate
 from rayledger_core.planners.service import analysis
 from rayledger_core.planners.service.clusters import upgrades_enabled
-from rayledger_core.ray import labels, names, serve_config
+from rayledger_core.ray import kueue, labels, names, serve_config
 from rayledger_core.state import RayCluster, RayService
 from rayledger_core.state.release_failures import Baseline
 from rayledger_core.state.revisions import GOOD_KEPT, OTHERS_KEPT, Revision, Revisions, is_asked, is_paused
@@ -43,10 +43,12 @@ def start(plan: PlanBuilder[RayService], rollout: Rollout, revisions: Revisions)
     kept = _kept(revisions.with_revision(_ended(plan, previous)) if previous else revisions)
     history = plan.view.history.of(service.uid)
     edits = [each for each in history.edits if previous and each.generation > previous.generation]
+    edits = [each for each in edits if each.manager != kueue.MANAGER]
     revision = Revision(
         number=previous.number + 1 if previous else 1,
         generation=service.generation,
         cluster=BuiltFrom.of(service),
+        unadmitted=kueue.digest_without_admission(service.body) if kueue.is_admitted(service.cluster_spec) else "",
         config_id=service.serve.config_id,
         apps=service.serve.apps,
         app_digests=serve_config.app_digests(service.spec.get("serveConfigV2")),

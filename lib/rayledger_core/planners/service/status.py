@@ -13,7 +13,7 @@ from rayledger_core.planners.service.serve_record import ServeRecord
 from rayledger_core.planners.service.suspension import SUSPENDED
 from rayledger_core.planners.status_writer import Condition, Conditions
 from rayledger_core.ray import labels
-from rayledger_core.state import RayCluster, RayService, View
+from rayledger_core.state import RayCluster, RayService, View, queues
 from rayledger_core.state.revisions import is_paused
 from rayledger_core.state.rollout import Rollout
 from rayledger_proto.base import Json
@@ -39,7 +39,8 @@ def initializing_timed_out(plan: PlanBuilder[RayService], rollout: Rollout) -> b
         return True
     if ready.reason != "Initializing" or rollout.active or not timeout or not ready.last_transition_time:
         return False
-    return plan.is_due(ready.last_transition_time + timeout)
+    queued = rollout.pending and queues.waits_its_turn(plan.view, rollout.pending)
+    return not queued and plan.is_due(ready.last_transition_time + timeout)
 
 
 def write(
@@ -145,6 +146,10 @@ def _report(
     if problem is None or (resizing and problem.reason == "AppsDeploying"):
         return
     message = f"{cluster.name}: {problem.message}"
+    if problem.reason not in ("AppFailed", "AppFailing") and queues.waits_its_turn(plan.view, cluster):
+        plan.wait(queues.QUEUED, message)
+        return
+    awaited_since = awaited_since and max(awaited_since, queues.left_queue_at(plan.view, cluster) or awaited_since)
     deadline = duration_annotation(plan.owner, labels.UPGRADE_DEADLINE) or UPGRADE_DEADLINE
     # One that is taking the traffic back is older than the active one, and a paused one waits on purpose.
     upgrading = cluster is rollout.pending and rollout.active and cluster.created >= rollout.active.created
@@ -178,6 +183,9 @@ def _ready(plan: PlanBuilder[RayService], rollout: Rollout, *, invalid: bool, ti
         return Condition(False, TIMED_OUT, message)
     if _has_served(plan.owner):
         return Condition(False, "ZeroServeEndpoints", message)
+    # The initializing timeout starts again once the reason is no longer this one.
+    if not invalid and any(each.reason == queues.QUEUED for each in plan.waits):
+        return Condition(False, queues.QUEUED, message)
     return Condition(False, "ValidationFailed" if invalid and not rollout.active else "Initializing", message)
 
 

@@ -25,6 +25,7 @@ ON_A_STAND_IN = {
     "RunOverdue": ("tests/simulation/test_cron_jobs.py", "test_freeing_the_quota_that_keeps_a_run_from_starting"),
     "SecondOperator": (SIMULATION, "test_a_stand_down_lasts_until_a_restart"),
     "ServeRegressed": (SCENES, "test_mending_the_first_suspect_of_an_outage_that_no_kind_fits"),
+    "StuckInQueue": ("tests/unit/core/diagnosis/test_queues.py", "test_creating_the_queue_that_it_waits_for"),
     "SubmitterMisread": (SCENES, "test_asking_ray_about_a_job_whose_submitter_ended"),
     "Unexplained": (SCENES, "test_mending_the_sidecar_that_is_the_first_suspect_for_an_unready_pod"),
     "UpgradeCrossTalk": (SCENES, "test_letting_a_rollout_finish_after_its_config_reached_the_old_cluster"),

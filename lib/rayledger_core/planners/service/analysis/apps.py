@@ -12,6 +12,7 @@ from rayledger_core.ray import labels
 from rayledger_core.ray.capacity import capacity_of
 from rayledger_core.ray.errors import innermost_error
 from rayledger_core.ray.requests import figures_of
+from rayledger_core.state import queues
 from rayledger_core.state.release_failures import (
     BUILD_FAILED,
     PROGRESS_DEADLINE_EXCEEDED,
@@ -106,7 +107,8 @@ def _never_starts(candidate: Candidate, name: str, app: ServeApp) -> Failure | N
     if not (any(map(awaits_replica, app.deployments.values())) and candidate.has_callers(name)):
         return None
     deadline = max(duration_annotation(plan.owner, labels.UPGRADE_DEADLINE) or timedelta(), PROGRESS_DEADLINE)
-    if not plan.is_due(max(effect, sent.at) + deadline):
+    since = max(effect, sent.at, queues.left_queue_at(plan.view, candidate.cluster) or effect)
+    if queues.waits_its_turn(plan.view, candidate.cluster) or not plan.is_due(since + deadline):
         return None
     return candidate.failure(PROGRESS_DEADLINE_EXCEEDED, app=name, since=effect)
 
