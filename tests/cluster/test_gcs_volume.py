@@ -2,9 +2,11 @@
 
 import pytest
 
+from tests.cluster.test_history_collector import with_collector
 from tests.support.clusters import await_ready
-from tests.support.kube import condition, name_of
-from tests.support.manifests import ray_service, sleeping_cluster
+from tests.support.kube import condition, is_ready, name_of
+from tests.support.kuberay import KubeRay
+from tests.support.manifests import SLEEPER, ray_cluster, ray_service, sleeping_cluster
 from tests.support.ray import head_pod, serve_apps, worker_pods
 from tests.support.serving import PATIENCE, assert_replays, deploy, steady_requests
 from tests.support.waiting import consistently, eventually
@@ -92,3 +94,52 @@ def test_an_actor_and_an_app_outlive_the_head(kube, ray_image, rayledger, provis
     eventually(lambda: not kube.list("raycluster") and not kube.list(CLAIM), PATIENCE)
     assert not kube.list("job")
     assert_replays(ledger)
+
+
+@pytest.mark.full
+def test_a_cluster_with_a_volume_and_a_collector_passes_between_the_operators(
+    kube, rayledger, provisioner, supervise, tmp_path
+):
+    def state():
+        restarts = [each["restartCount"] for pod in kube.pods() for each in pod["status"]["containerStatuses"]]
+        return [each["metadata"]["uid"] for each in (*kube.pods(), *kube.list(CLAIM))], restarts, owners(kube)
+
+    provisioner()
+    gates = "--feature-gates=GCSFaultToleranceEmbeddedStorage=true,RayClusterHistoryServer=true"
+    kuberay = supervise(KubeRay(tmp_path, kube.namespace, gates))
+    cluster = with_collector(on_volume(sleeping_cluster(workers=1), subPath="ray"), SLEEPER)
+    cluster["spec"]["upgradeStrategy"] = {"type": "Recreate"}
+    kube.apply(cluster)
+    eventually(lambda: len(kube.pods(ready=True)) == 2, PATIENCE)
+    before = state()
+
+    kuberay.stop()
+    ledger = rayledger()
+    eventually(lambda: all("rayledger.io/template" in pod["metadata"]["annotations"] for pod in kube.pods()))
+    await_ready(kube, 1)
+    consistently(lambda: state() == before, 5, interval=1)
+    on_volume(cluster, subPath="ray", deletionPolicy="Retain")
+    kube.apply(cluster)
+    eventually(lambda: owners(kube) == [])
+
+    ledger.stop()
+    kuberay.start().wait_leading()
+    consistently(lambda: state() == (*before[:2], []), 8, interval=1)
+
+
+@pytest.mark.full
+def test_a_new_cluster_resumes_from_a_retained_claim(kube, ray_image, rayledger, provisioner):
+    def in_gcs(expression):
+        eventually(lambda: is_ready(head_pod(kube)), PATIENCE)
+        script = f"import ray; gcs = ray._raylet.GcsClient(address='127.0.0.1:6379'); print(gcs.{expression})"
+        return kube.exec(head_pod(kube), "sh", "-c", 'RAY_AUTH_MODE=token python -c "$0"', script)
+
+    ray_image()
+    provisioner()
+    rayledger()
+    kube.apply(on_volume(ray_cluster(), deletionPolicy="Retain"))
+    in_gcs("internal_kv_put(b'key', b'kept', True)")
+    kube.delete("raycluster", "ray")
+    eventually(lambda: not kube.pods())
+    kube.apply(on_volume(ray_cluster()))
+    assert "kept" in in_gcs("internal_kv_get(b'key')")

@@ -9,7 +9,7 @@ from rayledger_core.kube import nested
 from rayledger_core.kube.text import sentence, some
 from rayledger_core.masking.outlines import outline
 from rayledger_core.ray.kinds import ALL_RAY_KINDS
-from rayledger_core.ray.model import ClusterSpec, GroupSpec
+from rayledger_core.ray.model import ClusterSpec, GroupSpec, collector
 from rayledger_proto.base import Json
 
 POD_SETTINGS = "the pod's settings"
@@ -49,12 +49,12 @@ class Group:
         return {nested.string(each, "mountPath").rstrip("/"): each for each in listed}
 
     def container_field(self, name: str) -> str:
-        """Empty for a container that the operator or a webhook added."""
+        """Empty for a container that the operator or a webhook added, and that has no field of its own."""
         for kind in ("containers", "initContainers"):
             for index, each in enumerate(nested.sequence(self.spec.pod_spec, kind)):
                 if nested.string(each, "name") == name:
                     return f"{self.pod_field}.{kind}[{index}]"
-        return ""
+        return f"{self.field.rpartition('.')[0]}.{collector.FIELD}" if name == collector.NAME else ""
 
     def volume(self, mount: Json) -> Json:
         volumes = map(nested.mapping, nested.sequence(self.spec.pod_spec, "volumes"))

@@ -10,7 +10,10 @@ from rayledger_core.diagnosis.pod_settings import group_named
 from rayledger_core.kube.text import sentence, some, value
 from rayledger_core.masking.outlines import outline
 from rayledger_core.ray.errors import bearing_on_failure
+from rayledger_core.ray.images import dotted
 from rayledger_core.ray.model.cluster import version_at_least
+from rayledger_core.ray.model.gcs_volume import ROCKSDB_SINCE
+from rayledger_core.ray.validation.gcs_volume import field_of_old_ray
 from rayledger_core.state.history.records import TerminationRecord
 
 TOKEN_BY_DEFAULT = (2, 61, 0)
@@ -67,7 +70,14 @@ def explain_crash(cluster: ClusterContext, end: TerminationRecord) -> Cause | No
 
 
 def _ray_start(cluster: ClusterContext, end: TerminationRecord, group: Group, log: str, error: str) -> Cause | None:
-    params = f"{group.field}.rayStartParams"
+    params, spec = f"{group.field}.rayStartParams", cluster.obj.spec
+    too_old = mentions("Unsupported GCS storage type", log) if log.strip() else field_of_old_ray(spec)
+    if end.head and spec.gcs_volume is not None and too_old:
+        since = dotted(ROCKSDB_SINCE)
+        return Cause(
+            f"the spec asks for backend: rocksdb, which Ray has only from {since}",
+            f"Use Ray {since} or later in every group, or keep GCS's state in Redis.",
+        )
     if end.head and _lacks_token(cluster) and _wanted_token(cluster, end, log):
         guess = "" if log.strip() else "its log was not read, but "
         return Cause(

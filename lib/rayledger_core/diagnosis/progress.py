@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from rayledger_core.diagnosis.context import ClusterContext, OwnerContext, changed_at
+from rayledger_core.diagnosis.gcs_volumes import volume_wait
 from rayledger_core.diagnosis.queue_waits import after_queue, waits_of
 from rayledger_core.state import KubeObject
 
@@ -34,7 +35,9 @@ def startup_of(owner: OwnerContext) -> Startup | None:
 def _startup(owner: OwnerContext) -> Startup | None:
     cluster = owner.active or next(iter(owner.clusters), None)
     if cluster and cluster.head_up_since is None:
-        return Startup(_head_awaited_since(cluster), "its head to be ready")
+        volume = volume_wait(cluster, cluster.head)
+        what = f"GCS's volume: the claim {volume.claim} {volume.what}" if volume else "its head to be ready"
+        return Startup(_head_awaited_since(cluster), what)
     if owner.job:
         return _of_job(owner, cluster)
     if cluster is None:

@@ -16,24 +16,28 @@ from rayledger_proto.policy import Policy
 
 # How `ray start --block` names a process that died: in a list, and in newer releases around the tail of its log.
 _PROCESS_ENDED = re.compile(r"(\w+)(?: \[|\.\w+ tail \()exit code(?:\(s\))?=(-?\d+)")
-_STORE_FAULT = re.compile(
+_REDIS_FAULT = re.compile(
     r"redis.{0,200}(fail|error|refused|reset|closed|timed? ?out|broken)|(fail|error|unable).{0,200}redis"
 )
+_VOLUME_FAULT = re.compile(r"(fail|error).{0,200}(rocksdb|'/data/gcs)|rocksdb.{0,200}(fail|error)")
 
 
-def is_redis_fault(cluster: ClusterContext, end: TerminationRecord) -> bool:
-    """Whether a head's log points at Redis. GCS logs to a file, so the container's log may only show that it exited."""
+def is_store_fault(cluster: ClusterContext, end: TerminationRecord) -> bool:
+    """Whether a head's log points at GCS's store. GCS logs to a file, so that log may only show that it exited."""
     log_tail = cluster.log_tail(end)
     if not (log_tail and end.head and end.main and end.reason != "OOMKilled" and cluster.obj.keeps_gcs_state):
         return False
     code = _ended_processes(log_tail.log).get("gcs_server")
-    return code not in (0, -9, -15) and bool(code or redis_error(log_tail))
+    # Redis is the usual reason for GCS to give up, which cannot be said of a volume.
+    presumed = code and cluster.obj.spec.gcs_volume is None
+    return code not in (0, -9, -15) and bool(presumed or store_error(cluster, log_tail))
 
 
-def redis_error(log_tail: LogTail | None) -> str:
-    """The last line that blames Redis. It is log data."""
+def store_error(cluster: ClusterContext, log_tail: LogTail | None) -> str:
+    """The last line that blames Redis, or GCS's volume. It is log data."""
+    fault = _REDIS_FAULT if cluster.obj.spec.gcs_volume is None else _VOLUME_FAULT
     lines = log_tail.log.splitlines()[::-1] if log_tail else []
-    return next((line for line in lines if _STORE_FAULT.search(line[:1000].lower())), "")
+    return next((line for line in lines if fault.search(line[:1000].lower())), "")
 
 
 def name_terminated(end: TerminationRecord) -> str:
@@ -69,7 +73,7 @@ def termination_claims(cluster: ClusterContext, end: TerminationRecord) -> tuple
     claims = [seen(sentence(text), end, liveness_kill(cluster, end), at=end.at)]
     log_tail = cluster.log_tail(end)
     if end.reason != "OOMKilled" and log_tail and log_tail.log.strip():
-        line = redis_error(log_tail) if is_redis_fault(cluster, end) else ""
+        line = store_error(cluster, log_tail) if is_store_fault(cluster, end) else ""
         claims += [quoted("Its log says", line, log_tail)] if line else _last_words(log_tail, end)
     return tuple(claims)
 

@@ -1,6 +1,6 @@
 """What outlines keep so that the classes of job failures and of crashes can be told apart. See `outlines`."""
 
-FAULT_FIELDS = (r"'/(?:home/ray|tmp/ray|tmp|dev/shm)(?![.-])",)
+FAULT_FIELDS = (r"'/(?:home/ray|tmp/ray|tmp|dev/shm|data/gcs)(?![.-])",)
 FAULT_PHRASES = """
 No usable temporary directory|already occupied|is used by other components|is already running at
 is not a valid JSON string|Resource quantities must|The configured object store size
@@ -10,4 +10,5 @@ out of memory issue|connection error code 2|killed by `ray.kill`|its node has di
 raised in its creation task|LocalRayletDiedError|No available agent|Agent info not found
 Failed to connect to Ray at address|already exists|is not a valid path|is not a valid directory
 setup_timeout_seconds|Failed to start supervisor actor|failed to detect|Forbidden|Unauthorized|Max retries exceeded
+Failed to open RocksDB|RocksDB|Unsupported GCS storage type
 """

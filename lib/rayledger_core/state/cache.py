@@ -6,6 +6,7 @@ from typing import Any, TypeVar, overload
 
 from rayledger_core.ray import labels
 from rayledger_core.ray.kinds import RAY_KINDS
+from rayledger_core.ray.model.gcs_volume import CLAIM
 from rayledger_core.state.objects import KubeObject, Pod, RayCluster, RayJob, RayObject
 
 T = TypeVar("T", bound=KubeObject)
@@ -52,6 +53,7 @@ class Cache:
         self._by_owner: dict[str | Name, dict[str, KubeObject]] = {}
         self._jobs_by_cluster: dict[Name, dict[str, RayJob]] = {}
         self._pods_by_cluster: dict[Name, dict[str, Pod]] = {}
+        self._by_gcs_claim: dict[Name, dict[str, Pod | RayCluster]] = {}
 
     def __iter__(self) -> Iterator[KubeObject]:
         return iter(self._by_uid.values())
@@ -81,6 +83,8 @@ class Cache:
             yield self._jobs_by_cluster, ("RayCluster", obj.namespace, obj.status.cluster_name)
         if isinstance(obj, Pod) and obj.owning_cluster:
             yield self._pods_by_cluster, ("RayCluster", obj.namespace, obj.owning_cluster)
+        if isinstance(obj, Pod | RayCluster) and obj.gcs_store:
+            yield self._by_gcs_claim, (CLAIM, obj.namespace, obj.gcs_store.claim)
 
     @overload
     def get(self, uid: str) -> KubeObject | None: ...
@@ -136,6 +140,10 @@ class Cache:
     def orphaned_pods(self, namespace: str, cluster: str) -> list[Pod]:
         """The pods that a cluster of this name has left for the garbage collector, if it is gone."""
         return sorted(self._pods_by_cluster.get(("RayCluster", namespace, cluster), {}).values(), key=_name)
+
+    def on_gcs_claim(self, namespace: str, claim: str) -> list[Pod | RayCluster]:
+        """The heads that keep GCS's state on this claim, and then the clusters whose spec does."""
+        return sorted(self._by_gcs_claim.get((CLAIM, namespace, claim), {}).values(), key=_name)
 
     def cluster_of(self, job: KubeObject) -> RayCluster | None:
         """The cluster that a RayJob runs on, which need not be its own."""

@@ -135,6 +135,11 @@ class RayCluster(RayObject):
         return model.ClusterStatus.at(self.body, "status")
 
     @property
+    def gcs_store(self) -> GcsStore | None:
+        volume = self.spec.gcs_volume
+        return None if volume is None else volume.store(self.name)
+
+    @property
     def provisioned(self) -> bool:
         """Whether all its pods have been ready together since it was created or resumed."""
         return self.holds("RayClusterProvisioned") or self.status.state == "ready"

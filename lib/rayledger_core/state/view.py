@@ -11,6 +11,7 @@ from datetime import datetime, timedelta
 from rayledger_core.kube.timestamps import EPOCH
 from rayledger_core.ray import labels
 from rayledger_core.ray.keyed_digests import same_key
+from rayledger_core.state import gcs_volumes
 from rayledger_core.state.current import CurrentState, Probe, Snapshot
 from rayledger_core.state.evidence import EVIDENCE_SOURCES
 from rayledger_core.state.history import HistoryProjection, object_changes
@@ -165,6 +166,8 @@ class View(CurrentState):
             self.snapshot.listed += 1
         elif obj.kind in CONCERNS_EVERY_OWNER:
             self.mark_owners_dirty()
+        for other in gcs_volumes.concerned(self.objects, obj):
+            self.mark_dirty(other.uid)
         # Before and after, since the change may be one of owner.
         self.mark_dirty(obj.uid)
         if observed.change == "deleted":

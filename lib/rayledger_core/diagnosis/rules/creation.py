@@ -103,9 +103,9 @@ def _refusals_of_kuberay(cluster: ClusterContext) -> Iterator[RejectedCreate]:
         return
     suspended = cluster.obj.status.suspended_at
     newest = max((pod.created for pod in cluster.pods), default=suspended or cluster.obj.created)
-    if found := events_about(
-        cluster.view, cluster.obj, "FailedToCreate", "AutoscalerServiceAccountNotFound", since=newest
-    ):
+    events = events_about(cluster.view, cluster.obj, "FailedToCreate", "AutoscalerServiceAccountNotFound", since=newest)
+    # KubeRay gives this reason also for a claim that it only warns of, and then goes on.
+    if found := [each for each in events if each.reason != "FailedToCreatePVC" or "Failed to create" in each.message]:
         # The Event may be about a failure that has passed, so the wait runs from when a pod last went missing.
         history = cluster.history
         changes = (*history.edits, *history.scalings, *(end for end in history.terminations if not end.container))

@@ -21,10 +21,10 @@ from rayledger_core.diagnosis.termination_text import (
     effects_of_head_loss,
     how_it_ended,
     impact_of_terminations,
-    is_redis_fault,
+    is_store_fault,
     job_termination_claim,
     log_command,
-    redis_error,
+    store_error,
     termination_claims,
     why_no_log,
 )
@@ -162,14 +162,14 @@ def cluster_lost_its_head(cluster: ClusterContext) -> Findings:
 
 @GCS_STORE_FAULT.cluster_rule(priority=90)
 def gcs_store_fault(cluster: ClusterContext) -> Findings:
-    if ends := ongoing_terminations(cluster, GCS_STORE_FAULT, lambda end: is_redis_fault(cluster, end)):
+    if ends := ongoing_terminations(cluster, GCS_STORE_FAULT, lambda end: is_store_fault(cluster, end)):
         end = ends[-1]
-        yield Finding(
+        finding = Finding(
             kind=GCS_STORE_FAULT,
             role=causal_role(cluster, ends),
             since=series_of(cluster, end)[0].at,
             summary="The head exited because GCS cannot use Redis."
-            if redis_error(cluster.log_tail(end))
+            if store_error(cluster, cluster.log_tail(end))
             else "The head exited because GCS gave up, most likely on Redis.",
             impact=impact_of_terminations(cluster, ends),
             cause=(*termination_claims(cluster, end), inferred("GCS stops when it cannot reach its store.", end)),
@@ -180,6 +180,17 @@ def gcs_store_fault(cluster: ClusterContext) -> Findings:
             prevention="Set Redis's idle `timeout` to 0, and give it a replica to fail over to.",
             affected=(cluster.ref, end.pod),
         )
+        yield _on_a_volume(finding, store.claim) if (store := cluster.obj.gcs_store) else finding
+
+
+def _on_a_volume(finding: Finding, claim: str) -> Finding:
+    return replace(
+        finding,
+        summary=f"The head exited because GCS cannot use its store on claim {claim}.",
+        remedy="Check that the volume has room, that no other head has it open, and that Ray's user may write to it, "
+        "which may take securityContext.fsGroup. Keep the workers and the claim: the state is on it.",
+        prevention="Alert on the volume's free space, and take snapshots of it.",
+    )
 
 
 def _went_with_head(cluster: ClusterContext, name: str) -> bool:
@@ -207,7 +218,8 @@ def _signs_of_replacement(cluster: ClusterContext) -> tuple[Claim, ...]:
 
 def _why_state_was_lost(cluster: ClusterContext) -> Claim:
     if cluster.obj.keeps_gcs_state:
-        return inferred("It has GCS fault tolerance, yet came back without its state: Redis lost it.", cluster.probe)
+        how = "Redis lost it" if cluster.obj.spec.gcs_volume is None else "its claim or folder was changed or emptied"
+        return inferred(f"It has GCS fault tolerance, yet came back without its state: {how}.", cluster.probe)
     state = "Serve's" if cluster.owner.is_service else "Ray's"
     return seen(f"It has no GCS fault tolerance, so {state} state went with it.", cluster.obj)
 
@@ -231,5 +243,8 @@ def _withheld(cluster: ClusterContext, end: TerminationRecord | None) -> tuple[s
 
 def _prevention(cluster: ClusterContext, end: TerminationRecord | None) -> str:
     steps = ["raise the head's memory"] if end and end.reason == "OOMKilled" else []
-    steps.append("have Redis persist its data" if cluster.obj.keeps_gcs_state else FAULT_TOLERANCE)
+    if cluster.obj.spec.gcs_volume is not None:
+        steps.append("keep GCS's claim and its subPath as they are, on storage that outlives a node")
+    else:
+        steps.append("have Redis persist its data" if cluster.obj.keeps_gcs_state else FAULT_TOLERANCE)
     return sentence("; ".join(steps))

@@ -5,6 +5,7 @@ from datetime import datetime
 from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import ClusterContext, changed_at
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
+from rayledger_core.diagnosis.gcs_volumes import is_kept_from_volume
 from rayledger_core.diagnosis.kube_events import events_about
 from rayledger_core.diagnosis.pod_settings import after_editing, group_of
 from rayledger_core.diagnosis.queue_waits import wait_of
@@ -39,7 +40,7 @@ _NODE_FOR_EACH_POD = "fargate-scheduler"
 
 @POD_UNSCHEDULABLE.cluster_rule(priority=230)
 def unschedulable(cluster: ClusterContext) -> Findings:
-    if not (unplaced := [pod for pod in cluster.pods if not pod.node]):
+    if not (unplaced := [pod for pod in cluster.pods if not pod.node and not is_kept_from_volume(cluster, pod)]):
         return
     if wait := wait_of(cluster):
         queued = set(wait.pods)

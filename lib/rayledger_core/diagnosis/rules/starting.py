@@ -10,6 +10,7 @@ from rayledger_core.diagnosis.claims import inferred, quoted, seen
 from rayledger_core.diagnosis.context import ClusterContext, OwnerContext, changed_at, running_since
 from rayledger_core.diagnosis.crash_causes import explain_crash, last_words, version_mismatch
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
+from rayledger_core.diagnosis.gcs_volumes import is_kept_from_volume
 from rayledger_core.diagnosis.kube_events import events_about
 from rayledger_core.diagnosis.pod_settings import after_editing, group_named, group_of
 from rayledger_core.diagnosis.rules.scheduling import POD_UNSCHEDULABLE
@@ -25,7 +26,7 @@ from rayledger_core.diagnosis.termination_text import (
     effects_of_head_loss,
     impact_of_missing_pods,
     impact_of_terminations,
-    is_redis_fault,
+    is_store_fault,
     log_command,
     termination_claims,
     unready_workers,
@@ -38,6 +39,7 @@ from rayledger_core.masking.output import rewrite_output
 from rayledger_core.planners.cluster.pods import trouble
 from rayledger_core.planners.plan_builder import Reason
 from rayledger_core.ray import tls
+from rayledger_core.ray.model import collector
 from rayledger_core.state import Container, KubeObject, Pod
 from rayledger_core.state.history.records import TerminationRecord
 from rayledger_proto.incidents import Claim
@@ -75,7 +77,8 @@ def no_image(cluster: ClusterContext) -> Findings:
         detail="image",
         summary=f"Image {container.image} cannot be pulled.",
         cause=(seen(f"Container {container.name} of {pod.name} cannot get its image: {error}", pod, *failures[-1:]),),
-        remedy=f"Check the image's name and tag, and the pull secret for its registry. {_if_edited(cluster, pod)}",
+        remedy="Check the image's name and tag, and the pull secret for its registry. "
+        + _if_edited(cluster, pod, container),
         prevention="Pin images by digest, and push them before the manifest that names them.",
     )
 
@@ -90,7 +93,8 @@ def no_configuration(cluster: ClusterContext) -> Findings:
             detail="config",
             summary=sentence(f"Container {container.name} cannot be created: {brief(container.waiting_message, 160)}"),
             cause=(seen(f"{pod.name}: {container.waiting}: {brief(container.waiting_message)}", pod),),
-            remedy=f"Create what the message names, and the kubelet retries by itself. {_if_edited(cluster, pod)}",
+            remedy="Create what the message names, and the kubelet retries by itself. "
+            + _if_edited(cluster, pod, container),
         )
 
 
@@ -99,7 +103,7 @@ def no_sandbox(cluster: ClusterContext) -> Findings:
     """Once any container has started, an Event about a failed set-up is out of date."""
     unstarted = (pod for pod in cluster.pods if pod.node and pod.phase == "Pending" and not _ever_started(pod))
     held = [(pod, found[0]) for pod in unstarted if (found := events_about(cluster.view, pod, *_SETUP, "Pull")[:1])]
-    held = [(pod, event) for pod, event in held if event.reason in _SETUP]
+    held = [(pod, event) for pod, event in held if event.reason in _SETUP and not is_kept_from_volume(cluster, pod)]
     if held := [
         each for each in held if cluster.timer.passed(changed_at(each[0], "PodScheduled"), SETUP_RETRY_SECONDS)
     ]:
@@ -230,8 +234,9 @@ def _why_waiting(pod: KubeObject, reason: Reason) -> Claim:
     return seen(brief(own), pod).model_copy(update={"output": "" if own == reason.message else brief(reason.message)})
 
 
-def _if_edited(cluster: ClusterContext, pod: Pod) -> str:
-    field = group_of(cluster, pod).pod_field
+def _if_edited(cluster: ClusterContext, pod: Pod, container: Container | None = None) -> str:
+    group = group_of(cluster, pod)
+    field = group.container_field(collector.NAME) if container and container.name == collector.NAME else group.pod_field
     return f"Or correct the template, {field}. {after_editing(cluster.owner.obj, head=pod.is_head)}"
 
 
@@ -244,11 +249,13 @@ def _was_scaled_down(cluster: ClusterContext, end: TerminationRecord) -> bool:
 def _keeps_crashing(cluster: ClusterContext, end: TerminationRecord) -> bool:
     if end.how != "exited" or end.reason == "OOMKilled" or end.container in ("autoscaler", submitter.NAME):
         return False
+    if end.container == collector.NAME or is_kept_from_volume(cluster, cluster.pod(end)):
+        return False
     if end.main and not end.head and cluster.head_up_since is None and not _regardless_of_head(cluster, end):
         return False
     # A container that the runtime could not start is dated 1970.
     brief_run = end.started is None or end.started.year < 2000 or end.at - end.started < SHORT_LIFE
-    return brief_run and not (liveness_kill(cluster, end) or is_redis_fault(cluster, end)) and _repeats(cluster, end)
+    return brief_run and not (liveness_kill(cluster, end) or is_store_fault(cluster, end)) and _repeats(cluster, end)
 
 
 def _regardless_of_head(cluster: ClusterContext, end: TerminationRecord) -> bool:

@@ -132,6 +132,6 @@ def _gcs_storage(cluster: RayCluster) -> tuple[str, str] | None:
         head.env_value("RAY_external_storage_namespace")
         or cluster.spec.storage_namespace
         or cluster.annotations.get(labels.STORAGE_NAMESPACE)
-        or ("" if cluster.fault_tolerant else "default")
+        or ("" if cluster.uses_redis else "default")
     )
     return (address, namespace) if address and namespace else None

@@ -3,8 +3,6 @@
 No claim is ever deleted from here. One that the cluster owns goes with it, by Kubernetes' garbage collection.
 """
 
-from datetime import timedelta
-
 from rayledger_core.kube import nested, quantities
 from rayledger_core.planners.cluster.desired_spec import DesiredSpec
 from rayledger_core.planners.cluster.status import should_suspend
@@ -14,7 +12,6 @@ from rayledger_core.state import KubeObject, Pod, RayCluster, add_ons, gcs_volum
 from rayledger_proto.actions import PatchMetadata
 
 LANE = "gcs-claim"
-RECHECK_INTERVAL = timedelta(seconds=5)
 CLAIM_FAULT = "FailedToCreatePVC"
 """KubeRay's reason, also for a claim that is missing or cannot be changed."""
 STORE_IN_USE = "GcsStoreInUse"
@@ -30,8 +27,6 @@ def reconcile(plan: PlanBuilder[RayCluster], desired: DesiredSpec) -> None:
         return
     if obstacle := obstacle or _other_user(plan, store):
         plan.hold_pods(obstacle.reason, obstacle.message)
-        # A change to what another cluster owns does not cause this one to be planned again.
-        plan.is_due(plan.now + RECHECK_INTERVAL)
 
 
 def _use_named_claim(plan: PlanBuilder[RayCluster], volume: GcsVolume, head: Pod | None) -> Reason | None:

@@ -1,6 +1,6 @@
 """GCS's embedded RocksDB store, which lives on a volume of the head."""
 
-from pathlib import PurePosixPath
+from posixpath import normpath
 from typing import NamedTuple
 
 from rayledger_core.kube.nested import TypedJson, field, sequence, string
@@ -17,7 +17,7 @@ class GcsStore(NamedTuple):
     """Within a namespace. RocksDB allows one writer, so only one head at a time may have it."""
 
     claim: str
-    folder: PurePosixPath
+    folder: str
 
     @classmethod
     def mounted_by(cls, pod_spec: Json, ray: Json) -> "GcsStore | None":
@@ -26,7 +26,7 @@ class GcsStore(NamedTuple):
             return None
         volume = next((each for each in sequence(pod_spec, "volumes") if string(each, "name") == VOLUME), None)
         claim = string(volume, "persistentVolumeClaim", "claimName")
-        return cls(claim, PurePosixPath(string(mount, "subPath"))) if claim else None
+        return cls(claim, normpath(string(mount, "subPath"))) if claim else None
 
 
 class GcsVolume(TypedJson):
@@ -47,7 +47,7 @@ class GcsVolume(TypedJson):
         return list(sequence(self, "accessModes")) or ["ReadWriteOnce"]
 
     def store(self, cluster_name: str) -> GcsStore:
-        return GcsStore(self.claim_name or generated_claim(cluster_name), PurePosixPath(self.sub_path))
+        return GcsStore(self.claim_name or generated_claim(cluster_name), normpath(self.sub_path))
 
 
 def generated_claim(cluster_name: str) -> str:

@@ -8,7 +8,7 @@ from rayledger_core.ray.validation import groups, shapes
 from rayledger_core.ray.validation.problems import Problems, invalid, warning
 
 _CONNECTION_STRING, _ACCOUNT_URL = "AZURE_STORAGE_CONNECTION_STRING", "AZURE_STORAGE_ACCOUNT_URL"
-_NEEDS = {
+_NEEDS: dict[str, list[tuple[str, ...]]] = {
     "gcs": [("GCS_BUCKET",)],
     "s3": [("S3_REGION",)],
     "aliyunoss": [("OSS_BUCKET",), ("OSS_ENDPOINT",), ("OSS_REGION",)],

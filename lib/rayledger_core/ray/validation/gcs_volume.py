@@ -1,7 +1,5 @@
 """Rules for GCS storage on a volume."""
 
-from pathlib import PurePosixPath
-
 from rayledger_core.kube import nested, quantities
 from rayledger_core.ray import images
 from rayledger_core.ray.model import ClusterSpec, GroupSpec, RayManifest
@@ -67,8 +65,7 @@ def _storage(volume: GcsVolume, path: str) -> Problems:
         yield invalid(f"{path}.accessModes", "must let the head write")
     elif "ReadWriteOncePod" in modes and len(modes) > 1:
         yield invalid(f"{path}.accessModes", "cannot have other modes beside ReadWriteOncePod")
-    folder = PurePosixPath(volume.sub_path)
-    if folder.is_absolute() or ".." in folder.parts:
+    if volume.sub_path.startswith("/") or ".." in volume.sub_path.split("/"):
         yield invalid(f"{path}.subPath", "must be a relative path without '..'")
 
 

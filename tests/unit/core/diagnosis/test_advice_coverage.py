@@ -9,13 +9,16 @@ from tests.support.programs import CHECKOUT
 SCENES = "tests/unit/core/diagnosis/test_advice_on_scenes.py"
 CERTIFICATES = "tests/unit/core/diagnosis/test_certificates.py"
 ROLLBACKS = "tests/unit/core/diagnosis/test_rollbacks.py"
+STORAGE = "tests/unit/core/diagnosis/test_gcs_volume_and_collector.py"
 SIMULATION = "tests/simulation/test_leases.py"
 
 ON_A_STAND_IN = {
     "CertificateExpiring": (CERTIFICATES, "test_replacing_the_pods_whose_certificate_is_about_to_expire"),
     "CertificateNotIssued": (CERTIFICATES, "test_starting_cert_manager"),
+    "CollectorFailing": (STORAGE, "test_correcting_the_settings_of_a_collector_that_keeps_exiting"),
     "DiagnosisFailed": (SCENES, "test_reporting_a_rule_that_raises_and_running_the_fix"),
     "EntrypointMangled": (SCENES, "test_putting_a_mangled_entrypoint_in_a_script"),
+    "GcsVolumeUnavailable": (STORAGE, "test_creating_the_storage_class_that_a_claim_names"),
     "NamespaceLost": (SIMULATION, "test_a_lost_namespace_is_reported_and_the_other_managed_also_after_a_restart"),
     "NodeLost": (SCENES, "test_deleting_a_lost_node_releases_its_pods"),
     "OperatorDegraded": (SCENES, "test_removing_the_object_that_crashes_the_operator"),

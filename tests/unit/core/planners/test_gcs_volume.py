@@ -61,7 +61,6 @@ NOT_FOUND = {"status/conditions/0/message": '0/1 nodes are available: persistent
         given(cluster(), claim(changes={"metadata/ownerReferences/0/uid": "earlier"})),
         [],
         {"Reconciling": "True WaitingForPVC", "Stalled": None},
-        wakes_in=5,
     ),
     Row(
         "another's claim is left alone", given(cluster(), claim("StatefulSet/db")), ["event FailedToCreatePVC"], REFUSED
@@ -118,7 +117,7 @@ ELSEWHERE = {"metadata/namespace": "other"}
 
 
 @table(
-    Row("another head has it", given(SHARING, YOUNGER, head(YOUNGER)), ["event GcsStoreInUse"], IN_USE, wakes_in=5),
+    Row("another head has it", given(SHARING, YOUNGER, head(YOUNGER)), ["event GcsStoreInUse"], IN_USE),
     Row("of two without a head, the younger waits", given(SHARING, OLDER), ["event GcsStoreInUse"], IN_USE),
     Row("and the older starts", given(SHARING, YOUNGER), STARTS),
     Row(
@@ -126,7 +125,6 @@ ELSEWHERE = {"metadata/namespace": "other"}
         given(SHARING, head(OLDER, changes=DELETED)),
         [],
         {"Reconciling": "True HeadPodTerminating", "Stalled": None},
-        wakes_in=5,
     ),
     Row("a head that has ended does not count", given(SHARING, head(OLDER, "dead")), STARTS),
     Row("nor a suspended cluster", given(SHARING, cluster("old", {"spec/suspend": True}, claimName="one")), STARTS),
