@@ -39,6 +39,24 @@ def owners(kube):
     return [each["name"] for each in kube.get(CLAIM, "ray-gcs-pvc")["metadata"].get("ownerReferences", [])]
 
 
+def incidents(ledger):
+    return {each["id"]: each["summary"] for each in ledger.json("incidents", exit_code=None)}
+
+
+@pytest.mark.full
+def test_a_missing_storage_class_is_named_and_the_advice_mends_it(kube, rayledger, provisioner):
+    provisioner()
+    ledger = rayledger()
+    kube.apply(on_volume(sleeping_cluster(), storageClassName="nope"))
+    [summary] = eventually(lambda: incidents(ledger), PATIENCE, interval=5).values()
+    assert "names the storage class nope, which does not exist" in summary
+    assert "delete the claim, which is empty, and the head" in ledger.cli("why", "raycluster/ray", exit_code=None)
+    kube.apply(on_volume(sleeping_cluster(), storageClassName=""))
+    kube.delete(CLAIM, "ray-gcs-pvc")
+    kube.delete("pod", name_of(head_pod(kube)))
+    eventually(lambda: is_ready(head_pod(kube)), PATIENCE)
+
+
 def test_a_retained_claim_outlives_its_cluster_and_takes_one_head_at_a_time(kube, rayledger, provisioner):
     provisioner()
     ledger = rayledger()
@@ -75,6 +93,7 @@ def test_an_actor_and_an_app_outlive_the_head(kube, ray_image, rayledger, provis
     head, [worker] = name_of(head_pod(kube)), worker_pods(kube)
     sent_at = serve_apps(kube)["hello"]["last_deployed_time_s"]
     assert "count 1" in kube.exec(head, "python", "-c", COUNT)
+    before = incidents(ledger)
 
     with steady_requests(kube) as (answers, failures):
         kube.delete("pod", head)
@@ -87,8 +106,7 @@ def test_an_actor_and_an_app_outlive_the_head(kube, ray_image, rayledger, provis
     assert len(answers) > 50
     assert kube.get("pod", name_of(worker))["status"]["containerStatuses"][0]["restartCount"] == 0
     assert len(kube.events("ray", "UpdatedServeApplications")) == 1
-    print(len(answers), ledger.cli("incidents", exit_code=None))
-    assert ledger.json("incidents")["incidents"] == []
+    assert incidents(ledger) == before
 
     kube.delete("rayservice", "ray")
     eventually(lambda: not kube.list("raycluster") and not kube.list(CLAIM), PATIENCE)

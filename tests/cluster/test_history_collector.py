@@ -85,7 +85,7 @@ def test_rays_events_reach_the_collector_of_each_pod(kube, ray_image, rayledger)
         assert kube.exec(pod, "python", "-c", FIND_OWN_NODE, container=NAME) == "['ALIVE']\n"
         assert "raylet.out" in kube.exec(pod, "ls", "/tmp/ray/session_latest/logs", container=NAME)
     assert SECRET not in ledger.cli("show", "raycluster/ray") + ledger.log()
-    assert ledger.json("incidents")["incidents"] == []
+    assert ledger.json("incidents") == []
     assert_replays(ledger)
 
 
@@ -94,10 +94,9 @@ def test_a_collector_that_cannot_run_is_named_and_the_advice_mends_it(kube, rayl
     kube.apply(with_collector(sleeping_cluster(), SLEEPER, PATH="/nowhere"))
 
     def kinds():
-        return [each["kind"] for each in ledger.json("incidents", exit_code=None)["incidents"]]
+        return [each["kind"] for each in ledger.json("incidents", exit_code=None)]
 
     eventually(lambda: "CollectorFailing" in kinds(), PATIENCE, interval=5)
-    print(ledger.cli("why", "raycluster/ray", exit_code=None))
     assert NAME in condition(kube.get("raycluster", "ray"), "HeadPodReady")["message"]
     assert "PodCannotStart" not in kinds()
     kube.apply(with_collector(sleeping_cluster(), SLEEPER))

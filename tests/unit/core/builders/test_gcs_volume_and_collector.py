@@ -21,6 +21,7 @@ from tests.support.building import (
     plain_service,
     stored,
 )
+from tests.unit.core.ray.test_validation import places, survives
 
 OPTIONS = "spec/gcsFaultToleranceOptions"
 STORAGE = f"{OPTIONS}/storage"
@@ -113,6 +114,18 @@ def test_the_collector_shares_the_users_logs_and_token_and_rays_own_settings_win
     assert (values(sidecar)["RAY_AUTH_TOKEN"], values(ray)["RAY_enable_ray_event"]) == ("mine", "false")
     logs = {"name": "ray-logs", "mountPath": "/tmp/ray"}
     assert [each["volumeMounts"].count(logs) for each in head["spec"]["containers"]] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("junk", [None, "", "masked:0a", 0, True, [], {}, [None], [{}]], ids=repr)
+def test_junk_in_any_one_place_is_refused_or_builds(junk):
+    volume = {"size": "1Gi", "storageClassName": "ssd", "accessModes": ["ReadWriteOnce"], "subPath": "a"}
+    options = {"backend": "rocksdb", "storage": volume | {"claimName": "", "deletionPolicy": "Retain"}}
+    cluster = collected({OPTIONS: options, f"{COLLECTOR}/resources": {"limits": {"cpu": "1"}}})
+    for parent, key in [*places(options), *places(cluster["spec"]["historyServerOptions"])]:
+        original, parent[key] = parent[key], junk
+        survives(cluster)
+        lint.check(cluster)
+        parent[key] = original
 
 
 def storage(**variables):

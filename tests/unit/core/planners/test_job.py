@@ -229,6 +229,12 @@ def test_submitting(row):
         [],
         {PHASE: "Running"},
     ),
+    Row(
+        "also if GCS's state is on a volume",
+        [*running(RAN), cluster({"spec/gcsFaultToleranceOptions/backend": "rocksdb"}), pod("ray-head", restarts=1)],
+        [],
+        {PHASE: "Running"},
+    ),
     Row("a job that Ray has forgotten is lost", [*running(RAN), UNKNOWN_TO_RAY], [ANNOUNCES_FAILURE], HEAD_LOST),
     Row(
         "one that an earlier head may have run is not submitted again",
