@@ -60,7 +60,7 @@ def incidents(world):
     return list({each.incident.id: each.incident for each in recorded(world, IncidentChanged)}.values())
 
 
-@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(each, marks=pytest.mark.full) for each in range(6, 60))])
+@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(each, marks=pytest.mark.full) for each in range(4, 60))])
 def test_faults_around_a_tick_neither_skip_nor_double_a_run(seed):
     with World.running(seed, **SCOPES[seed % len(SCOPES)]) as world:
         world.api.pruned = KUBERAYS_CRD if seed % 2 else {}
@@ -81,7 +81,9 @@ def test_faults_around_a_tick_neither_skip_nor_double_a_run(seed):
         cron.require_one_job_each()
 
 
-@pytest.mark.parametrize("point", range(1, 9))
+@pytest.mark.parametrize(
+    "point", [*range(1, 5), *(pytest.param(each, marks=pytest.mark.full) for each in range(5, 13))]
+)
 def test_a_crash_at_each_write_of_a_tick(world, point):
     cron = CronScenario(world, **DELETE_SELF)
     world.run(5)
@@ -92,7 +94,7 @@ def test_a_crash_at_each_write_of_a_tick(world, point):
     cron.require_one_job_each()
 
 
-def test_while_the_status_cannot_be_written_runs_go_on_and_none_repeats(world, monkeypatch):
+def refuse_status(world, monkeypatch):
     patch = world.api.patch
 
     def refuse(kind, name, body):
@@ -100,19 +102,38 @@ def test_while_the_status_cannot_be_written_runs_go_on_and_none_repeats(world, m
             raise ApiError(500, "etcd is full")
         return patch(kind, name, body)
 
+    monkeypatch.setattr(world.api, "patch", refuse)
+
+
+def test_a_planted_bug_that_lets_an_unrecorded_job_go_is_seen_to_double_its_run(world, monkeypatch):
+    refuse_status(world, monkeypatch)
+    monkeypatch.setattr("rayledger_core.planners.job.finished.keeps_run_from_repeating", lambda *_: False)
+    cron = CronScenario(world, **DELETE_SELF)
+    world.run(90)
+    assert len(cron.started) > len(cron.ticks())
+
+
+def test_while_the_status_cannot_be_written_runs_go_on_and_none_repeats(world, monkeypatch):
     with monkeypatch.context() as patched:
-        patched.setattr(world.api, "patch", refuse)
+        refuse_status(world, patched)
         cron = CronScenario(world, **DELETE_SELF)
         stop(world.run(100)).run(120)
         assert "status" not in cron.live and cron.started == cron.ticks()
     world.run(60)
     cron.require_one_job_each()
-    assert not world.api.all("RayJob")
+    assert len(world.api.all("RayJob")) == 1
+
+
+def test_a_create_that_takes_effect_after_its_retry_has_run_starts_no_second_job(world):
+    cron = CronScenario(world, **DELETE_SELF)
+    world.delay_creation(lambda obj: obj["kind"] == "RayJob", 40)
+    world.run(101)
+    cron.require_one_job_each()
 
 
 @pytest.mark.parametrize(("minutes", "skips"), [(4, False), (40, True)])
 def test_an_outage_that_loses_the_stream(world, minutes, skips):
-    cron = CronScenario(world, **DELETE_SELF)
+    cron = CronScenario(world, shutdownAfterJobFinishes=True)
     world.run(90)
     stop(world, minutes * 60).run(minutes * 60 + 10)
     assert cron.started == ([cron.ticks()[0], cron.ticks()[-1]] if skips else cron.ticks())

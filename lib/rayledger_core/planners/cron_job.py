@@ -1,7 +1,8 @@
 """The RayCronJob planner. See docs/cronjobs.md.
 
 No run is skipped, since the job is created before its tick is recorded. None is doubled, since the job's name follows
-from the tick, and the job keeps its finalizer until the tick is recorded. Only Kubernetes holds any of that.
+from the tick, and the job keeps its finalizer until the tick is recorded and no earlier request can still create it.
+Only Kubernetes holds any of that.
 """
 
 from datetime import datetime, timedelta
@@ -18,6 +19,8 @@ from rayledger_core.state.cron_runs import Runs, is_only_record, tick_of
 
 RUN_LANE = "run"
 DEFAULT_CATCH_UP = timedelta(minutes=15)
+REQUEST_TIMEOUT = timedelta(minutes=1)
+"""The API server's default. A create that got no answer can take effect for this long."""
 _SUSPENDED = "suspended"
 _HISTORY_LIMITS = {labels.SUCCESSFUL_JOBS_LIMIT: "Complete", labels.FAILED_JOBS_LIMIT: "Failed"}
 
@@ -38,6 +41,14 @@ def reconcile(plan: PlanBuilder[RayCronJob]) -> None:
         _apply_history_limits(plan, runs)
     times = {"lastScheduleTime": last, "nextScheduleTime": upcoming}
     status_writer.write(plan, {name: time and format_time(time) for name, time in times.items()}, {})
+
+
+def keeps_run_from_repeating(plan: PlanBuilder[RayJob], job: RayJob) -> bool:
+    """Whether a deleted job must stay for now, so that no other is created for its tick."""
+    cron_job = plan.objects.parent(job, RayCronJob)
+    if cron_job is None or cron_job.deleted_at:
+        return False
+    return is_only_record(plan.objects, job) or not plan.is_due(job.created + REQUEST_TIMEOUT)
 
 
 def _sees_jobs(plan: PlanBuilder[RayCronJob]) -> bool:

@@ -7,8 +7,10 @@ from rayledger_core.diagnosis.kube_events import events_about
 from rayledger_core.diagnosis.rules.operator import OPERATOR_DEGRADED
 from rayledger_core.diagnosis.text import kubectl
 from rayledger_core.kube.text import brief, clock, some
+from rayledger_core.planners.cron_job import REQUEST_TIMEOUT
 from rayledger_core.ray import labels
-from rayledger_core.state import KubeObject
+from rayledger_core.state import KubeObject, RayCronJob, RayJob
+from rayledger_core.state.cron_runs import is_only_record
 from rayledger_proto.incidents import Claim
 
 CLEANUP_STUCK = IncidentKind("CleanupStuck", ends_with_its_signs=True, may_quote_logs=False)
@@ -27,6 +29,12 @@ def deletion_stuck(owner: OwnerContext) -> Findings:
     if not held or (since := (obj := held[0]).deleted_at) is None:
         return
     redis, obstacles = labels.REDIS_CLEANUP_FINALIZER in obj.finalizers, _obstacles(owner, obj)
+    if isinstance(obj, RayJob) and owner.managed and (cron_job := owner.view.objects.parent(obj, RayCronJob)):
+        if not owner.timer.passed(obj.created + REQUEST_TIMEOUT, FINALIZE_SECONDS):
+            return
+        if is_only_record(owner.view.objects, obj):
+            text = f"The status of {cron_job.ref} does not have this run yet, so it would run again."
+            obstacles = [*obstacles, seen(text, cron_job)]
     if not owner.timer.passed(
         since, REDIS_CLEANUP_SECONDS if redis and not obstacles else FINALIZE_SECONDS + _grace(owner, obj)
     ):

@@ -2,11 +2,11 @@
 
 from datetime import timedelta
 
+from rayledger_core.planners.cron_job import keeps_run_from_repeating
 from rayledger_core.planners.job.context import JobContext
 from rayledger_core.planners.plan_builder import backoff, prober_timeout
 from rayledger_core.ray import labels
 from rayledger_core.ray.model.job import DELETION_POLICIES
-from rayledger_core.state.cron_runs import is_only_record
 from rayledger_proto.actions import StopJob
 from rayledger_proto.base import Json
 from rayledger_proto.jobs import ENDED
@@ -64,7 +64,7 @@ def finalize(ctx: JobContext) -> None:
             return
         if last.outcome is None and not plan.is_due(last.at + STOP_TIMEOUT):
             return
-    if is_only_record(plan.objects, ctx.job):
+    if keeps_run_from_repeating(plan, ctx.job):
         return
     plan.remove_finalizer(labels.JOB_FINALIZER, "its Ray job is over, or has been asked to stop")
 

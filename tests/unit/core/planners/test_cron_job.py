@@ -94,6 +94,12 @@ def job(seconds_ago, stage="Running", changes=None, owner="RayCronJob/cron"):
         {"lastScheduleTime": ago(0)},
     ),
     Row("a job stays until its tick is recorded", [job(0, "Complete", DELETED | FINALIZER), cron(300)], []),
+    Row(
+        "and until no earlier request can create it again",
+        [job(0, "Complete", DELETED | FINALIZER | {"metadata/creationTimestamp": ago(10)}), cron(0)],
+        [],
+        wakes_in=50,
+    ),
     Row("and then goes", [job(0, "Complete", DELETED | FINALIZER), cron(0)], ["remove finalizer"]),
     Row(
         "or goes with its RayCronJob",
