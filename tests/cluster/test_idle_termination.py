@@ -121,9 +121,10 @@ def test_a_cluster_is_kept_while_it_is_used_or_unseen_and_then_goes(kube, ray_im
     print(why := ledger.cli("why", "raycluster/ray", exit_code=None))
     assert "It is suspended because it was idle" in why
 
+    heads = len(kube.events("ray", "CreatedHeadPod"))
     annotate(kube, "raycluster", "ray", idle_policy="Delete", idle_suspended=None)
     eventually(lambda: kube.events("ray", "DeletedIdleRayCluster") and not kube.find("raycluster", "ray"), PATIENCE)
-    assert len(kube.events("ray", "CreatedHeadPod")) == 2
+    assert len(kube.events("ray", "CreatedHeadPod")) > heads
     eventually(
         lambda: "rayledger deleted it because it was idle" in ledger.cli("why", "raycluster/ray", exit_code=None)
     )

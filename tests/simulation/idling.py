@@ -118,6 +118,12 @@ def silent_head(cluster, seconds):
     cluster.world.inject("slow heads", seconds + 10)
 
 
+def refused_token(cluster, seconds):
+    ray = cluster.ray
+    ray.answer = lambda *_: (403, "Forbidden")
+    cluster.world.loop.call_outside(seconds, vars(ray).pop, "answer", None)
+
+
 def dead_prober(cluster, seconds):
     cluster.world.crash("prober", seconds=seconds)
 
@@ -140,4 +146,4 @@ def lost_ledger(cluster, _seconds):
 
 
 USES = (serving, submitted_job, driver, detached_actor, selecting_job)
-BLIND_SPOTS = (silent_head, dead_prober, frozen_prober, dead_watcher, frozen_watcher, lost_ledger)
+BLIND_SPOTS = (silent_head, refused_token, dead_prober, frozen_prober, dead_watcher, frozen_watcher, lost_ledger)

@@ -63,10 +63,20 @@ def test_an_idle_cluster_is_announced_suspended_and_resumed(world, annotated):
     replay(world)
 
 
-def test_resuming_by_hand_after_a_long_time_is_no_incident_either(world):
+def test_resuming_at_once_is_no_incident(world):
+    cluster = started(world, annotated=True)
+    while not cluster.is_suspended:
+        world.run(2)
+    cluster.annotate(idle_suspended=None)
+    world.run(30)
+    assert (holds(cluster.live, "Ready"), incidents(world)) == (True, [])
+
+
+@pytest.mark.parametrize("seconds", [8, 400])
+def test_resuming_by_hand_is_no_incident_either(world, seconds):
     world.api.create(ray_cluster())
     world.run(20).api.patch("RayCluster", "ray", {"spec": {"suspend": True}})
-    world.run(400).api.patch("RayCluster", "ray", {"spec": {"suspend": False}})
+    world.run(seconds).api.patch("RayCluster", "ray", {"spec": {"suspend": False}})
     assert holds(world.run(20).api.get("RayCluster", "ray"), "Ready")
     assert not incidents(world)
 

@@ -80,7 +80,8 @@ def is_ongoing(cluster: ClusterContext, end: TerminationRecord, kind: IncidentKi
     """Whether the cluster has yet to recover from this termination."""
     if caused_outage(cluster, end):
         return True
-    if _is_of_an_earlier_template(cluster, end):
+    resumed = cluster.history.resumed
+    if _is_of_an_earlier_template(cluster, end) or (resumed and end.at <= resumed.at):
         return False
     if not cluster.timer.passed(end.at, SETTLE_SECONDS):
         return True

@@ -7,7 +7,7 @@ from rayledger_core.ray import labels
 from rayledger_core.ray.idle_termination import OPTIONS, SUSPEND, IdleOptions, IdlePeriod, has_opted_in
 from rayledger_core.state.cache import Cache
 from rayledger_core.state.current import CurrentState, Probe
-from rayledger_core.state.objects import KubeObject, RayCluster, RayJob, RayObject
+from rayledger_core.state.objects import KubeObject, RayCluster, RayCronJob, RayJob, RayObject
 from rayledger_proto.activity import ActivityProbed, Work
 
 LANE = "idle"
@@ -53,8 +53,8 @@ def _waiting_job(objects: Cache, cluster: RayCluster) -> RayJob | None:
     return next((job for job in unfinished if job.status.deployment_status != "ValidationFailed"), None)
 
 
-def _scheduled_job(objects: Cache, cluster: RayCluster) -> RayObject | None:
-    return next((each for each in objects.ray_objects() if each.kind == "RayCronJob" and _selects(each, cluster)), None)
+def _scheduled_job(objects: Cache, cluster: RayCluster) -> RayCronJob | None:
+    return next((each for each in objects.of_kind(RayCronJob) if _selects(each, cluster)), None)
 
 
 def latest(state: CurrentState, cluster: RayCluster) -> Probe[ActivityProbed] | None:

@@ -116,7 +116,7 @@ class Ray:
                 apps = {name: app.details() for name, app in self.apps.items()}
                 echo = self.config.get("config_id") if self.echoes else None
                 details = {"applications": apps, "proxies": self._proxies(), "target_capacity": self.capacity}
-                return 200, details | {"applied_config_id": echo}
+                return 200, details | {"applied_config_id": echo, "controller_info": {"actor_id": "1"}}
             case "PUT", ["serve", "applications"]:
                 return self.deploy(body)
             case "POST", ["jobs"]:

@@ -9,6 +9,7 @@ from rayledger_prober.activity.reading import read_activity
 from rayledger_prober.transport import NoAnswer
 
 CONTROLLER = {"class_name": "ServeController", "ray_namespace": "serve"}
+NO_APPS = {"applications": {}, "controller_info": {"actor_id": "1"}}
 OWN_JOB = {"type": "SUBMISSION", "submission_id": "rayledger-close-connections-a", "status": "RUNNING"}
 ACTIVE, INACTIVE = {"is_active": "ACTIVE"}, {"is_active": "INACTIVE"}
 
@@ -39,9 +40,9 @@ def read(**replies):
     ("replies", "work"),
     [
         ({}, ()),
-        ({"actors": actors(CONTROLLER), "applications": {"applications": {}}}, ()),
+        ({"actors": actors(CONTROLLER), "applications": NO_APPS}, ()),
         ({"actors": actors(CONTROLLER), "applications": {"applications": {"a": {}}}}, ("serve",)),
-        ({"actors": actors(CONTROLLER | {"class_name": "Mine"}), "applications": {"applications": {}}}, ("actor",)),
+        ({"actors": actors(CONTROLLER | {"class_name": "Mine"})}, ("actor",)),
         ({"actors": actors({"class_name": "_StatsActor", "ray_namespace": "_dataset_stats_actor"})}, ()),
         ({"actors": actors("odd")}, ("actor",)),
         ({"jobs": [{"type": "SUBMISSION", "status": "PENDING"}]}, ("job",)),
@@ -64,6 +65,7 @@ def test_work(replies, work):
         {"actors": actors(total=20_000)},
         {"actors": actors(num_filtered=1)},
         {"actors": actors(CONTROLLER), "applications": {}},
+        {"actors": actors(CONTROLLER), "applications": NO_APPS | {"controller_info": {}}},
         {"jobs": {"error": "busy"}},
         {"component_activities": {}},
         {"component_activities": {"driver": {"is_active": "ERROR"}}},

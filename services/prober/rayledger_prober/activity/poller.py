@@ -121,7 +121,7 @@ class ActivityPollers(PollerManager[ActivityPoller]):
         lost = stored.position != (position.stream, position.sequence + 1)
         # The snapshot that ends a gap can come before the event that closes it.
         recovered = self._missed_events and isinstance(data, SnapshotEnded)
-        if lost or (isinstance(data, Gap) and data.until is None):
+        if lost or (isinstance(data, Gap) and data.until is None and data.cause != "prober-silent"):
             self._missed_events = True
         elif recovered:
             self._missed_events = False

@@ -17,7 +17,8 @@ from rayledger_proto.activity import Work
 ACTIVITIES = "/api/component_activities?timeout=5"
 _ENDED = ("SUCCEEDED", "FAILED", "STOPPED")
 _SERVE_NAMESPACE = "serve"
-_SERVE_ITSELF = ("ServeController", "ProxyActor", "HAProxyManager")
+_SERVE_CONTROLLER = "ServeController"
+_SERVE_ITSELF = (_SERVE_CONTROLLER, "ProxyActor", "HAProxyManager")
 _RAY_NAMESPACES = (
     "SUPERVISOR_ACTOR_RAY_NAMESPACE",
     "_train_state_actor",
@@ -79,12 +80,13 @@ async def _lasting_work(head: DashboardClient) -> Work | None:
     if (actors := state_api_rows(reply)) is None:
         raise NoAnswer("error", "Ray's reply has no list of actors")
     # Asking about Serve loads it into the dashboard, and fails where it is not installed.
-    if any(nested.at(actor, "ray_namespace") == _SERVE_NAMESPACE for actor in actors):
-        apps = (await head.get_json(APPLICATIONS)).get("applications")
-        if not isinstance(apps, dict):
-            raise NoAnswer("error", "Ray's reply has no list of Serve applications")
-        if apps:
+    if any(nested.at(actor, "class_name") == _SERVE_CONTROLLER for actor in actors):
+        serve = await head.get_json(APPLICATIONS)
+        if serve.get("applications"):
             return "serve"
+        # A dashboard that cannot find the controller also answers that there are no applications.
+        if "applications" not in serve or not nested.at(serve, "controller_info", "actor_id"):
+            raise NoAnswer("error", "Serve's controller did not answer")
     if not all(map(_is_part_of_ray, actors)):
         return "actor"
     total, searched, matched = (

@@ -28,6 +28,12 @@ SIZES = {
 }
 AUTOSCALING = {"spec/enableInTreeAutoscaling": True}
 SUSPENDED = {"spec/suspend": True}
+IDLE = {
+    "metadata/annotations": {
+        "rayledger.io/idle-timeout": "1h",
+        "rayledger.io/idle-suspended": "2026-01-01T10:00:00Z/2026-01-01T11:00:00Z",
+    }
+}
 CREATES, UPDATES = (f"{verb} {VOLCANO_POD_GROUP} from pod-group" for verb in ("create", "update"))
 STARTS = ["create Secret from prerequisite", "create pods of headgroup", "create pods of small 0 1"]
 WARNS = "event BatchSchedulerMismatch"
@@ -93,6 +99,7 @@ def made(given, policy, builder):
         policy=VOLCANO,
     ),
     Row("and then gives it up", [*cluster(SUSPENDED), pod_group()], [UPDATES], policy=VOLCANO),
+    Row("so does one that was idle", [*cluster(IDLE), pod_group()], [UPDATES], policy=VOLCANO),
     Row("one that starts suspended needs no PodGroup", cluster(SUSPENDED), [], policy=VOLCANO),
     Row(
         "a resumed cluster's pods wait for the PodGroup to grow",

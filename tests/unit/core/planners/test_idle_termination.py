@@ -1,13 +1,16 @@
 """When an idle cluster is taken, kept and resumed."""
 
+import shlex
 from datetime import timedelta
 
 import pytest
 
+from rayledger_core.builders.autoscaler import add_sidecar
 from rayledger_core.lint import check as lint
 from rayledger_core.ray.spec_hashes import fingerprints
 from rayledger_core.ray.validation import validate
 from rayledger_proto.activity import ActivityProbed
+from rayledger_proto.policy import Policy
 from tests.support.building import ANNOTATIONS, HEAD, plain_cluster, plain_service
 from tests.support.planning import DELETED, NOW, PAUSED, Row, Tried, ago, check, manifest, plan_row, ref, table
 from tests.unit.core.planners.test_cluster import INVALID, PROVISIONED, cluster, ours, worker
@@ -22,6 +25,7 @@ FINALIZER = {"metadata/finalizers": ["ray.io/idle-termination-cleanup-finalizer"
 SUSPENDS = ["annotate raycluster/ray idle-suspended", "delete pod/ray-head", "event IdleSuspended"]
 RESUMES = ["annotate raycluster/ray -idle-suspended"]
 SELECTS = {"entrypoint": "train", "clusterSelector": {"ray.io/cluster": "ray"}}
+NIGHTLY = manifest("RayCronJob", "nightly", spec={"schedule": "@daily", "jobTemplate": SELECTS})
 
 
 def probe(idle=None, age=1, **found):
@@ -60,6 +64,8 @@ def job(state="", namespace="ml"):
     Row("and a RayJob that has just come", [*running(), probe(600), job()], [], {"Idle": "False Held"}),
     Row("but not one that is over", [*running(), probe(600), job("Complete")], SUSPENDS),
     Row("or in another namespace", [*running(), probe(600), job(namespace="other")], SUSPENDS),
+    Row("a RayCronJob keeps it from deletion", [*running(DELETE), probe(600), NIGHTLY], [], {"Idle": "False Held"}),
+    Row("but not from suspension", [*running(), probe(600), NIGHTLY], SUSPENDS),
     Row("pausing keeps it", [*running(TIMEOUT | PAUSED), probe(600)], [], {"Idle": "False Held"}),
     Row("so does starting", [*running(changes={"status/state": ""}), probe(600)], [], {"Idle": "False Held"}),
     Row("and an invalid spec", [*running(changes=INVALID), probe(600)], ["event InvalidRayClusterSpec"]),
@@ -133,6 +139,18 @@ def test_the_writes_hold_only_for_what_was_seen():
 )
 def test_options_that_cannot_work_are_named(obj, level, field):
     assert {(each.level, each.field.endswith(field)) for each in validate(obj)} == {(level, True)}
+
+
+def test_only_an_autoscaler_that_would_read_the_field_is_started_differently():
+    def start(changes):
+        pod = {"containers": [{"name": "ray"}]}
+        add_sidecar(plain_cluster({"spec/enableInTreeAutoscaling": True} | changes), pod, Policy())
+        return shlex.split(pod["containers"][1]["args"][0])
+
+    assert start({ANNOTATIONS: TIMEOUT}) == start({})
+    python, _, program, *arguments = start(FIELD)
+    assert (python, arguments) == ("python", start({})[1:])
+    assert "IDLE_TERMINATION_OPTIONS_KEY" in program
 
 
 def test_check_points_to_the_annotations():
