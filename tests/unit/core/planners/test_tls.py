@@ -169,7 +169,10 @@ UNANSWERED = {"metadata/generation": 2}
     ),
     Row(
         "an init container of that name in the user's own template asks for nothing",
-        [*cluster({"spec/headGroupSpec/template/spec/initContainers": [{"name": WAIT}]}), secured("ray-head")],
+        [
+            *cluster({"spec/headGroupSpec/template/spec/initContainers": [{"name": WAIT, "image": "a"}]}),
+            secured("ray-head"),
+        ],
         [],
     ),
     Row(
