@@ -77,7 +77,9 @@ def test_lost_pods_are_retried_a_healthy_cluster_is_reused_and_a_syntax_error_is
     why = eventually(lambda: "cause `user`" in (said := ledger.cli("why", "rayjob/job", exit_code=None)) and said)
     timeline = ledger.cli("timeline", "rayjob/job")
     print(why, timeline, sep="\n")
-    assert "Attempt 1 failed (cause: platform" in " ".join(timeline.split())
+    for said in (why, timeline):
+        assert all(f"Attempt {number} failed (cause: platform" in said for number in (1, 2))
+    assert "no longer knows" not in timeline
     for attempt, printed in ((1, "ActorDiedError"), (2, "training"), (3, "SyntaxError")):
         assert printed in ledger.cli("logs", "rayjob/job", "--attempt", str(attempt))
     assert runs(folder, "job") == 3

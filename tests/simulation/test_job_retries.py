@@ -8,6 +8,7 @@ from rayledger_proto.incidents import IncidentChanged
 from rayledger_runtime.kube import ApiError
 from tests.simulation.manifests import cluster_spec, group, ray_job
 from tests.simulation.model.api_server import label, name_of, uid_of
+from tests.simulation.model.ray import Job
 from tests.simulation.processes import NAMES
 from tests.simulation.scenarios.job import RetriedJobScenario
 from tests.simulation.test_awkward_cases import job_status, names, pods
@@ -63,6 +64,7 @@ def test_an_evicted_head_is_retried_and_a_syntax_error_is_not(world, mode):
     [final] = [each for each in open_incidents(world) if each.kind == "JobFailed"]
     assert (final.severity, final.blame) == ("warning", "user")
     assert "counted under the cause `user`: no retry left" in str(final.cause)
+    assert final.impact[0].text == first
     replay(world)
 
 
@@ -75,6 +77,16 @@ def test_only_the_loss_that_no_retry_covers_is_a_warning(world):
     world.api.remove(pods(world, "head")[0])
     assert outcome(world.run(20)) == ("Failed", 2)
     assert ("JobFailed", "warning") in {(each.kind, each.severity) for each in open_incidents(world)}
+
+
+def test_a_job_that_was_given_up_for_lost_is_still_stopped_if_it_turns_up(world):
+    world.api.create(ray_job(seconds=1000, submissionMode="HTTPMode"))
+    world.api.remove(pods(world.run(20), "head")[0])
+    assert job_status(world.run(30))["reason"] == "AppFailed"
+    ray, job_id = world.kubelet.ray_in(pods(world, "head")[0]), job_status(world)["jobId"]
+    ray.jobs[job_id] = Job("sleep 1000; exit 0", ray.now, ray.now + 1000, "SUCCEEDED")
+    world.run(20)
+    assert ray.jobs[job_id].result == "STOPPED"
 
 
 def test_the_counts_outlast_the_ledger(world):

@@ -45,6 +45,8 @@ _GAVE_UP = {
     "JobDeploymentStatusTransitionGracePeriodExceeded": "the operator gave up waiting for it",
 }
 _OUTLIVE_A_WORKER = "Let the job outlive a worker: set max_retries on its tasks and max_restarts on its actors."
+_REMOVED = {"EvictionByEvictionAPI": "evicted", "PreemptionByScheduler": "preempted"}
+"""By the reason of a pod's DisruptionTarget condition."""
 _OF_CAPACITY = ("PodUnschedulable", "NodeLost", "PodEvicted", "UngracefulDisruption")
 """The incidents that hold up a start for reasons that pass. An image that cannot be pulled may be a typing error."""
 _READ_THE_LOG = "Read the driver's log and the timeline."
@@ -150,7 +152,9 @@ def _lost_pod(attempt: FailedAttempt, end: TerminationRecord) -> Cause:
         return Cause(f"{lost}, which the kubelet evicted", remedy, "platform")
     survive = "Set spec.backoffLimit, so that the job is retried on a new cluster." if end.head else _OUTLIVE_A_WORKER
     if end.how == "deleted" or end.node_fault:
-        how = f"whose node {end.node_fault}" if end.node_fault else "whose pod was deleted"
+        how = (
+            f"whose node {end.node_fault}" if end.node_fault else f"whose pod was {_REMOVED.get(end.reason, 'deleted')}"
+        )
         return Cause(f"{lost}, {how}", survive, "platform")
     why, remedy = f"{lost}, which exited with code {end.exit_code}", f"Read that pod's last log. {survive}"
     # A head that exits as it starts most likely has a bad command or setting.

@@ -14,12 +14,12 @@ from rayledger_core.diagnosis.progress import startup_of
 from rayledger_core.diagnosis.provenance import credit_status
 from rayledger_core.diagnosis.queue_waits import queue_facts
 from rayledger_core.diagnosis.request_facts import request_facts
+from rayledger_core.diagnosis.retried_jobs import failed_attempts
 from rayledger_core.diagnosis.termination_impact import caused_by_head_loss
 from rayledger_core.diagnosis.termination_text import how_it_ended, name_terminated
 from rayledger_core.diagnosis.text import name_workers
 from rayledger_core.kube.text import clock, counted, duration, sentence
 from rayledger_core.state import Pod, RayJob
-from rayledger_core.state.failed_attempts import FailedAttempts
 from rayledger_proto.incidents import Claim
 from rayledger_proto.jobs import JobState
 
@@ -33,7 +33,7 @@ def facts_about(owner: OwnerContext) -> tuple[Claim, ...]:
     if owner.job and owner.ended and not obj.deleted_at:
         status = owner.job.status
         text = f"The job is {status.deployment_status}, and Ray last had it as {status.job_status or 'unknown'}."
-        return (*_earlier_attempts(owner.job), from_status(seen(text, obj), obj))
+        return (*failed_attempts(owner.job, owner.job.status.failed), from_status(seen(text, obj), obj))
     if not owner.wanted:
         why = "being deleted" if obj.deleted_at else "suspended" if obj.spec.suspend else "not run here any more"
         return (*queue_facts(owner), *idle_facts(owner)) or (seen(f"It is {why}.", obj),)
@@ -73,14 +73,8 @@ def _startup_facts(owner: OwnerContext) -> Iterator[Claim]:
             )
 
 
-def _earlier_attempts(job: RayJob) -> list[Claim]:
-    """JobFailed tells of the last only, and only until a retry completes."""
-    counted = FailedAttempts.on(job).up_to(job.status.failed).latest
-    return [seen(each.summary, job, at=each.at) for each in counted]
-
-
 def _job_facts(owner: OwnerContext, job: RayJob) -> Iterator[Claim]:
-    yield from _earlier_attempts(job)
+    yield from failed_attempts(job, job.status.failed)
     if state := current_job_state(owner, job):
         yield seen(f"Ray has the job as {state.status}.", owner.view.job_probes[job.uid])
     elif stage := job.status.job_status or job.status.deployment_status:

@@ -7,6 +7,7 @@ from rayledger_core.diagnosis.claims import from_status, inferred, quoted, seen
 from rayledger_core.diagnosis.context import OwnerContext
 from rayledger_core.diagnosis.cron_runs import later_run
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
+from rayledger_core.diagnosis.retried_jobs import failed_attempts
 from rayledger_core.diagnosis.submitters import failure_claims
 from rayledger_core.diagnosis.termination_text import job_termination_claim, why_no_log
 from rayledger_core.diagnosis.text import kubectl, timeline_command
@@ -64,7 +65,10 @@ def job_failed(owner: OwnerContext) -> Findings:
         error_read=cause.exact,
         since=failure.at,
         summary=f"{outcome}: {cause.why}.",
-        impact=(seen(f"{outcome} at {clock(failure.at)}, with reason {failure.reason or 'none'}.", failure),),
+        impact=(
+            *(failed_attempts(owner.job, failure.attempt - 1) if owner.job else ()),
+            seen(f"{outcome} at {clock(failure.at)}, with reason {failure.reason or 'none'}.", failure),
+        ),
         cause=(
             *{each.text: each for each in (*_evidence(owner, attempt, last), *of_submitter)}.values(),
             *([seen(cause.setting, owner.obj)] if cause.setting else []),

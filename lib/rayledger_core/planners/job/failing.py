@@ -37,13 +37,13 @@ def fail(ctx: JobContext, reason: str, message: str, *, head_lost: bool = False)
     plan, policy, attempt = ctx.plan, ctx.retry_policy, ctx.status.failed + 1
     fields = {"failed": attempt, "reason": reason, "message": message or reason}
     record = FailedAttempts.on(ctx.job)
-    recorded = record.find(attempt, ctx.job)
-    if not (policy.limits or policy.reuses_cluster or head_lost or recorded):
+    earlier, recorded = record.up_to(attempt - 1), record.find(attempt, ctx.job)
+    # An entry that was written ahead for an attempt which was then suspended must be replaced.
+    if not (policy.limits or policy.reuses_cluster or head_lost or earlier != record):
         return fields | _phase(ctx, retried=attempt <= policy.backoff_limit and reason != "DeadlineExceeded")
     same = recorded and (recorded.reason, recorded.head_lost) == (reason, head_lost)
     if (failure := recorded if same else _with_cause(ctx, fields, head_lost=head_lost)) is None:
         return {}
-    earlier = record.up_to(attempt - 1)
     left = policy.retries_left(failure.cause, attempt - 1, earlier.counts) if reason != "DeadlineExceeded" else 0
     outlook = {"retried": left > 0, "retries_left": max(0, left - 1), "own_limit": failure.cause in policy.limits}
     if (failure := failure.model_copy(update=outlook)) != recorded:

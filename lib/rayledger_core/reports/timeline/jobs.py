@@ -8,10 +8,10 @@ from rayledger_proto.jobs import JobProbed
 
 class JobTimeline:
     def __init__(self) -> None:
-        self._statuses: dict[tuple[str, str], str] = {}
+        self._statuses: dict[tuple[str, str, str], str] = {}
 
     def describe(self, probe: JobProbed, _: Stored) -> list[Line]:
-        key, state = (probe.job.uid, probe.job_id), probe.state
+        key, state = (probe.job.uid, probe.cluster.uid, probe.job_id), probe.state
         before, status = self._statuses.get(key, ""), state.status if state else ""
         if probe.failure or status == before:
             return [Line("probed", f"Ray was asked about job {probe.job_id}{detail(probe.failure)}", "routine")]

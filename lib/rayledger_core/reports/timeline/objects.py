@@ -81,7 +81,7 @@ def _job_states(old: RayJob, new: RayJob) -> Iterator[Line]:
         ("The job", old.status.job_status, new.status.job_status),
     ):
         if now and now != before:
-            why = detail(new.status.message or new.status.reason) if now in FAILED else ""
+            why = detail(new.status.message or new.status.reason) if now in (*FAILED, "Retrying") else ""
             yield Line("state-changed", f"{noun} is now {value(now)}{why}", "trouble" if why else "change")
 
 

@@ -107,6 +107,16 @@ def ends(title, given, phase):
         records_revisions=True,
     ),
     Row(
+        "an entry for a run that was suspended is replaced, even without limits",
+        [
+            *running(),
+            job("Running", annotations=attempt() | failed_attempts("platform", cluster="earlier")),
+            ray_says("FAILED"),
+        ],
+        ["annotate rayjob/train failed-attempts"],
+        records_revisions=True,
+    ),
+    Row(
         "activeDeadlineSeconds is final whatever the limits",
         [
             *running(),
