@@ -34,6 +34,8 @@ def main():
         if not node.is_inside():
             suites.compile()
         names = suites.select(options.names)
+        if not options.report:
+            preparation.check_files(names)
     except Unusable as error:
         parser.error(str(error))
     results = Results(options.results)
@@ -44,7 +46,7 @@ def main():
             for name in names:
                 results.forget(name)
         preparation.load_images()
-        preparation.install_crds(suites)
+        preparation.install_crds(suites, names)
         try:
             asyncio.run(_run(suites, names, results, options.jobs))
         except (KeyboardInterrupt, asyncio.CancelledError):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.kuberay_e2e import go_tests
 from tests.kuberay_e2e.downloads import stand_in_downloads
-from tests.kuberay_e2e.preparation import RAY_IMAGE
+from tests.kuberay_e2e.preparation import RAY_IMAGE, TLS_TESTS
 from tests.kuberay_e2e.relay import relay
 from tests.support.issuer import StandInIssuer
 from tests.support.kube import Kube
@@ -26,7 +26,7 @@ SETTINGS = {
     "KUBERAY_TEST_TIMEOUT_MEDIUM": "4m",
 }
 # By the start of the names of the tests that need them.
-STAND_INS = {"e2e/TestRayClusterTLS": StandInIssuer, "e2e/TestRayClusterEmbeddedGCS": Provisioner}
+STAND_INS = {TLS_TESTS: StandInIssuer, "e2e/TestRayClusterEmbeddedGCS": Provisioner}
 
 
 async def attempt(suites, results_folder, name, flags):

@@ -2,7 +2,8 @@
 
 import subprocess
 
-from tests.support import issuer, node
+from tests.kuberay_e2e.suites import Unusable
+from tests.support import add_on_crds, node
 from tests.support.kube import Kube
 from tests.support.waiting import eventually
 
@@ -13,6 +14,16 @@ IMAGES = {
     "redis": ("library/redis:7", "library/redis:7.4", "library/redis:7.4.0"),
     "network-tools": ("local/network-tools:1", "rancher/curl:latest", "istio/iptables:1.27-2026-02-26T19-02-11"),
 }
+TLS_TESTS = "e2e/TestRayClusterTLS"
+
+
+def check_files(names):
+    if _need_cert_manager(names) and not (folder := add_on_crds.FOLDER / "cert-manager").is_dir():
+        raise Unusable(f"{TLS_TESTS}* need cert-manager's CRDs in {folder}: set ADD_ON_CRDS (see docs/development.md)")
+
+
+def _need_cert_manager(names):
+    return any(name.startswith(TLS_TESTS) for name in names)
 
 
 def load_images():
@@ -22,11 +33,10 @@ def load_images():
         subprocess.run(tag, check=True, stdout=subprocess.DEVNULL)
 
 
-def install_crds(suites):
+def install_crds(suites, names):
     """Add those of the checkout that the cluster lacks. Other tests may be using those that it has."""
-    # Without cert-manager's, the cases of mutual TLS skip themselves, which their results then say.
-    if issuer.CRDS.is_dir():
-        issuer.install_cert_manager_crds()
+    if _need_cert_manager(names):
+        add_on_crds.install_crds("cert-manager")
     kube = Kube("default")
 
     def served():
