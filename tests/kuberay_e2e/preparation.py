@@ -5,6 +5,7 @@ import subprocess
 from tests.kuberay_e2e.suites import Unusable
 from tests.support import add_on_crds, node
 from tests.support.kube import Kube
+from tests.support.turns import lock
 from tests.support.waiting import eventually
 
 RAY_IMAGE = "local/kuberay-e2e:2.61.0"
@@ -27,10 +28,13 @@ def _need_cert_manager(names):
 
 
 def load_images():
-    for image, names in IMAGES.items():
-        node.cluster("image", image)
-        tag = ["ctr", "images", "tag", "--force", *(f"docker.io/{name}" for name in names)]
-        subprocess.run(tag, check=True, stdout=subprocess.DEVNULL)
+    with lock(node.STATE / "kuberay-e2e-images.lock"):
+        loaded = subprocess.check_output(["ctr", "images", "list", "--quiet"], text=True).split()
+        for image, names in IMAGES.items():
+            full_names = [f"docker.io/{name}" for name in names]
+            if set(full_names) - set(loaded):
+                node.cluster("image", image)
+                subprocess.run(["ctr", "images", "tag", "--force", *full_names], check=True, stdout=subprocess.DEVNULL)
 
 
 def install_crds(suites, names):
