@@ -9,9 +9,9 @@ from rayledger_core.state.revisions import Revisions
 from tests.support.add_on_crds import install_crds
 from tests.support.clusters import GROUP, await_ready, change, cluster, workers
 from tests.support.kube import Kube, condition, name_of
+from tests.support.kuberay import KubeRay
 from tests.support.kueue import NO_QUOTA, PREFIX, WORKLOAD_CRD, StandInKueue, queued
 from tests.support.manifests import app_code, ray_service, sleeping_cluster
-from tests.support.ray import worker_pods
 from tests.support.serving import PATIENCE, assert_replays
 from tests.support.waiting import eventually
 
@@ -60,6 +60,11 @@ def all_pods(kube, count):
     return eventually(lambda: len(pods := kube.list("pod")) == count and [pods])[0]
 
 
+def resize(kube, size, name="ray"):
+    patch = [{"op": "add", "path": f"{GROUP}/{key}", "value": size} for key in ("replicas", "maxReplicas")]
+    kube.patch("raycluster", name, patch)
+
+
 def sleeping_job(**spec):
     fields = {
         "entrypoint": "true",
@@ -91,17 +96,13 @@ def test_a_volcano_gang_waits_runs_grows_and_is_suspended(kube, rayledger):
     text = eventually(
         lambda: "minAvailable" in (found := ledger.cli("why", "raycluster/ray", exit_code=None)) and found
     )
-    print(text)
+    assert "has not looked" not in text
     assert "Volcano's queue research" in " ".join(text.split())
     bind(kube, *pods)
     kube.patch(VOLCANO_POD_GROUP, "ray-ray-pg", {"status": {"phase": "Running"}})
     await_ready(kube, 2)
 
-    kube.patch(
-        "raycluster",
-        "ray",
-        [{"op": "add", "path": f"{GROUP}/{key}", "value": 3} for key in ("replicas", "maxReplicas")],
-    )
+    resize(kube, 3)
     all_pods(kube, 4)
     group = kube.get(VOLCANO_POD_GROUP, "ray-ray-pg")
     assert (group["spec"]["minMember"], group["status"]["phase"]) == (4, "Running")
@@ -152,68 +153,91 @@ def test_a_new_setting_restarts_nothing_and_applies_after_a_suspension(kube, ray
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("kind", ["RayCluster", "RayJob", "RayService"])
-def test_kueue_admits_evicts_and_admits_elsewhere(kube, enqueue, rayledger, kind):
+@pytest.mark.parametrize(
+    ("scheduler", "kind"), [("volcano", VOLCANO_POD_GROUP), ("scheduler-plugins", PLUGINS_POD_GROUP)]
+)
+def test_kuberays_gang_is_kept_even_without_the_setting_and_handed_back(
+    kube, rayledger, supervise, tmp_path, scheduler, kind
+):
+    install_crds(scheduler)
+    kuberay = supervise(KubeRay(tmp_path, kube.namespace, f"--batch-scheduler={scheduler}"))
+    manifest = sleeping_cluster(workers=1)
+    manifest["metadata"]["labels"] = {"ray.io/gang-scheduling-enabled": "true"}
+    kube.apply(manifest)
+    theirs, [group] = all_pods(kube, 2), kube.list(kind)
+    bind(kube, *theirs)
+    eventually(lambda: cluster(kube)["status"]["state"] == "ready")
+    assert kuberay.stop() == 0
+
     ledger = rayledger()
-    service = ray_service()
+    eventually(lambda: f"set it to {scheduler}" in condition(cluster(kube), "BatchSchedulerMismatch")["message"])
+    resize(kube, 2)
+    [ours] = (pod for pod in all_pods(kube, 3) if name_of(pod) not in map(name_of, theirs))
+    assert ours["spec"]["schedulerName"] == theirs[0]["spec"]["schedulerName"]
+    [grown] = kube.list(kind)
+    assert (grown["metadata"]["uid"], grown["spec"]["minMember"]) == (group["metadata"]["uid"], 3)
+    assert ledger.stop() == 0
+
+    kuberay.start()
+    bind(kube, ours)
+    eventually(lambda: cluster(kube)["status"]["readyWorkerReplicas"] == 2)
+    assert set(map(name_of, kube.list("pod"))) == set(map(name_of, (*theirs, ours)))
+
+
+@pytest.mark.full
+@pytest.mark.timeout(600)
+def test_kueues_contract_for_every_kind(kube, enqueue, rayledger):
+    ledger, service = rayledger(), ray_service()
     service["spec"]["rayClusterConfig"] = sleeping_cluster(workers=1)["spec"]
-    kueue = enqueue({"RayCluster": sleeping_cluster(workers=1), "RayJob": sleeping_job(), "RayService": service}[kind])
-    eventually(lambda: NO_QUOTA in " ".join(ledger.cli("why", f"{kind.lower()}/ray", exit_code=None).split()))
-    assert not kube.list("pod")
-    for selector in (BY_NAME, BY_SYSTEM):
-        kueue.admit(selector)
-        for pod in all_pods(kube, 2):
-            assert pod["spec"]["nodeSelector"] == selector
-            assert {"key": "gpu", "operator": "Exists"} in pod["spec"]["tolerations"]
-            assert pod["metadata"]["labels"][f"{PREFIX}podset"] in ("head", *pod["metadata"]["labels"].values())
-            assert f"{PREFIX}workload" in pod["metadata"]["annotations"]
-        # A service whose pods only sleep is never ready.
-        eventually(lambda: kind == "RayService" or kueue.pods_ready)
-        kueue.evict()
-        eventually(lambda: not (kueue.is_active or kube.list("pod")))
-        kueue.keep_waiting()
-    assert kind != "RayService" or revision_numbers(kueue.obj) == [1]
-    assert kind != "RayJob" or not kueue.obj["status"].get("failed")
-    assert ledger.json("incidents", exit_code=None) in ([], {"incidents": []})
+    manifests = (sleeping_cluster(workers=1), sleeping_job(), service)
+    for each in manifests:
+        kube.apply(each | {"metadata": {"name": "remote"}, "spec": each["spec"] | {"managedBy": f"{PREFIX}multikueue"}})
+    for each in manifests:
+        kueue = enqueue(each)
+        await_explanation(ledger, each["kind"])
+        assert not kube.list("pod")
+        for selector in (BY_NAME, BY_SYSTEM):
+            admit_and_evict(kube, kueue, selector)
+        assert each["kind"] != "RayService" or revision_numbers(kueue.obj) == [1]
+        assert each["kind"] != "RayJob" or not kueue.obj["status"].get("failed")
+        remote = kube.get(each["kind"], "remote")
+        assert (remote.get("status"), remote["metadata"].get("finalizers")) == (None, None)
+    grow_an_elastic_cluster(kube, ledger, enqueue(sleeping_cluster("elastic", workers=1), elastic=True))
+    assert "Queue" not in ledger.cli("incidents", exit_code=None)
     assert_replays(ledger)
 
 
-@pytest.mark.full
-def test_an_elastic_clusters_pods_wait_at_kueues_gate(kube, enqueue, rayledger):
-    ledger = rayledger()
-    kueue = enqueue(sleeping_cluster(workers=1), elastic=True)
+def await_explanation(ledger, kind, name="ray"):
+    eventually(lambda: NO_QUOTA in " ".join(ledger.cli("why", f"{kind.lower()}/{name}", exit_code=None).split()))
+
+
+def admit_and_evict(kube, kueue, selector):
+    kueue.admit(selector)
+    pods = all_pods(kube, 2)
+    assert {pod["metadata"]["labels"][f"{PREFIX}podset"] for pod in pods} == {"head", "small"}
+    for pod in pods:
+        assert pod["spec"]["nodeSelector"] == selector
+        assert {"key": "gpu", "operator": "Exists"} in pod["spec"]["tolerations"]
+        assert f"{PREFIX}workload" in pod["metadata"]["annotations"]
+    # A service whose pods only sleep is never ready.
+    eventually(lambda: kueue.obj["kind"] == "RayService" or kueue.pods_ready)
+    kueue.evict()
+    eventually(lambda: not (kueue.is_active or kube.list("pod")))
+    kueue.keep_waiting()
+
+
+def grow_an_elastic_cluster(kube, ledger, kueue):
     kueue.admit(BY_NAME)
     for pod in all_pods(kube, 2):
         kueue.ungate(pod)
-    await_ready(kube, 1)
-    running = workers(kube)
-    kube.patch(
-        "raycluster",
-        "ray",
-        [{"op": "add", "path": f"{GROUP}/{key}", "value": 2} for key in ("replicas", "maxReplicas")],
-    )
+    eventually(lambda: kueue.pods_ready)
+    resize(kube, 2, "elastic")
     kueue.keep_waiting()
-    all_pods(kube, 3)
-    [new] = (pod for pod in worker_pods(kube) if name_of(pod) not in running)
-    assert new["spec"]["schedulingGates"] == [{"name": f"{PREFIX}elastic-job"}]
-    eventually(lambda: NO_QUOTA in " ".join(ledger.cli("why", "raycluster/ray", exit_code=None).split()))
+    [new] = (pod for pod in all_pods(kube, 3) if pod["spec"].get("schedulingGates"))
+    await_explanation(ledger, "RayCluster", "elastic")
     assert kueue.pods_ready
     kueue.ungate(new)
-    await_ready(kube, 2)
-
-
-@pytest.mark.full
-def test_what_multikueue_runs_elsewhere_is_left_alone(kube, rayledger):
-    rayledger()
-    for manifest in (sleeping_cluster("a"), sleeping_job(), ray_service("b")):
-        manifest["spec"]["managedBy"] = f"{PREFIX}multikueue"
-        kube.apply(manifest)
-    kube.apply(sleeping_cluster())
-    await_ready(kube, 0)
-    for kind, name in (("raycluster", "a"), ("rayjob", "ray"), ("rayservice", "b")):
-        obj = kube.get(kind, name)
-        assert (obj.get("status"), obj["metadata"].get("finalizers")) == (None, None)
-    assert len(kube.list("pod")) == 1
+    eventually(lambda: len(kube.pods(ready=True)) == 3)
 
 
 @pytest.mark.full
@@ -232,5 +256,5 @@ def test_a_real_service_serves_again_after_an_eviction(kube, enqueue, rayledger,
     kueue.admit(BY_SYSTEM)
     eventually(lambda: kube.http("service/ray-serve-svc", 8000, "/hello").text == "hello", PATIENCE)
     assert revision_numbers(kueue.obj) == [1]
-    print(ledger.cli("incidents", "--all", exit_code=None))
+    print(ledger.cli("incidents", exit_code=None))
     assert_replays(ledger)

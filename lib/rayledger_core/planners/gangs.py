@@ -32,8 +32,7 @@ def reconcile_job(plan: PlanBuilder[RayJob]) -> None:
     """Under Volcano the job's PodGroup follows whichever cluster the job has, and is empty while it has none."""
     job, clusters = plan.owner, plan.objects.children(plan.owner, RayCluster)
     cluster = next((each for each in clusters if each.name == job.status.cluster_name and not each.deleted_at), None)
-    if cluster and (found := scheduling.mismatch(plan.view, cluster, plan.policy)):
-        plan.record_event(MISMATCH, f"{cluster.name}: {found}", key=found)
+    report_mismatch(plan, cluster)
     if cluster and _needs_pod_group(plan, VOLCANO, cluster):
         params = _params(plan, VOLCANO, cluster)
         params["with_submitter"] = job.spec.mode == "K8sJobMode" and not (job.status.finished or params["empty"])
@@ -50,6 +49,12 @@ def was_evicted(plan: PlanBuilder[RayJob], cluster: RayCluster | None) -> bool:
     status = plan.owner.status
     under_way = status.deployment_status in ("Initializing", "Waiting", "Running") and status.job_status not in ENDED
     return bool(under_way and cluster and cluster.spec.suspend and queues.is_under_kueue(plan.view, plan.owner))
+
+
+def report_mismatch(plan: PlanBuilder[RayObject], cluster: RayCluster | None) -> None:
+    """On the cluster's RayJob or RayService, which is where its user looks."""
+    if cluster and (found := scheduling.mismatch(plan.view, cluster, plan.policy)):
+        plan.record_event(MISMATCH, f"{cluster.name}: {found}", key=found)
 
 
 def mismatch_condition(plan: PlanBuilder[RayCluster]) -> Condition | None:

@@ -136,12 +136,12 @@ def refusals(manifest: RayManifest, scheduler: str) -> Problems:
         if asks and scheduler in SCHEDULERS:
             advice = "move the scheduler's labels to that RayCluster, or give the job a rayClusterSpec"
             yield invalid("spec.clusterSelector", f"names a cluster whose pods are not the job's to schedule; {advice}")
-    elif scheduler == KAI.name and manifest.kind == "RayJob" and job.mode == "K8sJobMode":
+    elif scheduler == KAI.name and job and job.mode == "K8sJobMode":
         why = "which cannot add a submitter to a gang that runs; use HTTPMode or SidecarMode"
         yield invalid("spec.submissionMode", f"cannot be K8sJobMode, the default, under KAI, {why}")
     elif scheduler == VOLCANO.name:
         yield from topology_problems(own)
-    elif scheduler == NATIVE and asks_for_gang(manifest.body):
+    elif scheduler == NATIVE and asks_for_gang(manifest.body) and not manifest.cluster_spec.autoscaling:
         feature = "Kubernetes' own gang scheduling (scheduling.k8s.io/v1alpha2, from Kubernetes 1.36)"
         yield unsupported(f"metadata.labels[{labels.GANG_SCHEDULING}]", feature)
 

@@ -114,7 +114,7 @@ def mismatch(view: View, cluster: RayCluster, policy: Policy) -> str:
         or (used is None and cluster.spec.head.pod_spec.get("schedulerName"))
     ):
         return ""
-    needed = next((each.name for key in unmet if (each := asked[key])), "one")
+    needed = next((each.name for key in unmet if (each := asked[key])), "a batch scheduler")
     effect = "has no effect" if used else "has no effect, and pods are scheduled one by one, outside any queue"
     return f"the label {unmet[0]} {effect}: --batch-scheduler is {policy.batch_scheduler}, and it needs {needed}"
 

@@ -6,6 +6,7 @@ from rayledger_core.diagnosis.anomalies import Anomalies, Anomaly, Layer, Weight
 from rayledger_core.diagnosis.claims import quoted, seen
 from rayledger_core.diagnosis.context import ClusterContext, OwnerContext, changed_at, running_since
 from rayledger_core.diagnosis.kube_events import KubeEvent, events_about
+from rayledger_core.diagnosis.queue_waits import wait_of
 from rayledger_core.diagnosis.spec_fields import SUBMITTER
 from rayledger_core.diagnosis.termination_impact import caused_by_head_loss
 from rayledger_core.diagnosis.termination_text import how_it_ended, name_terminated
@@ -29,7 +30,8 @@ _PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailab
 def in_pods(cluster: ClusterContext) -> Anomalies:
     for end in cluster.history.terminations:
         yield from _termination(cluster, end)
-    pods = [pod for pod in cluster.pods if pod.is_head or not pod.ready][:PODS_READ]
+    queued = set(wait.pods) if (wait := wait_of(cluster)) else set()
+    pods = [pod for pod in cluster.pods if (pod.is_head or not pod.ready) and pod not in queued][:PODS_READ]
     for pod in pods:
         yield from _pod(cluster.view, pod, pod.group)
         yield from _stuck_containers(cluster.history, pod, pod.group)

@@ -77,14 +77,16 @@ def unexplained_trouble(owner: OwnerContext) -> Finding | Inconclusive | None:
 
 def _apart_from_queues(owner: OwnerContext, troubles: Iterator[_Trouble]) -> Iterator[_Trouble]:
     """Pods that wait in a queue are no trouble, and neither are the apps and the work that wait for them."""
+    waits, left = waits_of(owner), after_queue(owner, EPOCH)
+    queued = {pod.ref for _, wait in waits for pod in wait.pods}
     for trouble in troubles:
         if trouble.concern is Concern.ANY or not (trouble.patience or trouble.needs_a_fault):
             yield trouble
         elif trouble.affected:
-            if not any(pod.ref in trouble.affected for _, wait in waits_of(owner) for pod in wait.pods):
+            if queued.isdisjoint(trouble.affected):
                 yield trouble
-        elif not waits_of(owner):
-            yield trouble._replace(since=after_queue(owner, trouble.since))
+        elif not waits:
+            yield trouble._replace(since=max(trouble.since, left))
 
 
 def _has_other_incident(owner: OwnerContext) -> bool:

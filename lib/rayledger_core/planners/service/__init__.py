@@ -1,7 +1,7 @@
 """The RayService planner."""
 
 from rayledger_core.builders.metadata import origin_labels
-from rayledger_core.planners import adoption, status_writer
+from rayledger_core.planners import adoption, gangs, status_writer
 from rayledger_core.planners.plan_builder import PlanBuilder
 from rayledger_core.planners.service import (
     admission,
@@ -53,6 +53,7 @@ def _keep_serving(plan: PlanBuilder[RayService], rollout: Rollout) -> None:
         rollout = rollout.abandon()
     elif desired:
         rollout, target = clusters.reconcile(plan, rollout, desired)
+    gangs.report_mismatch(plan, target)
     release.observe(rollout, target)
     if release.has_just_failed:
         release.record(first_on=rollout.active)

@@ -8,12 +8,16 @@ import pytest
 from rayledger_core import lint
 from rayledger_core.builders import recipes
 from rayledger_core.kube import quantities
+from rayledger_core.kube.timestamps import format_time
 from rayledger_core.ray.kinds import PLUGINS_POD_GROUP, VOLCANO_POD_GROUP
 from rayledger_proto.policy import Policy
 from tests.simulation.manifests import cluster_spec, group
+from tests.support.analysis_stage import HANGS, IN_PLACE, STARTING
 from tests.support.building import GROUP, HEAD, HEAD_RAY, WORKER_RAY, edited
 from tests.support.planning import Row, built, check, head_probe, manifest, plan_row, pod, table
+from tests.unit.core.planners import test_analysis as analysis
 from tests.unit.core.planners import test_job as jobs
+from tests.unit.query import test_takeover as takeover
 
 VOLCANO, YUNIKORN, KAI, PLUGINS, NATIVE = (
     {"batch_scheduler": name}
@@ -341,6 +345,39 @@ def test_yunikorn_reserves_room_for_the_submitter_with_the_cluster():
     [made_cluster] = made([jobs.job("Initializing", labels=GANG)], YUNIKORN, "job-cluster")
     groups = json.loads(made_cluster["metadata"]["annotations"]["yunikorn.apache.org/task-groups"])
     assert groups[-1] == {"name": "submittergroup", "minMember": 1, "minResource": {"cpu": "500m", "memory": "200Mi"}}
+
+
+def test_plan_warns_of_a_setting_that_was_forgotten():
+    objects = [*cluster(), pod_group(), *in_volcano("ray-head", "w0", "w1")]
+    for each in objects:
+        each["metadata"]["resourceVersion"] = "1"
+        for owner in each["metadata"].get("ownerReferences", ()):
+            owner["controller"] = True
+    [warning] = takeover.texts(takeover.plan(objects), "warning")
+    assert "set it to volcano" in warning
+
+
+def test_the_redis_clean_up_does_not_wait_at_a_gate_that_kueue_would_never_lift():
+    gates = [{"name": "kueue.x-k8s.io/elastic-job"}, {"name": "example.com/own"}]
+    changes = {f"{HEAD}/template/spec/schedulingGates": gates, "spec/gcsFaultToleranceOptions/redisAddress": "redis"}
+    job = built("redis-cleanup", cluster(changes)[0])
+    assert job["spec"]["template"]["spec"]["schedulingGates"] == gates[1:]
+
+
+def test_a_release_whose_worker_waits_in_a_queue_has_its_whole_time_afterwards():
+    def worker(scheduled, **spec):
+        said = {"type": "PodScheduled", "status": scheduled, "lastTransitionTime": format_time(stage.now)}
+        changes = {f"spec/{key}": value for key, value in spec.items()} | {"status/conditions": [said]}
+        stage.publish(pod("w9", "old", "pending", changes=changes))
+
+    stage = analysis.released(IN_PLACE, rate=1)
+    stage.side.without_replica = HANGS
+    stage.ray(STARTING)
+    worker("False", schedulerName="kai-scheduler")
+    assert stage.run(700).verdict == "waiting"
+    worker("True", schedulerName="kai-scheduler", nodeName="node")
+    assert stage.run(580).verdict == "waiting"
+    assert stage.run(40).verdict == "ProgressDeadlineExceeded"
 
 
 def test_check_names_the_setting_and_what_it_could_not_start():
