@@ -48,6 +48,7 @@ def test_with_the_rights_of_an_older_release_only_what_needs_more_waits_for_it(k
     install_crds("cert-manager", "kuberay")
     account(kube, "older", *charts_rules(kube.namespace, without=ADD_ONS))
     env, flags = {"KUBECONFIG": str(kubeconfig(kube, "older", tmp_path))}, ("-n", kube.namespace, "--mode", "manage")
+    env["RAYLEDGER_KUBERAY_NAMESPACE"] = kube.namespace
     ledger = rayledger(env=env)
     kube.apply(exposed("plain"))
     eventually(lambda: kube.get("raycluster", "plain")["status"]["state"] == "ready", 90)
@@ -119,4 +120,4 @@ def test_routes_are_made_once_they_are_served_and_an_ingress_stays(
     successor = rayledger(namespace=theirs.namespace)
     eventually(lambda: theirs.get("raycluster", "ray")["metadata"]["annotations"][CHOICE] == "Route", 60)
     assert (theirs.list("route"), theirs.list("ingress")) == ([edit], [])
-    assert "ray.example.com" in successor.cli("show", "route/ray-head-route")
+    eventually(lambda: "ray.example.com" in successor.cli("show", "route/ray-head-route"), 20)

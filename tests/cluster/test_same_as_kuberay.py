@@ -135,6 +135,7 @@ def differences(ours, theirs, *kinds):
             pair = without_known_differences(kind, their[name], our[name])
             unexplained += [f"{kind}/{name} {path}: {old!r} != {new!r}" for path, old, new in changes(*pair)]
         print(f"compared {len(our)} of {kind}")
+    print(*unexplained, sep="\n")
     return unexplained
 
 

@@ -1,9 +1,13 @@
 """The ways in which our objects may differ from KubeRay's, each a row of docs/compatibility.md."""
 
+import json
 import re
 
 from rayledger_core.builders.termination import DRAIN_TIMEOUT
+from rayledger_core.kube import nested, quantities
 from rayledger_core.ray import labels
+from rayledger_core.ray.batch_schedulers import TASK_GROUPS
+from rayledger_core.ray.tls import WAIT_CONTAINER
 
 USUAL_PORTS = {"client": 10001, "dashboard": 8265, "gcs-server": 6379, "serve": 8000}
 MARKS = (labels.KUBERAY_VERSION, labels.RECREATE_HASH, labels.TEMPLATE)
@@ -13,8 +17,17 @@ def without_known_differences(kind, theirs, ours):
     """Edits and returns both. Whatever still differs is not on the page."""
     if "containers" in ours["spec"]:
         _stop_as_theirs(theirs["spec"], ours["spec"], head=ours["labels"][labels.NODE_TYPE] == "head")
+    if kind == "rayjob":
+        # Go writes an empty struct where a field was left out.
+        theirs["spec"], ours["spec"] = _without_empty(theirs["spec"]), _without_empty(ours["spec"])
+    if kind.startswith("PodGroup"):
+        _mark_as_theirs(theirs, ours)
     for obj in (theirs, ours):
         obj["annotations"] = {key: text for key, text in obj["annotations"].items() if key not in MARKS}
+        if groups := obj["annotations"].get(TASK_GROUPS):
+            obj["annotations"][TASK_GROUPS] = [_with_amounts(each, "minResource") for each in json.loads(groups)]
+        if "minResources" in obj["spec"]:
+            obj["spec"] = _with_amounts(obj["spec"], "minResources")
         if "containers" in obj["spec"]:
             _tidy_pod(obj["spec"])
         elif kind == "service":
@@ -27,6 +40,24 @@ def without_known_differences(kind, theirs, ours):
             if port["name"] in declared or USUAL_PORTS.get(port["name"]) != port["port"]
         ]
     return theirs, ours
+
+
+def _mark_as_theirs(theirs, ours):
+    """KubeRay's PodGroups have no labels, and those of scheduler-plugins have an owner but no controller."""
+    assert theirs["labels"] == {}
+    ours["labels"] = {}
+    ours["owners"] = [nested.only(owner, *theirs["owners"][0]) for owner in ours["owners"]]
+
+
+def _without_empty(value):
+    if isinstance(value, dict):
+        return {key: kept for key, item in value.items() if (kept := _without_empty(item)) != {}}
+    return list(map(_without_empty, value)) if isinstance(value, list) else value
+
+
+def _with_amounts(holder, field):
+    """One quantity can be written in several ways."""
+    return holder | {field: {name: quantities.parse(amount) for name, amount in holder[field].items()}}
 
 
 def _stop_as_theirs(theirs, ours, *, head):
@@ -51,6 +82,8 @@ def _tidy_pod(pod):
         container.setdefault("securityContext", {})
         _sort(container, "env")
         _sort(container, "volumeMounts")
+        if container["name"] == WAIT_CONTAINER:
+            del container["command"], container["args"]
         if container["name"] == "wait-gcs-ready":
             container["args"] = re.search(
                 r'([\w.-]+\.svc\.cluster\.local)(?::|" port=")(\d+)', container["args"][0]

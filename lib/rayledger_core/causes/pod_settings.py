@@ -8,7 +8,7 @@ from rayledger_core.causes.error_classes import Cause, mentions
 from rayledger_core.kube import nested
 from rayledger_core.kube.text import sentence, some
 from rayledger_core.masking.outlines import outline
-from rayledger_core.ray.kinds import ALL_RAY_KINDS
+from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.ray.model import ClusterSpec, GroupSpec, collector
 from rayledger_proto.base import Json
 
@@ -67,7 +67,7 @@ class Group:
 
 def groups_of(spec: ClusterSpec, kind: str) -> list[Group]:
     """The head first. `kind` is that of the object that holds the spec."""
-    root = ".".join(ALL_RAY_KINDS[kind].cluster_spec_path)
+    root = ".".join(RAY_KINDS[kind].cluster_spec_path)
     workers = (Group(each, f"{root}.workerGroupSpecs[{each.index}]", each.name) for each in spec.groups)
     return [Group(spec.head, f"{root}.headGroupSpec"), *workers]
 

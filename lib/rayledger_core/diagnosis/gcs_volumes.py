@@ -8,7 +8,7 @@ from rayledger_core.diagnosis.context import ClusterContext, changed_at
 from rayledger_core.diagnosis.kube_events import events_about
 from rayledger_core.kube import nested
 from rayledger_core.kube.text import brief, sentence
-from rayledger_core.ray.kinds import ALL_RAY_KINDS
+from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.ray.model.gcs_volume import CLAIM, GcsStore
 from rayledger_core.state import KubeObject, Pod, gcs_volumes
 from rayledger_proto.incidents import Claim
@@ -33,7 +33,7 @@ class VolumeWait:
 
 
 def storage_field(cluster: ClusterContext) -> str:
-    return ".".join((*ALL_RAY_KINDS[cluster.owner.obj.kind].cluster_spec_path, "gcsFaultToleranceOptions.storage"))
+    return ".".join((*RAY_KINDS[cluster.owner.obj.kind].cluster_spec_path, "gcsFaultToleranceOptions.storage"))
 
 
 def taken_store(cluster: ClusterContext) -> tuple[GcsStore, KubeObject] | None:

@@ -17,7 +17,7 @@ from rayledger_core.lint import (
 from rayledger_core.lint.findings import CODES, LintFinding
 from rayledger_core.lint.manifest import CheckedManifest, is_ray_object
 from rayledger_core.masking import scrub, secrets_in
-from rayledger_core.ray.kinds import ALL_RAY_KINDS
+from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_proto.base import Json
 
 __all__ = ["CODES", "LintFinding", "check", "concerns_ray"]
@@ -48,7 +48,7 @@ def check(obj: Json) -> list[LintFinding]:
 
 def _ray_object(obj: Json) -> list[LintFinding]:
     found = list(validity.type_fields(obj))
-    if nested.string(obj, "kind") not in ALL_RAY_KINDS:
+    if nested.string(obj, "kind") not in RAY_KINDS:
         return found
     manifest = CheckedManifest(obj)
     pitfalls = [each for rule in _RULES for each in rule(manifest)]

@@ -4,7 +4,7 @@ import contextlib
 
 from rayledger_core.kube import nested
 from rayledger_core.ray import serve_config
-from rayledger_core.ray.kinds import ALL_RAY_KINDS
+from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.ray.model import GroupSpec, RayManifest, WorkerGroup
 from rayledger_proto.base import Json
 
@@ -17,13 +17,13 @@ def is_ray_object(obj: Json) -> bool:
     group, slash, _ = nested.string(obj, "apiVersion").partition("/")
     if group == "ray.io" or not _RAY_ONLY_FIELDS.isdisjoint(nested.mapping(obj, "spec")):
         return True
-    return not slash and nested.string(obj, "kind") in ALL_RAY_KINDS
+    return not slash and nested.string(obj, "kind") in RAY_KINDS
 
 
 class CheckedManifest(RayManifest):
     def __init__(self, body: Json) -> None:
         super().__init__(body)
-        kind = ALL_RAY_KINDS[self.kind]
+        kind = RAY_KINDS[self.kind]
         self.cluster_field = ".".join(kind.cluster_spec_path)
         self.job_field = ".".join(kind.job_spec_path)
         self.head, self.head_field = self.cluster_spec.head, f"{self.cluster_field}.headGroupSpec"

@@ -4,7 +4,7 @@ from rayledger_core.kube import nested, yamltext
 from rayledger_core.lint.findings import Findings, LintFinding
 from rayledger_core.lint.manifest import CheckedManifest
 from rayledger_core.ray import serve_config
-from rayledger_core.ray.kinds import ALL_RAY_KINDS
+from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.ray.validation import validate
 from rayledger_proto.base import Json
 
@@ -16,8 +16,8 @@ def type_fields(obj: Json) -> Findings:
         yield LintFinding("old-api-version", "apiVersion", "is deprecated, and lacks the newer fields")
     elif obj.get("apiVersion") != "ray.io/v1":
         yield LintFinding("invalid-spec", "apiVersion", "must be ray.io/v1")
-    if nested.string(obj, "kind") not in ALL_RAY_KINDS:
-        yield LintFinding("invalid-spec", "kind", f"must be one of {', '.join(ALL_RAY_KINDS)}")
+    if nested.string(obj, "kind") not in RAY_KINDS:
+        yield LintFinding("invalid-spec", "kind", f"must be one of {', '.join(RAY_KINDS)}")
 
 
 def check(manifest: CheckedManifest) -> Findings:

@@ -68,7 +68,7 @@ class RayKind(Kind):
     @property
     def height(self) -> int:
         """How many levels of Ray objects are below it."""
-        return 1 + ALL_RAY_KINDS[self.creates].height if self.creates else 0
+        return 1 + _RAY_KINDS[self.creates].height if self.creates else 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,9 +187,9 @@ _TABLE = (
 KINDS = {kind.name: kind for kind in _TABLE}
 WATCHED_KINDS = {kind.name: kind for kind in _TABLE if kind.watched}
 CHILD_KINDS = {kind.name: kind for kind in _TABLE if isinstance(kind, ChildKind)}
-ALL_RAY_KINDS = {kind.name: kind for kind in _TABLE if isinstance(kind, RayKind)}
-RAY_KINDS = {kind.name: kind for kind in sorted(ALL_RAY_KINDS.values(), key=lambda kind: -kind.height) if kind.watched}
-"""The Ray kinds that rayledger records and reconciles, each before those that it owns."""
+_RAY_KINDS = {kind.name: kind for kind in _TABLE if isinstance(kind, RayKind)}
+RAY_KINDS = {kind.name: kind for kind in sorted(_RAY_KINDS.values(), key=lambda kind: -kind.height)}
+"""Each comes before those that it owns."""
 
 
 def kind_of(obj: Json) -> str:

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from rayledger_core.kube import nested
 from rayledger_core.ray import labels
-from rayledger_core.ray.kinds import ALL_RAY_KINDS, RAY_KINDS
+from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.ray.model.cluster import ClusterSpec
 from rayledger_core.ray.model.job import JobSpec
 from rayledger_proto.base import Json
@@ -21,13 +21,13 @@ class RayManifest:
     @cached_property
     def cluster_spec(self) -> ClusterSpec:
         """The spec of a RayCluster, or the one that another kind gives its clusters."""
-        kind = ALL_RAY_KINDS.get(self.kind, ALL_RAY_KINDS["RayCluster"])
+        kind = RAY_KINDS.get(self.kind, RAY_KINDS["RayCluster"])
         return ClusterSpec.at(self.body, *kind.cluster_spec_path)
 
     @cached_property
     def job_spec(self) -> JobSpec:
         """Empty for a kind that runs no job."""
-        kind = ALL_RAY_KINDS.get(self.kind)
+        kind = RAY_KINDS.get(self.kind)
         return JobSpec.at(self.body, *kind.job_spec_path) if kind and kind.job_spec_path else JobSpec()
 
     @property

@@ -1,10 +1,14 @@
 """The table of kinds agrees with the other tables that a new kind has to be added to."""
 
+import pytest
+
 from rayledger_core.builders.children import PRUNED_KINDS, cluster_children, prerequisites
 from rayledger_core.planners import PLANNERS
 from rayledger_core.ray import labels
-from rayledger_core.ray.kinds import CHILD_KINDS, KINDS, RAY_KINDS, kind_of, kinds_spelled
+from rayledger_core.ray.kinds import CHILD_KINDS, KINDS, RAY_KINDS, VOLCANO_POD_GROUP, kind_of, kinds_spelled
 from rayledger_core.ray.validation.schema import SCHEMAS
+from rayledger_query.lookup import parse_kind_and_name
+from rayledger_runtime.errors import UserError
 from tests.support.building import HEAD, POLICY, plain_cluster
 
 
@@ -37,3 +41,9 @@ def test_the_table_gives_each_child_of_a_cluster_the_verbs_that_its_row_needs():
         assert CHILD_KINDS[kind].watched and {"get", "create", "update", "delete"} <= set(
             CHILD_KINDS[kind].manage_verbs
         )
+
+
+def test_a_command_takes_a_pod_group_only_with_its_group():
+    assert parse_kind_and_name(["pg.scheduling.volcano/a"]) == (VOLCANO_POD_GROUP, "a")
+    with pytest.raises(UserError, match="several kinds are called podgroup"):
+        parse_kind_and_name(["podgroup", "a"])
