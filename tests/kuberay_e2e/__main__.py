@@ -83,8 +83,7 @@ async def _run(suites, names, results, jobs):
 
     async def work():
         for name in waiting:
-            async for result in run_cases(name, results, _commit(), functools.partial(attempt, suites, results.folder)):
-                print(results.row(result), flush=True)
+            await run_cases(name, results, _commit(), functools.partial(attempt, suites))
 
     async with asyncio.TaskGroup() as tasks:
         for _ in range(jobs):

@@ -2,9 +2,7 @@
 
 import asyncio
 import os
-import tempfile
 from contextlib import ExitStack
-from pathlib import Path
 
 from tests.kuberay_e2e import go_tests
 from tests.kuberay_e2e.downloads import stand_in_downloads
@@ -29,10 +27,9 @@ SETTINGS = {
 STAND_INS = {TLS_TESTS: StandInIssuer, "e2e/TestRayClusterEmbeddedGCS": Provisioner}
 
 
-async def attempt(suites, results_folder, name, flags):
-    """Whether it succeeded, and a new folder with its output, its pods' logs, and each rayledger's log and ledger."""
-    suite, test, *_ = name.split("/")
-    folder = Path(tempfile.mkdtemp(prefix=f"{test}-", dir=results_folder))
+async def attempt(suites, name, flags, folder):
+    """Whether it succeeded. The folder gets its output, its pods' logs, and each rayledger's log and ledger."""
+    suite = name.split("/")[0]
     kubeconfig = folder / "kubeconfig"
     env = SETTINGS | os.environ | {"KUBECONFIG": str(kubeconfig), "KUBERAY_TEST_OUTPUT_DIR": str(folder)}
     namespaces = _Namespaces(name, folder)
@@ -44,7 +41,7 @@ async def attempt(suites, results_folder, name, flags):
                     *command, cwd=suites.folder(suite), env=env, stdout=log, stderr=log
                 )
             try:
-                return await go.wait() == 0, folder
+                return await go.wait() == 0
             finally:
                 if go.returncode is None:
                     go.kill()

@@ -1,12 +1,15 @@
 """Runs every case of a test. A failed subtest often ends its parent, which is then run again for the others."""
 
+import tempfile
+from pathlib import Path
+
 from tests.kuberay_e2e import expected, go_tests
 from tests.kuberay_e2e.go_tests import is_within
 from tests.kuberay_e2e.results import NO_CASE, NOT_RUN, Result
 
 
 async def run_cases(name, results, commit, attempt):
-    """Yields each new result. `await attempt(name, flags)` gives whether Go succeeded, and the folder of its output."""
+    """`await attempt(name, flags, folder)` says whether Go succeeded, and leaves its output.log in the folder."""
     if results.is_accepted(name):
         return
     suite, _, test = name.partition("/")
@@ -17,12 +20,17 @@ async def run_cases(name, results, commit, attempt):
     done = {each.partition("/")[2] for each in results.settled(name)}
     while test not in done:
         flags = [f"-test.run={go_tests.pattern(test)}", f"-test.skip={go_tests.pattern(*sorted(done))}"]
-        succeeded, folder = await attempt(name, flags)
-        output = (folder / "output.log").read_text(errors="replace")
-        found = go_tests.outcomes(output, test, succeeded=succeeded, left_out=done)
-        for case, (outcome, seconds) in found.items():
-            results.add(result := Result(f"{suite}/{case}", outcome, seconds, commit, folder.name))
-            yield result
+        folder = Path(tempfile.mkdtemp(prefix=f"{test.split('/')[0]}-", dir=results.folder))
+        (folder / "output.log").touch()
+        succeeded = True  # An interruption fails no case, and those that had ended still count.
+        try:
+            succeeded = await attempt(name, flags, folder)
+        finally:
+            output = (folder / "output.log").read_text(errors="replace")
+            found = go_tests.outcomes(output, test, succeeded=succeeded, left_out=done)
+            for case, (outcome, seconds) in found.items():
+                results.add(result := Result(f"{suite}/{case}", outcome, seconds, commit, folder.name))
+                print(results.row(result), flush=True)
         is_last = succeeded or found.keys() <= done
         done |= found.keys()
         if is_last:

@@ -58,11 +58,11 @@ class Results:
 
     def verdict(self, result):
         difference = expected.DIFFERENCES.get(result.name)
-        if difference and result.outcome == "passed":
+        if difference and result.outcome == "passed" and not difference.is_race:
             return "no longer differs"
         if difference and result.outcome == "failed":
             output = (self.folder / result.output / "output.log").read_text(errors="replace")
-            return "differs" if f" {difference.fails_at}:" in output else "failed"
+            return "differs" if difference.shows in output else "failed"
         return result.outcome
 
     def row(self, result):

@@ -17,17 +17,16 @@ class Go:
 
     def __init__(self, folder, subtests, parent="PASS"):
         self.results, self.subtests, self.parent = Results(folder), subtests, parent
-        self.ran, self.attempts = [], 0
+        self.ran = []
 
     async def run(self, name=TEST):
-        async for _ in run_cases(name, self.results, "abc1234", self._attempt):
-            pass
+        await run_cases(name, self.results, "abc1234", self._attempt)
         return self.verdicts(name)
 
     def verdicts(self, name=TEST):
         return {each.name.rpartition("/")[2]: self.results.verdict(each) for each in self.results.cases([name])}
 
-    async def _attempt(self, _, flags):
+    async def _attempt(self, _, flags, folder):
         run, skip = (flag.partition("=")[2].replace("$/^", "/") for flag in flags)
         lines, parent = ["\x16=== RUN   TestA"], self.parent
         for subtest, word in self.subtests.items():
@@ -37,6 +36,7 @@ class Go:
             self.ran.append(subtest)
             lines.append(f"\x16=== RUN   {name}")
             if word == "INTERRUPTED":
+                (folder / "output.log").write_text("\n".join(lines))
                 raise InterruptedError
             if word != "CRASH":
                 lines += ["    a_test.go:12: ", f"\x16--- {word}: {name} (1.50s)"]
@@ -45,11 +45,8 @@ class Go:
                 break
         if parent != "CRASH":
             lines.append(f"\x16--- {parent}: TestA (3.00s)")
-        self.attempts += 1
-        folder = self.results.folder / str(self.attempts)
-        folder.mkdir()
         (folder / "output.log").write_text("\n".join(lines))
-        return parent == "PASS", folder
+        return parent == "PASS"
 
 
 @pytest.mark.parametrize("word", ["FAIL", "CRASH"])
@@ -73,15 +70,15 @@ async def test_a_parent_that_fails_by_itself_is_reported_until_it_passes(tmp_pat
 
 
 async def test_resuming_runs_what_failed_or_was_not_reached(tmp_path):
-    go = Go(tmp_path, {"one": "PASS", "two": "FAIL", "three": "INTERRUPTED"})
+    go = Go(tmp_path, {"one": "PASS", "two": "FAIL", "three": "PASS", "four": "INTERRUPTED"})
     with pytest.raises(InterruptedError):
         await go.run()
-    assert go.verdicts() == {"TestA": "not run", "one": "passed", "two": "failed"}
+    assert go.verdicts() == {"TestA": "not run", "one": "passed", "two": "failed", "three": "passed"}
     go.subtests, go.ran = dict.fromkeys(go.subtests, "PASS"), []
     await go.run()
     await go.run()
-    assert go.ran == ["two", "three"]
-    assert go.results.table([TEST]).endswith("e2e: 3 passed")
+    assert go.ran == ["two", "four"]
+    assert go.results.table([TEST]).endswith("e2e: 4 passed")
 
 
 async def test_a_new_run_counts_no_earlier_result(tmp_path):
@@ -102,19 +99,24 @@ async def test_one_subtest_is_not_the_whole_test_and_a_misspelt_one_does_not_pas
 
 
 @pytest.mark.parametrize(
-    ("word", "fails_at", "verdict", "accepted"),
+    ("word", "shows", "verdict", "accepted"),
     [
-        ("FAIL", "a_test.go:12", "differs", True),
-        ("FAIL", "a_test.go:1", "failed", False),
-        ("PASS", "a_test.go:12", "no longer differs", False),
-        ("SKIP", "a_test.go:12", "skipped", False),
+        ("FAIL", "a_test.go:12:", "differs", True),
+        ("FAIL", "a_test.go:1:", "failed", False),
+        ("PASS", "a_test.go:12:", "no longer differs", False),
+        ("SKIP", "a_test.go:12:", "skipped", False),
     ],
 )
-async def test_a_listed_difference_must_fail_and_at_its_line(tmp_path, monkeypatch, word, fails_at, verdict, accepted):
-    monkeypatch.setitem(expected.DIFFERENCES, f"{TEST}/one", Difference(fails_at, "A gain."))
+async def test_a_listed_difference_must_fail_and_at_its_line(tmp_path, monkeypatch, word, shows, verdict, accepted):
+    monkeypatch.setitem(expected.DIFFERENCES, f"{TEST}/one", Difference(shows, "A gain."))
     go = Go(tmp_path, {"one": word})
     assert await go.run() == {"one": verdict}
     assert go.results.is_accepted(TEST) == accepted
+
+
+async def test_a_difference_that_is_a_race_may_pass(tmp_path, monkeypatch):
+    monkeypatch.setitem(expected.DIFFERENCES, f"{TEST}/one", Difference("a_test.go:12:", "A gain.", is_race=True))
+    assert await Go(tmp_path, {"one": "PASS"}).run() == {"one": "passed"}
 
 
 async def test_a_case_that_cannot_run_is_left_out_and_listed(tmp_path, monkeypatch):
