@@ -109,4 +109,4 @@ def test_a_sidecar_that_is_killed_never_runs_its_job_twice(kube, folder, rayledg
     await_status(kube, "job", jobDeploymentStatus="Complete", succeeded=1, failed=0)
     assert runs(folder, "job") == 1
     assert bool(kube.events("job", "SubmitterRestartUnsupported")) != supported
-    assert ("released" in kube.logs(head_pod(kube), "ray-job-submitter")) == supported
+    assert ("released" in kube.logs(head_pod(kube), "ray-job-submitter").splitlines()) == supported

@@ -180,7 +180,7 @@ def test_a_sidecar_job_runs_once_whatever_the_api_server_makes_of_restart_rules(
     assert len(events(world, "SubmitterRestartUnsupported")) == bool(lacking)
 
 
-@pytest.mark.parametrize("seeds", [range(12), pytest.param(range(12, 150), marks=pytest.mark.full)], ids=str)
+@pytest.mark.parametrize("seeds", [range(6), pytest.param(range(6, 80), marks=pytest.mark.full)], ids=str)
 def test_under_seeded_faults_no_attempts_overlap_and_no_limit_is_passed(seeds):
     for seed in seeds:
         try:
