@@ -117,8 +117,8 @@ wheel_layer() { # Offline, since tests have no route out. Making .venv has put t
   pip_layer "$1" --offline --no-deps "$1"/*.whl
 }
 
-describe_image() { # describe_image IMAGE: builds what it lacks, and sets NAME, COMMAND, WORKDIR, VARIABLES and LAYERS
-  COMMAND='["sleep", "infinity"]' WORKDIR= VARIABLES=
+describe_image() { # describe_image IMAGE: builds what it lacks, and sets NAME, COMMAND, WORKDIR and LAYERS
+  COMMAND='["sleep", "infinity"]' WORKDIR=
   case $1 in
     busybox)
       NAME=busybox:1.36 LAYERS=("$CACHE/layers/busybox")
@@ -144,8 +144,6 @@ describe_image() { # describe_image IMAGE: builds what it lacks, and sets NAME, 
     kuberay-e2e) # Ray as KubeRay's suites expect it. Ray's layer comes last, so that its libraries win over Locust's.
       describe_image 2.61.0
       NAME=local/kuberay-e2e:2.61.0 WORKDIR=/home/ray LAYERS=("${LAYERS[0]}" "$CACHE/layers/locust-2.32.10" "${LAYERS[@]:1}")
-      # On a busy machine Ray gives up on its own start.
-      VARIABLES=', "RAY_raylet_start_wait_time_s=240", "RAY_agent_register_timeout_ms=240000"'
       cached layers/locust-2.32.10 pip_layer locust==2.32.10 tqdm
       ;;
     rayledger) # Its libraries. The wheel is built whenever the image is loaded.
@@ -174,7 +172,7 @@ import_image() { # import_image NAME…: sends LAYERS to containerd, laid out as
   done
   cat >"$folder/config.json" <<JSON
 {"architecture": "$(dpkg --print-architecture)", "os": "linux",
- "config": {"Env": ["PATH=/usr/local/bin:/usr/bin:/bin", "RAY_USAGE_STATS_ENABLED=0"${VARIABLES:-}], "Cmd": $COMMAND,
+ "config": {"Env": ["PATH=/usr/local/bin:/usr/bin:/bin", "RAY_USAGE_STATS_ENABLED=0"], "Cmd": $COMMAND,
             "WorkingDir": "${WORKDIR:-}"},
  "rootfs": {"type": "layers", "diff_ids": $(json_strings "${digests[@]}")}}
 JSON
