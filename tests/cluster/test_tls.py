@@ -17,6 +17,8 @@ from tests.support.network import DNS_RULE
 from tests.support.serving import assert_replays
 from tests.support.waiting import consistently, eventually
 
+pytestmark = pytest.mark.full
+
 HEAD, WORKER = "ray.io/node-type=head", "ray.io/node-type=worker"
 WAIT = "wait-for-tls-ip-san"
 TASK = """
@@ -79,7 +81,6 @@ def test_pods_wait_for_their_certificates_and_no_key_is_left_behind(kube, rayled
     eventually(lambda: not tls_secrets(kube), 90)
 
 
-@pytest.mark.full
 def test_turning_tls_on_and_off_waits_for_a_new_head(kube, rayledger, issuer):
     issuer()
     rayledger()
@@ -98,7 +99,6 @@ def test_turning_tls_on_and_off_waits_for_a_new_head(kube, rayledger, issuer):
     eventually(lambda: not (kube.list("certificate") or kube.list("issuer") or tls_secrets(kube)), 90)
 
 
-@pytest.mark.full
 def test_a_hand_over_in_either_direction_changes_nothing(kube, rayledger, issuer, supervise, tmp_path):
     def state():
         objects = (each for kind in ("certificate", "issuer", "networkpolicy") for each in kube.list(kind))
@@ -145,7 +145,6 @@ def test_a_hand_over_in_either_direction_changes_nothing(kube, rayledger, issuer
     assert_replays(ledger)
 
 
-@pytest.mark.full
 @pytest.mark.timeout(900)
 def test_real_ray_runs_a_task_over_tls_and_refuses_a_client_without_the_certificate(
     kube, rayledger, issuer, ray_image, tmp_path
