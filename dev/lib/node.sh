@@ -56,6 +56,7 @@ failSwapOn: false
 imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 100Mi}
 cpuCFSQuota: false
+featureGates: {ContainerRestartRules: true}
 YAML
   cat >"$STATE/Corefile" <<TEXT
 .:53 {
@@ -127,6 +128,7 @@ init() { # PID 1 of the cluster
   keep etcd --data-dir "$STATE/etcd" --logger zap --log-level warn
   keep kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address $NODE_IP \
     --service-cluster-ip-range $SERVICE_CIDR --authorization-mode RBAC --allow-privileged \
+    --feature-gates ContainerRestartRules=true \
     --client-ca-file "$pki/ca.crt" --tls-cert-file "$pki/apiserver.crt" --tls-private-key-file "$pki/apiserver.key" \
     --service-account-issuer https://kubernetes.default.svc.cluster.local \
     --service-account-key-file "$pki/sa.pub" --service-account-signing-key-file "$pki/sa.key" \
