@@ -1,6 +1,7 @@
 """Edits to a container or pod spec under construction. The caller owns what it passes in."""
 
 from rayledger_core.kube import nested
+from rayledger_core.ray import names
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
 
@@ -17,6 +18,10 @@ def fixed_resources(cpu: str, memory: str) -> Json:
 
 def variables(**values: str) -> list[Json]:
     return [{"name": name, "value": value} for name, value in values.items()]
+
+
+def head_variables(cluster: Json, policy: Policy) -> list[Json]:
+    return variables(FQ_RAY_IP=names.head_host(cluster, policy.cluster_domain), RAY_IP=names.head_service(cluster))
 
 
 def field_variable(name: str, path: str) -> Json:

@@ -76,7 +76,7 @@ def worker_pod(
     # A template copied from a running pod has this init container already.
     if policy.inject_init_container and all(c["name"] != wait_gcs.NAME for c in pod_spec.get("initContainers", [])):
         pod_spec.setdefault("initContainers", []).append(wait_gcs.container(ray, host, port, policy))
-    containers.force_env(ray, _head_variables(cluster, policy))
+    containers.force_env(ray, containers.head_variables(cluster, policy))
     _configure_ray(
         cluster, group_spec, pod, policy, command.worker_command(group_spec, f"{host}:{port}"), gcs_host=host
     )
@@ -126,19 +126,13 @@ def _configure_ray(
     if overwritten or not command.install(ray, start, policy):
         termination.add_stop_hook(ray)
     for init in pod_spec.get("initContainers", []):
-        containers.force_env(init, _head_variables(cluster, policy))
+        containers.force_env(init, containers.head_variables(cluster, policy))
     _add_env(ray, start, gcs_host, spec.gcs_port, serving=serving)
     _add_shared_memory(pod_spec, ray, group_spec)
     _add_metrics_port(ray, group_spec)
     termination.fit_grace_period(pod_spec, ray, head=head)
     if policy.inject_probes:
         probes.add(ray, spec, group_spec, head=head, serving=serving)
-
-
-def _head_variables(cluster: Json, policy: Policy) -> list[Json]:
-    return containers.variables(
-        FQ_RAY_IP=names.head_host(cluster, policy.cluster_domain), RAY_IP=names.head_service(cluster)
-    )
 
 
 def _add_env(ray: Json, start: str, gcs_host: str, gcs_port: str, *, serving: bool) -> None:

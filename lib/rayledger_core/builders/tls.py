@@ -112,6 +112,7 @@ def configure(cluster: Json, pod: Json, policy: Policy, *, role: str) -> None:
         containers.mount(pod, container, volume, tls.FOLDER, readOnly=True)
     if all(each["name"] != tls.WAIT_CONTAINER for each in inits):
         inits.insert(0, wait_container(ray, tls.certificate(names.of(cluster), role), policy))
+        containers.force_env(inits[0], containers.head_variables(cluster, policy))
         containers.mount(pod, inits[0], volume, tls.FOLDER, readOnly=True)
 
 
