@@ -104,7 +104,7 @@ def test_a_hand_over_from_kuberay_and_back_across_ticks(kube, rayledger, supervi
     kube.apply(queued(timeZone="Europe/Berlin"))
     await_recorded(kube, tick := first_tick(kube))
     eventually(lambda: f"is rayjob/{name_of(kube.list('rayjob')[0])}" in observer.cli("why", "raycronjob/cron"))
-    assert observer.json("incidents")["incidents"] == []
+    assert observer.json("incidents") == []
 
     kuberay.stop()
     observer.stop()

@@ -210,7 +210,7 @@ def test_a_single_pod_manages_all_namespaces_with_its_own_crds_and_tls(kube, crd
     ledger.kube.apply(certificates(tmp_path / "tls", "DNS:localhost").secret("tls"))
     tls = {"tlsSecret": "tls"}
     ledger.install(mode="manage", singlePod=True, kuberayNamespace=ledger.kube.namespace, store=tls, nats=tls)
-    assert len(ledger.pods()) == 1 and len(ray_crds(kube)) == 3
+    assert len(ledger.pods()) == 1 and len(ray_crds(kube)) == 4
 
     # Between them, these need every right that the chart grants for clusters and jobs.
     cluster = sleeping_cluster("wide", workers=1)
@@ -229,7 +229,7 @@ def test_a_single_pod_manages_all_namespaces_with_its_own_crds_and_tls(kube, crd
     assert_nothing_was_refused(ledger)
 
     ledger.uninstall()
-    assert kube.find("raycluster", "wide") and len(ray_crds(kube)) == 3
+    assert kube.find("raycluster", "wide") and len(ray_crds(kube)) == 4
 
 
 def nats_cluster(ledger, supervise, tls, folder):

@@ -34,7 +34,7 @@ def deletion_stuck(owner: OwnerContext) -> Findings:
             return
         if is_only_record(owner.view.objects, obj):
             text = f"The status of {cron_job.ref} does not have this run yet, so it would run again."
-            obstacles = [*obstacles, seen(text, cron_job)]
+            obstacles += (seen(text, cron_job),)
     if not owner.timer.passed(
         since, REDIS_CLEANUP_SECONDS if redis and not obstacles else FINALIZE_SECONDS + _grace(owner, obj)
     ):

@@ -44,7 +44,7 @@ def ticks(text, after, count, zone="UTC"):
         ("30 1 * * *", "America/New_York", "11-01 00:00", ["11-01 05:30", "11-01 06:30", "11-02 06:30"]),
         # robfig/cron misses these, after a change of half an hour and after one at midnight.
         ("0 3 * * *", "Australia/Lord_Howe", "10-03 00:00", ["10-03 16:00", "10-04 16:00"]),
-        ("0 12 6 9 *", "America/Santiago", "09-01 00:00", ["09-06 15:00"]),
+        ("0 12 * * fri", "Africa/Cairo", "04-20 00:00", ["04-24 09:00"]),
     ],
 )
 def test_ticks(text, zone, after, expected):
