@@ -12,7 +12,8 @@ from rayledger_proto.jobs import ENDED
 MISMATCH = "BatchSchedulerMismatch"
 
 
-def reconcile_cluster(plan: PlanBuilder[RayCluster]) -> None:
+def reconcile_cluster(plan: PlanBuilder[RayCluster], *, restarts: bool) -> None:
+    """`restarts` says whether an edit is about to replace all its pods."""
     cluster = plan.owner
     if refused := scheduling.refusals(plan.view, cluster, plan.policy):
         plan.hold_pods("InvalidRayClusterSpec", str(refused[0]))
@@ -25,7 +26,7 @@ def reconcile_cluster(plan: PlanBuilder[RayCluster]) -> None:
             continue
         if owner is cluster and cluster.usable:
             _keep(plan, scheduler, plan.build("pod-group", _params(plan, scheduler, cluster)))
-        _hold_pods(plan, scheduler, owner)
+        _hold_pods(plan, scheduler, owner, starts=restarts or not cluster.provisioned)
 
 
 def reconcile_job(plan: PlanBuilder[RayJob]) -> None:
@@ -87,12 +88,14 @@ def _keep(plan: PlanBuilder[RayObject], scheduler: Scheduler, desired: DesiredOb
         plan.do(desired.update(live, lane=lane, because=f"the gang has {desired.body['spec']['minMember']} pods"))
 
 
-def _hold_pods(plan: PlanBuilder[RayCluster], scheduler: Scheduler, owner: RayObject) -> None:
+def _hold_pods(plan: PlanBuilder[RayCluster], scheduler: Scheduler, owner: RayObject, *, starts: bool) -> None:
     """A PodGroup that is still empty, or too small, would let the pods start one by one."""
     cluster, name = plan.owner, pod_group_name(scheduler, owner.body)
     live = scheduling.pod_group_of(plan.view, scheduler, owner)
     if why := add_ons.why_unseen(plan.view, cluster.namespace, scheduler.pod_group_kind):
-        plan.hold_pods("WaitingForPodGroup", f"{scheduler.title} needs the PodGroup {name}: {why}")
+        # A gang that runs has its PodGroup, which the scheduler can still see.
+        if starts:
+            plan.hold_pods("WaitingForPodGroup", f"{scheduler.title} needs the PodGroup {name}: {why}")
     elif live is None or live.deleted_at:
         plan.hold_pods("WaitingForPodGroup", f"pods are created once the PodGroup {name} exists")
     elif cluster.usable:

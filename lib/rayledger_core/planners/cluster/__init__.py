@@ -47,7 +47,7 @@ def _reconcile_objects(plan: PlanBuilder[RayCluster], desired: DesiredSpec | Non
         gcs_volume.reconcile(plan, desired)
         network_policies.reconcile(plan, desired)
         tls.reconcile(plan, desired)
-        gangs.reconcile_cluster(plan)
+        gangs.reconcile_cluster(plan, restarts=desired.restarts_cluster(plan.objects.head(cluster)))
     if status.should_suspend(plan):
         # The condition is stored first, which makes a suspension finish even if the flag is flipped back.
         begun = cluster.holds(status.SUSPENDING) or cluster.holds(status.SUSPENDED)

@@ -61,6 +61,10 @@ class DesiredSpec:
         built_from = pod.annotations.get(labels.TEMPLATE, template)
         return built_from == EARLIER_TEMPLATE or (comparable(built_from, template) and built_from != template)
 
+    def restarts_cluster(self, head: Pod | None) -> bool:
+        """Whether an edit has changed this head's template, so that all pods are to be replaced."""
+        return head is not None and self.recreates and self.is_outdated(head)
+
     def replaces_on_edit(self, pod: Pod) -> bool:
         return self.recreates or (pod.is_worker and bool(self.manifest.rolling_update))
 

@@ -23,7 +23,7 @@ def reconcile(plan: PlanBuilder[RayCluster], desired: DesiredSpec) -> None:
     store, head = volume.store(plan.owner.name), plan.objects.head(plan.owner)
     obstacle = _use_named_claim(plan, volume, head) if volume.claim_name else _keep_claim(plan, desired, volume)
     # Workers do not mount the store, so they go on being made for a head that stays.
-    if should_suspend(plan) or (head and not (desired.recreates and desired.is_outdated(head))):
+    if should_suspend(plan) or (head and not desired.restarts_cluster(head)):
         return
     if obstacle := obstacle or _other_user(plan, store):
         plan.hold_pods(obstacle.reason, obstacle.message)
@@ -47,7 +47,9 @@ def _keep_claim(plan: PlanBuilder[RayCluster], desired: DesiredSpec, volume: Gcs
     """Returns why no head may start on it."""
     cluster = plan.owner
     if why := add_ons.why_unseen(plan.view, cluster.namespace, CLAIM):
-        return _stall(plan, "MissingRight", f"cannot keep the claim for GCS's volume: {why}")
+        unseen = _stall(plan, "MissingRight", f"cannot keep the claim for GCS's volume: {why}")
+        # A cluster that has run has its claim. If that has gone, Kubernetes keeps the new head from starting.
+        return None if cluster.provisioned and plan.objects.head(cluster) is None else unseen
     wanted = plan.build(LANE, source=desired.body)
     claim = plan.objects.named(CLAIM, cluster.namespace, generated_claim(cluster.name))
     if claim is None:

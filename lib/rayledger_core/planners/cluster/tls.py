@@ -101,7 +101,7 @@ def _warn_of_expiry(plan: PlanBuilder[RayCluster]) -> None:
 def _follow_edit(plan: PlanBuilder[RayCluster], desired: DesiredSpec, pods: list[Pod]) -> None:
     """A worker can join only a head that agrees with it on TLS."""
     head, wanted = plan.objects.head(plan.owner), desired.spec.tls
-    if head is None or (desired.recreates and desired.is_outdated(head)):
+    if head is None or desired.restarts_cluster(head):
         return
     if uses_tls(head) != wanted:
         how = "on" if wanted else "off"

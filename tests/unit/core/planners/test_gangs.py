@@ -17,6 +17,7 @@ from tests.support.building import GROUP, HEAD, HEAD_RAY, WORKER_RAY, edited
 from tests.support.planning import Row, built, check, head_probe, manifest, plan_row, pod, table
 from tests.unit.core.planners import test_analysis as analysis
 from tests.unit.core.planners import test_job as jobs
+from tests.unit.core.planners.test_gcs_volume import HAS_RUN, OUTDATED
 from tests.unit.query import test_takeover as takeover
 
 VOLCANO, YUNIKORN, KAI, PLUGINS, NATIVE = (
@@ -30,6 +31,7 @@ SIZES = {
     f"{HEAD_RAY}/resources/requests": {"cpu": "500m"},
     f"{WORKER_RAY}/resources": {"requests": {"cpu": "1"}, "limits": {"cpu": "2", "nvidia.com/gpu": 4}},
 }
+IN_GANG = {"scheduling.k8s.io/group-name": "ray-ray-pg"}
 AUTOSCALING = {"spec/enableInTreeAutoscaling": True}
 SUSPENDED = {"spec/suspend": True}
 IDLE = {
@@ -60,7 +62,7 @@ def running(scheduler="default-scheduler", names=("ray-head", "w0", "w1"), **met
 
 
 def in_volcano(*names):
-    return running("volcano", names, annotations={"scheduling.k8s.io/group-name": "ray-ray-pg"})
+    return running("volcano", names, annotations=IN_GANG)
 
 
 def made(given, policy, builder):
@@ -87,6 +89,30 @@ def made(given, policy, builder):
         cluster(),
         ["event MissingRight"],
         {"Stalled": "True MissingRight"},
+        policy=VOLCANO,
+        unwatched=(VOLCANO_POD_GROUP,),
+    ),
+    Row(
+        "one that has run still gets its lost head back",
+        [*cluster(HAS_RUN), *in_volcano("w0", "w1")],
+        ["event MissingRight", *STARTS[:2]],
+        policy=VOLCANO,
+        unwatched=(VOLCANO_POD_GROUP,),
+    ),
+    Row(
+        "and its lost worker",
+        [*cluster(HAS_RUN), *in_volcano("ray-head", "w0")],
+        ["event MissingRight", "create pods of small 0"],
+        policy=VOLCANO,
+        unwatched=(VOLCANO_POD_GROUP,),
+    ),
+    Row(
+        "but is not restarted for an edit",
+        [
+            *cluster(HAS_RUN | {"spec/upgradeStrategy/type": "Recreate", f"{GROUP}/replicas": 0}),
+            edited(in_volcano("ray-head")[0], {"metadata/annotations": IN_GANG | OUTDATED["metadata/annotations"]}),
+        ],
+        ["event MissingRight"],
         policy=VOLCANO,
         unwatched=(VOLCANO_POD_GROUP,),
     ),

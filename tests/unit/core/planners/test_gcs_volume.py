@@ -3,12 +3,14 @@
 from rayledger_core.builders.pods import head_pod
 from rayledger_proto.policy import Policy
 from tests.support.building import plain_cluster
-from tests.support.planning import DELETED, HOUR, Row, built, check, manifest, plan_row, pod, table
+from tests.support.planning import DELETED, HOUR, Row, built, check, conditions, manifest, plan_row, pod, table
 
 CLAIM = "PersistentVolumeClaim"
 STARTS = ["create Secret from prerequisite", "create pods of headgroup"]
 RELEASE, OWN = f"release {CLAIM.lower()}/ray-gcs-pvc", f"own {CLAIM.lower()}/ray-gcs-pvc"
 REFUSED = {"Stalled": "True FailedToCreatePVC"}
+HAS_RUN = {"status/conditions": conditions(RayClusterProvisioned="AllPodRunningAndReadyFirstTime")}
+OUTDATED = {"metadata/annotations": {"rayledger.io/template": "earlier"}}
 
 
 def cluster(name="ray", changes=None, age=HOUR, **storage):
@@ -76,6 +78,18 @@ NOT_FOUND = {"status/conditions/0/message": '0/1 nodes are available: persistent
         given(cluster()),
         ["event MissingRight"],
         {"Stalled": "True MissingRight"},
+        unwatched=(CLAIM,),
+    ),
+    Row(
+        "a cluster that has run still gets its lost head back",
+        given(cluster(changes=HAS_RUN)),
+        ["event MissingRight", *STARTS],
+        unwatched=(CLAIM,),
+    ),
+    Row(
+        "but is not restarted for an edit",
+        given(cluster(changes=HAS_RUN | {"spec/upgradeStrategy/type": "Recreate"}), head(cluster(), changes=OUTDATED)),
+        ["event MissingRight"],
         unwatched=(CLAIM,),
     ),
     Row("a named claim needs no right", given(cluster(claimName="mine")), STARTS, unwatched=(CLAIM,)),
