@@ -4,6 +4,7 @@ from rayledger_core.builders.batch_schedulers import pod_group, updated_pod_grou
 from rayledger_core.kube import nested
 from rayledger_core.planners.plan_builder import DesiredObject, PlanBuilder
 from rayledger_core.planners.status_writer import Condition
+from rayledger_core.ray import kueue
 from rayledger_core.ray.batch_schedulers import PLUGINS, VOLCANO, Scheduler, pod_group_name
 from rayledger_core.state import RayCluster, RayJob, RayObject, add_ons, idleness, queues, scheduling
 from rayledger_proto.base import Json
@@ -47,9 +48,14 @@ def reconcile_job(plan: PlanBuilder[RayJob]) -> None:
 
 def was_evicted(plan: PlanBuilder[RayJob], cluster: RayCluster | None) -> bool:
     """Kueue may suspend a job's cluster before the job, and never resumes it. That is no failed attempt."""
-    status = plan.owner.status
-    under_way = status.deployment_status in ("Initializing", "Waiting", "Running") and status.job_status not in ENDED
-    return bool(under_way and cluster and cluster.spec.suspend and queues.is_under_kueue(plan.view, plan.owner))
+    job, phase = plan.owner, plan.owner.status.deployment_status
+    if not (cluster and cluster.spec.suspend and queues.is_under_kueue(plan.view, job)):
+        return False
+    if phase == "Initializing":
+        # Any other cluster began suspended, as where Kueue manages clusters and not jobs. So would the next, for ever.
+        admitted = kueue.is_admitted(job.cluster_spec) or queues.workload_of(plan.view, job) is not None
+        return admitted and not job.cluster_spec.suspend
+    return phase in ("Waiting", "Running") and job.status.job_status not in ENDED
 
 
 def report_mismatch(plan: PlanBuilder[RayObject], cluster: RayCluster | None) -> None:

@@ -348,6 +348,23 @@ def test_jobs(row):
     check(row)
 
 
+ADMITTED = {"spec/rayClusterSpec/headGroupSpec/template/metadata/labels": {"kueue.x-k8s.io/podset": "head"}}
+
+
+@pytest.mark.parametrize(
+    ("phase", "changes", "evicted"),
+    [
+        pytest.param("Initializing", ADMITTED, True, id="Kueue has admitted the job, and taken its cluster"),
+        pytest.param("Initializing", {}, False, id="Kueue manages only the cluster, which starts suspended"),
+        pytest.param("Running", {}, True, id="and later evicts it"),
+        pytest.param("Initializing", ADMITTED | {"spec/rayClusterSpec/suspend": True}, False, id="its spec says so"),
+    ],
+)
+def test_a_job_gives_up_a_suspended_cluster_only_if_the_next_would_not_start_suspended(phase, changes, evicted):
+    job = jobs.job(phase, jobs.SHUTDOWN | changes, labels={"kueue.x-k8s.io/queue-name": "research"})
+    check(Row("", [job, jobs.cluster(SUSPENDED)], [], {jobs.PHASE: "Suspending" if evicted else phase}))
+
+
 @pytest.mark.parametrize(
     ("policy", "head", "scheduler", "annotations"),
     [
