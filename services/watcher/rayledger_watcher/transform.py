@@ -19,7 +19,7 @@ from rayledger_proto.observations import ObjectObserved
 from rayledger_runtime.kube import Kube
 from rayledger_runtime.settings import Settings
 from rayledger_watcher.owner_index import OwnerIndex
-from rayledger_watcher.trimming import metadata_only, trim, without_copied_templates, without_heartbeat, without_spec
+from rayledger_watcher.trimming import metadata_only, trim, without_copies, without_heartbeat, without_spec
 from rayledger_watcher.watch_specs import FILTERED_KINDS
 from rayledger_watcher.workload_secrets import WorkloadSecrets
 
@@ -109,7 +109,7 @@ class Transformer:
         return [self._observation(change, event | {"message": nested.string(event, "message")})]
 
     def _observation(self, change: Change, obj: Json) -> ObjectObserved:
-        obj = without_copied_templates(obj)
+        obj = without_copies(obj)
         metadata, kind = obj["metadata"], kind_of(obj)
         try:
             known = self._owner_index.secrets_of_owners(obj)

@@ -22,12 +22,19 @@ def trim(obj: Json) -> Json | None:
     return None
 
 
-def without_copied_templates(obj: Json) -> Json:
-    """Kueue's Workload repeats its owner's pod templates."""
+def without_copies(obj: Json) -> Json:
+    """Kueue's Workload repeats its owner's pod templates, and a finished job's message, which is log data."""
     if kind_of(obj) != KUEUE_WORKLOAD:
         return obj
     sets = [nested.only(each, "name", "count", "minCount") for each in nested.sequence(obj, "spec", "podSets")]
-    return obj | {"spec": nested.mapping(obj, "spec") | {"podSets": sets}}
+    conditions = [
+        nested.only(each, "type", "status", "reason", "lastTransitionTime")
+        if nested.string(each, "type") == "Finished"
+        else each
+        for each in nested.sequence(obj, "status", "conditions")
+    ]
+    status = {"status": nested.mapping(obj, "status") | {"conditions": conditions}} if conditions else {}
+    return obj | {"spec": nested.mapping(obj, "spec") | {"podSets": sets}} | status
 
 
 def without_heartbeat(obj: Json) -> Json | None:

@@ -43,6 +43,14 @@ def test_a_workload_is_recorded_without_its_pod_templates():
     assert observed.body["spec"] == {"queueName": "gpus", "podSets": [{"name": "head", "count": 1}]}
 
 
+def test_a_workload_is_recorded_without_the_message_of_its_job():
+    quota = {"type": "QuotaReserved", "status": "True", "message": "Quota reserved in ClusterQueue gpus"}
+    finished = {"type": "Finished", "status": "True", "reason": "Failed"}
+    conditions = [quota, finished | {"message": "last available logs: ValueError: zq7 was printed"}]
+    [observed] = transformer().observe("added", child(KUEUE_WORKLOAD, status={"conditions": conditions}))
+    assert observed.body["status"]["conditions"] == [quota, finished]
+
+
 def test_a_routes_key_and_header_values_are_masked():
     header = {"name": "X-Origin-Verify", "action": {"type": "Set", "set": {"value": "zq7hunter2"}}}
     spec = {"tls": {"termination": "edge", "key": "zq7key"}, "httpHeaders": {"actions": {"request": [header]}}}
