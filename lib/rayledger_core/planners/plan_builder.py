@@ -12,7 +12,7 @@ from rayledger_core.builders import recipes, updates
 from rayledger_core.kube.digests import digest
 from rayledger_core.kube.durations import parse_duration
 from rayledger_core.ray import labels, names
-from rayledger_core.ray.kinds import kind_of
+from rayledger_core.ray.kinds import KINDS, kind_of
 from rayledger_core.ray.validation import Problem
 from rayledger_core.state import KubeObject, RayCluster, RayObject, View, add_ons, scheduling
 from rayledger_core.state.reconcile_state import ActionFailure, PendingRayAction, Submission
@@ -168,7 +168,7 @@ class PlanBuilder(Generic[Owner_co]):
             return None
         live = self.objects.named(ref.kind, ref.namespace, ref.name)
         owner = self.objects.get(desired.body["metadata"]["ownerReferences"][0]["uid"]) or self.owner
-        if live is None or self.objects.parent(live) is not owner:
+        if live is None or self.objects.parent(live) is not owner or self._is_users(live, owner):
             return desired.create(lane=lane, noun=desired.body["kind"], because=f"{ref} does not exist")
         if updates.must_be_recreated(live.body, desired.body):
             because = "a headless Service cannot change its type"
@@ -176,6 +176,9 @@ class PlanBuilder(Generic[Owner_co]):
         if updates.up_to_date(live.body, desired.body) or self.already_updated(lane, desired, live):
             return None
         return desired.update(live, lane=lane, because=because)
+
+    def _is_users(self, live: KubeObject, owner: KubeObject) -> bool:
+        return KINDS[live.kind].add_on and not self.objects.is_made_for(live, owner)
 
     def already_updated(self, lane: str, desired: DesiredObject, live: KubeObject) -> bool:
         """A webhook or an old CRD may undo an update. Making it again at the same version would go on for ever."""

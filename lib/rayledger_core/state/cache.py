@@ -121,6 +121,11 @@ class Cache:
         found = None if key is None else self._by_uid.get(key) if isinstance(key, str) else self._by_name.get(key)
         return found if isinstance(found, kind) and _may_own(found, obj) else None
 
+    def is_made_for(self, obj: KubeObject, owner: KubeObject) -> bool:
+        """Users give their own objects a cluster's label too. One from a backup has the operator's labels as well."""
+        marked = obj.owner_uid or labels.ORIGIN_NAME in obj.labels or labels.APP.items() <= obj.labels.items()
+        return bool(marked) and self.parent(obj) is owner
+
     def owner_chain(self, obj: KubeObject) -> list[KubeObject]:
         """The object and its ancestors, the topmost last."""
         chain = [obj]

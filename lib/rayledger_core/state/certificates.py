@@ -59,7 +59,7 @@ def of(objects: Cache, cluster: RayCluster, role: str) -> Certificate | None:
 
 def _owned(objects: Cache, cluster: RayCluster, kind: str, name: str) -> KubeObject | None:
     found = objects.named(kind, cluster.namespace, name)
-    return found if found and objects.parent(found) is cluster else None
+    return found if found and objects.is_made_for(found, cluster) else None
 
 
 def role_of(pod: Pod) -> str:

@@ -73,7 +73,7 @@ def pod_group_of(view: View, scheduler: Scheduler, owner: RayObject) -> KubeObje
     if found is None:
         return None
     uids = (nested.string(each, "uid") for each in nested.sequence(found.body, "metadata", "ownerReferences"))
-    return found if view.objects.parent(found) is owner or owner.uid in uids else None
+    return found if view.objects.is_made_for(found, owner) or owner.uid in uids else None
 
 
 def pod_group_owner(view: View, scheduler: Scheduler, cluster: RayCluster) -> RayObject:

@@ -17,13 +17,8 @@ def reconcile(plan: PlanBuilder[RayCluster], desired: DesiredSpec) -> None:
     for body in built:
         policy = desired.child(plan, "network-policy", body)
         found = live.get(policy.ref.name)
-        # One with no owner is ours, restored from a backup, only if it has all our labels.
-        foreign = found and not found.owner_uid and not body["metadata"]["labels"].items() <= found.labels.items()
-        if foreign:
-            plan.do(policy.create(lane=str(policy.ref), noun=KIND, because=f"{policy.ref} is not the cluster's own"))
-        else:
-            plan.create_or_update(policy)
-        if foreign or not found:
+        plan.create_or_update(policy)
+        if not (found and plan.objects.is_made_for(found, cluster)):
             plan.hold_pods("WaitingForNetworkPolicy", f"pods are created once {policy.ref} exists")
     if built:
         # The pods of a removed group may take minutes to drain and stop.
