@@ -7,7 +7,7 @@ from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import OwnerContext
 from rayledger_core.kube.text import counted, duration, some, utc
 from rayledger_core.ray import cron_jobs, labels, time_zones
-from rayledger_core.state import KubeObject, RayCluster, RayCronJob, RayJob, View
+from rayledger_core.state import KubeObject, RayCluster, RayCronJob, RayJob, View, scheduling
 from rayledger_core.state.cron_runs import Runs
 from rayledger_core.state.history.records import EndedRun
 from rayledger_proto.incidents import Claim, Incident
@@ -52,6 +52,11 @@ def paused_by(owner: OwnerContext) -> KubeObject | None:
     """KubeRay does not know the annotation."""
     scopes = (owner.obj, owner.view.objects.named("Namespace", "", owner.ref.namespace)) if owner.managed else ()
     return next((each for each in scopes if each and each.annotations.get(labels.PAUSED) == "true"), None)
+
+
+def is_refused(owner: OwnerContext) -> bool:
+    """Whether rayledger starts no run because of the spec."""
+    return owner.managed and (not owner.obj.usable or bool(scheduling.refusals(owner.view, owner.obj, owner.policy)))
 
 
 def describe_schedule(cron_job: RayCronJob) -> str:
@@ -100,8 +105,9 @@ def _next_run(owner: OwnerContext, runs: Runs) -> Claim:
         return seen(f"It starts no jobs, because {paused.ref} has the annotation {labels.PAUSED}.", paused)
     if cron_job.omitted:
         return seen(f"Its spec was not recorded: {cron_job.omitted}", cron_job)
-    if tick is None or (owner.managed and not cron_job.usable):
-        problems = some((str(each) for each in cron_job.problems if each.blocks), 2, "; ")
+    if tick is None or is_refused(owner):
+        found = (*cron_job.problems, *scheduling.refusals(owner.view, cron_job, owner.policy))
+        problems = some((str(each) for each in found if each.blocks), 2, "; ")
         return seen(f"It starts no jobs, because its spec is invalid: {problems}", cron_job)
     if owner.timer.passed(tick, 0):
         return seen(f"The run of {_when(cron_job, tick)} is due, and has not started.", cron_job)

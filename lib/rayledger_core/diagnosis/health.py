@@ -14,7 +14,7 @@ from typing import Literal
 
 from rayledger_core.diagnosis.claims import seen
 from rayledger_core.diagnosis.context import OwnerContext
-from rayledger_core.diagnosis.cron_runs import describe_schedule, paused_by
+from rayledger_core.diagnosis.cron_runs import describe_schedule, is_refused, paused_by
 from rayledger_core.diagnosis.health_facts import current_job_state, facts_about
 from rayledger_core.diagnosis.outages import may_serve_old_version, with_outage
 from rayledger_core.diagnosis.progress import startup_of
@@ -213,7 +213,7 @@ def _state_of_cron_job(owner: OwnerContext, cron_job: RayCronJob) -> tuple[Healt
         return "STOPPED", HealthReason.PAUSED
     if cron_job.omitted and not owner.managed:
         return "UNKNOWN", HealthReason.NOT_OBSERVED
-    if cron_job.spec.schedule is None or (owner.managed and not cron_job.usable):
+    if cron_job.spec.schedule is None or is_refused(owner):
         return "DOWN", HealthReason.INVALID
     last = owner.history.last_ended_run
     return ("DEGRADED", HealthReason.LAST_RUN_FAILED) if last and last.failed else ("OK", HealthReason.SCHEDULED)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rayledger_core.kube import nested
 from rayledger_core.ray import labels, names
-from rayledger_core.ray.kinds import PLUGINS_POD_GROUP, VOLCANO_POD_GROUP
+from rayledger_core.ray.kinds import PLUGINS_POD_GROUP, RAY_KINDS, VOLCANO_POD_GROUP
 from rayledger_core.ray.model import ClusterSpec, RayManifest
 from rayledger_core.ray.resources import total_requests
 from rayledger_core.ray.validation.problems import Problems, invalid, unsupported
@@ -131,14 +131,17 @@ def requests_of(gang: list[Members]) -> dict[str, str]:
 def refusals(manifest: RayManifest, scheduler: str) -> Problems:
     """What that scheduler could never start. The manifest is otherwise valid."""
     job, own = manifest.job_spec, nested.strings(manifest.body, "metadata", "labels")
+    path = ".".join(RAY_KINDS[manifest.kind].job_spec_path)
     if job.selected_cluster:
         asks = asks_for_gang(manifest.body) or (scheduler == VOLCANO.name and VOLCANO.queue_label in own)
         if asks and scheduler in SCHEDULERS:
             advice = "move the scheduler's labels to that RayCluster, or give the job a rayClusterSpec"
-            yield invalid("spec.clusterSelector", f"names a cluster whose pods are not the job's to schedule; {advice}")
+            yield invalid(
+                f"{path}.clusterSelector", f"names a cluster whose pods are not the job's to schedule; {advice}"
+            )
     elif scheduler == KAI.name and job and job.mode == "K8sJobMode":
         why = "which cannot add a submitter to a gang that runs; use HTTPMode or SidecarMode"
-        yield invalid("spec.submissionMode", f"cannot be K8sJobMode, the default, under KAI, {why}")
+        yield invalid(f"{path}.submissionMode", f"cannot be K8sJobMode, the default, under KAI, {why}")
     elif scheduler == VOLCANO.name:
         yield from topology_problems(own)
     elif scheduler == NATIVE and asks_for_gang(manifest.body) and not manifest.cluster_spec.autoscaling:

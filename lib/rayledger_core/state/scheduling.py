@@ -10,7 +10,7 @@ from rayledger_core.kube import nested
 from rayledger_core.ray import batch_schedulers as batch
 from rayledger_core.ray.batch_schedulers import KAI, PLUGINS, VOLCANO, YUNIKORN, Scheduler
 from rayledger_core.ray.validation import Problem
-from rayledger_core.state.objects import KubeObject, Pod, RayCluster, RayJob, RayObject
+from rayledger_core.state.objects import KubeObject, Pod, RayCluster, RayCronJob, RayJob, RayObject
 from rayledger_core.state.view import View
 from rayledger_proto.base import Json
 from rayledger_proto.policy import Policy
@@ -89,7 +89,8 @@ def refusals(view: View, owner: RayObject, policy: Policy) -> list[Problem]:
         waits = owner.status.deployment_status in ("", "ValidationFailed", "Initializing")
         is_new = waits and not view.objects.children(owner, RayCluster)
     else:
-        is_new = isinstance(owner, RayCluster) and _leading_pod(view, owner) is None
+        # A refused run would stay, and all of them would start at once if the setting changed.
+        is_new = isinstance(owner, RayCronJob) or (isinstance(owner, RayCluster) and _leading_pod(view, owner) is None)
     return list(batch.refusals(owner, policy.batch_scheduler)) if is_new else []
 
 

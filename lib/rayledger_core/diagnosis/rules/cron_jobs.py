@@ -5,7 +5,7 @@ from datetime import datetime
 
 from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import OwnerContext
-from rayledger_core.diagnosis.cron_runs import describe_schedule, paused_by
+from rayledger_core.diagnosis.cron_runs import describe_schedule, is_refused, paused_by
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind, Inconclusive
 from rayledger_core.diagnosis.kube_events import events_about
 from rayledger_core.diagnosis.text import kubectl
@@ -29,7 +29,7 @@ def run_overdue(owner: OwnerContext) -> Findings:
         return
     tick = Runs.of(owner.view.objects, cron_job).next_tick
     # InvalidSpec says so. What only rayledger cannot run does not stop KubeRay.
-    invalid = not cron_job.usable if owner.managed else any(each.level == "invalid" for each in cron_job.problems)
+    invalid = is_refused(owner) if owner.managed else any(each.level == "invalid" for each in cron_job.problems)
     if tick and not invalid and owner.timer.passed(tick, 0):
         yield from _of_rayledger(owner, tick) if owner.managed else _of_kuberay(owner, tick)
 

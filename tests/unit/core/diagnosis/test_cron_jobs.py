@@ -49,6 +49,14 @@ def test_waiting_for_the_first_tick_with_no_status_is_no_incident():
     assert reported_health(world.view.objects.get("cron")).label == "scheduled"
 
 
+def test_a_template_that_the_scheduler_refuses_is_reported_on_the_cron_job():
+    world = World(mode="manage", batch_scheduler="kai-scheduler")
+    world.add("RayCronJob", "cron", spec=ray_cron_job()["spec"])
+    world.wait(300)
+    assert [each.kind for each in world.open] == ["InvalidSpec"]
+    assert why(world).startswith("DOWN") and "its spec is invalid: spec.jobTemplate.submissionMode" in why(world)
+
+
 def test_turning_on_the_gate_without_which_kuberay_starts_no_run():
     world = with_cron_job()
     tick = world.now + timedelta(hours=1)

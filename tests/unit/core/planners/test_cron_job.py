@@ -76,6 +76,13 @@ def job(seconds_ago, stage="Running", changes=None, owner="RayCronJob/cron"):
         ["event InvalidRayCronJobSpec"],
         {"Stalled": "True InvalidRayCronJobSpec", "lastScheduleTime": ago(300)},
     ),
+    Row(
+        "nor does one whose every job the scheduler would refuse",
+        [cron(300)],
+        ["event InvalidRayCronJobSpec"],
+        {"Stalled": "True InvalidRayCronJobSpec"},
+        policy={"batch_scheduler": "kai-scheduler"},
+    ),
     Row("unseen jobs are not absent", [cron(300)], ["event MissingRight"], unwatched=("RayJob",)),
     Row("no job is deleted by default", [cron(0), *(job(300 * n, "Complete") for n in range(20))], []),
     Row(
