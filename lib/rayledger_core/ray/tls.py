@@ -55,6 +55,13 @@ def issued_for(stored: Json) -> str:
     return nested.annotation(stored, _ISSUED_FOR)
 
 
+def is_only_issued(stored: Json) -> bool:
+    """cert-manager also writes into a Secret that a user has made, and leaves its other data and its owners."""
+    owners = {nested.string(each, "kind") for each in nested.sequence(stored, "metadata", "ownerReferences")}
+    return owners <= {"Certificate"} and nested.mapping(stored, "data").keys() <= {"tls.crt", "tls.key", "ca.crt"}
+
+
 def is_secret_of_pods(stored: Json) -> bool:
     """Whether this is the Secret of a cluster's head or workers, which is written anew for each pod's address."""
-    return issued_for(stored).startswith((certificate("", labels.HEAD), certificate("", labels.WORKER)))
+    of_pods = issued_for(stored).startswith((certificate("", labels.HEAD), certificate("", labels.WORKER)))
+    return of_pods and is_only_issued(stored)

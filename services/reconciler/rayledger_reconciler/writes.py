@@ -201,7 +201,7 @@ class KubeWriter:
         if live is None or tls.issued_for(live) != owner["name"]:
             raise Stale(f"cert-manager has not written {target}")
         owners = live["metadata"].get("ownerReferences", [])
-        if all(each["uid"] != owner["uid"] for each in owners):
+        if tls.is_only_issued(live) and all(each["uid"] != owner["uid"] for each in owners):
             live["metadata"]["ownerReferences"] = [*owners, owner]
             live = await self._kube.replace(live)
         self._record_write(live)
