@@ -56,6 +56,7 @@ _PLAIN_EVENTS = re.compile(
     r"|TriggeredScaleUp|NotTriggerScaleUp|FailedScaleUp|ScaleDown\w*|Nominated|Disruption\w+|Unconsolidatable"
     r"|Completed|BackoffLimitExceeded|Suspended|Resumed|Stopped|Admitted|QuotaReserved|FinishedWorkload"
     r"|ScalingReplicaSet|Ensur(?:ing|ed)LoadBalancer|SyncLoadBalancerFailed|Sync|NoPods|UnmanagedPods"
+    r"|MTLS\w+|NetworkPolicyNameCollision|BatchSchedulerCleanedUp|SuspendedRayCronJob"
     r"|AttemptFailed|Cluster(?:Not)?Reused|SubmitterRestartUnsupported"
     r"|RayServiceInitializingTimeout|RollbackImpossible|RolledBack|RollbackFailed|ReleaseFailing"
 )

@@ -91,7 +91,9 @@ def _keep(plan: PlanBuilder[RayObject], scheduler: Scheduler, desired: DesiredOb
         return
     matches = plan.objects.parent(live) is plan.owner and updated_pod_group_spec(live.body, desired.body) == live.spec
     if not (matches or plan.already_updated(lane, desired, live)):
-        plan.do(desired.update(live, lane=lane, because=f"the gang has {desired.body['spec']['minMember']} pods"))
+        update = desired.update(live, lane=lane, because=f"the gang has {desired.body['spec']['minMember']} pods")
+        cleans_up = isinstance(plan.owner, RayJob) and (plan.owner.status.finished or desired.recipe.params["empty"])
+        plan.do(update.model_copy(update={"noun": "PodGroupCleanup"}) if cleans_up else update)
 
 
 def _hold_pods(plan: PlanBuilder[RayCluster], scheduler: Scheduler, owner: RayObject, *, starts: bool) -> None:

@@ -9,6 +9,7 @@ from rayledger_core.kube.text import some
 from rayledger_core.kube.timestamps import format_time
 from rayledger_core.masking.outlines import outline
 from rayledger_core.masking.output import without_quoted_output
+from rayledger_core.ray import tls
 from rayledger_proto.actions import Action
 from rayledger_proto.base import Ref
 from rayledger_proto.decisions import Outcome, Written
@@ -19,8 +20,15 @@ log = structlog.get_logger()
 
 VERBS = {"create": "Create", "create-pods": "Create", "delete": "Delete"}
 FAILURES: tuple[Outcome, ...] = ("failed", "rejected", "unknown", "deferred")
-FAILURE_NOUNS = {"ServeTargetCapacity": "TargetCapacity"}
-"""Where KubeRay names a failure differently from the success."""
+KUBERAYS_REASONS = {
+    "FailedToUpdateServeTargetCapacity": "FailedToUpdateTargetCapacity",
+    "FailedToUpdatePVC": "FailedToCreatePVC",
+    "UpdatedCertificate": "MTLSCertificatesUpdated",
+    **{f"FailedTo{verb}{kind}": "MTLSFailedToReconcile" for verb in ("Create", "Update") for kind in tls.KINDS},
+    "UpdatedPodGroupCleanup": "BatchSchedulerCleanedUp",
+    "FailedToUpdatePodGroupCleanup": "FailedToCleanupBatchScheduler",
+}
+"""Where KubeRay's reason is not the action's verb and noun."""
 MESSAGE_LENGTH = 1000
 
 
@@ -40,8 +48,7 @@ class EventRecorder:
                 await self.record(owner, "Normal", f"{verb}d{action.noun}", message, verb=verb, once=False)
             if outcome in FAILURES:
                 message = outline(error) if outcome == "rejected" else error
-                noun = FAILURE_NOUNS.get(action.noun, action.noun)
-                await self.record(owner, "Warning", f"FailedTo{verb}{noun}", message, verb=verb)
+                await self.record(owner, "Warning", f"FailedTo{verb}{action.noun}", message, verb=verb)
         except ApiError as failure:
             # A namespace that is being deleted takes no Events.
             if failure.status not in (403, 404):
@@ -52,7 +59,7 @@ class EventRecorder:
     ) -> None:
         """With `once`, the same Event is not repeated while Kubernetes keeps the first, which is for an hour."""
         # People and systems that may not read pod logs can read Events.
-        message = without_quoted_output(message)
+        message, reason = without_quoted_output(message), KUBERAYS_REASONS.get(reason, reason)
         time, reporter = now(), f"{owner.kind.lower()}-controller"
         name = f"{owner.name[:200]}.{digest([owner.uid, reason, message, '' if once else time.isoformat()])}"
         event = {

@@ -81,6 +81,8 @@ def _hold_pods_until_issued(plan: PlanBuilder[RayCluster]) -> None:
         if not (live and live.not_after) or plan.is_due(live.not_after):
             obstacle = certificates.obstacle(plan.objects, plan.owner, role) or f"the {role}'s certificate has expired"
             plan.hold_pods(WAITING, f"pods are created once their certificates are issued; {obstacle}")
+            if live:
+                plan.record_event("MTLSCertsNotReady", "cert-manager has yet to issue the certificates", type="Normal")
             return
     plan.record_event("MTLSPKIReady", "the certificates of the head and the workers are issued", type="Normal")
 

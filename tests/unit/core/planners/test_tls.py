@@ -68,14 +68,14 @@ UNANSWERED = {"metadata/generation": 2}
     Row(
         "pods wait for both certificates",
         [*cluster(), *certificates(changes={"ray-worker": {"status": {}}})],
-        [OWN, OWN],
+        [OWN, OWN, "event MTLSCertsNotReady"],
         WAITING,
     ),
     Row("and are made once they are issued", [*cluster(), *certificates()], [*READY, *HEAD]),
     Row(
         "but not with one that has expired",
         [*cluster(), *certificates(91 * DAY)],
-        [OWN] * 3,
+        [OWN, OWN, OWN, "event MTLSCertsNotReady"],
         WAITING,
     ),
     Row(
