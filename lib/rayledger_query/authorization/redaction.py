@@ -18,7 +18,9 @@ def redacted(incident: Incident, permissions: Permissions) -> Incident | None:
     """The part of an incident that the caller may see: the same object if that is all, and None if nothing."""
     named = (incident.owner, *incident.affected)
     if incident.shared:
-        if any(permissions.places(kind) is not None for kind in RAY_KINDS) or not all(map(permissions.may_read, named)):
+        # A RayCronJob has no pods, so no shared cause hits one.
+        limited = (permissions.places(name) is not None for name, kind in RAY_KINDS.items() if not kind.add_on)
+        if any(limited) or not all(map(permissions.may_read, named)):
             return _outline_of_shared(incident, permissions)
     elif not permissions.may_read(incident.owner):
         return None

@@ -174,6 +174,14 @@ async def test_a_lost_node_is_not_named_to_someone_who_may_list_neither_nodes_no
     assert (lost.owner.name, lost.summary) == ("chat", "A node was lost or drained.")
 
 
+def test_a_role_that_does_not_know_of_raycronjobs_sees_shared_incidents_in_full():
+    changes = (each.event.data for each in two_tenants().events if isinstance(each.event.data, IncidentChanged))
+    lost = next(each.incident for each in changes if each.incident.kind == "NodeLost")
+    for lacking, in_full in (("RayCronJob", True), ("RayJob", False)):
+        allowed = Permissions("ann", None, None, dict.fromkeys(set(KINDS) - {lacking}))
+        assert (redacted(lost, allowed) is lost) == in_full
+
+
 async def test_the_settings_and_snapshots_name_no_other_namespace(ledger):
     rival = Rival(owner=ref("RayService", "loans", namespace="bank"), written=ref("Pod", "p"), at=START)
     policy = Policy(rivals=[rival], unmanaged=[Unmanaged(namespace="bank", reason="deleted", message="", at=START)])
