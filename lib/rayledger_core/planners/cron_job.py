@@ -85,7 +85,7 @@ def _why_only_latest(plan: PlanBuilder[RayCronJob], first: datetime, followed: s
     if noted != followed:
         return "it was suspended" if noted == _SUSPENDED else "the schedule was another one then"
     limit = duration_annotation(plan.owner, labels.CATCH_UP)
-    limit = DEFAULT_CATCH_UP if limit is None else limit
+    limit = DEFAULT_CATCH_UP if limit is None or limit < timedelta(0) else limit
     return f"they are over {duration(limit)} late ({labels.CATCH_UP})" if plan.now - first > limit else ""
 
 
@@ -98,7 +98,7 @@ def _note_schedule(plan: PlanBuilder[RayCronJob], followed: str) -> None:
 
 def _apply_history_limits(plan: PlanBuilder[RayCronJob], runs: Runs) -> None:
     for key, stage in _HISTORY_LIMITS.items():
-        if (limit := plan.owner.annotations.get(key)) is None:
+        if not cron_jobs.JOB_COUNT.fullmatch(limit := plan.owner.annotations.get(key, "")):
             continue
         own = (job for job in runs.jobs if tick_of(job, plan.owner) and not job.deleted_at)
         ended = [job for job in own if job.status.deployment_status == stage]

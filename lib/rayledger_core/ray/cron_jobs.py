@@ -1,8 +1,12 @@
 """How a RayCronJob's ticks become runs. A run's RayJob is named after its minute, so no minute has two."""
 
+import re
 from datetime import datetime
 
 from rayledger_core.ray.schedules import Schedule
+
+JOB_COUNT = re.compile("[0-9]{1,9}")
+"""A history limit."""
 
 
 def job_name(cron_job: str, tick: datetime) -> str:

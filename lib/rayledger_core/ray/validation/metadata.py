@@ -5,7 +5,7 @@ import re
 from datetime import timedelta
 
 from rayledger_core.kube import durations, nested
-from rayledger_core.ray import labels, names
+from rayledger_core.ray import cron_jobs, labels, names
 from rayledger_core.ray.kinds import RAY_KINDS
 from rayledger_core.ray.model import retries
 from rayledger_core.ray.validation import schema, shapes
@@ -42,10 +42,6 @@ _ANNOTATIONS = {
     ),
     labels.INGRESS_KIND: shapes.matching("Ingress or Route", "Ingress|Route"),
     labels.ROLLING_UPDATE: shapes.matching("a positive count of workers", "[1-9][0-9]{0,8}"),
-    labels.CATCH_UP: shapes.text("a duration, such as 0s, 15m or 24h", _is_duration),
-    **dict.fromkeys(
-        (labels.SUCCESSFUL_JOBS_LIMIT, labels.FAILED_JOBS_LIMIT), shapes.matching("a count of jobs", "[0-9]{1,9}")
-    ),
     labels.IDLE_TIMEOUT: shapes.text(_DURATION, _is_positive_duration),
     labels.IDLE_POLICY: shapes.one_of("Suspend", "Delete"),
     labels.UPGRADE_DEADLINE: shapes.text(_DURATION, _is_positive_duration),
@@ -60,6 +56,15 @@ _REQUESTS = {
     ),
 }
 """A mistyped one is only a warning, since it must not stop the release that it was meant for from being watched."""
+_OF_RUNS = {
+    labels.CATCH_UP: shapes.text("a duration, such as 0s, 15m or 24h", _is_duration),
+    **dict.fromkeys(
+        (labels.SUCCESSFUL_JOBS_LIMIT, labels.FAILED_JOBS_LIMIT),
+        shapes.text("a count of jobs", cron_jobs.JOB_COUNT.fullmatch),
+    ),
+}
+"""These too, since an invalid RayCronJob starts no job."""
+_IGNORED_IF_MISTYPED = _REQUESTS | _OF_RUNS
 _OF_SERVICES = (*_REQUESTS, labels.ROLLOUT_PAUSED, labels.AUTO_ROLLBACK, labels.GATEWAY)
 _OF_JOBS = (retries.BACKOFF_LIMITS, retries.CLUSTER_STRATEGY, retries.SUBMITTER_RESTARTS)
 
@@ -88,13 +93,15 @@ def check_annotations(annotations: dict[str, str], kind: str) -> Problems:
             yield warning(path, "has an effect only on a RayCronJob")
         elif key in _OF_JOBS:
             yield from () if kind in ("RayJob", "RayCronJob") else [warning(path, "has an effect only on a RayJob")]
-        elif key in _REQUESTS and not _REQUESTS[key].accepts(value):
-            yield warning(path, f"has no effect, as it must be {_REQUESTS[key].expected}")
+        elif key in (labels.IDLE_TIMEOUT, labels.IDLE_POLICY) and kind != "RayCluster":
+            continue  # The rules for idle termination say that it has no effect.
+        elif (shape := _IGNORED_IF_MISTYPED.get(key)) and not shape.accepts(value):
+            yield warning(path, f"has no effect, as it must be {shape.expected}")
         elif key in _ANNOTATIONS:
             yield from shapes.check(value, _ANNOTATIONS[key], path)
         elif key == labels.FT_DELETION_TIMEOUT and not re.fullmatch("[1-9][0-9]{0,8}", value):
             yield warning(path, "is not a positive number of seconds, so the default applies")
-        elif key.startswith(labels.PREFIX) and key not in _OF_SERVICES and (meant := _misspelt(key)):
+        elif key.startswith(labels.PREFIX) and key not in (*_OF_SERVICES, *_OF_RUNS) and (meant := _misspelt(key)):
             yield warning(path, f"is not a known annotation and has no effect; did you mean {meant}?")
 
 
@@ -102,7 +109,7 @@ def _misspelt(key: str) -> str:
     """Only near misses are reported, because we keep state of our own under the same prefix."""
     known = [
         name.removeprefix(labels.PREFIX)
-        for name in (*_ANNOTATIONS, *_OF_SERVICES, *_OF_JOBS)
+        for name in (*_ANNOTATIONS, *_OF_RUNS, *_OF_SERVICES, *_OF_JOBS)
         if name.startswith(labels.PREFIX)
     ]
     close = difflib.get_close_matches(key.removeprefix(labels.PREFIX), known, n=1, cutoff=0.85)

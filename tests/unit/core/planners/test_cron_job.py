@@ -83,6 +83,15 @@ def job(seconds_ago, stage="Running", changes=None, owner="RayCronJob/cron"):
         {"Stalled": "True InvalidRayCronJobSpec"},
         policy={"batch_scheduler": "kai-scheduler"},
     ),
+    Row(
+        "a mistyped annotation of its own stops no run, and deletes no job",
+        [
+            cron(300, annotations={"rayledger.io/catch-up": "-1h", "rayledger.io/failed-jobs-history-limit": "-1"}),
+            job(600, "Failed"),
+        ],
+        ["event QuestionableSpec", CREATE],
+        {"Stalled": None},
+    ),
     Row("unseen jobs are not absent", [cron(300)], ["event MissingRight"], unwatched=("RayJob",)),
     Row("no job is deleted by default", [cron(0), *(job(300 * n, "Complete") for n in range(20))], []),
     Row(
@@ -162,7 +171,7 @@ def test_a_job_has_kuberays_marks_and_can_name_a_queue():
         ({"spec/timeZone": ""}, "invalid", "spec.timeZone: must be"),
         ({"metadata/name": "x" * 37}, "invalid", "metadata.name: must be at most 36"),
         ({"spec/jobTemplate/entrypoint": ""}, "invalid", "spec.jobTemplate.entrypoint: is required"),
-        ({"metadata/annotations": {"rayledger.io/failed-jobs-history-limit": "-1"}}, "invalid", "a count of jobs"),
+        ({"metadata/annotations": {"rayledger.io/failed-jobs-history-limit": "-1"}}, "warning", "a count of jobs"),
         ({"spec/concurrencyPolicy": "Forbid"}, "warning", "spec.concurrencyPolicy"),
         ({"spec/schedule": "30 2 * * *", "spec/timeZone": "America/New_York"}, "warning", "go forward; choose"),
         ({"spec/schedule": "30 2 * * *", "spec/timeZone": "Europe/Berlin"}, "warning", "forward and runs twice"),

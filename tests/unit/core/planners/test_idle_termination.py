@@ -17,6 +17,7 @@ from tests.unit.core.planners.test_cluster import INVALID, PROVISIONED, cluster,
 
 TIMEOUT = {"rayledger.io/idle-timeout": "10m"}
 DELETE = TIMEOUT | {"rayledger.io/idle-policy": "Delete"}
+MISTYPED = {"rayledger.io/idle-timeout": "soon"}
 MARKED = TIMEOUT | {"rayledger.io/idle-suspended": f"{ago(700)}/{ago(100)}"}
 FIELD = {"spec/idleTerminationOptions/timeoutSeconds": 600}
 FLAGGED = FIELD | {"spec/idleSuspend": True}
@@ -135,6 +136,7 @@ def test_the_writes_hold_only_for_what_was_seen():
         (plain_cluster(FIELD | {f"{HEAD}/rayStartParams/include-dashboard": "false"}), "warning", "dashboard]"),
         (plain_service(FIELD), "invalid", "rayClusterConfig.idleTerminationOptions"),
         (plain_service() | {"metadata": {"name": "chat", "annotations": TIMEOUT}}, "warning", "idle-timeout]"),
+        (plain_service() | {"metadata": {"name": "chat", "annotations": MISTYPED}}, "warning", "idle-timeout]"),
     ],
 )
 def test_options_that_cannot_work_are_named(obj, level, field):
