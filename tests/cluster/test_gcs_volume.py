@@ -106,7 +106,8 @@ def test_an_actor_and_an_app_outlive_the_head(kube, ray_image, rayledger, provis
     assert len(answers) > 50
     assert kube.get("pod", name_of(worker))["status"]["containerStatuses"][0]["restartCount"] == 0
     assert len(kube.events("ray", "UpdatedServeApplications")) == 1
-    assert incidents(ledger) == before
+    new = [summary for key, summary in incidents(ledger).items() if key not in before]
+    assert new == [f"Head {head} was deleted while it held the cluster's GCS."]
 
     kube.delete("rayservice", "ray")
     eventually(lambda: not kube.list("raycluster") and not kube.list(CLAIM), PATIENCE)

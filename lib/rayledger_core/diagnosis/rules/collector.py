@@ -1,5 +1,7 @@
 """History collectors that keep exiting, or that have exited for good."""
 
+from datetime import datetime
+
 from rayledger_core.diagnosis.claims import inferred, seen
 from rayledger_core.diagnosis.context import ClusterContext
 from rayledger_core.diagnosis.findings import Finding, Findings, IncidentKind
@@ -8,6 +10,7 @@ from rayledger_core.diagnosis.termination_impact import is_ongoing, series_of
 from rayledger_core.diagnosis.termination_text import log_command, termination_claims, why_no_log
 from rayledger_core.kube.text import some
 from rayledger_core.ray.model import collector
+from rayledger_core.state import Pod
 from rayledger_core.state.history.records import TerminationRecord
 
 COLLECTOR_FAILING = IncidentKind("CollectorFailing")
@@ -52,12 +55,19 @@ def collector_failing(cluster: ClusterContext) -> Findings:
     )
 
 
+def _exits_again(pod: Pod, since: datetime) -> bool:
+    """By the pod's own count, since runs that the runtime could not start all look like one in the history."""
+    sidecars = (each for each in pod.containers if each.name == collector.NAME)
+    ends = (each.terminated or each.last_terminated for each in sidecars if each.restarts > bool(each.running_since))
+    return any(end and end.finished and end.finished >= since for end in ends)
+
+
 def _fails(cluster: ClusterContext, end: TerminationRecord) -> bool:
     pod, up = cluster.pod(end), cluster.head_up_since
     if end.how != "exited" or end.reason == "OOMKilled" or pod is None or pod.dead or up is None:
         return False
     for_good = pod.restart_policy == "Never"
     open_already = cluster.owner.is_open(COLLECTOR_FAILING.name)
-    if not (for_good or open_already or (end.at >= up and series_of(cluster, end)[1:])):
+    if not (for_good or open_already or _exits_again(pod, up)):
         return False
     return cluster.timer.passed(up, HEAD_UP_SECONDS) and is_ongoing(cluster, end, COLLECTOR_FAILING)

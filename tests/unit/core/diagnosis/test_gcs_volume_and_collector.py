@@ -259,6 +259,15 @@ def test_correcting_the_settings_of_a_collector_that_keeps_exiting():
     assert not world.open
 
 
+def test_a_collector_that_the_runtime_cannot_start():
+    world = collected()
+    for run in range(3):
+        world.wait(10)
+        end = {"exitCode": 128, "reason": "StartError", "startedAt": "1970-01-01T00:00:00Z", "finishedAt": world.stamp}
+        set_collector(world, ready=False, state={"terminated": end}, restartCount=run)
+    assert "code 128" in only(world, "CollectorFailing").summary
+
+
 def test_a_collector_that_nothing_restarts_is_reported_at_once_and_its_pod_is_not_dead():
     world = collected("Never")
     exits(world, 0)
