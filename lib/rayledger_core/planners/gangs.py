@@ -109,7 +109,10 @@ def _hold_pods(plan: PlanBuilder[RayCluster], scheduler: Scheduler, owner: RayOb
     elif cluster.usable:
         size = pod_group(cluster.body, cluster.body, scheduler=scheduler.name)["spec"]["minMember"]
         if nested.integer(live.spec, "minMember") < size:
-            plan.hold_pods("WaitingForPodGroup", f"pods are created once the PodGroup {name} has minMember {size}")
+            message = f"pods are created once the PodGroup {name} has minMember {size}"
+            # A gang that runs grows only by workers.
+            for group in [None] if starts else [*cluster.spec.groups_by_name]:
+                plan.hold_pods("WaitingForPodGroup", message, group)
 
 
 def _delete_unused(plan: PlanBuilder[RayObject], scheduler: Scheduler, clusters: list[RayCluster]) -> None:

@@ -79,8 +79,8 @@ class PlanBuilder(Generic[Owner_co]):
         """Why old clusters are still there. It becomes the `Draining` condition, for which kstatus does not wait."""
         self.hold_observed_generation = False
         """Set while a lagging `observedGeneration` is the only sign of an edit that no operator has acted on."""
-        self.pods_wait_for: Reason | None = None
-        """What new pods need and lack. Meanwhile none is created, and no running one is replaced for an edit."""
+        self.pods_wait_for: dict[str | None, Reason] = {}
+        """By group, or None for all, what new pods lack. While any is held, no pod is replaced for an edit."""
         self.starting = False
         """Whether the owner is on its way up for the first time, with nothing wrong."""
 
@@ -101,21 +101,22 @@ class PlanBuilder(Generic[Owner_co]):
         if paused := self._paused_cluster(actions):
             self._report_pause(paused)
             return
-        if any(isinstance(action, CreatePods) for action in actions) and not self.may_create_pods():
+        if any(isinstance(action, CreatePods) and not self.may_create_pods(action.group) for action in actions):
             return
         failure = self.report_last_failure(actions[0])
         if failure is None or self.is_due(_retry_at(failure)):
             self.actions += actions
 
-    def hold_pods(self, reason: str, message: str) -> None:
-        """The first reason counts. It is reported only if a pod is wanted."""
-        self.pods_wait_for = self.pods_wait_for or Reason(reason, message)
+    def hold_pods(self, reason: str, message: str, group: str | None = None) -> None:
+        """Those of one group, or all. The first reason counts. It is reported only if a pod is wanted."""
+        self.pods_wait_for.setdefault(group, Reason(reason, message))
 
-    def may_create_pods(self) -> bool:
-        """If not, that is reported."""
-        if self.pods_wait_for and self.pods_wait_for not in self.waits:
-            self.waits.append(self.pods_wait_for)
-        return self.pods_wait_for is None
+    def may_create_pods(self, group: str | None = None) -> bool:
+        """Those of one group, or all. If not, that is reported."""
+        holds = (each for held, each in self.pods_wait_for.items() if None in (held, group) or held == group)
+        if (hold := next(holds, None)) and hold not in self.waits:
+            self.waits.append(hold)
+        return hold is None
 
     def has_planned(self, lane: str) -> bool:
         return any(action.lane == lane for action in self.actions)

@@ -19,7 +19,9 @@ def reconcile(plan: PlanBuilder[RayCluster], desired: DesiredSpec) -> None:
         found = live.get(policy.ref.name)
         plan.create_or_update(policy)
         if not (found and plan.objects.is_made_for(found, cluster)):
-            plan.hold_pods("WaitingForNetworkPolicy", f"pods are created once {policy.ref} exists")
+            # A cluster starts whole, as it may be a gang. After that, groups do not hold each other up.
+            group = body["metadata"]["labels"][labels.GROUP] if cluster.provisioned else None
+            plan.hold_pods("WaitingForNetworkPolicy", f"pods are created once {policy.ref} exists", group)
     if built:
         # The pods of a removed group may take minutes to drain and stop.
         needed |= {network_policy.name(cluster.name, pod.group) for pod in plan.objects.pods(cluster)}

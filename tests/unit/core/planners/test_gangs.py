@@ -123,6 +123,12 @@ def made(given, policy, builder):
         policy=VOLCANO,
     ),
     Row(
+        "which a lost head does not wait for",
+        [*cluster(HAS_RUN | {f"{GROUP}/replicas": 3}), pod_group(), *in_volcano("w0", "w1")],
+        [UPDATES, *STARTS[:2]],
+        policy=VOLCANO,
+    ),
+    Row(
         "a suspended cluster keeps its quota while pods remain",
         [*cluster(SUSPENDED), pod_group(), *in_volcano("ray-head")],
         [],

@@ -4,6 +4,7 @@ from tests.simulation.manifests import cluster_spec, group
 from tests.support.building import GROUP, edited
 from tests.support.network import PROBER_PEERS, in_namespace
 from tests.support.planning import DELETED, Row, Tried, built, check, manifest, pod, table
+from tests.unit.core.planners.test_gcs_volume import HAS_RUN, OUTDATED
 
 EGRESS = {"spec/networkPolicy": {"mode": "DenyAllEgress"}}
 DENY_ALL = {"spec/networkPolicy": {}}
@@ -33,6 +34,25 @@ def running(changes=EGRESS, **edit):
     Row("nor without the right to make one", cluster(), ["event MissingRight"] * 2, unwatched=("NetworkPolicy",)),
     Row("then it does", [*cluster(), *policies()], ["create Secret from prerequisite", "create pods of headgroup"]),
     Row("at rest", running(), []),
+    Row(
+        "once it has run, a group that lacks its policy does not keep a lost head from coming back",
+        [*cluster(EGRESS | HAS_RUN | {f"{GROUP}/replicas": 1}), policies()[0]],
+        [CREATE, "create Secret from prerequisite", "create pods of headgroup"],
+    ),
+    Row(
+        "nor does the head's hold up a group",
+        [*cluster(EGRESS | HAS_RUN | {f"{GROUP}/replicas": 1}), policies()[1], pod("ray-head")],
+        [CREATE, "create pods of small 0"],
+    ),
+    Row(
+        "but the cluster is not restarted for an edit",
+        [
+            *cluster(EGRESS | HAS_RUN | {"spec/upgradeStrategy/type": "Recreate"}),
+            policies()[0],
+            pod("ray-head", changes=OUTDATED),
+        ],
+        [CREATE],
+    ),
     Row("an added direction is undone", running(**{"spec/ingress": [{}]}), [UPDATE]),
     Row("so is a narrower selector", running(**{"spec/podSelector/matchLabels/app": "none"}), [UPDATE]),
     Row("so is a port on the rule for its own pods", running(**{"spec/egress/0/ports": [{"port": 1}]}), [UPDATE]),
