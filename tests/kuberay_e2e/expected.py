@@ -31,6 +31,10 @@ DIFFERENCES = {
         "A job that has ended frees its cluster, without waiting for workers that it no longer needs to become ready.",
         is_race=True,
     ),
+    "e2erayservice/TestUpdateServeConfigAndRayClusterSpecWithUpgradeDisabled": Difference(
+        "rayservice_in_place_update_test.go:249:",
+        "The cluster's annotations record its Serve config, so an operator that restarts does not send it again.",
+    ),
     "e2erayservice/TestRayServiceInitializingTimeoutTerminalFailure": Difference(
         "rayservice_initializing_timeout_test.go:122:",
         "The spec stays as it was applied. KubeRay rewrites it with its finalizer, which raises the generation.",

@@ -1,4 +1,4 @@
-"""Words and annotations that KubeRay's end-to-end suites match, as users' scripts may."""
+"""Words, conditions and annotations that KubeRay's end-to-end suites match, as users' scripts may."""
 
 from tests.simulation.manifests import group, ray_cluster, ray_service
 from tests.support.kube import condition
@@ -24,3 +24,11 @@ def test_a_service_that_did_not_start_in_time_says_so_in_kuberays_words(world):
     ready = condition(only(begin(world, service), "RayService"), "Ready")
     assert ready["reason"] == "InitializingTimeout"
     assert ready["message"].startswith("RayService failed to become ready within the configured timeout")
+
+
+def test_a_suspended_service_has_every_condition_that_kuberay_gives_it(world):
+    begin(world, ray_service(group()))
+    world.api.patch("RayService", "ray", {"spec": {"suspend": True}})
+    service = only(world.run(60), "RayService")
+    for name in ("Suspending", "UpgradeInProgress", "RollbackInProgress"):
+        assert [condition(service, name).get(key) for key in ("status", "reason")] == ["False", "SuspendComplete"]

@@ -30,7 +30,7 @@ def reconcile(plan: PlanBuilder[RayService]) -> None:
     conditions: Conditions = {
         "Ready": Condition(False, reason),
         "UpgradeInProgress": Condition(False, reason),
-        ROLLBACK_IN_PROGRESS: Condition(False, reason) if service.spec.incremental else None,
+        ROLLBACK_IN_PROGRESS: Condition(False, reason),
         "AppsRunning": None,
         SUSPENDING: Condition(not done, reason if begun or done else "SuspendRequested"),
         SUSPENDED: Condition(True, reason) if done else None,
