@@ -50,8 +50,7 @@ def current_runs(view: View, owner: KubeObject) -> list[RayJob]:
 
 def paused_by(owner: OwnerContext) -> KubeObject | None:
     """KubeRay does not know the annotation."""
-    scopes = (owner.obj, owner.view.objects.named("Namespace", "", owner.ref.namespace)) if owner.managed else ()
-    return next((each for each in scopes if each and each.annotations.get(labels.PAUSED) == "true"), None)
+    return owner.view.objects.paused_by(owner.obj) if owner.managed else None
 
 
 def is_refused(owner: OwnerContext) -> bool:

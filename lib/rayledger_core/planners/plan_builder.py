@@ -254,8 +254,7 @@ class PlanBuilder(Generic[Owner_co]):
 
     def check_paused(self) -> bool:
         """Whether the owner, one of its ancestors or its namespace is paused. If so, that is reported."""
-        scopes = [*self.objects.owner_chain(self.owner), self.objects.named("Namespace", "", self.owner.namespace)]
-        if paused := next((each for each in scopes if each and _is_paused(each)), None):
+        if paused := self.objects.paused_by(self.owner):
             self._report_pause(paused)
         return paused is not None
 

@@ -133,6 +133,11 @@ class Cache:
             chain.append(parent)
         return chain
 
+    def paused_by(self, obj: KubeObject) -> KubeObject | None:
+        """The object itself, an ancestor or its namespace, if one is paused."""
+        scopes = (*self.owner_chain(obj), self.named("Namespace", "", obj.namespace))
+        return next((each for each in scopes if each and each.annotations.get(labels.PAUSED) == "true"), None)
+
     @overload
     def children(self, owner: KubeObject, kind: type[T]) -> list[T]: ...
     @overload

@@ -31,9 +31,8 @@ def options_of(cluster: RayCluster) -> IdleOptions | None:
 
 def why_held(objects: Cache, cluster: RayCluster, options: IdleOptions) -> str:
     """A clause that says what keeps the cluster whatever Ray says. Empty if nothing does."""
-    for scope in (*objects.owner_chain(cluster), objects.named("Namespace", "", cluster.namespace)):
-        if scope and scope.annotations.get(labels.PAUSED) == "true":
-            return f"{scope.ref} is paused"
+    if paused := objects.paused_by(cluster):
+        return f"{paused.ref} is paused"
     if not cluster.usable:
         return "its spec is invalid"
     if not cluster.provisioned:
