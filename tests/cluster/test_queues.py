@@ -252,9 +252,8 @@ def test_a_real_service_serves_again_after_an_eviction(kube, enqueue, rayledger,
     eventually(lambda: not kueue.is_active)
     kueue.keep_waiting()
     eventually(lambda: "StuckInQueue" in ledger.cli("incidents", exit_code=None))
-    print(ledger.cli("why", "rayservice/ray", exit_code=None))
+    await_explanation(ledger, "RayService")
     kueue.admit(BY_SYSTEM)
     eventually(lambda: kube.http("service/ray-serve-svc", 8000, "/hello").text == "hello", PATIENCE)
     assert revision_numbers(kueue.obj) == [1]
-    print(ledger.cli("incidents", exit_code=None))
     assert_replays(ledger)
