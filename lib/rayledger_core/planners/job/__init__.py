@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from rayledger_core.planners import gangs, status_writer
-from rayledger_core.planners.job import finished, initializing, retrying, running, sidecar
+from rayledger_core.planners.job import failing, finished, initializing, retrying, running, sidecar
 from rayledger_core.planners.job.context import JobContext
 from rayledger_core.planners.plan_builder import PlanBuilder
 from rayledger_core.ray import labels
@@ -50,5 +50,5 @@ def _reconcile_phase(ctx: JobContext) -> Json:
     if ctx.phase in ("Initializing", "Running"):
         sidecar.do_without_restarts(ctx)
     if gangs.was_evicted(ctx.plan, ctx.cluster):
-        return initializing.SUSPENDING
+        return failing.SUSPENDING
     return ({"rayClusterStatus": ctx.cluster.status} if ctx.cluster else {}) | PHASES[ctx.phase](ctx)

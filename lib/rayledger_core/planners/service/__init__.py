@@ -14,6 +14,7 @@ from rayledger_core.planners.service import (
     suspension,
     traffic,
 )
+from rayledger_core.planners.service.canary.upgrade import Progress
 from rayledger_core.planners.service.releases import Release
 from rayledger_core.ray import labels
 from rayledger_core.state import RayCluster, RayService
@@ -43,7 +44,7 @@ def _keep_serving(plan: PlanBuilder[RayService], rollout: Rollout) -> None:
     assert summary is not None or service.omitted
     valid = plan.check_valid(summary.error if summary else "")
     if admission.give_up_clusters(plan):
-        status.write(plan, rollout.abandon(), canary.Progress(), invalid=not valid)
+        status.write(plan, rollout.abandon(), Progress(), invalid=not valid)
         return
     timed_out = status.initializing_timed_out(plan, rollout)
 
