@@ -10,6 +10,7 @@ import shutil
 import signal
 import sys
 import time
+from datetime import datetime
 
 from tests.support import node
 from tests.support.kube import Kube, name_of
@@ -48,11 +49,19 @@ def _provision(kube, claim):
     kube.apply({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": volume})
 
 
+def _wake_scheduler(kube, claim):
+    """It can try a pod just before its cache has the binding, and then waits five minutes or for a volume's edit."""
+    if time.time() - datetime.fromisoformat(claim["metadata"]["creationTimestamp"]).timestamp() < 30:
+        kube.patch("persistentvolume", folder_of(claim).name, {"metadata": {"annotations": {LABEL: str(time.time())}}})
+
+
 def _reconcile(kube, namespaces):
     for claim in kube.request("GET", "/api/v1/persistentvolumeclaims").json()["items"]:
         served = not namespaces or claim["metadata"]["namespace"] in namespaces
         if served and not claim["spec"].get("storageClassName") and not claim["spec"].get("volumeName"):
             _provision(kube, claim)
+        elif served and claim["status"]["phase"] == "Bound" and folder_of(claim).exists():
+            _wake_scheduler(kube, claim)
     # Those of every namespace, since a test's provisioner ends before its claims are deleted.
     for volume in kube.list("persistentvolume", LABEL):
         if volume["status"]["phase"] == "Released":
