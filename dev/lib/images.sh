@@ -130,7 +130,7 @@ describe_image() { # describe_image IMAGE: builds what it lacks, and sets NAME, 
       cached layers/sleeper sleeper_layer
       ;;
     redis)
-      NAME=redis:7 LAYERS=("$CACHE/layers/redis") COMMAND='["redis-server", "--protected-mode", "no"]'
+      NAME=redis:7 LAYERS=("$CACHE/layers/redis") WORKDIR=/data COMMAND='["redis-server", "--protected-mode", "no"]'
       cached layers/redis redis_layer
       ;;
     nats)

@@ -35,6 +35,10 @@ DIFFERENCES = {
         "rayservice_in_place_update_test.go:249:",
         "The cluster's annotations record its Serve config, so an operator that restarts does not send it again.",
     ),
+    "e2erayservice/TestRayServiceRayClusterDeletionDelaySeconds": Difference(
+        "support.go:193:",
+        "The old cluster outlasts a short delay, until the new release has passed and no request is open on it.",
+    ),
     "e2erayservice/TestRayServiceInitializingTimeoutTerminalFailure": Difference(
         "rayservice_initializing_timeout_test.go:122:",
         "The spec stays as it was applied. KubeRay rewrites it with its finalizer, which raises the generation.",
