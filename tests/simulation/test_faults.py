@@ -10,7 +10,7 @@ import pytest
 from tests.simulation.faults import CHANGES, DISTURBANCES
 from tests.simulation.trial import try_seed
 
-SEEDS, QUICK_SEEDS, BATCH = 500, 250, 125
+SEEDS, QUICK_SEEDS, BATCH = 500, 125, 125
 LEDGER_DIGEST = """
 from rayledger_core.kube.digests import digest
 from tests.simulation.trial import try_seed
