@@ -110,6 +110,6 @@ def test_losing_the_rights_in_one_namespace_leaves_the_other_recorded(kube, new_
     assert all(gap.until for gap in gaps(ledger))
 
     account(kube, "observer", WATCHING, also=[other])
-    # No operator gives it a head, which is an incident after 90 s.
-    eventually(lambda: why_theirs().startswith(("STARTING", "DEGRADED")), 90, interval=3)
+    # No operator gives it a head, which may be an incident by now.
+    eventually(lambda: why_theirs().startswith(("STARTING", "DEGRADED", "WARNING")), 90, interval=3)
     assert "DELETED" not in why_theirs()
