@@ -14,10 +14,8 @@ class ClusterChild:
     """Takes the RayCluster. None stands for an object that its spec does not ask for."""
     before_pods: bool = False
     """Created ahead of the head pod, and never updated. The others are kept up to date in every reconcile pass."""
-    prunes: tuple[str, ...] = ()
-    """The kinds whose objects are deleted once `build` no longer returns them."""
-    holds_pods: bool = False
-    """Whether pods are created only once its objects exist."""
+    prunes: str = ""
+    """The kind whose objects are deleted once `build` no longer returns them."""
 
 
 CLUSTER_CHILDREN = (
@@ -25,23 +23,22 @@ CLUSTER_CHILDREN = (
     ClusterChild(lambda cluster, _: autoscaler.autoscaler_rbac(cluster), before_pods=True),
     # Services are not pruned, because running pods may still use an old name.
     ClusterChild(services.cluster_services),
-    ClusterChild(lambda cluster, policy: [ingress.cluster_ingress(cluster, policy)], prunes=("Ingress",)),
-    ClusterChild(lambda cluster, _: [budget.serving_budget(cluster)], prunes=("PodDisruptionBudget",)),
+    ClusterChild(lambda cluster, policy: [ingress.cluster_ingress(cluster, policy)], prunes="Ingress"),
+    ClusterChild(lambda cluster, _: [budget.serving_budget(cluster)], prunes="PodDisruptionBudget"),
 )
-PRUNED_KINDS = tuple(kind for child in CLUSTER_CHILDREN for kind in child.prunes)
+PRUNED_KINDS = tuple(child.prunes for child in CLUSTER_CHILDREN if child.prunes)
 
 
 def prerequisites(cluster: Json, policy: Policy) -> list[Json]:
     """The children that must exist before the head starts."""
-    return [obj for _, obj in built_rows(cluster, policy, before_pods=True)]
+    return _build(cluster, policy, before_pods=True)
 
 
 def cluster_children(cluster: Json, policy: Policy) -> list[Json]:
     """The children that are kept up to date."""
-    return [obj for _, obj in built_rows(cluster, policy, before_pods=False)]
+    return _build(cluster, policy, before_pods=False)
 
 
-def built_rows(cluster: Json, policy: Policy, *, before_pods: bool) -> list[tuple[ClusterChild, Json]]:
-    """Each object, with the row that it comes from."""
+def _build(cluster: Json, policy: Policy, *, before_pods: bool) -> list[Json]:
     rows = (child for child in CLUSTER_CHILDREN if child.before_pods == before_pods)
-    return [(child, obj) for child in rows for obj in child.build(cluster, policy) if obj]
+    return [obj for child in rows for obj in child.build(cluster, policy) if obj]

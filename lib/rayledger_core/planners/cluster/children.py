@@ -1,12 +1,11 @@
 """Keeps what a cluster owns beside its pods: the children in `builders.children`, and a copy of its spec."""
 
-from rayledger_core.builders.children import PRUNED_KINDS, built_rows
+from rayledger_core.builders.children import PRUNED_KINDS, cluster_children
 from rayledger_core.masking import hides_secrets
 from rayledger_core.planners.cluster import route
 from rayledger_core.planners.cluster.desired_spec import DesiredSpec
 from rayledger_core.planners.plan_builder import PlanBuilder
 from rayledger_core.state import RayCluster
-from rayledger_proto.base import Ref
 
 KEPT_SPEC = "kept-spec"
 
@@ -14,7 +13,7 @@ KEPT_SPEC = "kept-spec"
 def reconcile(plan: PlanBuilder[RayCluster], desired: DesiredSpec) -> None:
     wanted: set[tuple[str, str]] = set()
     has_ingress = route.reconcile(plan, desired)
-    for row, body in built_rows(desired.body, plan.policy, before_pods=False):
+    for body in cluster_children(desired.body, plan.policy):
         if body["kind"] == "Ingress" and not has_ingress:
             continue
         child = desired.child(plan, "companion", body)
@@ -22,8 +21,6 @@ def reconcile(plan: PlanBuilder[RayCluster], desired: DesiredSpec) -> None:
         # The copy of the last valid spec lacks the sizes and annotations that the other kinds are built from.
         if desired.current or child.ref.kind == "Service":
             plan.create_or_update(child)
-        if row.holds_pods and not _exists(plan, child.ref):
-            plan.hold_pods(f"WaitingFor{body['kind']}", f"pods are created once {child.ref} exists")
     if not desired.current:
         return
     for kind in PRUNED_KINDS:
@@ -31,11 +28,6 @@ def reconcile(plan: PlanBuilder[RayCluster], desired: DesiredSpec) -> None:
         unwanted = (obj for obj in owned if (kind, obj.name) not in wanted)
         plan.delete(unwanted, lane=f"unwanted/{kind}", noun=kind, because="the spec no longer asks for it")
     _keep_copy_of_spec(plan)
-
-
-def _exists(plan: PlanBuilder[RayCluster], ref: Ref) -> bool:
-    live = plan.objects.named(ref.kind, ref.namespace, ref.name)
-    return live is not None and not live.deleted_at and plan.objects.parent(live) is plan.owner
 
 
 def _keep_copy_of_spec(plan: PlanBuilder[RayCluster]) -> None:
